@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.21)
+project(gradkern VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Header-only tensor kernels with their gradients")
+
+option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
+option(GRADKERN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/dependencies.cmake)
+
+add_library(gradkern INTERFACE)
+add_library(gradkern::gradkern ALIAS gradkern)
+target_compile_features(gradkern INTERFACE cxx_std_20)
+target_include_directories(gradkern INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(gradkern INTERFACE xsimd Eigen3::Eigen)
+if(GRADKERN_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(gradkern INTERFACE OpenMP::OpenMP_CXX)
+  endif()
+endif()
+
+if(GRADKERN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

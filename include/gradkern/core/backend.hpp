@@ -1,0 +1,65 @@
+// What every back end shares: the concept, and the caller's scratch memory.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <utility>
+
+namespace gradkern {
+
+/// The first argument of every call: `cpu` or `reference`.
+template <class On>
+concept backend = requires {
+  typename On::is_backend;
+};
+
+namespace detail {
+struct workspace_access;
+}  // namespace detail
+
+/// Scratch memory that a caller lends to one call at a time. It needs no alignment. Without one,
+/// a call allocates its own.
+class workspace {
+ public:
+  workspace() = default;
+  workspace(void* data, std::size_t bytes) : bytes_(static_cast<std::byte*>(data), bytes) {}
+  /// From a span, or from a container that outlives the calls.
+  template <class Range>
+  requires requires(Range&& range) {
+    std::as_writable_bytes(std::span(std::forward<Range>(range)));
+  }
+  workspace(Range&& range)
+      : bytes_(std::as_writable_bytes(std::span(std::forward<Range>(range)))) {}
+
+  std::byte* data() const { return bytes_.data(); }
+  std::size_t size() const { return bytes_.size(); }
+
+ private:
+  friend detail::workspace_access;
+
+  std::span<std::byte> bytes_;
+  std::size_t* tally_ = nullptr;  // when set, calls report their need here and do not run
+};
+
+namespace detail {
+struct workspace_access {
+  static std::size_t*& tally(workspace& space) { return space.tally_; }
+  static std::size_t* tally(const workspace& space) { return space.tally_; }
+};
+}  // namespace detail
+
+/// The bytes of workspace that the calls made by `calls(on)` need. The calls check their shapes
+/// but touch no element, so their views may hold null pointers.
+///
+///     auto bytes = gk::workspace_size(on, [&](auto dry) { gk::conv(dry, x, w, y); });
+template <backend On, std::invocable<const On&> Calls>
+std::size_t workspace_size(On on, Calls&& calls) {
+  std::size_t bytes = 0;
+  on.workspace = {};
+  detail::workspace_access::tally(on.workspace) = &bytes;
+  std::forward<Calls>(calls)(std::as_const(on));
+  return bytes;
+}
+
+}  // namespace gradkern

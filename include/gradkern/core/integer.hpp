@@ -1,0 +1,77 @@
+// The index type and its arithmetic.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+namespace gradkern {
+
+/// The type of every size, stride and offset.
+using index_t = std::int64_t;
+
+namespace detail {
+
+// Divisions by a positive `b` that round the same way for either sign of `a`.
+constexpr index_t floor_div(index_t a, index_t b) {
+  return a / b - (a % b < 0 ? 1 : 0);
+}
+constexpr index_t ceil_div(index_t a, index_t b) {
+  return a / b + (a % b > 0 ? 1 : 0);
+}
+constexpr index_t round_up(index_t a, index_t b) {
+  return ceil_div(a, b) * b;
+}
+
+/// The size of the equal pieces, each at most about `limit` and a multiple of `unit`, that cover
+/// `total`. Equal pieces leave no sliver at the end.
+constexpr index_t even_piece(index_t total, index_t limit, index_t unit = 1) {
+  const index_t units = total > 0 ? ceil_div(total, unit) : 1;
+  const index_t most = limit > unit ? limit / unit : 1;
+  return ceil_div(units, ceil_div(units, most)) * unit;
+}
+
+/// No count, offset or padded size may pass this, so that sums of a few of them cannot overflow,
+/// even in bytes.
+inline constexpr index_t max_extent = index_t{1} << 56;
+
+/// Whether the product of two non-negative numbers is at most `max_extent`.
+constexpr bool product_fits(index_t a, index_t b) {
+  index_t product = 0;
+  return !__builtin_mul_overflow(a, b, &product) && product <= max_extent;
+}
+
+/// Lets one braced list mix `int`, `std::size_t` and the rest without narrowing errors.
+struct any_integer {
+  template <std::integral I>
+  constexpr any_integer(I number) : value(static_cast<index_t>(number)) {}
+  index_t value;
+};
+
+/// The half-open range [begin, end).
+struct interval {
+  index_t begin = 0;
+  index_t end = 0;
+
+  constexpr index_t size() const { return end > begin ? end - begin : 0; }
+  constexpr bool empty() const { return end <= begin; }
+  constexpr bool contains(index_t i) const { return begin <= i && i < end; }
+  constexpr bool operator==(const interval&) const = default;
+};
+
+constexpr interval intersect(interval a, interval b) {
+  return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
+}
+
+/// Piece number `i` of [0, total), cut every `size`.
+constexpr interval piece(index_t i, index_t size, index_t total) {
+  return intersect({i * size, (i + 1) * size}, {0, total});
+}
+
+/// The `i` in [0, count) for which `first + i * step` lies in [0, size). `step` is positive.
+constexpr interval steps_inside(index_t first, index_t step, index_t count, index_t size) {
+  if (step == 1) return intersect({-first, size - first}, {0, count});
+  return intersect({ceil_div(-first, step), ceil_div(size - first, step)}, {0, count});
+}
+
+}  // namespace detail
+}  // namespace gradkern

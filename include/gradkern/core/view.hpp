@@ -1,0 +1,154 @@
+// Non-owning strided tensors: the arguments of every call.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <optional>
+#include <type_traits>
+
+#include "gradkern/core/error.hpp"
+#include "gradkern/core/shape.hpp"
+
+namespace gradkern {
+
+/// The order in memory of a dense tensor. The logical order is always N, C, spatial.
+enum class layout {
+  channels_first,  ///< row-major
+  channels_last,   ///< row-major, with axis 1 moved to the end
+};
+inline constexpr layout channels_first = layout::channels_first;
+inline constexpr layout channels_last = layout::channels_last;
+
+namespace detail {
+
+inline shape dense_strides(const shape& sizes, layout order) {
+  check_sizes("view", "the shape", sizes);
+  shape strides = sizes;
+  index_t stride = 1;
+  const auto place = [&](int axis) {
+    strides[axis] = stride;
+    stride *= std::max<index_t>(sizes[axis], 1);
+  };
+  const bool channels_inside = order == channels_last && sizes.rank() > 1;
+  if (channels_inside) place(1);
+  for (int axis = sizes.rank() - 1; axis >= 0; --axis) {
+    if (axis != 1 || !channels_inside) place(axis);
+  }
+  return strides;
+}
+
+inline void check_strides(const shape& sizes, const shape& strides) {
+  check_sizes("view", "the shape", sizes);
+  if (strides.rank() != sizes.rank()) {
+    refuse("view", "the strides are ", strides, ", but the shape ", sizes, " needs ", sizes.rank());
+  }
+  index_t reach = 0;
+  for (int axis = 0; axis < sizes.rank(); ++axis) {
+    if (sizes[axis] < 2) continue;
+    const index_t step =
+        strides[axis] < 0 ? -std::max(strides[axis], -2 * max_extent) : strides[axis];
+    if (!product_fits(step, sizes[axis] - 1) || (reach += step * (sizes[axis] - 1)) > max_extent) {
+      refuse("view", "the shape ", sizes, " with strides ", strides,
+             " overflows the limit of 2^56 on offsets");
+    }
+  }
+}
+
+}  // namespace detail
+
+/// A pointer with sizes and strides, the strides in elements. It is as cheap to pass, and as
+/// shallowly const, as a `std::span`.
+template <class T>
+class view {
+ public:
+  using element_type = T;
+  using value_type = std::remove_const_t<T>;
+
+  view(T* data, const shape& sizes, layout order = channels_first)
+      : data_(data), sizes_(sizes), strides_(detail::dense_strides(sizes, order)) {}
+
+  view(T* data, const shape& sizes, const shape& strides)
+      : data_(data), sizes_(sizes), strides_(strides) {
+    detail::check_strides(sizes, strides);
+  }
+
+  template <std::same_as<value_type> U>
+  requires std::is_const_v<T> view(const view<U>& other)
+      : data_(other.data_), sizes_(other.sizes_), strides_(other.strides_) {}
+
+  T* data() const { return data_; }
+  int rank() const { return sizes_.rank(); }
+  const shape& sizes() const { return sizes_; }
+  const shape& strides() const { return strides_; }
+  /// A negative axis counts from the end.
+  index_t size(int axis) const { return sizes_[axis]; }
+  index_t stride(int axis) const { return strides_[axis]; }
+  /// The number of elements.
+  index_t size() const { return sizes_.count(); }
+  bool empty() const { return size() == 0; }
+
+  /// The element at one index per axis. Unchecked.
+  template <std::integral... Index>
+  T& operator()(Index... index) const {
+    index_t offset = 0;
+    [[maybe_unused]] int axis = 0;
+    ((offset += static_cast<index_t>(index) * strides_[axis++]), ...);
+    return data_[offset];
+  }
+
+  /// The element that comes `position`th in row-major order, whatever the strides. Unchecked.
+  T& flat(index_t position) const {
+    index_t offset = 0;
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      offset += position % sizes_[axis] * strides_[axis];
+      position /= sizes_[axis];
+    }
+    return data_[offset];
+  }
+
+  /// The part of this view whose index along `axis` is in [begin, end).
+  view slice(int axis, index_t begin, index_t end) const {
+    if (axis < -rank() || axis >= rank() || begin < 0 || begin > end || end > size(axis)) {
+      detail::refuse("slice", "the range [", begin, ", ", end, ") of axis ", axis,
+                     " is not inside the shape ", sizes_);
+    }
+    view part = *this;
+    part.sizes_[axis] = end - begin;
+    if (data_ != nullptr && !part.empty()) part.data_ += begin * stride(axis);
+    return part;
+  }
+
+ private:
+  template <class>
+  friend class view;
+
+  T* data_;
+  shape sizes_;
+  shape strides_;
+};
+
+/// A view that a call may go without: pass `{}`.
+template <class T>
+class optional_view : public std::optional<view<T>> {
+ public:
+  optional_view() = default;
+  optional_view(std::nullopt_t /*none*/) {}
+  template <class U>
+  requires std::convertible_to<view<U>, view<T>> optional_view(const view<U>& given)
+      : std::optional<view<T>>(given) {}
+  template <class U>
+  requires std::convertible_to<view<U>, view<T>> optional_view(const std::optional<view<U>>& given)
+      : std::optional<view<T>>(given) {}
+};
+
+// A call deduces its dtype from one argument. These spell the others, which convert to it.
+template <class T>
+using input = std::type_identity_t<view<const T>>;
+template <class T>
+using output = view<std::remove_const_t<T>>;
+template <class T>
+using optional_input = std::type_identity_t<optional_view<const T>>;
+template <class T>
+using optional_output = optional_view<std::remove_const_t<T>>;
+
+}  // namespace gradkern

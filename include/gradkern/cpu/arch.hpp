@@ -1,0 +1,41 @@
+// The one table of what kernels assume about a processor.
+#pragma once
+
+#include <xsimd/xsimd.hpp>
+
+#include "gradkern/core/integer.hpp"
+
+// Entry points live in an inline namespace of this name, so that code built for two instruction
+// sets does not link under one symbol.
+#if defined(__AVX512F__)
+#define GRADKERN_ISA avx512
+#elif defined(__AVX2__)
+#define GRADKERN_ISA avx2
+#elif defined(__AVX__)
+#define GRADKERN_ISA avx
+#elif defined(__SSE2__)
+#define GRADKERN_ISA sse
+#elif defined(__aarch64__)
+#define GRADKERN_ISA neon
+#else
+#error "gradkern's CPU back end needs x86-64 or AArch64"
+#endif
+
+namespace gradkern::detail {
+
+/// The architecture that the compiler's flags select.
+using native_arch = xsimd::default_arch;
+
+template <class Arch>
+struct arch_traits {
+  static constexpr int vector_bytes = sizeof(xsimd::batch<float, Arch>);
+  static constexpr int registers =
+      vector_bytes == 64 || std::is_base_of_v<xsimd::neon, Arch> ? 32 : 16;
+
+  // Cache sizes are the smallest that are usual for the instruction set. They are not read from
+  // the machine, because blocking sets the order of sums, and so the bits of a result.
+  static constexpr index_t l1_bytes = index_t{32} << 10;
+  static constexpr index_t l2_bytes = index_t{vector_bytes == 64 ? 1024 : 512} << 10;
+};
+
+}  // namespace gradkern::detail

@@ -1,0 +1,96 @@
+// Vectors of accumulators over elements of any dtype.
+#pragma once
+
+#include <bit>
+#include <type_traits>
+
+#include "gradkern/core/dtype.hpp"
+#include "gradkern/cpu/arch.hpp"
+#include "gradkern/cpu/intrinsics.hpp"
+#include "gradkern/cpu/unroll.hpp"
+
+namespace gradkern::detail {
+
+/// Kernels reach memory through this, so that one kernel serves every dtype `T`.
+template <class T, class Arch>
+struct simd {
+  using scalar = accumulator_t<T>;
+  using batch = xsimd::batch<scalar, Arch>;
+  static constexpr int lanes = batch::size;
+
+  GRADKERN_INLINE static batch load(const T* from) { return batch::load_unaligned(from); }
+  GRADKERN_INLINE static void store(T* to, batch value) { value.store_unaligned(to); }
+
+  /// The first `count` lanes only, for `count` from 0 to `lanes`. The others load as zero.
+  GRADKERN_INLINE static batch load(const T* from, index_t count) {
+    return load_first<batch>(from, count);
+  }
+  GRADKERN_INLINE static void store(T* to, batch value, index_t count) {
+    store_first(to, value, count);
+  }
+};
+
+/// Combines all lanes in a fixed tree, and leaves the result in every lane.
+template <class Batch, class Combine, int Distance = Batch::size / 2>
+GRADKERN_INLINE inline Batch fold_lanes(Batch value, Combine combine) {
+  if constexpr (Distance == 0) {
+    return value;
+  } else {
+    const Batch partner = shuffle(value, value, [](int lane) { return lane ^ Distance; });
+    return fold_lanes<Batch, Combine, Distance / 2>(combine(value, partner), combine);
+  }
+}
+
+template <class Batch>
+GRADKERN_INLINE inline auto sum_lanes(Batch value) {
+  return fold_lanes(value, [](Batch a, Batch b) { return a + b; }).get(0);
+}
+
+/// Lanes `Parity`, `Parity + 2`, ... of `a` followed by `b`.
+template <int Parity, class Batch>
+GRADKERN_INLINE inline Batch deinterleave(Batch a, Batch b) {
+  return shuffle(a, b, [](int lane) { return 2 * lane + Parity; });
+}
+
+/// The first (0) or second (1) half of a[0], b[0], a[1], b[1], ...
+template <int Half, class Batch>
+GRADKERN_INLINE inline Batch interleave(Batch a, Batch b) {
+  return shuffle(a, b, [](int lane) {
+    constexpr int lanes = Batch::size;
+    return (Half * lanes + lane) / 2 + lane % 2 * lanes;
+  });
+}
+
+/// Within each group of `Group` lanes, the first (0) or second (1) half of the zip of `a` and `b`
+/// in blocks of `Block` lanes.
+template <int Half, int Group, int Block, class Batch>
+GRADKERN_INLINE inline Batch zip_blocks(Batch a, Batch b) {
+  return shuffle(a, b, [](int lane) {
+    const int block = lane % Group / Block;
+    return lane / Group * Group + Half * Group / 2 + block / 2 * Block + lane % Block +
+           block % 2 * static_cast<int>(Batch::size);
+  });
+}
+
+/// Transposes a square of vectors. Squares of 128 bits come first, then whole 128-bit blocks
+/// change places: each of those steps is one instruction on every architecture.
+template <class Batch>
+GRADKERN_INLINE inline void transpose(Batch (&rows)[Batch::size]) {
+  constexpr int lanes = Batch::size;
+  constexpr int inner = 16 / sizeof(typename Batch::value_type);
+  unroll<std::countr_zero(unsigned{lanes})>([&](auto stage) GRADKERN_INLINE {
+    constexpr int reach = 1 << stage;
+    constexpr int distance = reach < inner ? inner / 2 / reach : reach;
+    constexpr int group = reach < inner ? inner : 2 * reach;
+    constexpr int block = reach < inner ? 1 : reach;
+    unroll<lanes / 2>([&](auto pair) GRADKERN_INLINE {
+      constexpr int i = pair / distance * 2 * distance + pair % distance;
+      const Batch a = rows[i];
+      const Batch b = rows[i + distance];
+      rows[i] = zip_blocks<0, group, block>(a, b);
+      rows[i + distance] = zip_blocks<1, group, block>(a, b);
+    });
+  });
+}
+
+}  // namespace gradkern::detail
