@@ -1,0 +1,41 @@
+// The parameters of convolution.
+#pragma once
+
+#include <limits>
+
+#include "gradkern/core/per_axis.hpp"
+
+namespace gradkern {
+
+enum class conv_algorithm {
+  /// The fastest, by a model of the problem and the processor.
+  automatic,
+  /// The plain sum of products, whose rounding error is relative to each output's own terms.
+  direct,
+  /// Winograd's wherever it saves multiplies, and the direct one elsewhere. Its rounding error is
+  /// relative to the largest input of a tile.
+  winograd,
+};
+
+/// Results are held to [min, max]. NaN stays NaN.
+struct clamp_range {
+  double min = -std::numeric_limits<double>::infinity();
+  double max = std::numeric_limits<double>::infinity();
+
+  constexpr bool operator==(const clamp_range&) const = default;
+};
+inline constexpr clamp_range relu{.min = 0};
+inline constexpr clamp_range relu6{.min = 0, .max = 6};
+
+struct conv_params {
+  per_axis stride{};       ///< 1 by default
+  per_axis padding{};      ///< zeros before the input; 0 by default
+  per_axis padding_end{};  ///< zeros after it; `padding` by default
+  per_axis dilation{};     ///< 1 by default
+  index_t groups = 1;
+  conv_algorithm algorithm = conv_algorithm::automatic;
+  clamp_range clamp{};      ///< applied last; forward calls only
+  bool accumulate = false;  ///< add to the output instead of overwriting it
+};
+
+}  // namespace gradkern
