@@ -4,8 +4,12 @@ project(gradkern VERSION 0.1.0 LANGUAGES CXX
 
 option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
 option(GRADKERN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" ${PROJECT_IS_TOP_LEVEL})
+option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 
 include(cmake/dependencies.cmake)
+gradkern_require(xsimd)
+gradkern_require(Eigen3)
 
 add_library(gradkern INTERFACE)
 add_library(gradkern::gradkern ALIAS gradkern)
@@ -19,7 +23,14 @@ if(GRADKERN_OPENMP)
   endif()
 endif()
 
+# For this project's own programs. A consumer inherits no flags.
+add_library(gradkern_warnings INTERFACE)
+target_compile_options(gradkern_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+
 if(GRADKERN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(GRADKERN_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
 endif()

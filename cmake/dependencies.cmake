@@ -1,8 +1,85 @@
-find_package(xsimd REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
+# gradkern_require(NAME) provides a dependency's target: the one that exists already, else an
+# installed package's, else that of a pinned upstream release.
+include_guard(GLOBAL)
+include(FetchContent)
 
-# Debian 12's xsimd package links to xtl without finding it. We use nothing of xtl.
-get_target_property(xsimd_is_imported xsimd IMPORTED)
-if(xsimd_is_imported AND NOT TARGET xtl)
-  set_target_properties(xsimd PROPERTIES INTERFACE_LINK_LIBRARIES "")
-endif()
+function(gradkern_declare name target oldest repository release)
+  set_property(GLOBAL PROPERTY gradkern_${name} ${target} ${oldest} ${repository} ${release})
+endfunction()
+
+gradkern_declare(xsimd xsimd 8.1 https://github.com/xtensor-stack/xsimd.git 14.2.0)
+gradkern_declare(Eigen3 Eigen3::Eigen 3.4 https://gitlab.com/libeigen/eigen.git 5.0.1)
+gradkern_declare(Catch2 Catch2::Catch2 2.13 https://github.com/catchorg/Catch2.git v2.13.10)
+gradkern_declare(nlohmann_json nlohmann_json::nlohmann_json 3.11
+                 https://github.com/nlohmann/json.git v3.11.2)
+gradkern_declare(benchmark benchmark::benchmark 1.7 https://github.com/google/benchmark.git v1.7.1)
+gradkern_declare(CLI11 CLI11::CLI11 2.1 https://github.com/CLIUtils/CLI11.git v2.1.2)
+gradkern_declare(stb stb::stb 0 https://github.com/nothings/stb.git
+                 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55)
+
+function(gradkern_add_headers target folder)
+  add_library(${target} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(${target} INTERFACE ${folder})
+endfunction()
+
+# The version is compared here and not by find_package, because these packages refuse a request
+# for an older major version: xsimd 14 does not answer to 8.1.
+function(gradkern_find_installed name target oldest)
+  if(name STREQUAL stb)
+    find_path(stb_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
+    if(stb_INCLUDE_DIR)
+      gradkern_add_headers(${target} ${stb_INCLUDE_DIR})
+    endif()
+    return()
+  endif()
+  find_package(${name} CONFIG QUIET)
+  if(NOT ${name}_FOUND)
+    return()
+  endif()
+  if(${name}_VERSION VERSION_LESS oldest)
+    message(FATAL_ERROR
+      "gradkern needs ${name} ${oldest} or newer, but ${${name}_DIR} has ${${name}_VERSION}. "
+      "Set ${name}_DIR to a newer one, or CMAKE_DISABLE_FIND_PACKAGE_${name}=ON to download one.")
+  endif()
+  message(STATUS "Found ${name} ${${name}_VERSION}")
+  # Debian 12's xsimd package links to xtl without finding it. We use nothing of xtl.
+  if(name STREQUAL xsimd AND NOT TARGET xtl)
+    set_target_properties(xsimd PROPERTIES INTERFACE_LINK_LIBRARIES "")
+  endif()
+endfunction()
+
+function(gradkern_fetch name target repository release)
+  message(STATUS "${name} is not installed: using ${release} from ${repository}")
+  if(name STREQUAL benchmark)
+    set(BENCHMARK_ENABLE_TESTING OFF)
+    set(BENCHMARK_ENABLE_INSTALL OFF)
+    set(BENCHMARK_ENABLE_WERROR OFF)
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${release})
+    FetchContent_MakeAvailable(${name})
+    return()
+  endif()
+  # The others are headers alone. Naming a folder that is not there keeps their own builds, with
+  # their tests and install rules, out of this one.
+  FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${release} SOURCE_SUBDIR none)
+  FetchContent_MakeAvailable(${name})
+  string(TOLOWER ${name} lower)
+  set(root ${${lower}_SOURCE_DIR})
+  foreach(folder ${root}/single_include ${root}/include ${root})
+    if(IS_DIRECTORY ${folder})
+      gradkern_add_headers(${target} ${folder})
+      break()
+    endif()
+  endforeach()
+endfunction()
+
+function(gradkern_require name)
+  get_property(declared GLOBAL PROPERTY gradkern_${name})
+  list(POP_FRONT declared target oldest repository release)
+  if(NOT TARGET ${target})
+    gradkern_find_installed(${name} ${target} ${oldest})
+  endif()
+  if(NOT TARGET ${target})
+    gradkern_fetch(${name} ${target} ${repository} ${release})
+  endif()
+endfunction()

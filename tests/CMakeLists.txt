@@ -1,11 +1,11 @@
-find_package(Catch2 REQUIRED)
-find_package(nlohmann_json REQUIRED)
+gradkern_require(Catch2)
+gradkern_require(nlohmann_json)
 
 add_library(test_support STATIC support/main.cpp support/cases.cpp)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(test_support PUBLIC -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
-target_link_libraries(test_support PUBLIC gradkern Catch2::Catch2 nlohmann_json::nlohmann_json)
+target_link_libraries(test_support
+  PUBLIC gradkern gradkern_warnings Catch2::Catch2 nlohmann_json::nlohmann_json)
 
 # One program for each folder.
 foreach(family core conv pool softmax spd)

@@ -1,0 +1,43 @@
+gradkern_require(benchmark)
+gradkern_require(CLI11)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(bench_support STATIC
+  support/machine.cpp support/operand.cpp support/options.cpp support/report.cpp support/rows.cpp
+  support/suite.cpp)
+target_include_directories(bench_support PUBLIC .)
+target_compile_definitions(bench_support PRIVATE GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(bench_support
+  PUBLIC gradkern gradkern_warnings OpenMP::OpenMP_CXX
+  PRIVATE benchmark::benchmark CLI11::CLI11)
+
+# oneDNN is optional. Version 2 has another interface, and is too slow to be a fair peer.
+find_package(dnnl CONFIG QUIET)
+if(dnnl_FOUND AND dnnl_VERSION VERSION_GREATER_EQUAL 3 AND DNNL_CPU_THREADING_RUNTIME STREQUAL OMP)
+  message(STATUS "Benchmarks run beside oneDNN ${dnnl_VERSION}")
+  set(has_onednn ON)
+  target_sources(bench_support PRIVATE support/onednn.cpp)
+  target_compile_definitions(bench_support PUBLIC GRADKERN_HAS_ONEDNN)
+  target_link_libraries(bench_support PUBLIC DNNL::dnnl)
+  # conda-forge's build needs the newer libstdc++ and libgomp that lie beside it. The whole program
+  # then runs on those, so both sides still share one pool of threads.
+  set(CMAKE_SKIP_BUILD_RPATH ON)
+  target_link_options(bench_support INTERFACE LINKER:-rpath,$<TARGET_FILE_DIR:DNNL::dnnl>
+                      $<$<PLATFORM_ID:Linux>:LINKER:--allow-shlib-undefined>)
+else()
+  message(STATUS "Benchmarks run without oneDNN: found no version 3 on OpenMP in CMAKE_PREFIX_PATH")
+  unset(dnnl_DIR CACHE)
+endif()
+
+add_custom_target(benchmarks)
+foreach(family conv pool softmax spd)
+  file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)
+  if(NOT has_onednn)
+    list(FILTER sources EXCLUDE REGEX "/onednn\\.cpp$")
+  endif()
+  if(sources)
+    add_executable(bench_${family} ${sources})
+    target_link_libraries(bench_${family} PRIVATE bench_support)
+    add_dependencies(benchmarks bench_${family})
+  endif()
+endforeach()

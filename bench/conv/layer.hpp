@@ -1,0 +1,45 @@
+// A row of conv.csv, and the sides that compute it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/operand.hpp"
+#include "support/options.hpp"
+
+namespace bench {
+
+struct layer {
+  bool transposed = false;
+  index_t groups = 1;
+  gk::shape stride{}, padding{}, dilation{};
+  gk::shape x{}, w{}, y{};
+};
+
+enum class pass { forward, dx, dw };
+
+/// The tensors of a layer. In a backward pass, `y` and the one that is written hold gradients.
+struct conv_job {
+  layer geometry;
+  pass which;
+  operand x, w, y;
+
+  const operand& output() const {
+    if (which == pass::forward) return y;
+    return which == pass::dx ? x : w;
+  }
+};
+
+/// The shape of y. Throws if gradkern refuses the layer.
+gk::shape output_shape(const layer& geometry);
+
+operand reference_result(const conv_job& job);
+
+void enter_ours(const conv_job& job, const operand& expected, const options& given,
+                std::vector<contender>& contenders);
+
+/// Calls `next` with oneDNN's result and contenders, which live until it returns.
+void with_onednn(const conv_job& job, bool quick,
+                 const std::function<void(const operand&, std::vector<contender>)>& next);
+
+}  // namespace bench

@@ -1,0 +1,21 @@
+// The command line that all benchmark programs share.
+#pragma once
+
+#include <string>
+
+namespace bench {
+
+struct options {
+  int threads = 0;
+  int rounds = 9;
+  bool quick = false;
+  std::string filter = ".";
+  std::string rows{};
+  std::string csv{};
+  std::string algorithm = "automatic";
+};
+
+/// Runs `body` with the options of the program for `family`, and returns an exit status.
+int run_program(int argc, char** argv, const std::string& family, bool (*body)(const options&));
+
+}  // namespace bench

@@ -1,0 +1,36 @@
+// Tables of results.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "support/result.hpp"
+
+namespace bench {
+
+/// Which way a ratio should go. Only ratios get a mean and a worst row.
+enum class goal { none, high, low };
+
+struct column {
+  std::string title;
+  std::function<std::variant<double, std::string>(const result&)> value;
+  goal aim = goal::none;
+};
+
+/// The floor, the bandwidth behind it, and our time over it.
+std::vector<column> floor_columns();
+
+/// Times and ratios in each layout and at best, then `floor_columns`.
+std::vector<column> layout_columns();
+
+/// In Markdown: every row, then the geometric mean and the worst row of each ratio.
+void print_tables(std::ostream& out, const std::vector<result>& results,
+                  const std::vector<column>& columns);
+
+void print_csv(std::ostream& out, const std::vector<result>& results,
+               const std::vector<column>& columns);
+
+}  // namespace bench
