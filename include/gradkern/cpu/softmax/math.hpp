@@ -1,0 +1,81 @@
+// Functions of vectors. The exponential is our own, because that of a log-probability needs neither
+// the range nor the branches of a general one.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <limits>
+#include <numbers>
+
+#include "gradkern/cpu/strided.hpp"
+
+// g++ 12 warns about a deliberately undefined vector inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+namespace gradkern::detail::rowwise {
+
+template <class Batch>
+GRADKERN_INLINE inline Batch larger(Batch a, Batch b) {
+  return xsimd::max(a, b);
+}
+
+template <class Batch>
+GRADKERN_INLINE inline Batch logarithm(Batch x) {
+  return xsimd::log(x);
+}
+
+/// exp(r) for |r| up to ln(2) / 2, by as much of its series as brings the error to about one ulp.
+template <class Batch>
+GRADKERN_INLINE inline Batch exp_series(Batch r) {
+  using scalar = typename Batch::value_type;
+  constexpr int degree = sizeof(scalar) == 4 ? 6 : 12;
+  static constexpr auto terms = [] {
+    std::array<scalar, degree + 1> inverse{};
+    double factorial = 1;
+    for (std::size_t i = 0; i < inverse.size(); factorial *= static_cast<double>(++i)) {
+      inverse[i] = static_cast<scalar>(1 / factorial);
+    }
+    return inverse;
+  }();
+  Batch sum(terms[degree]);
+  unroll<degree>([&](auto i) GRADKERN_INLINE { sum = fma(sum, r, Batch(terms[degree - 1 - i])); });
+  return sum;
+}
+
+/// The x at which `exp_below_overflow` reaches infinity.
+template <class Scalar>
+inline constexpr Scalar exp_overflow =
+    std::numeric_limits<Scalar>::max_exponent* std::numbers::ln2_v<Scalar>;
+
+/// exp(x) for x up to `exp_overflow`. It keeps NaN, gives exactly 1 at 0, and gives 0 in place of
+/// subnormal results, which would slow all that follows.
+template <class Batch>
+GRADKERN_INLINE inline Batch exp_below_overflow(Batch x) {
+  using scalar = typename Batch::value_type;
+  using limits = std::numeric_limits<scalar>;
+  constexpr int fraction_bits = limits::digits - 1;
+  // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
+  constexpr auto rounder =
+      static_cast<scalar>((index_t{3} << (fraction_bits - 1)) + limits::max_exponent - 1);
+  // ln(2) in two parts. The first has so few bits that its product with n is exact.
+  constexpr double ln2_high = 355.0 / 512;
+  constexpr double ln2_low = -2.1219444005469058e-4;
+  constexpr scalar underflow = (limits::min_exponent - 1) * std::numbers::ln2_v<scalar>;
+
+  const Batch rounded = fma(x, Batch(std::numbers::log2e_v<scalar>), Batch(rounder));
+  const Batch n = rounded - rounder;
+  const Batch rough = fma(n, Batch(static_cast<scalar>(-ln2_high)), x);
+  const Batch r = fma(n, Batch(static_cast<scalar>(-ln2_low)), rough);
+  const auto power =
+      std::bit_cast<Batch>(std::bit_cast<integer_batch<Batch>>(rounded) << fraction_bits);
+  return select(x < Batch(underflow), Batch(scalar{0}), exp_series(r) * power);
+}
+
+}  // namespace gradkern::detail::rowwise
+
+#pragma GCC diagnostic pop

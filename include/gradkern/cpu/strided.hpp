@@ -1,0 +1,101 @@
+// Vectors over elements that are not side by side in memory.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "gradkern/cpu/simd.hpp"
+
+namespace gradkern::detail {
+
+/// Signed integers with the lanes of a batch of reals.
+template <class Batch>
+using integer_batch =
+    xsimd::batch<std::conditional_t<sizeof(typename Batch::value_type) == 4, std::int32_t, index_t>,
+                 typename Batch::arch_type>;
+
+/// `value` in the first `count` lanes, and `fill` in the others.
+template <class Batch>
+GRADKERN_INLINE inline Batch keep_first(Batch value, index_t count, Batch fill) {
+  using scalar = typename Batch::value_type;
+  static constexpr auto numbers = [] {
+    std::array<scalar, Batch::size> lanes{};
+    for (std::size_t i = 0; i < lanes.size(); ++i) lanes[i] = static_cast<scalar>(i);
+    return lanes;
+  }();
+  return select(Batch::load_unaligned(numbers.data()) < Batch(static_cast<scalar>(count)), value,
+                fill);
+}
+
+/// Up to a vector of elements, `step` apart. The other lanes load as zero.
+template <class T, class Arch>
+class strip {
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
+
+ public:
+  strip(index_t step, index_t count)
+      : step_(step), count_(count), whole_(step == 1 && count == ops::lanes) {}
+
+  GRADKERN_INLINE batch load(const T* from) const {
+    if (whole_) [[likely]]
+      return ops::load(from);
+    if (step_ == 1) return ops::load(from, count_);
+    T lanes[ops::lanes] = {};
+    for (index_t i = 0; i < count_; ++i) lanes[i] = from[i * step_];
+    return ops::load(lanes);
+  }
+
+  GRADKERN_INLINE void store(T* to, batch value) const {
+    if (whole_) [[likely]]
+      return ops::store(to, value);
+    if (step_ == 1) return ops::store(to, value, count_);
+    T lanes[ops::lanes];
+    ops::store(lanes, value);
+    for (index_t i = 0; i < count_; ++i) to[i * step_] = lanes[i];
+  }
+
+ private:
+  index_t step_;
+  index_t count_;
+  bool whole_;
+};
+
+/// Lane `i` of the result is element `pick(i)` of the vectors laid end to end. `pick` captures
+/// nothing. It takes one shuffle for each vector after the first.
+template <int Next = 1, class Batch, std::size_t Count, class Pick>
+GRADKERN_INLINE inline Batch pick_lanes(const Batch (&from)[Count], Pick pick, Batch so_far) {
+  if constexpr (Next == Count) {
+    return so_far;
+  } else {
+    const Batch more = shuffle(so_far, from[Next], [](int lane) {
+      constexpr int lanes = Batch::size;
+      const int element = Pick{}(lane);
+      if (element / lanes == Next) return lanes + element % lanes;
+      return Next == 1 ? element % lanes : lane;
+    });
+    return pick_lanes<Next + 1>(from, pick, more);
+  }
+}
+
+/// Elements `First`, `First + Count`, ... of `Count` vectors laid end to end.
+template <int First, class Batch, std::size_t Count>
+GRADKERN_INLINE inline Batch unzip(const Batch (&from)[Count]) {
+  return pick_lanes(
+      from, [](int lane) { return lane * int{Count} + First; }, from[0]);
+}
+
+/// The inverse: vector number `Part` of from[0][0], from[1][0], ..., from[0][1], ...
+template <int Part, class Batch, std::size_t Count>
+GRADKERN_INLINE inline Batch zip(const Batch (&from)[Count]) {
+  const auto pick = [](int lane) {
+    constexpr int lanes = Batch::size;
+    const int element = Part * lanes + lane;
+    return element % int{Count} * lanes + element / int{Count};
+  };
+  return pick_lanes(from, pick, from[0]);
+}
+
+}  // namespace gradkern::detail

@@ -1,0 +1,297 @@
+#include "gradkern/pool.hpp"
+
+#include <cstddef>
+#include <vector>
+
+#include "support/cases.hpp"
+#include "support/catch.hpp"
+#include "support/refusal.hpp"
+
+namespace {
+
+using namespace test;
+using values = gk::tensor<double>;
+
+struct results {
+  values y, indices, dx;
+};
+
+/// `y` stands for dy and the indices too.
+struct layouts {
+  arrangement x, y, dx;
+};
+
+layouts all_in(arrangement how) {
+  return {how, how, how};
+}
+
+/// Runs all four calls, which must stay inside their outputs. Where two give one result, they must
+/// agree as far as the order of sums allows.
+template <class T, class On>
+results pool(const On& on, const values& x_values, const values& dy_values,
+             const gk::pool_params& params, layouts how) {
+  const placed<T> x(x_values, how.x);
+  const placed<T> dy(dy_values, how.y);
+  const placed<T> y(filled(dy.sizes(), 1e9), how.y);
+  const placed<T> y_alone(filled(dy.sizes(), 2e9), how.y);
+  const placed<index_t> indices(filled(dy.sizes(), -7), how.y);
+  const placed<T> dx(filled(x.sizes(), test::nan), how.dx);
+  const placed<T> dx_by_indices(filled(x.sizes(), test::nan), how.dx);
+  gk::max_pool(on, x, y_alone, params);
+  gk::max_pool(on, x, y, indices, params);
+  gk::max_pool_backward(on, dy, x, dx, params);
+  gk::max_pool_backward(on, dy, indices, dx_by_indices, params);
+  CHECK(same_bits(y_alone, y));
+  CHECK(relative_error(dx_by_indices, dx) < 1e-6);
+  CHECK(indices.surroundings_intact());
+  for (const auto* out : {&y, &y_alone, &dx, &dx_by_indices}) CHECK(out->surroundings_intact());
+  return {values_of(y), values_of(indices), values_of(dx)};
+}
+
+void check_equal(const results& actual, const results& expected) {
+  CHECK(same_bits(actual.y, expected.y));
+  CHECK(same_bits(actual.indices, expected.indices));
+  CHECK(relative_error(actual.dx, expected.dx) == 0);
+}
+
+/// Small integers, so that ties abound, with NaN, -inf and -0 mixed in at a random rate.
+values hard_input(const gk::shape& sizes, generator& random) {
+  values x = random_integers(sizes, random, pick(random, 0, 1) == 0 ? 2 : 50);
+  const index_t nan_odds = pick(random, 0, 1) == 0 ? 10 : 1000;
+  const bool mostly_masked = pick(random, 0, 3) == 0;
+  for (double& value : x) {
+    if (pick(random, 0, 9) == 0) value = -0.0;
+    if ((pick(random, 0, 9) == 0) != mostly_masked) value = -inf;
+    if (pick(random, 0, nan_odds) == 0) value = test::nan;
+  }
+  return x;
+}
+
+template <class T>
+void check_against_reference(const gk::shape& sizes, const gk::pool_params& params,
+                             generator& random) {
+  const values x = hard_input(sizes, random);
+  const values dy = random_integers(gk::max_pool_shape(sizes, params), random);
+  INFO("x " << to_string(sizes) << ", "
+            << to_string(gk::detail::pool_window("test", "x", sizes, params)) << ", ceil_mode "
+            << params.ceil_mode);
+  const auto any = [&] { return arrangements.at(static_cast<std::size_t>(pick(random, 0, 2))); };
+  const results expected = pool<T>(gk::reference{}, x, dy, params, all_in(any()));
+  for (const layouts how : {all_in(arrangement::channels_first), all_in(arrangement::channels_last),
+                            layouts{any(), any(), any()}}) {
+    INFO("arrangements " << int(how.x) << int(how.y) << int(how.dx));
+    check_equal(pool<T>(gk::cpu{.threads = 1}, x, dy, params, how), expected);
+  }
+}
+
+gk::pool_params params_of(const json& given) {
+  const auto list = [&](const char* name) { return given.at(name).get<std::vector<index_t>>(); };
+  return {list("kernel"),  list("stride"),   list("pad_begin"),
+          list("pad_end"), list("dilation"), given.at("ceil_mode").get<bool>()};
+}
+
+/// A case's one sample, with its channels repeated.
+values repeated(const json& given, index_t times) {
+  const values once = tensor_of(given);
+  gk::shape sizes = once.sizes();
+  sizes[1] *= times;
+  values all(sizes);
+  for (index_t i = 0; i < all.size(); ++i) all.data()[i] = once.data()[i % once.size()];
+  return all;
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("pooling gives the recorded cases on both back ends", "", float, double) {
+  for (const json& item : load_cases("tensor.json", {"maxpool3d"})) {
+    for (const index_t times : {1, 37}) {
+      INFO(item.at("name").get<std::string>() << " times " << times);
+      const values x = repeated(item["inputs"]["x"], times);
+      values dy = repeated(item["inputs"]["dy"], times);
+      const json& wanted = item["expected"];
+      results expected{repeated(wanted["y"], times), repeated(wanted["indices"], times),
+                       repeated(wanted["dx"], times)};
+      const gk::pool_params params = params_of(item["params"]);
+      CHECK(gk::max_pool_shape(x.sizes(), params) == expected.y.sizes());
+      for (const arrangement how : arrangements) {
+        check_equal(pool<TestType>(gk::reference{}, x, dy, params, all_in(how)), expected);
+        results actual = pool<TestType>(gk::cpu{}, x, dy, params, all_in(how));
+        if (item.contains("tolerance") && std::is_same_v<TestType, float>) {
+          // 2^24 + 1 - 2^24 may lose its 1 in f32, but then in every channel.
+          const double sum = actual.dx.data()[2];
+          CHECK((sum == 0 || sum == 1));
+          for (index_t c = 0; c < times; ++c) actual.dx(0, c, 0, 0, 2) += 1 - sum;
+        }
+        check_equal(actual, expected);
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("pooling matches the reference on random geometries", "", float, double) {
+  generator random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const index_t rank = pick(random, 1, 3);
+    gk::shape sizes{pick(random, 1, 2), pick(random, 1, trial % 3 == 0 ? 36 : 4)};
+    gk::shape kernel, stride, padding, padding_end, dilation;
+    const bool apart = trial % 2 == 0;
+    for (int axis = 0; axis < rank; ++axis) {
+      const bool pairs = axis == rank - 1 && trial % 8 == 0;
+      kernel.push_back(pairs ? 2 : pick(random, 1, 4));
+      dilation.push_back(!pairs && pick(random, 0, 3) == 0 ? pick(random, 2, 3) : 1);
+      const index_t span = dilation[-1] * (kernel[-1] - 1) + 1;
+      stride.push_back(pairs ? 2 : apart ? span + pick(random, 0, 3) / 3 : pick(random, 1, 5));
+      padding.push_back(pairs ? 0 : pick(random, 0, 1) * pick(random, 0, 4));
+      padding_end.push_back(pick(random, 0, 1) * pick(random, 0, 4));
+      const index_t least = std::max<index_t>(span - padding[-1] - padding_end[-1], 1);
+      sizes.push_back(least + pick(random, 0, axis == rank - 1 && trial % 3 != 0 ? 80 : 6));
+    }
+    check_against_reference<TestType>(
+        sizes, {kernel, stride, padding, padding_end, dilation, pick(random, 0, 1) == 0}, random);
+  }
+}
+
+TEMPLATE_TEST_CASE("pooling matches the reference across tiles and in huge windows", "", float,
+                   double) {
+  generator random(2);
+  const auto check = [&](const gk::shape& sizes, const gk::pool_params& params) {
+    check_against_reference<TestType>(sizes, params, random);
+  };
+  check({1, 2, 70, 70, 5}, {.kernel = 3, .stride = 1, .padding = 1});
+  check({1, 70, 3, 20, 40}, {.kernel = 3, .stride = {1, 1, 2}, .padding = 1});
+  check({1, 2, 5000}, {.kernel = 5, .stride = 2, .padding = 2});
+  check({1, 2, 40001}, {.kernel = 2, .ceil_mode = true});
+  check({1, 1100, 5, 7}, {.kernel = 2});
+  check({2, 19, 7, 7}, {.kernel = 7});
+  check({1, 2, 4000, 3}, {.kernel = {3990, 2}, .stride = 1});
+  check({1, 2, 5}, {.kernel = 2,
+                    .stride = 1,
+                    .padding = {index_t{1} << 50},
+                    .padding_end = 0,
+                    .dilation = {index_t{1} << 50}});
+  check({1, 2, 5}, {.kernel = 2, .stride = {index_t{1} << 56}});
+}
+
+TEST_CASE("pooling gives the same bits on 1, 2 and 3 threads") {
+  generator random(3);
+  const values x = random_normal({1, 40, 6, 21, 37}, random);
+  for (const gk::pool_params& params :
+       {gk::pool_params{.kernel = 2}, gk::pool_params{.kernel = 3, .stride = 1, .padding = 1}}) {
+    const values dy = random_normal(gk::max_pool_shape(x.sizes(), params), random);
+    for (const arrangement how : {arrangement::channels_first, arrangement::channels_last}) {
+      const results one = pool<float>(gk::cpu{.threads = 1}, x, dy, params, all_in(how));
+      for (const int threads : {2, 3}) {
+        check_equal(pool<float>(gk::cpu{.threads = threads}, x, dy, params, all_in(how)), one);
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and no other", "",
+                   gk::cpu, gk::reference) {
+  const index_t huge = std::numeric_limits<index_t>::max();
+  const std::vector<index_t> positions{11, -1, 12, 0, huge, -huge - 1};
+  const gk::view indices(positions.data(), {1, 1, 2, 3});
+  const placed<float> dy(filled(indices.sizes(), 1));
+  values expected({1, 1, 2, 6});
+  expected.data()[0] = expected.data()[11] = 1;
+  for (const arrangement how : arrangements) {
+    const placed<float> dx(filled(expected.sizes(), test::nan), how);
+    gk::max_pool_backward(TestType{}, dy, indices, dx, {.kernel = {1, 2}});
+    CHECK(same_bits(dx, expected));
+    CHECK(dx.surroundings_intact());
+  }
+}
+
+TEST_CASE("pooling takes empty and broadcast inputs") {
+  generator random(4);
+  check_against_reference<float>({0, 3, 4, 4}, {.kernel = 2}, random);
+  check_against_reference<float>({2, 0, 4, 4}, {.kernel = 3, .stride = 1}, random);
+  check_against_reference<float>({2, 3, 0, 4}, {.kernel = 2, .stride = 1, .padding = 1}, random);
+  check_against_reference<float>({2, 3, 4, 0}, {.kernel = 2, .stride = 1, .padding = 1}, random);
+
+  const float cell = 5;
+  const gk::view<const float> x(&cell, {1, 20, 40}, {0, 0, 0});
+  const gk::tensor<float> y({1, 20, 20});
+  const gk::tensor<index_t> indices(y.sizes());
+  gk::max_pool(gk::cpu{}, x, y, indices, {.kernel = 2});
+  CHECK(same_bits(y, filled(y.sizes(), 5)));
+  CHECK(indices(0, 19, 19) == 38);
+}
+
+TEST_CASE("maxpool3d and its backward run in a workspace of the size asked for") {
+  generator random(5);
+  const gk::pool_params params{.kernel = 3, .stride = 2, .padding = 1};
+  const values x = random_normal({1, 2, 5, 6, 19}, random);
+  const values dy = random_integers(gk::max_pool_shape(x.sizes(), params), random);
+  const values y(dy.sizes());
+  const values dx(x.sizes());
+  const gk::tensor<index_t> indices(dy.sizes());
+  const auto from_input = [&](const gk::cpu& on) {
+    gk::maxpool3d(on, x, y, params);
+    gk::maxpool3d_backward(on, dy, x, dx, params);
+  };
+  std::vector<std::byte> space(gk::workspace_size(gk::cpu{}, from_input));
+  CHECK(same_bits(dx, filled(x.sizes(), 0)));
+  const gk::cpu on{.workspace = space};
+  from_input(on);
+  const results expected =
+      pool<double>(gk::reference{}, x, dy, params, all_in(arrangement::channels_first));
+  CHECK(same_bits(y, expected.y));
+  CHECK(same_bits(dx, expected.dx));
+
+  const values dx_by_indices(x.sizes());
+  gk::maxpool3d(on, x, y, indices, params);
+  gk::maxpool3d_backward(on, dy, indices, dx_by_indices, params);
+  check_equal({y, values_of(indices), dx_by_indices}, expected);
+  check_refused(y, [&] { from_input({.workspace = {space.data(), 1}}); }, {"workspace has 1"});
+}
+
+TEST_CASE("pooling refuses a bad call before it writes") {
+  const gk::cpu on;
+  const placed<float> x(filled({1, 2, 6, 6}, 1));
+  const placed<float> dx(filled(x.sizes(), 2));
+  const placed<float> y(filled({1, 2, 3, 3}, 3));
+  const gk::tensor<index_t> indices(y.sizes());
+  const gk::tensor<index_t> few({1, 2, 3});
+  const gk::pool_params two{.kernel = 2};
+  const auto bad_params = [&](const gk::pool_params& params, const char* phrase) {
+    check_refused(y, [&] { gk::max_pool(on, x, y, params); }, {"max_pool: ", phrase});
+    check_refused(dx, [&] { gk::max_pool_backward(on, y, x, dx, params); }, {phrase});
+    check_refused(dx, [&] { gk::max_pool_backward(on, y, indices, dx, params); }, {phrase});
+  };
+  bad_params({}, "kernel is not set");
+  bad_params({.kernel = 0}, "kernel is [0]");
+  bad_params({.kernel = {2, 2, 2}}, "one for each of 2 spatial axes");
+  bad_params({.kernel = 2, .stride = 0}, "stride is [0]");
+  bad_params({.kernel = 2, .padding = -1}, "padding is [-1]");
+  bad_params({.kernel = 2, .padding_end = -1}, "padding_end is [-1]");
+  bad_params({.kernel = 2, .dilation = 0}, "dilation is [0]");
+  bad_params({.kernel = 7}, "a window needs 7");
+  bad_params({.kernel = 3}, "with kernel 3x3, stride 3, padding 0 gives [1, 2, 2, 2]");
+
+  const auto forward = [&](gk::view<const float> in, gk::view<float> out, const char* phrase) {
+    check_refused(out, [&] { gk::max_pool(on, in, out, two); }, {phrase});
+  };
+  forward({x.data(), {12, 6}}, y, "1, 2 or 3 spatial axes");
+  forward({nullptr, x.sizes()}, y, "null");
+  forward(x, {x.data(), y.sizes()}, "y overlaps x");
+  forward(x, {y.data(), y.sizes(), {0, 0, 3, 1}}, "overlaps itself");
+  check_refused(y, [&] { gk::max_pool(on, x, y, few, two); }, {"indices is [1, 2, 3]"});
+  check_refused(y, [&] { gk::max_pool(gk::cpu{.threads = -1}, x, y, two); }, {"threads is -1"});
+  check_refused(y, [&] { gk::max_pool_backward(on, y, x, y, two); }, {"dx is [1, 2, 3, 3]"});
+  check_refused(dx, [&] { gk::max_pool_backward(on, y, dx, dx, two); }, {"dx overlaps x"});
+  check_refused(dx, [&] { gk::max_pool_backward(on, y, few, dx, two); }, {"indices is [1, 2, 3]"});
+  check_refused(y, [&] { gk::maxpool3d(on, x, y, two); }, {"maxpool3d: ", "3 spatial axes"});
+  check_refused(y, [&] { gk::maxpool3d(on, x, y, indices, two); }, {"3 spatial axes"});
+  check_refused(dx, [&] { gk::maxpool3d_backward(on, y, x, dx, two); }, {"3 spatial axes"});
+  check_refused(dx, [&] { gk::maxpool3d_backward(on, y, indices, dx, two); }, {"3 spatial axes"});
+
+  const index_t wide = index_t{1} << 32;
+  const gk::view<const float> endless(x.data(), {1, 2, 3, wide}, {0, 0, 0, 0});
+  check_refused(y,
+                [&] {
+                  gk::max_pool(on, endless, y, indices, {.kernel = {1, wide / 3}});
+                },
+                {"positions apart"});
+}

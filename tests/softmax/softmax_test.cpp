@@ -1,0 +1,297 @@
+#include "gradkern/softmax.hpp"
+
+#include <cstddef>
+#include <vector>
+
+#include "support/cases.hpp"
+#include "support/catch.hpp"
+#include "support/refusal.hpp"
+
+namespace {
+
+using namespace test;
+using values = gk::tensor<double>;
+
+template <class T>
+constexpr double tolerance = std::is_same_v<T, float> ? 1e-6 : 1e-14;
+
+struct variant {
+  bool log = false;
+  gk::softmax_params params{};
+};
+
+struct layouts {
+  arrangement in = arrangement::channels_first;
+  arrangement out = in;
+};
+
+template <class T, class On>
+void forward(const On& on, gk::input<T> x, gk::view<T> y, const variant& v) {
+  v.log ? gk::log_softmax(on, x, y, v.params) : gk::softmax(on, x, y, v.params);
+}
+
+template <class T, class On>
+void backward(const On& on, gk::input<T> dy, gk::input<T> y, gk::view<T> dx, const variant& v) {
+  v.log ? gk::log_softmax_backward(on, dy, y, dx, v.params)
+        : gk::softmax_backward(on, dy, y, dx, v.params);
+}
+
+template <class T, class On>
+values y_of(const On& on, const values& x, const variant& v, layouts how = {}) {
+  const placed<T> y(filled(x.sizes(), 1e9), how.out);
+  forward<T>(on, placed<T>(x, how.in), y, v);
+  CHECK(y.surroundings_intact());
+  return values_of(y);
+}
+
+template <class T, class On>
+values dx_of(const On& on, const values& dy, const values& y, const variant& v, layouts how = {}) {
+  const placed<T> dx(filled(y.sizes(), 1e9), how.out);
+  backward<T>(on, placed<T>(dy, how.in), placed<T>(y, how.out), dx, v);
+  CHECK(dx.surroundings_intact());
+  return values_of(dx);
+}
+
+/// The cpu in `T` against the reference in f64, on the same inputs.
+template <class T>
+void check_accuracy(const values& x, const values& dy, const variant& v,
+                    std::initializer_list<layouts> all) {
+  const values y = y_of<double>(gk::reference{}, x, v);
+  const values stored_y = values_of(placed<T>(y));
+  const values dx = dx_of<double>(gk::reference{}, dy, stored_y, v);
+  for (const layouts how : all) {
+    INFO(to_string(x.sizes()) << " axis " << v.params.axis << " log " << v.log << " arrangements "
+                              << int(how.in) << int(how.out));
+    const gk::cpu on{.threads = 1};
+    CHECK(relative_error(y_of<T>(on, x, v, how), y) < tolerance<T>);
+    CHECK(relative_error(dx_of<T>(on, dy, stored_y, v, how), dx) < tolerance<T>);
+  }
+}
+
+/// A case's tensor, repeated along axis 0.
+values repeated(const json& given, index_t times) {
+  const values once = tensor_of(given);
+  gk::shape sizes = once.sizes();
+  sizes[0] *= times;
+  values all(sizes);
+  for (index_t i = 0; i < all.size(); ++i) all.data()[i] = once.data()[i % once.size()];
+  return all;
+}
+
+template <class T, class On>
+void check_case(const On& on, const json& item, index_t times, layouts how) {
+  const json& params = item["params"];
+  const variant v{.params = {.axis = params["axis"].get<int>(),
+                             .zero_masked_rows = params.value("masked_row", "") == "zero"}};
+  const values y = repeated(item["expected"]["y"], times);
+  CHECK(relative_error(y_of<T>(on, repeated(item["inputs"]["x"], times), v, how), y) <
+        tolerance<T>);
+  if (!item["inputs"].contains("dy")) return;
+  CHECK(relative_error(dx_of<T>(on, repeated(item["inputs"]["dy"], times), y, v, how),
+                       repeated(item["expected"]["dx"], times)) < tolerance<T>);
+}
+
+/// Five rows: masked, masked but for a NaN, masked but for the last two, holding +inf, and plain.
+values masked_rows(index_t length) {
+  values x = filled({5, length}, -inf);
+  x(1, length / 2) = test::nan;
+  x(2, length - 2) = x(2, length - 1) = -30000;
+  for (index_t i = 0; i < length; ++i) x(3, i) = x(4, i) = static_cast<double>(i % 3);
+  x(3, 1) = inf;
+  return x;
+}
+
+values transposed(const values& matrix) {
+  return values_of(gk::view(matrix.data(), {matrix.size(1), matrix.size(0)}, {1, matrix.size(1)}));
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("softmax gives the recorded cases on both back ends", "", float, double) {
+  for (const json& item : load_cases("tensor.json", {"softmax"})) {
+    for (const index_t times : {1, 19}) {
+      for (const arrangement how : arrangements) {
+        INFO(item.at("name").get<std::string>() << " times " << times);
+        check_case<TestType>(gk::reference{}, item, times, {how});
+        check_case<TestType>(gk::cpu{}, item, times, {how});
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("softmax meets its accuracy on random shapes and axes", "", float, double) {
+  generator random(1);
+  const auto any = [&] { return arrangements.at(static_cast<std::size_t>(pick(random, 0, 2))); };
+  for (int trial = 0; trial < 240; ++trial) {
+    const auto rank = static_cast<int>(pick(random, 2, 5));
+    const auto axis = static_cast<int>(pick(random, -rank, rank - 1));
+    gk::shape sizes;
+    for (int a = 0; a < rank; ++a) sizes.push_back(pick(random, 1, 3));
+    sizes[(axis + rank + 1) % rank] = pick(random, 8, 50);
+    sizes[axis] = trial % 2 == 0 ? 1 + trial / 2 % 20 : pick(random, 1, 150);
+    const variant v{pick(random, 0, 1) == 0, {axis, trial % 3 == 0 ? 0.3 : 1, trial % 5 == 0}};
+    check_accuracy<TestType>(
+        random_normal(sizes, random), random_normal(sizes, random), v,
+        {{arrangement::channels_first}, {arrangement::channels_last}, {any(), any()}});
+  }
+}
+
+TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", "", float, double) {
+  generator random(2);
+  const auto check = [&](const gk::shape& sizes, int axis, double scale) {
+    for (const bool log : {false, true}) {
+      check_accuracy<TestType>(random_normal(sizes, random), random_normal(sizes, random),
+                               {log, {axis, scale}},
+                               {{arrangement::channels_first}, {arrangement::scattered}});
+    }
+  };
+  check({300007}, 0, 1);
+  check({2, 30011}, 1, 1);
+  check({4100, 21}, 0, 1);
+  check({3, 5000}, 0, 1);
+  check({50, 1000}, 1, 4);
+
+  // Equal terms round the same way each time, which a running sum cannot bear.
+  const values level = filled({60000}, -1);
+  level(0) = 0;
+  check_accuracy<TestType>(level, random_normal(level.sizes(), random), {}, {{}});
+}
+
+TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", "", float, double) {
+  const double least = std::numeric_limits<TestType>::min();
+  const values x({3200});
+  for (index_t i = 0; i < x.size(); ++i) x(i) = -0.25 * static_cast<double>(i);
+  const values y = y_of<TestType>(gk::cpu{}, x, {});
+  const values exact = y_of<double>(gk::reference{}, x, {});
+  for (index_t i = 0; i < x.size(); ++i) {
+    CHECK(std::abs(y(i) - exact(i)) <= tolerance<TestType> * exact(i) + least);
+  }
+}
+
+TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, double) {
+  generator random(3);
+  for (const index_t length : {3, 7, 100, 70001}) {
+    const values x = masked_rows(length);
+    const values dy = random_normal(x.sizes(), random);
+    dy(0, 0) = inf;  // as the logarithm of a zero probability sends back
+    for (const bool log : {false, true}) {
+      for (const bool zero : {false, true}) {
+        const variant v{log, {.zero_masked_rows = zero}};
+        check_accuracy<TestType>(x, dy, v, {{}});
+        check_accuracy<TestType>(transposed(x), transposed(dy), {log, {0, 1, zero}}, {{}});
+
+        const values y = y_of<TestType>(gk::cpu{}, x, v);
+        const values dx = dx_of<TestType>(gk::cpu{}, dy, y, v);
+        const double masked = log ? -inf : 0;
+        CHECK(relative_error(y.slice(0, 0, 1), filled({1, length}, zero ? masked : test::nan)) ==
+              0);
+        CHECK(relative_error(dx.slice(0, 0, 1), filled({1, length}, zero ? 0 : test::nan)) == 0);
+        CHECK(std::isnan(y(1, 0)));
+        CHECK(y(2, 0) == masked);
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", gk::cpu, gk::reference) {
+  generator random(4);
+  const values x = random_normal({3, 5, 18}, random);
+  const values dy = random_normal(x.sizes(), random);
+  for (const bool log : {false, true}) {
+    for (const int axis : {0, 1, 2}) {
+      const variant v{log, {.axis = axis, .scale = 0.7}};
+      const auto loss = [&](index_t i, double step) {
+        values moved = x;
+        moved.data()[i] += step;
+        forward<double>(TestType{}, moved, moved, v);
+        return dot(moved, dy);
+      };
+      values slopes(x.sizes());
+      for (index_t i = 0; i < x.size(); ++i) {
+        slopes.data()[i] = (loss(i, 1e-5) - loss(i, -1e-5)) / 2e-5;
+      }
+      const values y = y_of<double>(TestType{}, x, v);
+      CHECK(relative_error(dx_of<double>(TestType{}, dy, y, v), slopes) < 1e-7);
+    }
+  }
+}
+
+TEST_CASE("softmax gives the same bits on 1, 2 and 3 threads, and in place") {
+  generator random(5);
+  for (const gk::shape& sizes : {gk::shape{9000, 7}, gk::shape{300, 197}, gk::shape{1, 200003},
+                                 gk::shape{2, 14, 2000}, gk::shape{1, 4100, 130}}) {
+    const values x = random_normal(sizes, random);
+    const values dy = random_normal(sizes, random);
+    for (const bool log : {false, true}) {
+      const variant v{log, {.axis = 1}};
+      const values y = y_of<float>(gk::cpu{.threads = 1}, x, v);
+      const values dx = dx_of<float>(gk::cpu{.threads = 1}, dy, y, v);
+      for (const int threads : {2, 3}) {
+        const gk::cpu on{.threads = threads};
+        const placed<float> data(x);
+        const placed<float> gradient(dy);
+        forward<float>(on, data, data, v);
+        CHECK(same_bits(data, y));
+        const gk::view<float>& replaced = threads == 2 ? gradient : data;
+        backward<float>(on, gradient, data, replaced, v);
+        CHECK(same_bits(replaced, dx));
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("softmax takes empty, scalar and broadcast inputs", "", gk::cpu, gk::reference) {
+  const TestType on;
+  for (const gk::shape& sizes : {gk::shape{0, 3}, gk::shape{3, 0}, gk::shape{0, 1 << 30}}) {
+    const gk::view<float> none(nullptr, sizes);
+    CHECK_NOTHROW(gk::softmax(on, none, none));
+    CHECK_NOTHROW(gk::softmax_backward(on, none, none, none));
+  }
+  const gk::tensor<float> scalar(gk::shape{});
+  gk::softmax(on, scalar, scalar);
+  CHECK(scalar() == 1);
+
+  const gk::tensor<float> y({32, 64});
+  for (const int axis : {0, 1}) {
+    gk::softmax(on, gk::view(scalar.data(), y.sizes(), {0, 0}), y, {.axis = axis});
+    CHECK(same_bits(y, filled(y.sizes(), 1.0 / static_cast<double>(y.size(axis)))));
+  }
+}
+
+TEST_CASE("softmax runs in a workspace of the size asked for") {
+  const values x = filled({4, 64}, 3);
+  const auto call = [&](const gk::cpu& on) { gk::softmax(on, x, x); };
+  std::vector<std::byte> space(gk::workspace_size(gk::cpu{}, call));
+  CHECK(same_bits(x, filled(x.sizes(), 3)));
+  check_refused(x, [&] { call({.workspace = {space.data(), 1}}); }, {"workspace has 1"});
+  call({.workspace = space});
+  CHECK(same_bits(x, filled(x.sizes(), 1.0 / 64)));
+}
+
+TEST_CASE("softmax refuses a bad call before it writes") {
+  const placed<float> in(filled({4, 4}, 1));
+  const placed<float> other(filled({4, 4}, 2));
+  const gk::view<float> narrow(other.data(), {4, 3});
+  const auto refused = [&](gk::view<float> out, const gk::softmax_params& params,
+                           const char* phrase, const gk::cpu& on = {}) {
+    for (const bool log : {false, true}) {
+      const variant v{log, params};
+      check_refused(out, [&] { forward<float>(on, in, out, v); },
+                    {log ? "log_softmax: " : "softmax: ", phrase});
+      check_refused(out, [&] { backward<float>(on, in, in, out, v); },
+                    {log ? "log_softmax_backward: " : "softmax_backward: ", phrase});
+    }
+  };
+  refused(other, {.axis = 2}, "axis is 2");
+  refused(other, {.axis = -3}, "from -2 to 1");
+  for (const double scale : {0.0, -1.0, inf, test::nan, 1e300, 1e-300}) {
+    refused(other, {.scale = scale}, "must be finite and positive in f32");
+  }
+  refused(narrow, {}, "is [4, 3], but must be [4, 4]");
+  refused({in.data() + 1, {4, 4}}, {}, "overlaps");
+  refused({in.data(), {4, 4}, {1, 4}}, {}, "overlaps");
+  refused({other.data(), {4, 4}, {0, 1}}, {}, "overlaps itself");
+  refused(other, {}, "threads is -1", {.threads = -1});
+  check_refused(in, [&] { backward<float>(gk::cpu{}, narrow, in, in, {}); }, {"dy is [4, 3]"});
+  check_refused(in, [&] { forward<float>(gk::cpu{}, {nullptr, {4, 4}}, in, {}); }, {"null"});
+}
