@@ -1,0 +1,5 @@
+// Every public SPD call.
+#pragma once
+
+#include "gradkern/core/spd/geometry_calls.hpp"
+#include "gradkern/core/spd/spectral_calls.hpp"

@@ -1,0 +1,78 @@
+// The scalar functions behind U f(Λ) Uᵀ.
+//
+// `divided_difference(high, low)` is (f(high) - f(low)) / (high - low), and f' at a tie. Each is
+// in a form that does not cancel, so none needs a threshold, which would depend on the units.
+#pragma once
+
+#include <limits>
+
+#include "gradkern/core/spd/matrix.hpp"
+
+namespace gradkern::detail::spd {
+
+/// ln(high / low), accurate however close or far apart they are.
+template <class Real>
+Real log_ratio(Real high, Real low) {
+  const Real excess = (high - low) / low;
+  const auto overflowed = excess > Real(std::numeric_limits<double>::max());
+  if (any(overflowed)) return select(overflowed, log(high) - log(low), log1p(excess));
+  return log1p(excess);
+}
+
+template <class Real>
+struct identity {
+  Real value(Real x) const { return x; }
+  Real divided_difference(Real /*high*/, Real /*low*/) const { return Real(1.0); }
+};
+
+template <class Real>
+struct logarithm {
+  Real value(Real x) const { return log(x); }
+  Real divided_difference(Real high, Real low) const {
+    return select(high == low, 1.0 / low, log_ratio(high, low) / (high - low));
+  }
+};
+
+template <class Real>
+struct exponential {
+  Real value(Real x) const { return exp(x); }
+  Real divided_difference(Real high, Real low) const {
+    return exp(high) * select(high == low, Real(1.0), expm1(low - high) / (low - high));
+  }
+};
+
+template <class Real>
+struct square_root {
+  Real value(Real x) const { return sqrt(x); }
+  Real divided_difference(Real high, Real low) const { return 1.0 / (sqrt(high) + sqrt(low)); }
+};
+
+template <class Real>
+struct inverse_square_root {
+  Real value(Real x) const { return 1.0 / sqrt(x); }
+  Real divided_difference(Real high, Real low) const {
+    return -1.0 / (sqrt(high) * sqrt(low)) / (sqrt(high) + sqrt(low));
+  }
+};
+
+template <class Real>
+struct power {
+  Real exponent;
+
+  Real value(Real x) const { return pow(x, exponent); }
+  Real divided_difference(Real high, Real low) const {
+    // Factoring out the larger power leaves a term in (-1, 0], which cannot overflow.
+    const auto falling = exponent < Real(0.0);
+    const Real larger = value(select(falling, low, high));
+    const Real drop = expm1(-abs(exponent) * log_ratio(high, low)) / (high - low);
+    return larger * select(high == low, exponent / low, select(falling, drop, -drop));
+  }
+};
+
+/// The divided difference of `f` at two numbers in either order.
+template <class Function, class Real>
+Real slope_between(const Function& f, Real a, Real b) {
+  return f.divided_difference(max(a, b), min(a, b));
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,97 @@
+// The parameters, results and failures of the SPD calls.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <variant>
+
+#include "gradkern/core/view.hpp"
+
+namespace gradkern {
+
+/// What became of one matrix of a batch. Anything but `ok` comes with a result of NaN.
+enum class spd_status : std::int32_t {
+  ok = 0,
+  non_finite = 1,
+  not_positive_definite = 2,
+  decomposition_failed = 3,
+};
+
+/// A matrix was bad and the call had no `status`. The rest of the batch has been computed.
+class numeric_error : public std::runtime_error {
+ public:
+  numeric_error(const std::string& what, index_t index, spd_status cause)
+      : std::runtime_error(what), index_(index), cause_(cause) {}
+
+  /// The first bad matrix, counted in row-major order over the leading axes.
+  index_t index() const { return index_; }
+  spd_status cause() const { return cause_; }
+
+ private:
+  index_t index_;
+  spd_status cause_;
+};
+
+/// The outputs of `eigh`: values [..., n] and vectors [..., n, n]. It may stand for `x` in a
+/// spectral function, so that forward and backward share one decomposition.
+template <class T>
+struct spectrum {
+  view<const T> values;
+  view<const T> vectors;
+};
+
+template <class T, class U>
+spectrum(view<T>, view<U>) -> spectrum<std::remove_const_t<T>>;
+
+struct spd_params {
+  /// Raises the eigenvalues of each SPD argument to at least this. Unset, there is no floor,
+  /// except in `reeig` and `logeig`, where it is 1e-4.
+  std::optional<double> eps{};
+  /// Receives one entry per matrix, in place of a `numeric_error`. Shaped as the leading axes.
+  optional_view<spd_status> status{};
+};
+
+struct mean_params {
+  int max_iterations = 100;
+  /// The residual at which to stop.
+  double tolerance = 1e-8;
+  std::optional<double> eps{};
+  /// One entry per matrix that is averaged: [..., B].
+  optional_view<spd_status> status{};
+  /// A view [..., n, n] to start from, in place of the log-Euclidean mean.
+  std::variant<std::monostate, view<const float>, view<const double>> initial{};
+};
+
+/// The worst of the means of one call.
+struct mean_result {
+  int iterations = 0;
+  /// The Frobenius norm of the weighted mean of the whitened logarithms. NaN if a matrix was bad.
+  double residual = 0;
+  bool converged = true;
+};
+
+namespace detail::spd {
+
+template <class T>
+struct matrices_or_spectrum {
+  template <class U>
+  requires std::same_as<std::remove_const_t<U>, T> matrices_or_spectrum(const view<U>& x)
+      : matrices(x) {}
+  matrices_or_spectrum(const spectrum<T>& x) : matrices(x.vectors), values(x.values) {}
+
+  view<const T> matrices;
+  optional_view<const T> values;
+};
+
+}  // namespace detail::spd
+
+/// The `x` of a spectral function: a view [..., n, n], or its `spectrum`.
+template <class T>
+using spectral_input =
+    std::type_identity_t<detail::spd::matrices_or_spectrum<std::remove_const_t<T>>>;
+
+}  // namespace gradkern

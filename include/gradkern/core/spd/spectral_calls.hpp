@@ -1,0 +1,218 @@
+// eigh and the functions of one symmetric matrix, with their gradients.
+//
+// Matrices are [..., n, n], and only their lower triangle is read. An output may be exactly one of
+// the inputs.
+#pragma once
+
+#include <cmath>
+
+#include "gradkern/core/dtype.hpp"
+#include "gradkern/core/spd/spectral.hpp"
+
+namespace gradkern {
+namespace detail::spd {
+
+/// `reeig` and `logeig` always have a floor.
+inline spd_params with_default_eps(spd_params params) {
+  params.eps = params.eps.value_or(1e-4);
+  return params;
+}
+
+/// A function that takes any symmetric matrix has no SPD argument for `eps` to floor.
+inline spd_params without_eps(const char* operation, spd_params params) {
+  check_eps(operation, params.eps);
+  params.eps.reset();
+  return params;
+}
+
+template <template <class> class Function, backend On, class T>
+void submit_function(const On& on, batch_problem p, domain allowed, spectral_input<T> x,
+                     view<T> y) {
+  p.read(x, allowed);
+  p.write("y", y, {p.n, p.n});
+  submit<function_formula<Function>>(on, p, in_place::allowed);
+}
+
+template <template <class> class Function, backend On, class T>
+void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
+                     spectral_input<T> x, view<T> dx) {
+  p.read(x, allowed);
+  p.read_gradient(dy);
+  p.write_gradient<T>("dx", dx);
+  submit<function_gradient<Function>>(on, p, in_place::allowed);
+}
+
+/// `exponent` must outlive the problem.
+inline void read_exponent(batch_problem& p, const double& exponent) {
+  if (!std::isfinite(exponent)) {
+    refuse(p.operation, "exponent is ", exponent, ", but must be finite");
+  }
+  p.add_input({array(p.operation, "exponent", view(&exponent, {}), entry::number)});
+}
+
+}  // namespace detail::spd
+
+/// The shape of the eigenvalues of `x`: [..., n].
+inline shape eigenvalues_shape(const shape& x) {
+  const auto matrices = detail::spd::square_matrices("eigh", "x", view<float>(nullptr, x));
+  return detail::spd::joined(matrices.batch, {matrices.rows});
+}
+
+/// x = U diag(values) Uᵀ, for any symmetric x. `values` [..., n] ascend. The columns of `vectors`
+/// are U's, each with its largest component positive.
+template <backend On, dtype T>
+void eigh(const On& on, input<T> x, output<T> values, view<T> vectors,
+          const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p("eigh", params);
+  p.read("x", x, spd::form::spectrum, spd::domain::finite);
+  p.write("values", values, {p.n});
+  p.write("vectors", vectors, {p.n, p.n});
+  spd::submit<spd::eigh_formula>(on, p, detail::in_place::allowed);
+}
+
+/// Gradient of `eigh`, from its outputs. `{}` stands for a `dvalues` or `dvectors` of zeros. A pair
+/// of eigenvalues that are equal to rounding adds nothing through `dvectors`.
+template <backend On, dtype T>
+void eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dvectors,
+                   input<T> values, input<T> vectors, view<T> dx, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p("eigh_backward", spd::without_eps("eigh_backward", params));
+  p.read<T>(spectrum<T>{values, vectors}, spd::domain::finite);
+  p.read_gradient("dvalues", dvalues, {p.n}, spd::form::dense);
+  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::form::dense);
+  p.write_gradient<T>("dx", dx);
+  spd::submit<spd::eigh_gradient>(on, p, detail::in_place::allowed);
+}
+
+/// The matrix logarithm of positive definite x.
+template <backend On, dtype T>
+void logm(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::logarithm>(on, {"logm", params}, spd::domain::definite, x, y);
+}
+
+/// Gradient of `logm`.
+template <backend On, dtype T>
+void logm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                   const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::logarithm>(on, {"logm_backward", params}, spd::domain::definite, dy, x,
+                                       dx);
+}
+
+/// The matrix exponential of any symmetric x.
+template <backend On, dtype T>
+void expm(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::exponential>(on, {"expm", spd::without_eps("expm", params)},
+                                         spd::domain::finite, x, y);
+}
+
+/// Gradient of `expm`.
+template <backend On, dtype T>
+void expm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                   const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::exponential>(
+      on, {"expm_backward", spd::without_eps("expm_backward", params)}, spd::domain::finite, dy, x,
+      dx);
+}
+
+/// The square root of positive semidefinite x.
+template <backend On, dtype T>
+void sqrtm(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::square_root>(on, {"sqrtm", params}, spd::domain::semidefinite, x, y);
+}
+
+/// Gradient of `sqrtm`. It is infinite at a singular x, so x must be positive definite.
+template <backend On, dtype T>
+void sqrtm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                    const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::square_root>(on, {"sqrtm_backward", params}, spd::domain::definite, dy,
+                                         x, dx);
+}
+
+/// x^-½, for positive definite x.
+template <backend On, dtype T>
+void invsqrtm(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::inverse_square_root>(on, {"invsqrtm", params}, spd::domain::definite, x,
+                                                 y);
+}
+
+/// Gradient of `invsqrtm`.
+template <backend On, dtype T>
+void invsqrtm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                       const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::inverse_square_root>(on, {"invsqrtm_backward", params},
+                                                 spd::domain::definite, dy, x, dx);
+}
+
+/// U max(Λ, eps) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
+template <backend On, dtype T>
+void reeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::identity>(
+      on, {"reeig", spd::with_default_eps(params), /*zero_eps_allowed=*/true}, spd::domain::finite,
+      x, y);
+}
+
+/// Gradient of `reeig`. The slope is 0 below `eps`.
+template <backend On, dtype T>
+void reeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                    const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::identity>(
+      on, {"reeig_backward", spd::with_default_eps(params), /*zero_eps_allowed=*/true},
+      spd::domain::finite, dy, x, dx);
+}
+
+/// U ln(max(Λ, eps)) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
+template <backend On, dtype T>
+void logeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_function<spd::logarithm>(on, {"logeig", spd::with_default_eps(params)},
+                                       spd::domain::finite, x, y);
+}
+
+/// Gradient of `logeig`. The slope is 0 below `eps`.
+template <backend On, dtype T>
+void logeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
+                     const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::submit_gradient<spd::logarithm>(on, {"logeig_backward", spd::with_default_eps(params)},
+                                       spd::domain::finite, dy, x, dx);
+}
+
+/// x to the power `exponent`, for positive definite x.
+template <backend On, dtype T>
+void powm(const On& on, spectral_input<T> x, double exponent, view<T> y,
+          const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p("powm", params);
+  p.read(x, spd::domain::definite);
+  spd::read_exponent(p, exponent);
+  p.write("y", y, {p.n, p.n});
+  spd::submit<spd::power_formula>(on, p, detail::in_place::allowed);
+}
+
+/// Gradients of `powm`. `dexponent` has no axes: it is the sum over the batch.
+template <backend On, detail::spd::readable T>
+void powm_backward(const On& on, view<T> dy, spectral_input<T> x, double exponent,
+                   optional_output<T> dx, optional_output<T> dexponent,
+                   const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p("powm_backward", params);
+  p.read(x, spd::domain::definite);
+  spd::read_exponent(p, exponent);
+  p.read_gradient(dy);
+  p.write_gradient("dx", dx);
+  p.write_gradient("dexponent", dexponent);
+  spd::submit<spd::power_gradient>(on, p, detail::in_place::allowed);
+}
+
+}  // namespace gradkern

@@ -1,0 +1,75 @@
+// The SPD formulas on one thread, over plain products and Eigen's SelfAdjointEigenSolver.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+
+// g++ 12 warns of its own AVX-512 intrinsics, as Eigen uses them.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <Eigen/Eigenvalues>
+#pragma GCC diagnostic pop
+
+#include "gradkern/core/aligned_buffer.hpp"
+#include "gradkern/core/spd/batch.hpp"
+#include "gradkern/core/spd/mean.hpp"
+#include "gradkern/reference/backend.hpp"
+
+namespace gradkern::detail::spd {
+
+// A template only so that a program that never calls it does not compile Eigen's solver.
+template <class Real>
+struct reference_kernels {
+  using dense = Eigen::Matrix<Real, Eigen::Dynamic, Eigen::Dynamic>;
+
+  static index_t memory_size(index_t /*n*/) { return 0; }
+  explicit reference_kernels(Real* /*memory*/) {}
+
+  static void multiply(const matrix<Real>& c, const matrix<Real>& a, const matrix<Real>& b,
+                       triangle /*part*/) {
+    fill(c, [&](index_t i, index_t j) {
+      Real sum = 0;
+      for (index_t k = 0; k < a.cols; ++k) sum += a(i, k) * b(k, j);
+      return sum;
+    });
+  }
+
+  static bool eigh(const matrix<Real>& x, const matrix<Real>& values, const matrix<Real>& vectors,
+                   bool /*with_vectors*/) {
+    const Eigen::SelfAdjointEigenSolver<dense> solver(Eigen::Map<dense>(x.data, x.rows, x.cols));
+    fill(values, [&](index_t i, index_t) { return solver.eigenvalues()(i); });
+    fill(vectors, [&](index_t i, index_t j) { return solver.eigenvectors()(i, j); });
+    return solver.info() == Eigen::Success;
+  }
+};
+
+template <class Real>
+struct reference_host {
+  using engine = scalar_engine<reference_kernels<Real>>;
+
+  static int workers() { return 1; }
+
+  template <class Body>
+  static void for_each(index_t tasks, const Body& body) {
+    for (index_t task = 0; task < tasks; ++task) body(task, 0);
+  }
+
+  template <class Body>
+  static void with_memory(index_t bytes, const Body& body) {
+    body(allocate_aligned<std::byte>(static_cast<std::size_t>(bytes)).get());
+  }
+};
+
+template <class Formula>
+void run(const reference& /*on*/, const batch_problem& problem, Formula /*formula*/) {
+  run_batch<Formula>(reference_host<double>{}, problem);
+}
+
+template <std::same_as<mean_problem> Problem>
+mean_result run(const reference& /*on*/, const Problem& problem) {
+  return run_means(reference_host<double>{}, problem);
+}
+
+}  // namespace gradkern::detail::spd

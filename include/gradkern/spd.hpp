@@ -1,0 +1,7 @@
+// Functions and geometry of symmetric positive definite matrices, with their gradients.
+#pragma once
+
+#include "gradkern/core/spd/calls.hpp"
+#include "gradkern/core/tensor.hpp"
+#include "gradkern/cpu/spd/run.hpp"
+#include "gradkern/reference/spd.hpp"
