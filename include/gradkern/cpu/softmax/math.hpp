@@ -25,7 +25,7 @@ GRADKERN_INLINE inline Batch larger(Batch a, Batch b) {
 }
 
 template <class Batch>
-GRADKERN_INLINE inline Batch logarithm(Batch x) {
+[[gnu::flatten]] inline Batch logarithm(Batch x) {
   return xsimd::log(x);
 }
 
