@@ -6,6 +6,7 @@
 
 // g++ 12 warns of its own AVX-512 intrinsics, as Eigen uses them.
 #pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif

@@ -1,0 +1,85 @@
+// The SPD calls by name, on a back end chosen at run time. They are slow to compile, so they are
+// compiled once, in operations.cpp.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradkern/core/backend.hpp"
+#include "gradkern/core/spd/params.hpp"
+#include "support/tensors.hpp"
+
+namespace test::spd {
+
+using values = gk::tensor<double>;
+
+/// `gk::cpu` on this many threads, or `gk::reference` for 0.
+struct backend {
+  int threads = 1;
+  gk::workspace workspace{};
+};
+
+inline constexpr double exponent = 0.75;
+
+struct operation {
+  std::string name;
+  /// A letter per input: p for positive definite, s for symmetric, w for BiMap's weights.
+  std::string inputs;
+};
+
+/// Those with one output, of the form name(inputs..., y) and name_backward(dy, inputs..., d...).
+inline const std::vector<operation> operations{
+    {"logm", "p"},         {"expm", "s"},     {"sqrtm", "p"},
+    {"invsqrtm", "p"},     {"reeig", "s"},    {"logeig", "p"},
+    {"powm", "p"},         {"bimap", "sw"},   {"spd_batch_norm", "ppp"},
+    {"log_map", "pp"},     {"exp_map", "ps"}, {"parallel_transport", "pps"},
+    {"spd_distance", "pp"}};
+
+template <class T>
+struct calls {
+  using input = gk::view<const T>;
+  using inputs = std::vector<input>;
+  using outputs = std::vector<gk::optional_view<T>>;
+
+  /// A function of one matrix takes two inputs as a spectrum. `eigh` has two outputs.
+  static void forward(backend on, const std::string& name, const inputs& in, const outputs& out,
+                      const gk::spd_params& params = {});
+  /// `powm` may have a second output, the gradient of its exponent.
+  static void backward(backend on, const std::string& name, input dy, const inputs& in,
+                       const outputs& out, const gk::spd_params& params = {});
+  static void eigh_backward(backend on, gk::optional_view<const T> dvalues,
+                            gk::optional_view<const T> dvectors, const inputs& spectrum,
+                            gk::view<T> dx);
+  /// A second input is the weights.
+  static gk::mean_result mean(backend on, const inputs& in, gk::view<T> mean,
+                              const gk::mean_params& params = {});
+};
+
+extern template struct calls<float>;
+extern template struct calls<double>;
+using f64 = calls<double>;
+
+gk::shape result_shape(const std::string& name, const std::vector<values>& in);
+
+/// The f64 result of a forward call, and the gradient of each input.
+values result_of(backend on, const std::string& name, const std::vector<values>& in,
+                 const gk::spd_params& params = {});
+std::vector<values> gradients_of(backend on, const std::string& name, const values& dy,
+                                 const std::vector<values>& in, const gk::spd_params& params = {});
+
+/// Random matrices [batch..., n, n] of a kind of `operation::inputs`, which f32 holds exactly.
+values random_matrices(char kind, gk::shape batch, index_t n, generator& random);
+/// Inputs for `op`. Input number `shared`, if there is one, is a single matrix.
+std::vector<values> random_inputs(const operation& op, const gk::shape& batch, index_t n,
+                                  generator& random, std::optional<std::size_t> shared = {});
+/// Q diag(eigenvalues) Qᵀ, for a random rotation Q.
+values with_spectrum(const std::vector<double>& eigenvalues, generator& random);
+
+values scaled(values x, double factor);
+/// `count` copies of `x` along a new first axis.
+values tiled(const values& x, index_t count);
+bool is_symmetric(const values& x);
+bool all_nan(const gk::view<double>& x);
+
+}  // namespace test::spd
