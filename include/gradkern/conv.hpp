@@ -4,4 +4,5 @@
 #include "gradkern/core/conv/calls.hpp"
 #include "gradkern/core/conv/named_calls.hpp"
 #include "gradkern/core/tensor.hpp"
+#include "gradkern/cpu/conv/plan.hpp"
 #include "gradkern/reference/conv.hpp"

@@ -167,6 +167,17 @@ struct volume {
   T& operator()(index_t n, index_t c, index_t d, index_t h, index_t w) const {
     return data[offset(n, c, d, h, w)];
   }
+  /// The `count` cells `first`, `first + step`, ... along `axis`.
+  volume cut(std::size_t axis, index_t first, index_t count, index_t step = 1) const {
+    volume part = *this;
+    part.sizes[axis] = count;
+    part.strides[axis] *= count > 1 ? step : 0;
+    if (count > 0 && data != nullptr) part.data += first * strides[axis];
+    return part;
+  }
+  volume cut(std::size_t axis, interval range) const {
+    return cut(axis, range.begin, range.size());
+  }
   operator volume<const T>() const { return {data, sizes, strides}; }
 };
 

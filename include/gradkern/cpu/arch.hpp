@@ -1,6 +1,9 @@
 // The one table of what kernels assume about a processor.
 #pragma once
 
+#include <algorithm>
+#include <type_traits>
+
 #include <xsimd/xsimd.hpp>
 
 #include "gradkern/core/integer.hpp"
@@ -31,6 +34,15 @@ struct arch_traits {
   static constexpr int vector_bytes = sizeof(xsimd::batch<float, Arch>);
   static constexpr int registers =
       vector_bytes == 64 || std::is_base_of_v<xsimd::neon, Arch> ? 32 : 16;
+
+  /// A GEMM tile holds rows x vectors accumulators, one row of B and one broadcast of A. Eight rows
+  /// are as many as x86 has address registers for.
+  static constexpr int most_tile_vectors = 4;
+  static constexpr int tile_rows(int vectors) {
+    return std::min(8, (registers - 1 - vectors) / vectors);
+  }
+  /// The width at which a tile loads least per multiply: 6 x 4 in 32 registers, 6 x 2 in 16.
+  static constexpr int panel_vectors = registers / 8;
 
   // Cache sizes are the smallest that are usual for the instruction set. They are not read from
   // the machine, because blocking sets the order of sums, and so the bits of a result.

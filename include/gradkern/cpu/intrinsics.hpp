@@ -65,6 +65,16 @@ GRADKERN_INLINE inline void store_first(T* to, Batch value, index_t count) {
   });
 }
 
+/// Makes the compiler load a value once. GCC would fold the load into each instruction that uses
+/// it.
+template <class Batch>
+GRADKERN_INLINE inline Batch in_register(Batch value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value.data));
+#endif
+  return value;
+}
+
 template <class Pick, class Batch, int... Lane>
 GRADKERN_INLINE inline Batch shuffle_lanes(Batch a, Batch b,
                                            std::integer_sequence<int, Lane...> /*lanes*/) {

@@ -1,0 +1,80 @@
+// Cuts the positions of a tensor into boxes that fit in cache.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "gradkern/core/window.hpp"
+
+namespace gradkern::detail {
+
+/// A range of the batch, and one of each spatial axis.
+struct box {
+  interval batch;
+  spatial<interval> cells;
+
+  index_t positions() const {
+    return batch.size() * cells[0].size() * cells[1].size() * cells[2].size();
+  }
+};
+
+template <class T>
+volume<T> cut(const volume<T>& v, const box& b) {
+  return v.cut(0, b.batch).cut(2, b.cells[0]).cut(3, b.cells[1]).cut(4, b.cells[2]);
+}
+
+/// Scratch memory as a channels-last volume of the size of `b`, with `pitch` between positions.
+template <class S>
+volume<S> channels_last_volume(S* data, const box& b, index_t channels, index_t pitch) {
+  const index_t row = b.cells[2].size() * pitch;
+  const index_t plane = b.cells[1].size() * row;
+  return {data,
+          {b.batch.size(), channels, b.cells[0].size(), b.cells[1].size(), b.cells[2].size()},
+          {b.cells[0].size() * plane, 1, plane, row, pitch}};
+}
+
+class box_grid {
+ public:
+  box_grid() = default;
+
+  /// Halves boxes until `fits(box)` and there are `least` of them, or they are single positions.
+  template <class T, class Fits>
+  box_grid(const volume<T>& v, index_t least, const Fits& fits)
+      : sizes_{v.sizes[0], v.sizes[2], v.sizes[3], v.sizes[4]} {
+    for (std::size_t axis = 0; axis < 4; ++axis) piece_[axis] = std::max<index_t>(sizes_[axis], 1);
+    while (largest().positions() > 1 && (count() < least || !fits(largest()))) {
+      const std::size_t axis = axis_to_halve();
+      piece_[axis] = even_piece(sizes_[axis], ceil_div(piece_[axis], 2));
+    }
+  }
+
+  index_t count() const { return along(0) * along(1) * along(2) * along(3); }
+  box largest() const {
+    return {{0, piece_[0]}, {{{0, piece_[1]}, {0, piece_[2]}, {0, piece_[3]}}}};
+  }
+
+  box operator[](index_t index) const {
+    std::array<interval, 4> ranges;
+    for (std::size_t axis = 4; axis-- > 0;) {
+      ranges[axis] = piece(index % along(axis), piece_[axis], sizes_[axis]);
+      index /= along(axis);
+    }
+    return {ranges[0], {ranges[1], ranges[2], ranges[3]}};
+  }
+
+ private:
+  index_t along(std::size_t axis) const { return ceil_div(sizes_[axis], piece_[axis]); }
+
+  // The batch has no halo, so it goes first. A square cross-section has the least halo. Rows stay
+  // long, since they are what is contiguous.
+  std::size_t axis_to_halve() const {
+    if (piece_[0] > 1) return 0;
+    const std::size_t longer = piece_[1] >= piece_[2] ? 1 : 2;
+    return piece_[longer] == 1 || piece_[3] > 32 * piece_[longer] ? 3 : longer;
+  }
+
+  std::array<index_t, 4> sizes_{};
+  std::array<index_t, 4> piece_{1, 1, 1, 1};
+};
+
+}  // namespace gradkern::detail

@@ -1,0 +1,149 @@
+// The register-tiled product under every dense convolution.
+#pragma once
+
+#include <array>
+#include <span>
+#include <utility>
+
+#include "gradkern/cpu/conv/finish.hpp"
+#include "gradkern/cpu/simd.hpp"
+
+namespace gradkern::detail {
+
+/// Where a run of the sum starts in A and in B.
+struct gemm_run {
+  index_t a;
+  index_t b;
+};
+
+/// Where a row starts in A and in C.
+struct gemm_row {
+  index_t a;
+  index_t c;
+};
+
+/// For each row and each column `j`,
+///
+///     c[row.c + j] = sum over runs and i < length of
+///                    a[row.a + run.a + i * a_step] * b[run.b + i * b_step + j]
+///
+/// Tables stand in for an unfolded matrix: a row may be a position and a run a tap, or the reverse.
+template <class S>
+struct gemm_job {
+  const S* a;
+  const S* b;
+  S* c;
+  std::span<const gemm_run> runs;
+  index_t length;
+  index_t a_step;
+  index_t b_step;
+  const S* bias = nullptr;  // one for each column
+  finish<S> last{};
+};
+
+inline constexpr std::array<gemm_run, 1> single_run{};
+
+template <class S, class Arch, int Rows, int Vectors>
+void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  const index_t a_step = job.a_step;
+  const index_t b_step = job.b_step;
+  for (; tiles > 0; --tiles, rows += Rows) {
+    batch sum[Rows][Vectors];
+    const S* a[Rows];
+    const auto each = [](const auto& body) GRADKERN_INLINE {
+      unroll<Rows * Vectors>([&](auto i) GRADKERN_INLINE { body(i / Vectors, i % Vectors); });
+    };
+    unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = job.a + rows[m].a; });
+    each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = batch(S{}); });
+
+    for (const gemm_run& run : job.runs) {
+      index_t at = run.a;
+      const S* b = job.b + run.b;
+      index_t left = job.length;
+      do {
+        batch column[Vectors];
+        unroll<Vectors>([&](auto n) GRADKERN_INLINE { column[n] = io::load(b + n * io::lanes); });
+        each([&](int m, int n) GRADKERN_INLINE {
+          sum[m][n] = xsimd::fma(batch(a[m][at]), column[n], sum[m][n]);
+        });
+        at += a_step;
+        b += b_step;
+      } while (--left > 0);
+    }
+
+    S* c[Rows];
+    unroll<Rows>([&](auto m) GRADKERN_INLINE { c[m] = job.c + rows[m].c; });
+    if (const S* bias = job.bias) {
+      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] += io::load(bias + n * io::lanes); });
+    }
+    if (job.last.add) {
+      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] += io::load(c[m] + n * io::lanes); });
+    }
+    if (job.last.clamps) {
+      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = job.last.clamp(sum[m][n]); });
+    }
+    each([&](int m, int n) GRADKERN_INLINE { io::store(c[m] + n * io::lanes, sum[m][n]); });
+  }
+}
+
+/// A product of fixed size, cut into tiles once so that it can run many times. Tiles differ in
+/// height by at most one row, so none is left too short to hide the latency of its sums.
+template <class S, class Arch>
+class gemm {
+  using traits = arch_traits<Arch>;
+  using kernel = void (*)(const gemm_job<S>&, const gemm_row*, index_t);
+
+ public:
+  /// C has `rows.size()` rows, at least one, of `vectors` vectors. A job's `length` is positive.
+  gemm(std::span<const gemm_row> rows, index_t vectors) : rows_(rows.data()) {
+    const auto count = static_cast<int>(rows.size());
+    const int most = traits::tile_rows(static_cast<int>(vectors));
+    const int tiles = (count + most - 1) / most;
+    const int height = count / tiles;
+    tall_tiles_ = count % tiles;
+    short_tiles_ = tiles - tall_tiles_;
+    tall_rows_ = tall_tiles_ * (height + 1);
+    short_ = find(height, vectors);
+    tall_ = tall_tiles_ > 0 ? find(height + 1, vectors) : nullptr;
+  }
+
+  void operator()(const gemm_job<S>& job) const {
+    if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
+    short_(job, rows_ + tall_rows_, short_tiles_);
+  }
+
+ private:
+  static constexpr int widths = traits::most_tile_vectors;
+
+  template <int Rows, int Vectors>
+  static constexpr kernel if_it_fits() {
+    if constexpr (Rows <= traits::tile_rows(Vectors)) return &gemm_tiles<S, Arch, Rows, Vectors>;
+    return nullptr;
+  }
+
+  static kernel find(index_t height, index_t vectors) {
+    static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
+      return std::array<kernel, sizeof...(I)>{if_it_fits<I / widths + 1, I % widths + 1>()...};
+    }
+    (std::make_integer_sequence<int, traits::tile_rows(1) * widths>{});
+    return table[static_cast<std::size_t>((height - 1) * widths + vectors - 1)];
+  }
+
+  const gemm_row* rows_;
+  kernel tall_;
+  kernel short_;
+  index_t tall_tiles_;
+  index_t short_tiles_;
+  index_t tall_rows_;
+};
+
+/// The columns of B are cut into panels of this many, each one GEMM tile wide.
+template <class S, class Arch>
+constexpr index_t panel_width(index_t columns) {
+  constexpr index_t lanes = simd<S, Arch>::lanes;
+  return even_piece(columns, arch_traits<Arch>::panel_vectors * lanes, lanes);
+}
+
+}  // namespace gradkern::detail

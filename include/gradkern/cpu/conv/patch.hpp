@@ -1,0 +1,156 @@
+// The part of the source that a box of targets reads, laid out for a kernel.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+
+#include "gradkern/cpu/conv/box.hpp"
+#include "gradkern/cpu/conv/copy.hpp"
+#include "gradkern/cpu/conv/phase.hpp"
+
+namespace gradkern::detail {
+
+/// What lies along a kernel's vectors, and so is contiguous in its patch.
+enum class lanes_hold { channels, width };
+
+/// One axis of a patch: equal segments, each a progression of source cells.
+///
+/// Usually one segment serves every tap. Width on the lanes needs neighbouring targets to read
+/// neighbouring cells, so there a stride is dealt out into one segment per residue. And where the
+/// dilation is wider than the box, each tap has its own, so that the gaps take no room.
+class patch_axis {
+ public:
+  /// The axis of a source that is read where it lies.
+  patch_axis() = default;
+
+  patch_axis(const window_axis& axis, direction way, interval targets, lanes_hold lanes)
+      : axis_(axis), way_(way), first_target_(targets.begin) {
+    const index_t last = targets.size() - 1;
+    index_t one_tap = last * axis.stride + 1;
+    length_ = one_tap + axis.span() - 1;
+    if (way == direction::backward) {
+      one_tap = last / axis.stride + 1;
+      length_ = (last + axis.span() - 1) / axis.stride + 1;
+    } else if (lanes == lanes_hold::width) {
+      const index_t common = std::gcd(axis.stride, axis.dilation);
+      step_ = axis.stride;
+      segments_ = std::min(axis.stride / common, axis.kernel);
+      one_tap = last + 1;
+      length_ = last + 1 + (axis.kernel - 1) / segments_ * (axis.dilation / common);
+    }
+    if (one_tap < length_ / ceil_div(axis.kernel, segments_)) {
+      segments_ = axis.kernel;
+      length_ = one_tap;
+    }
+  }
+
+  index_t segments() const { return segments_; }
+  index_t length() const { return length_; }
+  index_t size() const { return segments_ * length_; }
+  index_t step() const { return step_; }
+
+  /// The source cell at the start of a segment. It may lie in the padding.
+  index_t start(index_t segment) const {
+    if (way_ == direction::forward) return axis_.input_at(first_target_, segment);
+    const index_t tap = segments_ == 1 ? axis_.kernel - 1 : segment;
+    return ceil_div(first_target_ - axis_.input_at(0, tap), axis_.stride);
+  }
+
+  /// Where the first target of `p` finds its `j`th tap.
+  index_t locate(const phase& p, index_t j) const {
+    const index_t segment = segments_ == 1 ? 0 : p.taps[j] % segments_;
+    const index_t distance = p.source_at(0, j) - start(segment);
+    return segment * length_ + (step_ == 1 ? distance : distance / step_);
+  }
+
+ private:
+  window_axis axis_;
+  direction way_ = direction::forward;
+  index_t first_target_ = 0;
+  index_t step_ = 1;
+  index_t segments_ = 1;
+  index_t length_ = 0;
+};
+
+template <class S>
+struct patch {
+  spatial<patch_axis> axes{};
+  volume<const S> cells;  // its batch starts at the box's
+
+  /// The offset of tap (d, h, w) of the first target of `p`.
+  index_t tap_offset(const spatial<phase>& p, index_t d, index_t h, index_t w) const {
+    return cells.offset(0, 0, axes[0].locate(p[0], d), axes[1].locate(p[1], h),
+                        axes[2].locate(p[2], w));
+  }
+  /// The offset from one target of `p` to the next along `axis`.
+  index_t target_step(const spatial<phase>& p, std::size_t axis) const {
+    return p[axis].source_per_target / axes[axis].step() * cells.strides[axis + 2];
+  }
+};
+
+/// The geometry of a packed patch, and the copy that fills it.
+template <class S, class Arch>
+class patch_layout {
+  static constexpr index_t lanes = simd<S, Arch>::lanes;
+
+ public:
+  patch_layout(const window& win, direction way, const box& targets, index_t channels,
+               lanes_hold order)
+      : batch_(targets.batch) {
+    cells_.sizes = {targets.batch.size(), channels};
+    for (std::size_t i = 0; i < 3; ++i) {
+      axes_[i] = patch_axis(win.axes[i], way, targets.cells[i], order);
+      cells_.sizes[i + 2] = axes_[i].size();
+    }
+    size_ = order == lanes_hold::channels ? channels : 1;
+    for (const std::size_t axis : {4U, 3U, 2U, 0U}) {
+      cells_.strides[axis] = size_;
+      size_ = product_fits(size_, cells_.sizes[axis]) ? size_ * cells_.sizes[axis] : max_extent;
+    }
+    cells_.strides[1] = 1;
+    if (order == lanes_hold::width) {
+      // Kernels read up to a vector past a plane. An odd pitch spreads channels over cache sets.
+      cells_.strides[1] = ((ceil_div(size_, lanes) + 1) | 1) * lanes;
+      size_ = product_fits(cells_.strides[1], channels) ? cells_.strides[1] * channels : max_extent;
+    }
+  }
+
+  index_t size() const { return size_; }
+  index_t stride(std::size_t axis) const { return cells_.strides[axis]; }
+
+  /// Copies the cells that lie inside `source`, and leaves the padding as it is.
+  template <class T>
+  patch<S> fill(const volume<const T>& source, S* memory) const {
+    volume<S> whole = cells_;
+    whole.data = memory;
+    const spatial<index_t> segments{axes_[0].segments(), axes_[1].segments(), axes_[2].segments()};
+    for_each_index(segments, [&](index_t d, index_t h, index_t w) {
+      volume<const T> from = source.cut(0, batch_);
+      volume<S> to = whole;
+      const spatial<index_t> segment{d, h, w};
+      for (std::size_t i = 0; i < 3; ++i) {
+        const progression all{axes_[i].start(segment[i]), axes_[i].step(), axes_[i].length()};
+        const interval inside = steps_inside(all.first, all.step, all.count, source.sizes[i + 2]);
+        from = cut(from, i + 2, all.part(inside));
+        to = to.cut(i + 2, segment[i] * all.count + inside.begin, inside.size());
+      }
+      copy_block<Arch>(from, to);
+    });
+    return {axes_, whole};
+  }
+
+  /// The same, with zeros in the padding and in every other cell that the source does not fill.
+  template <class T>
+  patch<S> fill_padded(const volume<const T>& source, S* memory) const {
+    std::fill_n(memory, size_, S{});
+    return fill(source, memory);
+  }
+
+ private:
+  interval batch_;
+  spatial<patch_axis> axes_;
+  volume<S> cells_;
+  index_t size_;
+};
+
+}  // namespace gradkern::detail

@@ -1,0 +1,55 @@
+// Every engine against the reference, on seeded random geometries.
+
+#include "layer.hpp"
+#include "support/catch.hpp"
+
+namespace {
+
+using gk::detail::engine_choice;
+using gk::detail::engine_kind;
+using test::pick;
+
+test::arrangement any_arrangement(test::generator& random) {
+  return test::arrangements[static_cast<std::size_t>(pick(random, 0, 6) / 3)];
+}
+
+/// Runs all passes of `trials` layers, in random layouts and with random fused steps, on small
+/// integers. `choice(random)` gives the engine.
+template <class T, class Choice>
+void check_engine(const test::layer_limits& limits, int trials, double tolerance, Choice choice) {
+  test::generator random(sizeof(T) + static_cast<unsigned>(limits.x_channels[1]));
+  for (int trial = 0; trial < trials; ++trial) {
+    test::layer l = test::random_layer(random, limits);
+    l.params.accumulate = pick(random, 0, 3) == 0;
+    if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
+    const test::layer_values values = test::integer_values(l, random);
+    for (const test::pass which : test::passes) {
+      const test::method how{.threads = static_cast<int>(pick(random, 1, 3)),
+                             .bias = pick(random, 0, 1) == 1,
+                             .inputs = any_arrangement(random),
+                             .output = any_arrangement(random),
+                             .engine = choice(random)};
+      CAPTURE(trial, describe(l), which, how.threads, how.bias, how.inputs, how.output);
+      REQUIRE(test::relative_error(test::compute<T>(l, which, values, how),
+                                   test::expected(l, which, values, how.bias)) <= tolerance);
+    }
+  }
+}
+
+template <class T>
+void check_exact(engine_kind kind, const test::layer_limits& limits, int trials) {
+  check_engine<T>(limits, trials, 0, [&](test::generator&) { return engine_choice{kind}; });
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, double) {
+  for (const engine_kind kind : {engine_kind::direct, engine_kind::planar}) {
+    CAPTURE(kind);
+    check_exact<TestType>(kind, {.groups = {1, 5}, .dilation = 7}, 150);
+    check_exact<TestType>(
+        kind, {.x_channels = {14, 40}, .y_channels = {14, 34}, .kernel = 3, .positions = 80}, 30);
+    check_exact<TestType>(
+        kind, {.x_channels = {16, 16}, .y_channels = {32, 32}, .kernel = 3, .positions = 80}, 20);
+  }
+}
