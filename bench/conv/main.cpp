@@ -78,7 +78,7 @@ bool run(const options& given) {
     }
   }
   std::vector<column> columns = layout_columns();
-  columns.insert(columns.begin(),
+  columns.insert(columns.begin() + 1,
                  {"GFLOP/s", [](const result& r) { return r.operations / r.ours().ms / 1e6; }});
   return all.run("Convolution, f32", columns);
 }

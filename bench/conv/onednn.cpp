@@ -91,17 +91,14 @@ class router {
         y_(job.y),
         w_(job.w, [&](const gk::view<float>& w) { return describe_weights(job.geometry, w); }) {}
 
-  /// One route for each distinct implementation. Its plain reference loops take seconds, and are
-  /// tried only where it has nothing else.
+  /// One route for each distinct implementation.
   std::vector<onednn::route> routes() {
     std::vector<onednn::route> found;
     const memory::dims weights = w_.plain(gk::channels_first).get_desc().get_dims();
     for (const request& r : requests_for(*job_, weights)) {
       const dnnl::primitive_desc primitive = find_primitive(*job_, r);
-      if (!primitive) continue;
-      const std::string name = primitive.impl_info_str();
-      if (name.find("ref:") != std::string::npos && !found.empty()) continue;
-      const signature next{name, x_layout(primitive), y_layout(primitive)};
+      if (!primitive || (onednn::is_reference(primitive) && !found.empty())) continue;
+      const signature next{primitive.impl_info_str(), x_layout(primitive), y_layout(primitive)};
       if (std::find(seen_.begin(), seen_.end(), next) != seen_.end()) continue;
       seen_.push_back(next);
       found.push_back(route_of(primitive));

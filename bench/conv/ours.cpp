@@ -3,11 +3,10 @@
 
 #include "conv/layer.hpp"
 #include "gradkern/conv.hpp"
+#include "support/ours.hpp"
 
 namespace bench {
 namespace {
-
-using call = std::function<void(const gk::cpu&)>;
 
 gk::conv_params params_of(const layer& geometry, const std::string& algorithm = "automatic") {
   gk::conv_params params{.stride = geometry.stride,
@@ -68,12 +67,6 @@ std::pair<std::string, call> prepare(const gk::cpu& on, const arguments& a,
           [=](const gk::cpu& cpu) { (*plan)(cpu, from, to); }};
 }
 
-task with_workspace(gk::cpu on, const call& run) {
-  const auto memory = std::make_shared<std::vector<std::byte>>(gk::workspace_size(on, run));
-  on.workspace = *memory;
-  return [memory, on, run] { run(on); };
-}
-
 }  // namespace
 
 gk::shape output_shape(const layer& geometry) {
@@ -95,9 +88,8 @@ void enter_ours(const conv_job& job, const operand& expected, const options& giv
     const arguments a(job, order, given.algorithm);
     const check error = writes(job.output()[order], expected[order]);
     const auto [method, planned] = prepare(on, a, given.algorithm);
-    contenders.push_back({side::ours, order, method, with_workspace(on, planned), error});
-    if (given.quick) continue;
-    contenders.push_back({side::one_shot, order, "one-shot call", [=] { one_shot(on, a); }, error});
+    const call unplanned = [a](const gk::cpu& cpu) { one_shot(cpu, a); };
+    enter_calls({order, method, planned, unplanned, error}, given, contenders);
   }
 }
 

@@ -86,6 +86,15 @@ task streaming(index_t read_bytes, index_t written_bytes) {
   };
 }
 
+void multiply(const float* a, const float* b, float* product, index_t count) {
+  const index_t whole = count / simd::lanes * simd::lanes;
+#pragma omp parallel for
+  for (index_t i = 0; i < whole; i += simd::lanes) {
+    simd::store(product + i, simd::load(a + i) * simd::load(b + i));
+  }
+  for (index_t i = whole; i < count; ++i) product[i] = a[i] * b[i];
+}
+
 std::string instruction_set() {
   return gk::detail::native_arch::name();
 }

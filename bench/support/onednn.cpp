@@ -16,12 +16,6 @@ task reorder(const memory& from, const memory& to) {
   return call(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
 }
 
-task in_turn(const std::vector<task>& steps) {
-  return [steps] {
-    for (const task& step : steps) step();
-  };
-}
-
 /// `middle` between the reorders that `way` needs for tensors in `order`.
 std::vector<task> steps_in(gk::layout order, const route& way, const task& middle) {
   const auto differs = [&](const port& p) {
@@ -119,6 +113,16 @@ task call(const dnnl::primitive& primitive, const std::unordered_map<int, memory
     primitive.execute(stream(), arguments);
     stream().wait();
   };
+}
+
+task in_turn(const std::vector<task>& steps) {
+  return [steps] {
+    for (const task& step : steps) step();
+  };
+}
+
+bool is_reference(const dnnl::primitive_desc& primitive) {
+  return std::string(primitive.impl_info_str()).find("ref:") != std::string::npos;
 }
 
 operand output_of(const route& way) {

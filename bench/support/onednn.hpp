@@ -57,6 +57,11 @@ struct route {
 
 task call(const dnnl::primitive& primitive, const std::unordered_map<int, memory>& arguments);
 
+task in_turn(const std::vector<task>& steps);
+
+/// Its plain reference loops take seconds, and are worth a try only where it has nothing else.
+bool is_reference(const dnnl::primitive_desc& primitive);
+
 /// Runs a route, and returns a copy of its last output.
 operand output_of(const route& way);
 

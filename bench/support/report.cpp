@@ -21,8 +21,8 @@ std::string text_of(double value, int digits = 3) {
 /// A header and a line for each result. A column in which nothing was measured is left out.
 std::vector<line> all_rows(const std::vector<result>& results, const std::vector<column>& columns,
                            int digits) {
-  std::vector<line> lines{{"row", "pass", "kind"}};
-  for (const result& r : results) lines.push_back({r.row, r.pass, r.kind});
+  std::vector<line> lines{{"row", "pass"}};
+  for (const result& r : results) lines.push_back({r.row, r.pass});
   for (const column& c : columns) {
     line cells{c.title};
     for (const result& r : results) {
@@ -85,14 +85,24 @@ void summarise(const std::vector<result>& results, const column& ratio, const st
                    text_of(worst), worst_name});
 }
 
+void add_floor(std::vector<column>& columns) {
+  columns.push_back({"GB/s", [](const result& r) { return r.bandwidth / 1e9; }});
+  columns.push_back({"floor", [](const result& r) { return r.floor_ms; }});
+  columns.push_back(
+      {"ours / floor", [](const result& r) { return r.ours().ms / r.floor_ms; }, goal::low});
+}
+
 }  // namespace
 
-std::vector<column> floor_columns() {
-  return {
-      {"GB/s", [](const result& r) { return r.bandwidth / 1e9; }},
-      {"floor", [](const result& r) { return r.floor_ms; }},
-      {"ours / floor", [](const result& r) { return r.ours().ms / r.floor_ms; }, goal::low},
+std::vector<column> plain_columns(const std::string& peer) {
+  std::vector<column> columns{
+      {"ours", [](const result& r) { return r.ours().ms; }},
+      {"one-shot", [](const result& r) { return r.best({side::one_shot}).ms; }},
+      {peer, [](const result& r) { return r.peer().ms; }},
+      {"ratio", [](const result& r) { return r.peer().ms / r.ours().ms; }, goal::high},
   };
+  add_floor(columns);
+  return columns;
 }
 
 std::vector<column> layout_columns() {
@@ -102,6 +112,7 @@ std::vector<column> layout_columns() {
     return [=](const result& r) { return r.peer(in).ms / r.ours(in).ms; };
   };
   std::vector<column> columns{
+      {"kind", [](const result& r) { return r.kind; }},
       {"ours first", ours(gk::channels_first)},
       {"ours last", ours(gk::channels_last)},
       {"one-shot", [](const result& r) { return r.best({side::one_shot}).ms; }},
@@ -112,7 +123,7 @@ std::vector<column> layout_columns() {
       {"ratio first", ratio(gk::channels_first), goal::high},
       {"ratio last", ratio(gk::channels_last), goal::high},
   };
-  for (const column& next : floor_columns()) columns.push_back(next);
+  add_floor(columns);
   columns.push_back({"our method", [](const result& r) { return r.ours().method; }});
   columns.push_back({"oneDNN's method", [](const result& r) { return r.peer().method; }});
   return columns;

@@ -20,10 +20,10 @@ struct column {
   goal aim = goal::none;
 };
 
-/// The floor, the bandwidth behind it, and our time over it.
-std::vector<column> floor_columns();
+/// For a family with one layout: both times, their ratio, and the floor.
+std::vector<column> plain_columns(const std::string& peer);
 
-/// Times and ratios in each layout and at best, then `floor_columns`.
+/// Times and ratios in each layout and at best, the floor, and the methods that won.
 std::vector<column> layout_columns();
 
 /// In Markdown: every row, then the geometric mean and the worst row of each ratio.
