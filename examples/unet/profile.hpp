@@ -1,0 +1,42 @@
+// Where the time of a step goes.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace unet {
+
+enum class pass { forward, input_gradient, weight_gradient, bias_gradient };
+
+class stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(clock::now() - start_).count(); }
+
+ private:
+  using clock = std::chrono::steady_clock;
+  clock::time_point start_ = clock::now();
+};
+
+class profile {
+ public:
+  void record(const std::string& kernel, pass which, double operations, double seconds);
+
+  /// A table of the mean over `steps` steps, which took `seconds` in all.
+  void print(int steps, double seconds) const;
+
+ private:
+  struct cost {
+    double operations = 0;
+    double seconds = 0;
+  };
+  struct line {
+    std::string kernel;
+    std::array<cost, 4> passes{};
+  };
+
+  std::vector<line> lines_;
+};
+
+}  // namespace unet
