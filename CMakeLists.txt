@@ -7,6 +7,12 @@ option(GRADKERN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+endif()
+
 include(cmake/dependencies.cmake)
 gradkern_require(xsimd)
 gradkern_require(Eigen3)
@@ -29,7 +35,11 @@ target_compile_options(gradkern_warnings INTERFACE -Wall -Wextra -Wpedantic -Wco
 
 if(GRADKERN_BUILD_TESTS)
   enable_testing()
+  add_custom_target(tests)  # all that ctest runs
   add_subdirectory(tests)
+endif()
+if(GRADKERN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
 endif()
 if(GRADKERN_BUILD_BENCHMARKS)
   add_subdirectory(bench)

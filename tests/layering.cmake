@@ -1,0 +1,59 @@
+# Enforces which headers may include and name what. Run as: cmake -D ROOT=include/gradkern -P ...
+cmake_minimum_required(VERSION 3.21)
+
+get_filename_component(ROOT ${ROOT} ABSOLUTE)
+file(GLOB_RECURSE headers RELATIVE ${ROOT} ${ROOT}/*)
+if(NOT headers)
+  message(FATAL_ERROR "${ROOT} holds no headers")
+endif()
+
+# Sets `code` to a header's text without its comments, and `includes` to what it includes.
+function(read_header header)
+  file(READ ${ROOT}/${header} text)
+  string(REGEX REPLACE "//[^\n]*" "" text "${text}")
+  string(REGEX MATCHALL "#[ \t]*include[ \t]*[<\"][^>\"]+" found "${text}")
+  list(TRANSFORM found REPLACE "^[^<\"]*[<\"]" "")
+  set(code "${text}" PARENT_SCOPE)
+  set(includes ${found} PARENT_SCOPE)
+endfunction()
+
+function(only_in places pattern rule)
+  if(NOT header MATCHES "${places}" AND code MATCHES "${pattern}")
+    message(SEND_ERROR "${header} has ${CMAKE_MATCH_0}, but ${rule}")
+  endif()
+endfunction()
+
+set(standard "^[a-z_]+$")
+set(spd "(^|/)spd[/.]")
+
+foreach(header IN LISTS headers)
+  read_header(${header})
+
+  if(header MATCHES "^(core|reference|cpu|cuda)/")
+    set(layer ${CMAKE_MATCH_1})
+    set(allowed "${standard}|^gradkern/(core|${layer})/")
+    if(layer STREQUAL "reference")
+      string(APPEND allowed "|^Eigen/")
+    elseif(layer STREQUAL "cpu")
+      string(APPEND allowed "|^Eigen/|^xsimd/|^omp\\.h$")
+    elseif(layer STREQUAL "cuda")
+      string(APPEND allowed "|^cu[a-z_]*[/.]")
+    endif()
+    foreach(included IN LISTS includes)
+      if(NOT included MATCHES "${allowed}" OR included MATCHES "\\.\\.")
+        message(SEND_ERROR "${header} includes ${included}, which ${layer} may not")
+      endif()
+    endforeach()
+  endif()
+
+  only_in("^cpu/threads\\.hpp$" "pragma[ \t(\"]+omp|[^a-z_]omp[_.][a-z_]+|_OPENMP"
+          "only cpu/threads.hpp names OpenMP")
+  only_in("^cpu/intrinsics\\.hpp$" "_mm[0-9]*_[a-z0-9_]+|v[a-z0-9]+q_[fsu][0-9]+|__builtin_shuffle"
+          "only cpu/intrinsics.hpp has intrinsics")
+  only_in("${spd}" "Eigen(::|/)" "only SPD code names Eigen")
+  only_in("${spd}|^gradkern\\.hpp$|^cuda\\.cuh$" "gradkern/([a-z]+/)?spd[/.]"
+          "only SPD code includes SPD code, so that nothing else pays for Eigen")
+endforeach()
+
+list(LENGTH headers count)
+message(STATUS "Read ${count} headers")
