@@ -30,6 +30,10 @@ else()
   unset(dnnl_DIR CACHE)  # so that the next run looks again
 endif()
 
+# g++ 12 finds the deliberately undefined vectors of its own AVX-512 header when Eigen uses them.
+set_source_files_properties(spd/eigen.cpp PROPERTIES COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+
 add_custom_target(benchmarks)
 foreach(family conv pool softmax spd)
   file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)

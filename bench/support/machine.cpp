@@ -69,7 +69,7 @@ double measure_fma_peak() {
     multiply_add(steps);
   };
   double best = seconds_of(all_threads);
-  for (int attempt = 0; attempt < 30; ++attempt) best = std::min(best, seconds_of(all_threads));
+  for (int attempt = 0; attempt < 5; ++attempt) best = std::min(best, seconds_of(all_threads));
   return 2.0 * steps * chains * simd::lanes * omp_get_max_threads() / best;
 }
 

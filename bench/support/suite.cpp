@@ -2,6 +2,8 @@
 
 #include <fstream>
 #include <iostream>
+#include <numeric>
+#include <random>
 #include <stdexcept>
 
 #include <benchmark/benchmark.h>
@@ -23,8 +25,12 @@ class stopwatch {
 
   double sample() {
     if (once_) return samples_.emplace_back(first_);
-    // A short call is timed with its own data in the cache, whichever contender ran before it.
-    const double estimate = first_ < 2 * least_ ? seconds_of(run_) : first_;
+    // A short call is timed with its own data in the cache, whichever contender ran before it. A
+    // last-level cache takes several passes to give up what it held.
+    double estimate = first_;
+    for (double spent = 0; first_ < 2 * least_ && spent < least_; spent += estimate) {
+      estimate = seconds_of(run_);
+    }
     const auto calls = static_cast<int>(std::clamp(least_ / estimate, 1.0, 1e5));
     return samples_.emplace_back(seconds_of(run_, calls));
   }
@@ -54,8 +60,7 @@ double checked_seconds(const contender& entry, double tolerance) {
 }
 
 /// One iteration of the Google Benchmark is one round, and its time is our fastest.
-void hold(const contest& held, benchmark::State& state, bool quick, double fma_peak,
-          result& measured) {
+void hold(const contest& held, benchmark::State& state, bool quick, result& measured) {
   const double least = quick ? 2e-3 : 1e-2;
   std::vector<stopwatch> watches;
   for (const contender& entry : held.contenders) {
@@ -66,9 +71,14 @@ void hold(const contest& held, benchmark::State& state, bool quick, double fma_p
   const task traffic = streaming(held.read_bytes, held.written_bytes);
   stopwatch memory(traffic, seconds_of(traffic), least);
 
+  // A new order each round, so that no contender always follows the same one.
+  std::vector<std::size_t> order(watches.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random;
   while (state.KeepRunning()) {
+    std::shuffle(order.begin(), order.end(), random);
     double ours = std::numeric_limits<double>::infinity();
-    for (std::size_t i = 0; i < watches.size(); ++i) {
+    for (const std::size_t i : order) {
       const double seconds = watches[i].sample();
       if (held.contenders[i].team == side::ours) ours = std::min(ours, seconds);
     }
@@ -82,8 +92,7 @@ void hold(const contest& held, benchmark::State& state, bool quick, double fma_p
   }
   measured.operations = held.operations;
   measured.bandwidth = static_cast<double>(held.read_bytes + held.written_bytes) / memory.median();
-  measured.floor_ms =
-      1e3 * std::max(held.operations * (held.f64 ? 2 : 1) / fma_peak, memory.median());
+  measured.floor_ms = 1e3 * memory.median();
   const double ratio = measured.peer().ms / measured.ours().ms;
   if (!std::isnan(ratio)) state.counters["ratio"] = ratio;
 }
@@ -96,8 +105,9 @@ void suite::add(const std::string& row, const std::string& pass, const std::stri
   const auto body = [=, this](benchmark::State& state) {
     try {
       result measured{row, pass, kind};
-      stage([&](const contest& held) { hold(held, state, options_.quick, fma_peak_, measured); });
+      stage([&](const contest& held) { hold(held, state, options_.quick, measured); });
       results_.push_back(measured);
+      fma_peak_ = std::max(fma_peak_, measure_fma_peak());
     } catch (const std::exception& error) {
       failures_.push_back(name + ": " + error.what());
       state.SkipWithError(error.what());
@@ -115,12 +125,14 @@ bool suite::run(const std::string& title, const std::vector<column>& columns) {
     csv.open(options_.csv);
     if (!csv) throw std::runtime_error("cannot write " + options_.csv);
   }
-  fma_peak_ = measure_fma_peak();
 
   // Progress goes to standard error, so that standard output is a Markdown document.
   benchmark::ConsoleReporter progress(benchmark::ConsoleReporter::OO_None);
   progress.SetOutputStream(&std::cerr);
   if (benchmark::RunSpecifiedBenchmarks(&progress, options_.filter) == 0) return false;
+
+  // The clock wanders, so the peak is the highest that was seen after any row.
+  for (result& r : results_) r.floor_ms = std::max(r.floor_ms, 1e3 * r.operations / fma_peak_);
 
   std::cout << message("\n## ", title, "\n\n", instruction_set(), ", ", options_.threads,
                        options_.threads == 1 ? " thread" : " threads", ", f32 FMA peak ",

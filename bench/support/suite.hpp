@@ -16,9 +16,8 @@ struct contest {
   std::vector<contender> contenders{};
   /// The largest relative error that passes.
   double tolerance = 0;
-  /// The least work that the pass needs. An f64 operation takes the time of two.
+  /// The least work that the pass needs. An f64 operation counts as two.
   double operations = 0;
-  bool f64 = false;
   index_t read_bytes = 0;
   index_t written_bytes = 0;
 };
