@@ -53,3 +53,15 @@ TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, 
         kind, {.x_channels = {16, 16}, .y_channels = {32, 32}, .kernel = 3, .positions = 80}, 20);
   }
 }
+
+TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", float, double) {
+  const double tolerance = sizeof(TestType) == 4 ? 2e-5 : 1e-13;
+  const auto any_tile = [](test::generator& random) {
+    return engine_choice{engine_kind::winograd,
+                         {pick(random, 1, 4), pick(random, 1, 4), pick(random, 1, 4)}};
+  };
+  check_engine<TestType>({.kernel = 6}, 200, tolerance, any_tile);
+  check_engine<TestType>(
+      {.x_channels = {14, 40}, .y_channels = {14, 34}, .kernel = 3, .positions = 80}, 40, tolerance,
+      any_tile);
+}

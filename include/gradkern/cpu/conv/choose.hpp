@@ -5,23 +5,36 @@
 #include "gradkern/cpu/conv/direct_weight.hpp"
 #include "gradkern/cpu/conv/planar_gather.hpp"
 #include "gradkern/cpu/conv/planar_weight.hpp"
+#include "gradkern/cpu/conv/winograd/gather.hpp"
+#include "gradkern/cpu/conv/winograd/weight.hpp"
 
 namespace gradkern::detail {
 
-enum class engine_kind { direct, planar };
+enum class engine_kind { direct, planar, winograd };
 
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
+  spatial<index_t> tile{1, 1, 1};
 };
+
+inline bool winograd_admits(const window& win, direction way, const spatial<index_t>& targets,
+                            const spatial<index_t>& tile) {
+  const auto axes = cut_axes(win, way, targets, tile);
+  return product(tile) > 1 && axes[0].valid() && axes[1].valid() && axes[2].valid();
+}
 
 template <class Arch, class T>
 bool admits(const gather_problem<T>& p, const engine_choice& choice) {
+  if (choice.kind == engine_kind::winograd)
+    return p.source.size() > 0 && winograd_admits(p.win, p.way, p.target.extent(), choice.tile);
   return choice.kind == engine_kind::direct ||
          (p.source.size() > 0 && p.target_channels() <= planar_gather<T, Arch>::most_channels);
 }
 
 template <class Arch, class T>
 bool admits(const weight_problem<T>& p, const engine_choice& choice) {
+  if (choice.kind == engine_kind::winograd)
+    return p.x.size() > 0 && winograd_admits(p.win, direction::forward, p.dy.extent(), choice.tile);
   return choice.kind == engine_kind::direct ||
          p.y_channels() <= planar_weight<T, Arch>::most_channels;
 }
@@ -45,6 +58,8 @@ void with_engine(const gather_problem<T>& p, const engine_choice& choice, int th
       return use(direct_gather<T, Arch>(p, threads));
     case engine_kind::planar:
       return use(planar_gather<T, Arch>(p, threads));
+    case engine_kind::winograd:
+      return use(winograd_gather<T, Arch>(p, choice.tile, threads));
   }
 }
 
@@ -55,6 +70,8 @@ void with_engine(const weight_problem<T>& p, const engine_choice& choice, const 
       return use(direct_weight<T, Arch>(p));
     case engine_kind::planar:
       return use(planar_weight<T, Arch>(p));
+    case engine_kind::winograd:
+      return use(winograd_weight<T, Arch>(p, choice.tile));
   }
 }
 

@@ -101,8 +101,7 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
       });
     }
     if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()), steps,
-           [&](index_t step) { return boxes_[step]; });
+    repair(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()), boxes_, steps);
   }
 
   void store(index_t block, const S* total) const override {

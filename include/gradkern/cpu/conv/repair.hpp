@@ -29,25 +29,24 @@ bool all_finite(const S* values, index_t count) {
   return xsimd::all(xsimd::isfinite((sum[0] + sum[1]) + (sum[2] + sum[3])));
 }
 
-/// One element of dw, summed over the positions of dy in `b`. `k` is a channel of dy, and `c` one
-/// of its group in x.
+/// One element of dw, summed over `cells` of sample `n`. `k` is a channel of dy, and `c` one of its
+/// group in x.
 template <class T>
-double exact_weight_sum(const weight_problem<T>& p, const box& b, index_t k, index_t c,
-                        const spatial<index_t>& tap) {
-  volume<const T> dy = p.dy.cut(0, b.batch).cut(1, k, 1);
-  volume<const T> x = p.x.cut(0, b.batch).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
+double exact_weight_sum(const weight_problem<T>& p, index_t n, const spatial<progression>& cells,
+                        index_t k, index_t c, const spatial<index_t>& tap) {
+  volume<const T> dy = p.dy.cut(0, n, 1).cut(1, k, 1);
+  volume<const T> x = p.x.cut(0, n, 1).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
   for (std::size_t i = 0; i < 3; ++i) {
     const window_axis& axis = p.win.axes[i];
-    const interval cells =
-        intersect(b.cells[i], axis.outputs_inside(tap[i], p.dy.sizes[i + 2], p.x.sizes[i + 2]));
-    dy = dy.cut(i + 2, cells);
-    x = x.cut(i + 2, axis.input_at(cells.begin, tap[i]), cells.size(), axis.stride);
+    const progression read{axis.input_at(cells[i].first, tap[i]), cells[i].step * axis.stride,
+                           cells[i].count};
+    const interval inside = steps_inside(read.first, read.step, read.count, p.x.sizes[i + 2]);
+    dy = cut(dy, i + 2, cells[i].part(inside));
+    x = cut(x, i + 2, read.part(inside));
   }
   double sum = 0;
-  for_each_index({dy.sizes[0], dy.sizes[2], dy.sizes[3]}, [&](index_t n, index_t d, index_t h) {
-    for (index_t w = 0; w < dy.sizes[4] && !std::isnan(sum); ++w) {
-      sum += double{widen(dy(n, 0, d, h, w))} * double{widen(x(n, 0, d, h, w))};
-    }
+  for_each_index(dy.extent(), [&](index_t d, index_t h, index_t w) {
+    sum += double{widen(dy(0, 0, d, h, w))} * double{widen(x(0, 0, d, h, w))};
   });
   return sum;
 }
@@ -61,24 +60,41 @@ volume<T> cut(volume<T> dw, const weight_block& block) {
   return dw;
 }
 
-/// Takes each non-finite element of `partial` again, over boxes `box_at(i)` for `i` in `steps`.
-template <class T, class BoxAt>
+/// Takes each non-finite element of `partial` again. `positions(visit)` calls `visit(n, cells)`
+/// for each piece of dy that the partial covers.
+template <class T, class Positions>
 void repair(const weight_problem<T>& p, const weight_block& block,
-            const volume<accumulator_t<T>>& partial, interval steps, const BoxAt& box_at) {
+            const volume<accumulator_t<T>>& partial, const Positions& positions) {
   for (index_t k = 0; k < block[0].count; ++k) {
     for (index_t c = 0; c < block[1].count; ++c) {
       for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
         accumulator_t<T>& value = partial(k, c, d, h, w);
         if (std::isfinite(value)) return;
         double sum = 0;
-        for (index_t i = steps.begin; i < steps.end && !std::isnan(sum); ++i) {
-          sum += exact_weight_sum(p, box_at(i), block[0][k], block[1][c],
+        positions([&](index_t n, const spatial<progression>& cells) {
+          if (std::isnan(sum)) return;  // it cannot change, and a diverged network should not crawl
+          sum += exact_weight_sum(p, n, cells, block[0][k], block[1][c],
                                   {block[2][d], block[3][h], block[4][w]});
-        }
+        });
         value = static_cast<accumulator_t<T>>(sum);
       });
     }
   }
+}
+
+/// The same, for a partial that covers `steps` of `boxes`.
+template <class T>
+void repair(const weight_problem<T>& p, const weight_block& block,
+            const volume<accumulator_t<T>>& partial, const box_grid& boxes, interval steps) {
+  repair(p, block, partial, [&](const auto& visit) {
+    for (index_t step = steps.begin; step < steps.end; ++step) {
+      const box b = boxes[step];
+      const auto all = [&](std::size_t i) {
+        return progression{b.cells[i].begin, 1, b.cells[i].size()};
+      };
+      for (index_t n = b.batch.begin; n < b.batch.end; ++n) visit(n, {all(0), all(1), all(2)});
+    }
+  });
 }
 
 /// Channels `ks` of dy by channels `cs` of their groups, with every tap.

@@ -1,0 +1,101 @@
+// Takes a block of tiles from a tensor to the transformed domain.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/winograd/tiling.hpp"
+#include "gradkern/cpu/conv/winograd/transform.hpp"
+
+namespace gradkern::detail {
+
+/// Transformed tiles, in the order [point][tile][channel]: one matrix for each point.
+template <class S>
+struct point_matrices {
+  S* data;
+  index_t tile_pitch;
+  index_t point_pitch;
+
+  /// An odd number of cache lines, so that the points of a tile fall in different sets.
+  static index_t pitch_for(index_t elements) {
+    constexpr index_t line = cache_line / sizeof(S);
+    return (ceil_div(elements, line) | 1) * line;
+  }
+
+  spatial<index_t> strides(const spatial<index_t>& points) const {
+    return {points[1] * points[2] * point_pitch, points[2] * point_pitch, point_pitch};
+  }
+};
+
+template <class T, class Arch>
+class tile_reader {
+  using S = accumulator_t<T>;
+  using transform = cube_transform<S, Arch>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+
+ public:
+  /// `winograd_part::sources` or `winograd_part::targets`.
+  using cells_of = progression (winograd_part::*)(index_t) const;
+
+  tile_reader() = default;
+  tile_reader(const winograd_axes& axes, scratch_layout& room)
+      : buffer_(room.reserve<S>(transform::buffer_size)),
+        strip_(room.reserve<S>(axes[0].most(&winograd_part::points) *
+                               axes[1].most(&winograd_part::points) * widest_strip(axes[2]) *
+                               lanes)) {}
+
+  S* buffer(scratch memory) const { return memory(buffer_); }
+
+  /// Transforms every channel of `v` on the tiles in `block`. Channels-last vectors are read where
+  /// they lie. Anything else is packed, a strip of one vector of channels at a time.
+  void read(const volume<const T>& v, const winograd_piece& piece, cells_of cells, interval block,
+            const transform& apply, const point_matrices<S>& to, scratch memory) const {
+    const index_t in_place = has_channel_vectors(v, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
+    const spatial<index_t> strides = to.strides(piece.points());
+    piece.for_each_strip(block, [&](const tile_strip& strip) {
+      const auto along_width = [&](index_t w) { return (piece.parts[2].*cells)(w); };
+      volume<const T> rows = v.cut(0, strip.n, 1);
+      spatial<interval> present{};
+      for (std::size_t i = 0; i < 2; ++i) {
+        const progression all = (piece.parts[i].*cells)(i == 0 ? strip.d : strip.h);
+        present[i] = steps_inside(all.first, all.step, all.count, v.sizes[i + 2]);
+        rows = cut(rows, i + 2, all.part(present[i]));
+      }
+      // `from` holds the cells `span` of the width.
+      const auto transform_strip = [&](const volume<const S>& from, interval span, index_t c,
+                                       index_t count) {
+        for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
+          const progression all = along_width(w);
+          present[2] = steps_inside(all.first, all.step, all.count, v.sizes[4]);
+          const index_t first = present[2].empty() ? 0 : all[present[2].begin] - span.begin;
+          apply({from.data + first * from.strides[4],
+                 {from.strides[2], from.strides[3], all.step * from.strides[4]}},
+                present, {to.data + (strip.slot + w - strip.w.begin) * to.tile_pitch + c, strides},
+                count, memory(buffer_));
+        }
+      };
+      if (in_place > 0) transform_strip(as_accumulators(rows), {0, v.sizes[4]}, 0, in_place);
+      if (in_place == v.sizes[1]) return;
+
+      interval span{along_width(strip.w.begin).first, 0};
+      for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
+        const progression all = along_width(w);
+        if (all.count > 0) span.end = std::max(span.end, all[all.count - 1] + 1);
+      }
+      span = intersect(span, {0, v.sizes[4]});
+      const box shape{{0, 1}, {present[0], present[1], span}};
+      for (index_t c = in_place; c < v.sizes[1]; c += lanes) {
+        const index_t count = std::min(lanes, v.sizes[1] - c);
+        const volume<S> packed = channels_last_volume(memory(strip_), shape, count, lanes);
+        if (count < lanes) std::fill_n(packed.data, shape.positions() * lanes, S{});
+        copy_block<Arch>(rows.cut(1, c, count).cut(4, span), packed);
+        transform_strip(packed, span, c, lanes);
+      }
+    });
+  }
+
+ private:
+  slot<S> buffer_, strip_;
+};
+
+}  // namespace gradkern::detail
