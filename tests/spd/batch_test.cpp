@@ -124,7 +124,7 @@ TEST_CASE("spectral functions run in place, and from a spectrum") {
     const values dx = gradients_of(on, op.name, y, in)[0];
     const values eigenvalues({40, 4});
     const values vectors(y.sizes());
-    values out = in[0];
+    const values out = values_of(in[0]);
     f64::forward(on, op.name, {out}, {out});
     CHECK(same_bits(out, y));
     f64::backward(on, op.name, out, {in[0]}, {out});
@@ -204,6 +204,20 @@ TEMPLATE_TEST_CASE("rank-deficient matrices are not positive definite, whatever 
   CHECK(status_of<TestType>(on, "sqrtm", with_spectrum({-1e-4, 1}, random)) ==
         spd_status::not_positive_definite);
   CHECK(status_of<TestType>(on, "logm", values({3, 3})) == spd_status::not_positive_definite);
+}
+
+TEST_CASE("a bad shared base fails every matrix that uses it, and no other") {
+  generator random(10);
+  const values base = random_matrices('p', {2, 1}, 3, random);
+  base(0, 0, 2, 2) = 0;
+  const std::vector in{base, random_matrices('p', {3}, 3, random)};
+  const gk::tensor<spd_status> status({2, 3});
+  const values dy = random_normal({2, 3, 3, 3}, random);
+  const values dbase = gradients_of({GENERATE(0, 2)}, "log_map", dy, in, {.status = status})[0];
+  CHECK(std::count(status.begin(), status.begin() + 3, spd_status::not_positive_definite) == 3);
+  CHECK(std::count(status.begin() + 3, status.end(), spd_status::ok) == 3);
+  CHECK(all_nan(dbase.slice(0, 0, 1)));
+  CHECK(std::isfinite(dot(dbase.slice(0, 1, 2), dbase.slice(0, 1, 2))));
 }
 
 TEST_CASE("a spectrum that overflows is a failed decomposition") {

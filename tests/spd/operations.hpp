@@ -43,16 +43,16 @@ struct calls {
   using outputs = std::vector<gk::optional_view<T>>;
 
   /// A function of one matrix takes two inputs as a spectrum. `eigh` has two outputs.
-  static void forward(backend on, const std::string& name, const inputs& in, const outputs& out,
+  static void forward(backend where, const std::string& name, const inputs& in, const outputs& out,
                       const gk::spd_params& params = {});
   /// `powm` may have a second output, the gradient of its exponent.
-  static void backward(backend on, const std::string& name, input dy, const inputs& in,
+  static void backward(backend where, const std::string& name, input dy, const inputs& in,
                        const outputs& out, const gk::spd_params& params = {});
-  static void eigh_backward(backend on, gk::optional_view<const T> dvalues,
+  static void eigh_backward(backend where, gk::optional_view<const T> dvalues,
                             gk::optional_view<const T> dvectors, const inputs& spectrum,
                             gk::view<T> dx);
   /// A second input is the weights.
-  static gk::mean_result mean(backend on, const inputs& in, gk::view<T> mean,
+  static gk::mean_result mean(backend where, const inputs& in, gk::view<T> mean,
                               const gk::mean_params& params = {});
 };
 

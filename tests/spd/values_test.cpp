@@ -198,6 +198,34 @@ TEST_CASE("every SPD gradient matches finite differences") {
   }
 }
 
+TEST_CASE("the gradient of powm's exponent matches finite differences") {
+  const backend on{GENERATE(0, 2)};
+  generator random(10);
+  const values x = random_matrices('p', {5}, 4, random);
+  const values dy = random_normal(x.sizes(), random);
+  const values dexponent = filled({}, nan);
+  f64::backward(on, "powm", dy, {x}, {{}, dexponent});
+  const values logs = result_of(on, "logm", {x});
+  const auto loss = [&](double p) { return dot(dy, result_of(on, "expm", {scaled(logs, p)})); };
+  CHECK(std::abs((loss(exponent + 1e-5) - loss(exponent - 1e-5)) / 2e-5 / dexponent() - 1) < 1e-7);
+}
+
+TEST_CASE("logm and invsqrtm keep 11 digits at a condition number of 1e4") {
+  const backend on{GENERATE(0, 1)};
+  const auto matrix_of = [](double (*f)(double)) {
+    generator same_rotation(11);
+    std::vector<double> eigenvalues(41);
+    double power = 0;
+    for (double& value : eigenvalues) value = f(std::pow(10.0, power += 0.1));
+    return with_spectrum(eigenvalues, same_rotation);
+  };
+  const values x = matrix_of([](double v) { return v; });
+  CHECK(relative_error(result_of(on, "logm", {x}),
+                       matrix_of([](double v) { return std::log(v); })) < 1e-11);
+  CHECK(relative_error(result_of(on, "invsqrtm", {x}),
+                       matrix_of([](double v) { return 1 / std::sqrt(v); })) < 1e-11);
+}
+
 TEST_CASE("the gradients hold at tied and nearly tied eigenvalues") {
   const backend on{GENERATE(0, 2)};
   const double gap = GENERATE(0.0, 1e-13, 1e-8);

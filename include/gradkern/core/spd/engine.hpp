@@ -30,7 +30,7 @@ concept engine = requires(E& e, matrix_of<E> m, const array& a, index_t i, real_
   e.multiply(m, m, m, triangle::lower);
   e.decompose(m, m, m);  // x, ascending values, vectors
   e.eigenvalues(m, m);
-  e.require(x > x, spd_status::ok);
+  e.require(x > 0.0, spd_status::ok);
   e.require_finite(m);
   e.require_definite(m, double{});
 };
