@@ -1,4 +1,6 @@
 // Every operation, on the CPU and the reference back end.
 #pragma once
 
+#include "gradkern/pool.hpp"
+#include "gradkern/softmax.hpp"
 #include "gradkern/spd.hpp"

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
 #include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cpu/unroll.hpp"
@@ -38,6 +39,25 @@ struct tap_run {
   }
 };
 
+/// Calls `body(count)`, with a compile-time constant for the usual tap counts, whose loops are too
+/// short to pay for their own branches.
+template <class Body>
+GRADKERN_INLINE inline void with_tap_count(index_t count, const Body& body) {
+  if (count == 2) return body(std::integral_constant<int, 2>{});
+  if (count == 3) return body(std::integral_constant<int, 3>{});
+  body(count);
+}
+
+/// Calls `visit(i)` for each tap after the first.
+template <class Count, class Visit>
+GRADKERN_INLINE inline void for_each_later_tap(Count count, const Visit& visit) {
+  if constexpr (std::is_integral_v<Count>) {
+    for (index_t i = 1; i < count; ++i) visit(i);
+  } else {
+    unroll<Count::value - 1>([&](auto i) GRADKERN_INLINE { visit(index_t{i} + 1); });
+  }
+}
+
 /// The inputs from the first tap of `outputs` to their last, padding left out.
 inline interval inputs_under(const window_axis& axis, interval outputs, index_t in) {
   return intersect(
@@ -65,6 +85,12 @@ struct output_row {
     }
   }
 };
+
+/// Tells a sink that wants to know which outputs come next.
+template <class Sink>
+GRADKERN_INLINE inline void announce(const Sink& sink, const geometry& g, const tile& outputs) {
+  if constexpr (requires { sink.expect(g, outputs); }) sink.expect(g, outputs);
+}
 
 /// One vector of a row of outputs: `count` lanes from channel `c` and width `w` on.
 struct column {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <cstdlib>
+#include <array>
+#include <cstddef>
 
 #include "gradkern/core/dtype.hpp"
 #include "gradkern/cpu/pool/geometry.hpp"
@@ -44,44 +44,40 @@ void clear(const volume<T>& v, const tile& box) {
   }
 }
 
-/// Some channels of one sample of dx, which one thread owns. Their cells are cleared just ahead of
-/// the additions, so that they are still in cache when those arrive.
-template <class T>
-class gradient_block {
- public:
-  gradient_block(const volume<T>& dx, index_t n, interval channels)
-      : dx_(dx), n_(n), channels_(channels), step_(position_step(dx)) {}
+/// The cells that a tile of outputs is the first to reach, when tiles come in row-major order. The
+/// last along an axis also takes the cells past its windows, so every cell is in one such box.
+inline tile first_reached_by(const geometry& g, tile t) {
+  for (std::size_t a = 0; a < 3; ++a) {
+    const auto reached = [&](index_t outputs) {
+      if (outputs == 0 || outputs == g.out[a]) return outputs == 0 ? 0 : g.in[a];
+      return std::clamp<index_t>(inputs_under(g.axes[a], {0, outputs}, g.in[a]).end, 0, g.in[a]);
+    };
+    t.cells[a] = {reached(t.cells[a].begin), reached(t.cells[a].end)};
+  }
+  return t;
+}
 
-  /// For each `i` below `count`, adds `dy[i * dy_step]` at `position_of(i)` in channel
-  /// `c + i * channel_step`. A position outside the volume is passed over.
-  template <class PositionOf>
-  GRADKERN_INLINE void add(index_t c, index_t channel_step, index_t count, const T* dy,
-                           index_t dy_step, const PositionOf& position_of) {
-    T* const channel = dx_.data + dx_.offset(n_, c, 0, 0, 0);
-    const index_t pitch = channel_step * dx_.strides[1];
-    const index_t step = step_;
-    auto ready = static_cast<std::uint64_t>(step != 0 ? cleared_ : 0);
-    for (index_t i = 0; i < count; ++i) {
-      const index_t position = position_of(i);
-      if (static_cast<std::uint64_t>(position) < ready) [[likely]] {
-        add_to(channel[i * pitch + position * step], dy[i * dy_step]);
-      } else {
-        add_with_care(channel + i * pitch, position, dy[i * dy_step]);
-        ready = static_cast<std::uint64_t>(step != 0 ? cleared_ : 0);
-      }
-    }
+/// Finds the cells of dx by position, without division where its strides allow.
+template <class T>
+class gradient_cells {
+ public:
+  explicit gradient_cells(const volume<T>& dx) : dx_(dx), step_(position_step(dx)) {}
+
+  const volume<T>& dx() const { return dx_; }
+
+  /// Calls `body(offset_of)`, where `offset_of(position)` counts from the start of a volume.
+  template <class Body>
+  GRADKERN_INLINE void with_offsets(const Body& body) const {
+    if (step_ == 0)
+      return body([&](index_t position) { return offset_of_position(dx_, position); });
+    body([step = step_](index_t position) GRADKERN_INLINE { return position * step; });
   }
 
-  /// Clears what no addition has reached.
-  void finish() { clear_until(dx_.positions()); }
-
  private:
-  /// How far clearing runs ahead, in elements.
-  static constexpr index_t lead = 2048;
-
   /// The stride from each position to the next, or 0 if there is no single one.
   static index_t position_step(const volume<T>& v) {
-    const index_t step = v.positions() > 1 ? offset_of_position(v, 1) : 1;
+    if (v.positions() < 2) return 1;
+    const index_t step = offset_of_position(v, 1);
     const auto follows = [&](std::size_t axis, index_t positions) {
       return v.sizes[axis] == 1 ||
              (v.strides[axis] % positions == 0 && v.strides[axis] / positions == step);
@@ -89,32 +85,13 @@ class gradient_block {
     return follows(3, v.sizes[4]) && follows(2, v.sizes[3] * v.sizes[4]) ? step : 0;
   }
 
-  static void add_to(T& cell, T gradient) { cell = narrow<T>(widen(cell) + widen(gradient)); }
-
-  [[gnu::noinline, gnu::cold]] void add_with_care(T* channel, index_t position, T gradient) {
-    if (position < 0 || position >= dx_.positions()) return;
-    if (position >= cleared_) clear_until(position + 1 + lead / channels_.size());
-    add_to(channel[offset_of_position(dx_, position)], gradient);
-  }
-
-  /// Clears whole rows, at least up to position `end`.
-  [[gnu::noinline]] void clear_until(index_t end) {
-    const auto [depth, height, width] = dx_.extent();
-    const index_t rows = std::min(ceil_div(end, width), depth * height);
-    for (index_t row = cleared_ / width; row < rows;) {
-      const index_t d = row / height;
-      const interval part = intersect({row - d * height, rows - d * height}, {0, height});
-      clear(dx_, {n_, channels_, {{{d, d + 1}, part, {0, width}}}});
-      row += part.size();
-    }
-    cleared_ = rows * width;
-  }
-
   volume<T> dx_;
-  index_t n_;
-  interval channels_;
   index_t step_;
-  index_t cleared_ = 0;  // positions
 };
+
+template <class T>
+GRADKERN_INLINE inline void add_gradient(T& cell, T gradient) {
+  cell = narrow<T>(widen(cell) + widen(gradient));
+}
 
 }  // namespace gradkern::detail::pooling

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "gradkern/cpu/pool/by_indices.hpp"
 #include "gradkern/cpu/pool/sinks.hpp"
 #include "gradkern/cpu/pool/tile_runner.hpp"
 #include "gradkern/cpu/threads.hpp"
@@ -97,42 +98,14 @@ void backward(const cpu& on, const pool_backward_from_input<T>& p) {
                      });
       return;
     }
+    const adding_sink<T, Arch> sink{p.dy, gradient_cells<T>(p.dx)};
     for_each_block(threads, p.dx, block_for_additions(threads, p.dx, planned.block), 1,
                    [&](index_t n, interval channels, index_t /*part*/, int worker) {
-                     gradient_block<T> dx(p.dx, n, channels);
                      for (index_t region = 0; region < planned.regions(); ++region) {
-                       runner.run({n, channels, planned.region(region)},
-                                  adding_sink<T, Arch>{p.dy, &dx}, memory, worker);
+                       runner.run({n, channels, planned.region(region)}, sink, memory, worker);
                      }
-                     dx.finish();
                    });
   });
-}
-
-/// Walks dy in the order in which dx lies. An index may name any cell, so nothing is known of
-/// windows here.
-template <class T>
-void add_by_indices(const pool_backward_from_indices<T>& p, index_t n, interval channels) {
-  gradient_block<T> dx(p.dx, n, channels);
-  const auto add_run = [&](std::size_t axis, index_t count, index_t c, index_t d, index_t h,
-                           index_t w) GRADKERN_INLINE {
-    const index_t* indices = &p.indices(n, c, d, h, w);
-    const index_t step = p.indices.strides[axis];
-    dx.add(c, axis == 1 ? 1 : 0, count, &p.dy(n, c, d, h, w), p.dy.strides[axis],
-           [=](index_t i) { return indices[i * step]; });
-  };
-  const auto [depth, height, width] = p.dy.extent();
-  const bool across_channels = p.dx.strides[1] == 1 && channels.size() >= 4;
-  for (index_t d = 0; d < depth; ++d) {
-    for (index_t h = 0; h < height; ++h) {
-      if (across_channels) {
-        for (index_t w = 0; w < width; ++w) add_run(1, channels.size(), channels.begin, d, h, w);
-      } else {
-        for (index_t c = channels.begin; c < channels.end; ++c) add_run(4, width, c, d, h, 0);
-      }
-    }
-  }
-  dx.finish();
 }
 
 }  // namespace pooling
@@ -158,7 +131,7 @@ void run(const cpu& on, const pool_backward_from_indices<T>& p) {
         p.dx.strides[1] == 1 ? p.dx.sizes[1] : ceil_div(pooling::grain / 4, p.dx.positions());
     pooling::for_each_block(threads, p.dx, pooling::block_for_additions(threads, p.dx, most), 1,
                             [&](index_t n, interval channels, index_t /*part*/, int /*worker*/) {
-                              pooling::add_by_indices(p, n, channels);
+                              pooling::indexed_block<T>(p, n, channels).run();
                             });
   });
 }

@@ -9,56 +9,68 @@ namespace gradkern::detail::pooling {
 /// The partial maxima of one tile.
 template <class Line>
 struct partial_maxima {
-  Line rows;        // along width, for each input row of one plane
+  Line rows;        // along width, for each input row of one plane; later, the results
   Line planes;      // along width and height, for each output row of the last few planes
   index_t ring;     // how many planes are kept
   index_t columns;  // in one row
 };
 
-/// The winners among `taps`. `line_of(offset)` holds those of the tap `offset` inputs past the
-/// first, and one input is `positions` positions.
+/// Writes a line of the winners among `taps`. `line_of(offset)` holds those of the tap `offset`
+/// inputs past the first, and one input is `positions` positions.
 template <class Line, class LineOf>
-GRADKERN_INLINE inline auto merge_taps(const tap_run& taps, index_t positions,
-                                       const LineOf& line_of) {
+GRADKERN_INLINE inline void merge_lines(const tap_run taps, index_t positions, index_t columns,
+                                        const LineOf& line_of, Line out) {
   using best = typename Line::best;
-  if (taps.count == 0) return best::start(best::all(no_index));
-  best winners = line_of(0).get();
-  for (index_t i = 1, at = taps.step; i < taps.count; ++i, at += taps.step) {
-    const best next = line_of(at).get();
-    winners.offer(next.value, next.label + best::all(at * positions));
+  if (taps.count == 0) {
+    for (index_t i = 0; i < columns; ++i) (out + i).put(best::start(best::all(no_index)));
+    return;
   }
-  return winners;
+  with_tap_count(taps.count, [&](auto count) GRADKERN_INLINE {
+    for (index_t i = 0; i < columns; ++i) {
+      best winners = (line_of(0) + i).get();
+      for_each_later_tap(count, [&](index_t tap) GRADKERN_INLINE {
+        const best next = (line_of(tap * taps.step) + i).get();
+        winners.offer(next.value, next.label + best::all(tap * taps.step * positions));
+      });
+      (out + i).put(winners);
+    }
+  });
 }
 
 /// Turns `partial.rows`, which start at input row `first_row`, into one plane.
 template <class Line>
 [[gnu::noinline]] void reduce_height(const geometry g, interval outputs, index_t first_row,
                                      const partial_maxima<Line> partial, Line out) {
-  for (index_t h = outputs.begin; h < outputs.end; ++h) {
+  for (index_t h = outputs.begin; h < outputs.end; ++h, out = out + partial.columns) {
     const tap_run taps(g.axes[1], h, g.in[1]);
-    for (index_t i = 0; i < partial.columns; ++i, out = out + 1) {
-      out.put(merge_taps<Line>(taps, g.in[2], [&](index_t at) GRADKERN_INLINE {
-        return partial.rows + ((taps.first - first_row + at) * partial.columns + i);
-      }));
-    }
+    const auto line_of = [&](index_t offset) GRADKERN_INLINE {
+      return partial.rows + (taps.first - first_row + offset) * partial.columns;
+    };
+    merge_lines(taps, g.in[2], partial.columns, line_of, out);
   }
 }
 
-/// Turns `partial.planes` into output plane `d`, and hands that to the sink.
+/// Turns `partial.planes`, each of `plane` columns, into one plane of results in `partial.rows`.
+template <class Line>
+[[gnu::noinline]] void reduce_depth(const tap_run taps, index_t positions, index_t plane,
+                                    const partial_maxima<Line> partial) {
+  const index_t first_slot = taps.first % partial.ring;
+  const auto line_of = [&](index_t offset) GRADKERN_INLINE {
+    const index_t slot = first_slot + offset;
+    return partial.planes + (slot < partial.ring ? slot : slot - partial.ring) * plane;
+  };
+  merge_lines(taps, positions, plane, line_of, partial.rows);
+}
+
+/// Hands output plane `d` to the sink.
 template <class Rows, class Line, class Sink>
-[[gnu::noinline]] void reduce_depth(const geometry g, const tile t, index_t d,
-                                    const partial_maxima<Line> partial, const Sink sink) {
+[[gnu::noinline]] void deliver(const geometry g, const tile t, index_t d, Line next,
+                               const Sink sink) {
   const tap_run depth(g.axes[0], d, g.in[0]);
-  const index_t plane = t.cells[1].size() * partial.columns;
-  const index_t first_slot = depth.first % partial.ring;
-  Line next = partial.planes;
   for (index_t h = t.cells[1].begin; h < t.cells[1].end; ++h) {
     const output_row row{t.n, d, h, depth, {g.axes[1], h, g.in[1]}, g.in[1], g.in[2]};
     Rows::for_each_column(g, t, [&](const column& at) GRADKERN_INLINE {
-      sink(row, at, merge_taps<Line>(depth, g.in[1] * g.in[2], [&](index_t offset) GRADKERN_INLINE {
-             const index_t slot = first_slot + offset;
-             return next + (slot < partial.ring ? slot : slot - partial.ring) * plane;
-           }));
+      sink(row, at, next.get());
       next = next + 1;
     });
   }
@@ -78,7 +90,9 @@ void pool_separably(const geometry& g, const volume<const T>& x, const tile& t, 
       reduce_height(g, t.cells[1], input_rows.begin, partial,
                     partial.planes + z % partial.ring * plane);
     }
-    reduce_depth<Rows>(g, t, d, partial, sink);
+    reduce_depth({g.axes[0], d, g.in[0]}, g.in[1] * g.in[2], plane, partial);
+    announce(sink, g, {t.n, t.channels, {{{d, d + 1}, t.cells[1], t.cells[2]}}});
+    deliver<Rows>(g, t, d, partial.rows, sink);
   }
 }
 

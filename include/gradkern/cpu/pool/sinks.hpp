@@ -6,9 +6,14 @@
 
 namespace gradkern::detail::pooling {
 
+/// Where a column lies in a tensor with the shape of y. It also prefetches for a later column.
 template <class T>
 GRADKERN_INLINE inline T* first_lane(const volume<T>& v, const output_row& row, const column& at) {
-  return &v(row.n, at.c, row.d, row.h, at.w);
+  T* first = &v(row.n, at.c, row.d, row.h, at.w);
+  const T* later = first + (at.lane_axis == 1 ? 8 * v.strides[4] : 256);
+  __builtin_prefetch(later);
+  if constexpr (std::is_integral_v<T>) __builtin_prefetch(later + 8);  // twice as wide as f32
+  return first;
 }
 
 template <class T>
@@ -25,9 +30,14 @@ class winner_positions {
     winners.label.store_unaligned(labels_);
   }
 
+  GRADKERN_INLINE bool has(index_t lane) const { return labels_[lane] != no_index; }
+  /// For a lane that has a winner.
+  GRADKERN_INLINE index_t found(index_t lane) const {
+    return origin_ + lane * step_ + labels_[lane];
+  }
+  /// Without a branch: the sign of `no_index` fills the result with ones, which is `no_index`.
   GRADKERN_INLINE index_t operator()(index_t lane) const {
-    const index_t label = labels_[lane];
-    return (origin_ + lane * step_ + label) | (label >> 63);  // all ones is `no_index`
+    return found(lane) | (index_t{labels_[lane]} >> 63);
   }
 
  private:
@@ -74,12 +84,27 @@ template <class T, class Arch>
 struct adding_sink {
   static constexpr bool labelled = true;
   volume<const T> dy;
-  gradient_block<T>* dx;
+  gradient_cells<T> cells;
+
+  /// Clears cells just before they are added to, so that they are still in cache then.
+  void expect(const geometry& g, const tile& outputs) const {
+    clear(cells.dx(), first_reached_by(g, outputs));
+  }
 
   GRADKERN_INLINE void operator()(const output_row& row, const column& at,
                                   const maxima<T, Arch>& winners) const {
-    dx->add(at.c, at.lane_axis == 1 ? 1 : 0, at.count, first_lane(dy, row, at), lane_stride(dy, at),
-            winner_positions(row, at, winners));
+    const winner_positions position_of(row, at, winners);
+    const T* gradient = first_lane(dy, row, at);
+    const index_t step = lane_stride(dy, at);
+    T* channel = cells.dx().data + cells.dx().offset(row.n, at.c, 0, 0, 0);
+    const index_t pitch = at.lane_axis == 1 ? cells.dx().strides[1] : 0;
+    cells.with_offsets([&](auto offset_of) GRADKERN_INLINE {
+      for (index_t lane = 0; lane < at.count; ++lane, gradient += step, channel += pitch) {
+        if (!position_of.has(lane)) [[unlikely]]
+          continue;
+        add_gradient(channel[offset_of(position_of.found(lane))], *gradient);
+      }
+    });
   }
 };
 

@@ -27,7 +27,7 @@ class tile_runner {
       : plan_(planned), x_(x) {
     if (!plan_.separable()) return;
     const index_t vectors = 2 * plan_.columns(plan_.block, plan_.size[2]);  // with their labels
-    rows_ = layout_.reserve<batch>(plan_.input_rows() * vectors, workers);
+    rows_ = layout_.reserve<batch>(std::max(plan_.input_rows(), plan_.size[1]) * vectors, workers);
     planes_ = layout_.reserve<batch>(plan_.planes_kept() * plan_.size[1] * vectors, workers);
     if (plan_.channels_on_lanes()) return;
     const index_t pitch = padded_rows<T, Arch>::pitch(plan_.g.axes[2], plan_.size[2]);
@@ -56,6 +56,7 @@ class tile_runner {
 
   template <class Sink>
   void run_one_pass(const tile& t, const Sink& sink) const {
+    announce(sink, plan_.g, t);
     if (plan_.channels_on_lanes()) {
       return pool_in_one_pass<channel_column<T, Arch>>(plan_.g, x_, t, sink);
     }

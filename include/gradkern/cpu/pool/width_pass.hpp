@@ -118,7 +118,8 @@ class padded_rows {
  private:
   static constexpr int any_stride = 0;
 
-  void copy(const geometry& g, const volume<const T>& x, const tile& t, index_t d,
+  /// Each row also asks for the one below it in the next plane.
+  void copy(const geometry& g, const volume<const T> x, const tile t, index_t d,
             interval rows) const {
     const interval cells = inputs_under(g.axes[2], t.cells[2], g.in[2]);
     if (cells.empty()) return;
@@ -128,9 +129,14 @@ class padded_rows {
     const strip<T, Arch> whole(step, lanes);
     const strip<T, Arch> tail(step, rest);
     scalar* to = copies_ + (cells.begin - g.axes[2].input_at(t.cells[2].begin, 0));
-    for (index_t h = rows.begin; h < rows.end; ++h, to += pitch_) {
+    const index_t pitch = pitch_;
+    for (index_t h = rows.begin; h < rows.end; ++h, to += pitch) {
       const T* from = &x(t.n, t.channels.begin, d, h, cells.begin);
-      for (index_t i = 0; i < last; i += lanes) whole.load(from + i * step).store_unaligned(to + i);
+      for (index_t i = 0; i < last; i += lanes) {
+        __builtin_prefetch(from + i * step + x.strides[2]);
+        whole.load(from + i * step).store_unaligned(to + i);
+      }
+      __builtin_prefetch(from + last * step + x.strides[2]);
       keep_first(tail.load(from + last * step), rest, batch(best::lowest))
           .store_unaligned(to + last);
     }
@@ -152,18 +158,20 @@ class padded_rows {
   [[gnu::noinline]] void scan(const window_axis axis, index_t outputs, index_t rows,
                               Line out) const {
     const padded_rows self = *this;
-    const index_t span = axis.span();
-    for (const scalar* row = self.copies_; rows > 0; --rows, row += self.pitch_) {
-      for (index_t w = 0; w < outputs; w += lanes, out = out + 1) {
-        const scalar* first = row + w * axis.stride;
-        best winners{load_tap<Stride>(first, axis.stride),
-                     best::labels::load_unaligned(self.first_labels_ + w)};
-        for (index_t at = axis.dilation; at < span; at += axis.dilation) {
-          winners.offer(load_tap<Stride>(first + at, axis.stride), best::all(at));
+    with_tap_count(axis.kernel, [&](auto count) GRADKERN_INLINE {
+      for (const scalar* row = self.copies_; rows > 0; --rows, row += self.pitch_) {
+        for (index_t w = 0; w < outputs; w += lanes, out = out + 1) {
+          const scalar* first = row + w * axis.stride;
+          best winners{load_tap<Stride>(first, axis.stride),
+                       best::labels::load_unaligned(self.first_labels_ + w)};
+          for_each_later_tap(count, [&](index_t tap) GRADKERN_INLINE {
+            const index_t at = tap * axis.dilation;
+            winners.offer(load_tap<Stride>(first + at, axis.stride), best::all(at));
+          });
+          out.put(winners);
         }
-        out.put(winners);
       }
-    }
+    });
   }
 
   scalar* copies_;

@@ -33,7 +33,7 @@ GRADKERN_INLINE inline void run_stage(const Formula& formula, const Walk& walk, 
 }
 
 /// One row at a time, along the lanes.
-template <class T, class Arch, class Formula>
+template <class T, class Arch, class Formula, bool Contiguous>
 struct row_kernel {
   using batch = typename simd<T, Arch>::batch;
   static constexpr index_t lanes = batch::size;
@@ -51,15 +51,28 @@ struct row_kernel {
   // Arguments come by value because a vector store may alias anything that is not local.
   [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group, stage todo,
                                     summary<batch>* total, batch* scratch) {
-    softmax_cursor<T> row = group.start;
-    for (index_t left = group.across.size; left > 0; --left) {
-      const softmax_cursor<T> next = row.moved(todo == stage::both ? group.across : group.along,
-                                               todo == stage::both ? 1 : group.along.size);
-      const row_walk<T, Arch, Formula::inputs> walk(row, group.along, next,
-                                                    todo == stage::both ? scratch : nullptr);
+    for (index_t i = 0; i < group.across.size; ++i) {
+      const softmax_cursor<T> row = group.start.moved(group.across, i);
+      const row_walk<T, Arch, Formula::inputs, Contiguous> walk(
+          row, group.along, prefetches(group, row, todo), todo == stage::both ? scratch : nullptr);
       run_stage(formula, walk, todo, total);
-      row = next;
     }
+  }
+
+ private:
+  static constexpr index_t short_row = arch_traits<Arch>::l1_bytes / index_t{sizeof(T)};
+  static constexpr index_t prefetch_distance = 512;
+
+  /// Passes over a row alternately read and write memory. To keep both busy, the pass that reads a
+  /// row asks for its output, and a later one for the next row. For a long row or a chunk those
+  /// would come too early to stay in cache, so each pass only looks a little way ahead.
+  GRADKERN_INLINE static prefetch_plan<T> prefetches(const row_group<T>& group,
+                                                     const softmax_cursor<T>& row, stage todo) {
+    if (todo == stage::both && group.along.size <= short_row) {
+      return {row.out, row.moved(group.across, 1).in};
+    }
+    const softmax_cursor<T> ahead = row.moved(group.along, prefetch_distance);
+    return {ahead.in[0], {ahead.out, ahead.in[0]}};
   }
 };
 

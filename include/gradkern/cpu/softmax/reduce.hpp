@@ -38,6 +38,11 @@ GRADKERN_INLINE inline Batch reduce_block(interval range, Combine combine, const
 /// binary counter fall.
 template <class Batch, class Combine, class Term>
 GRADKERN_INLINE inline Batch reduce_vectors(index_t count, Combine combine, const Term& term) {
+  if (count <= 16) {  // too few to repay the set-up below
+    Batch total(Combine::identity);
+    for (index_t i = 0; i < count; ++i) total = combine(total, term(i));
+    return total;
+  }
   constexpr index_t block = 64;
   Batch pending[48];
   int depth = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/softmax/kernels.hpp"
@@ -13,13 +14,16 @@ namespace rowwise {
 /// Less work than this, in elements, is not worth waking a thread for.
 inline constexpr index_t grain = index_t{1} << 14;
 
+inline bool is_contiguous(const softmax_axis& axis) {
+  return axis.strides == std::array<index_t, 3>{1, 1, 1};
+}
+
 /// Whether to put one row on each lane, and not one row along them.
 inline bool prefers_columns(const softmax_rows& rows, index_t lanes) {
   const softmax_axis& along = rows.along();
   const softmax_axis& across = rows.across();
   if (across.size < std::min<index_t>(along.size, 4)) return false;
-  const bool contiguous = along.strides[0] == 1 && along.strides[1] == 1 && along.strides[2] == 1;
-  return !contiguous || along.size < lanes;
+  return !is_contiguous(along) || along.size < lanes;
 }
 
 /// A problem's rows, in numbered groups of `size` neighbours.
@@ -106,8 +110,10 @@ void run(const cpu& on, const softmax_problem<T, Op>& p) {
   const formula f{static_cast<typename ops::scalar>(p.scale), p.zero_masked_rows};
   if (rowwise::prefers_columns(p.rows, ops::lanes)) {
     rowwise::run_kernel<rowwise::column_kernel<T, native_arch, formula>>(on, p, f);
+  } else if (rowwise::is_contiguous(p.rows.along())) {
+    rowwise::run_kernel<rowwise::row_kernel<T, native_arch, formula, true>>(on, p, f);
   } else {
-    rowwise::run_kernel<rowwise::row_kernel<T, native_arch, formula>>(on, p, f);
+    rowwise::run_kernel<rowwise::row_kernel<T, native_arch, formula, false>>(on, p, f);
   }
 }
 

@@ -6,7 +6,8 @@
 //   map(f), map_kept(f)       writes the output, from the inputs or from the kept values
 #pragma once
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
 
 #include "gradkern/core/softmax/problem.hpp"
 #include "gradkern/cpu/softmax/reduce.hpp"
@@ -14,103 +15,102 @@
 
 namespace gradkern::detail::rowwise {
 
-/// One row, or one chunk of it, along the lanes.
-///
-/// Passes over a row alternately read and write memory. To keep both busy, each pass prefetches
-/// for a later one: reductions the output, and the others the inputs of the row that comes `next`.
-template <class T, class Arch, int Inputs>
+/// Runs of memory, each as long as a row, for the passes over that row to prefetch.
+template <class T>
+struct prefetch_plan {
+  const T* while_reading;
+  std::array<const T*, 2> later;  // one for each input
+};
+
+/// One row, or one chunk of it, along the lanes. A row is often only a few vectors long, so the
+/// `Contiguous` walk is spared even the tests for other strides.
+template <class T, class Arch, int Inputs, bool Contiguous>
 class row_walk {
-  using ops = simd<T, Arch>;
-  using batch = typename ops::batch;
-  static constexpr index_t lanes = ops::lanes;
+  using batch = typename simd<T, Arch>::batch;
+  static constexpr index_t lanes = batch::size;
 
  public:
-  row_walk(const softmax_cursor<T>& start, const softmax_axis& along, const softmax_cursor<T>& next,
+  row_walk(const softmax_cursor<T>& start, const softmax_axis& along, const prefetch_plan<T>& ahead,
            batch* kept)
-      : start_(start), next_(next), along_(along), kept_(kept) {
-    const bool contiguous = along.strides[0] == 1 && along.strides[1] == 1 && along.strides[2] == 1;
-    whole_ = contiguous ? along.size / lanes : 0;
-    vectors_ = (along.size + lanes - 1) / lanes;
-  }
+      : start_(start),
+        ahead_(ahead),
+        strides_(along.strides),
+        kept_(kept),
+        whole_(along.size / lanes),
+        rest_(along.size % lanes) {}
 
   bool has_kept() const { return kept_ != nullptr; }
 
   template <bool Keep = false, class Combine, class F>
   GRADKERN_INLINE batch reduce(Combine combine, const F& f) const {
-    const auto keep = [&](index_t i, batch value) GRADKERN_INLINE {
+    const auto term = [&](index_t i, index_t count) GRADKERN_INLINE {
+      if constexpr (Keep) {
+        prefetch_later(i);
+      } else {
+        prefetch(ahead_.while_reading, i);
+      }
+      const batch value = apply(f, i, count);
       if (Keep && has_kept()) kept_[i] = value;
       return value;
     };
-    batch total = reduce_vectors<batch>(whole_, combine, [&](index_t i) GRADKERN_INLINE {
-      if constexpr (Keep) {
-        prefetch_inputs(i);
-      } else {
-        __builtin_prefetch(start_.out + i * lanes);
-      }
-      return keep(i, apply_whole(f, i));
-    });
-    const auto partial = [&](index_t i) GRADKERN_INLINE {
-      return keep(i, keep_first(apply_part(f, i), count_at(i), batch(Combine::identity)));
-    };
-    if (vectors_ == whole_ + 1) {
-      total = combine(total, partial(whole_));
-    } else if (vectors_ > whole_) [[unlikely]] {
-      total = reduce_vectors<batch>(vectors_, combine, partial);
+    batch total = reduce_vectors<batch>(whole_, combine,
+                                        [&](index_t i) GRADKERN_INLINE { return term(i, lanes); });
+    if (rest_ > 0) {
+      total = combine(total, keep_first(term(whole_, rest_), rest_, batch(Combine::identity)));
     }
     return fold_lanes(total, combine);
   }
 
   template <class F>
   GRADKERN_INLINE void map(const F& f) const {
-    for (index_t i = 0; i < whole_; ++i) {
-      prefetch_inputs(i);
-      ops::store(start_.out + i * lanes, apply_whole(f, i));
-    }
-    for (index_t i = whole_; i < vectors_; ++i) store_part(i, apply_part(f, i));
+    write([&](index_t i, index_t count) GRADKERN_INLINE {
+      prefetch_later(i);
+      return apply(f, i, count);
+    });
   }
 
   template <class F>
   GRADKERN_INLINE void map_kept(const F& f) const {
-    for (index_t i = 0; i < whole_; ++i) ops::store(start_.out + i * lanes, f(kept_[i]));
-    for (index_t i = whole_; i < vectors_; ++i) store_part(i, f(kept_[i]));
+    write([&](index_t i, index_t /*count*/) GRADKERN_INLINE { return f(kept_[i]); });
   }
 
  private:
-  GRADKERN_INLINE index_t count_at(index_t i) const {
-    return std::min(lanes, along_.size - i * lanes);
+  GRADKERN_INLINE index_t step(std::size_t operand) const {
+    return Contiguous ? 1 : strides_[operand];
   }
 
-  GRADKERN_INLINE void prefetch_inputs(index_t i) const {
-    unroll<Inputs>([&](auto k) GRADKERN_INLINE { __builtin_prefetch(next_.in[k] + i * lanes); });
+  GRADKERN_INLINE static void prefetch(const T* run, index_t i) {
+    if constexpr (Contiguous) __builtin_prefetch(run + i * lanes);
+  }
+  GRADKERN_INLINE void prefetch_later(index_t i) const {
+    unroll<Inputs>([&](auto k) GRADKERN_INLINE { prefetch(ahead_.later[k], i); });
   }
 
+  /// `f` of the first `count` lanes of vector `i`.
   template <class F>
-  GRADKERN_INLINE batch apply_whole(const F& f, index_t i) const {
-    return f(ops::load(start_.in[0] + i * lanes), ops::load(start_.in[Inputs - 1] + i * lanes));
-  }
-
-  /// For the last vector of a contiguous row, and every vector of any other.
-  template <class F>
-  GRADKERN_INLINE batch apply_part(const F& f, index_t i) const {
-    const softmax_cursor<T> at = start_.moved(along_, i * lanes);
+  GRADKERN_INLINE batch apply(const F& f, index_t i, index_t count) const {
     batch in[std::size_t{Inputs}];
     unroll<Inputs>([&](auto k) GRADKERN_INLINE {
-      in[k] = strip<T, Arch>(along_.strides[k], count_at(i)).load(at.in[k]);
+      in[k] = strip<T, Arch>(step(k), count).load(start_.in[k] + i * lanes * step(k));
     });
     return f(in[0], in[Inputs - 1]);
   }
 
-  GRADKERN_INLINE void store_part(index_t i, batch value) const {
-    strip<T, Arch>(along_.strides[2], count_at(i))
-        .store(start_.moved(along_, i * lanes).out, value);
+  template <class ValueOf>
+  GRADKERN_INLINE void write(const ValueOf& value_of) const {
+    const auto put = [&](index_t i, index_t count) GRADKERN_INLINE {
+      strip<T, Arch>(step(2), count).store(start_.out + i * lanes * step(2), value_of(i, count));
+    };
+    for (index_t i = 0; i < whole_; ++i) put(i, lanes);
+    if (rest_ > 0) put(whole_, rest_);
   }
 
   softmax_cursor<T> start_;
-  softmax_cursor<T> next_;
-  softmax_axis along_;
+  prefetch_plan<T> ahead_;
+  std::array<index_t, 3> strides_;
   batch* kept_;
-  index_t whole_;    // vectors that plain loads reach
-  index_t vectors_;  // with the others
+  index_t whole_;  // vectors
+  index_t rest_;   // elements after them
 };
 
 /// One row on each lane, in scratch memory. The output replaces the first input.
