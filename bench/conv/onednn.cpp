@@ -43,8 +43,8 @@ dnnl::primitive_desc find_primitive(const conv_job& job, const request& r) {
   const auto use = job.which == pass::forward ? dnnl::prop_kind::forward_inference
                                               : dnnl::prop_kind::forward_training;
   const dnnl::primitive_attr plain;
-  const typename Forward::primitive_desc forward(cpu, use, r.method, r.x, r.w, r.y, stride, gaps,
-                                                 padding, padding, plain, true);
+  typename Forward::primitive_desc forward(cpu, use, r.method, r.x, r.w, r.y, stride, gaps, padding,
+                                           padding, plain, true);
   if (job.which == pass::forward || !forward) return forward;
   if (job.which == pass::dx) {
     return typename BackwardData::primitive_desc(cpu, r.method, r.x, r.w, r.y, stride, gaps,

@@ -24,8 +24,8 @@ void declare(CLI::App& app, const std::string& family, options& given) {
   }
 }
 
-bool start_google_benchmark(char* program, std::vector<std::string> flags) {
-  std::vector<char*> arguments{program};
+bool start_google_benchmark(char** argv, std::vector<std::string> flags) {
+  std::vector<char*> arguments{argv[0]};
   for (std::string& flag : flags) arguments.push_back(flag.data());
   auto count = static_cast<int>(arguments.size());
   benchmark::Initialize(&count, arguments.data());
@@ -43,7 +43,7 @@ int run_program(int argc, char** argv, const std::string& family, bool (*body)(c
   declare(app, family, given);
   CLI11_PARSE(app, argc, argv);
   if (given.quick && app.count("--rounds") == 0) given.rounds = 3;
-  if (!start_google_benchmark(argv[0], app.remaining())) return 2;
+  if (!start_google_benchmark(argv, app.remaining())) return 2;
 
   // oneDNN, Eigen and gradkern all draw on this one pool.
   omp_set_num_threads(given.threads);
