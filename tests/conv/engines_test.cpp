@@ -10,7 +10,7 @@ using gk::detail::engine_kind;
 using test::pick;
 
 test::arrangement any_arrangement(test::generator& random) {
-  return test::arrangements[static_cast<std::size_t>(pick(random, 0, 6) / 3)];
+  return test::arrangements[static_cast<std::size_t>((pick(random, 0, 6) + 2) / 4)];
 }
 
 /// Runs all passes of `trials` layers, in random layouts and with random fused steps, on small
@@ -44,7 +44,7 @@ void check_exact(engine_kind kind, const test::layer_limits& limits, int trials)
 }  // namespace
 
 TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, double) {
-  for (const engine_kind kind : {engine_kind::direct, engine_kind::planar}) {
+  for (const engine_kind kind : {engine_kind::direct, engine_kind::planar, engine_kind::dot}) {
     CAPTURE(kind);
     check_exact<TestType>(kind, {.groups = {1, 5}, .dilation = 7}, 150);
     check_exact<TestType>(
@@ -64,4 +64,14 @@ TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", floa
   check_engine<TestType>(
       {.x_channels = {14, 40}, .y_channels = {14, 34}, .kernel = 3, .positions = 80}, 40, tolerance,
       any_tile);
+}
+
+TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", float, double) {
+  for (const engine_kind kind : {engine_kind::depthwise_channels, engine_kind::depthwise_width}) {
+    CAPTURE(kind);
+    check_exact<TestType>(
+        kind,
+        {.x_channels = {1, 1}, .y_channels = {1, 1}, .groups = {1, 40}, .kernel = 7, .dilation = 5},
+        200);
+  }
 }

@@ -7,9 +7,9 @@
 #include "support/catch.hpp"
 #include "support/refusal.hpp"
 
+namespace test {
 namespace {
 
-using namespace test;
 using values = gk::tensor<double>;
 
 struct results {
@@ -35,8 +35,8 @@ results pool(const On& on, const values& x_values, const values& dy_values,
   const placed<T> y(filled(dy.sizes(), 1e9), how.y);
   const placed<T> y_alone(filled(dy.sizes(), 2e9), how.y);
   const placed<index_t> indices(filled(dy.sizes(), -7), how.y);
-  const placed<T> dx(filled(x.sizes(), test::nan), how.dx);
-  const placed<T> dx_by_indices(filled(x.sizes(), test::nan), how.dx);
+  const placed<T> dx(filled(x.sizes(), nan), how.dx);
+  const placed<T> dx_by_indices(filled(x.sizes(), nan), how.dx);
   gk::max_pool(on, x, y_alone, params);
   gk::max_pool(on, x, y, indices, params);
   gk::max_pool_backward(on, dy, x, dx, params);
@@ -62,7 +62,7 @@ values hard_input(const gk::shape& sizes, generator& random) {
   for (double& value : x) {
     if (pick(random, 0, 9) == 0) value = -0.0;
     if ((pick(random, 0, 9) == 0) != mostly_masked) value = -inf;
-    if (pick(random, 0, nan_odds) == 0) value = test::nan;
+    if (pick(random, 0, nan_odds) == 0) value = nan;
   }
   return x;
 }
@@ -133,7 +133,11 @@ TEMPLATE_TEST_CASE("pooling matches the reference on random geometries", "", flo
   for (int trial = 0; trial < 300; ++trial) {
     const index_t rank = pick(random, 1, 3);
     gk::shape sizes{pick(random, 1, 2), pick(random, 1, trial % 3 == 0 ? 36 : 4)};
-    gk::shape kernel, stride, padding, padding_end, dilation;
+    gk::shape kernel;
+    gk::shape stride;
+    gk::shape padding;
+    gk::shape padding_end;
+    gk::shape dilation;
     const bool apart = trial % 2 == 0;
     for (int axis = 0; axis < rank; ++axis) {
       const bool pairs = axis == rank - 1 && trial % 8 == 0;
@@ -196,7 +200,7 @@ TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and n
   values expected({1, 1, 2, 6});
   expected.data()[0] = expected.data()[11] = 1;
   for (const arrangement how : arrangements) {
-    const placed<float> dx(filled(expected.sizes(), test::nan), how);
+    const placed<float> dx(filled(expected.sizes(), nan), how);
     gk::max_pool_backward(TestType{}, dy, indices, dx, {.kernel = {1, 2}});
     CHECK(same_bits(dx, expected));
     CHECK(dx.surroundings_intact());
@@ -295,3 +299,5 @@ TEST_CASE("pooling refuses a bad call before it writes") {
                 },
                 {"positions apart"});
 }
+
+}  // namespace test

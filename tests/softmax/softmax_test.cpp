@@ -7,9 +7,9 @@
 #include "support/catch.hpp"
 #include "support/refusal.hpp"
 
+namespace test {
 namespace {
 
-using namespace test;
 using values = gk::tensor<double>;
 
 template <class T>
@@ -94,7 +94,7 @@ void check_case(const On& on, const json& item, index_t times, layouts how) {
 /// Five rows: masked, masked but for a NaN, masked but for the last two, holding +inf, and plain.
 values masked_rows(index_t length) {
   values x = filled({5, length}, -inf);
-  x(1, length / 2) = test::nan;
+  x(1, length / 2) = nan;
   x(2, length - 2) = x(2, length - 1) = -30000;
   for (index_t i = 0; i < length; ++i) x(3, i) = x(4, i) = static_cast<double>(i % 3);
   x(3, 1) = inf;
@@ -183,9 +183,8 @@ TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, 
         const values y = y_of<TestType>(gk::cpu{}, x, v);
         const values dx = dx_of<TestType>(gk::cpu{}, dy, y, v);
         const double masked = log ? -inf : 0;
-        CHECK(relative_error(y.slice(0, 0, 1), filled({1, length}, zero ? masked : test::nan)) ==
-              0);
-        CHECK(relative_error(dx.slice(0, 0, 1), filled({1, length}, zero ? 0 : test::nan)) == 0);
+        CHECK(relative_error(y.slice(0, 0, 1), filled({1, length}, zero ? masked : nan)) == 0);
+        CHECK(relative_error(dx.slice(0, 0, 1), filled({1, length}, zero ? 0 : nan)) == 0);
         CHECK(std::isnan(y(1, 0)));
         CHECK(y(2, 0) == masked);
       }
@@ -201,7 +200,7 @@ TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", gk::cpu, gk
     for (const int axis : {0, 1, 2}) {
       const variant v{log, {.axis = axis, .scale = 0.7}};
       const auto loss = [&](index_t i, double step) {
-        values moved = x;
+        const placed<double> moved(x);
         moved.data()[i] += step;
         forward<double>(TestType{}, moved, moved, v);
         return dot(moved, dy);
@@ -284,7 +283,7 @@ TEST_CASE("softmax refuses a bad call before it writes") {
   };
   refused(other, {.axis = 2}, "axis is 2");
   refused(other, {.axis = -3}, "from -2 to 1");
-  for (const double scale : {0.0, -1.0, inf, test::nan, 1e300, 1e-300}) {
+  for (const double scale : {0.0, -1.0, inf, nan, 1e300, 1e-300}) {
     refused(other, {.scale = scale}, "must be finite and positive in f32");
   }
   refused(narrow, {}, "is [4, 3], but must be [4, 4]");
@@ -295,3 +294,5 @@ TEST_CASE("softmax refuses a bad call before it writes") {
   check_refused(in, [&] { backward<float>(gk::cpu{}, narrow, in, in, {}); }, {"dy is [4, 3]"});
   check_refused(in, [&] { forward<float>(gk::cpu{}, {nullptr, {4, 4}}, in, {}); }, {"null"});
 }
+
+}  // namespace test

@@ -40,6 +40,11 @@ constexpr bool product_fits(index_t a, index_t b) {
   return !__builtin_mul_overflow(a, b, &product) && product <= max_extent;
 }
 
+/// The product of two non-negative numbers, or `max_extent` if that is less.
+constexpr index_t capped_product(index_t a, index_t b) {
+  return product_fits(a, b) ? a * b : max_extent;
+}
+
 /// Lets one braced list mix `int`, `std::size_t` and the rest without narrowing errors.
 struct any_integer {
   template <std::integral I>

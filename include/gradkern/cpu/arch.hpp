@@ -44,6 +44,10 @@ struct arch_traits {
   /// The width at which a tile loads least per multiply: 6 x 4 in 32 registers, 6 x 2 in 16.
   static constexpr int panel_vectors = registers / 8;
 
+  /// A depthwise tile holds a line of outputs, the taps that slide along it, and one input.
+  static constexpr int slide_outputs = registers / 2;
+  static constexpr int slide_taps = 5;
+
   // Cache sizes are the smallest that are usual for the instruction set. They are not read from
   // the machine, because blocking sets the order of sums, and so the bits of a result.
   static constexpr index_t l1_bytes = index_t{32} << 10;

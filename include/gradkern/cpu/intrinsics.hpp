@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include <xsimd/xsimd.hpp>
@@ -73,6 +74,22 @@ GRADKERN_INLINE inline Batch in_register(Batch value) {
   asm("" : "+v"(value.data));
 #endif
   return value;
+}
+
+/// The same for an address or a running offset, which GCC would rebuild or unroll, and spill.
+template <class Word>
+requires std::is_scalar_v<Word> GRADKERN_INLINE inline Word in_register(Word word) {
+  asm("" : "+r"(word));
+  return word;
+}
+
+/// Asks the L2 cache for `base[offset]`, which need not exist.
+template <class T>
+GRADKERN_INLINE inline void prefetch(const T* base, index_t offset) {
+  const auto address =
+      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <class Pick, class Batch, int... Lane>

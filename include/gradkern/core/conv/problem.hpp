@@ -85,7 +85,15 @@ struct conv_call {
       refuse(name, "algorithm is ", static_cast<int>(params.algorithm),
              ", but must be automatic, direct or winograd");
     }
-    return check_layer(name, {kind, x, w, y}, params);
+    window win = check_layer(name, {kind, x, w, y}, params);
+    // A step that is never taken should not cost a kernel anything.
+    const shape& windows = kind == layer_kind::plain ? y.sizes : x.sizes;
+    for (int axis = -win.rank; axis < 0; ++axis) {
+      window_axis& a = *(win.axes.end() + axis);
+      if (windows[axis] == 1) a.stride = 1;
+      if (a.kernel == 1) a.dilation = 1;
+    }
+    return win;
   }
 
   void refuse_clamp(const conv_params& params) const {

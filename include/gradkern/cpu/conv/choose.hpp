@@ -1,8 +1,11 @@
 // Picks the engine for a problem.
 #pragma once
 
+#include "gradkern/cpu/conv/depthwise/channels.hpp"
+#include "gradkern/cpu/conv/depthwise/width.hpp"
 #include "gradkern/cpu/conv/direct_gather.hpp"
 #include "gradkern/cpu/conv/direct_weight.hpp"
+#include "gradkern/cpu/conv/dot_gather.hpp"
 #include "gradkern/cpu/conv/planar_gather.hpp"
 #include "gradkern/cpu/conv/planar_weight.hpp"
 #include "gradkern/cpu/conv/winograd/gather.hpp"
@@ -10,7 +13,7 @@
 
 namespace gradkern::detail {
 
-enum class engine_kind { direct, planar, winograd };
+enum class engine_kind { direct, planar, winograd, depthwise_channels, depthwise_width, dot };
 
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
@@ -25,6 +28,11 @@ inline bool winograd_admits(const window& win, direction way, const spatial<inde
 
 template <class Arch, class T>
 bool admits(const gather_problem<T>& p, const engine_choice& choice) {
+  const bool dw = p.source_channels() == 1 && p.target_channels() == 1 && p.source.size() > 0;
+  if (choice.kind == engine_kind::depthwise_width) return dw;
+  if (choice.kind == engine_kind::depthwise_channels)
+    return dw && p.source.strides[1] == 1 && p.target.strides[1] == 1;
+
   if (choice.kind == engine_kind::winograd)
     return p.source.size() > 0 && winograd_admits(p.win, p.way, p.target.extent(), choice.tile);
   return choice.kind == engine_kind::direct ||
@@ -33,6 +41,11 @@ bool admits(const gather_problem<T>& p, const engine_choice& choice) {
 
 template <class Arch, class T>
 bool admits(const weight_problem<T>& p, const engine_choice& choice) {
+  const bool dw = p.x_channels() == 1 && p.y_channels() == 1 && p.x.size() > 0;
+  if (choice.kind == engine_kind::depthwise_width) return dw;
+  if (choice.kind == engine_kind::depthwise_channels)
+    return dw && p.x.strides[1] == 1 && p.dy.strides[1] == 1;
+
   if (choice.kind == engine_kind::winograd)
     return p.x.size() > 0 && winograd_admits(p.win, direction::forward, p.dy.extent(), choice.tile);
   return choice.kind == engine_kind::direct ||
@@ -58,6 +71,12 @@ void with_engine(const gather_problem<T>& p, const engine_choice& choice, int th
       return use(direct_gather<T, Arch>(p, threads));
     case engine_kind::planar:
       return use(planar_gather<T, Arch>(p, threads));
+    case engine_kind::dot:
+      return use(dot_gather<T, Arch>(p, threads));
+    case engine_kind::depthwise_channels:
+      return use(depthwise_channels_gather<T, Arch>(p, threads));
+    case engine_kind::depthwise_width:
+      return use(depthwise_width_gather<T, Arch>(p, threads));
     case engine_kind::winograd:
       return use(winograd_gather<T, Arch>(p, choice.tile, threads));
   }
@@ -68,8 +87,13 @@ void with_engine(const weight_problem<T>& p, const engine_choice& choice, const 
   switch (choice.kind) {
     case engine_kind::direct:
       return use(direct_weight<T, Arch>(p));
+    case engine_kind::dot:
     case engine_kind::planar:
       return use(planar_weight<T, Arch>(p));
+    case engine_kind::depthwise_channels:
+      return use(depthwise_channels_weight<T, Arch>(p));
+    case engine_kind::depthwise_width:
+      return use(depthwise_width_weight<T, Arch>(p));
     case engine_kind::winograd:
       return use(winograd_weight<T, Arch>(p, choice.tile));
   }

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
 
 #include "gradkern/cpu/conv/engine.hpp"
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/patch.hpp"
+#include "gradkern/cpu/conv/tables.hpp"
 
 namespace gradkern::detail {
 
@@ -90,7 +89,8 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
         const index_t vectors = ceil_div(std::min(panels_.width, ks.size() - k), lanes);
         for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
           gemm_job<S> product = job;
-          if (!cs.empty()) product.runs = list_taps(part, source, memory(runs_));
+          if (!cs.empty())
+            product.runs = list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_));
           gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), vectors)(product);
         });
       }
@@ -107,36 +107,6 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
     const volume<const T> source = p_.source.cut(1, channels);
     if (reads_in_place(p_)) return {{}, as_accumulators(source).cut(0, b.batch)};
     return patch_for(b).fill(source, memory(patch_));
-  }
-
-  std::span<const gemm_run> list_taps(const spatial<phase>& part, const patch<S>& source,
-                                      gemm_run* runs) const {
-    gemm_run* next = runs;
-    for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
-      const index_t tap = tap_number(p_.win, part[0].taps[d], part[1].taps[h], part[2].taps[w]);
-      *next++ = {source.tap_offset(part, d, h, w), tap * panels_.tap_pitch};
-    });
-    return {runs, next};
-  }
-
-  static std::span<const gemm_row> list_targets(const spatial<phase>& part, const box& b,
-                                                const patch<S>& source, const volume<S>& sums,
-                                                gemm_row* rows) {
-    spatial<gemm_row> step{};
-    index_t first = 0;
-    for (std::size_t i = 0; i < 3; ++i) {
-      step[i] = {source.target_step(part, i), part[i].targets.step * sums.strides[i + 2]};
-      first += (part[i].targets.first - b.cells[i].begin) * sums.strides[i + 2];
-    }
-    gemm_row* next = rows;
-    for (index_t n = 0; n < b.batch.size(); ++n) {
-      const gemm_row start{n * source.cells.strides[0], first + n * sums.strides[0]};
-      for_each_index(target_counts(part), [&](index_t d, index_t h, index_t w) {
-        *next++ = {start.a + d * step[0].a + h * step[1].a + w * step[2].a,
-                   start.c + d * step[0].c + h * step[1].c + w * step[2].c};
-      });
-    }
-    return {rows, next};
   }
 
   const gather_problem<T>& p_;

@@ -39,36 +39,41 @@ struct gemm_job {
   index_t b_step;
   const S* bias = nullptr;  // one for each column
   finish<S> last{};
+  index_t next_b = 0;  // where the next job's B lies from this one's, if it is far from cache
 };
 
 inline constexpr std::array<gemm_run, 1> single_run{};
 
 template <class S, class Arch, int Rows, int Vectors>
-void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
+void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, interval tiles) {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   const index_t a_step = job.a_step;
   const index_t b_step = job.b_step;
-  for (; tiles > 0; --tiles, rows += Rows) {
+  for (index_t tile = tiles.begin; tile < tiles.end; ++tile, rows += Rows) {
     batch sum[Rows][Vectors];
     const S* a[Rows];
     const auto each = [](const auto& body) GRADKERN_INLINE {
       unroll<Rows * Vectors>([&](auto i) GRADKERN_INLINE { body(i / Vectors, i % Vectors); });
     };
-    unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = job.a + rows[m].a; });
+    unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = in_register(job.a + rows[m].a); });
     each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = batch(S{}); });
 
+    // Each tile fetches another vector of the next B's rows, which spreads the traffic over time.
+    const index_t ahead = job.next_b + tile % Vectors * io::lanes;
     for (const gemm_run& run : job.runs) {
       index_t at = run.a;
       const S* b = job.b + run.b;
       index_t left = job.length;
       do {
         batch column[Vectors];
-        unroll<Vectors>([&](auto n) GRADKERN_INLINE { column[n] = io::load(b + n * io::lanes); });
+        unroll<Vectors>(
+            [&](auto n) GRADKERN_INLINE { column[n] = in_register(io::load(b + n * io::lanes)); });
         each([&](int m, int n) GRADKERN_INLINE {
           sum[m][n] = xsimd::fma(batch(a[m][at]), column[n], sum[m][n]);
         });
-        at += a_step;
+        if constexpr (Vectors == arch_traits<Arch>::panel_vectors) prefetch(b, ahead);
+        at = in_register(at + a_step);
         b += b_step;
       } while (--left > 0);
     }
@@ -93,7 +98,7 @@ void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
 template <class S, class Arch>
 class gemm {
   using traits = arch_traits<Arch>;
-  using kernel = void (*)(const gemm_job<S>&, const gemm_row*, index_t);
+  using kernel = void (*)(const gemm_job<S>&, const gemm_row*, interval);
 
  public:
   /// C has `rows.size()` rows, at least one, of `vectors` vectors. A job's `length` is positive.
@@ -103,15 +108,15 @@ class gemm {
     const int tiles = (count + most - 1) / most;
     const int height = count / tiles;
     tall_tiles_ = count % tiles;
-    short_tiles_ = tiles - tall_tiles_;
+    tiles_ = tiles;
     tall_rows_ = tall_tiles_ * (height + 1);
     short_ = find(height, vectors);
     tall_ = tall_tiles_ > 0 ? find(height + 1, vectors) : nullptr;
   }
 
   void operator()(const gemm_job<S>& job) const {
-    if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
-    short_(job, rows_ + tall_rows_, short_tiles_);
+    if (tall_tiles_ > 0) tall_(job, rows_, {0, tall_tiles_});
+    short_(job, rows_ + tall_rows_, {tall_tiles_, tiles_});
   }
 
  private:
@@ -135,7 +140,7 @@ class gemm {
   kernel tall_;
   kernel short_;
   index_t tall_tiles_;
-  index_t short_tiles_;
+  index_t tiles_;
   index_t tall_rows_;
 };
 

@@ -38,7 +38,7 @@ class patch_axis {
       one_tap = last + 1;
       length_ = last + 1 + (axis.kernel - 1) / segments_ * (axis.dilation / common);
     }
-    if (one_tap < length_ / ceil_div(axis.kernel, segments_)) {
+    if (capped_product(one_tap, axis.kernel) < capped_product(length_, segments_)) {
       segments_ = axis.kernel;
       length_ = one_tap;
     }
@@ -46,8 +46,10 @@ class patch_axis {
 
   index_t segments() const { return segments_; }
   index_t length() const { return length_; }
-  index_t size() const { return segments_ * length_; }
+  index_t size() const { return capped_product(segments_, length_); }
   index_t step() const { return step_; }
+  /// Whether one tap's segment holds the cells that the next taps read, too.
+  bool shares_cells() const { return segments_ == 1 || segments_ < axis_.kernel; }
 
   /// The source cell at the start of a segment. It may lie in the padding.
   index_t start(index_t segment) const {
@@ -105,13 +107,13 @@ class patch_layout {
     size_ = order == lanes_hold::channels ? channels : 1;
     for (const std::size_t axis : {4U, 3U, 2U, 0U}) {
       cells_.strides[axis] = size_;
-      size_ = product_fits(size_, cells_.sizes[axis]) ? size_ * cells_.sizes[axis] : max_extent;
+      size_ = capped_product(size_, cells_.sizes[axis]);
     }
     cells_.strides[1] = 1;
     if (order == lanes_hold::width) {
       // Kernels read up to a vector past a plane. An odd pitch spreads channels over cache sets.
       cells_.strides[1] = ((ceil_div(size_, lanes) + 1) | 1) * lanes;
-      size_ = product_fits(cells_.strides[1], channels) ? cells_.strides[1] * channels : max_extent;
+      size_ = capped_product(cells_.strides[1], channels);
     }
   }
 

@@ -63,8 +63,8 @@ constexpr phase phase_of(const window_axis& axis, direction way, interval range,
     return {{range.begin, 1, range.size()},
             {0, 1, axis.kernel},
             axis.input_at(range.begin, 0),
-            range.size() > 1 ? axis.stride : 1,
-            axis.kernel > 1 ? axis.dilation : 1};
+            axis.stride,
+            axis.dilation};
   }
   const index_t first = range.begin + index;
   const progression targets{first, axis.stride, ceil_div(range.end - first, axis.stride)};
@@ -75,11 +75,7 @@ constexpr phase phase_of(const window_axis& axis, direction way, interval range,
     const index_t distance = first - axis.input_at(0, tap);
     if (distance % axis.stride != 0) continue;
     const index_t taps = tap / period + 1;
-    return {targets,
-            {tap, -period, taps},
-            distance / axis.stride,
-            1,
-            taps > 1 ? axis.dilation / common : 1};
+    return {targets, {tap, -period, taps}, distance / axis.stride, 1, axis.dilation / common};
   }
   return {targets, {}};
 }

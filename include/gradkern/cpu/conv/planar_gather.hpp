@@ -8,7 +8,7 @@
 #include "gradkern/cpu/conv/engine.hpp"
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/patch.hpp"
+#include "gradkern/cpu/conv/tables.hpp"
 
 namespace gradkern::detail {
 
@@ -113,11 +113,8 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
   void multiply(const spatial<phase>& part, const patch<S>& source, interval groups, interval cs,
                 const S* packed, const volume<S>& sums, scratch memory) const {
     const index_t out = p_.target_channels();
-    gemm_run* runs_end = memory(runs_);
-    for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
-      const index_t tap = tap_number(p_.win, part[0].taps[d], part[1].taps[h], part[2].taps[w]);
-      *runs_end++ = {tap * panels_.tap_pitch + cs.begin * out, source.tap_offset(part, d, h, w)};
-    });
+    const auto taps = list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_));
+    for (gemm_run& run : taps) std::swap(run.a, run.b);  // here the weights are A
     const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(out));
     for (index_t k = 0; k < out; ++k) rows.data()[k] = {k, k * sums.strides[1]};
 
@@ -129,14 +126,14 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,
                     .c = nullptr,
-                    .runs = {memory(runs_), runs_end},
+                    .runs = taps,
                     .length = cs.size(),
                     .a_step = out,
                     .b_step = source.cells.strides[1],
                     .last = finish<S>(cs.begin > 0 || p_.bias != nullptr)};
     for_each_index({groups.size(), sums.sizes[0], sums.sizes[2]},
                    [&](index_t g, index_t n, index_t d) {
-                     job.a = packed + panels_.offset(groups.begin + g, 0);
+                     job.a = packed + panels_.offset(groups.begin + g, 0) + cs.begin * out;
                      for (index_t column = 0; column < columns; column += width) {
                        job.b = &source.cells(n, g * c_block_, d, 0, column);
                        job.c = &sums(n, g * out, d, 0, column);

@@ -4,47 +4,13 @@
 
 #include <algorithm>
 
+#include "gradkern/cpu/conv/dot.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/patch.hpp"
 #include "gradkern/cpu/conv/repair.hpp"
 
 namespace gradkern::detail {
-
-/// For each row and each channel `j`,
-///
-///     c[row.c + j] += sum over runs and i < length of
-///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
-///
-/// `length` is a whole number of vectors. A tile with fewer than `Rows` rows repeats its last one.
-template <class S, class Arch, int Rows, int Channels>
-void dot_tile(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
-  using io = simd<S, Arch>;
-  using batch = typename io::batch;
-  batch sum[Rows][Channels];
-  const S* a[Rows];
-  const auto each = [](const auto& body) GRADKERN_INLINE {
-    unroll<Rows * Channels>([&](auto i) GRADKERN_INLINE { body(i / Channels, i % Channels); });
-  };
-  unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = job.a + rows[m < count ? m : count - 1].a; });
-  each([&](int m, int j) GRADKERN_INLINE { sum[m][j] = batch(S{}); });
-  for (const gemm_run& run : job.runs) {
-    const S* b = job.b + run.b;
-    for (index_t at = run.a, end = at + job.length; at < end; at += io::lanes, b += io::lanes) {
-      batch column[Channels];
-      unroll<Channels>([&](auto j) GRADKERN_INLINE { column[j] = io::load(b + j * job.b_step); });
-      unroll<Rows>([&](auto m) GRADKERN_INLINE {
-        const batch x = in_register(io::load(a[m] + at));
-        unroll<Channels>([&](auto j)
-                             GRADKERN_INLINE { sum[m][j] = xsimd::fma(x, column[j], sum[m][j]); });
-      });
-    }
-  }
-  each([&](int m, int j) GRADKERN_INLINE {
-    if (m < count) job.c[rows[m].c + j] += sum_lanes(sum[m][j]);
-  });
-}
 
 /// A block is a few groups, or some channels of x in one. A chunk is a few boxes of dy.
 template <class T, class Arch>
@@ -148,24 +114,15 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
       *runs_end++ = {x.cells.offset(n, 0, d, 0, 0), dy.offset(n, 0, d, 0, 0)};
     });
     const index_t out = p_.y_channels();
-    const index_t k_tile = even_piece(out, traits::panel_vectors);
     for (index_t g = 0; g < groups; ++g) {
-      for (index_t k = 0; k < out; k += k_tile) {
-        const gemm_job<S> job{.a = &x.cells(0, g * c_block_, 0, 0, 0),
-                              .b = &dy(0, g * out + k, 0, 0, 0),
-                              .c = partial + g * out + k,
-                              .runs = {memory(runs_), runs_end},
-                              .length = dy.strides[2],
-                              .a_step = 1,
-                              .b_step = dy.strides[1]};
-        unroll<traits::panel_vectors>([&](auto i) {
-          if (i + 1 != std::min(k_tile, out - k)) return;
-          constexpr int height = traits::tile_rows(i + 1);
-          for (const gemm_row* row = memory(rows_); row < rows_end; row += height) {
-            dot_tile<S, Arch, height, i + 1>(job, row, rows_end - row);
-          }
-        });
-      }
+      dot_products<Arch>(gemm_job<S>{.a = &x.cells(0, g * c_block_, 0, 0, 0),
+                                     .b = &dy(0, g * out, 0, 0, 0),
+                                     .c = partial + g * out,
+                                     .runs = {memory(runs_), runs_end},
+                                     .length = dy.strides[2],
+                                     .a_step = 1,
+                                     .b_step = dy.strides[1]},
+                         {memory(rows_), rows_end}, out);
     }
   }
 

@@ -111,7 +111,7 @@ class plan {
     const bool skips_rows = g.axes[1].stride > g.axes[1].span();
     size = {even_piece(g.out[0], 32), even_piece(g.out[1], skips_rows ? 1 : 64),
             even_piece(g.out[2], 64 * unit, unit)};
-    while (partial_bytes() > arch_traits<Arch>::l2_bytes / 4) {
+    while (4 * partial_bytes() > arch_traits<Arch>::l2_bytes) {
       if (size[1] > 1 && (size[1] >= size[2] / unit || size[2] == unit)) {
         size[1] = ceil_div(size[1], 2);
       } else if (size[2] > unit) {
@@ -128,8 +128,9 @@ class plan {
     const auto real = [](index_t value) { return static_cast<double>(value); };
     const double lines = real(input_rows()) + real(planes_kept()) * real(size[1]);
     const double copied = real(size[2]) * real(g.axes[2].stride) + real(g.axes[2].span());
-    return lines * real(columns(block, size[2])) * 2 * sizeof(batch) +
-           (channels_on_lanes() ? 0 : real(input_rows() + 1) * copied * sizeof(accumulator_t<T>));
+    return lines * real(columns(block, size[2])) * real(2 * arch_traits<Arch>::vector_bytes) +
+           (channels_on_lanes() ? 0
+                                : real(input_rows() + 1) * copied * real(sizeof(accumulator_t<T>)));
   }
 };
 

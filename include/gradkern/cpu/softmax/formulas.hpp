@@ -39,7 +39,7 @@ struct forward_formula {
   }
 
   summary<Batch> merge(const summary<Batch>* parts, index_t count) const {
-    const Batch peak =
+    const auto peak =
         reduce_vectors<Batch>(count, max_of<Batch>{}, [&](index_t i) { return parts[i].peak; });
     return {peak, reduce_vectors<Batch>(count, sum_of<Batch>{}, [&](index_t i) {
               return parts[i].sum * weight(parts[i].peak, shift_for(peak));

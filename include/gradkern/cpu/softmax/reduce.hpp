@@ -48,7 +48,7 @@ GRADKERN_INLINE inline Batch reduce_vectors(index_t count, Combine combine, cons
   int depth = 0;
   for (index_t b = 0;; ++b) {
     const interval range{b * block, std::min((b + 1) * block, count)};
-    Batch total = reduce_block<Batch>(range, combine, term);
+    auto total = reduce_block<Batch>(range, combine, term);
     if (range.end == count) {
       while (depth > 0) total = combine(pending[--depth], total);
       return total;

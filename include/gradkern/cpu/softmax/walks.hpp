@@ -53,8 +53,8 @@ class row_walk {
       if (Keep && has_kept()) kept_[i] = value;
       return value;
     };
-    batch total = reduce_vectors<batch>(whole_, combine,
-                                        [&](index_t i) GRADKERN_INLINE { return term(i, lanes); });
+    auto total = reduce_vectors<batch>(whole_, combine,
+                                       [&](index_t i) GRADKERN_INLINE { return term(i, lanes); });
     if (rest_ > 0) {
       total = combine(total, keep_first(term(whole_, rest_), rest_, batch(Combine::identity)));
     }

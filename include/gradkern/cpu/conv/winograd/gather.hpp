@@ -131,6 +131,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
                 const spatial<index_t>& points, std::span<const gemm_row> rows,
                 const product_size& size) const {
     const index_t width = panels_.width;
+    const index_t panel = product(points_) * panels_.tap_pitch;
     const gemm<S, Arch> whole(rows, width / lanes);
     const gemm<S, Arch> last(rows, ceil_div((size.columns - 1) % width + 1, lanes));
     gemm_job<S> job{.a = nullptr,
@@ -147,10 +148,12 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
       job.c = sums.at(d, h, w);
       for (index_t k = 0; k < size.columns; k += width) {
         if (k > 0) {
-          job.b += product(points_) * panels_.tap_pitch;
+          job.b += panel;
           job.c += width;
         }
-        (k + width < size.columns ? whole : last)(job);
+        const bool more = k + width < size.columns;
+        job.next_b = more ? panel : weights.strides[2] - k / width * panel;
+        (more ? whole : last)(job);
       }
     });
   }

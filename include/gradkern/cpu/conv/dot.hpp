@@ -1,0 +1,95 @@
+// A register-tiled product whose lanes run along the sum, for results too narrow to fill a vector.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "gradkern/cpu/conv/gemm.hpp"
+
+namespace gradkern::detail {
+
+/// Stores the sum of each vector's lanes. Vectors are added in pairs, which halves their number at
+/// each step, and costs less than half of summing each alone. `to` holds whole vectors.
+template <int Spread, class Batch, std::size_t Count>
+GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
+                                            typename Batch::value_type* to) {
+  if constexpr (Spread == 1) {
+    unroll<Count>([&](auto i) GRADKERN_INLINE { values[i].store_unaligned(to + i * Batch::size); });
+  } else {
+    Batch pairs[(Count + 1) / 2];
+    unroll<(Count + 1) / 2>([&](auto i) GRADKERN_INLINE {
+      const Batch a = values[2 * i];
+      const Batch b = values[std::min<std::size_t>(2 * i + 1, Count - 1)];
+      pairs[i] = deinterleave<0>(a, b) + deinterleave<1>(a, b);
+    });
+    store_lane_sums<Spread / 2>(pairs, to);
+  }
+}
+
+/// A tile with fewer than `Rows` rows repeats its last one.
+template <class S, class Arch, int Rows, int Columns>
+void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  const index_t whole = job.length / io::lanes * io::lanes;
+  const index_t tail = job.length - whole;
+  const index_t b_step = job.b_step;
+  for (; count > 0; count -= Rows, rows += Rows) {
+    batch sum[Rows * Columns];
+    const S* a[Rows];
+    unroll<Rows>([&](auto m) GRADKERN_INLINE {
+      a[m] = in_register(job.a + rows[m < count ? m : count - 1].a);
+    });
+    unroll<Rows * Columns>([&](auto i) GRADKERN_INLINE { sum[i] = batch(S{}); });
+    const auto step = [&](index_t at, const S* b, auto... lanes) GRADKERN_INLINE {
+      batch column[Columns];
+      unroll<Columns>([&](auto j)
+                          GRADKERN_INLINE { column[j] = in_register(io::load(b + j * b_step)); });
+      unroll<Rows>([&](auto m) GRADKERN_INLINE {
+        const batch x = in_register(io::load(a[m] + at, lanes...));
+        unroll<Columns>([&](auto j) GRADKERN_INLINE {
+          sum[m * Columns + j] = xsimd::fma(x, column[j], sum[m * Columns + j]);
+        });
+      });
+    };
+    for (const gemm_run& run : job.runs) {
+      const S* b = job.b + run.b;
+      index_t at = run.a;
+      for (const index_t end = at + whole; at < end;
+           at = in_register(at + io::lanes), b += io::lanes)
+        step(at, b);
+      if (tail > 0) step(at, b, tail);
+    }
+    S totals[round_up(index_t{Rows} * Columns, io::lanes)];
+    store_lane_sums<io::lanes>(sum, totals);
+    for (index_t m = 0; m < std::min<index_t>(count, Rows); ++m) {
+      S* c = job.c + rows[m].c;
+      unroll<Columns>([&](auto j) GRADKERN_INLINE { c[j] += totals[m * Columns + j]; });
+    }
+  }
+}
+
+/// For each row and each of `columns` columns `j`,
+///
+///     c[row.c + j] += sum over runs and i < length of a[row.a + run.a + i] * b[run.b + j * b_step
+///     + i]
+///
+/// The runs of B are padded with zeros to whole vectors.
+template <class Arch, class S>
+void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
+  using traits = arch_traits<Arch>;
+  const index_t width = even_piece(columns, traits::most_tile_vectors);
+  for (index_t j = 0; j < columns; j += width) {
+    if (j > 0) {
+      job.b += width * job.b_step;
+      job.c += width;
+    }
+    unroll<traits::most_tile_vectors>([&](auto i) {
+      if (i + 1 == std::min(width, columns - j)) {
+        dot_tiles<S, Arch, traits::tile_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
+      }
+    });
+  }
+}
+
+}  // namespace gradkern::detail
