@@ -1,102 +1,93 @@
-// Picks the engine for a problem.
+// Picks the engine for a pass.
 #pragma once
 
-#include "gradkern/cpu/conv/depthwise/channels.hpp"
-#include "gradkern/cpu/conv/depthwise/width.hpp"
-#include "gradkern/cpu/conv/direct_gather.hpp"
-#include "gradkern/cpu/conv/direct_weight.hpp"
-#include "gradkern/cpu/conv/dot_gather.hpp"
-#include "gradkern/cpu/conv/planar_gather.hpp"
-#include "gradkern/cpu/conv/planar_weight.hpp"
-#include "gradkern/cpu/conv/winograd/gather.hpp"
-#include "gradkern/cpu/conv/winograd/weight.hpp"
+#include <array>
+#include <limits>
+
+#include "gradkern/cpu/conv/cost.hpp"
 
 namespace gradkern::detail {
 
-enum class engine_kind { direct, planar, winograd, depthwise_channels, depthwise_width, dot };
+enum class engine_kind { direct, planar, dot, winograd, depthwise_channels, depthwise_width };
 
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
-  spatial<index_t> tile{1, 1, 1};
+  spatial<index_t> tile{1, 1, 1};  // Winograd's
 };
 
-inline bool winograd_admits(const window& win, direction way, const spatial<index_t>& targets,
-                            const spatial<index_t>& tile) {
-  const auto axes = cut_axes(win, way, targets, tile);
-  return product(tile) > 1 && axes[0].valid() && axes[1].valid() && axes[2].valid();
-}
-
-template <class Arch, class T>
-bool admits(const gather_problem<T>& p, const engine_choice& choice) {
-  const bool dw = p.source_channels() == 1 && p.target_channels() == 1 && p.source.size() > 0;
-  if (choice.kind == engine_kind::depthwise_width) return dw;
-  if (choice.kind == engine_kind::depthwise_channels)
-    return dw && p.source.strides[1] == 1 && p.target.strides[1] == 1;
-
-  if (choice.kind == engine_kind::winograd)
-    return p.source.size() > 0 && winograd_admits(p.win, p.way, p.target.extent(), choice.tile);
-  return choice.kind == engine_kind::direct ||
-         (p.source.size() > 0 && p.target_channels() <= planar_gather<T, Arch>::most_channels);
-}
-
-template <class Arch, class T>
-bool admits(const weight_problem<T>& p, const engine_choice& choice) {
-  const bool dw = p.x_channels() == 1 && p.y_channels() == 1 && p.x.size() > 0;
-  if (choice.kind == engine_kind::depthwise_width) return dw;
-  if (choice.kind == engine_kind::depthwise_channels)
-    return dw && p.x.strides[1] == 1 && p.dy.strides[1] == 1;
-
-  if (choice.kind == engine_kind::winograd)
-    return p.x.size() > 0 && winograd_admits(p.win, direction::forward, p.dy.extent(), choice.tile);
-  return choice.kind == engine_kind::direct ||
-         p.y_channels() <= planar_weight<T, Arch>::most_channels;
-}
-
-template <class Arch, class T>
-engine_choice choose(const gather_problem<T>& p) {
-  const bool few = 2 * p.target_channels() <= simd<T, Arch>::lanes && p.source.size() > 0;
-  return {few && p.target.size() > 0 ? engine_kind::planar : engine_kind::direct};
-}
-
-template <class Arch, class T>
-engine_choice choose(const weight_problem<T>& p) {
-  return {2 * p.y_channels() <= simd<T, Arch>::lanes ? engine_kind::planar : engine_kind::direct};
-}
-
-template <class Arch, class T, class Use>
-void with_engine(const gather_problem<T>& p, const engine_choice& choice, int threads,
-                 const Use& use) {
+/// Whether an engine can run a pass at all.
+inline bool admits(const pass_outline& pass, const engine_choice& choice) {
+  constexpr index_t few_channels = 64;
+  if (choice.kind == engine_kind::direct) return true;
+  if (pass.empty()) return false;
   switch (choice.kind) {
-    case engine_kind::direct:
-      return use(direct_gather<T, Arch>(p, threads));
     case engine_kind::planar:
-      return use(planar_gather<T, Arch>(p, threads));
+      return pass.size.out <= few_channels;
     case engine_kind::dot:
-      return use(dot_gather<T, Arch>(p, threads));
-    case engine_kind::depthwise_channels:
-      return use(depthwise_channels_gather<T, Arch>(p, threads));
-    case engine_kind::depthwise_width:
-      return use(depthwise_width_gather<T, Arch>(p, threads));
+      return pass.size.out <= few_channels && !pass.weight_gradient;
     case engine_kind::winograd:
-      return use(winograd_gather<T, Arch>(p, choice.tile, threads));
+      return is_tiled(cut_axes(pass.win, pass.way, pass.target, choice.tile));
+    default:
+      return pass.size.in == 1 && pass.size.out == 1 &&
+             (choice.kind == engine_kind::depthwise_width ||
+              (pass.source_channels_last && pass.target_channels_last));
   }
 }
 
-template <class Arch, class T, class Use>
-void with_engine(const weight_problem<T>& p, const engine_choice& choice, const Use& use) {
-  switch (choice.kind) {
-    case engine_kind::direct:
-      return use(direct_weight<T, Arch>(p));
-    case engine_kind::dot:
-    case engine_kind::planar:
-      return use(planar_weight<T, Arch>(p));
-    case engine_kind::depthwise_channels:
-      return use(depthwise_channels_weight<T, Arch>(p));
-    case engine_kind::depthwise_width:
-      return use(depthwise_width_weight<T, Arch>(p));
-    case engine_kind::winograd:
-      return use(winograd_weight<T, Arch>(p, choice.tile));
+template <class Arch, class Problem>
+bool admits(const Problem& p, const engine_choice& choice) {
+  return admits(pass_outline::of(p), choice);
+}
+
+/// Calls `visit(tile, axes)` for each tile that saves multiplies on every axis that it spans.
+template <class Visit>
+void for_each_useful_tile(const pass_outline& pass, const Visit& visit) {
+  spatial<std::array<winograd_axis, most_tile>> options;
+  spatial<index_t> counts{};
+  for (std::size_t i = 0; i < 3; ++i) {
+    for (index_t tile = 1; tile <= most_tile; ++tile) {
+      const winograd_axis axis(pass.win.axes[i], pass.way, pass.target[i], tile);
+      const bool saves = tile == 1 || axis.points() < tile * pass.win.axes[i].kernel;
+      if (axis.valid() && saves) options[i].data()[counts[i]++] = axis;
+    }
   }
+  for_each_index(counts, [&](index_t d, index_t h, index_t w) {
+    const winograd_axes axes{options[0].data()[d], options[1].data()[h], options[2].data()[w]};
+    if (is_tiled(axes))
+      visit(per_axis_of(axes, [](const auto& a) { return a.parts()[0].tile; }), axes);
+  });
+}
+
+template <class S, class Arch>
+engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
+  constexpr index_t lanes = simd<S, Arch>::lanes;
+  if (pass.empty()) return {};
+  if (admits(pass, {engine_kind::depthwise_width})) {
+    const bool fills_lanes = 2 * pass.size.groups > lanes && pass.win.taps() <= 256;
+    const bool in_place = admits(pass, {engine_kind::depthwise_channels});
+    return {fills_lanes && in_place ? engine_kind::depthwise_channels
+                                    : engine_kind::depthwise_width};
+  }
+
+  const cost_model<S, Arch> model(pass);
+  engine_choice best;
+  double least = model.direct().cycles();
+  const auto consider = [&](const engine_choice& choice, const work& needs) {
+    if (needs.cycles() >= least) return;
+    best = choice;
+    least = needs.cycles();
+  };
+  if (admits(pass, {engine_kind::planar})) consider({engine_kind::planar}, model.planar());
+  if (admits(pass, {engine_kind::dot})) consider({engine_kind::dot}, model.dot());
+
+  // On a tiny pass, the search for a tile would take longer than the tile could save.
+  constexpr double worth_a_search = 1e5;
+  if (algorithm == conv_algorithm::winograd) least = std::numeric_limits<double>::infinity();
+  if (algorithm == conv_algorithm::direct || least < worth_a_search) return best;
+  for_each_useful_tile(pass, [&](const spatial<index_t>& tile, const winograd_axes& axes) {
+    consider({engine_kind::winograd, tile}, model.winograd(axes));
+  });
+  return best;
 }
 
 }  // namespace gradkern::detail

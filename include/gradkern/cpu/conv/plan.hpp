@@ -34,7 +34,8 @@ class conv_plan {
   conv_plan(const cpu& on, const detail::gather_problem<T>& problem,
             const detail::plan_roles& roles, input<T> source, input<T> w, input<T> target)
       : problem_(problem),
-        choice_(detail::choose<arch>(problem)),
+        choice_(
+            detail::choose<S, arch>(detail::pass_outline::of(problem, true), problem.algorithm)),
         roles_(roles),
         source_(source.sizes()),
         weights_(w.sizes()),
@@ -46,7 +47,10 @@ class conv_plan {
   }
 
   /// `direct` or `winograd`.
-  conv_algorithm algorithm() const { return conv_algorithm::direct; }
+  conv_algorithm algorithm() const {
+    return choice_.kind == detail::engine_kind::winograd ? conv_algorithm::winograd
+                                                         : conv_algorithm::direct;
+  }
 
   /// Packs new weights of the same sizes, as after a step of training. No call may be running.
   void set_weights(const cpu& on, input<T> w) {

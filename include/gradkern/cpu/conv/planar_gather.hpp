@@ -22,8 +22,6 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
   static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
 
  public:
-  static constexpr index_t most_channels = 64;  // target channels in a group
-
   planar_gather(const gather_problem<T>& p, int threads) : p_(p), panels_(p, p.target_channels()) {
     // A transposing copy needs a vector's worth of channels, so small groups go together.
     const index_t fewest = std::min(p.source_channels(), p.target_channels());

@@ -21,8 +21,6 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
   static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
 
  public:
-  static constexpr index_t most_channels = 64;  // of dy in a group
-
   explicit planar_weight(const weight_problem<T>& p) : p_(p) {
     const index_t fewest = std::min(p.x_channels(), p.y_channels());
     const bool transposes = p.x.strides[1] == 1 || p.dy.strides[1] == 1;

@@ -1,11 +1,18 @@
 // The CPU's entry points for convolution.
 #pragma once
 
-#include <limits>
-
 #include "gradkern/cpu/conv/bias.hpp"
 #include "gradkern/cpu/conv/choose.hpp"
+#include "gradkern/cpu/conv/depthwise/channels.hpp"
+#include "gradkern/cpu/conv/depthwise/width.hpp"
+#include "gradkern/cpu/conv/direct_gather.hpp"
+#include "gradkern/cpu/conv/direct_weight.hpp"
+#include "gradkern/cpu/conv/dot_gather.hpp"
 #include "gradkern/cpu/conv/driver.hpp"
+#include "gradkern/cpu/conv/planar_gather.hpp"
+#include "gradkern/cpu/conv/planar_weight.hpp"
+#include "gradkern/cpu/conv/winograd/gather.hpp"
+#include "gradkern/cpu/conv/winograd/weight.hpp"
 
 namespace gradkern::detail {
 
@@ -13,8 +20,24 @@ namespace gradkern::detail {
 template <class Arch, class T, class Use>
 void with_engine(const cpu& on, const gather_problem<T>& p, const engine_choice& choice,
                  const Use& use) {
-  const team most(p.operation, on, max_extent);
-  if (p.target.size() > 0) with_engine<Arch>(p, choice, most.size(), use);
+  const int threads = team(p.operation, on, max_extent).size();
+  if (p.target.size() == 0) return;
+  switch (choice.kind) {
+    case engine_kind::direct:
+      return use(direct_gather<T, Arch>(p, threads));
+    case engine_kind::planar:
+      return use(planar_gather<T, Arch>(p, threads));
+    case engine_kind::dot:
+      return use(dot_gather<T, Arch>(p, threads));
+    case engine_kind::winograd:
+      return use(winograd_gather<T, Arch>(p, choice.tile, threads));
+    case engine_kind::depthwise_channels:
+      // A plan may be given other strides than it chose for. Both engines pack alike.
+      if (admits<Arch>(p, choice)) return use(depthwise_channels_gather<T, Arch>(p, threads));
+      [[fallthrough]];
+    case engine_kind::depthwise_width:
+      return use(depthwise_width_gather<T, Arch>(p, threads));
+  }
 }
 
 template <class Arch, class T>
@@ -27,19 +50,34 @@ void run_with(const cpu& on, const gather_problem<T>& p, const engine_choice& ch
 
 template <class Arch, class T>
 void run_with(const cpu& on, const weight_problem<T>& p, const engine_choice& choice) {
-  with_engine<Arch>(p, choice, [&](const weight_engine<accumulator_t<T>>& engine) {
+  const auto use = [&](const weight_engine<accumulator_t<T>>& engine) {
     drive<Arch>(p.operation, on, engine);
-  });
+  };
+  switch (choice.kind) {
+    case engine_kind::planar:
+      return use(planar_weight<T, Arch>(p));
+    case engine_kind::winograd:
+      return use(winograd_weight<T, Arch>(p, choice.tile));
+    case engine_kind::depthwise_channels:
+      return use(depthwise_channels_weight<T, Arch>(p));
+    case engine_kind::depthwise_width:
+      return use(depthwise_width_weight<T, Arch>(p));
+    default:
+      return use(direct_weight<T, Arch>(p));
+  }
 }
 
 template <class T>
 void run(const cpu& on, const gather_problem<T>& p) {
-  run_with<native_arch>(on, p, choose<native_arch>(p));
+  run_with<native_arch>(on, p,
+                        choose<accumulator_t<T>, native_arch>(pass_outline::of(p), p.algorithm));
 }
 
 template <class T>
 void run(const cpu& on, const weight_problem<T>& p) {
-  if (p.dw.size() > 0) run_with<native_arch>(on, p, choose<native_arch>(p));
+  if (p.dw.size() == 0) return;
+  run_with<native_arch>(on, p,
+                        choose<accumulator_t<T>, native_arch>(pass_outline::of(p), p.algorithm));
 }
 
 template <class T>

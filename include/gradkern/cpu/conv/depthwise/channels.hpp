@@ -66,11 +66,7 @@ class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
   }
 
   void pack(index_t /*task*/, S* packed, scratch /*memory*/) const override {
-    std::fill_n(packed, this->packed_size, S{});
-    for (index_t c = 0; c < p_.groups; c += lanes) {
-      const volume<const T> weights = p_.weights.cut(0, intersect({c, c + lanes}, {0, p_.groups}));
-      copy_block<Arch>(weights, tap_major_volume(packed + c * p_.win.taps(), weights, lanes));
-    }
+    pack_depthwise<Arch>(p_, packed);
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {

@@ -89,7 +89,7 @@ class slide_forward {
   }
 
   GRADKERN_INLINE static batch weight(const S* values, index_t tap) {
-    return by_channel ? io::load(values + tap * io::lanes) : batch(values[tap]);
+    return by_channel ? io::load(values + tap * io::lanes) : batch(values[tap * io::lanes]);
   }
 
   template <class... Count>

@@ -94,6 +94,7 @@ class depthwise_planes {
 template <class T, class Arch>
 class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
   depthwise_width_gather(const gather_problem<T>& p, int threads)
@@ -102,14 +103,12 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
     c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.group);
     c_blocks_ = ceil_div(p.groups, c_block_);
     this->pack_tasks = 1;
-    this->packed_size = p.groups * p.win.taps();
+    this->packed_size = round_up(p.groups, lanes) * p.win.taps();
     this->tasks = planes_.boxes.count() * c_blocks_;
   }
 
   void pack(index_t /*task*/, S* packed, scratch /*memory*/) const override {
-    volume<S> to = tap_major_volume(packed, p_.weights, 1);
-    to.strides[0] = p_.win.taps();
-    copy_block<Arch>(p_.weights, to);
+    pack_depthwise<Arch>(p_, packed);
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
@@ -134,13 +133,14 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
   void slide(const spatial<phase>& part, const patch<S>& source, const volume<To>& out, interval cs,
              const S* packed, const finish<S>& last, scratch memory) const {
     const index_t taps = p_.win.taps();
-    planes_.for_each_line(part, source, out, memory,
-                          [&](index_t c, const slide_line& line, const S* from, To* to) {
-                            const index_t channel = cs.begin + c;
-                            const S bias = p_.bias ? widen(p_.bias[channel * p_.bias_stride]) : S{};
-                            slide_forward<S, To, Arch, lanes_hold::width>::run(
-                                line, from, {packed + channel * taps, taps, &bias}, to, last);
-                          });
+    planes_.for_each_line(
+        part, source, out, memory, [&](index_t c, const slide_line& line, const S* from, To* to) {
+          const index_t channel = cs.begin + c;
+          const S bias = p_.bias ? widen(p_.bias[channel * p_.bias_stride]) : S{};
+          slide_forward<S, To, Arch, lanes_hold::width>::run(
+              line, from, {packed + channel / lanes * lanes * taps + channel % lanes, taps, &bias},
+              to, last);
+        });
   }
 
   const gather_problem<T>& p_;

@@ -2,17 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 
 namespace gradkern::detail {
-
-inline index_t knob(const char* n, index_t d) {
-  const char* v = std::getenv(n);
-  return v ? std::atol(v) : d;
-}
 
 /// Channels count one group.
 struct layer_size {
@@ -58,14 +52,14 @@ winograd_blocking gather_blocking(const winograd_axes& axes, const layer_size& s
   const index_t all_points = product(per_axis_of(axes, [](const auto& a) { return a.points(); }));
   const index_t tiles = size.batch * most_tiles(axes);
 
-  winograd_blocking result{0, even_piece(size.in, knob("CB", 256), lanes),
-                           even_piece(size.out, knob("KB", 256), panel_width<S, Arch>(size.out))};
+  winograd_blocking result{0, even_piece(size.in, 256, lanes),
+                           even_piece(size.out, 256, panel_width<S, Arch>(size.out))};
   result.overlaid = pieces == phases && result.c_block >= size.in;
   const index_t per_tile = points * (result.overlaid ? std::max(result.c_block, result.k_block)
                                                      : result.c_block + result.k_block);
   const index_t weights = all_points / phases * size.in * result.k_block;
   const index_t cached = (l2 * 3 / 4 - weights) / per_tile;
-  index_t most = knob("TB", cached >= 8 ? std::min<index_t>(cached, 32) : 32);
+  index_t most = cached >= 8 ? std::min<index_t>(cached, 32) : 32;
   most = std::min(most, budget / per_tile);
   const index_t others = phases * size.groups * ceil_div(size.out, result.k_block);
   const index_t blocks = ceil_div(tiles, std::max<index_t>(most, 1));
@@ -79,8 +73,8 @@ template <class S, class Arch>
 winograd_blocking weight_blocking(const winograd_axes& axes, const layer_size& size) {
   constexpr index_t lanes = simd<S, Arch>::lanes;
   const index_t tiles = size.batch * most_tiles(axes);
-  return {even_piece(tiles, knob("TB", 32), width_round(axes)),
-          even_piece(size.in, knob("CB", 64), lanes), even_piece(size.out, knob("KB", 64), lanes)};
+  return {even_piece(tiles, 32, width_round(axes)), even_piece(size.in, 64, lanes),
+          even_piece(size.out, 64, lanes)};
 }
 
 }  // namespace gradkern::detail

@@ -51,6 +51,13 @@ class winograd_axis {
   static constexpr index_t most_parts = 8;
   static constexpr index_t most_lattices = 16;
 
+  /// Sums over the parts of the axis.
+  struct totals {
+    index_t tiles = 0;
+    index_t points_read = 0;
+    index_t points_written = 0;  // a phase's parts are added before they are written
+  };
+
   winograd_axis() = default;
 
   winograd_axis(const window_axis& axis, direction way, index_t targets, index_t tile)
@@ -66,6 +73,7 @@ class winograd_axis {
   bool valid() const { return valid_; }
   index_t phases() const { return phases_; }
   index_t points() const { return points_; }
+  const totals& total() const { return total_; }
   std::span<const winograd_part> parts() const { return {parts_.data(), count_}; }
   /// No part of a phase has more points than its first.
   std::span<const winograd_part> parts(index_t phase_index) const {
@@ -96,7 +104,11 @@ class winograd_axis {
         }
         parts_[count_] = {plain.with_taps(piece(i, longest, plain.taps.count)), tile, lattices,
                           points_};
-        points_ += parts_[count_++].points();
+        const winograd_part& part = parts_[count_++];
+        points_ += part.points();
+        total_.tiles += part.tiles();
+        total_.points_read += part.tiles() * part.points();
+        if (residue == 0 && i == 0) total_.points_written += part.tiles() * part.points();
       }
     }
   }
@@ -106,6 +118,7 @@ class winograd_axis {
   std::size_t count_ = 0;
   index_t phases_ = 0;
   index_t points_ = 0;
+  totals total_;
   bool valid_ = false;
 };
 
@@ -122,6 +135,12 @@ inline winograd_axes cut_axes(const window& win, direction way, const spatial<in
 template <class T, class Measure>
 spatial<index_t> per_axis_of(const spatial<T>& three, const Measure& measure) {
   return {measure(three[0]), measure(three[1]), measure(three[2])};
+}
+
+/// Whether the axes can be run, and some axis has a tile of more than one target.
+inline bool is_tiled(const winograd_axes& axes) {
+  return axes[0].valid() && axes[1].valid() && axes[2].valid() &&
+         product(per_axis_of(axes, [](const auto& a) { return a.parts()[0].tile; })) > 1;
 }
 
 /// Tiles that lie side by side along the width.
