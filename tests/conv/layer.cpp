@@ -9,9 +9,17 @@ namespace {
 
 using gk::detail::native_arch;
 
+/// Only the forward pass takes a clamp.
+gk::conv_params params_of(const layer& l, pass which) {
+  gk::conv_params params = l.params;
+  if (which != pass::forward) params.clamp = {};
+  return params;
+}
+
 template <class On, class T>
-void call(const On& on, const layer& l, pass which, gk::view<T> x, gk::view<T> w,
-          gk::optional_input<T> bias, gk::view<T> y, const gk::conv_params& params) {
+void call(const On& on, const layer& l, pass which, const operands<T>& tensors) {
+  const auto& [x, w, y, bias] = tensors;
+  const gk::conv_params params = params_of(l, which);
   if (which == pass::forward) {
     l.transposed ? gk::conv_transpose(on, x, w, bias, y, params)
                  : gk::conv(on, x, w, bias, y, params);
@@ -29,6 +37,7 @@ struct forced {
   using is_backend = void;
   gk::cpu on;
   gk::detail::engine_choice engine;
+  gk::workspace workspace = on.workspace;  // where a call's checks look for it
 
   template <class Problem>
   friend void run(const forced& self, const Problem& problem) {
@@ -56,6 +65,11 @@ layer plain_layer(const gk::shape& x, const gk::shape& w, const gk::conv_params&
   return {false, x, w, gk::conv_shape(x, w, params), params};
 }
 
+layer transposed_layer(const gk::shape& x, const gk::shape& w, const gk::conv_params& params,
+                       const gk::per_axis& output_padding) {
+  return {true, x, w, gk::conv_transpose_shape(x, w, params, output_padding), params};
+}
+
 layer random_layer(generator& random, const layer_limits& limits) {
   const auto within = [&](std::array<index_t, 2> range) {
     return pick(random, range[0], range[1]);
@@ -69,7 +83,10 @@ layer random_layer(generator& random, const layer_limits& limits) {
   const index_t out = within(limits.y_channels);
   gk::shape x{pick(random, 1, 2), groups * in};
   gk::shape w{groups * out, in};
-  gk::shape stride, padding, padding_end, dilation;
+  gk::shape stride;
+  gk::shape padding;
+  gk::shape padding_end;
+  gk::shape dilation;
   const auto side = std::lround(std::pow(limits.positions, 1.0 / static_cast<double>(rank)));
   for (index_t axis = 0; axis < rank; ++axis) {
     w.push_back(pick(random, 1, limits.kernel));
@@ -99,41 +116,91 @@ layer_values normal_values(const layer& l, generator& random) {
   return make_values(l, [&](const gk::shape& sizes) { return random_normal(sizes, random); });
 }
 
+std::string describe(const method& how) {
+  using gk::detail::message;
+  constexpr std::array backends{"reference", "cpu", "plan"};
+  constexpr std::array layouts{"channels-first", "channels-last", "scattered"};
+  return message(how.engine ? message("engine ", static_cast<int>(how.engine->kind), " with tile ",
+                                      gk::shape(how.engine->tile))
+                            : backends.at(how.backend),
+                 " on ", how.threads, " threads, from ",
+                 layouts.at(static_cast<std::size_t>(how.inputs)), " to ",
+                 layouts.at(static_cast<std::size_t>(how.output)), how.bias ? ", with bias" : "");
+}
+
+bool admits(const layer& l, pass which, const method& how) {
+  namespace detail = gk::detail;
+  const auto outline = [&](const gk::shape& sizes, pass writer) {
+    const bool last = (which == writer ? how.output : how.inputs) == arrangement::channels_last;
+    return gk::view<float>(nullptr, sizes, last ? gk::channels_last : gk::channels_first);
+  };
+  const auto x = outline(l.x, pass::backward_input);
+  const auto w = outline(l.w, pass::backward_weight);
+  const auto y = outline(l.y, pass::forward);
+  const detail::conv_call kind{
+      "admits", l.transposed ? detail::layer_kind::transposed : detail::layer_kind::plain};
+  const gk::conv_params params = params_of(l, which);
+  const auto ask = [&](const auto& problem) {
+    return detail::admits<native_arch>(problem, how.engine.value());
+  };
+  if (which == pass::forward) return ask(describe_forward(kind, x, w, y, params));
+  if (which == pass::backward_input) return ask(describe_backward_input(kind, y, w, x, params));
+  return ask(describe_backward_weight(kind, y, x, w, params));
+}
+
+template <class T>
+gk::conv_plan<T> plan_pass(const layer& l, pass which, const operands<T>& on) {
+  const gk::cpu alone{.threads = 1};
+  const gk::conv_params params = params_of(l, which);
+  if (which == pass::forward) {
+    return l.transposed ? gk::plan_conv_transpose(alone, on.x, on.w, on.y, params)
+                        : gk::plan_conv(alone, on.x, on.w, on.y, params);
+  }
+  return l.transposed ? gk::plan_conv_transpose_backward_input(alone, on.y, on.w, on.x, params)
+                      : gk::plan_conv_backward_input(alone, on.y, on.w, on.x, params);
+}
+
+template <class T>
+void run_pass(const layer& l, pass which, const operands<T>& on, const method& how) {
+  const gk::cpu cpu{how.threads, how.workspace, how.executor};
+  if (how.backend == method::reference) {
+    call(gk::reference{}, l, which, on);
+  } else if (how.engine) {
+    call(forced{cpu, *how.engine}, l, which, on);
+  } else if (how.backend == method::cpu || which == pass::backward_weight) {
+    call(cpu, l, which, on);
+  } else if (which == pass::forward) {
+    plan_pass(l, which, on)(cpu, on.x, on.bias, on.y);
+  } else {
+    plan_pass(l, which, on)(cpu, on.y, on.x);
+  }
+}
+
 template <class T>
 gk::tensor<double> compute(const layer& l, pass which, const layer_values& values,
                            const method& how) {
-  const auto place = [&](const gk::tensor<double>& given, pass written_by) {
-    if (which != written_by) return placed<T>(given, how.inputs);
+  const auto place = [&](const gk::tensor<double>& given, pass writer) {
+    if (which != writer) return placed<T>(given, how.inputs);
     return placed<T>(l.params.accumulate ? given : filled(given.sizes(), nan), how.output);
   };
-  const placed<T> x = place(values.x, pass::backward_input);
-  const placed<T> w = place(values.w, pass::backward_weight);
-  const placed<T> y = place(values.y, pass::forward);
-  const placed<T> biases(values.bias, how.inputs);
-  const auto bias = how.bias ? gk::optional_input<T>(biases) : std::nullopt;
-  gk::conv_params params = l.params;
-  if (which != pass::forward) params.clamp = {};
-
-  const gk::cpu on{.threads = how.threads};
-  if (how.backend == method::reference) {
-    call(gk::reference{}, l, which, x, w, bias, y, params);
-  } else if (how.engine) {
-    call(forced{on, *how.engine}, l, which, x, w, bias, y, params);
-  } else if (how.backend == method::cpu || which == pass::backward_weight) {
-    call(on, l, which, x, w, bias, y, params);
-  } else if (which == pass::forward) {
-    (l.transposed ? gk::plan_conv_transpose<T> : gk::plan_conv<T>)({.threads = 1}, x, w, y, params)(
-        on, x, bias, y);
-  } else {
-    (l.transposed ? gk::plan_conv_transpose_backward_input<T>
-                  : gk::plan_conv_backward_input<T>)({.threads = 1}, y, w, x, params)(on, y, x);
-  }
-  const placed<T>& output = which == pass::forward ? y : which == pass::backward_input ? x : w;
-  CHECK(output.surroundings_intact());
-  return values_of(output);
+  const struct {
+    placed<T> x, w, y, bias;
+  } all{place(values.x, pass::backward_input), place(values.w, pass::backward_weight),
+        place(values.y, pass::forward), placed<T>(values.bias, how.inputs)};
+  const auto bias = how.bias ? gk::optional_input<T>(all.bias) : std::nullopt;
+  run_pass<T>(l, which, {all.x, all.w, all.y, bias}, how);
+  CHECK(written_by(which, all).surroundings_intact());
+  return values_of(written_by(which, all));
 }
 
+template gk::conv_plan<float> plan_pass(const layer&, pass, const operands<float>&);
+template gk::conv_plan<double> plan_pass(const layer&, pass, const operands<double>&);
+template void run_pass(const layer&, pass, const operands<float>&, const method&);
+template void run_pass(const layer&, pass, const operands<double>&, const method&);
 template gk::tensor<double> compute<float>(const layer&, pass, const layer_values&, const method&);
 template gk::tensor<double> compute<double>(const layer&, pass, const layer_values&, const method&);
 
 }  // namespace test
+
+GRADKERN_TEST_KERNELS(template, float);
+GRADKERN_TEST_KERNELS(template, double);

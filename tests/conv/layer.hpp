@@ -1,7 +1,8 @@
 // A layer's geometry, and its three passes on any back end or engine.
 #pragma once
 
-#include <functional>
+#include <array>
+#include <optional>
 #include <string>
 
 #include "gradkern/conv.hpp"
@@ -20,6 +21,10 @@ std::string describe(const layer& l);
 /// A plain layer, with the size of y filled in.
 layer plain_layer(const gk::shape& x, const gk::shape& w, const gk::conv_params& params = {});
 
+/// A transposed layer, likewise.
+layer transposed_layer(const gk::shape& x, const gk::shape& w, const gk::conv_params& params = {},
+                       const gk::per_axis& output_padding = {});
+
 /// Inclusive limits for `random_layer`. Channels count one group.
 struct layer_limits {
   std::array<index_t, 2> x_channels{1, 5};
@@ -36,6 +41,12 @@ layer random_layer(generator& random, const layer_limits& limits = {});
 
 enum class pass { forward, backward_input, backward_weight };
 inline constexpr std::array passes{pass::forward, pass::backward_input, pass::backward_weight};
+
+/// Of a layer's x, w and y, the one that a pass writes.
+template <class Tensors>
+auto& written_by(pass which, Tensors& all) {
+  return which == pass::forward ? all.y : which == pass::backward_input ? all.x : all.w;
+}
 
 /// The values of a layer's tensors, or of their gradients. A pass reads two, and overwrites or adds
 /// to the third.
@@ -54,7 +65,25 @@ struct method {
   arrangement output = arrangement::channels_first;
   /// Forces an engine, where the problem admits it.
   std::optional<gk::detail::engine_choice> engine{};
+  gk::workspace workspace{};
+  gk::executor executor{};
 };
+
+std::string describe(const method& how);
+
+/// Whether `how.engine` would run, and not fall back. The arrangements must be dense.
+bool admits(const layer& l, pass which, const method& how);
+
+/// A layer's tensors, or their gradients, wherever they lie.
+template <class T>
+struct operands {
+  gk::view<T> x, w, y;
+  gk::optional_input<T> bias{};
+};
+
+/// Runs one pass on `on`, whatever the arrangements and the bias of `how` say.
+template <class T>
+void run_pass(const layer& l, pass which, const operands<T>& on, const method& how);
 
 /// The output of one pass in dtype `T`. It starts as NaN unless the layer accumulates, and a write
 /// outside it fails the test.
@@ -62,9 +91,36 @@ template <class T>
 gk::tensor<double> compute(const layer& l, pass which, const layer_values& values,
                            const method& how = {});
 
+/// The type of `gk::plan_conv` and its siblings.
+template <class T>
+using planner = gk::conv_plan<T>(const gk::cpu&, gk::input<T>, gk::input<T>, gk::view<T>,
+                                 const gk::conv_params&);
+
+/// Plans the forward or the backward-input pass.
+template <class T>
+gk::conv_plan<T> plan_pass(const layer& l, pass which, const operands<T>& on);
+
+/// The same output from the reference, in f64.
 inline gk::tensor<double> expected(const layer& l, pass which, const layer_values& values,
                                    bool bias = false) {
   return compute<double>(l, which, values, {.backend = method::reference, .bias = bias});
 }
 
 }  // namespace test
+
+// The CPU kernels take half a minute to compile for each dtype. So layer.cpp alone instantiates
+// the functions that lead to them, and every test that includes this file links to those.
+#define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                 \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::gather_problem<T>&);     \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::weight_problem<T>&);     \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::bias_problem<T>&);       \
+  INSTANTIATE void gk::detail::run_with<gk::detail::native_arch>(                             \
+      const gk::cpu&, const gk::detail::gather_problem<T>&, const gk::detail::engine_choice&, \
+      const gk::detail::gather_steps<T>&);                                                    \
+  INSTANTIATE test::planner<T> gk::plan_conv<T>;                                              \
+  INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                               \
+  INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                    \
+  INSTANTIATE test::planner<T> gk::plan_conv_transpose_backward_input<T>
+
+GRADKERN_TEST_KERNELS(extern template, float);
+GRADKERN_TEST_KERNELS(extern template, double);

@@ -1,0 +1,116 @@
+// Threads and workspaces change how a pass runs, and never its bits.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "samples.hpp"
+#include "support/refusal.hpp"
+
+namespace test {
+namespace {
+
+/// A layer's tensors in one dense layout, made once for many runs.
+struct tensors {
+  tensors(const layer_values& values, arrangement order)
+      : x(values.x, order), w(values.w, order), y(values.y, order), bias(values.bias) {}
+
+  gk::tensor<double> run(const layer& l, pass which, const method& how) const {
+    const placed<float>& output = written_by(which, *this);
+    std::fill_n(output.data(), output.size(), static_cast<float>(nan));
+    run_pass<float>(l, which, {x, w, y, bias}, how);
+    return values_of(output);
+  }
+
+  placed<float> x, w, y, bias;
+};
+
+void run_backwards(int count, const std::function<void(int)>& job) {
+  while (count > 0) job(--count);
+}
+
+}  // namespace
+
+TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads") {
+  generator random(3);
+  for (const layer& l : large_layers()) {
+    const layer_values values = normal_values(l, random);
+    for (const pass which : passes) {
+      for (method how : methods_for(l, which)) {
+        CAPTURE(describe(l), which, describe(how));
+        const tensors on(values, how.inputs);
+        how.threads = 1;
+        const gk::tensor<double> alone = on.run(l, which, how);
+        int most_jobs = 0;
+        for (const int threads : {2, 3, 64}) {
+          CAPTURE(threads);
+          how.threads = threads;
+          if (threads == 64) {
+            how.executor = [&](int count, const auto& job) {
+              most_jobs = std::max(most_jobs, count);
+              run_backwards(count, job);
+            };
+          }
+          CHECK(same_bits(on.run(l, which, how), alone));
+        }
+        CHECK(most_jobs > 1);  // or the layer is too small to show anything
+      }
+    }
+  }
+}
+
+TEST_CASE("the bias gradient has the same bits on 1, 2, 3 and 64 threads") {
+  generator random(1);
+  for (const gk::shape& sizes : {gk::shape{3, 2, 200, 210}, gk::shape{2, 300, 50, 51}}) {
+    const gk::tensor<double> values = random_normal(sizes, random);
+    for (const arrangement order : arrangements) {
+      const placed<float> dy(values, order);
+      const auto dbias_on = [&](const gk::cpu& on) {
+        gk::tensor<float> dbias({sizes[1]});
+        gk::conv_backward_bias(on, dy, dbias);
+        return dbias;
+      };
+      CAPTURE(to_string(sizes), order);
+      const gk::tensor<float> alone = dbias_on({.threads = 1});
+      CHECK(same_bits(dbias_on({.threads = 2}), alone));
+      CHECK(same_bits(dbias_on({.threads = 3}), alone));
+      CHECK(same_bits(dbias_on({.threads = 64, .executor = run_backwards}), alone));
+    }
+  }
+}
+
+TEST_CASE("every engine runs in exactly the workspace that it asks for, and in no less") {
+  constexpr std::byte dirt{0xFF};  // NaN, in any dtype
+  constexpr std::size_t margin = 129;
+  generator random(2);
+  for (const layer& l : small_layers()) {
+    const layer_values values = normal_values(l, random);
+    for (const pass which : passes) {
+      for (method how : methods_for(l, which)) {
+        CAPTURE(describe(l), which, describe(how));
+        const tensors on(values, how.inputs);
+        const gk::tensor<double> want = on.run(l, which, how);
+        const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
+          const auto outline = [](const gk::view<float>& v) {
+            return gk::view<float>(nullptr, v.sizes(), v.strides());
+          };
+          how.workspace = dry.workspace;
+          run_pass<float>(l, which, {outline(on.x), outline(on.w), outline(on.y)}, how);
+        });
+
+        std::vector<std::byte> memory(margin + bytes + margin, dirt);
+        how.workspace = std::span(memory).subspan(margin, bytes);
+        CHECK(same_bits(on.run(l, which, how), want));
+        std::fill_n(how.workspace.data(), bytes, dirt);
+        CHECK(std::count(memory.begin(), memory.end(), dirt) == std::ssize(memory));
+
+        how.workspace = std::span(memory).subspan(margin, bytes - 1);
+        const auto starved = [&] { run_pass<float>(l, which, {on.x, on.w, on.y}, how); };
+        check_refused(written_by(which, on), starved,
+                      {"the workspace has", std::to_string(bytes).c_str()});
+      }
+    }
+  }
+}
+
+}  // namespace test
