@@ -110,6 +110,7 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
 
 // The CPU kernels take half a minute to compile for each dtype. So layer.cpp alone instantiates
 // the functions that lead to them, and every test that includes this file links to those.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                 \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::gather_problem<T>&);     \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::weight_problem<T>&);     \
@@ -121,6 +122,7 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
   INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                               \
   INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                    \
   INSTANTIATE test::planner<T> gk::plan_conv_transpose_backward_input<T>
+// NOLINTEND(bugprone-macro-parentheses)
 
 GRADKERN_TEST_KERNELS(extern template, float);
 GRADKERN_TEST_KERNELS(extern template, double);

@@ -29,6 +29,7 @@ class workspace {
   requires requires(Range&& range) {
     std::as_writable_bytes(std::span(std::forward<Range>(range)));
   }
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a workspace is no range
   workspace(Range&& range)
       : bytes_(std::as_writable_bytes(std::span(std::forward<Range>(range)))) {}
 

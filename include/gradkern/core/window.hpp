@@ -13,8 +13,7 @@
 #include "gradkern/core/per_axis.hpp"
 #include "gradkern/core/view.hpp"
 
-namespace gradkern {
-namespace detail {
+namespace gradkern::detail {
 
 /// One value for each of depth, height and width.
 template <class T>
@@ -192,5 +191,4 @@ volume<T> lift(const view<T>& v) {
   return lifted;
 }
 
-}  // namespace detail
-}  // namespace gradkern
+}  // namespace gradkern::detail
