@@ -58,7 +58,8 @@ TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", floa
   const double tolerance = sizeof(TestType) == 4 ? 2e-5 : 1e-13;
   const auto any_tile = [](test::generator& random) {
     return engine_choice{engine_kind::winograd,
-                         {pick(random, 1, 4), pick(random, 1, 4), pick(random, 1, 4)}};
+                         {pick(random, 1, 4), pick(random, 1, 4), pick(random, 1, 4)},
+                         pick(random, 0, 1) == 1};
   };
   check_engine<TestType>({.kernel = 6}, 200, tolerance, any_tile);
   check_engine<TestType>(

@@ -83,13 +83,10 @@ requires std::is_scalar_v<Word> GRADKERN_INLINE inline Word in_register(Word wor
   return word;
 }
 
-/// Asks the L2 cache for `base[offset]`, which need not exist.
-template <class T>
-GRADKERN_INLINE inline void prefetch(const T* base, index_t offset) {
-  const auto address =
-      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+/// Asks the L2 cache for the line at `address`, which need not exist.
+GRADKERN_INLINE inline void prefetch(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 template <class Pick, class Batch, int... Lane>

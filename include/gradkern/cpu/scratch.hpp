@@ -5,12 +5,24 @@
 #include <cstddef>
 #include <memory>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/core/error.hpp"
 #include "gradkern/core/integer.hpp"
 #include "gradkern/cpu/backend.hpp"
 
 namespace gradkern::detail {
+
+/// `elements` rounded up to an odd number of cache lines, so that arrays this far apart fall in
+/// different sets.
+template <class T>
+constexpr index_t spread_pitch(index_t elements) {
+  constexpr index_t line = cache_line / sizeof(T);
+  return (ceil_div(elements, line) | 1) * line;
+}
 
 /// The place of an array, or of one array per worker, in memory that does not exist yet.
 template <class T>
@@ -52,6 +64,22 @@ class scratch {
   std::byte* base_;
 };
 
+/// Asks for huge pages under a large buffer. Fresh small ones can take longer to fault in than a
+/// convolution takes to run.
+template <class T>
+aligned_buffer<T> allocate_scratch(std::size_t count) {
+  aligned_buffer<T> buffer = allocate_aligned<T>(count);
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  void* start = buffer.get();
+  if (std::size_t bytes = count * sizeof(T); bytes >= 2 * huge_page) {
+    std::align(huge_page, huge_page, start, bytes);
+    madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // a hint, which may fail
+  }
+#endif
+  return buffer;
+}
+
 /// Calls `body(scratch)`, unless the call is only being asked its `workspace_size`. Every CPU
 /// operation does all of its reading and writing inside this, even one that needs no scratch.
 template <class Body>
@@ -71,7 +99,7 @@ void with_scratch(const char* operation, const cpu& on, const scratch_layout& la
     }
     std::align(cache_line, bytes, base, given);
   } else if (bytes > 0) {
-    owned = allocate_aligned<std::byte>(bytes);
+    owned = allocate_scratch<std::byte>(bytes);
     base = owned.get();
   }
   body(scratch(base));

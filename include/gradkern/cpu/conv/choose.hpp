@@ -13,6 +13,7 @@ enum class engine_kind { direct, planar, dot, winograd, depthwise_channels, dept
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
   spatial<index_t> tile{1, 1, 1};  // Winograd's
+  bool late_weights = false;       // whether it transforms the weights as it runs
 };
 
 /// Whether an engine can run a pass at all.
@@ -42,17 +43,17 @@ bool admits(const Problem& p, const engine_choice& choice) {
 /// Calls `visit(tile, axes)` for each tile that saves multiplies on every axis that it spans.
 template <class Visit>
 void for_each_useful_tile(const pass_outline& pass, const Visit& visit) {
-  spatial<std::array<winograd_axis, most_tile>> options;
+  winograd_axis options[3][most_tile];
   spatial<index_t> counts{};
   for (std::size_t i = 0; i < 3; ++i) {
     for (index_t tile = 1; tile <= most_tile; ++tile) {
       const winograd_axis axis(pass.win.axes[i], pass.way, pass.target[i], tile);
       const bool saves = tile == 1 || axis.points() < tile * pass.win.axes[i].kernel;
-      if (axis.valid() && saves) options[i].data()[counts[i]++] = axis;
+      if (axis.valid() && saves) options[i][counts[i]++] = axis;
     }
   }
   for_each_index(counts, [&](index_t d, index_t h, index_t w) {
-    const winograd_axes axes{options[0].data()[d], options[1].data()[h], options[2].data()[w]};
+    const winograd_axes axes{options[0][d], options[1][h], options[2][w]};
     if (is_tiled(axes))
       visit(per_axis_of(axes, [](const auto& a) { return a.parts()[0].tile; }), axes);
   });
@@ -85,7 +86,9 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   if (algorithm == conv_algorithm::winograd) least = std::numeric_limits<double>::infinity();
   if (algorithm == conv_algorithm::direct || least < worth_a_search) return best;
   for_each_useful_tile(pass, [&](const spatial<index_t>& tile, const winograd_axes& axes) {
-    consider({engine_kind::winograd, tile}, model.winograd(axes));
+    consider({engine_kind::winograd, tile}, model.winograd(axes, false));
+    if (!pass.weight_gradient)
+      consider({engine_kind::winograd, tile, true}, model.winograd(axes, true));
   });
   return best;
 }

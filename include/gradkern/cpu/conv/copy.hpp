@@ -9,46 +9,15 @@
 
 #include "gradkern/core/window.hpp"
 #include "gradkern/cpu/conv/finish.hpp"
+#include "gradkern/cpu/conv/loops.hpp"
 #include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {
 
-/// A loop that reads and writes, with its step on each side.
-struct loop {
-  index_t count = 1;
-  index_t from = 0;
-  index_t to = 0;
-};
-
-/// The loops of a copy, innermost first: as few as can be, in the order of the written memory.
-inline std::array<loop, 5> copy_loops(const std::array<index_t, 5>& sizes,
-                                      const std::array<index_t, 5>& from,
-                                      const std::array<index_t, 5>& to) {
-  std::array<loop, 5> sorted{};
-  std::size_t count = 0;
-  for (std::size_t axis = 0; axis < 5; ++axis) {
-    if (sizes[axis] == 1) continue;
-    std::size_t at = count++;
-    for (; at > 0 && std::abs(sorted[at - 1].to) > std::abs(to[axis]); --at) {
-      sorted[at] = sorted[at - 1];
-    }
-    sorted[at] = {sizes[axis], from[axis], to[axis]};
-  }
-  std::array<loop, 5> merged{sorted[0]};
-  for (std::size_t i = 1, last = 0; i < count; ++i) {
-    loop& inner = merged[last];
-    if (sorted[i].from == inner.from * inner.count && sorted[i].to == inner.to * inner.count) {
-      inner.count *= sorted[i].count;
-    } else {
-      merged[++last] = sorted[i];
-    }
-  }
-  return merged;
-}
-
 template <class From, class To, class Arch>
 class block_copier {
   using in = simd<From, Arch>;
+  using out = simd<To, Arch>;
   using scalar = typename in::scalar;
   using batch = typename in::batch;
   static constexpr int lanes = in::lanes;
@@ -88,6 +57,17 @@ class block_copier {
   static void rows(const From* from, To* to, loop inner, loop outer, finish<scalar> last) {
     const index_t whole = inner.count / lanes * lanes;
     const index_t tail = inner.count - whole;
+    if (!last.changes_values() && whole > 0) {
+      // The last vector of a row overlaps the one before, which is cheaper than a partial one.
+      const index_t end = inner.count - lanes;
+      for (index_t row = 0; row < outer.count; ++row) {
+        const From* source = from + row * outer.from;
+        To* target = to + row * outer.to;
+        for (index_t i = 0; i < end; i += lanes) out::store(target + i, in::load(source + i));
+        out::store(target + end, in::load(source + end));
+      }
+      return;
+    }
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
       To* target = to + row * outer.to;
@@ -97,28 +77,42 @@ class block_copier {
   }
 
   static void transposed(const From* from, To* to, loop written, loop read, finish<scalar> last) {
-    for (index_t j = 0; j < read.count; j += lanes) {
-      for (index_t i = 0; i < written.count; i += lanes) {
-        const index_t height = std::min<index_t>(written.count - i, lanes);
-        const index_t width = std::min<index_t>(read.count - j, lanes);
-        const From* source = from + i * written.from + j;
-        To* target = to + j * read.to + i;
-        batch square[lanes];
-        unroll<lanes>([&](auto r) GRADKERN_INLINE {
-          square[r] = r < height ? in::load(source + r * written.from, width) : batch(scalar{});
-        });
-        transpose(square);
-        if (height == lanes && !last.changes_values()) {
-          unroll<lanes>([&](auto r) GRADKERN_INLINE {
-            if (r < width) simd<To, Arch>::store(target + r * read.to, square[r]);
-          });
+    // Rows that lie far apart share cache sets, so each of their lines is finished at once.
+    const bool along_source = std::abs(written.from) > std::abs(read.to);
+    const index_t outer = along_source ? written.count : read.count;
+    const index_t inner = along_source ? read.count : written.count;
+    const bool whole = !last.changes_values() && std::min(outer, inner) >= lanes;
+    for (index_t a = 0; a < outer; a += lanes) {
+      for (index_t b = 0; b < inner; b += lanes) {
+        index_t i = along_source ? a : b;
+        index_t j = along_source ? b : a;
+        if (whole) {
+          i = std::min(i, written.count - lanes);
+          j = std::min(j, read.count - lanes);
+          square(from + i * written.from + j, written.from, to + j * read.to + i, read.to);
         } else {
-          batch spilled[lanes];
-          unroll<lanes>([&](auto r) GRADKERN_INLINE { spilled[r] = square[r]; });
-          for (index_t r = 0; r < width; ++r) last.store(target + r * read.to, spilled[r], height);
+          corner(from + i * written.from + j, to + j * read.to + i,
+                 {std::min<index_t>(written.count - i, lanes), written.from},
+                 {std::min<index_t>(read.count - j, lanes), 1, read.to}, last);
         }
       }
     }
+  }
+
+  GRADKERN_INLINE static void square(const From* from, index_t from_pitch, To* to,
+                                     index_t to_pitch) {
+    batch rows[lanes];
+    unroll<lanes>([&](auto r) GRADKERN_INLINE { rows[r] = in::load(from + r * from_pitch); });
+    transpose(rows);
+    unroll<lanes>([&](auto r) GRADKERN_INLINE { out::store(to + r * to_pitch, rows[r]); });
+  }
+
+  static void corner(const From* from, To* to, loop written, loop read, finish<scalar> last) {
+    batch rows[lanes]{};
+    for (index_t r = 0; r < written.count; ++r)
+      rows[r] = in::load(from + r * written.from, read.count);
+    transpose(rows);
+    for (index_t r = 0; r < read.count; ++r) last.store(to + r * read.to, rows[r], written.count);
   }
 
   static void elements(const From* from, To* to, loop inner, loop outer, finish<scalar> last) {

@@ -30,11 +30,10 @@ struct pass_outline {
 
   template <class T>
   static pass_outline of(const gather_problem<T>& p, bool planned = false) {
-    const layer_size size{p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
     return {p.win,
             p.way,
             false,
-            size,
+            layer_size::of(p),
             p.source.extent(),
             p.target.extent(),
             p.source.strides[1] == 1,
@@ -44,11 +43,10 @@ struct pass_outline {
 
   template <class T>
   static pass_outline of(const weight_problem<T>& p) {
-    const layer_size size{p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
     return {p.win,
             direction::forward,
             true,
-            size,
+            layer_size::of(p),
             p.x.extent(),
             p.dy.extent(),
             p.x.strides[1] == 1,
@@ -56,22 +54,24 @@ struct pass_outline {
   }
 };
 
-/// Counts of vectors, but for `calls`.
+/// What an engine has to do, in vectors unless it says otherwise.
 struct work {
   double multiplies = 0;
-  double loads = 0;        // by the multiplying loops
-  double sums = 0;         // accumulators that are started and stored
-  double lane_sums = 0;    // accumulators whose lanes are added up
-  double copies = 0;       // between rows that lie alike
-  double transposes = 0;   // between layouts
-  double transforms = 0;   // results of one axis of a Winograd transform
-  double far_vectors = 0;  // weights and partial sums that come from beyond the L2 cache
-  double calls = 0;        // of kernels that are set up anew for a tile or a row
+  double loads = 0;       // by the loops that multiply
+  double sums = 0;        // accumulators that are started and stored
+  double lane_sums = 0;   // accumulators whose lanes are added up
+  double copies = 0;      // between rows that lie alike
+  double transposes = 0;  // between layouts
+  double elements = 0;    // single ones, moved to or from strided rows
+  double transforms = 0;  // results of one axis of a Winograd transform
+  double far = 0;         // fetched from beyond the L2 cache, the tensors' own aside
+  double fresh = 0;       // written to memory that the call has just allocated
+  double setups = 0;      // of a kernel, for one tile or one product
 
-  /// The prices are cycles, fitted to timings of a few hundred layers.
+  /// The prices are cycles, fitted to timings of a few hundred random layers.
   double cycles() const {
-    return 0.5 * multiplies + 0.12 * loads + 2 * sums + 3 * lane_sums + 3 * copies +
-           6 * transposes + 2 * transforms + 1.5 * far_vectors + 120 * calls;
+    return 0.5 * multiplies + 0.45 * loads + 1.2 * sums + 9 * lane_sums + 6 * copies +
+           9 * transposes + 5 * elements + 3.2 * transforms + 3.2 * far + 8 * fresh + 160 * setups;
   }
 };
 
@@ -88,101 +88,126 @@ class cost_model {
         groups_(real(pass.size.groups)),
         sources_(groups_ * real(pass.size.batch) * real(product(pass.source))),
         targets_(groups_ * real(pass.size.batch) * real(product(pass.target))),
-        meetings_(real(pass.win.taps()) * (pass.way == direction::forward ? targets_ : sources_)) {}
+        meetings_(real(pass.win.taps()) * (forward() ? targets_ : sources_)),
+        inside_(share_inside()) {}
 
   /// Target channels on the lanes.
   work direct() const {
-    const index_t width = panel_width<S, Arch>(pass_.size.out) / lanes;
-    work w = product_of(meetings_ * inside() * in_ * vectors(out_),
-                        traits::tile_rows(static_cast<int>(width)), width);
+    const double weights = real(pass_.win.taps()) * in_ * vectors(out_);
+    const index_t rows =
+        pass_.weight_gradient ? pass_.size.in * (in_ < 16 ? pass_.win.taps() : 1) : max_extent;
+    work w = panel_product(meetings_ * inside_ * in_ * vectors(out_), rows);
     if (pass_.weight_gradient) {
-      w.sums = w.multiplies / 256;
-      move(w, sources_ * vectors(in_), !pass_.source_channels_last);
-      move(w, targets_ * vectors(out_), !pass_.target_channels_last);
-    } else {
-      w.sums = targets_ * vectors(out_);
-      if (!pass_.source_channels_last && in_ > 4) w.transposes += sources_ * vectors(in_);
-      if (!pass_.target_channels_last || pass_.size.out % lanes != 0) {
-        move(w, w.sums, !pass_.target_channels_last);
-      }
+      w.sums = w.multiplies / real(std::min<index_t>(pass_.target[2], 64));
+      move(w, sources_ * vectors(in_), pass_.source_channels_last);
+      move(w, targets_ * vectors(out_), pass_.target_channels_last);
+      return w;
     }
+    w.sums = targets_ * vectors(out_);
+    w.setups = border_setups();
+    w.far =
+        is_far(weights) ? w.multiplies / std::min(meetings_ / real(pass_.win.taps()), 128.0) : 0;
+    if (!pass_.source_channels_last && in_ > 4) w.transposes += 1.5 * sources_ * vectors(in_);
+    if (!writes_vectors()) move(w, w.sums, pass_.target_channels_last);
     return w;
   }
 
   /// Width on the lanes. Padding is multiplied, and so are the lanes between two rows.
   work planar() const {
     const window_axis& across = pass_.win.axes[2];
-    const index_t row = pass_.way == direction::forward ? pass_.target[2] : pass_.source[2];
-    const double waste = 1 + real((across.span() - 1) / across.stride) / real(row);
-    const index_t rows = even_piece(pass_.size.out, traits::tile_rows(traits::panel_vectors));
-    work w = product_of(meetings_ * waste * in_ * out_ / lanes, rows,
-                        rows <= 2 ? traits::most_tile_vectors : traits::panel_vectors);
-    const double results = targets_ * waste * out_ / lanes;
-    w.sums = pass_.weight_gradient ? 0 : results * vectors(in_ * lanes / 32);
+    const index_t row = forward() ? pass_.target[2] : pass_.source[2];
+    const double waste = 1 + real(floor_div(across.span() - 1, across.stride)) / real(row);
+    const index_t columns = out_ <= 2 ? traits::most_tile_vectors : traits::panel_vectors;
+    const index_t rows = even_piece(pass_.size.out, traits::tile_rows(static_cast<int>(columns)));
+    work w = product_of(meetings_ * waste * in_ * out_ / lanes, rows, columns);
+    w.sums = pass_.weight_gradient ? 0 : targets_ * waste * out_ / lanes * std::ceil(in_ / 32);
     w.copies = sources_ * in_ / lanes;  // the zeros around the patch
-    const bool strided = across.stride > 1;
-    const bool forward = pass_.way == direction::forward;
-    move(w, 2 * w.copies,
-         (pass_.source_channels_last && in_ * groups_ > 1) || (strided && forward));
-    move(w, results, (pass_.target_channels_last && out_ * groups_ > 1) || (strided && !forward));
+    w.setups = targets_ / real(pass_.target[1] * pass_.target[2]);
+    const auto move_planes = [&](double cells, double channels, bool channels_last, bool strided) {
+      const bool transposes = channels_last && channels * groups_ >= 3;
+      if (!transposes && (strided || channels_last)) {
+        w.elements += cells * channels;
+      } else {
+        move(w, cells * (transposes && groups_ == 1 ? vectors(channels) : channels / lanes),
+             !transposes);
+      }
+    };
+    move_planes(1.5 * sources_, in_, pass_.source_channels_last, across.stride > 1 && forward());
+    move_planes(targets_, out_, pass_.target_channels_last, across.stride > 1 && !forward());
     return w;
   }
 
   /// Source channels on the lanes.
   work dot() const {
     const index_t columns = even_piece(pass_.size.out, traits::most_tile_vectors);
-    work w = product_of(meetings_ * inside() * vectors(in_) * out_,
+    work w = product_of(meetings_ * inside_ * vectors(in_) * out_,
                         traits::tile_rows(static_cast<int>(columns)), columns);
+    // Each tap is a short loop, and a partial vector needs a mask.
+    w.loads += meetings_ * inside_ * std::ceil(out_ / real(columns)) *
+               (pass_.size.in % lanes == 0 ? 0.5 : 2);
+    w.setups = border_setups();
     w.lane_sums = targets_ * out_;
-    w.copies = targets_ * out_ / 2;
-    if (!pass_.source_channels_last) w.transposes = 2 * sources_ * vectors(in_);
+    w.elements = targets_ * std::min(out_, 3.0);
+    if (!pass_.source_channels_last) w.transposes = 1.5 * sources_ * vectors(in_);
     return w;
   }
 
-  work winograd(const winograd_axes& axes) const {
-    // Over the whole batch: tiles that are read, their points, and the points that are written.
+  work winograd(const winograd_axes& axes, bool late_weights) const {
+    // Over the whole batch: tiles, the points that are read for them, and those that are written.
     double tiles = groups_ * real(pass_.size.batch);
     double read = tiles;
     double written = tiles;
-    double weights = groups_ * in_ * vectors(out_);
+    double weights = in_ * vectors(out_);  // of one group
     double passes = 0;
     for (const winograd_axis& axis : axes) {
-      const winograd_axis::totals& each = axis.total();
-      tiles *= real(each.tiles);
-      read *= real(each.points_read);
-      written *= real(pass_.weight_gradient ? each.points_read : each.points_written);
+      tiles *= real(axis.total().tiles);
+      read *= real(axis.total().points_read);
+      written *=
+          real(pass_.weight_gradient ? axis.total().points_read : axis.total().points_written);
       weights *= real(axis.points());
       passes += axis.most(&winograd_part::points) > 1 ? 1 : 0;
     }
-    const index_t width = panel_width<S, Arch>(pass_.size.out) / lanes;
-    const winograd_blocking block = pass_.weight_gradient
-                                        ? weight_blocking<S, Arch>(axes, pass_.size)
-                                        : gather_blocking<S, Arch>(axes, pass_.size, 1);
+    const winograd_blocker<S, Arch> blocker(axes, pass_.size);
+    const winograd_blocking block =
+        pass_.weight_gradient ? blocker.weight_gradient() : blocker.gather(late_weights, 1);
     const double k_blocks = real(ceil_div(pass_.size.out, block.k_block));
     const double c_blocks = real(ceil_div(pass_.size.in, block.c_block));
-    const double out_repeats = pass_.weight_gradient ? c_blocks : 1;
-    const index_t rows = even_piece(pass_.weight_gradient ? pass_.size.in : block.tiles,
-                                    traits::tile_rows(static_cast<int>(width)));
-    work w = product_of(read * in_ * vectors(out_), rows, width);
-    w.sums =
-        pass_.weight_gradient ? w.multiplies / real(block.tiles) : read * vectors(out_) * c_blocks;
-    w.transforms =
-        passes * (read * vectors(in_) * k_blocks + written * vectors(out_) * out_repeats);
-    w.calls = tiles * (k_blocks + out_repeats) * passes;
+    const double target_visits = pass_.weight_gradient ? c_blocks : 1;
+    const double source_points = read * vectors(in_) * k_blocks;
+    const double target_points = written * vectors(out_) * target_visits;
+
+    work w = panel_product(read * in_ * vectors(out_),
+                           pass_.weight_gradient ? pass_.size.in : block.tiles);
+    const double weights_visited = w.multiplies / real(block.tiles);
+    w.sums = pass_.weight_gradient ? weights_visited : read * vectors(out_) * c_blocks;
+    w.transforms = passes * (source_points + target_points);
+    w.setups = tiles * passes * (c_blocks * k_blocks + target_visits * k_blocks) +
+               read / real(block.tiles) * c_blocks * k_blocks;
+    if (block.streams) w.far = source_points + target_points + w.sums;
+    if (is_far(weights) && !late_weights && !pass_.weight_gradient) w.far += weights_visited;
+
     if (!pass_.source_channels_last || pass_.size.in % lanes != 0) {
-      move(w, 2 * sources_ * vectors(in_) * k_blocks, !pass_.source_channels_last);
+      const double spread = forward() ? real(pass_.win.axes[2].stride) : 1;
+      move(w, spread * source_points / (pass_.source_channels_last ? vectors(in_) : 1),
+           pass_.source_channels_last);
     }
-    if (!pass_.target_channels_last || pass_.size.out % lanes != 0) {
-      move(w, targets_ * vectors(out_) * out_repeats, !pass_.target_channels_last);
+    if (!pass_.target_channels_last && !forward() && pass_.win.axes[2].stride > 1) {
+      w.elements = targets_ * out_;
+    } else if (!writes_vectors()) {
+      const double cells = pass_.weight_gradient ? target_points / 2 : targets_ * vectors(out_);
+      move(w, cells / (pass_.target_channels_last ? vectors(out_) : 1), pass_.target_channels_last);
     }
-    if (weights / groups_ * traits::vector_bytes > traits::l2_bytes / 2) {
-      w.far_vectors = w.multiplies / real(block.tiles);
-    }
+
+    // A weight transform has few inputs, and most of its work is in its last pass.
     if (pass_.weight_gradient) {
-      w.transforms += passes * std::max(weights, w.multiplies / winograd_chunk_tiles);
+      w.transforms += 2 * std::max(groups_ * weights, w.multiplies / winograd_chunk_tiles);
+    } else if (late_weights) {
+      w.transforms += 2 * weights_visited;
+      if (block.streams)
+        w.far += weights_visited + w.multiplies / real(panel_width<S, Arch>(pass_.size.out));
     } else if (pass_.packs_weights) {
-      w.transforms += passes * weights;
-      w.far_vectors += 4 * weights;
+      w.transforms += 2 * groups_ * weights;
+      if (is_far(weights)) w.fresh = groups_ * weights;
     }
     return w;
   }
@@ -191,8 +216,13 @@ class cost_model {
   static double real(index_t count) { return static_cast<double>(count); }
   static double vectors(double channels) { return std::ceil(channels / lanes); }
 
-  static void move(work& w, double count, bool transposing) {
-    (transposing ? w.transposes : w.copies) += count;
+  static bool is_far(double count) { return count * traits::vector_bytes > traits::l2_bytes / 2; }
+
+  bool forward() const { return pass_.way == direction::forward; }
+  bool writes_vectors() const { return pass_.target_channels_last && pass_.size.out % lanes == 0; }
+
+  static void move(work& w, double count, bool same_layout) {
+    (same_layout ? w.copies : w.transposes) += count;
   }
 
   /// `multiplies` in register tiles of this shape. It takes 8 accumulators to fill the FMA units.
@@ -202,14 +232,31 @@ class cost_model {
             .loads = multiplies * real(rows + columns) / tile};
   }
 
+  /// The same, in panels of target channels, with `rows` rows at a time.
+  work panel_product(double multiplies, index_t rows) const {
+    const index_t width = panel_width<S, Arch>(pass_.size.out) / lanes;
+    return product_of(multiplies, even_piece(rows, traits::tile_rows(static_cast<int>(width))),
+                      width);
+  }
+
+  /// Targets that meet the padding alike are a product of their own, with its own table of taps.
+  double border_setups() const {
+    double products = groups_;
+    for (std::size_t i = 0; i < 3; ++i) {
+      const window_axis& axis = pass_.win.axes[i];
+      products *=
+          real(std::min({pass_.target[i], axis.kernel, axis.padding + axis.padding_end + 1}));
+    }
+    return products * (4 + real(pass_.win.taps()) / 16);
+  }
+
   /// The share of taps that fall inside the input.
-  double inside() const {
-    const bool forward = pass_.way == direction::forward;
+  double share_inside() const {
     double share = 1;
     for (std::size_t i = 0; i < 3; ++i) {
       const window_axis& axis = pass_.win.axes[i];
-      const index_t windows = forward ? pass_.target[i] : pass_.source[i];
-      const index_t cells = forward ? pass_.source[i] : pass_.target[i];
+      const index_t windows = forward() ? pass_.target[i] : pass_.source[i];
+      const index_t cells = forward() ? pass_.source[i] : pass_.target[i];
       index_t met = 0;
       for (index_t tap = 0; tap < axis.kernel; ++tap)
         met += axis.outputs_inside(tap, windows, cells).size();
@@ -225,6 +272,7 @@ class cost_model {
   double sources_;  // positions, over the batch and the groups
   double targets_;
   double meetings_;  // of a position and a tap
+  double inside_;
 };
 
 }  // namespace gradkern::detail

@@ -48,7 +48,7 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
     staged_ = room.reserve<S>(writes_in_place(p) ? 0 : largest.positions() * k_block_);
     bias_ = room.reserve<S>(k_block_);
     rows_ = room.reserve<gemm_row>(largest.positions());
-    runs_ = room.reserve<gemm_run>(taps);
+    runs_ = room.reserve<gemm_run>(taps * gemm_job<S>::short_run);
     this->packed_size = panels_.size();
     this->pack_tasks = panels_.count;
     this->tasks = boxes_.count() * p.groups * k_blocks_;
@@ -59,9 +59,10 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
-    const index_t group = task / k_blocks_ % p_.groups;
-    const box b = boxes_[task / k_blocks_ / p_.groups];
-    const interval ks = piece(task % k_blocks_, k_block_, p_.target_channels());
+    const place here = place_of(task);
+    const index_t group = here.group;
+    const box& b = here.targets;
+    const interval ks = here.channels;
     const interval channels = in_group(group, p_.target_channels(), ks);
     const volume<T> target = cut(p_.target, b).cut(1, channels);
     const bool in_place = writes_in_place(p_);
@@ -70,35 +71,60 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
     copy_bias(p_, channels, memory(bias_), k_block_);
 
     const index_t c_blocks = std::max<index_t>(ceil_div(p_.source_channels(), c_block_), 1);
+    lookahead ahead;
+    if (!in_place) ahead.add(target);
+    if (task + 1 < this->tasks) queue(place_of(task + 1), ahead);
+    ahead.spread_over(c_blocks * tile_count<S, Arch>(b.positions(), ks.size()));
+
     for (index_t block = 0; block < c_blocks; ++block) {
       const interval cs = piece(block, c_block_, p_.source_channels());
       const patch<S> source = fetch(b, in_group(group, p_.source_channels(), cs), memory);
       const bool done = block + 1 == c_blocks;
-      for (index_t k = 0; k < ks.size(); k += panels_.width) {
-        const gemm_job<S> job{
-            .a = source.cells.data,
-            .b = packed + panels_.offset(group, ks.begin + k) + cs.begin * panels_.width,
-            .c = sums.data + k,
-            .runs = {},
-            .length = cs.size(),
-            .a_step = source.cells.strides[1],
-            .b_step = panels_.width,
-            .bias = done && p_.bias != nullptr ? memory(bias_) + k : nullptr,
-            .last = finish<S>(block > 0 || (in_place && p_.accumulate),
-                              done && in_place ? p_.clamp : clamp_range{})};
-        const index_t vectors = ceil_div(std::min(panels_.width, ks.size() - k), lanes);
-        for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
-          gemm_job<S> product = job;
-          if (!cs.empty())
-            product.runs = list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_));
-          gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), vectors)(product);
-        });
-      }
+      const gemm_job<S> job{
+          .a = source.cells.data,
+          .b = packed + panels_.offset(group, ks.begin) + cs.begin * panels_.width,
+          .c = sums.data,
+          .runs = {},
+          .length = cs.size(),
+          .a_step = source.cells.strides[1],
+          .b_step = panels_.width,
+          .bias = done && p_.bias != nullptr ? memory(bias_) : nullptr,
+          .last = finish<S>(block > 0 || (in_place && p_.accumulate),
+                            done && in_place ? p_.clamp : clamp_range{}),
+          .ahead = &ahead};
+      for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
+        gemm_job<S> product = job;
+        product.set_runs(list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_)));
+        wide_gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), ks.size(),
+                           panels_.width)(product, panels_.panel_pitch);
+      });
     }
     if (!in_place) copy_block<Arch>(sums, target, finish<S>(p_.accumulate, p_.clamp));
   }
 
  private:
+  struct place {
+    index_t group;
+    box targets;
+    interval channels;  // within the group
+  };
+
+  place place_of(index_t task) const {
+    return {task / k_blocks_ % p_.groups, boxes_[task / k_blocks_ / p_.groups],
+            piece(task % k_blocks_, k_block_, p_.target_channels())};
+  }
+
+  void queue(const place& next, lookahead& ahead) const {
+    const index_t in = p_.source_channels();
+    if (next.channels.begin == 0) {
+      ahead.add(cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
+    }
+    if (writes_in_place(p_)) {
+      ahead.add(cut(p_.target, next.targets)
+                    .cut(1, in_group(next.group, p_.target_channels(), next.channels)));
+    }
+  }
+
   patch_layout<S, Arch> patch_for(const box& b) const {
     return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
   }

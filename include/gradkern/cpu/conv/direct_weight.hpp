@@ -24,20 +24,22 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
       : p_(p), width_(panel_width<S, Arch>(p.y_channels())) {
     // Each side is packed once for each block of the other, so blocks are as large as cache allows.
     const index_t taps = p.win.taps();
-    k_block_ = even_piece(p.y_channels(), std::min<index_t>(l2 / 4 / (taps * 64), 256), width_);
+    k_block_ = even_piece(
+        p.y_channels(),
+        std::min<index_t>(l2 / 2 / (taps * std::min<index_t>(p.x_channels(), 64)), 256), width_);
     c_block_ =
-        even_piece(p.x_channels(), std::min<index_t>(l2 / 4 / (taps * k_block_), 128), lanes);
+        even_piece(p.x_channels(), std::min<index_t>(l2 / 2 / (taps * k_block_), 128), lanes);
     c_block_ = std::min(c_block_, p.x_channels());
     k_blocks_ = ceil_div(p.y_channels(), k_block_);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
     boxes_ = box_grid(p.dy, 1, [&](const box& b) {
-      return b.positions() <= 512 && patch_for(b).size() + b.positions() * width_ <= l2 / 2;
+      return b.positions() <= 2048 && patch_for(b).size() + b.positions() * k_block_ <= l2 / 2;
     });
 
     const box largest = boxes_.largest();
     scratch_layout& room = this->layout;
     patch_ = room.reserve<S>(patch_for(largest).size());
-    panel_ = room.reserve<S>(largest.positions() * width_);
+    panels_ = room.reserve<S>(spread_pitch<S>(largest.positions() * width_) * k_block_ / width_);
     rows_ = room.reserve<gemm_row>(taps * c_block_);
     runs_ = room.reserve<gemm_run>(largest.positions());
     this->blocks = p.groups * k_blocks_ * c_blocks_;
@@ -47,6 +49,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
 
   void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
     const auto [xs, ys, cs] = channels_of(block);
+    const volume<const T> x = p_.x.cut(1, xs);
     std::fill_n(partial, this->partial_size, S{});
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
@@ -54,24 +57,24 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
       // With many channels each tap is a product of its own, over only the positions at which it
       // falls inside. With few, the taps must share a product to fill its rows.
       const bool by_tap = xs.size() >= 16;
-      const volume<const T> x = p_.x.cut(1, xs);
       const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
                                      : patch_for(b).fill_padded(x, memory(patch_));
-      for (index_t k = 0; k < ys.size(); k += width_) {
-        const index_t columns = std::min(width_, ys.size() - k);
-        const volume<S> dy = channels_last_volume(memory(panel_), b, columns, width_);
-        if (columns % lanes != 0) std::fill_n(dy.data, b.positions() * width_, S{});
-        copy_block<Arch>(cut(p_.dy, b).cut(1, ys.begin + k, columns), dy);
-        const auto add = [&](const spatial<phase>& part) {
-          multiply(part, b, source, xs.size(), dy, partial + k, memory);
-        };
-        for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
-          if (!by_tap) return add(whole);
-          for_each_index(tap_counts(whole), [&](index_t d, index_t h, index_t w) {
-            add({inside(whole, 0, d), inside(whole, 1, h), inside(whole, 2, w)});
-          });
-        });
+      const panels dy = panels_of(cut(p_.dy, b).cut(1, ys), b, memory);
+      lookahead ahead;
+      if (step + 1 < boxes_.count()) {
+        ahead.add(cells_read(x, p_.win, direction::forward, boxes_[step + 1]));
+        ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
+        ahead.spread_over(tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
       }
+      const auto add = [&](const spatial<phase>& part) {
+        multiply(part, b, source, x.sizes[1], dy, partial, ahead, memory);
+      };
+      for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
+        if (!by_tap) return add(whole);
+        for_each_index(tap_counts(whole), [&](index_t d, index_t h, index_t w) {
+          add({inside(whole, 0, d), inside(whole, 1, h), inside(whole, 2, w)});
+        });
+      });
     }
   }
 
@@ -82,6 +85,31 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
   }
 
  private:
+  /// A box of dy. `cells` has the strides of one panel, and the channels of all.
+  struct panels {
+    volume<const S> cells;
+    index_t pitch;
+  };
+
+  /// Positions that lie further apart would crowd a few sets of the L1 cache.
+  bool reads_dy_in_place() const {
+    return has_channel_vectors(p_.dy, p_.y_channels(), lanes) &&
+           std::abs(p_.dy.strides[4]) <= 4 * width_;
+  }
+
+  panels panels_of(const volume<const T>& dy, const box& b, scratch memory) const {
+    if (reads_dy_in_place()) return {as_accumulators(dy), width_};
+    const index_t pitch = spread_pitch<S>(b.positions() * width_);
+    for (index_t k = 0; k < dy.sizes[1]; k += width_) {
+      const index_t columns = std::min(width_, dy.sizes[1] - k);
+      const volume<S> to =
+          channels_last_volume(memory(panels_) + k / width_ * pitch, b, columns, width_);
+      if (columns % lanes != 0) std::fill_n(to.data, b.positions() * width_, S{});
+      copy_block<Arch>(dy.cut(1, k, columns), to);
+    }
+    return {channels_last_volume(memory(panels_), b, dy.sizes[1], width_), pitch};
+  }
+
   /// A block's channels of x, of dy, and of dw's axis 1.
   std::array<interval, 3> channels_of(index_t block) const {
     const index_t group = block / c_blocks_ / k_blocks_;
@@ -104,7 +132,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
   }
 
   void multiply(const spatial<phase>& part, const box& b, const patch<S>& x, index_t channels,
-                const volume<S>& dy, S* partial, scratch memory) const {
+                const panels& dy, S* partial, lookahead& ahead, scratch memory) const {
     if (product(target_counts(part)) == 0) return;
     gemm_row* rows_end = memory(rows_);
     for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
@@ -120,17 +148,18 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
     for_each_index({b.batch.size(), part[0].targets.count, part[1].targets.count},
                    [&](index_t n, index_t d, index_t h) {
                      *runs_end++ = {n * x.cells.strides[0] + d * step[0] + h * step[1],
-                                    dy.offset(n, 0, first(0) + d, first(1) + h, first(2))};
+                                    dy.cells.offset(n, 0, first(0) + d, first(1) + h, first(2))};
                    });
-    gemm<S, Arch>({memory(rows_), rows_end},
-                  ceil_div(dy.sizes[1], lanes))({.a = x.cells.data,
-                                                 .b = dy.data,
-                                                 .c = partial,
-                                                 .runs = {memory(runs_), runs_end},
-                                                 .length = part[2].targets.count,
-                                                 .a_step = step[2],
-                                                 .b_step = width_,
-                                                 .last = finish<S>(true)});
+    const gemm_job<S> job{.a = x.cells.data,
+                          .b = dy.cells.data,
+                          .c = partial,
+                          .runs = {memory(runs_), runs_end},
+                          .length = part[2].targets.count,
+                          .a_step = step[2],
+                          .b_step = dy.cells.strides[4],
+                          .last = finish<S>(true),
+                          .ahead = &ahead};
+    wide_gemm<S, Arch>({memory(rows_), rows_end}, dy.cells.sizes[1], width_)(job, dy.pitch);
   }
 
   const weight_problem<T>& p_;
@@ -140,7 +169,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
   index_t c_blocks_;
   index_t k_blocks_;
   box_grid boxes_;
-  slot<S> patch_, panel_;
+  slot<S> patch_, panels_;
   slot<gemm_row> rows_;
   slot<gemm_run> runs_;
 };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradkern/cpu/conv/finish.hpp"
+#include "gradkern/cpu/conv/lookahead.hpp"
 #include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {
@@ -39,18 +40,36 @@ struct gemm_job {
   index_t b_step;
   const S* bias = nullptr;  // one for each column
   finish<S> last{};
-  index_t next_b = 0;  // where the next job's B lies from this one's, if it is far from cache
+  lookahead* ahead = nullptr;  // takes a step at each tile
+
+  /// Runs of at most this length cost less as one run for each term.
+  static constexpr index_t short_run = 4;
+
+  /// Sets the runs from a table that has room for `short_run` times as many.
+  void set_runs(std::span<gemm_run> table) {
+    runs = table;
+    if (length > short_run) return;
+    for (index_t i = std::ssize(table); i-- > 0;) {
+      const gemm_run run = table.data()[i];
+      for (index_t j = 0; j < length; ++j) {
+        table.data()[i * length + j] = {run.a + j * a_step, run.b + j * b_step};
+      }
+    }
+    runs = {table.data(), table.size() * static_cast<std::size_t>(length)};
+    length = 1;
+  }
 };
 
 inline constexpr std::array<gemm_run, 1> single_run{};
 
 template <class S, class Arch, int Rows, int Vectors>
-void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, interval tiles) {
+void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   const index_t a_step = job.a_step;
   const index_t b_step = job.b_step;
-  for (index_t tile = tiles.begin; tile < tiles.end; ++tile, rows += Rows) {
+  for (; tiles > 0; --tiles, rows += Rows) {
+    if (job.ahead != nullptr) job.ahead->step();
     batch sum[Rows][Vectors];
     const S* a[Rows];
     const auto each = [](const auto& body) GRADKERN_INLINE {
@@ -59,23 +78,26 @@ void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, interval tiles) {
     unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = in_register(job.a + rows[m].a); });
     each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = batch(S{}); });
 
-    // Each tile fetches another vector of the next B's rows, which spreads the traffic over time.
-    const index_t ahead = job.next_b + tile % Vectors * io::lanes;
-    for (const gemm_run& run : job.runs) {
-      index_t at = run.a;
-      const S* b = job.b + run.b;
-      index_t left = job.length;
-      do {
-        batch column[Vectors];
-        unroll<Vectors>(
-            [&](auto n) GRADKERN_INLINE { column[n] = in_register(io::load(b + n * io::lanes)); });
-        each([&](int m, int n) GRADKERN_INLINE {
-          sum[m][n] = xsimd::fma(batch(a[m][at]), column[n], sum[m][n]);
-        });
-        if constexpr (Vectors == arch_traits<Arch>::panel_vectors) prefetch(b, ahead);
-        at = in_register(at + a_step);
-        b += b_step;
-      } while (--left > 0);
+    const auto add_term = [&](index_t at, const S* b) GRADKERN_INLINE {
+      batch column[Vectors];
+      unroll<Vectors>(
+          [&](auto n) GRADKERN_INLINE { column[n] = in_register(io::load(b + n * io::lanes)); });
+      each([&](int m, int n)
+               GRADKERN_INLINE { sum[m][n] = xsimd::fma(batch(a[m][at]), column[n], sum[m][n]); });
+    };
+    if (job.length == 1) {
+      for (const gemm_run& run : job.runs) add_term(run.a, job.b + run.b);
+    } else {
+      for (const gemm_run& run : job.runs) {
+        index_t at = run.a;
+        const S* b = job.b + run.b;
+        index_t left = job.length;
+        do {
+          add_term(at, b);
+          at = in_register(at + a_step);
+          b += b_step;
+        } while (--left != 0);
+      }
     }
 
     S* c[Rows];
@@ -98,7 +120,7 @@ void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, interval tiles) {
 template <class S, class Arch>
 class gemm {
   using traits = arch_traits<Arch>;
-  using kernel = void (*)(const gemm_job<S>&, const gemm_row*, interval);
+  using kernel = void (*)(const gemm_job<S>&, const gemm_row*, index_t);
 
  public:
   /// C has `rows.size()` rows, at least one, of `vectors` vectors. A job's `length` is positive.
@@ -115,8 +137,8 @@ class gemm {
   }
 
   void operator()(const gemm_job<S>& job) const {
-    if (tall_tiles_ > 0) tall_(job, rows_, {0, tall_tiles_});
-    short_(job, rows_ + tall_rows_, {tall_tiles_, tiles_});
+    if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
+    short_(job, rows_ + tall_rows_, tiles_ - tall_tiles_);
   }
 
  private:
@@ -144,11 +166,49 @@ class gemm {
   index_t tall_rows_;
 };
 
+/// A product of any number of columns, taken in panels of `width`.
+template <class S, class Arch>
+class wide_gemm {
+  static constexpr index_t lanes = simd<S, Arch>::lanes;
+
+ public:
+  wide_gemm(std::span<const gemm_row> rows, index_t columns, index_t width)
+      : whole_(rows, width / lanes),
+        last_(rows, ceil_div((columns - 1) % width + 1, lanes)),
+        columns_(columns),
+        width_(width) {}
+
+  /// B's panels lie `panel_pitch` apart.
+  void operator()(gemm_job<S> job, index_t panel_pitch) const {
+    for (index_t left = columns_; left > width_; left -= width_) {
+      whole_(job);
+      job.b += panel_pitch;
+      job.c += width_;
+      if (job.bias != nullptr) job.bias += width_;
+    }
+    last_(job);
+  }
+
+ private:
+  gemm<S, Arch> whole_;
+  gemm<S, Arch> last_;
+  index_t columns_;
+  index_t width_;
+};
+
 /// The columns of B are cut into panels of this many, each one GEMM tile wide.
 template <class S, class Arch>
 constexpr index_t panel_width(index_t columns) {
   constexpr index_t lanes = simd<S, Arch>::lanes;
   return even_piece(columns, arch_traits<Arch>::panel_vectors * lanes, lanes);
+}
+
+/// The fewest tiles in a product of this size.
+template <class S, class Arch>
+constexpr index_t tile_count(index_t rows, index_t columns) {
+  const index_t width = panel_width<S, Arch>(columns);
+  const int height = arch_traits<Arch>::tile_rows(static_cast<int>(width / simd<S, Arch>::lanes));
+  return ceil_div(rows, height) * ceil_div(columns, width);
 }
 
 }  // namespace gradkern::detail

@@ -5,6 +5,7 @@
 
 #include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
+#include "gradkern/cpu/scratch.hpp"
 
 namespace gradkern::detail {
 
@@ -23,8 +24,8 @@ volume<const T> group_weights(const gather_problem<T>& p, index_t group) {
 
 /// Scratch memory in the order [tap][axis 1][axis 0], as a volume with the sizes of `like`.
 template <class S, class T>
-volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch) {
-  const index_t tap = like.sizes[1] * pitch;
+volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_t tap_pitch = 0) {
+  const index_t tap = std::max(like.sizes[1] * pitch, tap_pitch);
   return {
       data, like.sizes, {1, pitch, like.sizes[3] * like.sizes[4] * tap, like.sizes[4] * tap, tap}};
 }
@@ -46,7 +47,7 @@ struct panel_layout {
       : width(panel_width),
         per_group(ceil_div(p.target_channels(), width)),
         count(p.groups * per_group),
-        tap_pitch(p.source_channels() * width),
+        tap_pitch(pitch_for<accumulator_t<T>>(p.source_channels() * width)),
         panel_pitch(p.win.taps() * tap_pitch) {}
 
   index_t size() const { return count * panel_pitch; }
@@ -62,7 +63,7 @@ struct panel_layout {
     const volume<const T> weights = group_weights(p, panel / per_group).cut(0, channels);
     accumulator_t<T>* to = packed + panel * panel_pitch;
     if (channels.size() < width) std::fill_n(to, panel_pitch, accumulator_t<T>{});
-    copy_block<Arch>(weights, tap_major_volume(to, weights, width));
+    copy_block<Arch>(weights, tap_major_volume(to, weights, width, tap_pitch));
   }
 
   index_t width;
@@ -70,6 +71,13 @@ struct panel_layout {
   index_t count;
   index_t tap_pitch;
   index_t panel_pitch;
+
+ private:
+  /// Packing and transforms touch all taps at once, so large ones must not share cache sets.
+  template <class S>
+  static index_t pitch_for(index_t tap) {
+    return tap >= 512 ? spread_pitch<S>(tap) : tap;
+  }
 };
 
 /// The order [vector of channels][tap][lane], padded with zeros.

@@ -90,6 +90,24 @@ struct patch {
   }
 };
 
+/// The cells of `source` from the first that the targets in `b` read to the last.
+template <class T>
+volume<T> cells_read(const volume<T>& source, const window& win, direction way, const box& b) {
+  box read = b;
+  for (std::size_t i = 0; i < 3; ++i) {
+    const window_axis& axis = win.axes[i];
+    const index_t first = b.cells[i].begin;
+    const index_t last = b.cells[i].end - 1;
+    const interval all =
+        way == direction::forward
+            ? interval{axis.input_at(first, 0), axis.input_at(last, 0) + axis.span()}
+            : interval{ceil_div(first + axis.padding - axis.span() + 1, axis.stride),
+                       (last + axis.padding) / axis.stride + 1};
+    read.cells[i] = intersect(all, {0, source.sizes[i + 2]});
+  }
+  return cut(source, read);
+}
+
 /// The geometry of a packed patch, and the copy that fills it.
 template <class S, class Arch>
 class patch_layout {

@@ -41,7 +41,7 @@ class conv_plan {
         weights_(w.sizes()),
         target_(target.sizes()) {
     detail::with_engine<arch>(on, problem_, choice_, [&](const detail::gather_engine<S>& engine) {
-      packed_ = detail::allocate_aligned<S>(static_cast<std::size_t>(engine.packed_size));
+      packed_ = detail::allocate_scratch<S>(static_cast<std::size_t>(engine.packed_size));
     });
     set_weights(on, w);
   }

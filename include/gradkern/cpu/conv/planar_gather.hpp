@@ -39,7 +39,7 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     staged_ = room.reserve<S>(staged_size(boxes_.largest()));
     bias_ = room.reserve<S>(g_block_ * p.target_channels());
     rows_ = room.reserve<gemm_row>(p.target_channels());
-    runs_ = room.reserve<gemm_run>(p.win.taps());
+    runs_ = room.reserve<gemm_run>(p.win.taps() * gemm_job<S>::short_run);
     this->packed_size = panels_.size();
     this->pack_tasks = panels_.count;
     this->tasks = boxes_.count() * g_blocks_;
@@ -119,24 +119,22 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     const index_t columns = sums.strides[2];
     const index_t most = out <= 2 ? traits::most_tile_vectors : traits::panel_vectors;
     const index_t width = even_piece(columns, most * lanes, lanes);
-    const gemm<S, Arch> whole(rows, width / lanes);
-    const gemm<S, Arch> last(rows, ((columns - 1) % width + 1) / lanes);
+    const wide_gemm<S, Arch> product(rows, columns, width);
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,
                     .c = nullptr,
-                    .runs = taps,
+                    .runs = {},
                     .length = cs.size(),
                     .a_step = out,
                     .b_step = source.cells.strides[1],
                     .last = finish<S>(cs.begin > 0 || p_.bias != nullptr)};
+    job.set_runs(taps);
     for_each_index({groups.size(), sums.sizes[0], sums.sizes[2]},
                    [&](index_t g, index_t n, index_t d) {
                      job.a = packed + panels_.offset(groups.begin + g, 0) + cs.begin * out;
-                     for (index_t column = 0; column < columns; column += width) {
-                       job.b = &source.cells(n, g * c_block_, d, 0, column);
-                       job.c = &sums(n, g * out, d, 0, column);
-                       (column + width < columns ? whole : last)(job);
-                     }
+                     job.b = &source.cells(n, g * c_block_, d, 0, 0);
+                     job.c = &sums(n, g * out, d, 0, 0);
+                     product(job, width);
                    });
   }
 

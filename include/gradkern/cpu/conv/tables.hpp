@@ -13,10 +13,18 @@ template <class S>
 std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part, const patch<S>& source,
                               index_t tap_pitch, gemm_run* runs) {
   gemm_run* next = runs;
-  for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
-    const index_t tap = tap_number(win, part[0].taps[d], part[1].taps[h], part[2].taps[w]);
-    *next++ = {source.tap_offset(part, d, h, w), tap * tap_pitch};
-  });
+  const auto offset = [&](std::size_t axis, index_t tap) {
+    return source.axes[axis].locate(part[axis], tap) * source.cells.strides[axis + 2];
+  };
+  for (index_t d = 0; d < part[0].taps.count; ++d) {
+    for (index_t h = 0; h < part[1].taps.count; ++h) {
+      const gemm_run row{offset(0, d) + offset(1, h),
+                         tap_number(win, part[0].taps[d], part[1].taps[h], 0)};
+      for (index_t w = 0; w < part[2].taps.count; ++w) {
+        *next++ = {row.a + offset(2, w), (row.b + part[2].taps[w]) * tap_pitch};
+      }
+    }
+  }
   return {runs, next};
 }
 

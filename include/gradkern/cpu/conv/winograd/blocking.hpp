@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gradkern/cpu/conv/engine.hpp"
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 
@@ -14,6 +15,15 @@ struct layer_size {
   index_t groups;
   index_t in;
   index_t out;
+
+  template <class T>
+  static layer_size of(const gather_problem<T>& p) {
+    return {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
+  }
+  template <class T>
+  static layer_size of(const weight_problem<T>& p) {
+    return {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
+  }
 };
 
 struct winograd_blocking {
@@ -21,60 +31,88 @@ struct winograd_blocking {
   index_t c_block;
   index_t k_block;
   bool overlaid = false;  // each point's sums take the place of the point before's source
+  bool streams = false;   // the transformed tiles lie well beyond the L2 cache
 };
 
 /// A chunk of the weight gradient sums about this many tiles before it transforms back.
 inline constexpr index_t winograd_chunk_tiles = 256;
 
-/// The most points in one tile of any piece.
-inline index_t most_tile_points(const winograd_axes& axes) {
-  return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
-}
-
-/// The most tiles in one sample of any phase.
-inline index_t most_tiles(const winograd_axes& axes) {
-  return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::tiles); }));
-}
-
-inline index_t width_round(const winograd_axes& axes) {
-  return axes[2].most(&winograd_part::round);
-}
-
+/// Only `c_block`, and the weight gradient's `tiles`, set the order of sums. So the others may
+/// follow the number of threads.
 template <class S, class Arch>
-winograd_blocking gather_blocking(const winograd_axes& axes, const layer_size& size, int threads) {
-  constexpr index_t lanes = simd<S, Arch>::lanes;
-  constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
-  constexpr index_t budget = (index_t{6} << 20) / index_t{sizeof(S)};
-  const index_t points = most_tile_points(axes);
-  const index_t phases = product(per_axis_of(axes, [](const auto& a) { return a.phases(); }));
-  const index_t pieces =
-      product(per_axis_of(axes, [](const auto& a) { return std::ssize(a.parts()); }));
-  const index_t all_points = product(per_axis_of(axes, [](const auto& a) { return a.points(); }));
-  const index_t tiles = size.batch * most_tiles(axes);
+class winograd_blocker {
+  static constexpr index_t lanes = simd<S, Arch>::lanes;
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+  /// With the strips and tables, a worker's scratch stays under 8 MiB.
+  static constexpr index_t budget = (index_t{7} << 20) / index_t{sizeof(S)};
+  /// Enough rows to hide the fetch of a product's weights from any cache.
+  static constexpr index_t usual_tiles = 32;
 
-  winograd_blocking result{0, even_piece(size.in, 256, lanes),
-                           even_piece(size.out, 256, panel_width<S, Arch>(size.out))};
-  result.overlaid = pieces == phases && result.c_block >= size.in;
-  const index_t per_tile = points * (result.overlaid ? std::max(result.c_block, result.k_block)
-                                                     : result.c_block + result.k_block);
-  const index_t weights = all_points / phases * size.in * result.k_block;
-  const index_t cached = (l2 * 3 / 4 - weights) / per_tile;
-  index_t most = cached >= 8 ? std::min<index_t>(cached, 32) : 32;
-  most = std::min(most, budget / per_tile);
-  const index_t others = phases * size.groups * ceil_div(size.out, result.k_block);
-  const index_t blocks = ceil_div(tiles, std::max<index_t>(most, 1));
-  if (others * blocks < 4 * threads && others % threads != 0)
-    most = ceil_div(tiles, round_up(blocks, threads));
-  result.tiles = even_piece(tiles, most, width_round(axes));
-  return result;
-}
+ public:
+  winograd_blocker(const winograd_axes& axes, const layer_size& size)
+      : axes_(axes),
+        size_(size),
+        points_(most_tile_points(axes)),
+        phases_(product(per_axis_of(axes, [](const auto& a) { return a.phases(); }))),
+        tiles_(size.batch * most_tiles(axes)),
+        round_(axes[2].most(&winograd_part::round)),
+        width_(panel_width<S, Arch>(size.out)) {}
 
-template <class S, class Arch>
-winograd_blocking weight_blocking(const winograd_axes& axes, const layer_size& size) {
-  constexpr index_t lanes = simd<S, Arch>::lanes;
-  const index_t tiles = size.batch * most_tiles(axes);
-  return {even_piece(tiles, 32, width_round(axes)), even_piece(size.in, 64, lanes),
-          even_piece(size.out, 64, lanes)};
-}
+  winograd_blocking gather(bool late_weights, int threads) const {
+    return late_weights ? with_late_weights(threads) : with_packed_weights(threads);
+  }
+
+  winograd_blocking weight_gradient() const {
+    const index_t channels = (points_ <= 36 ? 512 : 256) / index_t{sizeof(S)};
+    return finished({even_piece(tiles_, usual_tiles, round_), even_piece(size_.in, channels, lanes),
+                     even_piece(size_.out, channels, lanes)});
+  }
+
+ private:
+  winograd_blocking with_packed_weights(int threads) const {
+    const index_t channels = 1024 / sizeof(S);
+    winograd_blocking block{0, even_piece(size_.in, channels, lanes),
+                            even_piece(size_.out, channels, width_)};
+    const index_t pieces =
+        product(per_axis_of(axes_, [](const auto& a) { return std::ssize(a.parts()); }));
+    block.overlaid = pieces == phases_ && block.c_block >= size_.in;
+    index_t most = std::min(usual_tiles, budget / per_tile(block));
+    const index_t others = phases_ * size_.groups * ceil_div(size_.out, block.k_block);
+    const index_t blocks = ceil_div(tiles_, most);
+    if (blocks < least_boxes(threads, others)) most = ceil_div(tiles_, round_up(blocks, threads));
+    block.tiles = even_piece(tiles_, most, round_);
+    return finished(block);
+  }
+
+  /// Each block of tiles transforms all weights again, so threads share out the channels instead.
+  winograd_blocking with_late_weights(int threads) const {
+    const index_t channels = 256 / sizeof(S);
+    winograd_blocking block{even_piece(tiles_, (points_ <= 36 ? 4 : 1) * usual_tiles, round_),
+                            even_piece(size_.in, channels, lanes), 0};
+    const index_t room = (budget / points_ - block.c_block * (block.tiles + width_)) / block.tiles;
+    const index_t others = phases_ * size_.groups * ceil_div(tiles_, block.tiles);
+    const index_t shares = std::min<index_t>(least_boxes(threads, others), threads);
+    block.k_block = even_piece(size_.out, std::min(room, ceil_div(size_.out, shares)), width_);
+    return finished(block);
+  }
+
+  index_t per_tile(const winograd_blocking& block) const {
+    return points_ * (block.overlaid ? std::max(block.c_block, block.k_block)
+                                     : block.c_block + block.k_block);
+  }
+
+  winograd_blocking finished(winograd_blocking block) const {
+    block.streams = block.tiles * per_tile(block) > 4 * l2;
+    return block;
+  }
+
+  const winograd_axes& axes_;
+  layer_size size_;
+  index_t points_;
+  index_t phases_;
+  index_t tiles_;
+  index_t round_;
+  index_t width_;
+};
 
 }  // namespace gradkern::detail

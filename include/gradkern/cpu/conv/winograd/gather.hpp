@@ -13,103 +13,145 @@ namespace gradkern::detail {
 /// source, multiplies at each point, and transforms back, all in its own scratch memory.
 ///
 /// The packed weights are the direct panels, then [group][panel][point][source channel][width].
+/// With `late_weights` there is no second part: each task transforms a panel as it comes to it.
 template <class T, class Arch>
 class winograd_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using transform = cube_transform<S, Arch>;
-  static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  winograd_gather(const gather_problem<T>& p, const spatial<index_t>& tile, int threads)
+  winograd_gather(const gather_problem<T>& p, const spatial<index_t>& tile, bool late_weights,
+                  int threads)
       : p_(p),
         axes_(cut_axes(p.win, p.way, p.target.extent(), tile)),
         panels_(p, panel_width<S, Arch>(p.target_channels())),
-        size_(gather_blocking<S, Arch>(
-            axes_, {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()},
-            threads)),
+        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).gather(late_weights, threads)),
         reader_(axes_, this->layout),
-        writer_(p, panels_, axes_, this->layout) {
-    points_ = per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); });
-    phases_ = per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); });
-    k_blocks_ = ceil_div(p.target_channels(), size_.k_block);
-    tile_blocks_ = ceil_div(p.target.sizes[0] * most_tiles(axes_), size_.tiles);
+        writer_(p, panels_, axes_, this->layout),
+        late_weights_(late_weights),
+        points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
+        phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),
+        k_blocks_(ceil_div(p.target_channels(), size_.k_block)),
+        tile_blocks_(ceil_div(p.target.sizes[0] * most_tiles(axes_), size_.tiles)) {
+    const index_t points = most_tile_points(axes_);
     const index_t widest = std::max(size_.c_block, size_.k_block);
-    source_pitch_ =
-        point_matrices<S>::pitch_for(size_.tiles * (size_.overlaid ? widest : size_.c_block));
-    sums_pitch_ =
-        size_.overlaid ? source_pitch_ : point_matrices<S>::pitch_for(size_.tiles * size_.k_block);
+    source_pitch_ = spread_pitch<S>(size_.tiles * (size_.overlaid ? widest : size_.c_block));
+    sums_pitch_ = size_.overlaid ? source_pitch_ : spread_pitch<S>(size_.tiles * size_.k_block);
+    source_start_ = sums_pitch_ * (size_.overlaid ? 1 : points);
 
     scratch_layout& room = this->layout;
-    source_start_ = sums_pitch_ * (size_.overlaid ? 1 : most_tile_points(axes_));
-    matrices_ = room.reserve<S>(source_start_ + source_pitch_ * most_tile_points(axes_));
+    matrices_ = room.reserve<S>(source_start_ + source_pitch_ * points);
+    weights_ = room.reserve<S>(late_weights ? points * late_pitch() : 0);
     rows_ = room.reserve<gemm_row>(size_.tiles);
-    this->packed_size = transformed_offset(panels_.count);
+    this->packed_size = transformed_offset(late_weights ? 0 : panels_.count);
     this->pack_tasks = panels_.count;
     this->tasks = product(phases_) * p.groups * k_blocks_ * tile_blocks_;
   }
 
   void pack(index_t task, S* packed, scratch memory) const override {
     panels_.pack<Arch>(p_, task, packed);
-    const index_t pitch = panels_.tap_pitch;
-    const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0) * pitch,
-                               tap_number(p_.win, 0, 1, 0) * pitch, pitch};
-    for_each_piece({axes_[0].parts(), axes_[1].parts(), axes_[2].parts()},
-                   [&](const winograd_piece& piece) {
-                     cube<const S> from{packed + task * panels_.panel_pitch, {}};
-                     for (std::size_t i = 0; i < 3; ++i) {
-                       from.data += piece.parts[i].cells.taps.first * tap[i];
-                       from.strides[i] = piece.parts[i].cells.taps.step * tap[i];
-                     }
-                     transform::template of<winograd_matrix::weight>(piece.taps(), piece.points())(
-                         from, weights_of(piece, packed + transformed_offset(task)), pitch,
-                         reader_.buffer(memory));
-                   });
+    if (late_weights_) return;
+    for_each_piece(
+        {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const winograd_piece& piece) {
+          transform_weights(piece, packed + task * panels_.panel_pitch, p_.source_channels(),
+                            weights_of(piece, packed + transformed_offset(task)), memory);
+        });
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
-    const index_t outer = task / tile_blocks_ / k_blocks_;
-    const index_t group = outer % p_.groups;
-    const index_t phase_index = outer / p_.groups;
+    const place here = place_of(task);
+    if (here.tiles.empty()) return;
+    const point_matrices<S> sums{memory(matrices_), size_.k_block, sums_pitch_, size_.streams};
+    const point_matrices<S> source{sums.data + source_start_, size_.c_block, source_pitch_};
+    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(here.tiles.size()));
+    for (index_t i = 0; i < here.tiles.size(); ++i)
+      rows.data()[i] = {i * source.tile_pitch, i * sums.tile_pitch};
+
+    lookahead ahead;
+    if (!size_.streams) queue(here, place_of(std::min(task + 1, this->tasks - 1)), ahead);
+    gemm_job<S> job{.a = nullptr,
+                    .b = nullptr,
+                    .c = nullptr,
+                    .runs = single_run,
+                    .length = 0,
+                    .a_step = 1,
+                    .b_step = panels_.width,
+                    .ahead = &ahead};
+    for_each_piece(here.parts, [&](const winograd_piece& part) {
+      const auto apply = transform::template of<winograd_matrix::input>(
+          part.points(), part.points(), size_.streams);
+      const products at{part.points(),
+                        {source.data, source.strides(part.points())},
+                        {sums.data, sums.strides(here.first.points())},
+                        rows};
+      for (index_t c = 0; c < p_.source_channels(); c += size_.c_block) {
+        job.length = std::min(size_.c_block, p_.source_channels() - c);
+        reader_.read(source_of(here).cut(1, c, job.length), part, &winograd_part::sources,
+                     here.tiles, apply, source, memory);
+        const index_t panel = here.group * panels_.per_group + here.channels.begin / panels_.width;
+        if (late_weights_) {
+          multiply_late(job, at, part, packed + panel * panels_.panel_pitch + c * panels_.width,
+                        here.channels.size(), memory);
+        } else {
+          multiply(job, at,
+                   weights_of(part, packed + transformed_offset(panel) + c * panels_.width),
+                   here.channels.size());
+        }
+        job.last.add = true;
+      }
+    });
+    writer_.write(sums, here.first, here.tiles, {here.group, here.channels, packed}, memory);
+  }
+
+ private:
+  struct place {
+    spatial<std::span<const winograd_part>> parts;  // of its phase
+    winograd_piece first;
+    interval tiles;
+    index_t group;
+    interval channels;
+  };
+
+  /// One product for each point.
+  struct products {
+    spatial<index_t> points;
+    cube<const S> source;
+    cube<S> sums;
+    std::span<const gemm_row> rows;
+  };
+
+  place place_of(index_t task) const {
+    // The phases of a block read the same source, and write the same cache lines.
+    const index_t phase_index = task % product(phases_);
+    const index_t rest = task / product(phases_);
     const spatial<std::span<const winograd_part>> parts{
         axes_[0].parts(phase_index / phases_[2] / phases_[1]),
         axes_[1].parts(phase_index / phases_[2] % phases_[1]),
         axes_[2].parts(phase_index % phases_[2])};
     const winograd_piece first{{parts[0][0], parts[1][0], parts[2][0]}};
-    const interval block =
-        piece(task % tile_blocks_, size_.tiles, p_.target.sizes[0] * product(first.tiles()));
-    if (block.empty()) return;
-    const interval ks = piece(task / tile_blocks_ % k_blocks_, size_.k_block, p_.target_channels());
-
-    const point_matrices<S> sums{memory(matrices_), size_.k_block, sums_pitch_};
-    const point_matrices<S> source{sums.data + source_start_, size_.c_block, source_pitch_};
-    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(block.size()));
-    for (index_t i = 0; i < block.size(); ++i)
-      rows.data()[i] = {i * source.tile_pitch, i * sums.tile_pitch};
-
-    bool started = false;
-    for_each_piece(parts, [&](const winograd_piece& part) {
-      const auto apply =
-          transform::template of<winograd_matrix::input>(part.points(), part.points());
-      for (index_t c = 0; c < p_.source_channels(); c += size_.c_block) {
-        const interval cs = intersect({c, c + size_.c_block}, {0, p_.source_channels()});
-        reader_.read(p_.source.cut(1, in_group(group, p_.source_channels(), cs)), part,
-                     &winograd_part::sources, block, apply, source, memory);
-        const S* weights =
-            packed + transformed_offset(group * panels_.per_group + ks.begin / panels_.width);
-        multiply({source.data, source.strides(part.points())},
-                 weights_of(part, weights + cs.begin * panels_.width),
-                 {sums.data, sums.strides(first.points())}, part.points(), rows,
-                 {cs.size(), ks.size(), started});
-        started = true;
-      }
-    });
-    writer_.write(sums, first, block, {group, ks, packed}, memory);
+    return {parts, first,
+            piece(rest % tile_blocks_, size_.tiles, p_.target.sizes[0] * product(first.tiles())),
+            rest / tile_blocks_ / k_blocks_,
+            piece(rest / tile_blocks_ % k_blocks_, size_.k_block, p_.target_channels())};
   }
 
- private:
+  volume<const T> source_of(const place& at) const {
+    return p_.source.cut(1, at.group * p_.source_channels(), p_.source_channels());
+  }
+
+  void queue(const place& here, const place& next, lookahead& ahead) const {
+    const volume<T> target =
+        p_.target.cut(1, in_group(here.group, p_.target_channels(), here.channels));
+    reader_.queue(target, here.first, &winograd_part::targets, here.tiles, ahead);
+    reader_.queue(source_of(next), next.first, &winograd_part::sources, next.tiles, ahead);
+    ahead.spread_over(product(here.first.points()) *
+                      tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
+  }
+
   index_t transformed_offset(index_t panel) const {
     return panels_.size() + panel * product(points_) * panels_.tap_pitch;
   }
+  index_t late_pitch() const { return spread_pitch<S>(size_.c_block * panels_.width); }
 
   /// A piece's points within the transformed weights of one panel.
   template <class U>
@@ -121,41 +163,50 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     return weights;
   }
 
-  struct product_size {
-    index_t depth;
-    index_t columns;
-    bool add;
-  };
+  void transform_weights(const winograd_piece& piece, const S* panel, index_t channels,
+                         const cube<S>& to, scratch memory) const {
+    const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0), tap_number(p_.win, 0, 1, 0), 1};
+    cube<const S> from{panel, {}};
+    for (std::size_t i = 0; i < 3; ++i) {
+      from.data += piece.parts[i].cells.taps.first * tap[i] * panels_.tap_pitch;
+      from.strides[i] = piece.parts[i].cells.taps.step * tap[i] * panels_.tap_pitch;
+    }
+    transform::template of<winograd_matrix::weight>(piece.taps(), piece.points(), size_.streams)(
+        from, to, channels * panels_.width, reader_.buffer(memory));
+  }
 
-  void multiply(const cube<const S>& source, const cube<const S>& weights, const cube<S>& sums,
-                const spatial<index_t>& points, std::span<const gemm_row> rows,
-                const product_size& size) const {
-    const index_t width = panels_.width;
-    const index_t panel = product(points_) * panels_.tap_pitch;
-    const gemm<S, Arch> whole(rows, width / lanes);
-    const gemm<S, Arch> last(rows, ceil_div((size.columns - 1) % width + 1, lanes));
-    gemm_job<S> job{.a = nullptr,
-                    .b = nullptr,
-                    .c = nullptr,
-                    .runs = single_run,
-                    .length = size.depth,
-                    .a_step = 1,
-                    .b_step = width,
-                    .last = finish<S>(size.add)};
-    for_each_index(points, [&](index_t d, index_t h, index_t w) {
-      job.a = source.at(d, h, w);
+  void multiply(gemm_job<S> job, const products& at, const cube<const S>& weights,
+                index_t columns) const {
+    const wide_gemm<S, Arch> product_at_point(at.rows, columns, panels_.width);
+    const index_t panel_pitch = product(points_) * panels_.tap_pitch;
+    const index_t panels = ceil_div(columns, panels_.width);
+    const index_t tiles = tile_count<S, Arch>(std::ssize(at.rows), columns);
+    for_each_index(at.points, [&](index_t d, index_t h, index_t w) {
+      job.a = at.source.at(d, h, w);
       job.b = weights.at(d, h, w);
-      job.c = sums.at(d, h, w);
-      for (index_t k = 0; k < size.columns; k += width) {
-        if (k > 0) {
-          job.b += panel;
-          job.c += width;
-        }
-        const bool more = k + width < size.columns;
-        job.next_b = more ? panel : weights.strides[2] - k / width * panel;
-        (more ? whole : last)(job);
+      job.c = at.sums.at(d, h, w);
+      if (size_.streams) {
+        job.ahead->clear();
+        job.ahead->add(job.b + weights.strides[2], job.length * panels_.width, panels, panel_pitch);
+        job.ahead->add(job.a + source_pitch_, source_pitch_);
+        if (!size_.overlaid && !late_weights_) job.ahead->add(job.c + sums_pitch_, sums_pitch_);
+        job.ahead->spread_over(tiles);
       }
+      product_at_point(job, panel_pitch);
     });
+  }
+
+  void multiply_late(const gemm_job<S>& job, products at, const winograd_piece& piece,
+                     const S* panels, index_t columns, scratch memory) const {
+    const point_matrices<S> weights{memory(weights_), 0, late_pitch()};
+    const spatial<index_t> strides = weights.strides(at.points);
+    S* sums = at.sums.data;
+    for (index_t k = 0; k < columns; k += panels_.width) {
+      transform_weights(piece, panels + panels_.offset(0, k), job.length, {weights.data, strides},
+                        memory);
+      at.sums.data = sums + k;
+      multiply(job, at, {weights.data, strides}, std::min(panels_.width, columns - k));
+    }
   }
 
   const gather_problem<T>& p_;
@@ -164,14 +215,15 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   winograd_blocking size_;
   tile_reader<T, Arch> reader_;
   tile_writer<T, Arch> writer_;
-  spatial<index_t> points_{};  // of all parts
-  spatial<index_t> phases_{};
+  bool late_weights_;
+  spatial<index_t> points_;  // of all parts
+  spatial<index_t> phases_;
   index_t k_blocks_;
   index_t tile_blocks_;
   index_t source_pitch_;
   index_t sums_pitch_;
   index_t source_start_;
-  slot<S> matrices_;
+  slot<S> matrices_, weights_;
   slot<gemm_row> rows_;
 };
 

@@ -26,6 +26,11 @@ enum class winograd_matrix {
   weight_gradient,  // G': taps x points
 };
 
+/// Whether the matrix takes values out of the transformed domain.
+constexpr bool reads_points(winograd_matrix matrix) {
+  return matrix == winograd_matrix::output || matrix == winograd_matrix::weight_gradient;
+}
+
 /// A: what a polynomial's coefficient `power`, of `size`, adds to its value at `point`.
 constexpr double evaluation(std::size_t point, std::size_t power, std::size_t size) {
   if (point == 0) return power + 1 == size ? 1 : 0;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/lookahead.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/conv/winograd/transform.hpp"
 
@@ -15,12 +16,7 @@ struct point_matrices {
   S* data;
   index_t tile_pitch;
   index_t point_pitch;
-
-  /// An odd number of cache lines, so that the points of a tile fall in different sets.
-  static index_t pitch_for(index_t elements) {
-    constexpr index_t line = cache_line / sizeof(S);
-    return (ceil_div(elements, line) | 1) * line;
-  }
+  bool streams = false;  // they lie beyond the L2 cache
 
   spatial<index_t> strides(const spatial<index_t>& points) const {
     return {points[1] * points[2] * point_pitch, points[2] * point_pitch, point_pitch};
@@ -46,6 +42,15 @@ class tile_reader {
 
   S* buffer(scratch memory) const { return memory(buffer_); }
 
+  /// Queues the cells of `v` that the tiles in `block` cover.
+  static void queue(const volume<const T>& v, const winograd_piece& piece, cells_of cells,
+                    interval block, lookahead& ahead) {
+    piece.for_each_strip(block, [&](const tile_strip& strip) {
+      spatial<interval> present{};
+      ahead.add(rows_of(v, piece, cells, strip, present).cut(4, span_of(v, piece, cells, strip)));
+    });
+  }
+
   /// Transforms every channel of `v` on the tiles in `block`. Channels-last vectors are read where
   /// they lie. Anything else is packed, a strip of one vector of channels at a time.
   void read(const volume<const T>& v, const winograd_piece& piece, cells_of cells, interval block,
@@ -53,19 +58,13 @@ class tile_reader {
     const index_t in_place = has_channel_vectors(v, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
     const spatial<index_t> strides = to.strides(piece.points());
     piece.for_each_strip(block, [&](const tile_strip& strip) {
-      const auto along_width = [&](index_t w) { return (piece.parts[2].*cells)(w); };
-      volume<const T> rows = v.cut(0, strip.n, 1);
       spatial<interval> present{};
-      for (std::size_t i = 0; i < 2; ++i) {
-        const progression all = (piece.parts[i].*cells)(i == 0 ? strip.d : strip.h);
-        present[i] = steps_inside(all.first, all.step, all.count, v.sizes[i + 2]);
-        rows = cut(rows, i + 2, all.part(present[i]));
-      }
+      const volume<const T> rows = rows_of(v, piece, cells, strip, present);
       // `from` holds the cells `span` of the width.
       const auto transform_strip = [&](const volume<const S>& from, interval span, index_t c,
                                        index_t count) {
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
-          const progression all = along_width(w);
+          const progression all = (piece.parts[2].*cells)(w);
           present[2] = steps_inside(all.first, all.step, all.count, v.sizes[4]);
           const index_t first = present[2].empty() ? 0 : all[present[2].begin] - span.begin;
           apply({from.data + first * from.strides[4],
@@ -77,12 +76,7 @@ class tile_reader {
       if (in_place > 0) transform_strip(as_accumulators(rows), {0, v.sizes[4]}, 0, in_place);
       if (in_place == v.sizes[1]) return;
 
-      interval span{along_width(strip.w.begin).first, 0};
-      for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
-        const progression all = along_width(w);
-        if (all.count > 0) span.end = std::max(span.end, all[all.count - 1] + 1);
-      }
-      span = intersect(span, {0, v.sizes[4]});
+      const interval span = span_of(v, piece, cells, strip);
       const box shape{{0, 1}, {present[0], present[1], span}};
       for (index_t c = in_place; c < v.sizes[1]; c += lanes) {
         const index_t count = std::min(lanes, v.sizes[1] - c);
@@ -95,6 +89,31 @@ class tile_reader {
   }
 
  private:
+  /// The rows of `v` that a strip covers. `present` gets their places in a tile.
+  static volume<const T> rows_of(const volume<const T>& v, const winograd_piece& piece,
+                                 cells_of cells, const tile_strip& strip,
+                                 spatial<interval>& present) {
+    volume<const T> rows = v.cut(0, strip.n, 1);
+    for (std::size_t i = 0; i < 2; ++i) {
+      const progression all = (piece.parts[i].*cells)(i == 0 ? strip.d : strip.h);
+      present[i] = steps_inside(all.first, all.step, all.count, v.sizes[i + 2]);
+      rows = cut(rows, i + 2, all.part(present[i]));
+    }
+    return rows;
+  }
+
+  /// The cells of those rows from its first to its last.
+  static interval span_of(const volume<const T>& v, const winograd_piece& piece, cells_of cells,
+                          const tile_strip& strip) {
+    interval span{(piece.parts[2].*cells)(strip.w.begin).first, 0};
+    for (index_t w = std::max(strip.w.begin, strip.w.end - 2 * piece.parts[2].lattices);
+         w < strip.w.end; ++w) {
+      const progression all = (piece.parts[2].*cells)(w);
+      if (all.count > 0) span.end = std::max(span.end, all[all.count - 1] + 1);
+    }
+    return intersect(span, {0, v.sizes[4]});
+  }
+
   slot<S> buffer_, strip_;
 };
 

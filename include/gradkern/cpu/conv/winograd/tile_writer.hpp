@@ -38,7 +38,7 @@ class tile_writer {
   void write(const point_matrices<S>& from, const winograd_piece& piece, interval block,
              const channels& ks, scratch memory) const {
     const auto apply =
-        transform::template of<winograd_matrix::output>(piece.points(), piece.tile());
+        transform::template of<winograd_matrix::output>(piece.points(), piece.tile(), from.streams);
     const interval all = in_group(ks.group, p_.target_channels(), ks.range);
     const index_t in_place =
         has_channel_vectors(p_.target, lanes, lanes) ? all.size() / lanes * lanes : 0;
@@ -109,6 +109,7 @@ class tile_writer {
               p_.win, p_.way, {one(0, d), one(1, h), one(2, w)}, source.extent(),
               [&](const spatial<phase>& cell) {
                 for (index_t k = within.begin; k < within.end; k += lanes) {
+                  if (all_finite<Arch>(out + k - within.begin, lanes)) continue;
                   const index_t channel = ks.range.begin + k;
                   const S* weights =
                       ks.panels + panels_.offset(ks.group, channel) + channel % panels_.width;

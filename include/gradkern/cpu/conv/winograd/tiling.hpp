@@ -137,6 +137,16 @@ spatial<index_t> per_axis_of(const spatial<T>& three, const Measure& measure) {
   return {measure(three[0]), measure(three[1]), measure(three[2])};
 }
 
+/// The most points in one tile of any piece.
+inline index_t most_tile_points(const winograd_axes& axes) {
+  return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
+}
+
+/// The most tiles in one sample of any phase.
+inline index_t most_tiles(const winograd_axes& axes) {
+  return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::tiles); }));
+}
+
 /// Whether the axes can be run, and some axis has a tile of more than one target.
 inline bool is_tiled(const winograd_axes& axes) {
   return axes[0].valid() && axes[1].valid() && axes[2].valid() &&

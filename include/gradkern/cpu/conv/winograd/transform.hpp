@@ -17,6 +17,7 @@ struct line_pass {
   index_t to_step;
   interval present;  // the inputs that exist; the pointer is at the first, and the others are zero
   std::array<loop, 3> lines;
+  bool streams = false;  // the side that holds points lies beyond the L2 cache
 };
 
 /// One row of a matrix times `x`. Zeros cost nothing, and the sum starts from a 1 if there is one.
@@ -51,6 +52,13 @@ void transform_lines(const S* from, S* to, const line_pass& given) {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   const line_pass pass = given;  // a copy, which stores cannot alias
+  // Each point is a stream of its own, and they are more than the processor's prefetcher follows.
+  const auto fetch_next = [&](const S* in, const S* out) GRADKERN_INLINE {
+    unroll<std::max(Rows, Columns)>([&](auto i) GRADKERN_INLINE {
+      const S* point = reads_points(Matrix) ? in + i * pass.from_step : out + i * pass.to_step;
+      prefetch(reinterpret_cast<std::uintptr_t>(point) + 2 * cache_line);
+    });
+  };
   const auto each_line = [&](const auto& load) GRADKERN_INLINE {
     for (index_t i = 0; i < pass.lines[2].count; ++i) {
       for (index_t j = 0; j < pass.lines[1].count; ++j) {
@@ -59,6 +67,7 @@ void transform_lines(const S* from, S* to, const line_pass& given) {
         for (index_t k = 0; k < pass.lines[0].count; ++k) {
           batch x[Columns];
           const S* line = in + k * pass.lines[0].from;
+          if (pass.streams) fetch_next(line, out + k * pass.lines[0].to);
           unroll<Columns>([&](auto c) GRADKERN_INLINE { x[c] = in_register(load(line, c)); });
           unroll<Rows>([&](auto r) GRADKERN_INLINE {
             io::store(out + k * pass.lines[0].to + r * pass.to_step, row_times<Matrix, Rows, r>(x));
@@ -102,13 +111,16 @@ class cube_transform {
   static constexpr index_t buffer_size =
       index_t{most_points} * most_points * most_points * 64 / sizeof(S);
 
-  /// Takes `from` cells on each axis to `to`. Some axis has more than one.
+  /// Takes `from` cells on each axis to `to`. Some axis has more than one. `streams` says that the
+  /// points lie beyond the L2 cache.
   template <winograd_matrix Matrix>
-  static cube_transform of(const spatial<index_t>& from, const spatial<index_t>& to) {
+  static cube_transform of(const spatial<index_t>& from, const spatial<index_t>& to, bool streams) {
     cube_transform result(from, to);
     for (std::size_t axis = 0; axis < 3; ++axis) {
       result.kernels_[axis] = find<Matrix>(to[axis], from[axis]);
-      if (result.kernels_[axis]) result.last_ = axis;
+      if (!result.kernels_[axis]) continue;
+      result.last_ = axis;
+      if (streams && !(reads_points(Matrix) && result.streamed_ < axis)) result.streamed_ = axis;
     }
     return result;
   }
@@ -138,7 +150,7 @@ class cube_transform {
   cube_transform(const spatial<index_t>& from, const spatial<index_t>& to) : from_(from), to_(to) {
     const auto side = [&](std::size_t axis) { return std::max(from[axis], to[axis]); };
     width_ = buffer_size / (side(0) * side(1) * side(2)) / lanes * lanes;
-    strides_ = {side(1) * side(2) * width_, side(2) * width_, width_};
+    cells_ = {side(1) * side(2), side(2), 1};
   }
 
   template <winograd_matrix Matrix, int Rows, int Columns>
@@ -163,14 +175,21 @@ class cube_transform {
   void passes(cube<const S> from, const spatial<interval>& present, const cube<S>& to,
               index_t vectors, S* buffer) const {
     spatial<index_t> counts{present[0].size(), present[1].size(), present[2].size()};
+    const index_t cell = vectors * lanes;
+    const cube<S> between{buffer, {cells_[0] * cell, cells_[1] * cell, cell}};
     for (std::size_t axis = 0; axis < 3; ++axis) {
       if (!kernels_[axis]) continue;
-      const cube<S> next = axis == last_ ? to : cube<S>{buffer, strides_};
-      line_pass pass{from.strides[axis], next.strides[axis], present[axis], {}};
+      const cube<S> next = axis == last_ ? to : between;
+      line_pass pass{from.strides[axis],
+                     next.strides[axis],
+                     present[axis],
+                     {{{vectors, lanes, lanes}}},
+                     axis == streamed_};
       auto line = pass.lines.begin();
-      if (vectors > 1) *line++ = {vectors, lanes, lanes};
       for (std::size_t other = 3; other-- > 0;) {
-        if (other != axis) *line++ = {counts[other], from.strides[other], next.strides[other]};
+        if (other == axis || counts[other] == 1) continue;
+        const loop outer{counts[other], from.strides[other], next.strides[other]};
+        if (!line->absorb(outer)) *++line = outer;
       }
       kernels_[axis](from.data, next.data, pass);
       counts[axis] = to_[axis];
@@ -180,9 +199,10 @@ class cube_transform {
 
   spatial<index_t> from_;
   spatial<index_t> to_;
-  spatial<index_t> strides_{};  // of the buffer
-  spatial<kernel> kernels_{};   // none for an axis of one cell
+  spatial<index_t> cells_{};   // between neighbours in the buffer
+  spatial<kernel> kernels_{};  // none for an axis of one cell
   std::size_t last_ = 0;
+  std::size_t streamed_ = 3;  // the axis whose pass meets distant points
   index_t width_;
 };
 

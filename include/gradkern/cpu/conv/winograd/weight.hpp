@@ -23,8 +23,7 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile)
       : p_(p),
         axes_(cut_axes(p.win, direction::forward, p.dy.extent(), tile)),
-        size_(weight_blocking<S, Arch>(axes_,
-                                       {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()})),
+        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient()),
         reader_(axes_, this->layout),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), size_.c_block)),
@@ -44,9 +43,10 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
     const block_place block = block_of(index);
     const winograd_piece& part = block.piece;
-    const auto to_x = transform::template of<winograd_matrix::input>(part.points(), part.points());
-    const auto to_dy =
-        transform::template of<winograd_matrix::output_gradient>(part.tile(), part.points());
+    const auto to_x =
+        transform::template of<winograd_matrix::input>(part.points(), part.points(), size_.streams);
+    const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
+        part.tile(), part.points(), size_.streams);
     const point_matrices<S> x{memory(x_), size_.c_block, pitch(size_.tiles * size_.c_block)};
     const point_matrices<S> dy{memory(dy_), size_.k_block, pitch(size_.tiles * size_.k_block)};
     const index_t columns = round_up(block.ys.size(), lanes);
@@ -54,17 +54,49 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(block.xs.size()));
     for (index_t c = 0; c < block.xs.size(); ++c) rows.data()[c] = {c, c * columns};
 
+    const index_t width = panel_width<S, Arch>(columns);
+    const wide_gemm<S, Arch> multiply(rows, columns, width);
+
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const interval tiles = piece(step, size_.tiles, tiles_);
       reader_.read(p_.x.cut(1, block.xs), part, &winograd_part::sources, tiles, to_x, x, memory);
       reader_.read(p_.dy.cut(1, block.ys), part, &winograd_part::targets, tiles, to_dy, dy, memory);
-      multiply(x, dy, sums, product(part.points()), rows, tiles.size(), step > steps.begin);
+      lookahead ahead;
+      const interval next = piece(step + 1, size_.tiles, tiles_);
+      if (!size_.streams) {
+        reader_.queue(p_.x.cut(1, block.xs), part, &winograd_part::sources, next, ahead);
+        reader_.queue(p_.dy.cut(1, block.ys), part, &winograd_part::targets, next, ahead);
+      }
+      ahead.spread_over(product(part.points()) * tile_count<S, Arch>(block.xs.size(), columns));
+      gemm_job<S> job{.a = nullptr,
+                      .b = nullptr,
+                      .c = nullptr,
+                      .runs = single_run,
+                      .length = tiles.size(),
+                      .a_step = x.tile_pitch,
+                      .b_step = dy.tile_pitch,
+                      .last = finish<S>(step > steps.begin),
+                      .ahead = &ahead};
+      for (index_t point = 0; point < product(part.points()); ++point) {
+        job.a = x.data + point * x.point_pitch;
+        job.b = dy.data + point * dy.point_pitch;
+        job.c = sums.data + point * sums.point_pitch;
+        if (size_.streams) {
+          ahead.clear();
+          ahead.add(job.a + x.point_pitch, x.point_pitch);
+          ahead.add(job.b + dy.point_pitch, dy.point_pitch);
+          ahead.add(job.c + sums.point_pitch, sums.point_pitch);
+          ahead.spread_over(tile_count<S, Arch>(block.xs.size(), columns));
+        }
+        multiply(job, width);
+      }
     }
 
     const volume<S> result = tap_major_volume(partial, cut(p_.dw, block.held), columns);
     const index_t used = product(part.taps()) * block.xs.size() * columns;
-    transform::template of<winograd_matrix::weight_gradient>(part.points(), part.taps())(
+    transform::template of<winograd_matrix::weight_gradient>(part.points(), part.taps(),
+                                                             size_.streams)(
         {sums.data, sums.strides(part.points())},
         {partial, {result.strides[2], result.strides[3], result.strides[4]}},
         block.xs.size() * columns, reader_.buffer(memory));
@@ -96,7 +128,7 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     weight_block held;
   };
 
-  static index_t pitch(index_t elements) { return point_matrices<S>::pitch_for(elements); }
+  static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
 
   block_place block_of(index_t index) const {
     block_place block{};
@@ -112,31 +144,6 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     block.held[0] = {block.ys.begin, 1, ks.size()};
     block.held[1] = {cs.begin, 1, cs.size()};
     return block;
-  }
-
-  static void multiply(const point_matrices<S>& x, const point_matrices<S>& dy,
-                       const point_matrices<S>& sums, index_t points,
-                       std::span<const gemm_row> rows, index_t tiles, bool add) {
-    const index_t columns = sums.tile_pitch;
-    const index_t width = panel_width<S, Arch>(columns);
-    const gemm<S, Arch> whole(rows, width / lanes);
-    const gemm<S, Arch> last(rows, ((columns - 1) % width + 1) / lanes);
-    gemm_job<S> job{.a = nullptr,
-                    .b = nullptr,
-                    .c = nullptr,
-                    .runs = single_run,
-                    .length = tiles,
-                    .a_step = x.tile_pitch,
-                    .b_step = dy.tile_pitch,
-                    .last = finish<S>(add)};
-    for (index_t point = 0; point < points; ++point) {
-      job.a = x.data + point * x.point_pitch;
-      for (index_t k = 0; k < columns; k += width) {
-        job.b = dy.data + point * dy.point_pitch + k;
-        job.c = sums.data + point * sums.point_pitch + k;
-        (k + width < columns ? whole : last)(job);
-      }
-    }
   }
 
   const weight_problem<T>& p_;
