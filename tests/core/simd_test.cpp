@@ -22,17 +22,21 @@ TEMPLATE_TEST_CASE("a square of vectors transposes", "", float, double) {
   }
 }
 
-TEMPLATE_TEST_CASE("a tail touches only its own lanes", "", float, double) {
+TEMPLATE_TEST_CASE("a tail touches only its own lanes", "", float, double, gradkern::bfloat16,
+                   gradkern::float16) {
   using io = simd<TestType, native_arch>;
-  const std::vector<TestType> ones(io::lanes, 1);
+  constexpr std::size_t lanes = io::lanes;
+  std::vector<TestType> numbers;
+  for (std::size_t lane = 0; lane < lanes; ++lane)
+    numbers.emplace_back(static_cast<float>(lane + 1));
   for (int count = 0; count <= io::lanes; ++count) {
-    std::vector<TestType> stored(io::lanes, 0);
-    io::store(stored.data(), io::load(ones.data()), count);
-    const auto loaded = io::load(ones.data(), count);
-    for (std::size_t lane = 0; lane < stored.size(); ++lane) {
-      const TestType expected = static_cast<int>(lane) < count ? 1 : 0;
-      REQUIRE(stored[lane] == expected);
-      REQUIRE(loaded.get(lane) == expected);
+    std::vector<TestType> stored(lanes, TestType{-1});
+    io::store(stored.data(), io::load(numbers.data()), count);
+    const auto loaded = io::load(numbers.data(), count);
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      const bool inside = static_cast<int>(lane) < count;
+      REQUIRE(stored[lane] == (inside ? numbers[lane] : TestType{-1}));
+      REQUIRE(TestType{loaded.get(lane)} == (inside ? numbers[lane] : TestType{0}));
     }
   }
 }

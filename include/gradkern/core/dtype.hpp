@@ -3,6 +3,8 @@
 
 #include <type_traits>
 
+#include "gradkern/core/half.hpp"
+
 namespace gradkern {
 
 /// How kernels compute on elements stored as `T`: they `widen` each one to `accumulator`, and
@@ -11,22 +13,32 @@ template <class T>
 struct dtype_traits;
 
 namespace detail {
-template <class T>
-struct native_dtype {
-  using accumulator = T;
-  static constexpr T widen(T value) { return value; }
-  static constexpr T narrow(T value) { return value; }
+template <class T, class Accumulator>
+struct computed_in {
+  using accumulator = Accumulator;
+  static constexpr Accumulator widen(T value) { return static_cast<Accumulator>(value); }
+  static constexpr T narrow(Accumulator value) { return static_cast<T>(value); }
 };
 }  // namespace detail
 
 template <>
-struct dtype_traits<float> : detail::native_dtype<float> {
+struct dtype_traits<float> : detail::computed_in<float, float> {
   static constexpr const char* name = "f32";
 };
 
 template <>
-struct dtype_traits<double> : detail::native_dtype<double> {
+struct dtype_traits<double> : detail::computed_in<double, double> {
   static constexpr const char* name = "f64";
+};
+
+template <>
+struct dtype_traits<bfloat16> : detail::computed_in<bfloat16, float> {
+  static constexpr const char* name = "bf16";
+};
+
+template <>
+struct dtype_traits<float16> : detail::computed_in<float16, float> {
+  static constexpr const char* name = "f16";
 };
 
 template <class T>

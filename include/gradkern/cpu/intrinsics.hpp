@@ -1,14 +1,17 @@
-// What xsimd lacks, in the oldest version that we support: tails and shuffles. This is the only
-// file with intrinsics or compiler vector builtins.
+// What xsimd lacks, in the oldest version that we support: tails, 16-bit conversions and shuffles.
+// This is the only file with intrinsics or compiler vector builtins.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
 #include <xsimd/xsimd.hpp>
 
+#include "gradkern/core/half.hpp"
 #include "gradkern/core/integer.hpp"
 #include "gradkern/cpu/unroll.hpp"
 
@@ -64,6 +67,134 @@ GRADKERN_INLINE inline void store_first(T* to, Batch value, index_t count) {
   unroll<Batch::size - 1>([&](auto i) GRADKERN_INLINE {
     if (i < count) to[i] = lanes[i];
   });
+}
+
+/// The compiler's own vectors, which convert between widths and have the operators of scalars.
+template <class T, int Lanes>
+struct builtin_vector {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef T type __attribute__((vector_size(sizeof(T) * Lanes)));
+};
+template <int Lanes>
+using halves = typename builtin_vector<std::uint16_t, Lanes>::type;
+template <int Lanes>
+using words = typename builtin_vector<std::uint32_t, Lanes>::type;
+
+template <int Lanes>
+GRADKERN_INLINE inline halves<Lanes> load_halves(const void* from) {
+  halves<Lanes> bits;
+  std::memcpy(&bits, from, sizeof bits);
+  return bits;
+}
+
+template <int Lanes>
+GRADKERN_INLINE inline void store_halves(void* to, halves<Lanes> bits) {
+  std::memcpy(to, &bits, sizeof bits);
+}
+
+/// As `load_first`.
+template <int Lanes, class Format>
+GRADKERN_INLINE inline halves<Lanes> load_halves(const half<Format>* from, index_t count) {
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  if constexpr (Lanes == 16) {
+    const auto mask = static_cast<__mmask16>((1U << count) - 1);
+    return std::bit_cast<halves<Lanes>>(_mm256_maskz_loadu_epi16(mask, from));
+  }
+#endif
+#if defined(__AVX2__)
+  if constexpr (Lanes == 8) {  // Masks select whole pairs, so an odd element comes by itself.
+    const __m128i mask = _mm256_castsi256_si128(first_words(count >> 1));
+    const auto pairs =
+        std::bit_cast<halves<Lanes>>(_mm_maskload_epi32(reinterpret_cast<const int*>(from), mask));
+    if ((count & 1) == 0) return pairs;
+    const auto is_last = halves<8>{1, 2, 3, 4, 5, 6, 7, 8} == static_cast<std::uint16_t>(count);
+    return pairs | (std::bit_cast<halves<Lanes>>(is_last) & from[count - 1].bits());
+  }
+#endif
+  halves<Lanes> bits = {};
+  unroll<Lanes>([&](auto i) GRADKERN_INLINE {
+    if (i < count) bits[i()] = from[i].bits();
+  });
+  return bits;
+}
+
+/// As `store_first`.
+template <int Lanes, class Format>
+GRADKERN_INLINE inline void store_halves(half<Format>* to, halves<Lanes> bits, index_t count) {
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  if constexpr (Lanes == 16) {
+    const auto mask = static_cast<__mmask16>((1U << count) - 1);
+    return _mm256_mask_storeu_epi16(to, mask, std::bit_cast<__m256i>(bits));
+  }
+#endif
+  if (count == Lanes) return store_halves<Lanes>(to, bits);
+  half<Format> lanes[std::size_t{Lanes}];
+  store_halves<Lanes>(lanes, bits);
+  unroll<std::countr_zero(unsigned{Lanes})>([&](auto i) GRADKERN_INLINE {
+    constexpr index_t run = Lanes / 2 >> i;
+    const index_t first = count & (Lanes - 2 * run);
+    if ((count & run) != 0) std::memcpy(to + first, lanes + first, run * sizeof *to);
+  });
+}
+
+// Below, the AVX-512 calls take a full mask because g++ 12 warns inside those that take none.
+
+template <class Format, class Batch, int Lanes = Batch::size>
+GRADKERN_INLINE inline Batch widen_lanes(halves<Lanes> bits) {
+  using real = typename builtin_vector<float, Lanes>::type;
+  [[maybe_unused]] constexpr bool ieee = std::is_same_v<Format, f16_format>;
+#if defined(__AVX512F__)
+  if constexpr (Lanes == 16) {
+    const auto packed = std::bit_cast<__m256i>(bits);
+    if constexpr (ieee) return _mm512_maskz_cvtph_ps(0xffff, packed);
+    return Format::template decode<real>(
+        std::bit_cast<words<Lanes>>(_mm512_maskz_cvtepu16_epi32(0xffff, packed)));
+  }
+#endif
+#if defined(__F16C__)
+  if constexpr (Lanes == 8 && ieee) return _mm256_cvtph_ps(std::bit_cast<__m128i>(bits));
+#endif
+#if defined(__AVX2__)
+  if constexpr (Lanes == 8 && !ieee) {  // The broadcast is part of the load, which leaves one step.
+    const __m256i twice = _mm256_broadcastsi128_si256(std::bit_cast<__m128i>(bits));
+    const words<8> spread = words<8>{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000U + 0x01008080U;
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, std::bit_cast<__m256i>(spread)));
+  }
+#endif
+#if defined(__aarch64__)
+  if constexpr (ieee) return vcvt_f32_f16(std::bit_cast<float16x4_t>(bits));
+#endif
+  return std::bit_cast<Batch>(
+      Format::template decode<real>(__builtin_convertvector(bits, words<Lanes>)));
+}
+
+template <class Format, class Batch, int Lanes = Batch::size>
+GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
+  using real = typename builtin_vector<float, Lanes>::type;
+  [[maybe_unused]] constexpr bool ieee = std::is_same_v<Format, f16_format>;
+#if defined(__AVX512F__)
+  if constexpr (Lanes == 16 && ieee) {
+    return std::bit_cast<halves<Lanes>>(
+        _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
+  }
+#endif
+#if defined(__F16C__)
+  if constexpr (Lanes == 8 && ieee) {
+    return std::bit_cast<halves<Lanes>>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+#endif
+#if defined(__aarch64__)
+  if constexpr (ieee) return std::bit_cast<halves<Lanes>>(vcvt_f16_f32(value));
+#endif
+  const auto bits = Format::template encode<words<Lanes>>(std::bit_cast<real>(value));
+#if defined(__AVX2__)
+  if constexpr (Lanes == 8) {
+    const auto wide = std::bit_cast<__m256i>(bits);
+    return std::bit_cast<halves<Lanes>>(
+        _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+  }
+#endif
+  return __builtin_convertvector(bits, halves<Lanes>);
 }
 
 /// Makes the compiler load a value once. GCC would fold the load into each instruction that uses

@@ -30,6 +30,28 @@ struct simd {
   }
 };
 
+/// 16-bit elements widen to float as they load, and round to nearest even as they store.
+template <class Format, class Arch>
+struct simd<half<Format>, Arch> {
+  using scalar = float;
+  using batch = xsimd::batch<scalar, Arch>;
+  static constexpr int lanes = batch::size;
+
+  GRADKERN_INLINE static batch load(const half<Format>* from) {
+    return widen_lanes<Format, batch>(load_halves<lanes>(from));
+  }
+  GRADKERN_INLINE static void store(half<Format>* to, batch value) {
+    store_halves<lanes>(to, narrow_lanes<Format>(value));
+  }
+
+  GRADKERN_INLINE static batch load(const half<Format>* from, index_t count) {
+    return widen_lanes<Format, batch>(load_halves<lanes>(from, count));
+  }
+  GRADKERN_INLINE static void store(half<Format>* to, batch value, index_t count) {
+    store_halves<lanes>(to, narrow_lanes<Format>(value), count);
+  }
+};
+
 /// Combines all lanes in a fixed tree, and leaves the result in every lane.
 template <class Batch, class Combine, int Distance = Batch::size / 2>
 GRADKERN_INLINE inline Batch fold_lanes(Batch value, Combine combine) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 
 #include "gradkern/core/call.hpp"
 #include "gradkern/core/spd/matrix.hpp"
@@ -20,6 +21,8 @@ struct array {
   template <class T>
   array(const char* operation, const char* name, const view<T>& given, entry kind)
       : whole(name, given), present(true) {
+    static_assert(std::is_floating_point_v<T>,
+                  "SPD calls take float or double: bfloat16 and float16 cannot resolve a spectrum");
     const int leading = given.rank() - static_cast<int>(kind);
     if (leading < 0) {
       refuse(operation, name, " is ", given.sizes(), ", but must be ",
