@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstdint>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -46,6 +47,14 @@ gk::tensor<double> values_of(const gk::view<T>& v) {
   gk::tensor<double> values(v.sizes());
   double* next = values.data();
   for_each_element(v, [&](T element) { *next++ = static_cast<double>(element); });
+  return values;
+}
+
+/// The nearest values that `T` holds.
+template <class T>
+gk::tensor<double> rounded(const gk::view<const double>& exact) {
+  gk::tensor<double> values = values_of(exact);
+  for (double& value : values) value = static_cast<double>(static_cast<T>(value));
   return values;
 }
 
@@ -170,6 +179,32 @@ double relative_error(const gk::view<T>& actual, const gk::view<U>& expected) {
     }
   }
   return error == 0 ? 0 : static_cast<double>(std::sqrt(error / norm));
+}
+
+/// The least `relative_error` that the accumulators can have had, if each was rounded once to give
+/// the `stored` values of `T`. So a 16-bit result is held to the tolerance of f32, which a second
+/// rounding or a truncation would miss by far.
+template <class T>
+double accumulator_error(const gk::view<const double>& stored,
+                         const gk::view<const double>& expected) {
+  if constexpr (!std::is_same_v<T, gk::accumulator_t<T>>) {
+    if (stored.sizes() != expected.sizes()) return inf;
+    gk::tensor<double> nearest = values_of(stored);
+    double* next = nearest.data();
+    for_each_element(expected, [&](double want) {
+      double& got = *next++;
+      const T have(got);
+      if (T(want) == have) {
+        got = want;
+      } else if (std::isfinite(got) && std::isfinite(want)) {
+        const int step = (want < got) == std::signbit(got) ? 1 : -1;
+        const auto neighbour = T::from_bits(static_cast<std::uint16_t>(have.bits() + step));
+        if (got != 0 || step > 0) got = std::midpoint(got, static_cast<double>(neighbour));
+      }
+    });
+    return relative_error(nearest, expected);
+  }
+  return relative_error(stored, expected);
 }
 
 template <class T, class U>
