@@ -18,12 +18,12 @@ int main() {
   for (float& value : x) value = normal(random);
   for (float& value : hidden) value = normal(random);
 
-  const gk::tensor<float> target(gk::conv_shape(x.sizes(), hidden.sizes(), params));
+  gk::tensor<float> target(gk::conv_shape(x.sizes(), hidden.sizes(), params));
   gk::conv3d(on, x, hidden, target, params);
 
-  const gk::tensor<float> w(hidden.sizes());  // starts at zero
-  const gk::tensor<float> dw(w.sizes());
-  const gk::tensor<float> y(target.sizes());
+  gk::tensor<float> w(hidden.sizes());  // starts at zero
+  gk::tensor<float> dw(w.sizes());
+  gk::tensor<float> y(target.sizes());
   const float rate = 2e-4F;
   float loss = 0;
   for (int step = 0; step <= 20; ++step) {

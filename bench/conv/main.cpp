@@ -47,6 +47,11 @@ double operations_of(const layer& geometry) {
   return operations;
 }
 
+const char* kind_of(const layer& geometry) {
+  if (geometry.groups > 1) return "grouped";
+  return geometry.w.count() == geometry.w[0] * geometry.w[1] ? "pointwise" : "dense";
+}
+
 void stage(const layer& geometry, pass which, const options& given, const referee& judge) {
   const conv_job job{geometry, which, {geometry.x, 1}, {geometry.w, 2}, {geometry.y, 3}};
   const auto hold = [&](const operand& expected, std::vector<contender> contenders) {
@@ -73,7 +78,7 @@ bool run(const options& given) {
   for (const row& r : read_rows(given.rows)) {
     const layer geometry = layer_of(r);
     for (const auto& named : passes) {
-      all.add(r.text("name"), named.second, geometry.groups == 1 ? "dense" : "grouped",
+      all.add(r.text("name"), named.second, kind_of(geometry),
               [=](const referee& judge) { stage(geometry, named.first, given, judge); });
     }
   }

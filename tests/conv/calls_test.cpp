@@ -164,6 +164,7 @@ TEST_CASE("every pass refuses bad parameters before it writes") {
     check_layer_refused(with({.padding_end = -1}), {"padding_end is [-1]"});
     check_layer_refused(with({.padding = 4 * huge}), {"padding is", "2^56"});
     check_layer_refused(with({.dilation = 0}), {"dilation is [0]"});
+    check_layer_refused(with({.stride = huge, .padding = huge}), {"a padding is", "2^30"});
     check_layer_refused(with({.dilation = huge}), {"a window of", "overflows"});
     check_layer_refused(with({.groups = 0}), {"groups is 0"});
     check_layer_refused(with({.groups = 3}), {"groups is 3", "must divide"});
@@ -243,6 +244,7 @@ TEST_CASE("bad settings of the CPU back end are refused before any write") {
   const gk::cpu negative{.threads = -1};
   const gk::cpu in_y{.workspace = {f.y.data(), 64}};
   check_refused(f.y, [&] { gk::conv(negative, f.x, f.w, f.y); }, {"threads is -1"});
+  check_refused(f.y, [&] { gk::conv(gk::cpu{.threads = 1 << 30}, f.x, f.w, f.y); }, {"0 to 4096"});
   check_refused(f.y, [&] { gk::conv(in_y, f.x, f.w, f.y); }, {"the workspace overlaps y"});
 }
 

@@ -30,8 +30,8 @@ void check_engine(const test::layer_limits& limits, int trials, double tolerance
                              .output = any_arrangement(random),
                              .engine = choice(random)};
       CAPTURE(trial, describe(l), which, how.threads, how.bias, how.inputs, how.output);
-      REQUIRE(test::relative_error(test::compute<T>(l, which, values, how),
-                                   test::expected(l, which, values, how.bias)) <= tolerance);
+      REQUIRE(test::accumulator_error<T>(test::compute<T>(l, which, values, how),
+                                         test::expected(l, which, values, how.bias)) <= tolerance);
     }
   }
 }
@@ -43,7 +43,8 @@ void check_exact(engine_kind kind, const test::layer_limits& limits, int trials)
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, double) {
+TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, double,
+                   gk::bfloat16, gk::float16) {
   for (const engine_kind kind : {engine_kind::direct, engine_kind::planar, engine_kind::dot}) {
     CAPTURE(kind);
     check_exact<TestType>(kind, {.groups = {1, 5}, .dilation = 7}, 150);
@@ -54,8 +55,9 @@ TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, 
   }
 }
 
-TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", float, double) {
-  const double tolerance = sizeof(TestType) == 4 ? 2e-5 : 1e-13;
+TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", float, double,
+                   gk::bfloat16, gk::float16) {
+  const double tolerance = sizeof(TestType) == 8 ? 1e-13 : 2e-5;
   const auto any_tile = [](test::generator& random) {
     return engine_choice{engine_kind::winograd,
                          {pick(random, 1, 4), pick(random, 1, 4), pick(random, 1, 4)},
@@ -67,12 +69,47 @@ TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", floa
       any_tile);
 }
 
-TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", float, double) {
+TEST_CASE("Winograd takes thousands of channels in one block") {
+  test::generator random(1);
+  const test::layer l = test::plain_layer({1, 4, 4, 4}, {4096, 4, 3, 3}, {.padding = 1});
+  const test::layer_values values = test::integer_values(l, random);
+  const test::method how{
+      .threads = 1, .bias = true, .engine = engine_choice{engine_kind::winograd, {1, 2, 2}, true}};
+  CHECK(test::relative_error(test::compute<float>(l, test::pass::forward, values, how),
+                             test::expected(l, test::pass::forward, values, true)) <= 1e-6);
+}
+
+TEMPLATE_TEST_CASE("a 16-bit weight gradient over 4096 ones is 4096", "", gk::bfloat16,
+                   gk::float16) {
+  for (const gk::index_t groups : {1, 4, 16}) {
+    const test::layer l =
+        test::plain_layer({1, 16, 66, 66}, {16, 16 / groups, 3, 3}, {.groups = groups});
+    const test::layer_values ones{test::filled(l.x, 1), test::filled(l.w, 1), test::filled(l.y, 1),
+                                  test::filled({16}, 1)};
+    for (const test::arrangement order : test::arrangements) {
+      CAPTURE(groups, order);
+      const auto dw =
+          test::compute<TestType>(l, test::pass::backward_weight, ones, {.inputs = order});
+      CHECK(test::relative_error(dw, test::filled(l.w, 4096)) == 0);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", float, double,
+                   gk::bfloat16, gk::float16) {
   for (const engine_kind kind : {engine_kind::depthwise_channels, engine_kind::depthwise_width}) {
     CAPTURE(kind);
     check_exact<TestType>(
         kind,
         {.x_channels = {1, 1}, .y_channels = {1, 1}, .groups = {1, 40}, .kernel = 7, .dilation = 5},
         200);
+    check_exact<TestType>(kind,
+                          {.x_channels = {1, 1},
+                           .y_channels = {1, 1},
+                           .groups = {16, 20},
+                           .kernel = 17,
+                           .dilation = 2,
+                           .positions = 30},
+                          12);
   }
 }

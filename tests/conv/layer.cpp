@@ -199,8 +199,14 @@ template void run_pass(const layer&, pass, const operands<float>&, const method&
 template void run_pass(const layer&, pass, const operands<double>&, const method&);
 template gk::tensor<double> compute<float>(const layer&, pass, const layer_values&, const method&);
 template gk::tensor<double> compute<double>(const layer&, pass, const layer_values&, const method&);
+template gk::tensor<double> compute<gk::bfloat16>(const layer&, pass, const layer_values&,
+                                                  const method&);
+template gk::tensor<double> compute<gk::float16>(const layer&, pass, const layer_values&,
+                                                 const method&);
 
 }  // namespace test
 
 GRADKERN_TEST_KERNELS(template, float);
 GRADKERN_TEST_KERNELS(template, double);
+GRADKERN_TEST_KERNELS(template, gk::bfloat16);
+GRADKERN_TEST_KERNELS(template, gk::float16);

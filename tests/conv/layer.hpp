@@ -117,7 +117,7 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::bias_problem<T>&);       \
   INSTANTIATE void gk::detail::run_with<gk::detail::native_arch>(                             \
       const gk::cpu&, const gk::detail::gather_problem<T>&, const gk::detail::engine_choice&, \
-      const gk::detail::gather_steps<T>&);                                                    \
+      const gk::detail::gather_steps<gk::accumulator_t<T>>&);                                 \
   INSTANTIATE test::planner<T> gk::plan_conv<T>;                                              \
   INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                               \
   INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                    \
@@ -126,3 +126,5 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
 
 GRADKERN_TEST_KERNELS(extern template, float);
 GRADKERN_TEST_KERNELS(extern template, double);
+GRADKERN_TEST_KERNELS(extern template, gk::bfloat16);
+GRADKERN_TEST_KERNELS(extern template, gk::float16);

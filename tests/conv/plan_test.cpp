@@ -113,6 +113,24 @@ TEST_CASE("one plan runs from several threads at once") {
   for (const gk::tensor<double>& result : results) CHECK(relative_error(result, alone) == 0);
 }
 
+TEST_CASE("a plan that was made in a dry run waits for its weights") {
+  generator random(5);
+  const layer l = plain_layer({1, 4, 6, 6}, {4, 4, 3, 3});
+  const layer_values values = integer_values(l, random);
+  const placed<float> x(values.x);
+  const placed<float> w(values.w);
+  const placed<float> y(values.y);
+  std::vector<gk::conv_plan<float>> made;
+  gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
+    made.push_back(gk::plan_conv(dry, x, w, y));
+    made[0](dry, x, y);
+  });
+  check_refused(y, [&] { made[0]({}, x, y); }, {"call set_weights"});
+  made[0].set_weights({}, w);
+  CHECK(relative_error(result_of(made[0], pass::forward, values),
+                       expected(l, pass::forward, values)) == 0);
+}
+
 TEST_CASE("a plan refuses a bad call before it writes, and still works afterwards") {
   generator random(4);
   const layer l = plain_layer({2, 4, 6, 6}, {4, 4, 3, 3}, {.padding = 1});

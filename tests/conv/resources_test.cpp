@@ -59,6 +59,53 @@ TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads") {
   }
 }
 
+TEST_CASE("one volume makes tasks for 64 threads, in every pass") {
+  for (const layer& l :
+       {plain_layer({1, 32, 48, 48, 48}, {32, 32, 3, 3, 3}, {.padding = 1}),
+        plain_layer({1, 128, 16, 16, 16}, {128, 128, 3, 3, 3}, {.padding = 1}),
+        plain_layer({1, 16, 64, 64, 64}, {16, 1, 3, 3, 3}, {.padding = 1, .groups = 16})}) {
+    for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
+      gk::tensor<float> x(l.x, order);
+      gk::tensor<float> w(l.w);
+      gk::tensor<float> y(l.y, order);
+      for (const pass which : passes) {
+        int most_jobs = 0;
+        const auto count_jobs = [&](int count, const auto& job) {
+          most_jobs = std::max(most_jobs, count);
+          run_backwards(count, job);
+        };
+        run_pass<float>(l, which, {x, w, y}, {.threads = 64, .executor = count_jobs});
+        CAPTURE(describe(l), order, which);
+        CHECK(most_jobs == 64);
+      }
+    }
+  }
+}
+
+TEST_CASE("a thread's scratch stays under 8 MiB, whatever the volume") {
+  for (const layer& l : {
+           plain_layer({1, 32, 162, 178, 194}, {1, 32, 3, 3, 3}),  // unfolded, x would take 18.7 GB
+           plain_layer({1, 64, 128, 128, 128}, {64, 64, 3, 3, 3}, {.padding = 1}),
+           plain_layer({1, 256, 64, 64, 64}, {256, 256, 3, 3, 3}, {.padding = 1}),
+           plain_layer({1, 64, 64, 64, 64}, {64, 64, 5, 5, 5}, {.padding = 2}),
+           plain_layer({1, 96, 4096, 4096}, {96, 1, 13, 13}, {.padding = 6, .groups = 96}),
+       }) {
+    for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
+      gk::tensor<float> w(l.w);
+      const operands<float> outline{{nullptr, l.x, order}, w, {nullptr, l.y, order}};
+      for (const pass which : passes) {
+        // A plan holds the packed weights, which do not count.
+        const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
+          run_pass(l, which, outline,
+                   {.backend = method::plan, .threads = 1, .workspace = dry.workspace});
+        });
+        CAPTURE(describe(l), order, which);
+        CHECK(bytes < std::size_t{8} << 20);
+      }
+    }
+  }
+}
+
 TEST_CASE("the bias gradient has the same bits on 1, 2, 3 and 64 threads") {
   generator random(1);
   for (const gk::shape& sizes : {gk::shape{3, 2, 200, 210}, gk::shape{2, 300, 50, 51}}) {

@@ -37,7 +37,7 @@ std::vector<layer> small_layers() {
       plain_layer({2, 19, 12, 21}, {19, 1, 3, 3}, {.groups = 19}),
       plain_layer({2, 19, 5, 9, 20}, {19, 1, 3, 3, 7}, {.stride = 2, .padding = 1, .groups = 19}),
       transposed_layer({2, 17, 5, 9}, {17, 3, 4, 4}, {.stride = 2}, 1),
-      transposed_layer({2, 9, 6, 11}, {9, 1, 3, 4}, {.stride = 2, .padding = 1, .groups = 9}),
+      transposed_layer({2, 17, 6, 11}, {17, 1, 3, 4}, {.stride = 2, .padding = 1, .groups = 17}),
   };
 }
 

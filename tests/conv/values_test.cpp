@@ -143,6 +143,8 @@ TEST_CASE("every algorithm meets its accuracy on normal data") {
            plain_layer({1, 32, 4, 8, 8}, {256, 32, 3, 3, 3}, {.padding = 1}),
            plain_layer({1, 16, 20, 20}, {16, 16, 7, 7}, {.padding = 3}),
            transposed_layer({1, 32, 12, 12}, {32, 32, 4, 4}, {.stride = 2, .padding = 1}),
+
+           plain_layer({1, 16, 16390}, {16, 16, 16384}),
            // Each element of these weight gradients sums over 100,000 products.
            plain_layer({2, 4, 228, 228}, {12, 4, 3, 3}, {.padding = 1}),
            plain_layer({2, 3, 228, 228}, {3, 1, 3, 3}, {.padding = 1, .groups = 3}),

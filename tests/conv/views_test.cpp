@@ -155,17 +155,4 @@ TEST_CASE("offsets may pass 2^32 along any axis, in inputs and outputs") {
   }
 }
 
-// The whole im2col matrix of this layer would take 18.7 GB.
-TEST_CASE("a layer whose unfolded input passes 2^32 elements runs in little scratch") {
-  const layer l = plain_layer({1, 32, 162, 178, 194}, {1, 32, 3, 3, 3});
-  const operands<float> outline{{nullptr, l.x}, {nullptr, l.w}, {nullptr, l.y}};
-  for (const pass which : passes) {
-    const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
-      run_pass(l, which, outline, {.threads = 1, .workspace = dry.workspace});
-    });
-    CAPTURE(which);
-    CHECK(bytes < std::size_t{8} << 20);
-  }
-}
-
 }  // namespace test

@@ -44,14 +44,22 @@ struct arch_traits {
   /// The width at which a tile loads least per multiply: 6 x 4 in 32 registers, 6 x 2 in 16.
   static constexpr int panel_vectors = registers / 8;
 
-  /// A depthwise tile holds a line of outputs, the taps that slide along it, and one input.
+  /// The width for a product with only so many rows.
+  static constexpr int widest_tile(index_t rows) {
+    int vectors = most_tile_vectors;
+    while (vectors > panel_vectors && tile_rows(vectors) < rows) --vectors;
+    return vectors;
+  }
+
+  /// A sliding tile holds a line of outputs, the taps that slide along it, and one input.
   static constexpr int slide_outputs = registers / 2;
-  static constexpr int slide_taps = 5;
+  static constexpr int slide_taps = 7;
 
   // Cache sizes are the smallest that are usual for the instruction set. They are not read from
   // the machine, because blocking sets the order of sums, and so the bits of a result.
   static constexpr index_t l1_bytes = index_t{32} << 10;
   static constexpr index_t l2_bytes = index_t{vector_bytes == 64 ? 1024 : 512} << 10;
+  static constexpr index_t l3_bytes = index_t{8} << 20;
 };
 
 }  // namespace gradkern::detail

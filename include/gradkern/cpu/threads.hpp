@@ -24,17 +24,23 @@ inline int default_threads() {
 #endif
 }
 
+inline int thread_count(const char* operation, const cpu& on) {
+  constexpr int most = 4096;
+  if (on.threads < 0 || on.threads > most) {
+    refuse(operation, "threads is ", on.threads, ", but must be from 0 to ", most);
+  }
+  return on.threads > 0 ? on.threads : default_threads();
+}
+
 /// The threads of one call. A worker is a share of the tasks with its own scratch memory.
 ///
 /// How work is cut into tasks must never depend on `size()` where that could change a result.
 class team {
  public:
   /// A team for at most `tasks` tasks at a time.
-  team(const char* operation, const cpu& on, index_t tasks) : executor_(&on.executor) {
-    if (on.threads < 0) refuse(operation, "threads is ", on.threads, ", but must be 0 or more");
-    const int threads = on.threads > 0 ? on.threads : default_threads();
-    size_ = static_cast<int>(std::clamp<index_t>(tasks, 1, threads));
-  }
+  team(const char* operation, const cpu& on, index_t tasks)
+      : executor_(&on.executor),
+        size_(static_cast<int>(std::clamp<index_t>(tasks, 1, thread_count(operation, on)))) {}
 
   int size() const { return size_; }
 
@@ -78,7 +84,7 @@ class team {
   }
 
   const executor* executor_;
-  int size_ = 1;
+  int size_;
 };
 
 }  // namespace gradkern::detail

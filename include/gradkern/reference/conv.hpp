@@ -91,13 +91,14 @@ void run(const reference& /*on*/, const gather_problem<T>& p) {
 template <class T>
 void run(const reference& /*on*/, const weight_problem<T>& p) {
   if (p.dw.size() == 0) return;
+  const spatial<index_t> cells = p.dy.size() > 0 ? p.dy.extent() : spatial<index_t>{};
   for (index_t k = 0; k < p.dw.sizes[0]; ++k) {
     for (index_t c = 0; c < p.x_channels(); ++c) {
       const index_t from = k / p.y_channels() * p.x_channels() + c;
       for_each_cell(p.dw.extent(), [&](const spatial<index_t>& tap) {
         T& out = element(p.dw, k, c, tap);
         double sum = p.accumulate ? exact(out) : 0;
-        for_each_cell(p.dy.extent(), [&](const spatial<index_t>& at) {
+        for_each_cell(cells, [&](const spatial<index_t>& at) {
           spatial<index_t> cell{};
           if (!joined_cell(p.win, direction::forward, at, tap, p.x.extent(), cell)) return;
           for (index_t n = 0; n < p.dy.sizes[0]; ++n) {

@@ -34,8 +34,16 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
   }
   shape kernel;
   for (int axis = 2; axis < w.sizes.rank(); ++axis) kernel.push_back(w.sizes[axis]);
-  return make_window(operation, rank,
-                     {kernel, params.stride, params.dilation, params.padding, params.padding_end});
+  const window win =
+      make_window(operation, rank,
+                  {kernel, params.stride, params.dilation, params.padding, params.padding_end});
+  // Kernels step through the padding in elements of a tensor, and those offsets must not overflow.
+  for (const window_axis& axis : win.axes) {
+    if (const index_t most = std::max(axis.padding, axis.padding_end); most > index_t{1} << 30) {
+      refuse(operation, "a padding is ", most, ", but must be at most 2^30");
+    }
+  }
+  return win;
 }
 
 inline shape conv_result(const char* operation, const named_shape& x, const named_shape& w,

@@ -17,7 +17,7 @@ struct engine_choice {
 };
 
 /// Whether an engine can run a pass at all.
-inline bool admits(const pass_outline& pass, const engine_choice& choice) {
+inline bool admits(const pass_outline& pass, const engine_choice& choice, index_t lanes) {
   constexpr index_t few_channels = 64;
   if (choice.kind == engine_kind::direct) return true;
   if (pass.empty()) return false;
@@ -31,13 +31,14 @@ inline bool admits(const pass_outline& pass, const engine_choice& choice) {
     default:
       return pass.size.in == 1 && pass.size.out == 1 &&
              (choice.kind == engine_kind::depthwise_width ||
-              (pass.source_channels_last && pass.target_channels_last));
+              (pass.source_channels_last && pass.target_channels_last &&
+               pass.size.groups >= lanes));
   }
 }
 
-template <class Arch, class Problem>
-bool admits(const Problem& p, const engine_choice& choice) {
-  return admits(pass_outline::of(p), choice);
+template <class Arch, template <class> class Problem, class T>
+bool admits(const Problem<T>& p, const engine_choice& choice) {
+  return admits(pass_outline::of(p), choice, simd<T, Arch>::lanes);
 }
 
 /// Calls `visit(tile, axes)` for each tile that saves multiplies on every axis that it spans.
@@ -63,9 +64,9 @@ template <class S, class Arch>
 engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   constexpr index_t lanes = simd<S, Arch>::lanes;
   if (pass.empty()) return {};
-  if (admits(pass, {engine_kind::depthwise_width})) {
-    const bool fills_lanes = 2 * pass.size.groups > lanes && pass.win.taps() <= 256;
-    const bool in_place = admits(pass, {engine_kind::depthwise_channels});
+  if (admits(pass, {engine_kind::depthwise_width}, lanes)) {
+    const bool fills_lanes = pass.win.taps() <= 100;
+    const bool in_place = admits(pass, {engine_kind::depthwise_channels}, lanes);
     return {fills_lanes && in_place ? engine_kind::depthwise_channels
                                     : engine_kind::depthwise_width};
   }
@@ -78,8 +79,8 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
     best = choice;
     least = needs.cycles();
   };
-  if (admits(pass, {engine_kind::planar})) consider({engine_kind::planar}, model.planar());
-  if (admits(pass, {engine_kind::dot})) consider({engine_kind::dot}, model.dot());
+  if (admits(pass, {engine_kind::planar}, lanes)) consider({engine_kind::planar}, model.planar());
+  if (admits(pass, {engine_kind::dot}, lanes)) consider({engine_kind::dot}, model.dot());
 
   // On a tiny pass, the search for a tile would take longer than the tile could save.
   constexpr double worth_a_search = 1e5;

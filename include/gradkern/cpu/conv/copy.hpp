@@ -14,6 +14,15 @@
 
 namespace gradkern::detail {
 
+/// Whether a copy may also touch the elements that lie between those of a strided row.
+enum class gaps { foreign, ours };
+
+/// The gaps of a block that takes every other cell of `whole`'s rows, for the task that owns them.
+template <class T>
+gaps gaps_of(const volume<T>& whole) {
+  return whole.strides[4] == 1 ? gaps::ours : gaps::foreign;
+}
+
 template <class From, class To, class Arch>
 class block_copier {
   using in = simd<From, Arch>;
@@ -23,11 +32,13 @@ class block_copier {
   static constexpr int lanes = in::lanes;
 
  public:
-  static void copy(const volume<const From>& from, const volume<To>& to,
-                   const finish<scalar>& last) {
+  static void copy(const volume<const From>& from, const volume<To>& to, const finish<scalar>& last,
+                   gaps between) {
     if (from.size() == 0) return;
     std::array<loop, 5> loops = copy_loops(from.sizes, from.strides, to.strides);
-    const auto plane = choose_plane(loops);
+    const bool may_touch_gaps = between == gaps::ours && loops[0].count == from.sizes[4] &&
+                                loops[0].from == from.strides[4] && loops[0].to == to.strides[4];
+    const auto plane = choose_plane(loops, may_touch_gaps && !last.changes_values());
     for (index_t i = 0; i < loops[4].count; ++i) {
       for (index_t j = 0; j < loops[3].count; ++j) {
         for (index_t k = 0; k < loops[2].count; ++k) {
@@ -41,7 +52,11 @@ class block_copier {
 
  private:
   /// Picks the routine for the two inner loops, and moves the loops that it wants there.
-  static auto choose_plane(std::array<loop, 5>& loops) {
+  static auto choose_plane(std::array<loop, 5>& loops, bool through_gaps) {
+    if (through_gaps && loops[0].count > lanes) {
+      if (loops[0].from == 2 && loops[0].to == 1) return &from_every_other;
+      if (loops[0].from == 1 && loops[0].to == 2) return &to_every_other;
+    }
     const bool writes_rows = loops[0].to == 1 && loops[0].count >= 3;
     if (writes_rows && loops[0].from == 1) return &rows;
     const auto across =
@@ -73,6 +88,52 @@ class block_copier {
       To* target = to + row * outer.to;
       for (index_t i = 0; i < whole; i += lanes) last.store(target + i, in::load(source + i));
       if (tail > 0) last.store(target + whole, in::load(source + whole, tail), tail);
+    }
+  }
+
+  // In these two the last step starts on a gap, so that it ends on the row's last element.
+
+  static void from_every_other(const From* from, To* to, loop inner, loop outer,
+                               finish<scalar> /*last*/) {
+    const index_t end = inner.count - lanes;
+    for (index_t row = 0; row < outer.count; ++row) {
+      const From* source = from + row * outer.from;
+      To* target = to + row * outer.to;
+      const auto step = [&](index_t i, auto odd) GRADKERN_INLINE {
+        const From* pair = source + 2 * i - odd;
+        out::store(target + i, deinterleave<odd>(in::load(pair), in::load(pair + lanes)));
+      };
+      for (index_t i = 0; i < end; i += lanes) step(i, std::false_type{});
+      step(end, std::true_type{});
+    }
+  }
+
+  static void to_every_other(const From* from, To* to, loop inner, loop outer,
+                             finish<scalar> /*last*/) {
+    const index_t end = inner.count - lanes;
+    for (index_t row = 0; row < outer.count; ++row) {
+      const From* source = from + row * outer.from;
+      To* target = to + row * outer.to;
+      const auto merged = [&](index_t i, auto odd, auto half) GRADKERN_INLINE {
+        return shuffle(out::load(target + 2 * i - odd + half * lanes), in::load(source + i),
+                       [](int lane) {
+                         return lane % 2 == decltype(odd)::value
+                                    ? lanes + (decltype(half)::value * lanes + lane) / 2
+                                    : lane;
+                       });
+      };
+      // Loaded first: a load that straddles two recent stores would wait for both.
+      batch tail[2];
+      unroll<2>([&](auto half)
+                    GRADKERN_INLINE { tail[half] = merged(end, std::true_type{}, half); });
+      for (index_t i = 0; i < end; i += lanes) {
+        unroll<2>([&](auto half) GRADKERN_INLINE {
+          out::store(target + 2 * i + half * lanes, merged(i, std::false_type{}, half));
+        });
+      }
+      unroll<2>([&](auto half) GRADKERN_INLINE {
+        out::store(target + 2 * end - 1 + half * lanes, tail[half]);
+      });
     }
   }
 
@@ -129,8 +190,8 @@ class block_copier {
 /// Copies `from` to the cells of `to` that have the same indices.
 template <class Arch, class From, class To>
 void copy_block(const volume<From>& from, const volume<To>& to,
-                const finish<accumulator_t<To>>& last = {}) {
-  block_copier<std::remove_const_t<From>, To, Arch>::copy(from, to, last);
+                const finish<accumulator_t<To>>& last = {}, gaps between = gaps::foreign) {
+  block_copier<std::remove_const_t<From>, To, Arch>::copy(from, to, last, between);
 }
 
 }  // namespace gradkern::detail

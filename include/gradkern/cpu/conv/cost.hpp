@@ -70,8 +70,8 @@ struct work {
 
   /// The prices are cycles, fitted to timings of a few hundred random layers.
   double cycles() const {
-    return 0.5 * multiplies + 0.45 * loads + 1.2 * sums + 9 * lane_sums + 6 * copies +
-           9 * transposes + 5 * elements + 3.2 * transforms + 3.2 * far + 8 * fresh + 160 * setups;
+    return 0.3 * multiplies + 0.44 * loads + 0.7 * sums + 8 * lane_sums + 5.6 * copies +
+           8 * transposes + 5 * elements + 2.8 * transforms + 2.8 * far + 7 * fresh + 140 * setups;
   }
 };
 
@@ -117,7 +117,7 @@ class cost_model {
     const window_axis& across = pass_.win.axes[2];
     const index_t row = forward() ? pass_.target[2] : pass_.source[2];
     const double waste = 1 + real(floor_div(across.span() - 1, across.stride)) / real(row);
-    const index_t columns = out_ <= 2 ? traits::most_tile_vectors : traits::panel_vectors;
+    const index_t columns = traits::widest_tile(pass_.size.out);
     const index_t rows = even_piece(pass_.size.out, traits::tile_rows(static_cast<int>(columns)));
     work w = product_of(meetings_ * waste * in_ * out_ / lanes, rows, columns);
     w.sums = pass_.weight_gradient ? 0 : targets_ * waste * out_ / lanes * std::ceil(in_ / 32);
@@ -125,11 +125,11 @@ class cost_model {
     w.setups = targets_ / real(pass_.target[1] * pass_.target[2]);
     const auto move_planes = [&](double cells, double channels, bool channels_last, bool strided) {
       const bool transposes = channels_last && channels * groups_ >= 3;
-      if (!transposes && (strided || channels_last)) {
+      if (!transposes && (channels_last || (strided && across.stride > 2))) {
         w.elements += cells * channels;
       } else {
         move(w, cells * (transposes && groups_ == 1 ? vectors(channels) : channels / lanes),
-             !transposes);
+             !transposes && !strided);
       }
     };
     move_planes(1.5 * sources_, in_, pass_.source_channels_last, across.stride > 1 && forward());
@@ -169,7 +169,7 @@ class cost_model {
     }
     const winograd_blocker<S, Arch> blocker(axes, pass_.size);
     const winograd_blocking block =
-        pass_.weight_gradient ? blocker.weight_gradient() : blocker.gather(late_weights, 1);
+        pass_.weight_gradient ? blocker.weight_gradient(1) : blocker.gather(late_weights, 1);
     const double k_blocks = real(ceil_div(pass_.size.out, block.k_block));
     const double c_blocks = real(ceil_div(pass_.size.in, block.c_block));
     const double target_visits = pass_.weight_gradient ? c_blocks : 1;
@@ -200,7 +200,9 @@ class cost_model {
 
     // A weight transform has few inputs, and most of its work is in its last pass.
     if (pass_.weight_gradient) {
-      w.transforms += 2 * std::max(groups_ * weights, w.multiplies / winograd_chunk_tiles);
+      w.transforms += 2 * std::max(groups_ * weights, w.multiplies / real(block.chunk_tiles));
+      if (!pass_.source_channels_last && pass_.win.axes[2].stride > 1)
+        w.elements += groups_ * in_ * out_ * real(pass_.win.taps());
     } else if (late_weights) {
       w.transforms += 2 * weights_visited;
       if (block.streams)

@@ -21,7 +21,8 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
  public:
   static bool reads_in_place(const gather_problem<T>& p) {
     // So few channels are as many streams, wherever they lie.
-    return std::is_same_v<T, S> && (p.source.strides[1] == 1 || p.source_channels() <= 4);
+    return std::is_same_v<T, S> && p.source.size() > 0 &&
+           (p.source.strides[1] == 1 || p.source_channels() <= 4);
   }
   static bool writes_in_place(const gather_problem<T>& p) {
     return has_channel_vectors(p.target, p.target_channels(), lanes);

@@ -142,8 +142,8 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
         *rows_end++ = {offset + c, (tap * channels + c) * k_block_};
     });
     const auto first = [&](std::size_t i) { return part[i].targets.first - b.cells[i].begin; };
-    const spatial<index_t> step{x.target_step(part, 0), x.target_step(part, 1),
-                                x.target_step(part, 2)};
+    const spatial<index_t> step{x.target_step(part[0], 0), x.target_step(part[1], 1),
+                                x.target_step(part[2], 2)};
     gemm_run* runs_end = memory(runs_);
     for_each_index({b.batch.size(), part[0].targets.count, part[1].targets.count},
                    [&](index_t n, index_t d, index_t h) {

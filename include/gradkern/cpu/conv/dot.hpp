@@ -71,8 +71,8 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
 
 /// For each row and each of `columns` columns `j`,
 ///
-///     c[row.c + j] += sum over runs and i < length of a[row.a + run.a + i] * b[run.b + j * b_step
-///     + i]
+///     c[row.c + j] += sum over runs and i < length of
+///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
 ///
 /// The runs of B are padded with zeros to whole vectors.
 template <class Arch, class S>

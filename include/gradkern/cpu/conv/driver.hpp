@@ -79,17 +79,18 @@ void drive(const char* operation, const cpu& on, const weight_engine<S>& engine)
       workers.for_each(blocks.size(), [&](index_t i, int /*worker*/) {
         const index_t block = blocks.begin + i;
         const interval all{block * chunks, (block + 1) * chunks};
-        interval mine = intersect(all, now);
-        S* total = memory(carried, carry);
-        if (mine.begin == all.begin) {
-          total = memory(partials, mine.begin++ - first);
-          if (mine.end < all.end)
-            total = std::copy_n(total, size, memory(carried, 1 - carry)) - size;
-        }
-        for (index_t task = mine.begin; task < mine.end; ++task) {
+        const interval mine = intersect(all, now);
+        const bool begins = mine.begin == all.begin;
+        const bool ends = mine.end == all.end;
+        S* total = begins ? memory(partials, mine.begin - first) : memory(carried, carry);
+        for (index_t task = mine.begin + (begins ? 1 : 0); task < mine.end; ++task) {
           add_to<Arch>(total, memory(partials, task - first), size);
         }
-        if (mine.end == all.end) engine.store(block, total);
+        if (ends) {
+          engine.store(block, total);
+        } else if (begins) {
+          std::copy_n(total, size, memory(carried, 1 - carry));
+        }
       });
       if ((blocks.end - 1) * chunks >= first) carry = 1 - carry;
     }

@@ -8,6 +8,23 @@
 
 namespace gradkern::detail {
 
+/// Channels count one group.
+struct layer_size {
+  index_t batch;
+  index_t groups;
+  index_t in;
+  index_t out;
+
+  template <class T>
+  static layer_size of(const gather_problem<T>& p) {
+    return {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
+  }
+  template <class T>
+  static layer_size of(const weight_problem<T>& p) {
+    return {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
+  }
+};
+
 /// An algorithm for a `gather_problem`, which must outlive it. Tasks write disjoint targets. How
 /// they are cut may follow the number of threads, but the packed weights and the order of each
 /// sum may not.
@@ -27,7 +44,7 @@ class gather_engine {
 };
 
 /// An algorithm for a `weight_problem`, which must outlive it. It cuts dw into blocks and each
-/// block's sum into chunks, in a way that does not depend on the number of threads.
+/// block's sum into chunks. The blocks may follow the number of threads, but the chunks may not.
 template <class S>
 class weight_engine {
  public:

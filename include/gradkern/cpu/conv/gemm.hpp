@@ -137,12 +137,34 @@ class gemm {
   }
 
   void operator()(const gemm_job<S>& job) const {
-    if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
-    short_(job, rows_ + tall_rows_, tiles_ - tall_tiles_);
+    if (std::ssize(job.runs) * job.length > longest_sum) return in_pieces(job);
+    run(job);
   }
 
  private:
   static constexpr int widths = traits::most_tile_vectors;
+  /// Rounding error grows with the terms that one accumulator adds.
+  static constexpr index_t longest_sum = 8192;
+
+  void run(const gemm_job<S>& job) const {
+    if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
+    short_(job, rows_ + tall_rows_, tiles_ - tall_tiles_);
+  }
+
+  void in_pieces(const gemm_job<S>& job) const {
+    const index_t runs = std::ssize(job.runs);
+    const index_t each = even_piece(runs, longest_sum / job.length);
+    for (index_t first = 0; first < runs; first += each) {
+      gemm_job<S> part = job;
+      part.runs = {job.runs.data() + first, job.runs.data() + std::min(first + each, runs)};
+      part.last.add = job.last.add || first > 0;
+      if (first + each < runs) {
+        part.bias = nullptr;
+        part.last.clamps = false;
+      }
+      run(part);
+    }
+  }
 
   template <int Rows, int Vectors>
   static constexpr kernel if_it_fits() {

@@ -59,11 +59,17 @@ class lookahead {
  private:
   static constexpr index_t line = cache_line;
 
-  /// Rows of `bytes`. Each loop's `to` counts the steps that it has taken.
+  struct walk {
+    index_t count;
+    index_t pitch;
+    index_t taken;
+  };
+
+  /// Rows of `bytes`.
   struct region {
     index_t address;
     index_t bytes;
-    std::array<loop, 4> loops;
+    std::array<walk, 4> loops;
   };
 
   void add_region(const void* data, const std::array<loop, 5>& loops, index_t element) {
@@ -87,11 +93,11 @@ class lookahead {
     region& r = regions_[current_];
     at_ = static_cast<std::uintptr_t>(r.address);
     left_ = ((r.address & (line - 1)) + r.bytes + line - 1) / line;
-    for (loop& l : r.loops) {
-      r.address += l.from;
-      if (++l.to < l.count) return true;
-      r.address -= l.count * l.from;
-      l.to = 0;
+    for (walk& l : r.loops) {
+      r.address += l.pitch;
+      if (++l.taken < l.count) return true;
+      r.address -= l.count * l.pitch;
+      l.taken = 0;
     }
     ++current_;
     return true;

@@ -80,15 +80,4 @@ struct panel_layout {
   }
 };
 
-/// The order [vector of channels][tap][lane], padded with zeros.
-template <class Arch, class T>
-void pack_depthwise(const gather_problem<T>& p, accumulator_t<T>* packed) {
-  constexpr index_t lanes = simd<T, Arch>::lanes;
-  std::fill_n(packed, round_up(p.groups, lanes) * p.win.taps(), accumulator_t<T>{});
-  for (index_t c = 0; c < p.groups; c += lanes) {
-    const volume<const T> weights = p.weights.cut(0, intersect({c, c + lanes}, {0, p.groups}));
-    copy_block<Arch>(weights, tap_major_volume(packed + c * p.win.taps(), weights, lanes));
-  }
-}
-
 }  // namespace gradkern::detail

@@ -79,14 +79,17 @@ struct patch {
   spatial<patch_axis> axes{};
   volume<const S> cells;  // its batch starts at the box's
 
-  /// The offset of tap (d, h, w) of the first target of `p`.
-  index_t tap_offset(const spatial<phase>& p, index_t d, index_t h, index_t w) const {
-    return cells.offset(0, 0, axes[0].locate(p[0], d), axes[1].locate(p[1], h),
-                        axes[2].locate(p[2], w));
+  /// The offset along `axis` of the `j`th tap of the first target of `p`.
+  index_t tap_offset(const phase& p, std::size_t axis, index_t j) const {
+    return axes[axis].locate(p, j) * cells.strides[axis + 2];
   }
-  /// The offset from one target of `p` to the next along `axis`.
-  index_t target_step(const spatial<phase>& p, std::size_t axis) const {
-    return p[axis].source_per_target / axes[axis].step() * cells.strides[axis + 2];
+  /// The offset of tap (d, h, w).
+  index_t tap_offset(const spatial<phase>& p, index_t d, index_t h, index_t w) const {
+    return tap_offset(p[0], 0, d) + tap_offset(p[1], 1, h) + tap_offset(p[2], 2, w);
+  }
+  /// The offset from one target of `p` to the next.
+  index_t target_step(const phase& p, std::size_t axis) const {
+    return p.source_per_target / axes[axis].step() * cells.strides[axis + 2];
   }
 };
 
@@ -154,7 +157,7 @@ class patch_layout {
         from = cut(from, i + 2, all.part(inside));
         to = to.cut(i + 2, segment[i] * all.count + inside.begin, inside.size());
       }
-      copy_block<Arch>(from, to);
+      copy_block<Arch>(from, to, {}, gaps_of(source));
     });
     return {axes_, whole};
   }

@@ -80,6 +80,12 @@ constexpr phase phase_of(const window_axis& axis, direction way, interval range,
   return {targets, {}};
 }
 
+template <class Visit>
+void for_each_phase(const window_axis& axis, direction way, interval range, const Visit& visit) {
+  for (index_t i = 0; i < phase_count(axis, way, range.size()); ++i)
+    visit(phase_of(axis, way, range, i));
+}
+
 /// Cuts a phase wherever a tap enters or leaves a source of `size` cells, and gives `visit` each
 /// piece with only the taps that fall inside. No kernel then needs to multiply by padding.
 template <class Visit>
@@ -105,9 +111,7 @@ template <class Visit>
 void for_each_phase(const window& win, direction way, const spatial<interval>& ranges,
                     const Visit& visit) {
   const auto along = [&](std::size_t axis, const auto& next) {
-    for (index_t i = 0; i < phase_count(win.axes[axis], way, ranges[axis].size()); ++i) {
-      next(phase_of(win.axes[axis], way, ranges[axis], i));
-    }
+    for_each_phase(win.axes[axis], way, ranges[axis], next);
   };
   along(0, [&](const phase& d) {
     along(1, [&](const phase& h) {

@@ -56,9 +56,10 @@ class conv_plan {
   void set_weights(const cpu& on, input<T> w) {
     detail::expect_shape(problem_.operation, "w", w.sizes(), weights_);
     detail::check_memory(problem_.operation, on, {{"w", w}}, {});
-    expect_weights();
+    expect_storage();
     problem_.weights = detail::lift(w);
     detail::run_with<arch>(on, problem_, choice_, {.pack_into = packed_.get()});
+    has_weights_ = has_weights_ || !detail::is_dry_run(on);
   }
 
   /// Runs on tensors of the planned sizes. Any strides work, and the planned ones are fastest.
@@ -69,7 +70,12 @@ class conv_plan {
     if (bias && !roles_.takes_bias) {
       detail::refuse(problem.operation, "a bias was given, but a backward call takes none");
     }
-    expect_weights();
+    expect_storage();
+    if (!has_weights_ && !detail::is_dry_run(on)) {
+      detail::refuse(problem.operation,
+                     "the plan was made inside workspace_size, which packs no weights: call "
+                     "set_weights first");
+    }
     problem.source = detail::lift(source);
     problem.target = detail::lift(target);
     detail::set_bias(problem, bias);
@@ -83,7 +89,7 @@ class conv_plan {
   }
 
  private:
-  void expect_weights() const {
+  void expect_storage() const {
     if (!packed_ && target_.count() > 0)
       detail::refuse(problem_.operation, "the plan was moved from");
   }
@@ -93,6 +99,7 @@ class conv_plan {
   detail::plan_roles roles_;
   shape source_, weights_, target_;
   detail::aligned_buffer<S> packed_;
+  bool has_weights_ = false;
 };
 
 }  // namespace GRADKERN_ISA

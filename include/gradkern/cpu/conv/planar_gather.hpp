@@ -71,7 +71,7 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
         volume<T> target = p_.target.cut(0, b.batch).cut(1, channels);
         for (std::size_t i = 0; i < 3; ++i) target = cut(target, i + 2, part[i].targets);
         copy_block<Arch>(sums.cut(1, 0, channels.size()), target,
-                         finish<S>(p_.accumulate, p_.clamp));
+                         finish<S>(p_.accumulate, p_.clamp), gaps_of(p_.target));
       });
     }
   }
@@ -117,8 +117,7 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     for (index_t k = 0; k < out; ++k) rows.data()[k] = {k, k * sums.strides[1]};
 
     const index_t columns = sums.strides[2];
-    const index_t most = out <= 2 ? traits::most_tile_vectors : traits::panel_vectors;
-    const index_t width = even_piece(columns, most * lanes, lanes);
+    const index_t width = even_piece(columns, traits::widest_tile(out) * lanes, lanes);
     const wide_gemm<S, Arch> product(rows, columns, width);
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,

@@ -20,7 +20,7 @@ namespace gradkern::detail {
 template <class Arch, class T, class Use>
 void with_engine(const cpu& on, const gather_problem<T>& p, const engine_choice& choice,
                  const Use& use) {
-  const int threads = team(p.operation, on, max_extent).size();
+  const int threads = thread_count(p.operation, on);
   if (p.target.size() == 0) return;
   switch (choice.kind) {
     case engine_kind::direct:
@@ -57,7 +57,7 @@ void run_with(const cpu& on, const weight_problem<T>& p, const engine_choice& ch
     case engine_kind::planar:
       return use(planar_weight<T, Arch>(p));
     case engine_kind::winograd:
-      return use(winograd_weight<T, Arch>(p, choice.tile));
+      return use(winograd_weight<T, Arch>(p, choice.tile, thread_count(p.operation, on)));
     case engine_kind::depthwise_channels:
       return use(depthwise_channels_weight<T, Arch>(p));
     case engine_kind::depthwise_width:

@@ -14,7 +14,7 @@ std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part, con
                               index_t tap_pitch, gemm_run* runs) {
   gemm_run* next = runs;
   const auto offset = [&](std::size_t axis, index_t tap) {
-    return source.axes[axis].locate(part[axis], tap) * source.cells.strides[axis + 2];
+    return source.tap_offset(part[axis], axis, tap);
   };
   for (index_t d = 0; d < part[0].taps.count; ++d) {
     for (index_t h = 0; h < part[1].taps.count; ++h) {
@@ -36,7 +36,7 @@ std::span<const gemm_row> list_targets(const spatial<phase>& part, const box& b,
   spatial<gemm_row> step{};
   index_t first = 0;
   for (std::size_t i = 0; i < 3; ++i) {
-    step[i] = {source.target_step(part, i), part[i].targets.step * sums.strides[i + 2]};
+    step[i] = {source.target_step(part[i], i), part[i].targets.step * sums.strides[i + 2]};
     first += (part[i].targets.first - b.cells[i].begin) * sums.strides[i + 2];
   }
   gemm_row* next = rows;

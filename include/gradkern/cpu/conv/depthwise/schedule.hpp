@@ -9,121 +9,121 @@
 
 namespace gradkern::detail {
 
-/// A line, and where its first output lies among those of its phase.
-struct placed_line {
-  slide_line line;
-  index_t first;
-};
-
-/// With channels on the lanes, lines run along the width. With width there, along the height.
+/// Lines run along the width when the lanes hold channels, and down the height when they hold
+/// width.
 template <class Arch, lanes_hold Lanes>
 class slide_schedule {
   using traits = arch_traits<Arch>;
-  static constexpr bool by_channel = Lanes == lanes_hold::channels;
-  static constexpr std::size_t along = by_channel ? 2 : 1;
+  static constexpr std::size_t along = Lanes == lanes_hold::channels ? 2 : 1;
+  static constexpr std::size_t beside = 3 - along;
 
  public:
   slide_schedule() = default;
 
-  slide_schedule(const window& win, direction way, const spatial<index_t>& source,
-                 const box& largest, scratch_layout& room)
-      : win_(win), way_(way), source_(source) {
+  /// The weights hold a tap every `tap_pitch`.
+  slide_schedule(const window& win, const spatial<index_t>& source, const box& largest,
+                 index_t tap_pitch, scratch_layout& room)
+      : cells_(source[along]),
+        weight_steps_{tap_number(win, 1, 0, 0) * tap_pitch, tap_number(win, 0, 1, 0) * tap_pitch,
+                      tap_pitch} {
+    const window_axis& axis = win.axes[along];
     const index_t outputs = largest.cells[along].size();
-    const index_t lines =
-        std::min(outputs, outputs / traits::slide_outputs + 2 * win.axes[along].dilation);
-    lines_ = room.reserve<placed_line>(lines);
-    runs_ = room.reserve<slide_run>(capped_product(lines, win.taps()));
+    const index_t bands =
+        std::min(outputs, outputs / traits::slide_outputs + 2 * std::min(axis.stride, outputs) *
+                                                                std::min(axis.dilation, outputs));
+    bands_ = room.reserve<slide_band>(bands);
+    runs_ = room.reserve<slide_run>(capped_product(bands, axis.kernel));
+    across_ = room.reserve<slide_offset>(win.taps() / axis.kernel);
   }
 
-  /// Calls `visit(part)` for the pieces of `b` in which every line has the same taps.
-  template <class Visit>
-  void for_each_part(const box& b, const Visit& visit) const {
-    for_each_phase(win_, way_, b.cells, [&](const spatial<phase>& whole) {
-      for_each_unpadded(whole[0], source_[0], [&](const phase& d) {
-        if constexpr (by_channel) {
-          for_each_unpadded(whole[1], source_[1], [&](const phase& h) {
-            visit(spatial<phase>{d, h, whole[2]});
-          });
-        } else {
-          visit(spatial<phase>{d, whole[1], whole[2]});
-        }
-      });
-    });
+  /// Where the next band and the next run go.
+  struct band_list {
+    slide_band* begin;
+    slide_band* end;
+    slide_run* run;
+
+    operator std::span<const slide_band>() const { return {begin, end}; }
+  };
+  band_list no_bands(scratch memory) const {
+    return {memory(bands_), memory(bands_), memory(runs_)};
   }
 
-  /// The lines through the first output of `part` on the other axes. `output_step` is the offset
-  /// between the part's neighbouring outputs along them.
-  template <class T>
-  std::span<const placed_line> lines(const spatial<phase>& part, const patch<T>& source,
-                                     index_t output_step, index_t width, scratch memory) const {
-    const phase& whole = part[along];
+  /// Adds the bands of one phase of the line, whose outputs lie at `first`, `step` apart.
+  template <class S>
+  void add_bands(band_list& list, const phase& whole, const patch<S>& source, index_t first,
+                 index_t step) const {
     const index_t lattices = whole.target_period();
-    const index_t period = whole.tap_period();
-    const index_t longest = source.axes[along].shares_cells()
-                                ? even_piece(ceil_div(whole.taps.count, period), traits::slide_taps)
-                                : 1;
-    const index_t tap_pitch = by_channel ? 1 : win_.axes[2].kernel;
     const index_t round =
         lattices * even_piece(ceil_div(whole.targets.count, lattices), traits::slide_outputs);
-    placed_line* line = memory(lines_);
-    slide_run* run = memory(runs_);
     for (index_t start = 0; start < whole.targets.count; start += round) {
       const index_t end = std::min(start + round, whole.targets.count);
-      for (index_t first = start; first < std::min(start + lattices, end); ++first) {
-        const phase outputs = whole.with_targets({first, end}, lattices);
-        const slide_run* first_run = run;
-        for (index_t residue = 0; residue < std::min(period, whole.taps.count); ++residue) {
-          const phase plain = outputs.with_taps({residue, whole.taps.count}, period);
-          for (index_t i = 0; i * longest < plain.taps.count; ++i) {
-            run = add_runs(part, plain.with_taps(piece(i, longest, plain.taps.count)), source, run);
-          }
-        }
-        *line++ = {{{first_run, run},
-                    outputs.targets.count,
-                    output_step * lattices,
-                    source.target_step(part, along) * lattices,
-                    whole.taps.step * period * tap_pitch,
-                    width},
-                   first * output_step};
+      for (index_t i = start; i < std::min(start + lattices, end); ++i) {
+        const phase outputs = whole.with_targets({i, end}, lattices);
+        const slide_run* first_run = list.run;
+        list.run = add_runs(outputs, whole.tap_period(), source, list.run);
+        *list.end++ = {.runs = {first_run, list.run},
+                       .first = first + i * step,
+                       .outputs = outputs.targets.count,
+                       .output_step = step * lattices,
+                       .cell_step = source.target_step(outputs, along),
+                       .tap_step = whole.taps.step * whole.tap_period() * weight_steps_[along]};
       }
     }
-    return {memory(lines_), line};
+  }
+
+  /// The taps of the other two axes, for the first target of each.
+  template <class S>
+  std::span<const slide_offset> across(const phase& depth, const phase& other,
+                                       const patch<S>& source, scratch memory) const {
+    slide_offset* next = memory(across_);
+    for (index_t i = 0; i < depth.taps.count; ++i) {
+      const slide_offset plane = offset_of(depth, 0, i, source);
+      for (index_t j = 0; j < other.taps.count; ++j) {
+        const slide_offset line = offset_of(other, beside, j, source);
+        *next++ = {plane.source + line.source, plane.weight + line.weight};
+      }
+    }
+    return {memory(across_), next};
   }
 
  private:
-  /// One run of the taps `sliding` for each tap of the other two axes.
-  template <class T>
-  slide_run* add_runs(spatial<phase> part, const phase& sliding, const patch<T>& source,
+  template <class S>
+  slide_offset offset_of(const phase& p, std::size_t axis, index_t tap,
+                         const patch<S>& source) const {
+    return {source.tap_offset(p, axis, tap), p.taps[tap] * weight_steps_[axis]};
+  }
+
+  /// Every `period`th tap is a neighbour. The taps that only ever meet padding are left out.
+  template <class S>
+  slide_run* add_runs(const phase& outputs, index_t period, const patch<S>& source,
                       slide_run* run) const {
-    const interval cells =
-        steps_inside(sliding.source, sliding.source_per_target,
-                     sliding.targets.count + sliding.taps.count - 1, source_[along]);
-    if (cells.empty()) return run;
-    const std::uint32_t present = (1U << cells.end) - (1U << cells.begin);
-    part[along] = sliding.with_taps({0, 1});
-    for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
-      *run++ = {source.tap_offset(part, d, h, w),
-                tap_number(win_, part[0].taps[d], part[1].taps[h], part[2].taps[w]), present,
-                static_cast<int>(sliding.taps.count)};
-    });
+    const index_t last = outputs.targets.count - 1;
+    const index_t longest = source.axes[along].shares_cells() ? traits::slide_taps : 1;
+    for (index_t residue = 0; residue < std::min(period, outputs.taps.count); ++residue) {
+      const phase plain = outputs.with_taps({residue, outputs.taps.count}, period);
+      const interval inside =
+          steps_inside(plain.source, plain.source_per_tap, last + plain.taps.count, cells_);
+      if (inside.size() == 0) continue;
+      const interval met = intersect({inside.begin - last, inside.end}, {0, plain.taps.count});
+      const index_t length = even_piece(met.size(), longest);
+      for (index_t tap = met.begin; tap < met.end; tap += length) {
+        const index_t taps = std::min(length, met.end - tap);
+        const interval read = intersect({inside.begin - tap, inside.end - tap}, {0, last + taps});
+        const interval all{0, traits::slide_outputs + taps - 1};
+        *run++ = {offset_of(plain, along, tap, source), static_cast<int>(taps),
+                  bits_of(all) & ~bits_of(read)};
+      }
+    }
     return run;
   }
 
-  window win_;
-  direction way_ = direction::forward;
-  spatial<index_t> source_{};
-  slot<placed_line> lines_;
-  slot<slide_run> runs_;
-};
+  static std::uint32_t bits_of(interval cells) { return (1U << cells.end) - (1U << cells.begin); }
 
-/// The outputs of `part`, in a volume that holds those of `b`.
-template <class T>
-volume<T> outputs_of(volume<T> v, const box& b, const spatial<phase>& part) {
-  for (std::size_t i = 0; i < 3; ++i) {
-    const progression& targets = part[i].targets;
-    v = v.cut(i + 2, targets.first - b.cells[i].begin, targets.count, targets.step);
-  }
-  return v;
-}
+  index_t cells_ = 0;  // of the source, along the line
+  spatial<index_t> weight_steps_{};
+  slot<slide_band> bands_;
+  slot<slide_run> runs_;
+  slot<slide_offset> across_;
+};
 
 }  // namespace gradkern::detail

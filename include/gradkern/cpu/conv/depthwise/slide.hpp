@@ -1,185 +1,214 @@
-// The micro-kernels of depthwise convolution. They hold a line of outputs in registers and slide a
-// few taps along it, so that each loaded input serves all of those taps.
+// The micro-kernels of depthwise convolution. They hold a line of output vectors in registers and
+// slide a few taps along it, so that each load of the input serves all of those taps.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
 #include "gradkern/cpu/conv/finish.hpp"
+#include "gradkern/cpu/conv/lookahead.hpp"
 #include "gradkern/cpu/conv/patch.hpp"
 
 namespace gradkern::detail {
 
-/// Taps that are neighbours along the line. Output `i` and tap `j` meet cell `i + j`.
-struct slide_run {
-  index_t source;         // the offset of cell 0, which need not exist
-  index_t tap;            // the number of the first
-  std::uint32_t present;  // a bit for each cell that exists and is needed
-  int taps;
+/// Where a tap lies in the source and in the weights.
+struct slide_offset {
+  index_t source;
+  index_t weight;
 };
 
-/// A line of outputs, repeated for each vector of `width` channels or columns.
-struct slide_line {
+/// Taps that are neighbours along the line. Output `i` and tap `j` meet cell `i + j`.
+struct slide_run {
+  slide_offset first;
+  int taps;
+  std::uint32_t skipped;  // a bit for each cell that is padding, or that no output needs
+};
+
+/// Up to `slide_outputs` outputs of a line, by `columns` elements along the lanes.
+struct slide_band {
   std::span<const slide_run> runs;
+  index_t first;  // the offset of the first output
   index_t outputs;
   index_t output_step;
   index_t cell_step;
-  index_t tap_step;  // in tap numbers
-  index_t width;
+  index_t tap_step;
 };
 
-/// Calls `body` with `taps` as a compile-time constant.
-template <class Arch, class Body>
-GRADKERN_INLINE inline void with_taps(int taps, const Body& body) {
-  unroll<arch_traits<Arch>::slide_taps>([&](auto i) GRADKERN_INLINE {
-    if (taps == i + 1) body(std::integral_constant<int, i + 1>{});
-  });
-}
+/// The bands of a line, and the taps of the other two axes, each of which repeats every run.
+struct slide_line {
+  std::span<const slide_band> bands;
+  std::span<const slide_offset> across;
+  index_t columns;
+  lookahead* ahead = nullptr;  // takes a step at each vector of a band
+};
 
-/// Calls `body(i, j, x)` for each output `i`, each tap `j`, and their cell `x`, if it is present.
-template <class Arch, int Taps, class Load, class Body>
-GRADKERN_INLINE inline void for_each_meeting(const slide_run& run, index_t at, index_t step,
-                                             const Load& load, const Body& body) {
-  constexpr int outputs = arch_traits<Arch>::slide_outputs;
-  const std::uint32_t present = run.present;
-  at += run.source;
-  unroll<outputs + Taps - 1>([&](auto cell) GRADKERN_INLINE {
-    if ((present >> cell & 1U) != 0) [[likely]] {
-      const auto x = in_register(load(at));
-      unroll<Taps>([&](auto j) GRADKERN_INLINE {
-        if constexpr (cell >= j && cell - j < outputs) body(cell - j, j, x);
-      });
-    }
-    at = in_register(at + step);
-  });
-}
-
-/// With channels on the lanes, weights are [vector][tap][lane] and the bias is one more tap.
-/// With width there, they are one channel's, and the source is a patch that may be read past its
-/// end.
-template <class From, class To, class Arch, lanes_hold Lanes>
-class slide_forward {
-  using S = accumulator_t<To>;
+/// With channels on the lanes, the source is read in place, and there is at least a vector of
+/// columns. With width there, it is a patch that has room for whole bands of whole vectors.
+template <class T, class Arch, lanes_hold Lanes>
+class slide {
+  using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
+  static constexpr bool in_place = Lanes == lanes_hold::channels;
+  using Source = std::conditional_t<in_place, T, S>;
   static constexpr int outputs = arch_traits<Arch>::slide_outputs;
-  static constexpr bool by_channel = Lanes == lanes_hold::channels;
+  static constexpr index_t lanes = io::lanes;
 
  public:
-  struct weights {
-    const S* taps;
-    index_t count;
-    const S* bias;  // or null
-  };
+  template <class To>
+  __attribute__((noinline)) static void forward(const slide_line& line, const Source* source,
+                                                const S* weights, const S* bias, To* target,
+                                                const finish<S>& last) {
+    const index_t columns = line.columns;
+    const bool whole_vectors = !last.add && columns >= lanes;
+    for (const slide_band& band : line.bands) {
+      for (index_t next = 0; next < columns; next += lanes) {
+        if (in_place && line.ahead != nullptr) line.ahead->step();
+        const index_t column = overlapping(next, columns);
+        batch sum[outputs];
+        const batch start = of_channel(bias + (in_place ? column : 0));
+        unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = start; });
+        run_all(sum, line, band, source + column, weights + (in_place ? column : 0));
+        if (whole_vectors) {
+          store_vectors(sum, band, target + band.first + column, last);
+        } else {
+          S spilled[outputs * lanes];
+          unroll<outputs>([&](auto i) GRADKERN_INLINE { io::store(spilled + i * lanes, sum[i]); });
+          store_lanes(spilled + next - column, std::min(lanes, columns - next), band,
+                      target + band.first + next, last);
+        }
+      }
+    }
+  }
 
-  static void run(const slide_line& line, const From* source, weights w, To* target,
-                  const finish<S>& last) {
-    const index_t whole = line.width / io::lanes * io::lanes;
-    for (index_t i = 0; i < whole; i += io::lanes)
-      one(line, source + i, at(w, i), target + i, last);
-    if (whole < line.width) {
-      one(line, source + whole, at(w, whole), target + whole, last, line.width - whole);
+  /// Adds x times dy to `sums`, which hold vectors where the weights hold numbers. With channels on
+  /// the lanes, a partial last vector of `sums` holds the last `lanes` channels.
+  template <class Dy>
+  __attribute__((noinline)) static void weight_gradient(const slide_line& line, const Source* x,
+                                                        const Dy* dy, S* sums) {
+    const index_t columns = line.columns;
+    for (const slide_band& band : line.bands) {
+      for (index_t next = 0; next < columns; next += lanes) {
+        if (in_place && line.ahead != nullptr) line.ahead->step();
+        const index_t column = in_place ? overlapping(next, columns) : next;
+        batch factor[outputs];
+        const auto load_factors = [&](auto... count) GRADKERN_INLINE {
+          const Dy* from = dy + band.first + column;
+          unroll<outputs>([&](auto i) GRADKERN_INLINE {
+            factor[i] = i < band.outputs ? simd<Dy, Arch>::load(from, count...) : batch(S{});
+            from = in_register(from + band.output_step);
+          });
+        };
+        in_place || column + lanes <= columns ? load_factors() : load_factors(columns - column);
+        run_all(factor, line, band, x + column, sums + (in_place ? next : 0));
+      }
     }
   }
 
  private:
-  static weights at(weights w, index_t lane) {
-    if (!by_channel) return w;
-    return {w.taps + lane * w.count, w.count, w.bias ? w.bias + lane : nullptr};
+  /// The last vector overlaps the one before, which is cheaper than a partial one.
+  static index_t overlapping(index_t column, index_t columns) {
+    return std::min(column, std::max<index_t>(columns - lanes, 0));
   }
 
-  GRADKERN_INLINE static batch weight(const S* values, index_t tap) {
-    return by_channel ? io::load(values + tap * io::lanes) : batch(values[tap * io::lanes]);
+  /// A weight or a bias, for each lane.
+  GRADKERN_INLINE static batch of_channel(const S* value) {
+    return in_place ? io::load(value) : batch(*value);
   }
 
-  template <class... Count>
-  GRADKERN_INLINE static void one(const slide_line& line, const From* source, weights w, To* target,
-                                  const finish<S>& last, Count... count) {
-    const auto load = [&](index_t offset) GRADKERN_INLINE {
-      if constexpr (by_channel) return simd<From, Arch>::load(source + offset, count...);
-      return simd<From, Arch>::load(source + offset);
-    };
-    batch sum[outputs];
-    const batch start = w.bias ? weight(w.bias, 0) : batch(S{});
-    unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = start; });
-    for (const slide_run& run : line.runs) {
-      with_taps<Arch>(run.taps, [&](auto taps) GRADKERN_INLINE {
-        batch factor[taps()];
-        unroll<taps>([&](auto j) GRADKERN_INLINE {
-          factor[j] = weight(w.taps, run.tap + j * line.tap_step);
-        });
-        for_each_meeting<Arch, taps>(run, 0, line.cell_step, load,
-                                     [&](int i, int j, batch x) GRADKERN_INLINE {
-                                       sum[i] = xsimd::fma(x, factor[j], sum[i]);
-                                     });
-      });
+  // `held` has a vector for each output: its sum if the weights are const, and otherwise its dy. It
+  // goes down as an argument, because GCC leaves what nested lambdas capture in memory.
+
+  template <class Weight>
+  GRADKERN_INLINE static void run_all(batch (&held)[outputs], const slide_line& line,
+                                      const slide_band& band, const Source* cells,
+                                      Weight* weights) {
+    for (const slide_run& run : band.runs) {
+      run_across<1>(held, line.across, band, run, cells + run.first.source,
+                    weights + run.first.weight);
     }
-    const index_t used = line.outputs;
-    const index_t step = line.output_step;
-    const auto store = [&](const finish<S> how) GRADKERN_INLINE {
-      index_t offset = 0;
-      unroll<outputs>([&](auto i) GRADKERN_INLINE {
-        if (i < used) [[likely]]
-          how.store(target + offset, sum[i], count...);
-        offset = in_register(offset + step);
-      });
-    };
-    last.changes_values() ? store(last) : store({});
-  }
-};
-
-/// Adds x times dy to `sums`, which are [vector][tap][lane] with channels on the lanes, and
-/// [tap][lane] with width there. Outputs past the end of the line count as zeros of dy.
-template <class X, class Dy, class Arch, lanes_hold Lanes>
-class slide_weight {
-  using S = accumulator_t<X>;
-  using io = simd<S, Arch>;
-  using batch = typename io::batch;
-  static constexpr int outputs = arch_traits<Arch>::slide_outputs;
-  static constexpr bool by_channel = Lanes == lanes_hold::channels;
-
- public:
-  static void run(const slide_line& line, const X* x, const Dy* dy, S* sums, index_t taps) {
-    const index_t whole = line.width / io::lanes * io::lanes;
-    const index_t pitch = by_channel ? taps : 0;
-    for (index_t i = 0; i < whole; i += io::lanes) one(line, x + i, dy + i, sums + i * pitch);
-    if (whole < line.width)
-      one(line, x + whole, dy + whole, sums + whole * pitch, line.width - whole);
   }
 
- private:
-  template <class... Count>
-  GRADKERN_INLINE static void one(const slide_line& line, const X* x, const Dy* dy, S* sums,
-                                  Count... count) {
-    const auto load = [&](index_t offset) GRADKERN_INLINE {
-      if constexpr (by_channel) return simd<X, Arch>::load(x + offset, count...);
-      return simd<X, Arch>::load(x + offset);
-    };
-    batch factor[outputs];
-    index_t offset = 0;
-    unroll<outputs>([&](auto i) GRADKERN_INLINE {
-      factor[i] = i < line.outputs ? simd<Dy, Arch>::load(dy + offset, count...) : batch(S{});
-      offset = in_register(offset + line.output_step);
+  template <int Taps, class Weight>
+  GRADKERN_INLINE static void run_across(batch (&held)[outputs],
+                                         std::span<const slide_offset> across,
+                                         const slide_band& band, const slide_run& run,
+                                         const Source* cells, Weight* weights) {
+    if constexpr (Taps < arch_traits<Arch>::slide_taps) {
+      if (run.taps > Taps) return run_across<Taps + 1>(held, across, band, run, cells, weights);
+    }
+    const index_t cell_step = band.cell_step;
+    const index_t tap_step = band.tap_step;
+    const std::uint32_t skipped = in_place ? run.skipped : 0;
+    cells = in_register(cells);
+    weights = in_register(weights);
+    if (skipped == 0) {
+      for (const slide_offset& at : across)
+        meet<Taps>(held, cells + at.source, cell_step, 0, weights + at.weight, tap_step);
+    } else {
+      for (const slide_offset& at : across)
+        meet<Taps>(held, cells + at.source, cell_step, skipped, weights + at.weight, tap_step);
+    }
+  }
+
+  template <int Taps, class Weight>
+  GRADKERN_INLINE static void meet(batch (&held)[outputs], const Source* cells, index_t cell_step,
+                                   std::uint32_t skipped, Weight* weights, index_t tap_step) {
+    constexpr bool gathers = std::is_const_v<Weight>;
+    batch tap[Taps];
+    unroll<Taps>([&](auto j) GRADKERN_INLINE {
+      tap[j] = gathers ? of_channel(weights) : batch(S{});
+      if (gathers) weights = in_register(weights + tap_step);
     });
-    // A few taps are too few chains to hide an FMA's latency, so where registers allow each has
-    // two.
-    constexpr int chains = arch_traits<Arch>::registers / 16;
-    const index_t tap_step = line.tap_step;
-    const index_t cell_step = line.cell_step;
-    for (const slide_run& run : line.runs) {
-      with_taps<Arch>(run.taps, [&](auto taps) GRADKERN_INLINE {
-        batch sum[taps()][chains];
-        unroll<taps * chains>([&](auto i) GRADKERN_INLINE { sum[i / chains][i % chains] = S{}; });
-        for_each_meeting<Arch, taps>(
-            run, 0, cell_step, load, [&](int i, int j, batch cell) GRADKERN_INLINE {
-              sum[j][i % chains] = xsimd::fma(cell, factor[i], sum[j][i % chains]);
-            });
-        const index_t first = run.tap;
-        unroll<taps>([&](auto j) GRADKERN_INLINE {
-          S* to = sums + (first + j * tap_step) * io::lanes;
-          io::store(to, io::load(to) + (chains == 1 ? sum[j][0] : sum[j][0] + sum[j][chains - 1]));
-        });
+    unroll<outputs + Taps - 1>([&](auto cell) GRADKERN_INLINE {
+      // One pointer and three multiples of the step reach four cells.
+      if (cell > 0 && cell % 4 == 0) cells = in_register(cells + 4 * cell_step);
+      if ((skipped & (1U << cell)) != 0) [[unlikely]]
+        return;
+      const batch x = in_register(simd<Source, Arch>::load(cells + cell % 4 * cell_step));
+      multiply<gathers, cell>(held, tap, x);
+    });
+    if constexpr (!gathers) {
+      unroll<Taps>([&](auto j) GRADKERN_INLINE {
+        io::store(weights, io::load(weights) + tap[j]);
+        weights = in_register(weights + tap_step);
       });
+    }
+  }
+
+  template <bool Gathers, int Cell, int Taps>
+  GRADKERN_INLINE static void multiply(batch (&held)[outputs], batch (&tap)[Taps], batch x) {
+    unroll<Taps>([&](auto j) GRADKERN_INLINE {
+      if constexpr (constexpr int i = Cell - j; i >= 0 && i < outputs) {
+        if constexpr (Gathers) {
+          held[i] = xsimd::fma(x, tap[j], held[i]);
+        } else {
+          tap[j] = xsimd::fma(x, held[i], tap[j]);
+        }
+      }
+    });
+  }
+
+  template <class To>
+  GRADKERN_INLINE static void store_vectors(batch (&sum)[outputs], const slide_band& band, To* to,
+                                            const finish<S>& last) {
+    const index_t count = band.outputs;
+    const index_t step = band.output_step;
+    if (last.clamps) unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = last.clamp(sum[i]); });
+    unroll<outputs>([&](auto i) GRADKERN_INLINE {
+      if (i < count) [[likely]]
+        simd<To, Arch>::store(to, sum[i]);
+      to = in_register(to + step);
+    });
+  }
+
+  template <class To>
+  static void store_lanes(const S* sums, index_t count, const slide_band& band, To* to,
+                          const finish<S>& last) {
+    for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
+      count == lanes ? last.store(to, io::load(sums))
+                     : last.store(to, io::load(sums, count), count);
     }
   }
 };

@@ -4,34 +4,46 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
+#include "gradkern/cpu/conv/depthwise/weights.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/panels.hpp"
+
 #include "gradkern/cpu/conv/repair.hpp"
 
 namespace gradkern::detail {
+
+/// The outputs of `part`, in a volume that holds those of `b`.
+template <class T>
+volume<T> outputs_of(volume<T> v, const box& b, const spatial<phase>& part) {
+  for (std::size_t i = 0; i < 3; ++i) {
+    const progression& targets = part[i].targets;
+    v = v.cut(i + 2, targets.first - b.cells[i].begin, targets.count, targets.step);
+  }
+  return v;
+}
 
 /// The boxes, patches and lines that the gather and the weight gradient share.
 template <class T, class Arch>
 class depthwise_planes {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l1 = arch_traits<Arch>::l1_bytes / index_t{sizeof(S)};
+
   static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
 
  public:
   depthwise_planes(const window& win, direction way, const volume<const T>& source,
-                   const volume<const T>& output, scratch_layout& room)
+                   const volume<const T>& output, index_t tap_pitch, scratch_layout& room)
       : win_(win), way_(way), source_(source) {
     const index_t channels = source.sizes[1];
     const bool transposes = source.strides[1] == 1 || output.strides[1] == 1;
     group = transposes ? std::min(lanes, channels) : 1;
     boxes = box_grid(output, 1, [&](const box& b) {
-      return b.batch.size() == 1 && patch_for(b).size() <= (transposes ? l2 / 3 : l2 / 8);
+      return b.batch.size() == 1 && patch_for(b).size() <= (transposes ? l2 / 3 : l2 / 2) &&
+             overhang(b) <= l2;
     });
     const box largest = boxes.largest();
-    group = even_piece(channels, l1 / 2 / patch_for(largest).size() * group, group);
-    schedule_ = {win, way, source.extent(), largest, room};
-    patch_ = room.reserve<S>(patch_for(largest).size());
+    group = even_piece(channels, l2 / 4 / patch_for(largest).size() * group, group);
+    schedule_ = {win, source.extent(), largest, tap_pitch, room};
+    patch_ = room.reserve<S>(patch_for(largest).size() + overhang(largest));
     staged_ =
         room.reserve<S>(staged_for(nullptr, {1, group, largest.cells[0].size(),
                                              largest.cells[1].size(), largest.cells[2].size()})
@@ -46,25 +58,33 @@ class depthwise_planes {
   /// Copies `channels` of the source. Only the first patch of a box needs its zeros.
   patch<S> fill(const box& b, interval channels, bool first, scratch memory) const {
     const volume<const T> from = source_.cut(1, channels);
-    return first ? patch_for(b).fill_padded(from, memory(patch_))
-                 : patch_for(b).fill(from, memory(patch_));
+    if (first) std::fill_n(memory(patch_), patch_for(b).size() + overhang(b), S{});
+    return patch_for(b).fill(from, memory(patch_));
   }
 
+  /// Calls `visit(part)` for the pieces of `b` in which every plane has the same taps.
   template <class Visit>
   void for_each_part(const box& b, const Visit& visit) const {
-    schedule_.for_each_part(b, visit);
+    for_each_phase(win_, way_, b.cells, [&](const spatial<phase>& whole) {
+      for_each_unpadded(whole[0], source_.sizes[2], [&](const phase& d) {
+        visit(spatial<phase>{d, whole[1], whole[2]});
+      });
+    });
   }
 
-  /// Calls `visit(channel, line, source, output)` for each line of `part`, whose outputs are `out`.
+  /// Calls `visit(channel, line, source, output)` for each plane of `part`, whose outputs are
+  /// `out`.
   template <class Output, class Visit>
-  void for_each_line(const spatial<phase>& part, const patch<S>& source, const volume<Output>& out,
-                     scratch memory, const Visit& visit) const {
-    const auto lines = schedule_.lines(part, source, out.strides[3], out.sizes[4], memory);
-    const index_t plane = source.target_step(part, 0);
+  void for_each_plane(const spatial<phase>& part, const patch<S>& source, const volume<Output>& out,
+                      scratch memory, const Visit& visit) const {
+    auto bands = schedule_.no_bands(memory);
+    schedule_.add_bands(bands, part[1], source, 0, out.strides[3]);
+    const slide_line line{bands, schedule_.across(part[0], part[2], source, memory), out.sizes[4]};
+    const index_t plane = source.target_step(part[0], 0);
     for (index_t c = 0; c < out.sizes[1]; ++c) {
       for (index_t d = 0; d < out.sizes[2]; ++d) {
-        const S* from = source.cells.data + c * source.cells.strides[1] + d * plane;
-        for (const auto& [line, first] : lines) visit(c, line, from, &out(0, c, d, 0, 0) + first);
+        visit(c, line, source.cells.data + c * source.cells.strides[1] + d * plane,
+              &out(0, c, d, 0, 0));
       }
     }
   }
@@ -75,6 +95,14 @@ class depthwise_planes {
  private:
   patch_layout<S, Arch> patch_for(const box& b) const {
     return {win_, way_, b, group, lanes_hold::width};
+  }
+
+  /// What a band of too few rows reads past the end of the patch.
+  index_t overhang(const box& b) const {
+    const window_axis& down = win_.axes[1];
+    return capped_product(
+        arch_traits<Arch>::slide_outputs * patch_for(b).stride(3),
+        std::min(down.dilation, b.cells[1].size()) * std::min(down.stride, b.cells[1].size()));
   }
 
   static volume<S> staged_for(S* data, const std::array<index_t, 5>& sizes) {
@@ -94,21 +122,20 @@ class depthwise_planes {
 template <class T, class Arch>
 class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
-  static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
   depthwise_width_gather(const gather_problem<T>& p, int threads)
-      : p_(p), planes_(p.win, p.way, p.source, p.target, this->layout) {
+      : p_(p), weights_(p), planes_(p.win, p.way, p.source, p.target, 1, this->layout) {
     const index_t shares = least_boxes(threads, planes_.boxes.count());
     c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.group);
     c_blocks_ = ceil_div(p.groups, c_block_);
     this->pack_tasks = 1;
-    this->packed_size = round_up(p.groups, lanes) * p.win.taps();
+    this->packed_size = weights_.size;
     this->tasks = planes_.boxes.count() * c_blocks_;
   }
 
   void pack(index_t /*task*/, S* packed, scratch /*memory*/) const override {
-    pack_depthwise<Arch>(p_, packed);
+    weights_.template pack<Arch>(p_, packed);
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
@@ -119,31 +146,30 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
       const interval cs = intersect({c, c + planes_.group}, all);
       const patch<S> source = planes_.fill(b, cs, c == all.begin, memory);
       planes_.for_each_part(b, [&](const spatial<phase>& part) {
+        const auto slide_into = [&](const auto& out, const finish<S>& how) {
+          planes_.for_each_plane(
+              part, source, out, memory,
+              [&](index_t i, const slide_line& line, const S* from, auto* to) {
+                const index_t channel = cs.begin + i;
+                const S bias = p_.bias ? widen(p_.bias[channel * p_.bias_stride]) : S{};
+                slide<T, Arch, lanes_hold::width>::forward(
+                    line, from, packed + weights_.by_channel + channel * p_.win.taps(), &bias, to,
+                    how);
+              });
+        };
         const volume<T> target = outputs_of(cut(p_.target, b).cut(1, cs), b, part);
-        if (target.strides[4] == 1) return slide(part, source, target, cs, packed, last, memory);
+        if (target.strides[4] == 1) return slide_into(target, last);
+        // A copy is fastest when it leaves the values as they are.
         const volume<S> staged = planes_.staged(target.sizes, memory);
-        slide(part, source, staged, cs, packed, {}, memory);
-        copy_block<Arch>(staged, target, last);
+        slide_into(staged, last.add ? finish<S>() : last);
+        copy_block<Arch>(staged, target, last.add ? last : finish<S>(), gaps_of(p_.target));
       });
     }
   }
 
  private:
-  template <class To>
-  void slide(const spatial<phase>& part, const patch<S>& source, const volume<To>& out, interval cs,
-             const S* packed, const finish<S>& last, scratch memory) const {
-    const index_t taps = p_.win.taps();
-    planes_.for_each_line(
-        part, source, out, memory, [&](index_t c, const slide_line& line, const S* from, To* to) {
-          const index_t channel = cs.begin + c;
-          const S bias = p_.bias ? widen(p_.bias[channel * p_.bias_stride]) : S{};
-          slide_forward<S, To, Arch, lanes_hold::width>::run(
-              line, from, {packed + channel / lanes * lanes * taps + channel % lanes, taps, &bias},
-              to, last);
-        });
-  }
-
   const gather_problem<T>& p_;
+  depthwise_weights<T> weights_;
   depthwise_planes<T, Arch> planes_;
   index_t c_block_;
   index_t c_blocks_;
@@ -158,7 +184,7 @@ class depthwise_width_weight final : public weight_engine<accumulator_t<T>> {
  public:
   explicit depthwise_width_weight(const weight_problem<T>& p)
       : p_(p),
-        planes_(p.win, direction::forward, p.x, p.dy, this->layout),
+        planes_(p.win, direction::forward, p.x, p.dy, lanes, this->layout),
         sums_(this->layout.template reserve<S>(planes_.group * p.win.taps() * lanes)) {
     this->blocks = ceil_div(p.groups, planes_.group);
     this->partial_size = round_up(planes_.group * p.win.taps(), lanes);
@@ -176,48 +202,39 @@ class depthwise_width_weight final : public weight_engine<accumulator_t<T>> {
       const bool new_shape = step == steps.begin || b.cells != planes_.boxes[step - 1].cells;
       const patch<S> x = planes_.fill(b, cs, new_shape, memory);
       const volume<const T> dy = cut(p_.dy, b).cut(1, cs);
+      const auto slide_over = [&](const auto& factors) {
+        planes_.for_each_part(b, [&](const spatial<phase>& part) {
+          planes_.for_each_plane(
+              part, x, outputs_of(factors, b, part), memory,
+              [&](index_t c, const slide_line& line, const S* from, const auto* factor) {
+                slide<T, Arch, lanes_hold::width>::weight_gradient(line, from, factor,
+                                                                   sums + c * taps * lanes);
+              });
+        });
+      };
       if (dy.strides[4] == 1) {
-        slide(b, x, dy, sums, memory);
+        slide_over(dy);
       } else {
         const volume<S> staged = planes_.staged(dy.sizes, memory);
         copy_block<Arch>(dy, staged);
-        slide<S>(b, x, staged, sums, memory);
+        slide_over(volume<const S>(staged));
       }
     }
     std::fill_n(partial, this->partial_size, S{});
     for (index_t i = 0; i < cs.size() * taps; ++i)
       partial[i] = sum_lanes(simd<S, Arch>::load(sums + i * lanes));
     if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, with_every_tap(p_.win, cs, {0, 1}), as_weights(partial, cs), planes_.boxes, steps);
+    repair(p_, with_every_tap(p_.win, cs, {0, 1}), channel_major_volume(partial, p_.dw.cut(0, cs)),
+           planes_.boxes, steps);
   }
 
   void store(index_t block, const S* total) const override {
     const interval cs = piece(block, planes_.group, p_.groups);
-    copy_block<Arch>(as_weights(total, cs), p_.dw.cut(0, cs), finish<S>(p_.accumulate));
+    copy_block<Arch>(channel_major_volume(total, p_.dw.cut(0, cs)), p_.dw.cut(0, cs),
+                     finish<S>(p_.accumulate));
   }
 
  private:
-  template <class U>
-  volume<U> as_weights(U* partial, interval cs) const {
-    volume<U> weights = tap_major_volume(partial, p_.dw.cut(0, cs), 1);
-    weights.strides[0] = p_.win.taps();
-    return weights;
-  }
-
-  template <class Dy>
-  void slide(const box& b, const patch<S>& x, const volume<const Dy>& dy, S* sums,
-             scratch memory) const {
-    const index_t taps = p_.win.taps();
-    planes_.for_each_part(b, [&](const spatial<phase>& part) {
-      planes_.for_each_line(
-          part, x, outputs_of(dy, b, part), memory,
-          [&](index_t c, const slide_line& line, const S* from, const Dy* factor) {
-            slide_weight<S, Dy, Arch, lanes_hold::width>::run(line, from, factor,
-                                                              sums + c * taps * lanes, taps);
-          });
-    });
-  }
-
   const weight_problem<T>& p_;
   depthwise_planes<T, Arch> planes_;
   slot<S> sums_;

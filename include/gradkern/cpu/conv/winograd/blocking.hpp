@@ -9,36 +9,17 @@
 
 namespace gradkern::detail {
 
-/// Channels count one group.
-struct layer_size {
-  index_t batch;
-  index_t groups;
-  index_t in;
-  index_t out;
-
-  template <class T>
-  static layer_size of(const gather_problem<T>& p) {
-    return {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
-  }
-  template <class T>
-  static layer_size of(const weight_problem<T>& p) {
-    return {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
-  }
-};
-
 struct winograd_blocking {
   index_t tiles;
   index_t c_block;
   index_t k_block;
-  bool overlaid = false;  // each point's sums take the place of the point before's source
-  bool streams = false;   // the transformed tiles lie well beyond the L2 cache
+  index_t chunk_tiles = 0;  // that a weight gradient sums before it transforms back
+  bool overlaid = false;    // each point's sums take the place of the point before's source
+  bool streams = false;     // the transformed tiles lie well beyond the L2 cache
 };
 
-/// A chunk of the weight gradient sums about this many tiles before it transforms back.
-inline constexpr index_t winograd_chunk_tiles = 256;
-
-/// Only `c_block`, and the weight gradient's `tiles`, set the order of sums. So the others may
-/// follow the number of threads.
+/// A gather's `c_block` and the weight gradient's `tiles` set the order of sums. So only the others
+/// may follow the number of threads.
 template <class S, class Arch>
 class winograd_blocker {
   static constexpr index_t lanes = simd<S, Arch>::lanes;
@@ -62,10 +43,30 @@ class winograd_blocker {
     return late_weights ? with_late_weights(threads) : with_packed_weights(threads);
   }
 
-  winograd_blocking weight_gradient() const {
+  winograd_blocking weight_gradient(int threads) const {
     const index_t channels = (points_ <= 36 ? 512 : 256) / index_t{sizeof(S)};
-    return finished({even_piece(tiles_, usual_tiles, round_), even_piece(size_.in, channels, lanes),
-                     even_piece(size_.out, channels, lanes)});
+    winograd_blocking block{0, even_piece(size_.in, channels, lanes),
+                            even_piece(size_.out, channels, lanes)};
+    // Beside the tiles lie their sums, one partial result, and two that the driver carries.
+    const index_t taps =
+        product(per_axis_of(axes_, [](const auto& a) { return a.parts()[0].cells.taps.count; }));
+    const auto tiles_that_fit = [&] {
+      return (budget - (points_ + 3 * taps) * block.c_block * block.k_block) / per_tile(block);
+    };
+    while (tiles_that_fit() < usual_tiles / 2 && halve_channels(block)) {
+    }
+    block.tiles = even_piece(tiles_, std::min(usual_tiles, tiles_that_fit()), round_);
+    // Few channels make few blocks, so there threads need more chunks.
+    block.chunk_tiles =
+        size_.in * size_.out > 64 * 64 ? 256 : std::clamp<index_t>(tiles_ / 16, 128, 256);
+    const index_t chunks = ceil_div(tiles_, round_up(block.chunk_tiles, block.tiles));
+    const auto tasks = [&] {
+      return size_.groups * pieces() * chunks * ceil_div(size_.in, block.c_block) *
+             ceil_div(size_.out, block.k_block);
+    };
+    while (tasks() < threads && halve_channels(block)) {
+    }
+    return finished(block);
   }
 
  private:
@@ -73,9 +74,7 @@ class winograd_blocker {
     const index_t channels = 1024 / sizeof(S);
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, width_)};
-    const index_t pieces =
-        product(per_axis_of(axes_, [](const auto& a) { return std::ssize(a.parts()); }));
-    block.overlaid = pieces == phases_ && block.c_block >= size_.in;
+    block.overlaid = pieces() == phases_ && block.c_block >= size_.in;
     index_t most = std::min(usual_tiles, budget / per_tile(block));
     const index_t others = phases_ * size_.groups * ceil_div(size_.out, block.k_block);
     const index_t blocks = ceil_div(tiles_, most);
@@ -84,7 +83,7 @@ class winograd_blocker {
     return finished(block);
   }
 
-  /// Each block of tiles transforms all weights again, so threads share out the channels instead.
+  /// Each block of tiles transforms all weights again, so threads share out the channels first.
   winograd_blocking with_late_weights(int threads) const {
     const index_t channels = 256 / sizeof(S);
     winograd_blocking block{even_piece(tiles_, (points_ <= 36 ? 4 : 1) * usual_tiles, round_),
@@ -93,7 +92,24 @@ class winograd_blocker {
     const index_t others = phases_ * size_.groups * ceil_div(tiles_, block.tiles);
     const index_t shares = std::min<index_t>(least_boxes(threads, others), threads);
     block.k_block = even_piece(size_.out, std::min(room, ceil_div(size_.out, shares)), width_);
+    const index_t tasks = others * ceil_div(size_.out, block.k_block);
+    if (tasks < threads)
+      block.tiles = even_piece(tiles_, block.tiles / ceil_div(threads, tasks), round_);
+
     return finished(block);
+  }
+
+  index_t pieces() const {
+    return product(per_axis_of(axes_, [](const auto& a) { return std::ssize(a.parts()); }));
+  }
+
+  /// Halves the larger block of channels, unless both are down to a vector.
+  bool halve_channels(winograd_blocking& block) const {
+    const bool sources = block.c_block > block.k_block;
+    index_t& larger = sources ? block.c_block : block.k_block;
+    if (larger <= lanes) return false;
+    larger = even_piece(sources ? size_.in : size_.out, round_up(larger / 2, lanes), lanes);
+    return true;
   }
 
   index_t per_tile(const winograd_blocking& block) const {

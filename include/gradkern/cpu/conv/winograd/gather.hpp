@@ -27,7 +27,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
         panels_(p, panel_width<S, Arch>(p.target_channels())),
         size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).gather(late_weights, threads)),
         reader_(axes_, this->layout),
-        writer_(p, panels_, axes_, this->layout),
+        writer_(p, panels_, axes_, size_.k_block, this->layout),
         late_weights_(late_weights),
         points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
         phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),

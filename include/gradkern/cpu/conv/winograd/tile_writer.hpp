@@ -25,12 +25,12 @@ class tile_writer {
   };
 
   tile_writer(const gather_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
-              scratch_layout& room)
+              index_t most_channels, scratch_layout& room)
       : p_(p),
         panels_(panels),
         buffer_(room.reserve<S>(transform::buffer_size)),
         tile_(room.reserve<S>(transform::buffer_size)),
-        bias_(room.reserve<S>(transform::buffer_size)),
+        bias_(room.reserve<S>(round_up(most_channels, lanes))),
         strip_(room.reserve<S>(index_t{most_tile} * most_tile * widest_strip(axes[2]) * lanes)) {}
 
   /// `piece` is the first of its phase. Channels-last vectors are written where they lie. Anything

@@ -20,10 +20,10 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile)
+  winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile, int threads)
       : p_(p),
         axes_(cut_axes(p.win, direction::forward, p.dy.extent(), tile)),
-        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient()),
+        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(threads)),
         reader_(axes_, this->layout),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), size_.c_block)),
@@ -37,7 +37,7 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     rows_ = room.reserve<gemm_row>(size_.c_block);
     this->blocks = p.groups * product(parts_) * c_blocks_ * k_blocks_;
     this->partial_size = product(block_of(0).piece.taps()) * size_.c_block * size_.k_block;
-    this->set_chunks(ceil_div(tiles_, size_.tiles), ceil_div(winograd_chunk_tiles, size_.tiles));
+    this->set_chunks(ceil_div(tiles_, size_.tiles), ceil_div(size_.chunk_tiles, size_.tiles));
   }
 
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
