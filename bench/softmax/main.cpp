@@ -29,6 +29,12 @@ void stage(const gk::shape& sizes, bool backward, const options& given, const re
   judge(held);
 }
 
+double ms_of(const std::string& method, const result& r) {
+  const auto found = std::find_if(r.timings.begin(), r.timings.end(),
+                                  [&](const timing& t) { return t.method == method; });
+  return (found == r.timings.end() ? timing{} : *found).ms;
+}
+
 bool run(const options& given) {
   suite all(given);
   for (const row& r : read_rows(given.rows)) {
@@ -39,11 +45,16 @@ bool run(const options& given) {
               [=](const referee& judge) { stage(sizes, backward, given, judge); });
     }
   }
-  const auto multiply_ms = [](const result& r) { return r.best({side::yardstick}).ms; };
+  const auto multiply_ms = [](const result& r) { return ms_of("multiply", r); };
   std::vector<column> columns = plain_columns("oneDNN");
   columns.push_back({"multiply", multiply_ms});
   columns.push_back({"ours / multiply",
                      [=](const result& r) { return r.ours().ms / multiply_ms(r); }, goal::low});
+  for (const std::string dtype : {"bf16", "f16"}) {
+    columns.push_back({dtype, [=](const result& r) { return ms_of(dtype, r); }});
+    columns.push_back({"f32 / " + dtype,
+                       [=](const result& r) { return r.ours().ms / ms_of(dtype, r); }, goal::high});
+  }
   columns.push_back({"oneDNN's method", [](const result& r) { return r.peer().method; }});
   return all.run("Softmax, f32", columns);
 }

@@ -5,6 +5,36 @@
 #include "softmax/job.hpp"
 
 namespace bench {
+namespace {
+
+template <class T, class From>
+gk::tensor<T> converted(const gk::tensor<From>& values) {
+  gk::tensor<T> copy(values.sizes());
+  std::transform(values.begin(), values.end(), copy.begin(), [](From value) { return T(value); });
+  return copy;
+}
+
+template <class T>
+contender backward_in(const softmax_job& job, const options& given) {
+  struct operands {
+    gk::tensor<T> dy, y, dx, expected;
+  };
+  const gk::shape& sizes = job.y.sizes();
+  const auto data = std::make_shared<operands>(operands{
+      converted<T>(job.dy), converted<T>(job.y), gk::tensor<T>(sizes), gk::tensor<T>(sizes)});
+  gk::softmax_backward(gk::reference{}, data->dy, data->y, data->expected, {.axis = 1});
+  const task run = [data, on = gk::cpu{.threads = given.threads}] {
+    gk::softmax_backward(on, data->dy, data->y, data->dx, {.axis = 1});
+  };
+  const check error = [data](const task& call) {
+    std::fill(data->dx.begin(), data->dx.end(), std::numeric_limits<T>::quiet_NaN());
+    call();
+    return relative_error(converted<float>(data->dx), converted<float>(data->expected));
+  };
+  return {side::yardstick, gk::channels_first, gk::dtype_traits<T>::name, run, error};
+}
+
+}  // namespace
 
 softmax_job::softmax_job(const gk::shape& sizes, bool is_backward)
     : backward(is_backward), x(sizes), y(sizes), dy(sizes), output(sizes), expected(sizes) {
@@ -22,6 +52,9 @@ void enter_ours(const softmax_job& job, const options& given, std::vector<conten
   };
   enter_calls({gk::channels_first, "softmax", run, run, writes(job.output, job.expected)}, given,
               contenders);
+  if (!job.backward) return;
+  contenders.push_back(backward_in<gk::bfloat16>(job, given));
+  contenders.push_back(backward_in<gk::float16>(job, given));
 }
 
 }  // namespace bench

@@ -42,7 +42,7 @@ results pool(const On& on, const values& x_values, const values& dy_values,
   gk::max_pool_backward(on, dy, x, dx, params);
   gk::max_pool_backward(on, dy, indices, dx_by_indices, params);
   CHECK(same_bits(y_alone, y));
-  CHECK(relative_error(dx_by_indices, dx) < 1e-6);
+  CHECK(relative_error(dx_by_indices, dx) < (sizeof(T) == 2 ? 1e-3 : 1e-6));
   CHECK(indices.surroundings_intact());
   for (const auto* out : {&y, &y_alone, &dx, &dx_by_indices}) CHECK(out->surroundings_intact());
   return {values_of(y), values_of(indices), values_of(dx)};
@@ -128,7 +128,8 @@ TEMPLATE_TEST_CASE("pooling gives the recorded cases on both back ends", "", flo
   }
 }
 
-TEMPLATE_TEST_CASE("pooling matches the reference on random geometries", "", float, double) {
+TEMPLATE_TEST_CASE("pooling matches the reference on random geometries", "", float, double,
+                   gk::bfloat16, gk::float16) {
   generator random(1);
   for (int trial = 0; trial < 300; ++trial) {
     const index_t rank = pick(random, 1, 3);
@@ -167,13 +168,70 @@ TEMPLATE_TEST_CASE("pooling matches the reference across tiles and in huge windo
   check({1, 2, 40001}, {.kernel = 2, .ceil_mode = true});
   check({1, 1100, 5, 7}, {.kernel = 2});
   check({2, 19, 7, 7}, {.kernel = 7});
-  check({1, 2, 4000, 3}, {.kernel = {3990, 2}, .stride = 1});
+  check({1, 2, 9000, 3}, {.kernel = {8990, 2}, .stride = 1});
+  check({1, 2, 9000, 1}, {.kernel = {8998, 1}, .stride = 1, .padding = 1});
   check({1, 2, 5}, {.kernel = 2,
                     .stride = 1,
                     .padding = {index_t{1} << 50},
                     .padding_end = 0,
                     .dilation = {index_t{1} << 50}});
   check({1, 2, 5}, {.kernel = 2, .stride = {index_t{1} << 56}});
+}
+
+TEMPLATE_TEST_CASE("pooling matches the reference where windows halve their axes", "", float,
+                   double, gk::bfloat16, gk::float16) {
+  generator random(6);
+  for (const gk::shape& kernel :
+       {gk::shape{1, 1, 2}, gk::shape{2, 1, 2}, gk::shape{1, 2, 2}, gk::shape{2, 2, 2}}) {
+    for (const gk::shape& sizes :
+         {gk::shape{2, 16, 2, 4, 32}, gk::shape{1, 19, 5, 3, 39}, gk::shape{2, 33, 2, 2, 2}}) {
+      check_against_reference<TestType>(sizes, {.kernel = kernel}, random);
+    }
+  }
+  check_against_reference<TestType>({1, 2, 2 * 8195}, {.kernel = 2}, random);
+  check_against_reference<TestType>({1, 8195, 4}, {.kernel = 2}, random);
+  check_against_reference<TestType>({1, 17, 531, 34}, {.kernel = 2}, random);
+}
+
+TEMPLATE_TEST_CASE("a cell that wins 4096 windows gets a gradient of 4096", "", gk::bfloat16,
+                   gk::float16) {
+  const values x({1, 9, 127, 127});
+  const values expected(x.sizes());
+  for (index_t c = 0; c < 9; ++c) {
+    x(0, c, 63, 63) = 1;
+    expected(0, c, 63, 63) = 4096;
+  }
+  const values dy = filled({1, 9, 64, 64}, 1);
+  for (const arrangement how : arrangements) {
+    const results got = pool<TestType>(gk::cpu{}, x, dy, {.kernel = 64, .stride = 1}, all_in(how));
+    CHECK(same_bits(got.dx, expected));
+  }
+}
+
+TEST_CASE("16-bit gradients add up across bands of planes, of rows and of one row") {
+  generator random(7);
+  const auto check = [&](const gk::shape& sizes, const gk::pool_params& params, arrangement how) {
+    const values x = random_integers(sizes, random, 100);
+    const values dy = random_integers(gk::max_pool_shape(sizes, params), random);
+    const gk::cpu on{.threads = 1};
+    check_equal(pool<gk::bfloat16>(on, x, dy, params, all_in(how)),
+                pool<float>(on, x, dy, params, all_in(how)));
+  };
+  // A band holds up to 2^20 sums, where vectors are widest.
+  const gk::pool_params params{.kernel = 3, .stride = 2, .padding = 1};
+  check({1, 32, 21, 40, 41}, params, arrangement::channels_last);
+  check({1, 32, 2, 183, 181}, params, arrangement::channels_last);
+  check({1, 1, 1100001}, params, arrangement::channels_first);
+
+  // Indices that name cells far from their windows.
+  const placed<gk::bfloat16> dy(random_integers({1, 1, 1100}, random));
+  gk::tensor<index_t> indices(dy.sizes());
+  for (index_t& index : indices) index = pick(random, -1, 12) * 99999;
+  const placed<gk::bfloat16> dx(filled({1, 1, 1100000}, nan));
+  const gk::tensor<gk::bfloat16> expected(dx.sizes());
+  gk::max_pool_backward(gk::cpu{}, dy, indices, dx, {.kernel = 1000});
+  gk::max_pool_backward(gk::reference{}, dy, indices, expected, {.kernel = 1000});
+  CHECK(same_bits(dx, expected));
 }
 
 TEST_CASE("pooling gives the same bits on 1, 2 and 3 threads") {

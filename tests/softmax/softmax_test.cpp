@@ -13,7 +13,7 @@ namespace {
 using values = gk::tensor<double>;
 
 template <class T>
-constexpr double tolerance = std::is_same_v<T, float> ? 1e-6 : 1e-14;
+constexpr double tolerance = std::is_same_v<T, double> ? 1e-14 : 1e-6;
 
 struct variant {
   bool log = false;
@@ -54,17 +54,19 @@ values dx_of(const On& on, const values& dy, const values& y, const variant& v, 
 
 /// The cpu in `T` against the reference in f64, on the same inputs.
 template <class T>
-void check_accuracy(const values& x, const values& dy, const variant& v,
+void check_accuracy(const values& any_x, const values& any_dy, const variant& v,
                     std::initializer_list<layouts> all) {
+  const values x = rounded<T>(any_x);
+  const values dy = rounded<T>(any_dy);
   const values y = y_of<double>(gk::reference{}, x, v);
-  const values stored_y = values_of(placed<T>(y));
+  const values stored_y = rounded<T>(y);
   const values dx = dx_of<double>(gk::reference{}, dy, stored_y, v);
   for (const layouts how : all) {
     INFO(to_string(x.sizes()) << " axis " << v.params.axis << " log " << v.log << " arrangements "
                               << int(how.in) << int(how.out));
     const gk::cpu on{.threads = 1};
-    CHECK(relative_error(y_of<T>(on, x, v, how), y) < tolerance<T>);
-    CHECK(relative_error(dx_of<T>(on, dy, stored_y, v, how), dx) < tolerance<T>);
+    CHECK(accumulator_error<T>(y_of<T>(on, x, v, how), y) < tolerance<T>);
+    CHECK(accumulator_error<T>(dx_of<T>(on, dy, stored_y, v, how), dx) < tolerance<T>);
   }
 }
 
@@ -119,7 +121,8 @@ TEMPLATE_TEST_CASE("softmax gives the recorded cases on both back ends", "", flo
   }
 }
 
-TEMPLATE_TEST_CASE("softmax meets its accuracy on random shapes and axes", "", float, double) {
+TEMPLATE_TEST_CASE("softmax meets its accuracy on random shapes and axes", "", float, double,
+                   gk::bfloat16, gk::float16) {
   generator random(1);
   const auto any = [&] { return arrangements.at(static_cast<std::size_t>(pick(random, 0, 2))); };
   for (int trial = 0; trial < 240; ++trial) {
@@ -136,7 +139,8 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy on random shapes and axes", "", f
   }
 }
 
-TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", "", float, double) {
+TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", "", float, double,
+                   gk::bfloat16, gk::float16) {
   generator random(2);
   const auto check = [&](const gk::shape& sizes, int axis, double scale) {
     for (const bool log : {false, true}) {
@@ -149,12 +153,23 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", ""
   check({2, 30011}, 1, 1);
   check({4100, 21}, 0, 1);
   check({3, 5000}, 0, 1);
+  check({14, 9001}, 0, 0.5);
+  check({2, 200, 523}, 1, 1);
   check({50, 1000}, 1, 4);
 
   // Equal terms round the same way each time, which a running sum cannot bear.
   const values level = filled({60000}, -1);
   level(0) = 0;
   check_accuracy<TestType>(level, random_normal(level.sizes(), random), {}, {{}});
+}
+
+TEMPLATE_TEST_CASE("the reference rounds 16-bit results once", "", gk::bfloat16, gk::float16) {
+  generator random(6);
+  const gk::reference on;
+  const values x = rounded<TestType>(random_normal({40, 300}, random));
+  const values y = y_of<TestType>(on, x, {});
+  CHECK(same_bits(y, rounded<TestType>(y_of<double>(on, x, {}))));
+  CHECK(same_bits(dx_of<TestType>(on, x, y, {}), rounded<TestType>(dx_of<double>(on, x, y, {}))));
 }
 
 TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", "", float, double) {
@@ -168,9 +183,10 @@ TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", ""
   }
 }
 
-TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, double) {
+TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, double,
+                   gk::float16) {
   generator random(3);
-  for (const index_t length : {3, 7, 100, 70001}) {
+  for (const index_t length : {3, 7, 20, 100, 140001}) {
     const values x = masked_rows(length);
     const values dy = random_normal(x.sizes(), random);
     dy(0, 0) = inf;  // as the logarithm of a zero probability sends back
@@ -217,8 +233,9 @@ TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", gk::cpu, gk
 
 TEST_CASE("softmax gives the same bits on 1, 2 and 3 threads, and in place") {
   generator random(5);
-  for (const gk::shape& sizes : {gk::shape{9000, 7}, gk::shape{300, 197}, gk::shape{1, 200003},
-                                 gk::shape{2, 14, 2000}, gk::shape{1, 4100, 130}}) {
+  for (const gk::shape& sizes :
+       {gk::shape{9000, 7}, gk::shape{300, 197}, gk::shape{1, 200003}, gk::shape{2, 14, 9001},
+        gk::shape{3000, 19}, gk::shape{3000, 5, 3}, gk::shape{1, 4100, 130}}) {
     const values x = random_normal(sizes, random);
     const values dy = random_normal(sizes, random);
     for (const bool log : {false, true}) {
@@ -237,6 +254,19 @@ TEST_CASE("softmax gives the same bits on 1, 2 and 3 threads, and in place") {
       }
     }
   }
+}
+
+TEST_CASE("a gradient too large for the cache has the bits of its small parts") {
+  generator random(7);
+  gk::tensor<float> y({1, 5, 1 << 20});
+  std::generate(y.begin(), y.end(), [&] { return static_cast<float>(random() % 1000) / 999; });
+  const gk::tensor<float> dx(y.sizes());
+  gk::softmax_backward(gk::cpu{.threads = 2}, y, y, dx, {.axis = 1});
+  for (index_t first = 0; first < y.size(2); first += 1 << 16) {
+    const gk::view<float> part = y.slice(2, first, first + (1 << 16));
+    gk::softmax_backward(gk::cpu{.threads = 1}, part, part, part, {.axis = 1});
+  }
+  CHECK(same_bits(dx, y));
 }
 
 TEMPLATE_TEST_CASE("softmax takes empty, scalar and broadcast inputs", "", gk::cpu, gk::reference) {

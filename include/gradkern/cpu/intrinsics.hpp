@@ -49,6 +49,16 @@ GRADKERN_INLINE inline Batch load_first(const T* from, index_t count) {
   return Batch::load_unaligned(lanes);
 }
 
+/// Copies fewer than `Lanes` elements, with one move for each bit of `count`.
+template <int Lanes, class T>
+GRADKERN_INLINE inline void copy_first(T* to, const T* from, index_t count) {
+  unroll<std::countr_zero(unsigned{Lanes})>([&](auto i) GRADKERN_INLINE {
+    constexpr index_t run = Lanes / 2 >> i;
+    const index_t first = count & (Lanes - 2 * run);
+    if ((count & run) != 0) std::memcpy(to + first, from + first, run * sizeof *to);
+  });
+}
+
 /// Stores the first `count` lanes, from none to all. It touches no other memory.
 template <class Batch, class T = typename Batch::value_type>
 GRADKERN_INLINE inline void store_first(T* to, Batch value, index_t count) {
@@ -64,9 +74,27 @@ GRADKERN_INLINE inline void store_first(T* to, Batch value, index_t count) {
   if (count == Batch::size) return value.store_unaligned(to);
   T lanes[Batch::size];
   value.store_unaligned(lanes);
-  unroll<Batch::size - 1>([&](auto i) GRADKERN_INLINE {
-    if (i < count) to[i] = lanes[i];
-  });
+  copy_first<Batch::size>(to, lanes, count);
+}
+
+/// Stores to an aligned address without first reading its cache line, or keeping it. The thread
+/// must call `end_streaming` before another may read what it wrote.
+template <class Batch, class T = typename Batch::value_type>
+GRADKERN_INLINE inline void store_streaming(T* to, Batch value) {
+  [[maybe_unused]] auto* floats = reinterpret_cast<float*>(to);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Batch) == 64) return _mm512_stream_ps(floats, std::bit_cast<__m512>(value));
+#endif
+#if defined(__AVX__)
+  if constexpr (sizeof(Batch) == 32) return _mm256_stream_ps(floats, std::bit_cast<__m256>(value));
+#endif
+  value.store_aligned(to);
+}
+
+inline void end_streaming() {
+#if defined(__AVX__)
+  _mm_sfence();
+#endif
 }
 
 /// The compiler's own vectors, which convert between widths and have the operators of scalars.
@@ -130,11 +158,7 @@ GRADKERN_INLINE inline void store_halves(half<Format>* to, halves<Lanes> bits, i
   if (count == Lanes) return store_halves<Lanes>(to, bits);
   half<Format> lanes[std::size_t{Lanes}];
   store_halves<Lanes>(lanes, bits);
-  unroll<std::countr_zero(unsigned{Lanes})>([&](auto i) GRADKERN_INLINE {
-    constexpr index_t run = Lanes / 2 >> i;
-    const index_t first = count & (Lanes - 2 * run);
-    if ((count & run) != 0) std::memcpy(to + first, lanes + first, run * sizeof *to);
-  });
+  copy_first<Lanes>(to, lanes, count);
 }
 
 // Below, the AVX-512 calls take a full mask because g++ 12 warns inside those that take none.
@@ -218,6 +242,28 @@ requires std::is_scalar_v<Word> GRADKERN_INLINE inline Word in_register(Word wor
 GRADKERN_INLINE inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+template <class Batch>
+using builtin_for = typename builtin_vector<typename Batch::value_type, Batch::size>::type;
+
+/// For `?:` on lanes. GCC 12 puts a needless comparison before each of xsimd's selects.
+template <class Batch>
+GRADKERN_INLINE inline builtin_for<Batch> as_builtin(Batch value) {
+  return std::bit_cast<builtin_for<Batch>>(value);
+}
+
+template <class Batch, class LaneOf, int... Lane>
+GRADKERN_INLINE inline Batch build_lanes(const LaneOf& lane_of,
+                                         std::integer_sequence<int, Lane...> /*lanes*/) {
+  return std::bit_cast<Batch>(builtin_for<Batch>{lane_of(Lane)...});
+}
+
+/// Lane `i` of the result is `lane_of(i)`. It is built in registers, because a vector load of
+/// scalars that were just stored would stall.
+template <class Batch, class LaneOf>
+GRADKERN_INLINE inline Batch build(const LaneOf& lane_of) {
+  return build_lanes<Batch>(lane_of, std::make_integer_sequence<int, Batch::size>{});
 }
 
 template <class Pick, class Batch, int... Lane>

@@ -16,17 +16,22 @@ using integer_batch =
     xsimd::batch<std::conditional_t<sizeof(typename Batch::value_type) == 4, std::int32_t, index_t>,
                  typename Batch::arch_type>;
 
-/// `value` in the first `count` lanes, and `fill` in the others.
+/// True in the first `count` lanes.
 template <class Batch>
-GRADKERN_INLINE inline Batch keep_first(Batch value, index_t count, Batch fill) {
+GRADKERN_INLINE inline auto first_lanes(index_t count) {
   using scalar = typename Batch::value_type;
   static constexpr auto numbers = [] {
     std::array<scalar, Batch::size> lanes{};
     for (std::size_t i = 0; i < lanes.size(); ++i) lanes[i] = static_cast<scalar>(i);
     return lanes;
   }();
-  return select(Batch::load_unaligned(numbers.data()) < Batch(static_cast<scalar>(count)), value,
-                fill);
+  return Batch::load_unaligned(numbers.data()) < Batch(static_cast<scalar>(count));
+}
+
+/// `value` in the first `count` lanes, and `fill` in the others.
+template <class Batch>
+GRADKERN_INLINE inline Batch keep_first(Batch value, index_t count, Batch fill) {
+  return select(first_lanes<Batch>(count), value, fill);
 }
 
 /// Up to a vector of elements, `step` apart. The other lanes load as zero.
@@ -43,9 +48,11 @@ class strip {
     if (whole_) [[likely]]
       return ops::load(from);
     if (step_ == 1) return ops::load(from, count_);
-    T lanes[ops::lanes] = {};
-    for (index_t i = 0; i < count_; ++i) lanes[i] = from[i * step_];
-    return ops::load(lanes);
+    if (count_ == ops::lanes) {
+      return build<batch>([&](int i) GRADKERN_INLINE { return widen(from[i * step_]); });
+    }
+    return build<batch>([&](int i)
+                            GRADKERN_INLINE { return i < count_ ? widen(from[i * step_]) : 0; });
   }
 
   GRADKERN_INLINE void store(T* to, batch value) const {
@@ -54,7 +61,9 @@ class strip {
     if (step_ == 1) return ops::store(to, value, count_);
     T lanes[ops::lanes];
     ops::store(lanes, value);
-    for (index_t i = 0; i < count_; ++i) to[i * step_] = lanes[i];
+    unroll<ops::lanes>([&](auto i) GRADKERN_INLINE {
+      if (i < count_) to[i * step_] = lanes[i];
+    });
   }
 
  private:
@@ -62,6 +71,15 @@ class strip {
   index_t count_;
   bool whole_;
 };
+
+/// Calls `body(strip)`, compiled apart for a whole contiguous vector, so that a loop inside tests
+/// nothing in the usual case.
+template <class T, class Arch, class Body>
+GRADKERN_INLINE inline void with_strip(index_t step, index_t count, const Body& body) {
+  constexpr index_t lanes = simd<T, Arch>::lanes;
+  if (step == 1 && count == lanes) return body(strip<T, Arch>(1, lanes));
+  body(strip<T, Arch>(step, count));
+}
 
 /// Lane `i` of the result is element `pick(i)` of the vectors laid end to end. `pick` captures
 /// nothing. It takes one shuffle for each vector after the first.

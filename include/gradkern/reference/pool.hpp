@@ -68,7 +68,7 @@ void route_gradient(const volume<const T>& dy, const volume<T>& dx, const IndexO
       });
       const double* sum = sums.data();
       for_each_pool_cell(all_pool_cells(dx), [&](index_t d, index_t h, index_t w) {
-        dx(n, c, d, h, w) = narrow<T>(static_cast<accumulator_t<T>>(*sum++));
+        dx(n, c, d, h, w) = static_cast<T>(*sum++);
       });
     }
   }

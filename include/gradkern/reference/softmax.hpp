@@ -76,9 +76,7 @@ void run(const reference& /*on*/, const softmax_problem<T, Op>& p) {
       }
       transform_row(p, first, second);
       index_t i = 0;
-      for (const double value : first) {
-        *at(i++).out = narrow<T>(static_cast<accumulator_t<T>>(value));
-      }
+      for (const double value : first) *at(i++).out = static_cast<T>(value);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
 #include "gradkern/core/call.hpp"
 #include "gradkern/core/dtype.hpp"
@@ -70,6 +71,14 @@ class softmax_rows {
   const softmax_axis& along() const { return along_; }
   /// The axis on which rows lie closest together. Its rows make one sheet.
   const softmax_axis& across() const { return across_[0]; }
+
+  /// The same rows, with sheets that lie across the next axis if that makes them larger.
+  softmax_rows with_larger_sheets() const {
+    softmax_rows turned = *this;
+    if (rank_ > 1 && across_[1].size > across_[0].size)
+      std::swap(turned.across_[0], turned.across_[1]);
+    return turned;
+  }
 
   index_t sheets() const {
     index_t count = 1;

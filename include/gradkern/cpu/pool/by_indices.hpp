@@ -2,85 +2,147 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "gradkern/cpu/pool/gradient.hpp"
 
 namespace gradkern::detail::pooling {
 
-/// Some channels of one sample, which one thread owns. Their cells are cleared just ahead of the
-/// additions, so that they are still in cache when those arrive.
+/// Some channels of one sample, which one thread owns.
 template <class T>
 class indexed_block {
  public:
-  indexed_block(const pool_backward_from_indices<T>& p, index_t n, interval channels)
-      : p_(p), n_(n), channels_(channels) {}
+  /// With `banded`, it first notes which positions each part of the indices names, so that a band
+  /// can pass over the parts that miss it.
+  indexed_block(const pool_backward_from_indices<T>& p, index_t n, interval channels, bool banded)
+      : dy_(p.dy),
+        indices_(p.indices),
+        n_(n),
+        channels_(channels),
+        across_channels_(p.dx.strides[1] == 1 && channels.size() >= 4),
+        part_size_(banded ? std::max(ceil_div(p.dy.positions(), most_parts), least_part)
+                          : p.dy.positions()) {
+    const auto dy_row = as_one_row(dy_);
+    const auto index_row = as_one_row(indices_);
+    if (dy_row && index_row) {
+      dy_ = *dy_row;
+      indices_ = *index_row;
+    }
+    for (index_t part = 0; part < parts(); ++part) {
+      const interval named =
+          banded ? named_by(part, p.dx.positions()) : interval{0, p.dx.positions()};
+      named_[static_cast<std::size_t>(part)] = {named.begin, named.end};
+    }
+  }
 
-  /// Walks dy in the order in which dx lies.
-  void run() {
-    const index_t height = p_.dy.sizes[3];
-    const index_t width = p_.dy.sizes[4];
-    const bool across_channels = p_.dx.strides[1] == 1 && channels_.size() >= 4;
-    gradient_cells<T>(p_.dx).with_offsets([&](auto offset_of) {
-      for (index_t row = 0; row < p_.dy.sizes[2] * height; ++row) {
-        if (across_channels) {
-          add_row<1, 4>(row / height, row % height, channels_.size(), width, offset_of);
-        } else {
-          add_row<4, 1>(row / height, row % height, width, channels_.size(), offset_of);
-        }
-      }
-    });
-    clear_until(p_.dx.positions());
+  void add_to(const gradient_sums<T>& sums) {
+    cleared_ = sums.uncleared != nullptr ? 0 : sums.band.size();
+    for (index_t part = 0; part < parts(); ++part) {
+      const auto [begin, end] = named_[static_cast<std::size_t>(part)];
+      if (intersect({begin, end}, sums.band).empty()) continue;
+      for_each_run(part, [&](const run& r) GRADKERN_INLINE { add_run(r, sums); });
+    }
+    if (cleared_ < sums.band.size()) clear_until(sums, sums.band.end);
   }
 
  private:
-  /// How far clearing runs ahead, in elements. Prefetching runs ahead of that.
+  static constexpr index_t most_parts = 512;
+  static constexpr index_t least_part = 64;
+  /// How far clearing runs ahead of the additions, in elements: not so far that cells leave the
+  /// cache. Prefetching runs ahead of that.
   static constexpr index_t lead = 1024;
+  static constexpr index_t longest_run = 256;
 
-  /// One row of outputs, as `runs` runs along axis `Outer`, each of `count` along axis `Inner`.
-  template <std::size_t Inner, std::size_t Outer, class OffsetOf>
-  void add_row(index_t d, index_t h, index_t count, index_t runs, OffsetOf offset_of) {
-    const index_t dy_step = p_.dy.strides[Inner];
-    const index_t index_step = p_.indices.strides[Inner];
-    for (index_t r = 0; r < runs; ++r) {
-      const index_t c = channels_.begin + (Outer == 1 ? r : 0);
-      const index_t w = Outer == 4 ? r : 0;
-      const T* dy = &p_.dy(n_, c, d, h, w);
-      const index_t* index = &p_.indices(n_, c, d, h, w);
-      T* channel = &p_.dx(n_, c, 0, 0, 0);
-      index_t cleared = cleared_;
-      for (index_t i = 0; i < count; ++i) {
-        const index_t position = index[i * index_step];
-        __builtin_prefetch(index + i * index_step + lead / 4);
-        if (static_cast<std::uint64_t>(position) >= static_cast<std::uint64_t>(cleared))
-            [[unlikely]] {
-          if (position < 0 || position >= p_.dx.positions()) continue;
-          cleared = clear_until(position + 1 + lead / channels_.size());
+  /// Outputs from channel `c` on, or in channel `c`.
+  struct run {
+    index_t c, count;
+    const T* dy;
+    const index_t* index;
+    index_t dy_step, index_step;
+  };
+
+  index_t parts() const { return ceil_div(dy_.positions(), part_size_); }
+
+  /// Walks one part of dy in the order in which dx lies.
+  template <class Visit>
+  GRADKERN_INLINE void for_each_run(index_t part, const Visit& visit) const {
+    const std::size_t axis = across_channels_ ? channel_axis : width_axis;
+    const interval outputs = piece(part, part_size_, dy_.positions());
+    for_each_row(dy_, outputs, [&](index_t d, index_t h, interval cells) GRADKERN_INLINE {
+      for (index_t w = cells.begin; w < cells.end; w += across_channels_ ? 1 : longest_run) {
+        const index_t count =
+            across_channels_ ? channels_.size() : std::min(longest_run, cells.end - w);
+        for (index_t c = channels_.begin; c < channels_.end; c += across_channels_ ? count : 1) {
+          visit(run{c, count, &dy_(n_, c, d, h, w), &indices_(n_, c, d, h, w), dy_.strides[axis],
+                    indices_.strides[axis]});
         }
-        T* cell = channel + (Inner == 1 ? i : 0) + offset_of(position);
-        __builtin_prefetch(cell + 3 * lead);
-        add_gradient(*cell, dy[i * dy_step]);
+      }
+    });
+  }
+
+  interval named_by(index_t part, index_t positions) const {
+    interval named{positions, 0};
+    for_each_run(part, [&](const run& r) GRADKERN_INLINE {
+      for (index_t i = 0; i < r.count; ++i) {
+        const index_t position = r.index[i * r.index_step];
+        if (position < 0 || position >= positions) continue;
+        named = {std::min(named.begin, position), std::max(named.end, position + 1)};
+      }
+    });
+    return named;
+  }
+
+  GRADKERN_INLINE void add_run(const run& r, const gradient_sums<T>& sums) {
+    for (index_t i = 0; (i = add_while_clear(r, i, sums)) < r.count;) {
+      const index_t position = r.index[i * r.index_step];
+      if (sums.band.contains(position)) {
+        clear_until(sums, position + 1 + lead / channels_.size());
+      } else {
+        ++i;
       }
     }
   }
 
-  /// Clears whole rows, at least up to position `end`. Returns how many positions are clear.
-  [[gnu::noinline]] index_t clear_until(index_t end) {
-    const auto [depth, height, width] = p_.dx.extent();
-    const index_t rows = std::min(ceil_div(end, width), depth * height);
-    for (index_t row = cleared_ / width; row < rows;) {
-      const index_t d = row / height;
-      const interval part = intersect({row - d * height, rows - d * height}, {0, height});
-      clear(p_.dx, {n_, channels_, {{{d, d + 1}, part, {0, width}}}});
-      row += part.size();
+  /// Adds from gradient `i` on, and returns the first whose cell is not clear or not in the band.
+  [[gnu::noinline]] index_t add_while_clear(const run& r, index_t i,
+                                            const gradient_sums<T>& sums) const {
+    const index_t pitch = across_channels_ ? sums.channel_step : 0;
+    const auto begin = static_cast<std::uint64_t>(sums.band.begin);
+    accumulator_t<T>* cells = sums.cell(r.c, sums.band.begin) + i * pitch;
+    const index_t* index = r.index + i * r.index_step;
+    const T* dy = r.dy + i * r.dy_step;
+    for (; i < r.count; ++i, cells += pitch, index += r.index_step, dy += r.dy_step) {
+      const auto place = static_cast<index_t>(static_cast<std::uint64_t>(*index) - begin);
+      if (!is_below(place, cleared_)) break;
+      accumulator_t<T>* cell = cells + place * sums.position_step;
+      __builtin_prefetch(index + lead / 4);
+      __builtin_prefetch(cell + 3 * lead);
+      *cell += widen(*dy);
     }
-    return cleared_ = rows * width;
+    return i;
   }
 
-  pool_backward_from_indices<T> p_;
+  /// Clears dx up to position `end`. Returns how many positions are clear.
+  [[gnu::noinline]] index_t clear_until(const gradient_sums<T>& sums, index_t end) {
+    const volume<T> row{sums.uncleared->data,
+                        {},
+                        {sums.uncleared->strides[0], sums.channel_step, 0, 0, sums.position_step}};
+    end = std::min(end, sums.band.end);
+    clear(row, {n_, channels_, {{{0, 1}, {0, 1}, {cleared_, end}}}});
+    return cleared_ = end;
+  }
+
+  volume<const T> dy_;
+  volume<const index_t> indices_;
   index_t n_;
   interval channels_;
-  index_t cleared_ = 0;
+  bool across_channels_;
+  index_t part_size_;
+  std::array<std::array<index_t, 2>, most_parts>
+      named_;            // not intervals, which would all be zeroed
+  index_t cleared_ = 0;  // positions of the band
 };
 
 }  // namespace gradkern::detail::pooling

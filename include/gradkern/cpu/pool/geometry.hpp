@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <array>
-#include <type_traits>
+#include <cstddef>
 
 #include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cpu/unroll.hpp"
@@ -39,22 +39,18 @@ struct tap_run {
   }
 };
 
-/// Calls `body(count)`, with a compile-time constant for the usual tap counts, whose loops are too
-/// short to pay for their own branches.
-template <class Body>
-GRADKERN_INLINE inline void with_tap_count(index_t count, const Body& body) {
-  if (count == 2) return body(std::integral_constant<int, 2>{});
-  if (count == 3) return body(std::integral_constant<int, 3>{});
-  body(count);
-}
-
-/// Calls `visit(i)` for each tap after the first.
-template <class Count, class Visit>
-GRADKERN_INLINE inline void for_each_later_tap(Count count, const Visit& visit) {
-  if constexpr (std::is_integral_v<Count>) {
-    for (index_t i = 1; i < count; ++i) visit(i);
-  } else {
-    unroll<Count::value - 1>([&](auto i) GRADKERN_INLINE { visit(index_t{i} + 1); });
+/// Calls `visit(stretch, taps)` for each stretch of `outputs` whose windows differ only by a shift:
+/// all the whole ones together, and each at an edge alone. `taps` are those of its first output.
+template <class Visit>
+GRADKERN_INLINE inline void for_each_stretch(const window_axis& axis, interval outputs, index_t in,
+                                             const Visit& visit) {
+  for (index_t o = outputs.begin; o < outputs.end;) {
+    const tap_run taps(axis, o, in);
+    const index_t more =
+        taps.count == axis.kernel ? (in - axis.span() - taps.first) / axis.stride : 0;
+    const interval stretch{o, std::min(o + 1 + more, outputs.end)};
+    visit(stretch, taps);
+    o = stretch.end;
   }
 }
 
@@ -64,40 +60,64 @@ inline interval inputs_under(const window_axis& axis, interval outputs, index_t 
       {axis.input_at(outputs.begin, 0), axis.input_at(outputs.end - 1, 0) + axis.span()}, {0, in});
 }
 
-/// A row of outputs, and the rows of input under it.
-struct output_row {
-  index_t n, d, h;
-  tap_run depth, height;
-  index_t in_height, in_width;
-
-  bool empty() const { return depth.count == 0 || height.count == 0; }
-  /// The position at which the first input row starts.
-  index_t origin() const { return (depth.first * in_height + height.first) * in_width; }
-
-  /// Calls `visit(start, label)` for each input row of `v`, in order.
-  template <class T, class Visit>
-  GRADKERN_INLINE void for_each_input(const volume<T>& v, const Visit& visit) const {
-    const index_t first = v.offset(n, 0, depth.first, height.first, 0);
-    for (index_t i = 0, z = 0; i < depth.count; ++i, z += depth.step) {
-      for (index_t j = 0, y = 0; j < height.count; ++j, y += height.step) {
-        visit(v.data + first + z * v.strides[2] + y * v.strides[3], (z * in_height + y) * in_width);
-      }
-    }
-  }
-};
-
-/// Tells a sink that wants to know which outputs come next.
-template <class Sink>
-GRADKERN_INLINE inline void announce(const Sink& sink, const geometry& g, const tile& outputs) {
-  if constexpr (requires { sink.expect(g, outputs); }) sink.expect(g, outputs);
+/// The outputs whose windows reach over some of `inputs`.
+inline interval outputs_over(const window_axis& axis, interval inputs, index_t out) {
+  return intersect({ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride),
+                    ceil_div(inputs.end + axis.padding, axis.stride)},
+                   {0, out});
 }
 
-/// One vector of a row of outputs: `count` lanes from channel `c` and width `w` on.
-struct column {
-  index_t c, w, count;
-  index_t origin;     // the input width that lane 0's labels count from
-  index_t lane_axis;  // 1 with channels on the lanes, or 4 with width there
-  index_t lane_step;  // between the origins of two lanes
+inline index_t position_of(const geometry& g, index_t d, index_t h, index_t w) {
+  return (d * g.in[1] + h) * g.in[2] + w;
+}
+
+/// The first position that the windows of a tile may meet.
+inline index_t origin_of(const geometry& g, const tile& t) {
+  const auto first = [&](std::size_t a) {
+    return std::min(inputs_under(g.axes[a], t.cells[a], g.in[a]).begin, g.in[a]);
+  };
+  return position_of(g, first(0), first(1), first(2));
+}
+
+/// The axes of a `volume` that lanes can lie along.
+inline constexpr std::size_t channel_axis = 1;
+inline constexpr std::size_t width_axis = 4;
+
+/// How far ahead of an element of `v` lies one that a kernel will soon want. Tiles are met in runs
+/// too short for the processor's own prefetcher.
+template <class T>
+index_t prefetch_distance(const volume<T>& v, std::size_t lane_axis) {
+  if (v.sizes[2] > 1) return v.strides[2];
+  return lane_axis == channel_axis ? 2 * v.strides[3] : v.strides[1];
+}
+
+/// Vectors of outputs at even steps, each of `count` lanes.
+struct output_run {
+  index_t n, c, d, h, w;  // of the first lane of the first
+  std::size_t lane_axis;
+  index_t count;
+  index_t length;
+  index_t h_step, w_step;
+};
+
+/// Where an `output_run` lies in a tensor with the shape of y.
+template <class T>
+struct run_in {
+  GRADKERN_INLINE run_in(const volume<T>& v, const output_run& run)
+      : first(&v(run.n, run.c, run.d, run.h, run.w)),
+        step(run.h_step * v.strides[3] + run.w_step * v.strides[4]),
+        lane_step(v.strides[run.lane_axis]),
+        ahead(prefetch_distance(v, run.lane_axis)) {}
+
+  /// Asks for what a later run has in the place of vector `i`.
+  GRADKERN_INLINE void prefetch(index_t i) const { __builtin_prefetch(first + i * step + ahead); }
+  GRADKERN_INLINE T* at(index_t i) const {
+    prefetch(i);
+    return first + i * step;
+  }
+
+  T* first;
+  index_t step, lane_step, ahead;
 };
 
 }  // namespace gradkern::detail::pooling

@@ -1,10 +1,12 @@
-// Shares a pooling problem among threads.
+// Chooses a pooling kernel, and shares the problem among threads.
 #pragma once
 
 #include <algorithm>
-#include <limits>
+#include <cstddef>
 
+#include "gradkern/cpu/pool/bands.hpp"
 #include "gradkern/cpu/pool/by_indices.hpp"
+#include "gradkern/cpu/pool/pairs.hpp"
 #include "gradkern/cpu/pool/sinks.hpp"
 #include "gradkern/cpu/pool/tile_runner.hpp"
 #include "gradkern/cpu/threads.hpp"
@@ -39,71 +41,128 @@ index_t block_for_additions(const team& threads, const volume<T>& dx, index_t bl
 
 template <class T, class Arch>
 void check_labels_fit(const char* operation, const geometry& g) {
-  constexpr index_t most = std::numeric_limits<typename maxima<T, Arch>::label_type>::max() / 2;
-  const index_t apart =
-      ((reach(g, 0, 1) - 1) * g.in[1] + reach(g, 1, 1) - 1) * g.in[2] + reach(g, 2, 1) - 1;
+  constexpr index_t most = maxima<typename simd<T, Arch>::batch>::last_label;
+  const index_t apart = positions_apart(g, {1, 1, 1});
   if (apart > most) {
     refuse(operation, "the first and last cells of a window lie ", apart, " positions apart, but ",
            dtype_traits<T>::name, " on the cpu back end allows ", most);
   }
 }
 
-template <class Arch, class T, class Sink>
-void forward(const cpu& on, const pool_forward<T>& p, const Sink& sink) {
-  const plan<T, Arch> planned({p.axes, p.x.extent(), p.y.extent()}, p.x, p.x.strides[4] == 1);
-  if constexpr (Sink::labelled) check_labels_fit<T, Arch>(p.operation, planned.g);
-  const team threads = team_for(p.operation, on, p.x, p.y);
-  const tile_runner<T, Arch> runner(planned, p.x, threads.size());
-  with_scratch(p.operation, on, runner.layout(), [&](const scratch& memory) {
-    for_each_block(threads, p.y, planned.block, planned.regions(),
-                   [&](index_t n, interval channels, index_t region, int worker) {
-                     runner.run({n, channels, planned.region(region)}, sink, memory, worker);
-                   });
-  });
-}
-
-/// Zeros the cells of dx that windows which do not overlap leave out: those past the last window,
-/// or all of them where windows have gaps.
+/// Zeros the cells of dx past the last pair along each axis.
 template <class T>
-void clear_unread(const geometry& g, const volume<T>& dx, index_t n, interval channels) {
-  tile rest{n, channels, {{{0, g.in[0]}, {0, g.in[1]}, {0, g.in[2]}}}};
+void clear_unread(const geometry& g, const volume<T>& dx, const team& threads) {
+  tile rest{0, {}, {{{0, g.in[0]}, {0, g.in[1]}, {0, g.in[2]}}}};
   for (std::size_t a = 0; a < 3; ++a) {
-    const window_axis& axis = g.axes[a];
-    const bool gaps = axis.span() > axis.kernel || (g.out[a] > 1 && axis.stride > axis.kernel);
-    const index_t read = gaps ? 0 : inputs_under(axis, {0, g.out[a]}, g.in[a]).size();
+    const index_t read = g.out[a] * g.axes[a].kernel;
     rest.cells[a] = {read, g.in[a]};
-    clear(dx, rest);
+    if (read < g.in[a]) {
+      for_each_block(threads, dx, block_for_additions(threads, dx, dx.sizes[1]), 1,
+                     [&](index_t n, interval channels, index_t /*part*/, int /*worker*/) {
+                       clear(dx, {n, channels, rest.cells});
+                     });
+    }
     rest.cells[a] = {0, read};
   }
 }
 
+template <class Arch, class T, class Sink>
+void forward_in_tiles(const cpu& on, const pool_forward<T>& p, const geometry& g,
+                      const team& threads, const Sink& sink) {
+  const plan<T, Arch> planned(g, p.x);
+  scratch_layout layout;
+  const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
+  with_scratch(p.operation, on, layout, [&](const scratch& memory) {
+    for_each_block(
+        threads, p.y, planned.block, planned.regions(planned.all()),
+        [&](index_t n, interval channels, index_t region, int worker) {
+          runner.run({n, channels, planned.region(planned.all(), region)}, sink, memory, worker);
+        });
+  });
+}
+
+template <class Arch, class T>
+void forward(const cpu& on, const pool_forward<T>& p) {
+  const geometry g{p.axes, p.x.extent(), p.y.extent()};
+  if (p.indices) check_labels_fit<T, Arch>(p.operation, g);
+  const team threads = team_for(p.operation, on, p.x, p.y);
+  if (pair_runner<T, Arch>::lane_axis(g, p.x, p.y) != 0 &&
+      (!p.indices || p.indices->strides == p.y.strides)) {
+    return with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
+      const pair_runner<T, Arch> runner(g, p.x, p.y);
+      const pair_operands<T> operands{
+          .x = p.x.data, .y = p.y.data, .indices = p.indices ? p.indices->data : nullptr};
+      threads.for_each(runner.sheets(), [&](index_t sheet, int /*worker*/) {
+        if (p.indices) return runner.template run<pair_pass::indices>(operands, sheet);
+        runner.template run<pair_pass::values>(operands, sheet);
+      });
+    });
+  }
+  const value_sink<T, Arch> values{p.y};
+  if (!p.indices) return forward_in_tiles<Arch>(on, p, g, threads, values);
+  forward_in_tiles<Arch>(on, p, g, threads, index_sink<T, Arch>{values, *p.indices});
+}
+
+template <class Arch, class T>
+void backward_in_tiles(const cpu& on, const pool_backward_from_input<T>& p, const geometry& g,
+                       const team& threads) {
+  const plan<T, Arch> planned(g, p.x);
+  scratch_layout layout;
+  const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
+  const gradient_bands<T, Arch> bands(p.dx, planned.block, threads.size(), layout);
+  with_scratch(p.operation, on, layout, [&](const scratch& memory) {
+    if (p.dx.size() == 0) return;
+    for_each_block(
+        threads, p.dx, block_for_additions(threads, p.dx, planned.block), 1,
+        [&](index_t n, interval channels, index_t /*part*/, int worker) {
+          bands.for_each(n, channels, memory, worker, [&](const gradient_sums<T>& sums) {
+            const adding_sink<T, Arch> sink{p.dy, sums};
+            const spatial<interval> outputs = outputs_over(g, sums.band);
+            for (index_t i = 0, regions = planned.regions(outputs); i < regions; ++i) {
+              runner.run({n, channels, planned.region(outputs, i)}, sink, memory, worker);
+            }
+          });
+        });
+  });
+}
+
 template <class Arch, class T>
 void backward(const cpu& on, const pool_backward_from_input<T>& p) {
-  const plan<T, Arch> planned({p.axes, p.x.extent(), p.dy.extent()}, p.x,
-                              p.x.strides[4] == 1 && p.dx.strides[4] == 1);
-  check_labels_fit<T, Arch>(p.operation, planned.g);
+  const geometry g{p.axes, p.x.extent(), p.dy.extent()};
+  check_labels_fit<T, Arch>(p.operation, g);
   const team threads = team_for(p.operation, on, p.x, p.dy);
-  const tile_runner<T, Arch> runner(planned, p.x, threads.size());
-  with_scratch(p.operation, on, runner.layout(), [&](const scratch& memory) {
+  if (pair_runner<T, Arch>::lane_axis(g, p.x, p.dy) == 0 || p.dx.strides != p.x.strides) {
+    return backward_in_tiles<Arch>(on, p, g, threads);
+  }
+  with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
     if (p.dx.size() == 0) return;
-    if (!planned.separable() && !overlaps(planned.g)) {
-      for_each_block(threads, p.dx, planned.block, 1,
-                     [&](index_t n, interval channels, index_t /*part*/, int /*worker*/) {
-                       clear_unread(planned.g, p.dx, n, channels);
-                     });
-      for_each_block(threads, p.dx, planned.block, planned.regions(),
-                     [&](index_t n, interval channels, index_t region, int /*worker*/) {
-                       runner.run_one_pass({n, channels, planned.region(region)},
-                                           spreading_sink<T, Arch>{p.dy, p.dx});
-                     });
-      return;
-    }
-    const adding_sink<T, Arch> sink{p.dy, gradient_cells<T>(p.dx)};
-    for_each_block(threads, p.dx, block_for_additions(threads, p.dx, planned.block), 1,
+    const pair_runner<T, Arch> runner(g, p.x, p.dy);
+    threads.for_each(runner.sheets(), [&](index_t sheet, int /*worker*/) {
+      runner.template run<pair_pass::gradient>({.x = p.x.data, .dy = p.dy.data, .dx = p.dx.data},
+                                               sheet);
+    });
+    clear_unread(g, p.dx, threads);
+  });
+}
+
+template <class Arch, class T>
+void backward(const cpu& on, const pool_backward_from_indices<T>& p) {
+  const team threads = team_for(p.operation, on, p.dx, p.dy);
+  // Sums in scratch take few channels at a time, so that a band holds many positions.
+  const index_t side_by_side =
+      gradient_bands<T, Arch>::in_place(p.dx) ? max_extent : index_t{cache_line / sizeof(T)};
+  const index_t most =
+      p.dx.strides[1] == 1 ? side_by_side : grain / 4 / std::max<index_t>(p.dx.positions(), 1);
+  const index_t block = std::max<index_t>(std::min(most, p.dx.sizes[1]), 1);
+  scratch_layout layout;
+  const gradient_bands<T, Arch> bands(p.dx, block, threads.size(), layout);
+  with_scratch(p.operation, on, layout, [&](const scratch& memory) {
+    if (p.dx.size() == 0) return;
+    for_each_block(threads, p.dx, block_for_additions(threads, p.dx, block), 1,
                    [&](index_t n, interval channels, index_t /*part*/, int worker) {
-                     for (index_t region = 0; region < planned.regions(); ++region) {
-                       runner.run({n, channels, planned.region(region)}, sink, memory, worker);
-                     }
+                     indexed_block<T> gradients(p, n, channels, bands.several());
+                     bands.for_each(n, channels, memory, worker,
+                                    [&](const gradient_sums<T>& sums) { gradients.add_to(sums); });
                    });
   });
 }
@@ -112,9 +171,7 @@ void backward(const cpu& on, const pool_backward_from_input<T>& p) {
 
 template <class T>
 void run(const cpu& on, const pool_forward<T>& p) {
-  const pooling::value_sink<T, native_arch> values{p.y};
-  if (!p.indices) return pooling::forward<native_arch>(on, p, values);
-  pooling::forward<native_arch>(on, p, pooling::index_sink<T, native_arch>{values, *p.indices});
+  pooling::forward<native_arch>(on, p);
 }
 
 template <class T>
@@ -124,16 +181,7 @@ void run(const cpu& on, const pool_backward_from_input<T>& p) {
 
 template <class T>
 void run(const cpu& on, const pool_backward_from_indices<T>& p) {
-  const team threads = pooling::team_for(p.operation, on, p.dx, p.dy);
-  with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
-    if (p.dx.size() == 0) return;
-    const index_t most =
-        p.dx.strides[1] == 1 ? p.dx.sizes[1] : ceil_div(pooling::grain / 4, p.dx.positions());
-    pooling::for_each_block(threads, p.dx, pooling::block_for_additions(threads, p.dx, most), 1,
-                            [&](index_t n, interval channels, index_t /*part*/, int /*worker*/) {
-                              pooling::indexed_block<T>(p, n, channels).run();
-                            });
-  });
+  pooling::backward<native_arch>(on, p);
 }
 
 }  // namespace gradkern::detail

@@ -1,69 +1,99 @@
 // The first pass of separable pooling: maxima along the width of each input row.
 //
-// Each class here walks the columns of a tile, and turns rows of x into lines of maxima.
+// Each class here is one way to lay a tile on the lanes. It turns rows of x into lines of maxima,
+// and tells which outputs a line of results holds.
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 
-#include "gradkern/cpu/pool/columns.hpp"
+#include "gradkern/cpu/pool/geometry.hpp"
+#include "gradkern/cpu/pool/line.hpp"
 
 namespace gradkern::detail::pooling {
 
-/// Maxima in scratch memory, one for each column. Without `Labelled`, only their values.
-template <class T, class Arch, bool Labelled>
-struct line {
-  using best = maxima<T, Arch>;
-  using batch = typename best::batch;
-  static constexpr index_t vectors = Labelled ? 2 : 1;
-
-  batch* data;
-
-  line operator+(index_t columns) const { return {data + columns * vectors}; }
-
-  GRADKERN_INLINE best get() const {
-    if constexpr (Labelled) return {data[0], std::bit_cast<typename best::labels>(data[1])};
-    return {data[0], best::all(0)};
-  }
-  GRADKERN_INLINE void put(const best& winners) const {
-    data[0] = winners.value;
-    if constexpr (Labelled) data[1] = std::bit_cast<batch>(winners.label);
-  }
+/// Some rows of one plane of x.
+struct input_rows {
+  index_t d;
+  interval h;
+  index_t origin;  // the position that labels count from
 };
 
-/// With channels on the lanes, taps are whole vectors of x.
+/// With channels on the lanes, taps are read where they lie. A row of a tile holds all of its
+/// outputs for one vector of channels, then for the next.
 template <class T, class Arch>
 struct channel_rows {
-  using columns = channel_column<T, Arch>;
-  using best = maxima<T, Arch>;
+  using best = maxima<typename simd<T, Arch>::batch>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
 
-  template <class Visit>
-  GRADKERN_INLINE static void for_each_column(const geometry& g, const tile& t,
-                                              const Visit& visit) {
-    columns::for_each(g, t, visit);
+  /// Calls `visit(run, its results)` over output plane `d`.
+  template <class Line, class Visit>
+  static void for_each_run(const tile& t, index_t d, Line results, const Visit& visit) {
+    const index_t width = t.cells[2].size();
+    for (index_t h = t.cells[1].begin; h < t.cells[1].end; ++h) {
+      for (index_t c = t.channels.begin; c < t.channels.end;
+           c += lanes, results = results + width) {
+        const index_t count = std::min(lanes, t.channels.end - c);
+        visit({t.n, c, d, h, t.cells[2].begin, channel_axis, count, width, 0, 1}, results);
+      }
+    }
   }
 
   template <class Line>
-  [[gnu::noinline]] void reduce(const geometry g, const volume<const T> x, const tile t, index_t d,
-                                interval rows, Line out) const {
-    for (index_t h = rows.begin; h < rows.end; ++h) {
-      const T* row = x.data + x.offset(t.n, 0, d, h, 0);
-      columns::for_each(g, t, [&](const columns& at) GRADKERN_INLINE {
-        best winners = best::start(best::all(at.empty() ? no_index : 0));
-        at.offer_taps(x, row, 0, winners);
-        out.put(winners);
-        out = out + 1;
+  void reduce(const geometry& g, const volume<const T>& x, const tile& t, const input_rows& rows,
+              Line out) const {
+    const index_t width = t.cells[2].size();
+    const index_t columns = ceil_div(t.channels.size(), lanes) * width;
+    for_each_stretch(g.axes[2], t.cells[2], g.in[2], [&](interval outputs, tap_run taps) {
+      const Line first = out + (outputs.begin - t.cells[2].begin);
+      stretch s{taps, outputs.size(), g.axes[2].stride, t.channels.size(), width};
+      for (index_t h = rows.h.begin; h < rows.h.end; ++h) {
+        reduce_stretch(x, x.data + x.offset(t.n, t.channels.begin, rows.d, h, taps.first),
+                       position_of(g, rows.d, h, taps.first) - rows.origin, s,
+                       first + (h - rows.h.begin) * columns);
+      }
+    });
+  }
+
+ private:
+  struct stretch {
+    tap_run taps;
+    index_t windows, stride, channels;
+    index_t pitch;  // columns from one vector of channels to the next
+  };
+
+  // Arguments come by value because a vector store may alias anything that is not local.
+  template <class Line>
+  [[gnu::noinline]] static void reduce_stretch(const volume<const T>& x, const T* first,
+                                               index_t label, const stretch s, Line out) {
+    const index_t lane_step = x.strides[1];
+    const index_t window_step = s.windows > 1 ? s.stride * x.strides[4] : 0;
+    const index_t tap_step = s.taps.count > 1 ? s.taps.step * x.strides[4] : 0;
+    const index_t ahead = prefetch_distance(x, channel_axis);
+    for (index_t c = 0; c < s.channels;
+         c += lanes, first += lanes * lane_step, out = out + s.pitch) {
+      const index_t count = std::min(lanes, s.channels - c);
+      with_strip<T, Arch>(lane_step, count, [&](const auto& channels) GRADKERN_INLINE {
+        const auto candidate = [&](index_t i, index_t tap) GRADKERN_INLINE {
+          const T* cell = first + i * window_step + tap * tap_step;
+          if (tap < 2 || tap < s.stride) __builtin_prefetch(cell + ahead);
+          return best{channels.load(cell),
+                      best::all(label + i * s.stride) + best::all(tap * s.taps.step)};
+        };
+        scan(s.windows, s.taps.count, candidate, out);
       });
     }
   }
 };
 
 /// With width on the lanes, rows are first copied between margins of -inf. Every tap is then a
-/// plain load, at the edges too and whatever the strides of x.
+/// plain load, at the edges too and whatever the strides of x. It takes one channel at a time.
 template <class T, class Arch>
 class padded_rows {
-  using best = maxima<T, Arch>;
+  using batch = typename simd<T, Arch>::batch;
+  using best = maxima<batch>;
   using scalar = typename best::scalar;
-  using batch = typename best::batch;
+  using labels = typename best::labels;
   using label_type = typename best::label_type;
   static constexpr index_t lanes = batch::size;
 
@@ -76,107 +106,124 @@ class padded_rows {
   /// Prepares `copies`, which has room for `rows` rows, and `first_labels`, one for each lane.
   padded_rows(const geometry& g, interval outputs, index_t rows, scalar* copies,
               label_type* first_labels)
-      : copies_(copies), first_labels_(first_labels), pitch_(pitch(g.axes[2], outputs.size())) {
-    std::fill_n(copies, rows * pitch_, best::lowest);
-    for (index_t i = 0; i < round_up(outputs.size(), lanes); ++i) {
-      const interval taps = g.axes[2].taps_inside(outputs.begin + i, g.in[2]);
+      : axis_(g.axes[2]),
+        cells_(inputs_under(axis_, outputs, g.in[2])),
+        margin_(cells_.empty() ? 0 : cells_.begin - axis_.input_at(outputs.begin, 0)),
+        columns_(ceil_div(outputs.size(), lanes)),
+        pitch_(pitch(axis_, outputs.size())),
+        copies_(copies),
+        first_labels_(first_labels) {
+    const batch lowest(best::lowest);
+    for (index_t i = 0; i < rows * pitch_; i += lanes) lowest.store_unaligned(copies + i);
+    for (index_t i = 0; i < columns_ * lanes; ++i) {
+      const tap_run taps(axis_, outputs.begin + i, g.in[2]);
       first_labels[i] =
-          static_cast<label_type>(taps.empty() ? no_index : taps.begin * g.axes[2].dilation);
+          taps.count > 0 ? static_cast<label_type>(taps.first - cells_.begin) : best::no_label;
     }
   }
 
-  template <class Visit>
-  GRADKERN_INLINE static void for_each_column(const geometry& g, const tile& t,
-                                              const Visit& visit) {
-    for (index_t w = t.cells[2].begin; w < t.cells[2].end; w += lanes) {
-      visit(column{t.channels.begin, w, std::min(lanes, t.cells[2].end - w),
-                   g.axes[2].input_at(w, 0), 4, g.axes[2].stride});
+  /// Calls `visit(run, its results)` over output plane `d`. Whole vectors run along rows where
+  /// those are the longer side. The rest run down the plane.
+  template <class Line, class Visit>
+  void for_each_run(const tile& t, index_t d, Line results, const Visit& visit) const {
+    const index_t c = t.channels.begin;
+    const interval h = t.cells[1];
+    const interval w = t.cells[2];
+    const index_t along = w.size() / lanes > h.size() ? w.size() / lanes : 0;
+    for (index_t i = 0; along > 0 && i < h.size(); ++i) {
+      visit({t.n, c, d, h.begin + i, w.begin, width_axis, lanes, along, 0, lanes},
+            results + i * columns_);
+    }
+    for (index_t i = along; i < columns_; ++i) {
+      const index_t count = std::min(lanes, w.size() - i * lanes);
+      visit({t.n, c, d, h.begin, w.begin + i * lanes, width_axis, count, h.size(), 1, 0},
+            (results + i).every(columns_));
     }
   }
 
   template <class Line>
-  void reduce(const geometry& g, const volume<const T>& x, const tile& t, index_t d, interval rows,
+  void reduce(const geometry& g, const volume<const T>& x, const tile& t, const input_rows& rows,
               Line out) const {
     // All rows are copied before any is read: a load across two recent stores would stall.
-    copy(g, x, t, d, rows);
-    const window_axis& axis = g.axes[2];
-    const index_t outputs = t.cells[2].size();
-    switch (axis.stride) {
-      case 1:
-        return scan<1>(axis, outputs, rows.size(), out);
-      case 2:
-        return scan<2>(axis, outputs, rows.size(), out);
-      case 3:
-        return scan<3>(axis, outputs, rows.size(), out);
-      case 4:
-        return scan<4>(axis, outputs, rows.size(), out);
-      default:
-        return scan<any_stride>(axis, outputs, rows.size(), out);
-    }
+    if (!cells_.empty())
+      copy(x, &x(t.n, t.channels.begin, rows.d, rows.h.begin, cells_.begin), rows.h.size());
+    const index_t label =
+        position_of(g, rows.d, rows.h.begin, std::min(cells_.begin, g.in[2])) - rows.origin;
+    if (axis_.stride == 1) return reduce_copies<1>(rows.h.size(), label, g.in[2], out);
+    if (axis_.stride == 2) return reduce_copies<2>(rows.h.size(), label, g.in[2], out);
+    reduce_copies<any_stride>(rows.h.size(), label, g.in[2], out);
   }
 
  private:
   static constexpr int any_stride = 0;
 
-  /// Each row also asks for the one below it in the next plane.
-  void copy(const geometry& g, const volume<const T> x, const tile t, index_t d,
-            interval rows) const {
-    const interval cells = inputs_under(g.axes[2], t.cells[2], g.in[2]);
-    if (cells.empty()) return;
+  /// The last vector of a row overlaps the one before, if there is one.
+  [[gnu::noinline]] void copy(const volume<const T>& x, const T* from, index_t rows) const {
     const index_t step = x.strides[4];
-    const index_t last = (cells.size() - 1) / lanes * lanes;
-    const index_t rest = cells.size() - last;
-    const strip<T, Arch> whole(step, lanes);
-    const strip<T, Arch> tail(step, rest);
-    scalar* to = copies_ + (cells.begin - g.axes[2].input_at(t.cells[2].begin, 0));
+    const index_t row_step = x.strides[3];
+    const index_t ahead = prefetch_distance(x, width_axis);
+    const index_t count = std::min(cells_.size(), lanes);
+    const index_t last = cells_.size() - count;
     const index_t pitch = pitch_;
-    for (index_t h = rows.begin; h < rows.end; ++h, to += pitch) {
-      const T* from = &x(t.n, t.channels.begin, d, h, cells.begin);
-      for (index_t i = 0; i < last; i += lanes) {
-        __builtin_prefetch(from + i * step + x.strides[2]);
-        whole.load(from + i * step).store_unaligned(to + i);
-      }
-      __builtin_prefetch(from + last * step + x.strides[2]);
-      keep_first(tail.load(from + last * step), rest, batch(best::lowest))
-          .store_unaligned(to + last);
-    }
-  }
-
-  template <int Stride>
-  GRADKERN_INLINE static batch load_tap(const scalar* from, index_t stride) {
-    if constexpr (Stride == any_stride) {
-      return strip<scalar, Arch>(stride, lanes).load(from);
-    } else {
-      batch run[std::size_t{Stride}];
-      unroll<Stride>([&](auto i)
-                         GRADKERN_INLINE { run[i] = batch::load_unaligned(from + i * lanes); });
-      return unzip<0>(run);
-    }
-  }
-
-  template <int Stride, class Line>
-  [[gnu::noinline]] void scan(const window_axis axis, index_t outputs, index_t rows,
-                              Line out) const {
-    const padded_rows self = *this;
-    with_tap_count(axis.kernel, [&](auto count) GRADKERN_INLINE {
-      for (const scalar* row = self.copies_; rows > 0; --rows, row += self.pitch_) {
-        for (index_t w = 0; w < outputs; w += lanes, out = out + 1) {
-          const scalar* first = row + w * axis.stride;
-          best winners{load_tap<Stride>(first, axis.stride),
-                       best::labels::load_unaligned(self.first_labels_ + w)};
-          for_each_later_tap(count, [&](index_t tap) GRADKERN_INLINE {
-            const index_t at = tap * axis.dilation;
-            winners.offer(load_tap<Stride>(first + at, axis.stride), best::all(at));
-          });
-          out.put(winners);
+    scalar* to = copies_ + margin_;
+    with_strip<T, Arch>(step, count, [&](const auto& cells) GRADKERN_INLINE {
+      for (; rows > 0; --rows, from += row_step, to += pitch) {
+        for (index_t i = 0; i < last; i += lanes) {
+          __builtin_prefetch(from + i * step + ahead);
+          cells.load(from + i * step).store_unaligned(to + i);
         }
+        __builtin_prefetch(from + last * step + ahead);
+        keep_first(cells.load(from + last * step), count, batch(best::lowest))
+            .store_unaligned(to + last);
       }
     });
   }
 
+  template <int Stride>
+  GRADKERN_INLINE static batch load_tap(const scalar* from, index_t stride) {
+    if constexpr (Stride == 1) return batch::load_unaligned(from);
+    if constexpr (Stride == 2) {
+      return deinterleave<0>(batch::load_unaligned(from), batch::load_unaligned(from + lanes));
+    }
+    return build<batch>([&](int i) GRADKERN_INLINE { return from[i * stride]; });
+  }
+
+  /// `label` is that of the first cell copied, and grows by `width` with each row.
+  template <int Stride, class Line>
+  [[gnu::noinline]] void reduce_copies(index_t rows, index_t label, index_t width, Line out) const {
+    const padded_rows self = *this;
+    const index_t stride = Stride == any_stride ? axis_.stride : Stride;
+    const auto ramp =
+        build<labels>([&](int i) { return static_cast<label_type>(i * stride - margin_); });
+    const auto reduce_along = [&](index_t windows, index_t row_step, index_t column_step,
+                                  index_t row, index_t column) GRADKERN_INLINE {
+      const auto candidate = [&](index_t i, index_t tap) GRADKERN_INLINE {
+        const index_t r = row + i * row_step;
+        const index_t w = (column + i * column_step) * lanes;
+        const index_t cell = w * stride + tap * self.axis_.dilation;
+        return best{load_tap<Stride>(self.copies_ + r * self.pitch_ + cell, stride),
+                    best::all(label + r * width) +
+                        (tap == 0 ? labels::load_unaligned(self.first_labels_ + w)
+                                  : ramp + best::all(cell))};
+      };
+      scan(windows, self.axis_.kernel, candidate,
+           (out + (row * self.columns_ + column)).every(row_step * self.columns_ + column_step));
+    };
+    if (self.columns_ > rows) {
+      for (index_t row = 0; row < rows; ++row) reduce_along(self.columns_, 0, 1, row, 0);
+    } else {
+      for (index_t column = 0; column < self.columns_; ++column)
+        reduce_along(rows, 1, 0, 0, column);
+    }
+  }
+
+  window_axis axis_;
+  interval cells_;  // of each row of x
+  index_t margin_;  // before them in the copy
+  index_t columns_;
+  index_t pitch_;
   scalar* copies_;
   const label_type* first_labels_;
-  index_t pitch_;
 };
 
 }  // namespace gradkern::detail::pooling

@@ -86,10 +86,34 @@ struct backward_formula {
   scalar scale;
   bool zero_masked_rows;
 
+  /// What one element adds to the sum.
+  GRADKERN_INLINE static auto term(Batch dy, Batch y) {
+    if constexpr (Log) {
+      return dy;
+    } else {
+      return product<Batch>{dy, y};
+    }
+  }
+
+  template <class Walk>
+  GRADKERN_INLINE static Batch sum_over(const Walk& row) {
+    return row.reduce(sum_of<Batch>{},
+                      [](Batch dy, Batch y) GRADKERN_INLINE { return term(dy, y); });
+  }
+
+  /// dx in a row that is not to be zeroed.
+  GRADKERN_INLINE Batch gradient(Batch dy, Batch y, Batch sum) const {
+    if constexpr (Log) {
+      const Batch most(exp_overflow<scalar>);
+      return fnma(exp_below_overflow(select(y > most, most, y)), sum, dy) * scale;
+    } else {
+      return y * (dy - sum) * scale;
+    }
+  }
+
   template <class Walk>
   GRADKERN_INLINE summary<Batch> summarise(const Walk& row) const {
-    const Batch sum = row.reduce(
-        sum_of<Batch>{}, [](Batch dy, Batch y) GRADKERN_INLINE { return Log ? dy : dy * y; });
+    const Batch sum = sum_over(row);
     if (!zero_masked_rows) return {Batch(scalar{1}), sum};
     return {row.reduce(max_of<Batch>{}, [](Batch, Batch y) GRADKERN_INLINE { return is_live(y); }),
             sum};
@@ -104,9 +128,8 @@ struct backward_formula {
   GRADKERN_INLINE void write(const Walk& row, const summary<Batch>& total) const {
     const Batch zero(scalar{0});
     const auto masked = total.peak == zero;
-    row.map([&](Batch dy, Batch y) GRADKERN_INLINE {
-      return select(masked, zero, gradient(dy, y, total.sum) * scale);
-    });
+    row.map([&](Batch dy, Batch y)
+                GRADKERN_INLINE { return select(masked, zero, gradient(dy, y, total.sum)); });
   }
 
  private:
@@ -115,16 +138,22 @@ struct backward_formula {
     const Batch masked(Log ? max_of<Batch>::identity : 0);
     return select(y == masked, Batch(scalar{0}), Batch(scalar{1}));
   }
-
-  GRADKERN_INLINE static Batch gradient(Batch dy, Batch y, Batch sum) {
-    if constexpr (Log) {
-      const Batch most(exp_overflow<scalar>);
-      return fnma(exp_below_overflow(select(y > most, most, y)), sum, dy);
-    } else {
-      return y * (dy - sum);
-    }
-  }
 };
+
+/// Whole rows go through both stages at once. Chunks go through each in turn.
+enum class stage { both, summarise, write };
+
+/// `total` is the result of `stage::summarise`, and the input of `stage::write`.
+template <class Formula, class Walk, class Summary>
+GRADKERN_INLINE inline void run_stage(const Formula& formula, const Walk& walk, stage todo,
+                                      Summary* total) {
+  const Summary found = todo == stage::write ? *total : formula.summarise(walk);
+  if (todo == stage::summarise) {
+    *total = found;
+  } else {
+    formula.write(walk, found);
+  }
+}
 
 template <class Batch, softmax_op Op>
 using formula_for = std::conditional_t<is_backward(Op), backward_formula<Batch, is_log(Op)>,

@@ -1,7 +1,12 @@
-// The two kernels. Each runs one stage of a formula on a piece of a tensor.
+// The kernels that serve every formula. Each runs one stage of it on a group of rows.
+//
+// A kernel also tells how to cut a problem for it. `group_rows(length, share)` is the size of a
+// group, where `share` is what would give each thread one.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 
 #include "gradkern/cpu/softmax/formulas.hpp"
 #include "gradkern/cpu/softmax/panel.hpp"
@@ -9,41 +14,24 @@
 
 namespace gradkern::detail::rowwise {
 
-/// Neighbouring rows, whole or one chunk of them.
-template <class T>
-struct row_group {
-  softmax_cursor<T> start;
-  softmax_axis along;
-  softmax_axis across;
+/// Rows over `longest_whole` go in chunks of `length` elements of `rows` rows.
+struct chunking {
+  index_t longest_whole;
+  index_t length = 0;
+  index_t rows = 0;
 };
 
-/// Whole rows go through both stages at once. Chunks go through each in turn.
-enum class stage { both, summarise, write };
-
-/// `total` is the result of `stage::summarise`, and the input of `stage::write`.
-template <class Formula, class Walk, class Summary>
-GRADKERN_INLINE inline void run_stage(const Formula& formula, const Walk& walk, stage todo,
-                                      Summary* total) {
-  const Summary found = todo == stage::write ? *total : formula.summarise(walk);
-  if (todo == stage::summarise) {
-    *total = found;
-  } else {
-    formula.write(walk, found);
-  }
-}
-
-/// One row at a time, along the lanes.
-template <class T, class Arch, class Formula, bool Contiguous>
+/// One contiguous row at a time, along the lanes.
+template <class T, class Arch, class Formula>
 struct row_kernel {
   using batch = typename simd<T, Arch>::batch;
   static constexpr index_t lanes = batch::size;
 
-  /// A whole row, with its output and the next row's inputs, should stay in L2.
-  static constexpr index_t longest = arch_traits<Arch>::l2_bytes / 4 / index_t{sizeof(T)};
-  static constexpr index_t chunk = 2048;
-  static constexpr index_t chunked_rows = 1;
+  /// What is kept of a whole row should fit in L2.
+  static constexpr chunking chunks{arch_traits<Arch>::l2_bytes / index_t{sizeof(batch)} * lanes,
+                                   2048, 1};
 
-  static index_t group_rows(index_t length) { return ceil_div(8192, length); }
+  static index_t group_rows(index_t /*length*/, index_t share) { return share; }
   static index_t scratch_vectors(index_t /*rows*/, index_t length) {
     return Formula::keeps ? ceil_div(length, lanes) : 0;
   }
@@ -52,29 +40,64 @@ struct row_kernel {
   [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group, stage todo,
                                     summary<batch>* total, batch* scratch) {
     for (index_t i = 0; i < group.across.size; ++i) {
-      const softmax_cursor<T> row = group.start.moved(group.across, i);
-      const row_walk<T, Arch, Formula::inputs, Contiguous> walk(
-          row, group.along, prefetches(group, row, todo), todo == stage::both ? scratch : nullptr);
+      const auto prefetch = [ahead = needed_next(group, i, todo)](index_t offset) GRADKERN_INLINE {
+        __builtin_prefetch(ahead[0] + offset);
+        __builtin_prefetch(ahead[1] + offset);
+      };
+      const row_walk<T, Arch, decltype(prefetch)> walk(group.row(i), group.along.size, prefetch,
+                                                       todo == stage::both ? scratch : nullptr);
       run_stage(formula, walk, todo, total);
     }
   }
 
  private:
-  static constexpr index_t short_row = arch_traits<Arch>::l1_bytes / index_t{sizeof(T)};
-  static constexpr index_t prefetch_distance = 512;
-
-  /// Passes over a row alternately read and write memory. To keep both busy, the pass that reads a
-  /// row asks for its output, and a later one for the next row. For a long row or a chunk those
-  /// would come too early to stay in cache, so each pass only looks a little way ahead.
-  GRADKERN_INLINE static prefetch_plan<T> prefetches(const row_group<T>& group,
-                                                     const softmax_cursor<T>& row, stage todo) {
-    if (todo == stage::both && group.along.size <= short_row) {
-      return {row.out, row.moved(group.across, 1).in};
-    }
-    const softmax_cursor<T> ahead = row.moved(group.along, prefetch_distance);
-    return {ahead.in[0], {ahead.out, ahead.in[0]}};
+  /// Two runs of memory to fetch while row `i` is busy with its exponentials.
+  GRADKERN_INLINE static std::array<const T*, 2> needed_next(const row_group<T>& group, index_t i,
+                                                             stage todo) {
+    if (todo == stage::both) return {group.row(i + 1).in[0], group.row(i).out};
+    const softmax_cursor<T> next = group.row(i).moved(group.along, chunks.length);
+    return {next.in[0], todo == stage::write ? next.out : next.in[1]};
   }
 };
+
+/// One strided row at a time, through a contiguous copy.
+template <class T, class Arch, class Formula>
+struct gathering_kernel : row_kernel<accumulator_t<T>, Arch, Formula> {
+  using scalar = accumulator_t<T>;
+  using contiguous = row_kernel<scalar, Arch, Formula>;
+  using batch = typename contiguous::batch;
+
+  static index_t scratch_vectors(index_t /*rows*/, index_t length) {
+    return 2 * ceil_div(length, contiguous::lanes);  // two inputs, or one and what is kept
+  }
+
+  static void run(const Formula formula, const row_group<T> group, stage todo,
+                  summary<batch>* total, batch* scratch) {
+    const auto [length, steps] = group.along;
+    batch* second = scratch + ceil_div(length, contiguous::lanes);
+    scalar* copies[] = {reinterpret_cast<scalar*>(scratch), reinterpret_cast<scalar*>(second)};
+    const row_group<scalar> copy{
+        {{copies[0], copies[Formula::inputs - 1]}, copies[0]}, {length, {1, 1, 1}}, {}};
+    for (index_t r = 0; r < group.across.size; ++r) {
+      const softmax_cursor<T> row = group.row(r);
+      for (std::size_t k = 0; k < Formula::inputs; ++k) {
+        for (index_t i = 0; i < length; ++i) copies[k][i] = widen(row.in[k][i * steps[k]]);
+      }
+      contiguous::run(formula, copy, todo, total, second);
+      if (todo == stage::summarise) continue;
+      for (index_t i = 0; i < length; ++i) row.out[i * steps[2]] = narrow<T>(copies[0][i]);
+    }
+  }
+};
+
+/// Runs a stage on the columns of a panel. It is apart from the kernel so that dtypes share it.
+template <class Formula, class Walk, class Summary>
+[[gnu::noinline]] void run_columns(const Formula formula, Walk walk, index_t columns, stage todo,
+                                   Summary* total) {
+  for (; columns > 0; --columns, walk.advance()) {
+    run_stage(formula, walk, todo, total);
+  }
+}
 
 /// One row on each lane, so that no sum crosses lanes and no lane idles on a short row. Copying
 /// also frees the passes from a stride that maps a whole row to one cache set.
@@ -83,14 +106,13 @@ struct column_kernel {
   using batch = typename simd<T, Arch>::batch;
   static constexpr index_t lanes = batch::size;
 
-  static constexpr index_t longest = arch_traits<Arch>::l2_bytes / 8 / index_t{sizeof(batch)};
-  static constexpr index_t chunk = 256;
-  static constexpr index_t chunked_rows = lanes;
+  static constexpr chunking chunks{arch_traits<Arch>::l2_bytes / 8 / index_t{sizeof(batch)}, 256,
+                                   lanes};
 
   /// What fills a quarter of L1, but at least a few cache lines across.
-  static index_t group_rows(index_t length) {
+  static index_t group_rows(index_t length, index_t /*share*/) {
     const index_t vectors = arch_traits<Arch>::l1_bytes / 4 / index_t{sizeof(batch)};
-    return std::max<index_t>(vectors / length, length <= longest / 4 ? 4 : 1) * lanes;
+    return std::max<index_t>(vectors / length, length <= chunks.longest_whole / 4 ? 4 : 1) * lanes;
   }
   static index_t scratch_vectors(index_t rows, index_t length) {
     return Formula::inputs * ceil_div(rows, lanes) * length;
@@ -100,18 +122,20 @@ struct column_kernel {
                                     summary<batch>* total, batch* scratch) {
     using copier = panel<T, Arch>;
     const index_t length = group.along.size;
-    const index_t vectors = ceil_div(group.across.size, lanes) * length;
+    const index_t columns = ceil_div(group.across.size, lanes);
     const auto panel_of = [&](std::size_t operand) {
       return copier{group.across.size, group.across.strides[operand], length,
                     group.along.strides[operand]};
     };
-    batch* second = scratch + (Formula::inputs - 1) * vectors;
+    batch* second = scratch + (Formula::inputs - 1) * columns * length;
     copier::load(panel_of(0), group.start.in[0], scratch);
     if constexpr (Formula::inputs == 2) copier::load(panel_of(1), group.start.in[1], second);
-    for (index_t i = 0; i < vectors; i += length) {
-      run_stage(formula, column_walk<batch>{scratch + i, second + i, length, todo == stage::both},
-                todo, total);
-    }
+    column_walk<batch, Formula::inputs + 1> walk{scratch, second, length, todo == stage::both, {}};
+    const softmax_cursor<T> next = group.row(group.across.size);
+    walk.ahead[0] = panel_of(2).lookahead(group.start.out);
+    for (std::size_t k = 0; k < Formula::inputs; ++k)
+      walk.ahead[k + 1] = panel_of(k).lookahead(next.in[k]);
+    run_columns(formula, walk, columns, todo, total);
     if (todo != stage::summarise) copier::store(panel_of(2), scratch, group.start.out);
   }
 };

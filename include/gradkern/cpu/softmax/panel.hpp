@@ -3,8 +3,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <type_traits>
 
-#include "gradkern/cpu/strided.hpp"
+#include "gradkern/cpu/softmax/walks.hpp"
 
 namespace gradkern::detail::rowwise {
 
@@ -18,12 +19,17 @@ struct panel {
   index_t rows, row_step;
   index_t length, step;
 
+  /// The lines of such a panel at `start`.
+  lookahead_run lookahead(const T* start) const {
+    constexpr index_t bytes = sizeof(T);
+    return {reinterpret_cast<std::uintptr_t>(start), (step == 1 ? lanes : step) * bytes,
+            lanes * row_step * bytes};
+  }
+
   [[gnu::noinline]] static void load(panel p, const T* from, batch* to) {
     if (p.step != 1) {
-      return p.for_each_strip([&](const auto& part, index_t at, index_t i) GRADKERN_INLINE {
-        __builtin_prefetch(from + at + p.rows * p.row_step);
-        to[i] = part.load(from + at);
-      });
+      return p.for_each_strip([&](const auto& part, index_t at, index_t i)
+                                  GRADKERN_INLINE { to[i] = part.load(from + at); });
     }
     const index_t done = p.for_each_packed([&]<int Length>(index_t row) GRADKERN_INLINE {
       batch packed[std::size_t{Length}];
@@ -32,25 +38,23 @@ struct panel {
       unroll<Length>([&](auto i)
                          GRADKERN_INLINE { to[row / lanes * Length + i] = unzip<i>(packed); });
     });
-    p.for_each_square(
-        done, [&](index_t at, index_t i, index_t height, index_t width) GRADKERN_INLINE {
-          batch square[lanes];
-          unroll<lanes>([&](auto r) GRADKERN_INLINE {
-            square[r] = ops::load(from + at + std::min<index_t>(r, height - 1) * p.row_step, width);
-          });
-          transpose(square);
-          unroll<lanes>([&](auto k) GRADKERN_INLINE {
-            if (k < width) to[i + k] = square[k];
-          });
-        });
+    p.for_each_square(done, [&](index_t at, index_t i, auto height, auto width) GRADKERN_INLINE {
+      batch square[lanes];
+      unroll<lanes>([&](auto r) GRADKERN_INLINE {
+        const T* row = from + at + std::min<index_t>(r, height - 1) * p.row_step;
+        square[r] = strip<T, Arch>(1, width).load(row);
+      });
+      transpose(square);
+      unroll<lanes>([&](auto k) GRADKERN_INLINE {
+        if (k < p.length) to[i + k] = square[k];
+      });
+    });
   }
 
   [[gnu::noinline]] static void store(panel p, const batch* from, T* to) {
     if (p.step != 1) {
-      return p.for_each_strip([&](const auto& part, index_t at, index_t i) GRADKERN_INLINE {
-        __builtin_prefetch(to + at + p.rows * p.row_step);
-        part.store(to + at, from[i]);
-      });
+      return p.for_each_strip([&](const auto& part, index_t at, index_t i)
+                                  GRADKERN_INLINE { part.store(to + at, from[i]); });
     }
     const index_t done = p.for_each_packed([&]<int Length>(index_t row) GRADKERN_INLINE {
       batch column[std::size_t{Length}];
@@ -59,17 +63,16 @@ struct panel {
         ops::store(to + row * Length + i * lanes, zip<i>(column));
       });
     });
-    p.for_each_square(done,
-                      [&](index_t at, index_t i, index_t height, index_t width) GRADKERN_INLINE {
-                        batch square[lanes];
-                        unroll<lanes>([&](auto k) GRADKERN_INLINE {
-                          square[k] = from[i + std::min<index_t>(k, width - 1)];
-                        });
-                        transpose(square);
-                        unroll<lanes>([&](auto r) GRADKERN_INLINE {
-                          if (r < height) ops::store(to + at + r * p.row_step, square[r], width);
-                        });
-                      });
+    p.for_each_square(done, [&](index_t at, index_t i, auto height, auto width) GRADKERN_INLINE {
+      batch square[lanes];
+      unroll<lanes>([&](auto k) GRADKERN_INLINE {
+        square[k] = from[i + std::min<index_t>(k, p.length - 1)];
+      });
+      transpose(square);
+      unroll<lanes>([&](auto r) GRADKERN_INLINE {
+        if (r < height) strip<T, Arch>(1, width).store(to + at + r * p.row_step, square[r]);
+      });
+    });
   }
 
  private:
@@ -104,15 +107,21 @@ struct panel {
   }
 
   /// Other contiguous rows: calls `move(offset, vector, height, width)` for each square to
-  /// transpose.
+  /// transpose. Squares are whole wherever they can be. The last of a long row overlaps the one
+  /// before, and a short row with no gap after it runs on into rows that are stored later.
   template <class Move>
-  GRADKERN_INLINE void for_each_square(index_t first_row, const Move& move) const {
-    for (index_t row = first_row; row < rows; row += lanes) {
-      for (index_t i = 0; i < length; i += lanes) {
-        move(row * row_step + i, row / lanes * length + i, std::min(lanes, rows - row),
-             std::min(lanes, length - i));
+  GRADKERN_INLINE void for_each_square(index_t row, const Move& move) const {
+    const index_t width = std::min(lanes, length);
+    const auto along = [&](auto height, auto moved) GRADKERN_INLINE {
+      for (index_t next = 0; next < length; next += lanes) {
+        const index_t i = std::min(next, length - width);
+        move(row * row_step + i, row / lanes * length + i, height, moved);
       }
-    }
+    };
+    const std::integral_constant<index_t, lanes> whole;
+    const index_t overrun = width == lanes ? 0 : row_step == length ? lanes : rows;
+    for (; row + lanes + overrun <= rows; row += lanes) along(whole, whole);
+    for (; row < rows; row += lanes) along(std::min(lanes, rows - row), width);
   }
 };
 

@@ -1,17 +1,25 @@
 // Reductions over many vectors, in a fixed order whose error hardly grows with their number.
 #pragma once
 
-#include <algorithm>
 #include <limits>
 
 #include "gradkern/cpu/softmax/math.hpp"
 
 namespace gradkern::detail::rowwise {
 
+/// A product that is still to be taken. A sum fuses it for certain, where a compiler might do so in
+/// only some copies of a loop, and make a row's bits depend on which copy met it.
+template <class Batch>
+struct product {
+  Batch a, b;
+  GRADKERN_INLINE operator Batch() const { return a * b; }
+};
+
 template <class Batch>
 struct sum_of {
   static constexpr typename Batch::value_type identity = 0;
   GRADKERN_INLINE Batch operator()(Batch a, Batch b) const { return a + b; }
+  GRADKERN_INLINE Batch operator()(Batch sum, product<Batch> p) const { return fma(p.a, p.b, sum); }
 };
 
 /// It may keep a NaN or drop it. The sum that follows keeps it.
@@ -21,8 +29,9 @@ struct max_of {
   GRADKERN_INLINE Batch operator()(Batch a, Batch b) const { return larger(a, b); }
 };
 
-/// Combines `term(i)` over a short range, in four chains to hide each step's latency.
-template <class Batch, class Combine, class Term>
+/// Combines `term(i)` over a short range, in four chains to hide each step's latency. With `Fours`,
+/// the range is known to be a multiple of four.
+template <class Batch, bool Fours, class Combine, class Term>
 GRADKERN_INLINE inline Batch reduce_block(interval range, Combine combine, const Term& term) {
   const Batch none(Combine::identity);
   Batch chains[4] = {none, none, none, none};
@@ -30,32 +39,29 @@ GRADKERN_INLINE inline Batch reduce_block(interval range, Combine combine, const
   for (; i + 4 <= range.end; i += 4) {
     unroll<4>([&](auto k) GRADKERN_INLINE { chains[k] = combine(chains[k], term(i + k)); });
   }
-  for (; i < range.end; ++i) chains[3] = combine(chains[3], term(i));
+  if constexpr (!Fours) {
+    for (; i < range.end; ++i) chains[3] = combine(chains[3], term(i));
+  }
   return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
 }
 
 /// Combines `term(i)` for `i` below `count`. Blocks are combined in pairs, as the carries of a
-/// binary counter fall.
+/// binary counter fall. The last block comes apart, so that a short row pays for none of that.
 template <class Batch, class Combine, class Term>
 GRADKERN_INLINE inline Batch reduce_vectors(index_t count, Combine combine, const Term& term) {
-  if (count <= 16) {  // too few to repay the set-up below
-    Batch total(Combine::identity);
-    for (index_t i = 0; i < count; ++i) total = combine(total, term(i));
-    return total;
-  }
   constexpr index_t block = 64;
   Batch pending[48];
-  int depth = 0;
-  for (index_t b = 0;; ++b) {
-    const interval range{b * block, std::min((b + 1) * block, count)};
-    auto total = reduce_block<Batch>(range, combine, term);
-    if (range.end == count) {
-      while (depth > 0) total = combine(pending[--depth], total);
-      return total;
-    }
-    for (index_t carry = b; carry % 2 == 1; carry /= 2) total = combine(pending[--depth], total);
+  index_t depth = 0;
+  index_t i = 0;
+  for (; count - i > block; i += block) {
+    auto total = reduce_block<Batch, true>({i, i + block}, combine, term);
+    for (index_t carry = i / block; carry % 2 == 1; carry /= 2)
+      total = combine(pending[--depth], total);
     pending[depth++] = total;
   }
+  auto total = reduce_block<Batch, false>({i, count}, combine, term);
+  while (depth > 0) total = combine(pending[--depth], total);
+  return total;
 }
 
 }  // namespace gradkern::detail::rowwise

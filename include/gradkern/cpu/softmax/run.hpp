@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "gradkern/cpu/scratch.hpp"
+#include "gradkern/cpu/softmax/backward.hpp"
 #include "gradkern/cpu/softmax/kernels.hpp"
 #include "gradkern/cpu/threads.hpp"
 
@@ -18,12 +20,11 @@ inline bool is_contiguous(const softmax_axis& axis) {
   return axis.strides == std::array<index_t, 3>{1, 1, 1};
 }
 
-/// Whether to put one row on each lane, and not one row along them.
-inline bool prefers_columns(const softmax_rows& rows, index_t lanes) {
-  const softmax_axis& along = rows.along();
-  const softmax_axis& across = rows.across();
-  if (across.size < std::min<index_t>(along.size, 4)) return false;
-  return !is_contiguous(along) || along.size < lanes;
+/// Three operands of this size overflow a usual last-level cache.
+inline constexpr index_t uncached_bytes = index_t{16} << 20;
+
+inline index_t elements_of(const softmax_rows& rows) {
+  return rows.sheets() * rows.across().size * rows.along().size;
 }
 
 /// A problem's rows, in numbered groups of `size` neighbours.
@@ -35,7 +36,6 @@ struct row_groups {
 
   index_t per_sheet() const { return ceil_div(rows.across().size, size); }
   index_t count() const { return rows.sheets() * per_sheet(); }
-  index_t elements() const { return rows.sheets() * rows.across().size * rows.along().size; }
 
   row_group<T> at(index_t group, interval elements) const {
     const interval mine = piece(group % per_sheet(), size, rows.across().size);
@@ -43,78 +43,122 @@ struct row_groups {
                 .moved(rows.across(), mine.begin)
                 .moved(rows.along(), elements.begin),
             {elements.size(), rows.along().strides},
-            {mine.size(), rows.across().strides}};
+            {mine.size(), rows.across().strides},
+            elements_of(rows) >= uncached_bytes / index_t{sizeof(T)}};
   }
 };
 
-template <class Kernel, class T, softmax_op Op, class Formula>
-void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula) {
+/// A kernel's members as values, so that the code below is compiled once for all kernels.
+template <class T, class Batch, class Formula>
+struct any_kernel {
+  template <class Kernel>
+  explicit any_kernel(Kernel /*kernel*/)
+      : run(Kernel::run),
+        group_rows(Kernel::group_rows),
+        scratch_vectors(Kernel::scratch_vectors),
+        chunks(Kernel::chunks) {}
+
+  void (*run)(Formula, row_group<T>, stage, summary<Batch>*, Batch*);
+  index_t (*group_rows)(index_t, index_t);
+  index_t (*scratch_vectors)(index_t, index_t);
+  chunking chunks;
+};
+
+template <class T, softmax_op Op, class Batch, class Formula>
+void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula,
+                    const any_kernel<T, Batch, Formula>& kernel) {
   const index_t length = p.rows.along().size;
-  const row_groups<T> groups{p.start, p.rows, Kernel::group_rows(std::max<index_t>(length, 1))};
-  const team threads(p.operation, on, std::min(groups.count(), groups.elements() / grain));
+  const team threads(p.operation, on, elements_of(p.rows) / grain);
+  const index_t cuts = threads.size() / std::gcd<index_t>(threads.size(), p.rows.sheets());
+  const index_t share = std::max<index_t>(ceil_div(p.rows.across().size, cuts), 1);
+  const row_groups<T> groups{p.start, p.rows,
+                             kernel.group_rows(std::max<index_t>(length, 1), share)};
   scratch_layout layout;
-  const auto room = layout.reserve<typename Kernel::batch>(
-      Kernel::scratch_vectors(std::min(groups.size, p.rows.across().size), length), threads.size());
+  const auto room = layout.reserve<Batch>(
+      kernel.scratch_vectors(std::min(groups.size, p.rows.across().size), length),
+      std::min<index_t>(groups.count(), threads.size()));
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     threads.for_each(groups.count(), [&](index_t group, int worker) {
-      Kernel::run(formula, groups.at(group, {0, length}), stage::both, nullptr,
-                  memory(room, worker));
+      kernel.run(formula, groups.at(group, {0, length}), stage::both, nullptr,
+                 memory(room, worker));
     });
   });
 }
 
 /// Threads share the groups where there are plenty, and each group's chunks where there are few.
 /// The chunks and the order of their merge are the same either way, and so are the results.
-template <class Kernel, class T, softmax_op Op, class Formula>
-void run_chunked_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula) {
-  using batch = typename Kernel::batch;
+template <class T, softmax_op Op, class Batch, class Formula>
+void run_chunked_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula,
+                      const any_kernel<T, Batch, Formula>& kernel) {
   const index_t length = p.rows.along().size;
-  const index_t chunks = ceil_div(length, Kernel::chunk);
-  const row_groups<T> groups{p.start, p.rows, Kernel::chunked_rows};
-  const team all(p.operation, on, groups.elements() / grain);
+  const index_t chunks = length / kernel.chunks.length;  // the last also takes what is left
+  const row_groups<T> groups{p.start, p.rows, kernel.chunks.rows};
+  const team all(p.operation, on, elements_of(p.rows) / grain);
   const team one(p.operation, on, 1);
   const bool plenty = groups.count() >= index_t{4} * all.size();
   const team& over_groups = plenty ? all : one;
   const team& over_chunks = plenty ? one : all;
   scratch_layout layout;
-  const auto room =
-      layout.reserve<batch>(Kernel::scratch_vectors(groups.size, Kernel::chunk), all.size());
-  const auto summaries = layout.reserve<summary<batch>>(chunks, over_groups.size());
+  const auto room = layout.reserve<Batch>(
+      kernel.scratch_vectors(groups.size, 2 * kernel.chunks.length), all.size());
+  const auto summaries = layout.reserve<summary<Batch>>(chunks, over_groups.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     over_groups.for_each(groups.count(), [&](index_t group, int owner) {
-      const auto run_chunks = [&](stage todo, summary<batch>* totals, index_t step) {
+      const auto run_chunks = [&](stage todo, summary<Batch>* totals, index_t step) {
         over_chunks.for_each(chunks, [&](index_t chunk, int worker) {
-          Kernel::run(formula, groups.at(group, piece(chunk, Kernel::chunk, length)), todo,
-                      totals + chunk * step, memory(room, owner + worker));
+          const index_t end = chunk + 1 < chunks ? (chunk + 1) * kernel.chunks.length : length;
+          kernel.run(formula, groups.at(group, {chunk * kernel.chunks.length, end}), todo,
+                     totals + chunk * step, memory(room, owner + worker));
         });
       };
       run_chunks(stage::summarise, memory(summaries, owner), 1);
-      summary<batch> total = formula.merge(memory(summaries, owner), chunks);
+      summary<Batch> total = formula.merge(memory(summaries, owner), chunks);
       run_chunks(stage::write, &total, 0);
     });
   });
 }
 
-template <class Kernel, class T, softmax_op Op, class Formula>
-void run_kernel(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula) {
-  if (p.rows.along().size <= Kernel::longest) return run_whole_rows<Kernel>(on, p, formula);
-  run_chunked_rows<Kernel>(on, p, formula);
+template <class Arch, class Formula, class T, softmax_op Op>
+auto choose_kernel(const softmax_problem<T, Op>& p) {
+  using kernel = any_kernel<T, typename simd<T, Arch>::batch, Formula>;
+  constexpr index_t lanes = simd<T, Arch>::lanes;
+  const softmax_axis& along = p.rows.along();
+  const softmax_axis& across = p.rows.across();
+
+  if constexpr (is_backward(Op)) {
+    using by_rows = backward_row_kernel<T, Arch, Formula>;
+    using by_bands = backward_band_kernel<T, Arch, Formula>;
+    const bool suits_rows =
+        is_contiguous(along) && along.size >= lanes && along.size <= by_rows::chunks.longest_whole;
+    const bool suits_bands = is_contiguous(across) && across.size >= by_bands::fewest_rows &&
+                             along.size <= by_bands::chunks.longest_whole;
+    if (suits_rows && !p.zero_masked_rows) return kernel(by_rows{});
+    if (suits_bands && !p.zero_masked_rows) return kernel(by_bands{});
+  }
+  // Transposing a short row costs less than waiting for its folds across the lanes.
+  const bool suits_columns =
+      is_contiguous(along) ? along.size < 6 * lanes && across.size >= lanes : across.size >= 4;
+  if (suits_columns || along.size < lanes) return kernel(column_kernel<T, Arch, Formula>{});
+  if (is_contiguous(along)) return kernel(row_kernel<T, Arch, Formula>{});
+  return kernel(gathering_kernel<T, Arch, Formula>{});
 }
 
 }  // namespace rowwise
 
 template <class T, softmax_op Op>
-void run(const cpu& on, const softmax_problem<T, Op>& p) {
+void run(const cpu& on, softmax_problem<T, Op> p) {
   using ops = simd<T, native_arch>;
   using formula = rowwise::formula_for<typename ops::batch, Op>;
+  // Gathering the lanes costs less than leaving half of them idle, or setting up for a few vectors.
+  const index_t across = p.rows.across().size;
+  if (across <= ops::lanes / 2 || across * p.rows.along().size < 8 * ops::lanes)
+    p.rows = p.rows.with_larger_sheets();
+
   const formula f{static_cast<typename ops::scalar>(p.scale), p.zero_masked_rows};
-  if (rowwise::prefers_columns(p.rows, ops::lanes)) {
-    rowwise::run_kernel<rowwise::column_kernel<T, native_arch, formula>>(on, p, f);
-  } else if (rowwise::is_contiguous(p.rows.along())) {
-    rowwise::run_kernel<rowwise::row_kernel<T, native_arch, formula, true>>(on, p, f);
-  } else {
-    rowwise::run_kernel<rowwise::row_kernel<T, native_arch, formula, false>>(on, p, f);
-  }
+  const auto kernel = rowwise::choose_kernel<native_arch, formula>(p);
+  if (p.rows.along().size > kernel.chunks.longest_whole)
+    return rowwise::run_chunked_rows(on, p, f, kernel);
+  rowwise::run_whole_rows(on, p, f, kernel);
 }
 
 }  // namespace gradkern::detail

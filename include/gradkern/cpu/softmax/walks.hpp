@@ -1,4 +1,5 @@
-// The two ways for rows to lie on the lanes: one row along them, or one row on each.
+// The ways for rows to lie on the lanes: one row along them, in memory or in registers, or one row
+// on each.
 //
 // A walk offers a formula these, where `f` takes a vector of each input:
 //   reduce(combine, f)        each lane gets its row's total of `f`
@@ -6,8 +7,11 @@
 //   map(f), map_kept(f)       writes the output, from the inputs or from the kept values
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
 
 #include "gradkern/core/softmax/problem.hpp"
 #include "gradkern/cpu/softmax/reduce.hpp"
@@ -15,119 +19,169 @@
 
 namespace gradkern::detail::rowwise {
 
-/// Runs of memory, each as long as a row, for the passes over that row to prefetch.
+/// Neighbouring rows, whole or one chunk of them.
 template <class T>
-struct prefetch_plan {
-  const T* while_reading;
-  std::array<const T*, 2> later;  // one for each input
+struct row_group {
+  softmax_cursor<T> start;
+  softmax_axis along;
+  softmax_axis across;
+  /// Whether the whole output is too large for its next reader to find it in a cache.
+  bool outgrows_cache = false;
+
+  softmax_cursor<T> row(index_t i) const { return start.moved(across, i); }
 };
 
-/// One row, or one chunk of it, along the lanes. A row is often only a few vectors long, so the
-/// `Contiguous` walk is spared even the tests for other strides.
-template <class T, class Arch, int Inputs, bool Contiguous>
+/// `f` of the vector at `offset` in each input.
+template <class Arch, class F, class T>
+GRADKERN_INLINE inline auto evaluate(const F& f, const softmax_cursor<T>& at, index_t offset) {
+  return f(simd<T, Arch>::load(at.in[0] + offset), simd<T, Arch>::load(at.in[1] + offset));
+}
+
+/// One contiguous row or chunk, at least a vector long. Its last vector ends where it does, and so
+/// may overlap the one before: no load or store is partial.
+///
+/// The passes that sum and that map call `meanwhile(offset)` for each vector but the last. That is
+/// the kernel's chance to keep memory busy with another row.
+template <class T, class Arch, class Meanwhile>
 class row_walk {
-  using batch = typename simd<T, Arch>::batch;
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
   static constexpr index_t lanes = batch::size;
 
  public:
-  row_walk(const softmax_cursor<T>& start, const softmax_axis& along, const prefetch_plan<T>& ahead,
-           batch* kept)
+  GRADKERN_INLINE row_walk(const softmax_cursor<T>& start, index_t length, Meanwhile meanwhile,
+                           batch* kept = nullptr)
       : start_(start),
-        ahead_(ahead),
-        strides_(along.strides),
+        meanwhile_(meanwhile),
         kept_(kept),
-        whole_(along.size / lanes),
-        rest_(along.size % lanes) {}
+        leading_((length - 1) / lanes),
+        last_(length - lanes) {}
 
   bool has_kept() const { return kept_ != nullptr; }
 
   template <bool Keep = false, class Combine, class F>
   GRADKERN_INLINE batch reduce(Combine combine, const F& f) const {
-    const auto term = [&](index_t i, index_t count) GRADKERN_INLINE {
+    const auto term = [&](index_t i, index_t offset) GRADKERN_INLINE {
+      const auto value = evaluate<Arch>(f, start_, offset);
       if constexpr (Keep) {
-        prefetch_later(i);
-      } else {
-        prefetch(ahead_.while_reading, i);
+        if (has_kept()) kept_[i] = value;
       }
-      const batch value = apply(f, i, count);
-      if (Keep && has_kept()) kept_[i] = value;
       return value;
     };
-    auto total = reduce_vectors<batch>(whole_, combine,
-                                       [&](index_t i) GRADKERN_INLINE { return term(i, lanes); });
-    if (rest_ > 0) {
-      total = combine(total, keep_first(term(whole_, rest_), rest_, batch(Combine::identity)));
+    const batch last = select(first_lanes<batch>(leading_ * lanes - last_),
+                              batch(Combine::identity), batch(term(leading_, last_)));
+    const auto others = reduce_vectors<batch>(leading_, combine, [&](index_t i) GRADKERN_INLINE {
+      const auto value = term(i, i * lanes);
+      if constexpr (std::is_same_v<Combine, sum_of<batch>>) meanwhile_(i * lanes);
+      return value;
+    });
+    return fold_lanes(combine(others, last), combine);
+  }
+
+  template <class F>
+  GRADKERN_INLINE void map(const F& f) const {
+    const batch last = evaluate<Arch>(f, start_, last_);  // before a call in place overwrites it
+    for (index_t offset = 0; offset < last_; offset += lanes) {
+      ops::store(start_.out + offset, evaluate<Arch>(f, start_, offset));
+      meanwhile_(offset);
     }
+    ops::store(start_.out + last_, last);
+  }
+
+  template <class F>
+  GRADKERN_INLINE void map_kept(const F& f) const {
+    for (index_t i = 0; i < leading_; ++i) ops::store(start_.out + i * lanes, f(kept_[i]));
+    ops::store(start_.out + last_, f(kept_[leading_]));
+  }
+
+ private:
+  softmax_cursor<T> start_;
+  Meanwhile meanwhile_;
+  batch* kept_;
+  index_t leading_;  // vectors before the last
+  index_t last_;     // its offset
+};
+
+/// One contiguous row of one to `Vectors` vectors, held in registers. Vectors that would pass its
+/// end move back, to overlap the others.
+template <class T, class Arch, int Vectors>
+class held_walk {
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
+  static constexpr index_t lanes = batch::size;
+
+ public:
+  GRADKERN_INLINE held_walk(const softmax_cursor<T>& start, index_t length)
+      : out_(start.out), last_(length - lanes) {
+    unroll<Vectors>([&](auto i) GRADKERN_INLINE {
+      first_[i] = ops::load(start.in[0] + offset(i));
+      second_[i] = ops::load(start.in[1] + offset(i));
+    });
+  }
+
+  template <class Combine, class F>
+  GRADKERN_INLINE batch reduce(Combine combine, const F& f) const {
+    batch total = f(first_[0], second_[0]);
+    unroll<Vectors - 1>([&](auto before) GRADKERN_INLINE {
+      constexpr int i = before + 1;
+      total = combine(total, select(first_lanes<batch>(i * lanes - last_), batch(Combine::identity),
+                                    batch(f(first_[i], second_[i]))));
+    });
     return fold_lanes(total, combine);
   }
 
   template <class F>
   GRADKERN_INLINE void map(const F& f) const {
-    write([&](index_t i, index_t count) GRADKERN_INLINE {
-      prefetch_later(i);
-      return apply(f, i, count);
-    });
-  }
-
-  template <class F>
-  GRADKERN_INLINE void map_kept(const F& f) const {
-    write([&](index_t i, index_t /*count*/) GRADKERN_INLINE { return f(kept_[i]); });
+    unroll<Vectors>(
+        [&](auto i) GRADKERN_INLINE { ops::store(out_ + offset(i), f(first_[i], second_[i])); });
   }
 
  private:
-  GRADKERN_INLINE index_t step(std::size_t operand) const {
-    return Contiguous ? 1 : strides_[operand];
-  }
+  GRADKERN_INLINE index_t offset(int i) const { return i == 0 ? 0 : std::min(i * lanes, last_); }
 
-  GRADKERN_INLINE static void prefetch(const T* run, index_t i) {
-    if constexpr (Contiguous) __builtin_prefetch(run + i * lanes);
-  }
-  GRADKERN_INLINE void prefetch_later(index_t i) const {
-    unroll<Inputs>([&](auto k) GRADKERN_INLINE { prefetch(ahead_.later[k], i); });
-  }
+  batch first_[std::size_t{Vectors}];
+  batch second_[std::size_t{Vectors}];
+  T* out_;
+  index_t last_;
+};
 
-  /// `f` of the first `count` lanes of vector `i`.
-  template <class F>
-  GRADKERN_INLINE batch apply(const F& f, index_t i, index_t count) const {
-    batch in[std::size_t{Inputs}];
-    unroll<Inputs>([&](auto k) GRADKERN_INLINE {
-      in[k] = strip<T, Arch>(step(k), count).load(start_.in[k] + i * lanes * step(k));
-    });
-    return f(in[0], in[Inputs - 1]);
-  }
-
-  template <class ValueOf>
-  GRADKERN_INLINE void write(const ValueOf& value_of) const {
-    const auto put = [&](index_t i, index_t count) GRADKERN_INLINE {
-      strip<T, Arch>(step(2), count).store(start_.out + i * lanes * step(2), value_of(i, count));
-    };
-    for (index_t i = 0; i < whole_; ++i) put(i, lanes);
-    if (rest_ > 0) put(whole_, rest_);
-  }
-
-  softmax_cursor<T> start_;
-  prefetch_plan<T> ahead_;
-  std::array<index_t, 3> strides_;
-  batch* kept_;
-  index_t whole_;  // vectors
-  index_t rest_;   // elements after them
+/// Memory for a column to ask for while it sums: a line for each of its vectors.
+struct lookahead_run {
+  std::uintptr_t address;
+  index_t step, column_step;  // in bytes
 };
 
 /// One row on each lane, in scratch memory. The output replaces the first input.
-template <class Batch>
+template <class Batch, std::size_t Operands>
 struct column_walk {
   Batch* first;
   const Batch* second;
   index_t length;
   bool keeping;  // the kept values replace the first input too
+  std::array<lookahead_run, Operands> ahead;
+
+  GRADKERN_INLINE void advance() {
+    first += length;
+    second += length;
+    unroll<Operands>([&](auto k) GRADKERN_INLINE {
+      ahead[k].address += static_cast<std::uintptr_t>(ahead[k].column_step);
+    });
+  }
 
   bool has_kept() const { return keeping; }
 
   template <bool Keep = false, class Combine, class F>
   GRADKERN_INLINE Batch reduce(Combine combine, const F& f) const {
     return reduce_vectors<Batch>(length, combine, [&](index_t i) GRADKERN_INLINE {
-      const Batch value = f(first[i], second[i]);
-      if (Keep && keeping) first[i] = value;
+      const auto value = f(first[i], second[i]);
+      if constexpr (Keep) {
+        if (keeping) first[i] = value;
+      }
+      if constexpr (std::is_same_v<Combine, sum_of<Batch>>) {
+        unroll<Operands>([&](auto k) GRADKERN_INLINE {
+          prefetch(ahead[k].address + static_cast<std::uintptr_t>(i * ahead[k].step));
+        });
+      }
       return value;
     });
   }

@@ -1,0 +1,168 @@
+// Kernels for the backward alone, on whole rows. It has too little arithmetic to hide anything
+// behind, so these copy nothing, and never leave memory idle: the loop that writes some rows also
+// sums the next ones, and so streams all three operands as an elementwise product would. They
+// do not look for masked rows.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "gradkern/cpu/softmax/kernels.hpp"
+
+namespace gradkern::detail::rowwise {
+
+/// Contiguous rows, at least a vector long.
+template <class T, class Arch, class Formula>
+struct backward_row_kernel {
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
+  static constexpr index_t lanes = batch::size;
+
+  using plain = row_kernel<T, Arch, Formula>;
+  static constexpr chunking chunks{plain::chunks.longest_whole};
+
+  static index_t group_rows(index_t /*length*/, index_t share) { return share; }
+  static index_t scratch_vectors(index_t /*rows*/, index_t /*length*/) { return 0; }
+
+  static void run(const Formula formula, const row_group<T> group, stage /*todo*/,
+                  summary<batch>* /*total*/, batch* /*scratch*/) {
+    if (group.along.size <= 2 * lanes) return run_held<2>(formula, group);
+    if (group.along.size <= 4 * lanes) return run_held<4>(formula, group);
+    run_staggered(formula, group);
+  }
+
+ private:
+  static constexpr index_t prefetch_distance = 256;
+
+  template <int Vectors>
+  [[gnu::noinline]] static void run_held(const Formula formula, const row_group<T> group) {
+    for (index_t i = 0; i < group.across.size; ++i) {
+      const held_walk<T, Arch, Vectors> walk(group.row(i), group.along.size);
+      const batch sum = Formula::sum_over(walk);
+      walk.map([&](batch dy, batch y) GRADKERN_INLINE { return formula.gradient(dy, y, sum); });
+    }
+  }
+
+  [[gnu::noinline]] static void run_staggered(const Formula formula, const row_group<T> group) {
+    const index_t length = group.along.size;
+    const index_t last = length - lanes;
+    summary<batch> total;
+    plain::run(formula, {group.start, group.along, {}}, stage::summarise, &total, nullptr);
+    batch sum = total.sum;
+    softmax_cursor<T> behind = group.start;
+    for (index_t rows = group.across.size - 1; rows > 0; --rows) {
+      const auto dx_at = [&](index_t offset) GRADKERN_INLINE {
+        return formula.gradient(ops::load(behind.in[0] + offset), ops::load(behind.in[1] + offset),
+                                sum);
+      };
+      const auto write = [&](index_t offset) GRADKERN_INLINE {
+        __builtin_prefetch(behind.out + offset + prefetch_distance);
+        ops::store(behind.out + offset, dx_at(offset));
+      };
+      const batch tail = dx_at(last);  // before a call in place overwrites its inputs
+      const softmax_cursor<T> row = behind.moved(group.across, 1);
+      sum = Formula::sum_over(row_walk<T, Arch, decltype(write)>(row, length, write));
+      ops::store(behind.out + last, tail);
+      behind = row;
+    }
+    total.sum = sum;
+    plain::run(formula, {behind, group.along, {}}, stage::write, &total, nullptr);
+  }
+};
+
+/// Short strided rows that lie side by side, as the classes of each pixel do in channels-first. It
+/// takes a band of rows at a time, and crosses the whole band before each step along them.
+template <class T, class Arch, class Formula>
+struct backward_band_kernel {
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
+  using scalar = typename ops::scalar;
+  static constexpr index_t lanes = batch::size;
+
+  /// Sums here are running ones, whose error grows with the length.
+  static constexpr chunking chunks{256};
+  static constexpr index_t fewest_rows = 32 * lanes;
+
+  static index_t group_rows(index_t /*length*/, index_t share) {
+    return round_up(share, fewest_rows);
+  }
+  static index_t scratch_vectors(index_t /*rows*/, index_t length) {
+    return 2 * band_rows(length) / lanes;
+  }
+
+  static void run(const Formula formula, const row_group<T> group, stage /*todo*/,
+                  summary<batch>* /*total*/, batch* scratch) {
+    const index_t rows = group.across.size;
+    const index_t band = even_piece(rows, band_rows(group.along.size), lanes);
+    batch* sums = scratch;
+    batch* next_sums = scratch + band / lanes;
+    for (index_t first = -band; first < rows; first += band, std::swap(sums, next_sums)) {
+      const index_t written = first < 0 ? 0 : std::min(band, rows - first);
+      const index_t summed = std::clamp<index_t>(rows - first - band, 0, band);
+      std::fill_n(next_sums, band / lanes, batch(scalar{0}));
+      for (index_t i = 0; i < group.along.size; ++i) {
+        const softmax_cursor<T> at = group.start.moved(group.along, i).moved(group.across, first);
+        cross(formula, {at, written, sums}, {at.moved(group.across, band), summed, next_sums},
+              group.outgrows_cache);
+      }
+    }
+    end_streaming();
+  }
+
+ private:
+  /// One element of each row of a band.
+  struct crossing {
+    softmax_cursor<T> at;
+    index_t rows;
+    batch* sums;
+  };
+
+  /// Writes one band while it sums the next. Reading each band twice costs about what is saved by
+  /// not reading the lines of a large output.
+  [[gnu::noinline]] static void cross(const Formula formula, const crossing written,
+                                      const crossing summed, bool large) {
+    const auto add = [&](index_t v, index_t count) GRADKERN_INLINE {
+      const strip<T, Arch> part(1, count);
+      const auto term = Formula::term(part.load(summed.at.in[0] + v * lanes),
+                                      part.load(summed.at.in[1] + v * lanes));
+      summed.sums[v] = sum_of<batch>{}(summed.sums[v], term);
+    };
+    const T* dx = written.at.out;
+    const bool stream = large && dx != written.at.in[0] && dx != written.at.in[1] &&
+                        reinterpret_cast<std::uintptr_t>(dx) % sizeof(batch) == 0;
+    const auto write = [&](index_t v, index_t count) GRADKERN_INLINE {
+      const strip<T, Arch> part(1, count);
+      const batch gradient =
+          formula.gradient(part.load(written.at.in[0] + v * lanes),
+                           part.load(written.at.in[1] + v * lanes), written.sums[v]);
+      if constexpr (std::is_same_v<T, scalar>) {
+        if (stream && count == lanes) return store_streaming(written.at.out + v * lanes, gradient);
+      }
+      part.store(written.at.out + v * lanes, gradient);
+    };
+    const index_t shared = std::min(written.rows, summed.rows) / lanes;
+    for (index_t v = 0; v < shared; ++v) {
+      add(v, lanes);
+      write(v, lanes);
+    }
+    for_each_vector(shared, summed.rows, add);
+    for_each_vector(shared, written.rows, write);
+  }
+
+  /// The inputs of a band should still be in cache when it is written, and its sums in L1. But
+  /// memory is quick only in runs of several pages.
+  static index_t band_rows(index_t length) {
+    const index_t rows = arch_traits<Arch>::l2_bytes / 2 / length / index_t{sizeof(T)};
+    return round_up(std::clamp(rows, fewest_rows, 512 * lanes), lanes);
+  }
+
+  template <class Visit>
+  GRADKERN_INLINE static void for_each_vector(index_t v, index_t rows, const Visit& visit) {
+    for (; v < rows / lanes; ++v) visit(v, lanes);
+    if (rows % lanes != 0) visit(v, rows % lanes);
+  }
+};
+
+}  // namespace gradkern::detail::rowwise
