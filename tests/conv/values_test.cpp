@@ -144,7 +144,6 @@ TEST_CASE("every algorithm meets its accuracy on normal data") {
            plain_layer({1, 16, 20, 20}, {16, 16, 7, 7}, {.padding = 3}),
            transposed_layer({1, 32, 12, 12}, {32, 32, 4, 4}, {.stride = 2, .padding = 1}),
 
-           plain_layer({1, 16, 16390}, {16, 16, 16384}),
            // Each element of these weight gradients sums over 100,000 products.
            plain_layer({2, 4, 228, 228}, {12, 4, 3, 3}, {.padding = 1}),
            plain_layer({2, 3, 228, 228}, {3, 1, 3, 3}, {.padding = 1, .groups = 3}),
@@ -162,6 +161,17 @@ TEST_CASE("every algorithm meets its accuracy on normal data") {
         }
       }
     }
+  }
+}
+
+TEST_CASE("a sum of a million products keeps its accuracy") {
+  generator random(2);
+  const layer l = plain_layer({1, 8, 131080}, {8, 8, 131072});
+  const layer_values values = normal_values(l, random);
+  const gk::tensor<double> want = expected(l, pass::forward, values);
+  for (const auto kind : {gk::detail::engine_kind::direct, gk::detail::engine_kind::planar}) {
+    const method how{.engine = gk::detail::engine_choice{kind}};
+    CHECK(relative_error(compute<float>(l, pass::forward, values, how), want) <= accuracy<float>);
   }
 }
 

@@ -51,6 +51,11 @@ struct arch_traits {
     return vectors;
   }
 
+  /// A tile of dot products may hold either side.
+  static constexpr int dot_rows(int columns) {
+    return std::max(tile_rows(columns), std::min(columns, (registers - 1) / (columns + 1)));
+  }
+
   /// A sliding tile holds a line of outputs, the taps that slide along it, and one input.
   static constexpr int slide_outputs = registers / 2;
   static constexpr int slide_taps = 7;

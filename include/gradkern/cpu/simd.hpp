@@ -71,7 +71,17 @@ GRADKERN_INLINE inline auto sum_lanes(Batch value) {
 /// Lanes `Parity`, `Parity + 2`, ... of `a` followed by `b`.
 template <int Parity, class Batch>
 GRADKERN_INLINE inline Batch deinterleave(Batch a, Batch b) {
-  return shuffle(a, b, [](int lane) { return 2 * lane + Parity; });
+  if constexpr (sizeof(Batch) == 32 && Batch::size == 8) {
+    // Within each half, and then pairs across them. GCC would take two slow permutes instead.
+    const Batch halves = shuffle(
+        a, b, [](int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * 8 + Parity; });
+    const auto pairs =
+        std::bit_cast<xsimd::batch<double, typename Batch::arch_type>>(in_register(halves));
+    return std::bit_cast<Batch>(
+        shuffle(pairs, pairs, [](int lane) { return lane % 2 * 2 + lane / 2; }));
+  } else {
+    return shuffle(a, b, [](int lane) { return 2 * lane + Parity; });
+  }
 }
 
 /// The first (0) or second (1) half of a[0], b[0], a[1], b[1], ...

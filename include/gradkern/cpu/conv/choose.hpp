@@ -30,9 +30,7 @@ inline bool admits(const pass_outline& pass, const engine_choice& choice, index_
       return is_tiled(cut_axes(pass.win, pass.way, pass.target, choice.tile));
     default:
       return pass.size.in == 1 && pass.size.out == 1 &&
-             (choice.kind == engine_kind::depthwise_width ||
-              (pass.source_channels_last && pass.target_channels_last &&
-               pass.size.groups >= lanes));
+             (choice.kind == engine_kind::depthwise_width || pass.size.groups >= lanes);
   }
 }
 
@@ -64,14 +62,13 @@ template <class S, class Arch>
 engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   constexpr index_t lanes = simd<S, Arch>::lanes;
   if (pass.empty()) return {};
+  const cost_model<S, Arch> model(pass);
   if (admits(pass, {engine_kind::depthwise_width}, lanes)) {
-    const bool fills_lanes = pass.win.taps() <= 100;
-    const bool in_place = admits(pass, {engine_kind::depthwise_channels}, lanes);
-    return {fills_lanes && in_place ? engine_kind::depthwise_channels
-                                    : engine_kind::depthwise_width};
+    const bool by_channels = admits(pass, {engine_kind::depthwise_channels}, lanes) &&
+                             model.depthwise_channels().cycles() < model.depthwise_width().cycles();
+    return {by_channels ? engine_kind::depthwise_channels : engine_kind::depthwise_width};
   }
 
-  const cost_model<S, Arch> model(pass);
   engine_choice best;
   double least = model.direct().cycles();
   const auto consider = [&](const engine_choice& choice, const work& needs) {

@@ -61,7 +61,8 @@ class block_copier {
     if (writes_rows && loops[0].from == 1) return &rows;
     const auto across =
         std::find_if(loops.begin() + 1, loops.end(), [](const loop& l) { return l.from == 1; });
-    if (writes_rows && across != loops.end() && across->count >= 3) {
+    if (loops[0].to == 1 && across != loops.end() && std::min(loops[0].count, across->count) >= 2 &&
+        std::max(loops[0].count, across->count) >= 3) {
       std::rotate(loops.begin() + 1, across, across + 1);
       return &transposed;
     }
@@ -138,6 +139,10 @@ class block_copier {
   }
 
   static void transposed(const From* from, To* to, loop written, loop read, finish<scalar> last) {
+    if (!last.changes_values()) {
+      if (read.count < lanes && written.from == read.count) from_packed(from, to, written, read);
+      if (written.count < lanes && read.to == written.count) to_packed(from, to, written, read);
+    }
     // Rows that lie far apart share cache sets, so each of their lines is finished at once.
     const bool along_source = std::abs(written.from) > std::abs(read.to);
     const index_t outer = along_source ? written.count : read.count;
@@ -157,6 +162,37 @@ class block_copier {
                  {std::min<index_t>(read.count - j, lanes), 1, read.to}, last);
         }
       }
+    }
+  }
+
+  // Short rows with no gaps between them move as whole vectors, which run on into the next rows.
+  // These two stop short of the last rows, and leave their arguments at what remains.
+
+  static void from_packed(const From*& from, To*& to, loop& written, loop read) {
+    const index_t count = read.count;
+    for (; (written.count - lanes + 1) * count >= lanes; written.count -= lanes) {
+      batch rows[lanes];
+      unroll<lanes>([&](auto r) GRADKERN_INLINE { rows[r] = in::load(from + r * count); });
+      transpose(rows);
+      unroll<lanes - 1>([&](auto r) GRADKERN_INLINE {
+        if (r < count) out::store(to + r * read.to, rows[r]);
+      });
+      from += lanes * count;
+      to += lanes;
+    }
+  }
+
+  static void to_packed(const From*& from, To*& to, loop written, loop& read) {
+    const index_t count = written.count;
+    for (; (read.count - lanes + 1) * count >= lanes; read.count -= lanes) {
+      batch rows[lanes];
+      unroll<lanes>([&](auto r) GRADKERN_INLINE {
+        rows[r] = r < count ? in::load(from + r * written.from) : batch(scalar{});
+      });
+      transpose(rows);
+      unroll<lanes>([&](auto r) GRADKERN_INLINE { out::store(to + r * count, rows[r]); });
+      from += lanes;
+      to += lanes * count;
     }
   }
 

@@ -1,4 +1,4 @@
-// The cost model: what each dense engine would have to do for a pass, and what that takes.
+// The cost model: what each engine would have to do for a pass, and what that takes.
 //
 // It sees the problem and `arch_traits`, and never the number of threads: the choice of engine
 // sets the bits of the result.
@@ -117,10 +117,11 @@ class cost_model {
     const window_axis& across = pass_.win.axes[2];
     const index_t row = forward() ? pass_.target[2] : pass_.source[2];
     const double waste = 1 + real(floor_div(across.span() - 1, across.stride)) / real(row);
-    const index_t columns = traits::widest_tile(pass_.size.out);
-    const index_t rows = even_piece(pass_.size.out, traits::tile_rows(static_cast<int>(columns)));
-    work w = product_of(meetings_ * waste * in_ * out_ / lanes, rows, columns);
-    w.sums = pass_.weight_gradient ? 0 : targets_ * waste * out_ / lanes * std::ceil(in_ / 32);
+    const double multiplies = meetings_ * waste * in_ * out_ / lanes;
+    work w = pass_.weight_gradient ? dot_product(multiplies) : plane_product(multiplies);
+    w.sums = targets_ * waste * out_ / lanes * std::ceil(in_ / 32);
+    if (pass_.weight_gradient)
+      w.loads += multiplies / 3;        // the rows are unaligned, and leave the L1 cache
     w.copies = sources_ * in_ / lanes;  // the zeros around the patch
     w.setups = targets_ / real(pass_.target[1] * pass_.target[2]);
     const auto move_planes = [&](double cells, double channels, bool channels_last, bool strided) {
@@ -139,11 +140,9 @@ class cost_model {
 
   /// Source channels on the lanes.
   work dot() const {
-    const index_t columns = even_piece(pass_.size.out, traits::most_tile_vectors);
-    work w = product_of(meetings_ * inside_ * vectors(in_) * out_,
-                        traits::tile_rows(static_cast<int>(columns)), columns);
+    work w = dot_product(meetings_ * inside_ * vectors(in_) * out_);
     // Each tap is a short loop, and a partial vector needs a mask.
-    w.loads += meetings_ * inside_ * std::ceil(out_ / real(columns)) *
+    w.loads += meetings_ * inside_ * std::ceil(out_ / traits::most_tile_vectors) *
                (pass_.size.in % lanes == 0 ? 0.5 : 2);
     w.setups = border_setups();
     w.lane_sums = targets_ * out_;
@@ -214,7 +213,44 @@ class cost_model {
     return w;
   }
 
+  /// Channels on the lanes, and taps that slide along the width.
+  work depthwise_channels() const {
+    work w = slides(2, vectors(groups_) / groups_, inside_);
+    // The cells under a band of so large a kernel, read in place, crowd the caches.
+    if (pass_.source_channels_last && pass_.win.taps() > 200) w.far = w.multiplies / 4;
+    const double moved =
+        (pass_.source_channels_last ? 0 : sources_) + (pass_.target_channels_last ? 0 : targets_);
+    w.copies = moved * vectors(groups_) / groups_;
+    return w;
+  }
+
+  /// Width on the lanes, and taps that slide down the height.
+  work depthwise_width() const {
+    const index_t stride = pass_.win.axes[2].stride;
+    const double row = real(ceil_div(pass_.target[2], forward() ? 1 : stride));
+    work w = slides(1, vectors(row) / row, 1);
+    const double rows = sources_ / real(pass_.source[2]);
+    move(w, rows * vectors(real(pass_.source[2])),
+         !pass_.source_channels_last && (stride == 1 || !forward()));
+    if (pass_.target_channels_last || (stride > 1 && !forward())) w.transposes += w.sums;
+    if (row < lanes || stride > 2) w.elements = sources_ / 2;
+    w.setups = targets_ / real(pass_.target[1] * pass_.target[2]) / 3;
+    return w;
+  }
+
  private:
+  /// The sliding kernels along `axis`, with so many vectors for each target.
+  work slides(std::size_t axis, double per_target, double share_multiplied) const {
+    const window_axis& along = pass_.win.axes[axis];
+    const index_t line =
+        ceil_div(pass_.target[axis], along.dilation * (forward() ? 1 : along.stride));
+    const double filled = per_target * real(round_up(line, traits::slide_outputs)) / real(line);
+    const index_t run = even_piece(ceil_div(along.kernel, along.stride), traits::slide_taps);
+    const double multiplies = meetings_ * filled * share_multiplied;
+    return {
+        .multiplies = multiplies, .loads = multiplies * 2.5 / real(run), .sums = targets_ * filled};
+  }
+
   static double real(index_t count) { return static_cast<double>(count); }
   static double vectors(double channels) { return std::ceil(channels / lanes); }
 
@@ -239,6 +275,18 @@ class cost_model {
     const index_t width = panel_width<S, Arch>(pass_.size.out) / lanes;
     return product_of(multiplies, even_piece(rows, traits::tile_rows(static_cast<int>(width))),
                       width);
+  }
+
+  /// The same, with target channels as the rows.
+  work plane_product(double multiplies) const {
+    const int columns = traits::widest_tile(pass_.size.out);
+    return product_of(multiplies, even_piece(pass_.size.out, traits::tile_rows(columns)), columns);
+  }
+
+  /// The same, with the sum on the lanes.
+  work dot_product(double multiplies) const {
+    const index_t columns = even_piece(pass_.size.out, traits::most_tile_vectors);
+    return product_of(multiplies, traits::dot_rows(static_cast<int>(columns)), columns);
   }
 
   /// Targets that meet the padding alike are a product of their own, with its own table of taps.

@@ -42,13 +42,19 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
     });
     unroll<Rows * Columns>([&](auto i) GRADKERN_INLINE { sum[i] = batch(S{}); });
     const auto step = [&](index_t at, const S* b, auto... lanes) GRADKERN_INLINE {
-      batch column[Columns];
-      unroll<Columns>([&](auto j)
-                          GRADKERN_INLINE { column[j] = in_register(io::load(b + j * b_step)); });
-      unroll<Rows>([&](auto m) GRADKERN_INLINE {
-        const batch x = in_register(io::load(a[m] + at, lanes...));
-        unroll<Columns>([&](auto j) GRADKERN_INLINE {
-          sum[m * Columns + j] = xsimd::fma(x, column[j], sum[m * Columns + j]);
+      const auto x = [&](int m)
+                         GRADKERN_INLINE { return in_register(io::load(a[m] + at, lanes...)); };
+      const auto y = [&](int j) GRADKERN_INLINE { return in_register(io::load(b + j * b_step)); };
+      // The shorter side is held, and the other passes through one register.
+      constexpr bool holds_rows = Rows < Columns;
+      batch held[std::min(Rows, Columns)];
+      unroll<std::min(Rows, Columns)>([&](auto i)
+                                          GRADKERN_INLINE { held[i] = holds_rows ? x(i) : y(i); });
+      unroll<std::max(Rows, Columns)>([&](auto k) GRADKERN_INLINE {
+        const batch passing = holds_rows ? y(k) : x(k);
+        unroll<std::min(Rows, Columns)>([&](auto i) GRADKERN_INLINE {
+          constexpr int cell = holds_rows ? i * Columns + k : k * Columns + i;
+          sum[cell] = xsimd::fma(passing, held[i], sum[cell]);
         });
       });
     };
@@ -86,7 +92,7 @@ void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t colum
     }
     unroll<traits::most_tile_vectors>([&](auto i) {
       if (i + 1 == std::min(width, columns - j)) {
-        dot_tiles<S, Arch, traits::tile_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
+        dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
       }
     });
   }

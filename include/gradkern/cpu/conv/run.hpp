@@ -32,9 +32,7 @@ void with_engine(const cpu& on, const gather_problem<T>& p, const engine_choice&
     case engine_kind::winograd:
       return use(winograd_gather<T, Arch>(p, choice.tile, choice.late_weights, threads));
     case engine_kind::depthwise_channels:
-      // A plan may be given other strides than it chose for. Both engines pack alike.
-      if (admits<Arch>(p, choice)) return use(depthwise_channels_gather<T, Arch>(p, threads));
-      [[fallthrough]];
+      return use(depthwise_channels_gather<T, Arch>(p, threads));
     case engine_kind::depthwise_width:
       return use(depthwise_width_gather<T, Arch>(p, threads));
   }

@@ -62,6 +62,7 @@ class slide_schedule {
         const slide_run* first_run = list.run;
         list.run = add_runs(outputs, whole.tap_period(), source, list.run);
         *list.end++ = {.runs = {first_run, list.run},
+                       .pattern = slide_pattern_of({first_run, list.run}),
                        .first = first + i * step,
                        .outputs = outputs.targets.count,
                        .output_step = step * lattices,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -25,9 +26,22 @@ struct slide_run {
   std::uint32_t skipped;  // a bit for each cell that is padding, or that no output needs
 };
 
+/// With three taps or fewer, to find out what the runs are costs as much as to multiply. So these
+/// patterns, the taps of a first and a second run, are compiled alone. The last stands for any.
+inline constexpr std::array<std::array<int, 2>, 5> slide_patterns{
+    {{3, 0}, {2, 1}, {2, 0}, {1, 0}, {0, 0}}};
+
+inline std::size_t slide_pattern_of(std::span<const slide_run> runs) {
+  std::array<int, 2> taps{};
+  for (std::size_t i = 0; i < runs.size() && runs.size() <= 2; ++i) taps[i] = runs[i].taps;
+  return static_cast<std::size_t>(
+      std::find(slide_patterns.begin(), slide_patterns.end() - 1, taps) - slide_patterns.begin());
+}
+
 /// Up to `slide_outputs` outputs of a line, by `columns` elements along the lanes.
 struct slide_band {
   std::span<const slide_run> runs;
+  std::size_t pattern;
   index_t first;  // the offset of the first output
   index_t outputs;
   index_t output_step;
@@ -41,6 +55,21 @@ struct slide_line {
   std::span<const slide_offset> across;
   index_t columns;
   lookahead* ahead = nullptr;  // takes a step at each vector of a band
+};
+
+/// One pointer and three multiples of a step address four elements without arithmetic.
+struct four_steps {
+  GRADKERN_INLINE explicit four_steps(index_t step)
+      : one(step), two(in_register(2 * step)), three(in_register(3 * step)) {}
+
+  /// Element `i`, when it is asked for after `i - 1`. `four` starts at element 0.
+  template <class T>
+  GRADKERN_INLINE T* reach(T*& four, int i) const {
+    if (i > 0 && i % 4 == 0) four = in_register(four + 2 * two);
+    return four + (i % 4 == 0 ? 0 : i % 4 == 1 ? one : i % 4 == 2 ? two : three);
+  }
+
+  index_t one, two, three;
 };
 
 /// With channels on the lanes, the source is read in place, and there is at least a vector of
@@ -57,56 +86,90 @@ class slide {
 
  public:
   template <class To>
-  __attribute__((noinline)) static void forward(const slide_line& line, const Source* source,
-                                                const S* weights, const S* bias, To* target,
-                                                const finish<S>& last) {
-    const index_t columns = line.columns;
-    const bool whole_vectors = !last.add && columns >= lanes;
-    for (const slide_band& band : line.bands) {
-      for (index_t next = 0; next < columns; next += lanes) {
-        if (in_place && line.ahead != nullptr) line.ahead->step();
-        const index_t column = overlapping(next, columns);
-        batch sum[outputs];
-        const batch start = of_channel(bias + (in_place ? column : 0));
-        unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = start; });
-        run_all(sum, line, band, source + column, weights + (in_place ? column : 0));
-        if (whole_vectors) {
-          store_vectors(sum, band, target + band.first + column, last);
-        } else {
-          S spilled[outputs * lanes];
-          unroll<outputs>([&](auto i) GRADKERN_INLINE { io::store(spilled + i * lanes, sum[i]); });
-          store_lanes(spilled + next - column, std::min(lanes, columns - next), band,
-                      target + band.first + next, last);
-        }
-      }
-    }
+  static void forward(const slide_line& line, const Source* source, const S* weights, const S* bias,
+                      To* target, const finish<S>& last) {
+    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
+      forward_bands<pattern>(alike, source, weights, bias, target, last);
+    });
   }
 
   /// Adds x times dy to `sums`, which hold vectors where the weights hold numbers. With channels on
   /// the lanes, a partial last vector of `sums` holds the last `lanes` channels.
   template <class Dy>
-  __attribute__((noinline)) static void weight_gradient(const slide_line& line, const Source* x,
-                                                        const Dy* dy, S* sums) {
-    const index_t columns = line.columns;
-    for (const slide_band& band : line.bands) {
-      for (index_t next = 0; next < columns; next += lanes) {
-        if (in_place && line.ahead != nullptr) line.ahead->step();
-        const index_t column = in_place ? overlapping(next, columns) : next;
-        batch factor[outputs];
-        const auto load_factors = [&](auto... count) GRADKERN_INLINE {
-          const Dy* from = dy + band.first + column;
-          unroll<outputs>([&](auto i) GRADKERN_INLINE {
-            factor[i] = i < band.outputs ? simd<Dy, Arch>::load(from, count...) : batch(S{});
-            from = in_register(from + band.output_step);
-          });
-        };
-        in_place || column + lanes <= columns ? load_factors() : load_factors(columns - column);
-        run_all(factor, line, band, x + column, sums + (in_place ? next : 0));
+  static void weight_gradient(const slide_line& line, const Source* x, const Dy* dy, S* sums) {
+    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
+      gradient_bands<pattern>(alike, x, dy, sums);
+    });
+  }
+
+ private:
+  /// Calls `visit(line, pattern)` for each stretch of bands that have one pattern.
+  template <class Visit>
+  static void for_each_pattern(slide_line line, const Visit& visit) {
+    for (std::span<const slide_band> rest = line.bands; !rest.empty();
+         rest = rest.subspan(line.bands.size())) {
+      const std::size_t pattern = rest[0].pattern;
+      line.bands = {rest.begin(),
+                    std::find_if(rest.begin(), rest.end(),
+                                 [&](const slide_band& band) { return band.pattern != pattern; })};
+      unroll<slide_patterns.size()>([&](auto i) {
+        if (pattern == std::size_t{i}) visit(line, i);
+      });
+    }
+  }
+
+  template <int Pattern, class To>
+  __attribute__((noinline)) static void forward_bands(const slide_line& given, const Source* source,
+                                                      const S* weights, const S* bias, To* target,
+                                                      const finish<S>& how) {
+    // Copies, which a store cannot change.
+    const slide_line line = given;
+    const finish<S> last = how;
+    const bool whole_vectors = !last.add && line.columns >= lanes;
+    for (const slide_band band : line.bands) {
+      for (index_t next = 0; next < line.columns; next += lanes) {
+        fetch_ahead(line);
+        const index_t column = overlapping(next, line.columns);
+        batch sum[outputs];
+        const batch start = of_channel(bias + (in_place ? column : 0));
+        unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = start; });
+        run_all<Pattern>(sum, line, band, source + column, weights + (in_place ? column : 0));
+        if (whole_vectors) [[likely]] {
+          store_vectors(sum, band, target + band.first + column, last);
+        } else {
+          S spilled[outputs * lanes];
+          unroll<outputs>([&](auto i) GRADKERN_INLINE { io::store(spilled + i * lanes, sum[i]); });
+          store_lanes(spilled + next - column, std::min(lanes, line.columns - next), band,
+                      target + band.first + next, how);
+        }
       }
     }
   }
 
- private:
+  template <int Pattern, class Dy>
+  __attribute__((noinline)) static void gradient_bands(const slide_line& given, const Source* x,
+                                                       const Dy* dy, S* sums) {
+    const slide_line line = given;
+    for (const slide_band band : line.bands) {
+      for (index_t next = 0; next < line.columns; next += lanes) {
+        fetch_ahead(line);
+        const index_t column = in_place ? overlapping(next, line.columns) : next;
+        batch factor[outputs];
+        if (in_place || column + lanes <= line.columns) {
+          load_vectors(factor, band, dy + band.first + column);
+        } else {
+          load_vectors(factor, band, dy + band.first + column, line.columns - column);
+        }
+        run_all<Pattern>(factor, line, band, x + column, sums + (in_place ? next : 0));
+      }
+    }
+  }
+
+  GRADKERN_INLINE static void fetch_ahead(const slide_line& line) {
+    if (in_place && line.ahead != nullptr) [[unlikely]]
+      line.ahead->step();
+  }
+
   /// The last vector overlaps the one before, which is cheaper than a partial one.
   static index_t overlapping(index_t column, index_t columns) {
     return std::min(column, std::max<index_t>(columns - lanes, 0));
@@ -120,41 +183,54 @@ class slide {
   // `held` has a vector for each output: its sum if the weights are const, and otherwise its dy. It
   // goes down as an argument, because GCC leaves what nested lambdas capture in memory.
 
-  template <class Weight>
+  template <int Pattern, class Weight>
   GRADKERN_INLINE static void run_all(batch (&held)[outputs], const slide_line& line,
                                       const slide_band& band, const Source* cells,
                                       Weight* weights) {
-    for (const slide_run& run : band.runs) {
-      run_across<1>(held, line.across, band, run, cells + run.first.source,
-                    weights + run.first.weight);
+    constexpr int first = slide_patterns[Pattern][0];
+    constexpr int second = slide_patterns[Pattern][1];
+    if constexpr (first > 0) {
+      run_across<first, first>(held, line.across, band, band.runs[0], cells, weights);
+      if constexpr (second > 0)
+        run_across<second, second>(held, line.across, band, band.runs[1], cells, weights);
+    } else {
+      for (const slide_run& run : band.runs) {
+        run_across<1, arch_traits<Arch>::slide_taps>(held, line.across, band, run, cells, weights);
+      }
     }
   }
 
-  template <int Taps, class Weight>
+  /// The run has from `Taps` to `Most` taps.
+  template <int Taps, int Most, class Weight>
   GRADKERN_INLINE static void run_across(batch (&held)[outputs],
                                          std::span<const slide_offset> across,
                                          const slide_band& band, const slide_run& run,
                                          const Source* cells, Weight* weights) {
-    if constexpr (Taps < arch_traits<Arch>::slide_taps) {
-      if (run.taps > Taps) return run_across<Taps + 1>(held, across, band, run, cells, weights);
+    if constexpr (Taps < Most) {
+      if (run.taps > Taps)
+        return run_across<Taps + 1, Most>(held, across, band, run, cells, weights);
     }
-    const index_t cell_step = band.cell_step;
+    const four_steps cell_steps(band.cell_step);
     const index_t tap_step = band.tap_step;
-    const std::uint32_t skipped = in_place ? run.skipped : 0;
-    cells = in_register(cells);
-    weights = in_register(weights);
+    std::uint32_t skipped = in_place ? run.skipped : 0;
+    cells = in_register(cells + run.first.source);
+    weights = in_register(weights + run.first.weight);
     if (skipped == 0) {
       for (const slide_offset& at : across)
-        meet<Taps>(held, cells + at.source, cell_step, 0, weights + at.weight, tap_step);
+        meet<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
     } else {
-      for (const slide_offset& at : across)
-        meet<Taps>(held, cells + at.source, cell_step, skipped, weights + at.weight, tap_step);
+      for (const slide_offset& at : across) {
+        skipped =
+            in_register(skipped);  // or each of its bits would be tested beforehand, and spilled
+        meet<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight, tap_step);
+      }
     }
   }
 
   template <int Taps, class Weight>
-  GRADKERN_INLINE static void meet(batch (&held)[outputs], const Source* cells, index_t cell_step,
-                                   std::uint32_t skipped, Weight* weights, index_t tap_step) {
+  GRADKERN_INLINE static void meet(batch (&held)[outputs], const Source* cells,
+                                   four_steps cell_steps, std::uint32_t skipped, Weight* weights,
+                                   index_t tap_step) {
     constexpr bool gathers = std::is_const_v<Weight>;
     batch tap[Taps];
     unroll<Taps>([&](auto j) GRADKERN_INLINE {
@@ -162,11 +238,10 @@ class slide {
       if (gathers) weights = in_register(weights + tap_step);
     });
     unroll<outputs + Taps - 1>([&](auto cell) GRADKERN_INLINE {
-      // One pointer and three multiples of the step reach four cells.
-      if (cell > 0 && cell % 4 == 0) cells = in_register(cells + 4 * cell_step);
+      const Source* from = cell_steps.reach(cells, cell);
       if ((skipped & (1U << cell)) != 0) [[unlikely]]
         return;
-      const batch x = in_register(simd<Source, Arch>::load(cells + cell % 4 * cell_step));
+      const batch x = in_register(simd<Source, Arch>::load(from));
       multiply<gathers, cell>(held, tap, x);
     });
     if constexpr (!gathers) {
@@ -190,22 +265,41 @@ class slide {
     });
   }
 
-  template <class To>
-  GRADKERN_INLINE static void store_vectors(batch (&sum)[outputs], const slide_band& band, To* to,
-                                            const finish<S>& last) {
-    const index_t count = band.outputs;
-    const index_t step = band.output_step;
-    if (last.clamps) unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = last.clamp(sum[i]); });
-    unroll<outputs>([&](auto i) GRADKERN_INLINE {
-      if (i < count) [[likely]]
-        simd<To, Arch>::store(to, sum[i]);
-      to = in_register(to + step);
+  /// Zeros stand for the outputs that a band lacks.
+  template <class Dy, class... Count>
+  GRADKERN_INLINE static void load_vectors(batch (&held)[outputs], const slide_band& band,
+                                           const Dy* from, Count... count) {
+    for_each_output(band, from, [&](auto i, const Dy* at, bool present) GRADKERN_INLINE {
+      held[i] = present ? simd<Dy, Arch>::load(at, count...) : batch(S{});
     });
   }
 
   template <class To>
-  static void store_lanes(const S* sums, index_t count, const slide_band& band, To* to,
-                          const finish<S>& last) {
+  GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
+                                            const finish<S>& last) {
+    if (last.clamps)
+      unroll<outputs>([&](auto i) GRADKERN_INLINE { held[i] = last.clamp(held[i]); });
+    for_each_output(band, to, [&](auto i, To* at, bool present) GRADKERN_INLINE {
+      if (present) simd<To, Arch>::store(at, held[i]);
+    });
+  }
+
+  /// Nearly every band lacks at most one output, and needs only that test.
+  template <class Element, class Body>
+  GRADKERN_INLINE static void for_each_output(const slide_band& band, Element* at, Body body) {
+    const index_t count = band.outputs;
+    const four_steps steps(band.output_step);
+    const auto walk = [=](int certain) GRADKERN_INLINE {
+      Element* four = at;
+      unroll<outputs>(
+          [&](auto i) GRADKERN_INLINE { body(i, steps.reach(four, i), i < certain || i < count); });
+    };
+    count >= outputs - 1 ? walk(outputs - 1) : walk(1);
+  }
+
+  template <class To>
+  __attribute__((noinline)) static void store_lanes(const S* sums, index_t count, slide_band band,
+                                                    To* to, const finish<S>& last) {
     for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
       count == lanes ? last.store(to, io::load(sums))
                      : last.store(to, io::load(sums, count), count);

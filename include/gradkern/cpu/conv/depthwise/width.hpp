@@ -4,12 +4,21 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
-#include "gradkern/cpu/conv/depthwise/weights.hpp"
+
 #include "gradkern/cpu/conv/engine.hpp"
 
+#include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/repair.hpp"
 
 namespace gradkern::detail {
+
+/// Scratch memory in the order [channel][tap], as a volume with the sizes of `like`.
+template <class S, class T>
+volume<S> channel_major_volume(S* data, const volume<T>& like) {
+  volume<S> weights = tap_major_volume(data, like, 1);
+  weights.strides[0] = like.positions();
+  return weights;
+}
 
 /// The outputs of `part`, in a volume that holds those of `b`.
 template <class T>
@@ -125,17 +134,17 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
 
  public:
   depthwise_width_gather(const gather_problem<T>& p, int threads)
-      : p_(p), weights_(p), planes_(p.win, p.way, p.source, p.target, 1, this->layout) {
+      : p_(p), planes_(p.win, p.way, p.source, p.target, 1, this->layout) {
     const index_t shares = least_boxes(threads, planes_.boxes.count());
     c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.group);
     c_blocks_ = ceil_div(p.groups, c_block_);
     this->pack_tasks = 1;
-    this->packed_size = weights_.size;
+    this->packed_size = p.weights.size();
     this->tasks = planes_.boxes.count() * c_blocks_;
   }
 
   void pack(index_t /*task*/, S* packed, scratch /*memory*/) const override {
-    weights_.template pack<Arch>(p_, packed);
+    copy_block<Arch>(p_.weights, channel_major_volume(packed, p_.weights));
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
@@ -153,8 +162,7 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
                 const index_t channel = cs.begin + i;
                 const S bias = p_.bias ? widen(p_.bias[channel * p_.bias_stride]) : S{};
                 slide<T, Arch, lanes_hold::width>::forward(
-                    line, from, packed + weights_.by_channel + channel * p_.win.taps(), &bias, to,
-                    how);
+                    line, from, packed + channel * p_.win.taps(), &bias, to, how);
               });
         };
         const volume<T> target = outputs_of(cut(p_.target, b).cut(1, cs), b, part);
@@ -169,7 +177,7 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
 
  private:
   const gather_problem<T>& p_;
-  depthwise_weights<T> weights_;
+
   depthwise_planes<T, Arch> planes_;
   index_t c_block_;
   index_t c_blocks_;

@@ -1,0 +1,160 @@
+// Walks a depthwise layer row by row, with channels on the lanes.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/conv/depthwise/schedule.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+
+namespace gradkern::detail {
+
+/// The blocks of channels, boxes and lines that the gather and the weight gradient share. There is
+/// at least a vector of channels. Channels-last tensors are used where they lie, and others pass
+/// through scratch memory a box at a time.
+template <class T, class Arch>
+class depthwise_rows {
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(T)};
+
+ public:
+  /// There are tasks for `threads`.
+  depthwise_rows(const window& win, direction way, const volume<const T>& source,
+                 const volume<const T>& output, int threads)
+      : win_(win),
+        way_(way),
+        source_(source),
+        pairs_(source.sizes[1] / (2 * lanes)),
+        packs_(source.strides[1] != 1),
+        stages_(output.strides[1] != 1),
+        far_(!packs_ && !stages_ &&
+             source.size() + output.size() > arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
+    const bool copies = packs_ || stages_;
+    // Whole positions stream best, so they are cut only until the rows under a row fit in cache.
+    // Copies are best of whole planes, and of a pair of vectors at least.
+    const index_t per_channel = copies ? 4 * (source.positions() + output.positions())
+                                       : capped_product(win.taps() / win.axes[2].kernel,
+                                                        source.sizes[4] + win.axes[2].kernel);
+    blocks = std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), l2 / 2), 1,
+                                 std::max<index_t>(copies ? pairs_ : pairs_ / 4, 1));
+    widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.sizes[1]),
+                      channels(blocks - 1).size());
+    boxes = box_grid(output, least_boxes(threads, blocks), [&](const box& b) {
+      if (copies)
+        return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= l2 / 2;
+      return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= l2 / 2);
+    });
+  }
+
+  void reserve(index_t tap_pitch, scratch_layout& room) {
+    const box largest = boxes.largest();
+    schedule_ = {win_, source_.extent(), largest, tap_pitch, room};
+    patch_ = room.reserve<T>(packs_ ? patch_for(largest).size() : 0);
+    staged_ = room.reserve<T>(stages_ ? largest.positions() * widest : 0);
+  }
+
+  /// The last block takes the channels that are left over, which alone might not fill a vector.
+  interval channels(index_t block) const {
+    const auto start = [&](index_t i) { return pairs_ * i / blocks * 2 * lanes; };
+    return {start(block), block + 1 < blocks ? start(block + 1) : source_.sizes[1]};
+  }
+
+  /// Whether outputs must lie in `staged` memory.
+  bool stages() const { return stages_; }
+  volume<T> staged(const box& b, interval cs, scratch memory) const {
+    return channels_last_volume(memory(staged_), b, cs.size(), widest);
+  }
+
+  /// Calls `visit(line, source, output)` for each row of `b`, whose outputs are `output`.
+  template <class Output, class Visit>
+  void for_each_line(const box& b, interval cs, const volume<Output>& output, scratch memory,
+                     const Visit& visit) const {
+    const volume<const T> whole = source_.cut(1, cs);
+    const patch<T> source =
+        packs_ ? patch_for(b).fill(whole, memory(patch_)) : patch<T>{{}, whole.cut(0, b.batch)};
+    auto bands = schedule_.no_bands(memory);
+    for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
+      schedule_.add_bands(bands, w, source,
+                          (w.targets.first - b.cells[2].begin) * output.strides[4],
+                          w.targets.step * output.strides[4]);
+    });
+    lookahead ahead;
+    for_each_unpadded_phase(0, b, [&](const phase& d) {
+      for_each_unpadded_phase(1, b, [&](const phase& h) {
+        const slide_line line{bands, schedule_.across(d, h, source, memory), cs.size(),
+                              far_ ? &ahead : nullptr};
+        const spatial<index_t> step{source.cells.strides[0], source.target_step(d, 0),
+                                    source.target_step(h, 1)};
+        // Rows that read the same rows follow each other.
+        const index_t lattices = std::min(h.target_period(), h.targets.count);
+        for_each_index({b.batch.size(), d.targets.count, lattices}, [&](index_t n, index_t z,
+                                                                        index_t first) {
+          const volume<Output> plane =
+              output.cut(0, n, 1).cut(2, d.targets[z] - b.cells[0].begin, 1);
+          const auto row = [&](index_t y) {
+            return plane.cut(3, h.targets[y] - b.cells[1].begin, 1);
+          };
+          for (index_t y = first; y < h.targets.count; y += lattices) {
+            if (const index_t next = y + lattices; far_ && next < h.targets.count) {
+              const box cells{just(n), {just(d.targets[z]), just(h.targets[next]), b.cells[2]}};
+              queue(cells_read(source.cells, win_, way_, cells), row(next), line);
+            }
+            visit(line, source.cells.data + n * step[0] + z * step[1] + y * step[2], row(y).data);
+          }
+        });
+      });
+    });
+  }
+
+  index_t blocks;
+  index_t widest;  // of the blocks
+  box_grid boxes;
+
+ private:
+  static interval just(index_t index) { return {index, index + 1}; }
+
+  patch_layout<T, Arch> patch_for(const box& b) const {
+    return {win_, way_, b, widest, lanes_hold::channels};
+  }
+
+  template <class Visit>
+  void for_each_unpadded_phase(std::size_t axis, const box& b, const Visit& visit) const {
+    for_each_phase(win_.axes[axis], way_, b.cells[axis], [&](const phase& whole) {
+      for_each_unpadded(whole, source_.sizes[axis + 2], visit);
+    });
+  }
+
+  /// Has `line` fetch the next row of outputs, and of the cells that it will `read`, the new ones.
+  void queue(const volume<const T>& read, const volume<const T>& row,
+             const slide_line& line) const {
+    const index_t fresh =
+        way_ == direction::forward ? std::min(read.sizes[3], win_.axes[1].stride) : 1;
+    line.ahead->clear();
+    if (read.size() > 0) {
+      line.ahead->add(read.cut(2, read.sizes[2] - 1, 1).cut(3, read.sizes[3] - fresh, fresh));
+    }
+    line.ahead->add(row);
+    line.ahead->spread_over(std::ssize(line.bands) * ceil_div(line.columns, lanes));
+  }
+
+  /// What must stay in cache for a box to read each cell once: the rows under one row, or with a
+  /// deep kernel the planes under one plane. Phases each read all of the box's cells.
+  index_t cells_in_use(box b) const {
+    if (way_ == direction::forward || (win_.axes[0].stride == 1 && win_.axes[1].stride == 1)) {
+      b.batch = b.cells[0] = just(0);
+      if (win_.axes[0].kernel == 1) b.cells[1] = just(0);
+    }
+    return patch_for(b).size();
+  }
+
+  const window& win_;
+  direction way_;
+  volume<const T> source_;
+  index_t pairs_;  // of vectors
+  bool packs_;
+  bool stages_;
+  bool far_;  // too large for any cache, so that fetching ahead is worth its cost
+  slide_schedule<Arch, lanes_hold::channels> schedule_;
+  slot<T> patch_, staged_;
+};
+
+}  // namespace gradkern::detail
