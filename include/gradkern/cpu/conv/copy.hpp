@@ -205,11 +205,15 @@ class block_copier {
   }
 
   static void corner(const From* from, To* to, loop written, loop read, finish<scalar> last) {
-    batch rows[lanes]{};
-    for (index_t r = 0; r < written.count; ++r)
-      rows[r] = in::load(from + r * written.from, read.count);
+    batch rows[lanes];
+    unroll<lanes>([&](auto r) GRADKERN_INLINE {
+      rows[r] = r < written.count ? in::load(from + r * written.from, read.count) : batch(scalar{});
+    });
     transpose(rows);
-    for (index_t r = 0; r < read.count; ++r) last.store(to + r * read.to, rows[r], written.count);
+    for (index_t r = 0; r < read.count; ++r) {
+      written.count == lanes ? last.store(to + r * read.to, rows[r])
+                             : last.store(to + r * read.to, rows[r], written.count);
+    }
   }
 
   static void elements(const From* from, To* to, loop inner, loop outer, finish<scalar> last) {

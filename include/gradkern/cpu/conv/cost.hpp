@@ -215,7 +215,7 @@ class cost_model {
 
   /// Channels on the lanes, and taps that slide along the width.
   work depthwise_channels() const {
-    work w = slides(2, vectors(groups_) / groups_, inside_);
+    work w = slides(2, vectors(groups_) / groups_);
     // The cells under a band of so large a kernel, read in place, crowd the caches.
     if (pass_.source_channels_last && pass_.win.taps() > 200) w.far = w.multiplies / 4;
     const double moved =
@@ -228,7 +228,7 @@ class cost_model {
   work depthwise_width() const {
     const index_t stride = pass_.win.axes[2].stride;
     const double row = real(ceil_div(pass_.target[2], forward() ? 1 : stride));
-    work w = slides(1, vectors(row) / row, 1);
+    work w = slides(1, vectors(row) / row);
     const double rows = sources_ / real(pass_.source[2]);
     move(w, rows * vectors(real(pass_.source[2])),
          !pass_.source_channels_last && (stride == 1 || !forward()));
@@ -240,13 +240,13 @@ class cost_model {
 
  private:
   /// The sliding kernels along `axis`, with so many vectors for each target.
-  work slides(std::size_t axis, double per_target, double share_multiplied) const {
+  work slides(std::size_t axis, double per_target) const {
     const window_axis& along = pass_.win.axes[axis];
     const index_t line =
         ceil_div(pass_.target[axis], along.dilation * (forward() ? 1 : along.stride));
     const double filled = per_target * real(round_up(line, traits::slide_outputs)) / real(line);
     const index_t run = even_piece(ceil_div(along.kernel, along.stride), traits::slide_taps);
-    const double multiplies = meetings_ * filled * share_multiplied;
+    const double multiplies = meetings_ * filled;
     return {
         .multiplies = multiplies, .loads = multiplies * 2.5 / real(run), .sums = targets_ * filled};
   }

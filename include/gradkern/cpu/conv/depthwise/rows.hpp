@@ -43,12 +43,16 @@ class depthwise_rows {
         return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= l2 / 2;
       return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= l2 / 2);
     });
+    packs_planes_ =
+        boxes.largest().positions() == output.positions() && source.positions() * widest <= l2 / 2;
   }
 
   void reserve(index_t tap_pitch, scratch_layout& room) {
     const box largest = boxes.largest();
     schedule_ = {win_, source_.extent(), largest, tap_pitch, room};
-    patch_ = room.reserve<T>(packs_ ? patch_for(largest).size() : 0);
+    patch_ = room.reserve<T>(!packs_         ? 0
+                             : packs_planes_ ? source_.positions() * widest
+                                             : patch_for(largest).size());
     staged_ = room.reserve<T>(stages_ ? largest.positions() * widest : 0);
   }
 
@@ -68,9 +72,7 @@ class depthwise_rows {
   template <class Output, class Visit>
   void for_each_line(const box& b, interval cs, const volume<Output>& output, scratch memory,
                      const Visit& visit) const {
-    const volume<const T> whole = source_.cut(1, cs);
-    const patch<T> source =
-        packs_ ? patch_for(b).fill(whole, memory(patch_)) : patch<T>{{}, whole.cut(0, b.batch)};
+    const patch<T> source = fetch(b, cs, memory);
     auto bands = schedule_.no_bands(memory);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
       schedule_.add_bands(bands, w, source,
@@ -116,6 +118,16 @@ class depthwise_rows {
     return {win_, way_, b, widest, lanes_hold::channels};
   }
 
+  patch<T> fetch(const box& b, interval cs, scratch memory) const {
+    const volume<const T> from = source_.cut(1, cs);
+    if (!packs_) return {{}, from.cut(0, b.batch)};
+    if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
+    const box all{b.batch, {{{0, from.sizes[2]}, {0, from.sizes[3]}, {0, from.sizes[4]}}}};
+    const volume<T> planes = channels_last_volume(memory(patch_), all, cs.size(), widest);
+    copy_block<Arch>(cut(from, all), planes);
+    return {{}, planes};
+  }
+
   template <class Visit>
   void for_each_unpadded_phase(std::size_t axis, const box& b, const Visit& visit) const {
     for_each_phase(win_.axes[axis], way_, b.cells[axis], [&](const phase& whole) {
@@ -151,6 +163,7 @@ class depthwise_rows {
   volume<const T> source_;
   index_t pairs_;  // of vectors
   bool packs_;
+  bool packs_planes_;  // whole and without their padding, so that the copy sees one long row
   bool stages_;
   bool far_;  // too large for any cache, so that fetching ahead is worth its cost
   slide_schedule<Arch, lanes_hold::channels> schedule_;
