@@ -184,7 +184,8 @@ TEMPLATE_TEST_CASE("pooling matches the reference where windows halve their axes
   for (const gk::shape& kernel :
        {gk::shape{1, 1, 2}, gk::shape{2, 1, 2}, gk::shape{1, 2, 2}, gk::shape{2, 2, 2}}) {
     for (const gk::shape& sizes :
-         {gk::shape{2, 16, 2, 4, 32}, gk::shape{1, 19, 5, 3, 39}, gk::shape{2, 33, 2, 2, 2}}) {
+         {gk::shape{2, 16, 2, 4, 32}, gk::shape{1, 19, 5, 3, 39}, gk::shape{2, 33, 2, 2, 2},
+          gk::shape{2, 4, 2, 4, 8}, gk::shape{2, 7, 3, 5, 15}}) {
       check_against_reference<TestType>(sizes, {.kernel = kernel}, random);
     }
   }
@@ -268,6 +269,7 @@ TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and n
 TEST_CASE("pooling takes empty and broadcast inputs") {
   generator random(4);
   check_against_reference<float>({0, 3, 4, 4}, {.kernel = 2}, random);
+  check_against_reference<float>({0, 1, 2, 32}, {.kernel = 2}, random);
   check_against_reference<float>({2, 0, 4, 4}, {.kernel = 3, .stride = 1}, random);
   check_against_reference<float>({2, 3, 0, 4}, {.kernel = 2, .stride = 1, .padding = 1}, random);
   check_against_reference<float>({2, 3, 4, 0}, {.kernel = 2, .stride = 1, .padding = 1}, random);

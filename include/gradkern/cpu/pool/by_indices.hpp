@@ -21,7 +21,7 @@ class indexed_block {
         indices_(p.indices),
         n_(n),
         channels_(channels),
-        across_channels_(p.dx.strides[1] == 1 && channels.size() >= 4),
+        across_channels_(p.dx.strides[1] == 1 && channels.size() >= least_across),
         part_size_(banded ? std::max(ceil_div(p.dy.positions(), most_parts), least_part)
                           : p.dy.positions()) {
     const auto dy_row = as_one_row(dy_);
@@ -53,7 +53,8 @@ class indexed_block {
   /// How far clearing runs ahead of the additions, in elements: not so far that cells leave the
   /// cache. Prefetching runs ahead of that.
   static constexpr index_t lead = 1024;
-  static constexpr index_t longest_run = 256;
+  /// Fewer channels than this do not repay the start of a run.
+  static constexpr index_t least_across = 32;
 
   /// Outputs from channel `c` on, or in channel `c`.
   struct run {
@@ -69,11 +70,13 @@ class indexed_block {
   template <class Visit>
   GRADKERN_INLINE void for_each_run(index_t part, const Visit& visit) const {
     const std::size_t axis = across_channels_ ? channel_axis : width_axis;
+    // The runs of all channels together stay in L1.
+    const index_t length =
+        across_channels_ ? 1 : std::max<index_t>(lead / 2 / channels_.size(), 32);
     const interval outputs = piece(part, part_size_, dy_.positions());
     for_each_row(dy_, outputs, [&](index_t d, index_t h, interval cells) GRADKERN_INLINE {
-      for (index_t w = cells.begin; w < cells.end; w += across_channels_ ? 1 : longest_run) {
-        const index_t count =
-            across_channels_ ? channels_.size() : std::min(longest_run, cells.end - w);
+      for (index_t w = cells.begin; w < cells.end; w += length) {
+        const index_t count = across_channels_ ? channels_.size() : std::min(length, cells.end - w);
         for (index_t c = channels_.begin; c < channels_.end; c += across_channels_ ? count : 1) {
           visit(run{c, count, &dy_(n_, c, d, h, w), &indices_(n_, c, d, h, w), dy_.strides[axis],
                     indices_.strides[axis]});

@@ -16,7 +16,6 @@ namespace gradkern::detail::pooling {
 template <class Batch>
 struct channel_pairs {
   static constexpr std::size_t lane_axis = channel_axis;
-  static constexpr index_t cells_per_lane = 1;
 
   template <int Tap>
   GRADKERN_INLINE static Batch split(Batch a, Batch b) {
@@ -35,7 +34,6 @@ struct channel_pairs {
 template <class Batch>
 struct width_pairs {
   static constexpr std::size_t lane_axis = width_axis;
-  static constexpr index_t cells_per_lane = 2;
   static constexpr int lanes = Batch::size;
   static constexpr int block = 16 / sizeof(typename Batch::value_type);
   static constexpr int run = block / 2;  // of windows that stay in order
@@ -75,7 +73,7 @@ struct pair_operands {
   T* dx = nullptr;
 };
 
-/// Runs of outputs along the lanes' axis, each at least a vector long, at even steps.
+/// Runs of outputs along the lanes' axis, each at least half a vector long, at even steps.
 struct pair_sheet {
   struct step {
     index_t in, out, position;
@@ -86,34 +84,38 @@ struct pair_sheet {
   std::array<index_t, 4> row_offsets, row_labels;
 };
 
-// Arguments come by value because a vector store may alias anything that is not local.
-template <class Arch, class Pairs, pair_pass Pass, int Rows, class T>
+/// With `Partial`, runs are shorter than a vector. Arguments come by value because a vector store
+/// may alias anything that is not local.
+template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class T>
 [[gnu::noinline]] void pool_pairs(const pair_operands<T> on, const pair_sheet sheet) {
-  using ops = simd<T, Arch>;
-  using batch = typename ops::batch;
+  using batch = typename simd<T, Arch>::batch;
   using best = maxima<batch>;
   using labels = typename best::labels;
-  constexpr index_t lanes = ops::lanes;
+  constexpr index_t lanes = batch::size;
   constexpr bool on_width = Pairs::lane_axis == width_axis;
+  const index_t count = Partial ? sheet.length : lanes;
   const index_t second = on_width ? lanes : sheet.second;
+  const strip<T, Arch> outputs(1, count);
+  const strip<T, Arch> low(1, on_width ? lanes : count);
+  const strip<T, Arch> high(1, on_width ? 2 * count - lanes : count);
+  const auto row_offset = [&](auto row)
+                              GRADKERN_INLINE { return row == 0 ? 0 : sheet.row_offsets[row]; };
+  // The backward only tells taps apart, so it labels them with constants.
+  const auto label = [&](auto row) GRADKERN_INLINE {
+    return Pass == pair_pass::gradient || row == 0 ? 2 * row : sheet.row_labels[row];
+  };
 
   pair_sheet::step at = sheet.first;
   for (index_t run = 0; run < sheet.runs; ++run) {
     for (index_t next = 0; next < sheet.length; next += lanes) {
-      const index_t i = std::min(next, sheet.length - lanes);  // The last vector overlaps.
-      const index_t in = at.in + i * Pairs::cells_per_lane;
+      const index_t i = std::min(next, sheet.length - count);  // The last vector overlaps.
+      const index_t in = at.in + (on_width ? 2 * i : i);
       const index_t out = at.out + i;
-      const auto row_offset = [&](auto row)
-                                  GRADKERN_INLINE { return row == 0 ? 0 : sheet.row_offsets[row]; };
-      // The backward only tells taps apart, so it labels them with constants.
-      const auto label = [&](auto row) GRADKERN_INLINE {
-        return Pass == pair_pass::gradient || row == 0 ? 2 * row : sheet.row_labels[row];
-      };
       best winners;
       unroll<Rows>([&](auto row) GRADKERN_INLINE {
         const T* cells = on.x + in + row_offset(row);
-        const batch a = ops::load(cells);
-        const batch b = ops::load(cells + second);
+        const batch a = low.load(cells);
+        const batch b = high.load(cells + second);
         const best even{Pairs::template split<0>(a, b), best::all(label(row))};
         if constexpr (row == 0) {
           winners = even;
@@ -123,23 +125,23 @@ template <class Arch, class Pairs, pair_pass Pass, int Rows, class T>
         winners.offer({Pairs::template split<1>(a, b), best::all(label(row) + 1)});
       });
       if constexpr (Pass == pair_pass::gradient) {
-        const batch gradient = Pairs::from_outputs(ops::load(on.dy + out));
+        const batch gradient = Pairs::from_outputs(outputs.load(on.dy + out));
         unroll<Rows>([&](auto row) GRADKERN_INLINE {
           T* cells = on.dx + in + row_offset(row);
           const batch even = winners.share_of(label(row), gradient);
           const batch odd = winners.share_of(label(row) + 1, gradient);
-          ops::store(cells, Pairs::template join<0>(even, odd));
-          ops::store(cells + second, Pairs::template join<1>(even, odd));
+          low.store(cells, Pairs::template join<0>(even, odd));
+          high.store(cells + second, Pairs::template join<1>(even, odd));
         });
       } else {
-        ops::store(on.y + out, Pairs::to_outputs(winners.value));
+        outputs.store(on.y + out, Pairs::to_outputs(winners.value));
       }
       if constexpr (Pass == pair_pass::indices) {
         const auto starts = build<labels>(
             [](int lane) { return typename best::label_type{on_width ? 2 * lane : 0}; });
         winners.label =
             starts + std::bit_cast<labels>(Pairs::to_outputs(std::bit_cast<batch>(winners.label)));
-        winners.store_indices(on.indices + out, 1, lanes, at.position + (on_width ? 2 * i : 0));
+        winners.store_indices(on.indices + out, 1, count, at.position + (on_width ? 2 * i : 0));
       }
     }
     at = {at.in + sheet.next.in, at.out + sheet.next.out, at.position + sheet.next.position};
@@ -165,12 +167,15 @@ class pair_runner {
   static constexpr index_t lanes = batch::size;
 
  public:
-  /// The axis that fills the lanes in both x and y, or 0 if this kernel does not apply.
+  /// The axis that suits the lanes in both x and y, or 0 if this kernel does not apply.
   template <class U>
   static std::size_t lane_axis(const geometry& g, const volume<const T>& x, const volume<U>& y) {
     if (!takes_pairs(g)) return 0;
+    // Short runs of windows that are one pair are too rare to compile a loop for.
+    const index_t least =
+        g.axes[0].kernel * g.axes[1].kernel == 1 ? lanes : std::max<index_t>(lanes / 2, 2);
     for (const std::size_t axis : {channel_axis, width_axis}) {
-      if (x.strides[axis] == 1 && y.strides[axis] == 1 && y.sizes[axis] >= lanes) return axis;
+      if (x.strides[axis] == 1 && y.strides[axis] == 1 && y.sizes[axis] >= least) return axis;
     }
     return 0;
   }
@@ -180,7 +185,8 @@ class pair_runner {
       : on_width_(lane_axis(g, x, y) == width_axis), rows_(g.axes[0].kernel * g.axes[1].kernel) {
     const std::array<index_t, 5> cells{1, 1, g.axes[0].kernel, g.axes[1].kernel, 2};
     const std::array<index_t, 5> positions{0, 0, g.in[1] * g.in[2], g.in[2], 1};
-    // Outermost first. Runs follow each other along the last axis but one that has several.
+    // Outermost first. Axes of size 1 go to the front, so that a sheet takes the last two that
+    // count.
     std::array<std::size_t, 5> order{0, 1, 2, 3, 4};
     if (!on_width_) order = {0, 2, 3, 4, 1};
     for (std::size_t a = 0, used = 5, unused = 0; a < 5; ++a) {
@@ -240,9 +246,13 @@ class pair_runner {
 
   template <class Pairs, pair_pass Pass>
   void run_sheet(const pair_operands<T>& on, const pair_sheet& sheet) const {
-    if (rows_ == 1) return pool_pairs<Arch, Pairs, Pass, 1>(on, sheet);
-    if (rows_ == 2) return pool_pairs<Arch, Pairs, Pass, 2>(on, sheet);
-    pool_pairs<Arch, Pairs, Pass, 4>(on, sheet);
+    if (sheet.length < lanes) {
+      if (rows_ == 2) return pool_pairs<Arch, Pairs, Pass, 2, true>(on, sheet);
+      return pool_pairs<Arch, Pairs, Pass, 4, true>(on, sheet);
+    }
+    if (rows_ == 1) return pool_pairs<Arch, Pairs, Pass, 1, false>(on, sheet);
+    if (rows_ == 2) return pool_pairs<Arch, Pairs, Pass, 2, false>(on, sheet);
+    pool_pairs<Arch, Pairs, Pass, 4, false>(on, sheet);
   }
 
   bool on_width_;

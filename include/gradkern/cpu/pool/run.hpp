@@ -89,6 +89,7 @@ void forward(const cpu& on, const pool_forward<T>& p) {
   if (pair_runner<T, Arch>::lane_axis(g, p.x, p.y) != 0 &&
       (!p.indices || p.indices->strides == p.y.strides)) {
     return with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
+      if (p.y.size() == 0) return;
       const pair_runner<T, Arch> runner(g, p.x, p.y);
       const pair_operands<T> operands{
           .x = p.x.data, .y = p.y.data, .indices = p.indices ? p.indices->data : nullptr};

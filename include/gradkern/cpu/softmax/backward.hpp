@@ -34,7 +34,18 @@ struct backward_row_kernel {
   }
 
  private:
-  static constexpr index_t prefetch_distance = 256;
+  static constexpr index_t line = cache_line / sizeof(T);
+  static constexpr index_t ahead = 16 * line;
+
+  /// Conversions leave the processor less room to run ahead, so 16-bit inputs are asked for too.
+  GRADKERN_INLINE static void prefetch_after(const softmax_cursor<T>& summed,
+                                             const softmax_cursor<T>& written, index_t offset) {
+    __builtin_prefetch(written.out + offset + ahead);
+    if constexpr (!std::is_same_v<T, typename ops::scalar>) {
+      __builtin_prefetch(summed.in[0] + offset + ahead);
+      __builtin_prefetch(summed.in[1] + offset + ahead);
+    }
+  }
 
   template <int Vectors>
   [[gnu::noinline]] static void run_held(const Formula formula, const row_group<T> group) {
@@ -51,24 +62,24 @@ struct backward_row_kernel {
     summary<batch> total;
     plain::run(formula, {group.start, group.along, {}}, stage::summarise, &total, nullptr);
     batch sum = total.sum;
-    softmax_cursor<T> behind = group.start;
-    for (index_t rows = group.across.size - 1; rows > 0; --rows) {
+    for (index_t i = 1; i < group.across.size; ++i) {
+      const softmax_cursor<T> behind = group.row(i - 1);
+      const softmax_cursor<T> row = group.row(i);
       const auto dx_at = [&](index_t offset) GRADKERN_INLINE {
         return formula.gradient(ops::load(behind.in[0] + offset), ops::load(behind.in[1] + offset),
                                 sum);
       };
       const auto write = [&](index_t offset) GRADKERN_INLINE {
-        __builtin_prefetch(behind.out + offset + prefetch_distance);
+        if (offset % line == 0) prefetch_after(row, behind, offset);
         ops::store(behind.out + offset, dx_at(offset));
       };
       const batch tail = dx_at(last);  // before a call in place overwrites its inputs
-      const softmax_cursor<T> row = behind.moved(group.across, 1);
       sum = Formula::sum_over(row_walk<T, Arch, decltype(write)>(row, length, write));
       ops::store(behind.out + last, tail);
-      behind = row;
     }
     total.sum = sum;
-    plain::run(formula, {behind, group.along, {}}, stage::write, &total, nullptr);
+    plain::run(formula, {group.row(group.across.size - 1), group.along, {}}, stage::write, &total,
+               nullptr);
   }
 };
 
@@ -83,7 +94,7 @@ struct backward_band_kernel {
 
   /// Sums here are running ones, whose error grows with the length.
   static constexpr chunking chunks{256};
-  static constexpr index_t fewest_rows = 32 * lanes;
+  static constexpr index_t fewest_rows = 2 * lanes;
 
   static index_t group_rows(index_t /*length*/, index_t share) {
     return round_up(share, fewest_rows);
@@ -121,8 +132,8 @@ struct backward_band_kernel {
 
   /// Writes one band while it sums the next. Reading each band twice costs about what is saved by
   /// not reading the lines of a large output.
-  [[gnu::noinline]] static void cross(const Formula formula, const crossing written,
-                                      const crossing summed, bool large) {
+  GRADKERN_INLINE static void cross(const Formula formula, const crossing written,
+                                    const crossing summed, bool large) {
     const auto add = [&](index_t v, index_t count) GRADKERN_INLINE {
       const strip<T, Arch> part(1, count);
       const auto term = Formula::term(part.load(summed.at.in[0] + v * lanes),
@@ -155,7 +166,7 @@ struct backward_band_kernel {
   /// memory is quick only in runs of several pages.
   static index_t band_rows(index_t length) {
     const index_t rows = arch_traits<Arch>::l2_bytes / 2 / length / index_t{sizeof(T)};
-    return round_up(std::clamp(rows, fewest_rows, 512 * lanes), lanes);
+    return round_up(std::clamp(rows, 32 * lanes, 512 * lanes), lanes);
   }
 
   template <class Visit>

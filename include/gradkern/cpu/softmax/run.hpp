@@ -151,7 +151,7 @@ void run(const cpu& on, softmax_problem<T, Op> p) {
   using formula = rowwise::formula_for<typename ops::batch, Op>;
   // Gathering the lanes costs less than leaving half of them idle, or setting up for a few vectors.
   const index_t across = p.rows.across().size;
-  if (across <= ops::lanes / 2 || across * p.rows.along().size < 8 * ops::lanes)
+  if (across <= ops::lanes / 2 || across * p.rows.along().size < 6 * ops::lanes)
     p.rows = p.rows.with_larger_sheets();
 
   const formula f{static_cast<typename ops::scalar>(p.scale), p.zero_masked_rows};
