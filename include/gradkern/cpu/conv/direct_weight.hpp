@@ -28,7 +28,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
         p.y_channels(),
         std::min<index_t>(l2 / 2 / (taps * std::min<index_t>(p.x_channels(), 64)), 256), width_);
     c_block_ =
-        even_piece(p.x_channels(), std::min<index_t>(l2 / 2 / (taps * k_block_), 128), lanes);
+        even_piece(p.x_channels(), std::min<index_t>(l2 / 2 / (taps * k_block_), 256), lanes);
     c_block_ = std::min(c_block_, p.x_channels());
     k_blocks_ = ceil_div(p.y_channels(), k_block_);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
