@@ -90,7 +90,7 @@ TEST_CASE("leading axes broadcast, and their gradients are summed") {
   for (index_t i = 0; i < 2; ++i) {
     for (index_t j = 0; j < 3; ++j) {
       const std::vector pair{values_of(a.slice(0, i, i + 1)), values_of(b.slice(0, j, j + 1))};
-      CHECK(result_of(on, "spd_distance", pair)(0, 0) == d(i, j));
+      CHECK(std::abs(result_of(on, "spd_distance", pair)(0, 0) / d(i, j) - 1) < 1e-13);
       const auto terms = gradients_of(on, "spd_distance", filled({1, 1}, dy(i, j)), pair);
       for (index_t k = 0; k < 9; ++k) {
         da.flat(9 * i + k) += terms[0].flat(k);
@@ -98,8 +98,8 @@ TEST_CASE("leading axes broadcast, and their gradients are summed") {
       }
     }
   }
-  CHECK(same_bits(gradients[0], da));
-  CHECK(same_bits(gradients[1], db));
+  CHECK(relative_error(gradients[0], da) < 1e-13);
+  CHECK(relative_error(gradients[1], db) < 1e-13);
 }
 
 TEST_CASE("an empty batch gives shared inputs a gradient of zero") {

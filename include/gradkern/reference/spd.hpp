@@ -15,7 +15,7 @@
 
 #include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/core/spd/batch.hpp"
-#include "gradkern/core/spd/mean.hpp"
+#include "gradkern/core/spd/mean_gradient.hpp"
 #include "gradkern/reference/backend.hpp"
 
 namespace gradkern::detail::spd {
@@ -23,6 +23,7 @@ namespace gradkern::detail::spd {
 // A template only so that a program that never calls it does not compile Eigen's solver.
 template <class Real>
 struct reference_kernels {
+  using real = Real;
   using dense = Eigen::Matrix<Real, Eigen::Dynamic, Eigen::Dynamic>;
 
   static index_t memory_size(index_t /*n*/) { return 0; }
@@ -37,8 +38,8 @@ struct reference_kernels {
     });
   }
 
-  static bool eigh(const matrix<Real>& x, const matrix<Real>& values, const matrix<Real>& vectors,
-                   bool /*with_vectors*/) {
+  static bool eigh(const matrix<Real>& x, bool /*finite*/, const matrix<Real>& values,
+                   const matrix<Real>& vectors, bool /*with_vectors*/) {
     const Eigen::SelfAdjointEigenSolver<dense> solver(Eigen::Map<dense>(x.data, x.rows, x.cols));
     fill(values, [&](index_t i, index_t) { return solver.eigenvalues()(i); });
     fill(vectors, [&](index_t i, index_t j) { return solver.eigenvectors()(i, j); });
@@ -48,7 +49,8 @@ struct reference_kernels {
 
 template <class Real>
 struct reference_host {
-  using engine = scalar_engine<reference_kernels<Real>>;
+  using engine = basic_engine<reference_kernels<Real>>;
+  using single_engine = engine;
 
   static int workers() { return 1; }
 
@@ -68,8 +70,8 @@ void run(const reference& /*on*/, const batch_problem& problem, Formula /*formul
   run_batch<Formula>(reference_host<double>{}, problem);
 }
 
-template <std::same_as<mean_problem> Problem>
-mean_result run(const reference& /*on*/, const Problem& problem) {
+template <std::derived_from<mean_problem> Problem>
+auto run(const reference& /*on*/, const Problem& problem) {
   return run_means(reference_host<double>{}, problem);
 }
 

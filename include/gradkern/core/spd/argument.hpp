@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "gradkern/core/spd/algebra.hpp"
 
@@ -15,10 +16,11 @@ enum class form {
   dense,         ///< every element, as given
   gradient,      ///< (A + Aᵀ) / 2
   symmetric,     ///< the lower triangle, mirrored
+  base,          ///< the matrix, a factor and its inverse
   spectrum,      ///< its values and vectors
-  base,          ///< both the matrix and its spectrum
   root,          ///< X^½
   inverse_root,  ///< X^-½
+  logarithm,     ///< logm(X)
 };
 
 /// What an argument must be. Under a floor, finite is enough.
@@ -34,7 +36,9 @@ struct argument {
 
   bool decomposed() const { return wanted >= form::spectrum || floor.has_value(); }
   /// The columns, of `source.rows` each, that hold it once prepared.
-  index_t columns() const { return decomposed() ? 2 * source.cols + 2 : source.cols; }
+  index_t columns() const {
+    return source.cols * (wanted == form::base ? 3 : 1) + (decomposed() ? source.cols + 2 : 0);
+  }
 };
 
 /// A prepared argument. The spectrum is there only if the argument is `decomposed()`.
@@ -42,18 +46,32 @@ template <class Real>
 struct prepared {
   prepared() = default;
   prepared(const argument& arg, Real* memory) : full{memory, arg.source.rows, arg.source.cols} {
+    memory += full.size();
+    const auto next = [&](index_t cols) {
+      return matrix<Real>{std::exchange(memory, memory + full.rows * cols), full.rows, cols};
+    };
+    if (arg.wanted == form::base) {
+      factor = next(full.rows);
+      whitener = next(full.rows);
+    }
     if (!arg.decomposed()) return;
-    const index_t n = full.rows;
-    vectors = {memory + n * n, n, n};
-    values = {memory + 2 * n * n, n, 1};
-    raw_values = {memory + 2 * n * n + n, n, 1};
+    vectors = next(full.rows);
+    values = next(1);
+    raw_values = next(1);
   }
 
   matrix<Real> full;
+  matrix<Real> factor;    ///< of a base: some R with X = R Rᵀ
+  matrix<Real> whitener;  ///< W = R^-ᵀ, so that Wᵀ X W = I
   matrix<Real> vectors;
   matrix<Real> values;
   matrix<Real> raw_values;  ///< before the floor
 };
+
+template <class Real>
+auto was_floored(const prepared<Real>& x) {
+  return smallest(x.raw_values) < smallest(x.values);
+}
 
 /// U f(Λ) Uᵀ
 template <engine E, class Function>
@@ -66,13 +84,15 @@ template <engine E, class Function>
 matrix_of<E> gradient_from_rotated(E& e, const Function& f, const prepared<real_of<E>>& x,
                                    const matrix_of<E>& rotated) {
   using real = real_of<E>;
+  const bool floored = any(was_floored(x));
   return weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) {
+    const real slope = slope_between(f, x.values[i], x.values[j]);
+    if (!floored) return slope;
     // Divided differences obey the chain rule. The floor's is exactly 1 where both are above it.
     const real gap = x.raw_values[i] - x.raw_values[j];
     const real at_tie = select(x.values[i] == x.raw_values[i], real(1.0), real(0.0));
     const real of_floor = select(gap == real(0.0), at_tie, (x.values[i] - x.values[j]) / gap);
-    return select(of_floor == real(0.0), of_floor,
-                  of_floor * slope_between(f, x.values[i], x.values[j]));
+    return select(of_floor == real(0.0), of_floor, of_floor * slope);
   });
 }
 
@@ -102,10 +122,11 @@ void check_spectrum(E& e, const argument& arg, const prepared<real_of<E>>& x) {
 }
 
 template <engine E>
-void load_matrix(E& e, const argument& arg, index_t position, const matrix_of<E>& to) {
+void load_matrix(E& e, const argument& arg, const positions_of<E>& position,
+                 const matrix_of<E>& to) {
   const bool whole = arg.wanted == form::dense || arg.wanted == form::gradient;
   if (arg.source.present) {
-    e.load(to, arg.source, position, whole ? triangle::both : triangle::lower);
+    load(to, arg.source, position, whole ? triangle::both : triangle::lower);
   } else {
     set_all(to, 0);
   }
@@ -114,10 +135,11 @@ void load_matrix(E& e, const argument& arg, index_t position, const matrix_of<E>
 }
 
 template <engine E>
-void load_spectrum(E& e, const argument& arg, index_t position, const prepared<real_of<E>>& x) {
+void load_spectrum(E& e, const argument& arg, const positions_of<E>& position,
+                   const prepared<real_of<E>>& x) {
   if (arg.given_values.present) {
-    e.load(x.raw_values, arg.given_values, position, triangle::both);
-    e.load(x.vectors, arg.source, position, triangle::both);
+    load(x.raw_values, arg.given_values, position, triangle::both);
+    load(x.vectors, arg.source, position, triangle::both);
     e.require_finite(x.raw_values);
     e.require_finite(x.vectors);
   } else {
@@ -132,21 +154,66 @@ void load_spectrum(E& e, const argument& arg, index_t position, const prepared<r
   }
 }
 
-template <class Real>
-auto was_floored(const prepared<Real>& x) {
-  return smallest(x.raw_values) < smallest(x.values);
+template <engine E>
+void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
+  const auto floored = was_floored(x);
+  if (!any(floored)) return;
+  const temporaries scope(e);
+  const auto raised = matrix_function(e, identity<real_of<E>>{}, x);
+  fill(x.full, [&](index_t i, index_t j) { return select(floored, raised(i, j), x.full(i, j)); });
 }
 
-/// Reads and checks one matrix of `arg`, and puts it in the form that is wanted.
+/// R = U Λ^½, on the lanes in `where`.
+template <class Real>
+void factor_from_spectrum(const prepared<Real>& x, const matrix<Real>& values,
+                          const matrix<Real>& vectors, const mask_of<Real>& where) {
+  for (index_t j = 0; j < values.rows; ++j) {
+    const Real root = sqrt(values[j]);
+    const Real inverse = 1.0 / root;
+    for (index_t i = 0; i < values.rows; ++i) {
+      x.factor(i, j) = select(where, vectors(i, j) * root, x.factor(i, j));
+      x.whitener(i, j) = select(where, vectors(i, j) * inverse, x.whitener(i, j));
+    }
+  }
+}
+
+/// Factors a base, and returns a bound on its condition number. Cholesky's factor costs least. But
+/// where that number is large, only the spectrum's keeps the digits of a whitened matrix.
 template <engine E>
-void prepare(E& e, const argument& arg, index_t position, const prepared<real_of<E>>& x) {
+real_of<E> factorise(E& e, const prepared<real_of<E>>& x, spd_status if_singular) {
+  using real = real_of<E>;
+  const index_t n = x.full.rows;
+  cholesky(assign(x.factor, x.full));
+  invert_transposed(x.whitener, x.factor);
+  real trace(0.0);
+  for (index_t i = 0; i < n; ++i) trace += x.full(i, i);
+  const real condition = trace * dot(x.whitener, x.whitener);
+  const auto ill = !(condition < real(1e8));
+  if (!any(ill)) return condition;
+  const temporaries scope(e);
+  const auto values = e.temporary(n, 1);
+  const auto vectors = e.temporary(n, n);
+  e.decompose(x.full, values, vectors);
+  e.require(!ill || values[0] > real(0.0), if_singular);
+  factor_from_spectrum(x, values, vectors, ill);
+  return condition;
+}
+
+/// Reads and checks a group of `arg`, and puts it in the form that is wanted.
+template <engine E>
+void prepare(E& e, const argument& arg, const positions_of<E>& position,
+             const prepared<real_of<E>>& x) {
   using real = real_of<E>;
   const temporaries scope(e);
   if (!arg.decomposed()) {
     load_matrix(e, arg, position, x.full);
-    if (arg.allowed == domain::definite) {
-      e.require_definite(x.full, resolution(x.full.rows, arg.source.epsilon()));
+    const double threshold = resolution(x.full.rows, arg.source.epsilon());
+    bool doubtful = arg.allowed == domain::definite;
+    if (arg.wanted == form::base) {
+      const real condition = factorise(e, x, spd_status::not_positive_definite);
+      doubtful = any(!(2 * static_cast<double>(x.full.rows) * threshold * condition < real(1.0)));
     }
+    if (doubtful) e.require_definite(x.full, threshold);
     return;
   }
   load_spectrum(e, arg, position, x);
@@ -154,9 +221,12 @@ void prepare(E& e, const argument& arg, index_t position, const prepared<real_of
     assign(x.full, matrix_function(e, square_root<real>{}, x));
   } else if (arg.wanted == form::inverse_root) {
     assign(x.full, matrix_function(e, inverse_square_root<real>{}, x));
-  } else if (const auto floored = was_floored(x); arg.wanted != form::spectrum && any(floored)) {
-    const auto raised = matrix_function(e, identity<real>{}, x);
-    fill(x.full, [&](index_t i, index_t j) { return select(floored, raised(i, j), x.full(i, j)); });
+  } else if (arg.wanted == form::logarithm) {
+    assign(x.full, matrix_function(e, logarithm<real>{}, x));
+  } else if (arg.wanted != form::spectrum) {
+    raise_to_floor(e, x);
+    if (arg.wanted == form::base)
+      factor_from_spectrum(x, x.values, x.vectors, real(0.0) < real(1.0));
   }
 }
 
@@ -173,6 +243,8 @@ matrix_of<E> pull_back(E& e, const argument& arg, const prepared<real_of<E>>& x,
   if (arg.wanted == form::inverse_root) {
     return matrix_function_gradient(e, inverse_square_root<real>{}, x, gradient);
   }
+  if (arg.wanted == form::logarithm)
+    return matrix_function_gradient(e, logarithm<real>{}, x, gradient);
   const auto floored = was_floored(x);
   if (!any(floored)) return gradient;
   const auto through = matrix_function_gradient(e, identity<real>{}, x, gradient);

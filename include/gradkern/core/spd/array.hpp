@@ -48,6 +48,7 @@ struct array {
 
   /// Which of its own entries this array gives to entry `item` of the broadcast batch `all`.
   index_t position(index_t item, const shape& all) const {
+    if (batch.rank() == 1 && all.rank() == 1) return batch[0] > 1 ? item : 0;
     index_t own = 0;
     index_t step = 1;
     for (int axis = -1; axis >= -batch.rank(); --axis) {
@@ -66,15 +67,6 @@ struct array {
     visit(entry_at<double>(position));
   }
 
-  operand whole{"", optional_view<float>{}};
-  bool present = false;
-  shape batch;
-  index_t rows = 1;
-  index_t cols = 1;
-  index_t row_stride = 0;
-  index_t col_stride = 0;
-
- private:
   template <class T>
   matrix<T> entry_at(index_t position) const {
     const shape& strides = whole.memory.strides;
@@ -89,6 +81,14 @@ struct array {
     T* first = static_cast<T*>(const_cast<void*>(whole.memory.data));
     return {first + offset, rows, cols, row_stride, col_stride};
   }
+
+  operand whole{"", optional_view<float>{}};
+  bool present = false;
+  shape batch;
+  index_t rows = 1;
+  index_t cols = 1;
+  index_t row_stride = 0;
+  index_t col_stride = 0;
 };
 
 /// The relative size under which an eigenvalue of an n x n matrix is rounding error.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 
 #include "gradkern/core/spd/crew.hpp"
@@ -15,10 +16,15 @@
 
 namespace gradkern::detail::spd {
 
-/// The longest side of any matrix of the call.
+/// The longest side of any matrix of the call. A vector counts as a square of as many elements.
 inline index_t longest_side(const batch_problem& p) {
-  index_t side = 1;
-  for (const argument& input : p.inputs) side = std::max(side, input.source.rows);
+  index_t side = std::max<index_t>(p.n, 1);
+  const auto include = [&](const array& a) {
+    const auto folded = static_cast<index_t>(std::sqrt(static_cast<double>(a.rows)));
+    side = std::max(side, a.cols > 1 ? std::max(a.rows, a.cols) : folded);
+  };
+  for (const argument& input : p.inputs) include(input.source);
+  for (const result& output : p.outputs) include(output.target);
   return side;
 }
 
@@ -26,6 +32,7 @@ template <class Host>
 class batch_job {
  public:
   using E = typename Host::engine;
+  using real = real_of<E>;
   using formula_type = void (*)(E&, item_of<E>&);
 
   batch_job(const Host& host, arena& memory, const batch_problem& problem, formula_type formula)
@@ -33,7 +40,7 @@ class batch_job {
         formula_(formula),
         items_(p_.batch.count()),
         wave_(items_),
-        crew_(host, memory, items_ > 0 ? longest_side(p_) + 1 : 0),
+        crew_(host, memory, items_ > 0 ? longest_side(p_) + 1 : 0, host.workers()),
         log_(memory, host.workers(), p_.params.status) {
     for (std::size_t k = 0; k < p_.input_count; ++k) {
       const argument& input = p_.inputs[k];
@@ -45,7 +52,9 @@ class batch_job {
     for (std::size_t k = 0; k < p_.output_count; ++k) {
       if (!is_summed(k)) continue;
       const index_t side = longest_side(p_);
-      wave_ = std::min(items_, host.workers() * std::max<index_t>(wave_elements / side / side, 4));
+      wave_ = std::min(items_,
+                       host.workers() * round_up(std::max<index_t>(wave_elements / side / side, 4),
+                                                 group<real>::lanes));
       const array& target = p_.outputs[k].target;
       sums_[k] = {memory.matrices<double>(wave_, target.rows, target.cols),
                   memory.matrices<double>(shared_[k].count, target.rows, target.cols)};
@@ -58,8 +67,8 @@ class batch_job {
     for (std::size_t k = 0; k < p_.input_count; ++k) prepare_shared(k);
     for (index_t first = 0; first < items_; first += wave_) {
       const interval wave = intersect({first, first + wave_}, {0, items_});
-      crew_.for_each(
-          wave, [&](E& e, index_t i, int worker) { log_.note(worker, run_item(e, i, i - first)); });
+      crew_.for_each_group(
+          wave, [&](E& e, const group<real>& g, int worker) { run_group(e, g, first, worker); });
       for (std::size_t k = 0; k < p_.output_count; ++k) {
         if (is_summed(k)) add_terms(k, wave);
       }
@@ -86,60 +95,73 @@ class batch_job {
 
   bool is_summed(std::size_t k) const { return p_.outputs[k].gradient_of && shared_[k].count > 0; }
 
-  prepared<double> shared_entry(std::size_t k, index_t position) const {
-    return {p_.inputs[k], shared_[k].records[position].data};
+  using outcomes = per_lane<real, failure>;
+
+  matrix<real> record_for(E& e, std::size_t k) const {
+    return e.temporary(p_.inputs[k].source.rows, p_.inputs[k].columns());
   }
 
   void prepare_shared(std::size_t k) const {
-    crew_.for_each({0, shared_[k].count}, [&](E& e, index_t position, int /*worker*/) {
-      prepare(e, p_.inputs[k], position, shared_entry(k, position));
-      shared_[k].status[position] = e.take_status();
-      if (k < max_outputs && is_summed(k)) set_all(sums_[k].totals[position], 0);
+    crew_.for_each_group({0, shared_[k].count}, [&](E& e, const group<real>& g, int /*worker*/) {
+      const matrix<real> record = record_for(e, k);
+      prepare(e, p_.inputs[k], g.positions(), {p_.inputs[k], record.data});
+      scatter(shared_[k].records, 0, g, record);
+      const auto causes = e.take_status();
+      for (std::size_t lane = 0; lane < g.size(); ++lane) {
+        shared_[k].status[g[lane]] = causes[lane];
+        if (k < max_outputs && is_summed(k)) set_all(sums_[k].totals[g[lane]], 0);
+      }
     });
   }
 
-  spd_status fetch(E& e, std::size_t k, index_t i, prepared<double>& x) const {
-    const argument& input = p_.inputs[k];
-    if (shared_[k].count > 0) {
-      const index_t position = input.source.position(i, p_.batch);
-      x = shared_entry(k, position);
-      return shared_[k].status[position];
+  /// Keeps the first cause on each lane.
+  static void blame(outcomes& all, const typename E::statuses& causes, const char* argument) {
+    for (std::size_t lane = 0; lane < all.size(); ++lane) {
+      if (!all[lane]) all[lane] = {causes[lane], argument};
     }
-    x = {input, e.temporary(input.source.rows, input.columns()).data};
-    prepare(e, input, i, x);
-    return e.take_status();
+  }
+
+  prepared<real> fetch(E& e, std::size_t k, const group<real>& g, outcomes& all) const {
+    const argument& input = p_.inputs[k];
+    const matrix<real> record = record_for(e, k);
+    const prepared<real> x(input, record.data);
+    if (shared_[k].count == 0) {
+      prepare(e, input, g.positions(), x);
+      if (e.failed()) blame(all, e.take_status(), input.source.name());
+      return x;
+    }
+    const auto positions =
+        g.positions([&](index_t i) { return input.source.position(i, p_.batch); });
+    gather(record, shared_[k].records, positions);
+    typename E::statuses causes;
+    for (std::size_t lane = 0; lane < causes.size(); ++lane)
+      causes[lane] = shared_[k].status[positions[lane]];
+    blame(all, causes, input.source.name());
+    return x;
   }
 
   // Every input is read before any output is written, which is what lets a call run in place.
-  failure run_item(E& e, index_t i, index_t slot) const {
-    item<double> it{.epsilon = p_.inputs[0].source.epsilon()};
-    failure outcome;
-    for (std::size_t k = 0; k < p_.input_count && !outcome; ++k) {
-      outcome = {fetch(e, k, i, it.in[k]), p_.inputs[k].source.name(), i};
-    }
+  void run_group(E& e, const group<real>& g, index_t wave_begin, int worker) const {
+    item<real> it{.epsilon = p_.inputs[0].source.epsilon()};
+    outcomes all{};
+    for (std::size_t k = 0; k < p_.input_count; ++k) it.in[k] = fetch(e, k, g, all);
     for (std::size_t k = 0; k < p_.output_count; ++k) it.wanted[k] = p_.outputs[k].target.present;
-    if (!outcome) {
-      formula_(e, it);
-      outcome = {e.take_status(), nullptr, i};
-    }
+    formula_(e, it);
+    if (e.failed()) blame(all, e.take_status(), nullptr);
     for (std::size_t k = 0; k < p_.output_count; ++k) {
       if (!it.wanted[k]) continue;
       const temporaries scope(e);
-      const result& output = p_.outputs[k];
-      const matrix<double> value = outcome ? poison(e, output.target) : it.out[k];
-      if (is_summed(k)) {
-        assign(sums_[k].terms[slot], value);
-      } else if (output.gradient_of && !outcome) {
-        e.store(output.target, i, pull_back(e, p_.inputs[k], it.in[k], value));
-      } else {
-        e.store(output.target, i, value);
+      const bool own_gradient = p_.outputs[k].gradient_of && !is_summed(k);
+      const matrix<real> value =
+          own_gradient ? pull_back(e, p_.inputs[k], it.in[k], it.out[k]) : it.out[k];
+      for (std::size_t lane = 0; lane < all.size(); ++lane) {
+        if (all[lane]) set_all(matrix_on(value, lane), not_a_number);
       }
+      is_summed(k) ? scatter(sums_[k].terms, wave_begin, g, value)
+                   : store(p_.outputs[k].target, g, value);
     }
-    return outcome;
-  }
-
-  static matrix<double> poison(E& e, const array& like) {
-    return set_all(e.temporary(like.rows, like.cols), not_a_number);
+    for (std::size_t lane = 0; lane < g.size(); ++lane)
+      log_.note(worker, {all[lane].cause, all[lane].argument, g[lane]});
   }
 
   void add_terms(std::size_t k, interval wave) const {
@@ -150,9 +172,12 @@ class batch_job {
   }
 
   void store_sums(std::size_t k) const {
-    crew_.for_each({0, shared_[k].count}, [&](E& e, index_t position, int /*worker*/) {
-      e.store(p_.outputs[k].target, position,
-              pull_back(e, p_.inputs[k], shared_entry(k, position), sums_[k].totals[position]));
+    crew_.for_each_group({0, shared_[k].count}, [&](E& e, const group<real>& g, int /*worker*/) {
+      const array& target = p_.outputs[k].target;
+      const matrix<real> record = gather(record_for(e, k), shared_[k].records, g.positions());
+      const matrix<real> total =
+          gather(e.temporary(target.rows, target.cols), sums_[k].totals, g.positions());
+      store(target, g, pull_back(e, p_.inputs[k], {p_.inputs[k], record.data}, total));
     });
   }
 
@@ -162,7 +187,8 @@ class batch_job {
     for (const result& output : p_.outputs) {
       if (!output.target.present) continue;
       for (index_t position = 0; position < output.target.batch.count(); ++position) {
-        E::store(output.target, position, {&zero, output.target.rows, output.target.cols, 0, 0});
+        store<double>(output.target, {position, position + 1},
+                      {&zero, output.target.rows, output.target.cols, 0, 0});
       }
     }
   }

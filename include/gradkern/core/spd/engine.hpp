@@ -1,15 +1,15 @@
-// The interface that formulas are written against, and the engine that takes one matrix at a time.
+// What formulas compute with: one matrix on each lane of a back end's `real`.
 #pragma once
 
 #include <cassert>
-#include <cmath>
 #include <concepts>
+#include <limits>
 #include <new>
 #include <utility>
 
-#include "gradkern/core/spd/array.hpp"
-#include "gradkern/core/spd/graded.hpp"
-#include "gradkern/core/spd/matrix.hpp"
+#include "gradkern/core/spd/cholesky.hpp"
+#include "gradkern/core/spd/jacobi.hpp"
+#include "gradkern/core/spd/lanes.hpp"
 #include "gradkern/core/spd/params.hpp"
 
 namespace gradkern::detail::spd {
@@ -18,15 +18,17 @@ template <class Engine>
 using real_of = typename Engine::real;
 template <class Engine>
 using matrix_of = matrix<real_of<Engine>>;
+template <class Engine>
+using group_of = group<real_of<Engine>>;
+template <class Engine>
+using positions_of = per_lane<real_of<Engine>, index_t>;
 
 /// What one thread computes with. A failure does not stop a formula: the engine notes the first
-/// one, and whoever stores the results replaces them with NaN.
+/// one on each lane, and whoever stores the results replaces them with NaN.
 template <class E>
-concept engine = requires(E& e, matrix_of<E> m, const array& a, index_t i, real_of<E> x) {
+concept engine = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
   { e.temporary(i, i) } -> std::same_as<matrix_of<E>>;
   e.release(e.mark());  // frees the temporaries made since the mark
-  e.load(m, a, i, triangle::lower);
-  e.store(a, i, m);
   e.multiply(m, m, m, triangle::lower);
   e.decompose(m, m, m);  // x, ascending values, vectors
   e.eigenvalues(m, m);
@@ -35,124 +37,140 @@ concept engine = requires(E& e, matrix_of<E> m, const array& a, index_t i, real_
   e.require_definite(m, double{});
 };
 
-/// An engine over a back end's `Kernels`: its matrix product and its symmetric eigensolver.
+/// An engine over a back end's `Kernels`: its `real`, its product and its symmetric eigensolver.
 template <class Kernels>
-class scalar_engine {
+class basic_engine {
  public:
-  using real = double;
+  using real = typename Kernels::real;
+  using mask = mask_of<real>;
+  using statuses = per_lane<real, spd_status>;
 
-  /// The doubles of memory that an engine needs for matrices of up to n x n.
+  /// The `real`s of memory that an engine needs for matrices of up to n x n.
   static index_t memory_size(index_t n) {
     if (!product_fits(n, n) || !product_fits(n * n, 2 * max_temporaries)) throw std::bad_alloc();
     return round_up(Kernels::memory_size(n) + max_temporaries * n * n, cache_line);
   }
 
-  scalar_engine(double* memory, index_t n)
+  basic_engine(real* memory, index_t n)
       : kernels_(memory), next_(memory + Kernels::memory_size(n)), end_(memory + memory_size(n)) {}
 
-  matrix<double> temporary(index_t rows, index_t cols) {
+  matrix<real> temporary(index_t rows, index_t cols) {
     assert(rows * cols <= end_ - next_);
     return {std::exchange(next_, next_ + rows * cols), rows, cols};
   }
-  double* mark() const { return next_; }
-  void release(double* mark) { next_ = mark; }
+  real* mark() const { return next_; }
+  void release(real* mark) { next_ = mark; }
 
-  /// With `triangle::lower`, the upper one is mirrored and not read.
-  static void load(const matrix<double>& to, const array& from, index_t position, triangle part) {
-    from.visit_entry(position, [&](const auto& source) {
-      const auto element = [&](index_t i, index_t j) { return static_cast<double>(source(i, j)); };
-      part == triangle::lower ? fill_symmetric(to, element) : fill(to, element);
-    });
-  }
-
-  static void store(const array& to, index_t position, const matrix<double>& from) {
-    to.visit_entry(position, [&]<class T>(const matrix<T>& target) {
-      fill(target.transposed(), [&](index_t j, index_t i) { return static_cast<T>(from(i, j)); });
-    });
-  }
-
-  void multiply(const matrix<double>& c, const matrix<double>& a, const matrix<double>& b,
+  void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
                 triangle part) {
     kernels_.multiply(c, a, b, part);
   }
 
-  void decompose(const matrix<double>& x, const matrix<double>& values,
-                 const matrix<double>& vectors) {
+  void decompose(const matrix<real>& x, const matrix<real>& values, const matrix<real>& vectors) {
     solve(x, values, vectors, true);
   }
 
-  void eigenvalues(const matrix<double>& x, const matrix<double>& values) {
-    double* start = mark();
+  void eigenvalues(const matrix<real>& x, const matrix<real>& values) {
+    real* start = mark();
     solve(x, values, temporary(x.rows, x.rows), false);
     release(start);
   }
 
-  void require(bool holds, spd_status otherwise) {
-    if (!holds && status_ == spd_status::ok) status_ = otherwise;
+  void require(const mask& holds, spd_status otherwise) {
+    for_each_lane_in<real>(!holds, [&](std::size_t lane) {
+      if (status_[lane] == spd_status::ok) status_[lane] = otherwise;
+      failed_ = true;
+    });
   }
 
-  void require_finite(const matrix<double>& m) { require(is_finite(m), spd_status::non_finite); }
+  void require_finite(const matrix<real>& m) { require(is_finite(m), spd_status::non_finite); }
 
   /// Positive definite: λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
-  void require_definite(const matrix<double>& x, double threshold) {
+  void require_definite(const matrix<real>& x, double threshold) {
     // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
-    if (failed() || clears(x, 2 * static_cast<double>(x.rows) * threshold)) return;
-    double* start = mark();
-    const matrix<double> scaled = fill_symmetric(
+    const mask clear = clears(x, 2 * static_cast<double>(x.rows) * threshold);
+    if (!any(!clear)) return;
+    real* start = mark();
+    const matrix<real> scaled = fill_symmetric(
         temporary(x.rows, x.rows),
         [&](index_t i, index_t j) { return x(i, j) / sqrt(x(i, i)) / sqrt(x(j, j)); });
-    const matrix<double> values = temporary(x.rows, 1);
+    const matrix<real> values = temporary(x.rows, 1);
     // A diagonal element that is not positive has left a NaN.
     require(is_finite(scaled), spd_status::not_positive_definite);
     eigenvalues(scaled, values);
-    require(values[0] > threshold * values[x.rows - 1], spd_status::not_positive_definite);
+    require(clear || values[0] > threshold * values[x.rows - 1], spd_status::not_positive_definite);
     release(start);
   }
 
-  bool failed() const { return status_ != spd_status::ok; }
-  /// The first failure since the last call of this.
-  spd_status take_status() { return std::exchange(status_, spd_status::ok); }
+  /// Whether any lane has failed since the last `take_status`.
+  bool failed() const { return failed_; }
+  statuses take_status() {
+    failed_ = false;
+    return std::exchange(status_, {});
+  }
 
  private:
   static constexpr index_t max_temporaries = 32;
   // QR's error is ε λmax, so under this λmin / λmax it keeps fewer than 8 digits of λmin.
   static constexpr double graded_ratio = 1e-8;
 
-  static bool is_finite(const matrix<double>& m) {
-    bool finite = true;
-    for (index_t i = 0; i < m.size(); ++i) finite &= std::isfinite(m[i]);
+  static mask is_finite(const matrix<real>& m) {
+    const real most(std::numeric_limits<double>::max());
+    mask finite = real(0.0) < most;
+    for (index_t i = 0; i < m.size(); ++i) finite = finite && abs(m[i]) <= most;
     return finite;
   }
 
-  bool clears(const matrix<double>& x, double shift) {
-    double* start = mark();
-    const bool above = scaled_spectrum_above(assign(temporary(x.rows, x.rows), x), shift);
+  /// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
+  mask clears(const matrix<real>& x, double shift) {
+    real* start = mark();
+    const matrix<real> lowered = assign(temporary(x.rows, x.rows), x);
+    for (index_t j = 0; j < x.rows; ++j) lowered(j, j) *= 1 - shift;
+    const mask above = cholesky(lowered);
     release(start);
     return above;
   }
 
-  void solve(const matrix<double>& x, const matrix<double>& values, const matrix<double>& vectors,
+  void solve(const matrix<real>& x, const matrix<real>& values, const matrix<real>& vectors,
              bool with_vectors) {
     const index_t n = x.rows;
     if (n == 0) return;
-    require(!failed() && is_finite(x) && kernels_.eigh(x, values, vectors, with_vectors) &&
-                is_finite(values),
-            spd_status::decomposition_failed);
-    if (failed()) {
-      set_all(values, not_a_number);
-      set_all(vectors, not_a_number);
-    } else if (values[0] < graded_ratio * values[n - 1] && clears(x, resolution(n, 0))) {
-      double* start = mark();
-      require(jacobi(assign(temporary(n, n), x), values, vectors),
-              spd_status::decomposition_failed);
-      release(start);
+    mask solved = is_finite(x);
+    if (any(solved)) {
+      const mask converged = kernels_.eigh(x, solved, values, vectors, with_vectors);
+      solved = solved && converged && is_finite(values);
     }
+    require(solved, spd_status::decomposition_failed);
+    for_each_lane_in<real>(!solved, [&](std::size_t lane) {
+      set_all(matrix_on(values, lane), not_a_number);
+      set_all(matrix_on(vectors, lane), not_a_number);
+    });
+    const mask unresolved = abs(values[0]) < graded_ratio * values[n - 1];
+    if (!any(unresolved)) return;
+    for_each_lane_in<real>(unresolved && clears(x, resolution(n, 0)), [&](std::size_t lane) {
+      solve_graded(matrix_on(x, lane), matrix_on(values, lane), matrix_on(vectors, lane), lane);
+    });
+  }
+
+  void solve_graded(const matrix<double>& x, const matrix<double>& values,
+                    const matrix<double>& vectors, std::size_t lane) {
+    real* start = mark();
+    const index_t n = x.rows;
+    const matrix_list<double> room{reinterpret_cast<double*>(temporary(n, 2 * n + 1).data), n, n};
+    const matrix<double> own_values{room[2].data, n, 1};
+    real solved(1.0);
+    lane_of(solved, lane) = jacobi(assign(room[0], x), own_values, room[1]) ? 1 : 0;
+    require(solved > real(0.0), spd_status::decomposition_failed);
+    assign(values, own_values);
+    assign(vectors, room[1]);
+    release(start);
   }
 
   Kernels kernels_;
-  double* next_;
-  [[maybe_unused]] double* end_;
-  spd_status status_ = spd_status::ok;
+  real* next_;
+  [[maybe_unused]] real* end_;
+  statuses status_{};
+  bool failed_ = false;
 };
 
 }  // namespace gradkern::detail::spd

@@ -1,7 +1,7 @@
 // The formulas of the affine-invariant geometry: maps, transport, distance and batch norm.
 //
 // All but batch norm give the same result for any factor P = R Rᵀ of the base point in place of
-// P^½. They take R = U Λ^½, which costs no product and keeps the small eigenvalues' digits.
+// P^½. They take the one that `factorise` finds.
 #pragma once
 
 #include "gradkern/core/spd/spectral.hpp"
@@ -10,15 +10,14 @@ namespace gradkern::detail::spd {
 
 /// R, with P = R Rᵀ.
 template <engine E>
-matrix_of<E> factor_of(E& e, const prepared<real_of<E>>& p) {
-  return scale_columns(e, p.vectors, each(e, p.values, [](auto value) { return sqrt(value); }));
+matrix_of<E> factor_of(E& /*e*/, const prepared<real_of<E>>& p) {
+  return p.factor;
 }
 
 /// W = R^-ᵀ, with Wᵀ P W = I.
 template <engine E>
-matrix_of<E> whitener_of(E& e, const prepared<real_of<E>>& p) {
-  return scale_columns(e, p.vectors,
-                       each(e, p.values, [](auto value) { return 1.0 / sqrt(value); }));
+matrix_of<E> whitener_of(E& /*e*/, const prepared<real_of<E>>& p) {
+  return p.whitener;
 }
 
 /// Both matrices passed their test, so a whitened eigenvalue that is not positive is our rounding.

@@ -8,7 +8,6 @@
 
 #include "gradkern/core/dtype.hpp"
 #include "gradkern/core/spd/geometry.hpp"
-#include "gradkern/core/spd/mean_problem.hpp"
 
 namespace gradkern {
 namespace detail::spd {
@@ -106,16 +105,6 @@ inline shape bimap_shape(const shape& x, const shape& w) {
 inline shape spd_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
   return spd::distance_problem("spd_distance", spd::outline(a), spd::outline(b), {}).batch;
-}
-
-inline shape karcher_mean_shape(const shape& x) {
-  return detail::spd::mean_problem(detail::spd::outline(x), {}, {}).mean_shape();
-}
-
-inline shape karcher_mean_shape(const shape& x, const shape& weights) {
-  namespace spd = detail::spd;
-  return spd::mean_problem(spd::outline(x), optional_input<float>(spd::outline(weights)), {})
-      .mean_shape();
 }
 
 /// y = w x wᵀ, for w [..., m, n] and y [..., m, m]. It decomposes nothing and tests no value.
@@ -248,20 +237,6 @@ void spd_distance_backward(const On& on, view<T> dy, input<T> a, input<T> b, opt
   p.write_gradient("da", da);
   p.write_gradient("db", db);
   spd::submit<spd::distance_gradient>(on, p);
-}
-
-/// The Riemannian mean over B of x [..., B, n, n]: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes.
-/// Running out of iterations is no error, so look at `converged`.
-template <backend On, dtype T>
-mean_result karcher_mean(const On& on, input<T> x, view<T> mean, const mean_params& params = {}) {
-  return detail::spd::submit_mean(on, x, {}, mean, params);
-}
-
-/// The same with `weights` [..., B], which are not negative and need not sum to 1.
-template <backend On, dtype T>
-mean_result karcher_mean(const On& on, input<T> x, input<T> weights, view<T> mean,
-                         const mean_params& params = {}) {
-  return detail::spd::submit_mean(on, x, weights, mean, params);
 }
 
 }  // namespace gradkern

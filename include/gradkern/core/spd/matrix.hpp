@@ -1,7 +1,7 @@
 // The small matrices that formulas compute on, and the memory that they come from.
 //
-// `Real` is `double`, or a SIMD vector with one matrix on each lane. So code over `Real` chooses
-// between values with `select`, and branches only on `any`.
+// `Real` is `double`, or a pack of SIMD vectors with one matrix on each lane. So code over `Real`
+// chooses between values with `select`, and branches only on `any`.
 #pragma once
 
 #include <cmath>
@@ -53,7 +53,7 @@ enum class triangle { both, lower };
 
 /// Sets each element to `element(i, j)`.
 template <class Real, class Element>
-matrix<Real> fill(const matrix<Real>& m, const Element& element) {
+matrix<Real> fill(const matrix<Real> m, const Element& element) {
   for (index_t j = 0; j < m.cols; ++j) {
     for (index_t i = 0; i < m.rows; ++i) m(i, j) = element(i, j);
   }
@@ -62,22 +62,30 @@ matrix<Real> fill(const matrix<Real>& m, const Element& element) {
 
 /// Sets the lower triangle to `element(i, j)`, and mirrors it.
 template <class Real, class Element>
-matrix<Real> fill_symmetric(const matrix<Real>& m, const Element& element) {
+matrix<Real> fill_symmetric(const matrix<Real> m, const Element& element) {
   for (index_t j = 0; j < m.cols; ++j) {
     for (index_t i = j; i < m.rows; ++i) m(j, i) = m(i, j) = element(i, j);
   }
   return m;
 }
 
+/// Copies the lower triangle to the upper one.
 template <class Real>
-matrix<Real> set_all(const matrix<Real>& m, double value) {
-  for (index_t i = 0; i < m.size(); ++i) m[i] = Real(value);
+matrix<Real> mirror(const matrix<Real> m) {
+  for (index_t j = 0; j < m.cols; ++j) {
+    for (index_t i = j + 1; i < m.rows; ++i) m(j, i) = m(i, j);
+  }
   return m;
 }
 
 template <class Real>
+matrix<Real> set_all(const matrix<Real>& m, double value) {
+  return fill(m, [&](index_t, index_t) { return Real(value); });
+}
+
+template <class Real>
 matrix<Real> assign(const matrix<Real>& to, const matrix<Real>& from) {
-  return fill(to, [&](index_t i, index_t j) { return from(i, j); });
+  return fill(to, [from](index_t i, index_t j) { return from(i, j); });
 }
 
 // The next two take matrices that lie in memory alike.

@@ -1,12 +1,11 @@
-// Runs a batch of Karcher means: many of them a worker each, and a few of them on all workers.
-// Both ways add the same chunks in the same order, and so give the same bits.
+// Runs a batch of means: many of them a worker each, and a few of them on all workers. Both ways
+// add the same chunks in the same order, and so give the same bits.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <memory>
 
-#include "gradkern/core/spd/crew.hpp"
 #include "gradkern/core/spd/newton.hpp"
 
 namespace gradkern::detail::spd {
@@ -17,65 +16,69 @@ inline mean_result worse_of(const mean_result& a, const mean_result& b) {
           a.converged && b.converged};
 }
 
+/// The memory and the workers for a solver of each mean.
 template <class Host>
-class mean_job {
+class mean_solvers {
  public:
-  using E = typename Host::engine;
-
-  mean_job(const Host& host, arena& memory, const mean_problem& problem, mean_result& worst)
+  mean_solvers(const Host& host, arena& memory, const mean_problem& problem)
       : p_(problem),
-        worst_(worst),
-        means_(p_.batch.count()),
-        workers_(host.workers()),
-        one_each_(means_ >= index_t{4} * workers_),
-        crew_(host, memory, p_.n + 1),
-        log_(memory, workers_, p_.params.status),
-        memory_(memory, p_, one_each_ ? workers_ : 1),
-        leader_(memory.take<double>(one_each_ ? 0 : E::memory_size(p_.n + 1))),
-        results_(memory.take<mean_result>(workers_)) {}
+        one_each_(p_.batch.count() >= index_t{4} * host.workers()),
+        crew_(host, memory, p_.n + 1, host.workers()),
+        leaders_(host, memory, p_.n + 1, one_each_ ? host.workers() : 1),
+        memory_(memory, p_, one_each_ ? host.workers() : 1) {}
 
-  void run() const {
+  /// Calls `body(solver, samples, worker)` for each mean.
+  template <class Body>
+  void for_each(const Body& body) const {
     p_.check_weights();
-    log_.clear();
-    std::uninitialized_fill_n(results_, workers_, mean_result{});
-    if (one_each_) {
-      crew_.for_each({0, means_},
-                     [&](E& e, index_t problem, int worker) { solve(e, problem, worker); });
-    } else {
-      E leader(leader_, p_.n + 1);
-      for (index_t problem = 0; problem < means_; ++problem) solve(leader, problem, 0);
+    const auto lead = [&](typename Host::single_engine& e, index_t problem, int worker) {
+      sample_set<Host> samples(crew_, one_each_, worker, p_, memory_, problem);
+      mean_solver<Host> solver(e, samples, p_, problem);
+      body(solver, samples, worker);
+    };
+    if (one_each_) return leaders_.for_each({0, p_.batch.count()}, lead);
+    for (index_t problem = 0; problem < p_.batch.count(); ++problem) {
+      auto e = leaders_.engine_of(0);
+      lead(e, problem, 0);
     }
-    for (int worker = 0; worker < workers_; ++worker) worst_ = worse_of(worst_, results_[worker]);
-    log_.throw_first(mean_problem::operation, p_.samples);
   }
 
  private:
-  void solve(E& e, index_t problem, int worker) const {
-    const auto spread = [&](index_t count, const auto& body) {
-      if (one_each_) {
-        for (index_t i = 0; i < count; ++i) body(e, i);
-      } else {
-        crew_.for_each({0, count}, [&](E& own, index_t i, int /*worker*/) { body(own, i); });
-      }
-    };
-    newton_mean newton(e, spread, p_, memory_, worker);
-    results_[worker] = worse_of(results_[worker], newton.solve(problem));
-    for (index_t i = 0; i < p_.count; ++i) {
-      failure outcome = newton.outcome(i);
-      outcome.index = problem * p_.count + i;
-      log_.note(worker, outcome);
-    }
-  }
-
   const mean_problem& p_;
-  mean_result& worst_;
-  index_t means_;
-  int workers_;
   bool one_each_;
   crew<Host> crew_;
+  crew<Host, typename Host::single_engine> leaders_;
+  mean_memory<real_of<typename Host::engine>> memory_;
+};
+
+template <class Host>
+class mean_job {
+ public:
+  mean_job(const Host& host, arena& memory, const mean_problem& problem, mean_result& worst)
+      : p_(problem),
+        worst_(worst),
+        workers_(host.workers()),
+        solvers_(host, memory, p_),
+        log_(memory, workers_, p_.params.status),
+        results_(memory.take<mean_result>(workers_)) {}
+
+  void run() const {
+    log_.clear();
+    std::uninitialized_fill_n(results_, workers_, mean_result{});
+    solvers_.for_each([&](mean_solver<Host>& solver, const sample_set<Host>& samples, int worker) {
+      results_[worker] = worse_of(results_[worker], solver.solve());
+      samples.report(log_);
+    });
+    for (int worker = 0; worker < workers_; ++worker) worst_ = worse_of(worst_, results_[worker]);
+    log_.throw_first(p_.operation, p_.samples);
+  }
+
+ private:
+  const mean_problem& p_;
+  mean_result& worst_;
+  int workers_;
+  mean_solvers<Host> solvers_;
   failure_log log_;
-  mean_memory memory_;
-  double* leader_;
   mean_result* results_;
 };
 

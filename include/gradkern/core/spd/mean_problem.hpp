@@ -1,4 +1,4 @@
-// Checks and describes a call of karcher_mean.
+// Checks and describes a call of a mean, or of its gradient.
 #pragma once
 
 #include <cmath>
@@ -8,21 +8,38 @@
 
 namespace gradkern::detail::spd {
 
-/// A batch of means, each of `count` matrices.
-struct mean_problem {
-  static constexpr const char* operation = "karcher_mean";
+enum class mean_kind { karcher, log_euclidean };
 
+struct mean_call {
+  const char* operation;
+  mean_kind kind;
+};
+inline constexpr mean_call karcher{"karcher_mean", mean_kind::karcher};
+inline constexpr mean_call karcher_backward{"karcher_mean_backward", mean_kind::karcher};
+inline constexpr mean_call log_euclidean{"log_euclidean_mean", mean_kind::log_euclidean};
+inline constexpr mean_call log_euclidean_backward{"log_euclidean_mean_backward",
+                                                  mean_kind::log_euclidean};
+
+inline mean_params as_mean_params(const spd_params& params) {
+  return {.eps = params.eps, .status = params.status};
+}
+
+/// A batch of means, each of `count` matrices.
+struct mean_problem : mean_call {
   template <class T>
-  mean_problem(const view<const T>& given_x, const optional_view<const T>& given_weights,
-               const mean_params& given)
-      : params(given),
-        x{square_matrices(operation, "x", given_x), form::base, domain::definite, given.eps},
+  mean_problem(const mean_call& call, const view<const T>& given_x,
+               const optional_view<const T>& given_weights, const mean_params& given)
+      : mean_call(call),
+        params(given),
+        x{square_matrices(operation, "x", given_x), form::symmetric, domain::definite, given.eps},
+        initial{{}, form::base, domain::definite, given.eps},
         n(x.source.rows),
         samples(x.source.batch) {
     if (samples.rank() == 0 || samples[-1] == 0) {
       refuse(operation, "x is ", given_x.sizes(), ", but must be [..., B, n, n] with B at least 1");
     }
     count = samples[-1];
+    initial.source.rows = initial.source.cols = n;
     if (given_weights) read_weights(array(operation, "weights", *given_weights, entry::number));
     for (int axis = 0; axis + 1 < samples.rank(); ++axis) batch.push_back(samples[axis]);
     if (const auto* f32 = std::get_if<view<const float>>(&params.initial)) read_initial(*f32);
@@ -85,8 +102,7 @@ struct mean_problem {
 
   template <class T>
   void read_initial(const view<T>& given) {
-    initial = {square_matrices(operation, "initial", given, n), form::base, domain::definite,
-               params.eps};
+    initial.source = square_matrices(operation, "initial", given, n);
     if (broadcast(operation, batch, initial.source) != batch) {
       refuse(operation, "initial is ", given.sizes(), ", but must broadcast to ", mean_shape());
     }
@@ -104,13 +120,68 @@ struct mean_problem {
   }
 };
 
+/// The means' problem, with the mean as `initial` and the adjoints Z in its place, and a formula
+/// over the samples.
+struct mean_gradient_problem : mean_problem {
+  template <class T>
+  mean_gradient_problem(const mean_call& call, const view<const T>& given_dmean,
+                        const view<const T>& given_x, const optional_view<const T>& given_weights,
+                        const view<const T>& given_mean, const spd_params& given)
+      : mean_problem(call, given_x, given_weights, as_mean_params(given)), terms(operation, given) {
+    expect_shape(operation, "dmean", given_dmean.sizes(), mean_shape());
+    expect_shape(operation, "mean", given_mean.sizes(), mean_shape());
+    dmean = {array(operation, "dmean", given_dmean, entry::matrix), form::gradient};
+    initial.source = array(operation, "mean", given_mean, entry::matrix);
+
+    static constexpr double one = 1;
+    const bool logs = kind == mean_kind::log_euclidean;
+    terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
+    terms.add_input(
+        {weights.present ? weights : array(operation, "weights", view(&one, {}), entry::number)});
+    terms.read_spd("mean", for_each_sample(given_mean), logs ? form::logarithm : form::base);
+  }
+
+  /// The whole problem, given memory for the adjoints.
+  mean_gradient_problem with_adjoints(double* memory) const {
+    mean_gradient_problem whole = *this;
+    const view<double> z(memory, mean_shape());
+    whole.write(z);
+    whole.terms.add_input({array(operation, "z", for_each_sample(z), entry::matrix)});
+    return whole;
+  }
+
+  argument dmean;
+  batch_problem terms;
+
+ private:
+  /// [..., n, n] as [..., 1, n, n].
+  template <class T>
+  view<T> for_each_sample(const view<T>& means) const {
+    shape strides;
+    for (int axis = 0; axis < batch.rank(); ++axis) strides.push_back(means.stride(axis));
+    return {means.data(), joined(batch, {1, n, n}),
+            joined(strides, {0, means.stride(-2), means.stride(-1)})};
+  }
+};
+
 template <backend On, class T>
-mean_result submit_mean(const On& on, input<T> x, optional_input<T> weights, view<T> mean,
-                        const mean_params& params) {
-  mean_problem p(x, weights, params);
+void submit_mean_gradient(const On& on, const mean_call& call, input<T> dmean, input<T> x,
+                          optional_input<T> weights, input<T> mean, optional_view<T> dx,
+                          optional_view<T> dweights, const spd_params& params) {
+  mean_gradient_problem p(call, dmean, x, weights, mean, params);
+  p.terms.write_gradient("dx", dx);
+  p.terms.write_gradient("dweights", dweights);
+  check_memory(p.operation, on, {{"dmean", dmean}, {"x", x}, {"weights", weights}, {"mean", mean}},
+               {{"dx", dx}, {"dweights", dweights}, {"status", params.status}});
+  run(on, p);
+}
+
+template <backend On, class T>
+mean_result submit_mean(const On& on, const mean_call& call, input<T> x, optional_input<T> weights,
+                        view<T> mean, const mean_params& params) {
+  mean_problem p(call, x, weights, params);
   p.write(mean);
-  check_memory(mean_problem::operation, on,
-               {p.x.source.whole, p.weights.whole, p.initial.source.whole},
+  check_memory(p.operation, on, {p.x.source.whole, p.weights.whole, p.initial.source.whole},
                {p.mean.whole, {"status", params.status}});
   return run(on, p);
 }

@@ -1,4 +1,4 @@
-// One Karcher mean, by Newton's method from the log-Euclidean mean.
+// One mean. The Karcher mean is found by Newton's method, from the log-Euclidean one.
 //
 // Everything lives in the whitened frame of the iterate M = R Rᵀ. There the descent direction is
 // T = Σ wᵢ log(Wᵀ Xᵢ W), and a step V leads to R exp(V) Rᵀ.
@@ -8,19 +8,10 @@
 #include <cmath>
 #include <utility>
 
-#include "gradkern/core/spd/failure.hpp"
 #include "gradkern/core/spd/geometry.hpp"
-#include "gradkern/core/spd/mean_problem.hpp"
+#include "gradkern/core/spd/samples.hpp"
 
 namespace gradkern::detail::spd {
-
-/// What a mean keeps of one of its matrices.
-template <class Real>
-struct sample {
-  matrix<Real> x;
-  matrix<Real> vectors;    ///< U of the whitened x
-  matrix<Real> curvature;  ///< K: the Hessian's eigenvalues, in the basis U
-};
 
 /// The logarithm of the whitened sample. Leaves its part of the Hessian in `s`.
 template <engine E>
@@ -33,7 +24,8 @@ matrix_of<E> tangent_term(E& e, const matrix_of<E>& whitener, const sample<real_
   fill_symmetric(s.curvature, [&](index_t i, index_t j) {
     // h coth h, for h = ½ ln(λi / λj). Near a tie the quotient cancels, and its series does not.
     const real h = 0.5 * (logs[i] - logs[j]);
-    return select(h < real(1e-2), 1.0 + h * h / 3.0,
+    const real square = h * h;
+    return select(h < real(1e-2), 1.0 + square * (1.0 / 3 - square * (1.0 / 45)),
                   h * ((values[i] + values[j]) / (values[i] - values[j])));
   });
   return compose(e, s.vectors, logs, [](real value) { return value; });
@@ -45,64 +37,50 @@ matrix_of<E> hessian_term(E& e, const sample<real_of<E>>& s, const matrix_of<E>&
   return weighted_congruence(e, s.vectors, congruence(e, s.vectors.transposed(), v), s.curvature);
 }
 
-/// The memory of the means that are solved at the same time.
-struct mean_memory {
-  /// Sums run over this many chunks at most, whatever the threads.
-  static constexpr index_t max_chunks = 64;
+/// Its own matrices lie in `e`, one at a time, and the samples on lanes.
+template <class Host>
+class mean_solver {
+  using single = typename Host::single_engine;
+  using lanes = typename Host::engine;
 
-  mean_memory(arena& memory, const mean_problem& p, index_t means)
-      : chunk(ceil_div(p.count, max_chunks)),
-        chunks(ceil_div(p.count, chunk)),
-        x(memory.matrices<double>(means * p.count, p.n, p.n)),
-        vectors(memory.matrices<double>(means * p.count, p.n, p.n)),
-        curvature(memory.matrices<double>(means * p.count, p.n, p.n)),
-        partial_sums(memory.matrices<double>(means * chunks, p.n, p.n)),
-        weights(memory.matrices<double>(means, p.count, 1)),
-        outcomes(memory.take<failure>(means, p.count)) {}
-
-  index_t chunk;
-  index_t chunks;
-  matrix_list<double> x, vectors, curvature, partial_sums, weights;
-  failure* outcomes;
-};
-
-/// `spread(count, body)` calls `body(engine, i)` for each i below `count`, on any threads.
-template <engine E, class Spread>
-class newton_mean {
  public:
-  newton_mean(E& e, const Spread& spread, const mean_problem& p, const mean_memory& memory,
-              index_t slot)
-      : e_(e),
-        spread_(spread),
-        p_(p),
-        memory_(memory),
-        slot_(slot),
-        weights_(memory.weights[slot]),
-        outcomes_(memory.outcomes + slot * p.count) {}
+  mean_solver(single& e, sample_set<Host>& samples, const mean_problem& p, index_t problem)
+      : e_(e), samples_(samples), p_(p), problem_(problem) {}
 
-  /// Writes mean number `problem`, which is NaN if any of its `outcome`s is a failure.
-  mean_result solve(index_t problem) {
-    const temporaries scope(e_);
+  /// Writes the mean, which is NaN if any sample is to blame.
+  mean_result solve() {
     iterate current = new_iterate();
+    if (p_.kind == mean_kind::log_euclidean) {
+      write(log_euclidean(current.mean.full), current.mean.full);
+      return {};
+    }
     iterate next = new_iterate();
     int iterations = 0;
-    bool healthy = start(problem, current);
+    bool healthy = start(current);
     while (healthy && current.residual > p_.params.tolerance &&
            iterations < p_.params.max_iterations) {
       healthy = advance(current, next);
       std::swap(current, next);
       ++iterations;
     }
-    e_.store(p_.mean, problem, healthy ? current.mean.full : set_all(square(), not_a_number));
+    write(healthy, current.mean.full);
     const double residual = healthy ? current.residual : not_a_number;
     return {iterations, residual, residual <= p_.params.tolerance};
   }
 
-  const failure& outcome(index_t i) const { return outcomes_[i]; }
+  /// With the mean as `initial`, writes the Z from which each sample's gradient follows alone.
+  void solve_adjoint(const argument& dmean) {
+    const prepared<double> gradient(dmean, square().data);
+    prepare(e_, dmean, {problem_}, gradient);
+    const matrix<double> z = square();
+    const bool healthy = p_.kind == mean_kind::karcher ? karcher_adjoint(gradient.full, z)
+                                                       : log_euclidean_adjoint(gradient.full, z);
+    write(healthy, fill(z, [&](index_t i, index_t j) {
+            return z(i, j) / samples_.largest_weight / samples_.total_weight;
+          }));
+  }
 
  private:
-  static constexpr int conjugate_gradient_steps = 5;
-
   struct iterate {
     prepared<double> mean;
     matrix<double> tangent;
@@ -111,125 +89,109 @@ class newton_mean {
 
   matrix<double> square() { return e_.temporary(p_.n, p_.n); }
 
-  iterate new_iterate() { return {{p_.x, e_.temporary(p_.n, p_.x.columns()).data}, square()}; }
-
-  sample<double> sample_at(index_t i) const {
-    const index_t at = slot_ * p_.count + i;
-    return {memory_.x[at], memory_.vectors[at], memory_.curvature[at]};
+  iterate new_iterate() {
+    return {{p_.initial, e_.temporary(p_.n, p_.initial.columns()).data}, square()};
   }
 
-  /// sum = Σ wᵢ term(engine, i). Returns whether no term failed. A failure is blamed on `argument`.
-  template <class Term>
-  bool weighted_sum(const matrix<double>& sum, const char* argument, const Term& term) {
-    const auto partial = [&](index_t c) {
-      return memory_.partial_sums[slot_ * memory_.chunks + c];
-    };
-    spread_(memory_.chunks, [&](E& e, index_t c) {
-      set_all(partial(c), 0);
-      const interval chunk = piece(c, memory_.chunk, p_.count);
-      for (index_t i = chunk.begin; i < chunk.end; ++i) {
-        const temporaries scope(e);
-        add_scaled(partial(c), weights_[i], term(e, i));
-        outcomes_[i] = {e.take_status(), argument};
-      }
-    });
-    set_all(sum, 0);
-    for (index_t c = 0; c < memory_.chunks; ++c) add_scaled(sum, 1.0, partial(c));
-    return std::none_of(outcomes_, outcomes_ + p_.count, [](failure f) { return bool(f); });
+  void write(bool healthy, const matrix<double>& m) {
+    store(p_.mean, group<double>(problem_, p_.batch.count()),
+          healthy ? m : set_all(m, not_a_number));
   }
 
   /// Blames a failure of the iterate itself on every sample.
   bool iterate_is_healthy(const char* argument) {
-    const failure outcome{e_.take_status(), argument};
-    if (outcome) std::fill_n(outcomes_, p_.count, outcome);
+    const failure outcome{e_.take_status()[0], argument};
+    if (outcome) samples_.blame_all(outcome);
     return !outcome;
   }
 
-  void normalise_weights(index_t problem) {
-    fill(weights_, [&](index_t i, index_t) { return p_.weight(problem, i); });
-    const double largest = largest_magnitude(weights_);  // so that the total cannot overflow
-    double total = 0;
-    for (index_t i = 0; i < p_.count; ++i) total += weights_[i] /= largest;
-    for (index_t i = 0; i < p_.count; ++i) weights_[i] /= total;
+  /// Reads the samples, and keeps them if Newton's method follows. sum = Σ wᵢ log Xᵢ, if
+  /// `with_logs`.
+  bool read_samples(const matrix<double>& sum, bool with_logs) {
+    argument arg = p_.x;
+    arg.wanted = with_logs ? form::spectrum : form::symmetric;
+    return samples_.weighted_sum(sum, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
+      const auto x = samples_.read(e, arg, g);
+      if (with_logs && arg.floor) raise_to_floor(e, x);
+      if (p_.kind == mean_kind::karcher) assign(samples_[g].x, x.full);
+      return with_logs ? matrix_function(e, logarithm<real_of<lanes>>{}, x) : x.full;
+    });
   }
 
-  bool start(index_t problem, iterate& first) {
+  /// to = R exp(V) Rᵀ, where an empty R stands for the identity.
+  void exponential_of(const matrix<double>& to, const matrix<double>& factor,
+                      const matrix<double>& v) {
     const temporaries scope(e_);
-    normalise_weights(problem);
-    const bool given = p_.initial.source.present;
-    argument arg = p_.x;
-    if (given) arg.wanted = form::symmetric;  // only the log-Euclidean mean needs their spectra
-    const matrix<double> mean_log = square();
-    const bool healthy = weighted_sum(mean_log, "x", [&](E& e, index_t i) {
-      const prepared<double> x(arg, e.temporary(p_.n, arg.columns()).data);
-      prepare(e, arg, arg.source.position(problem * p_.count + i, p_.samples), x);
-      assign(sample_at(i).x, x.full);
-      return given ? x.full : matrix_function(e, logarithm<double>{}, x);
-    });
-    if (!healthy) return false;
-    if (given) {
-      prepare(e_, p_.initial, p_.initial.source.position(problem, p_.batch), first.mean);
-      return iterate_is_healthy("initial") && evaluate(first);
-    }
-    const matrix<double> unit = fill(square(), [](index_t i, index_t j) { return i == j ? 1 : 0; });
-    return step(unit, mean_log, first);
+    const matrix<double> values = e_.temporary(p_.n, 1);
+    const matrix<double> vectors = square();
+    e_.decompose(v, values, vectors);
+    assign(to, compose(e_, factor.size() > 0 ? product(e_, factor, vectors) : vectors, values,
+                       [](double value) { return exp(value); }));
+  }
+
+  bool log_euclidean(const matrix<double>& mean) {
+    if (!read_samples(mean, true)) return false;
+    exponential_of(mean, {}, mean);
+    return iterate_is_healthy(nullptr);
+  }
+
+  bool start(iterate& first) {
+    if (!p_.initial.source.present)
+      return log_euclidean(first.mean.full) && factor_and_evaluate(first);
+    if (!read_samples(first.tangent, false)) return false;
+    prepare(e_, p_.initial, {p_.initial.source.position(problem_, p_.batch)}, first.mean);
+    return iterate_is_healthy("initial") && evaluate(first);
   }
 
   /// Finds T at an iterate, and leaves the Hessian there in the samples.
   bool evaluate(iterate& at) {
-    const temporaries scope(e_);
-    const matrix<double> whitener = whitener_of(e_, at.mean);
-    const bool healthy = weighted_sum(at.tangent, nullptr, [&](E& e, index_t i) {
-      return tangent_term(e, whitener, sample_at(i));
-    });
+    const bool healthy =
+        samples_.weighted_sum(at.tangent, at.mean.whitener, nullptr,
+                              [&](lanes& e, index_t g, const matrix_of<lanes>& whitener) {
+                                return tangent_term(e, whitener, samples_[g]);
+                              });
     at.residual = sqrt(dot(at.tangent, at.tangent));
     return healthy;
   }
 
-  /// Sets `to` to R exp(V) Rᵀ, and evaluates it.
-  bool step(const matrix<double>& factor, const matrix<double>& v, iterate& to) {
-    const temporaries scope(e_);
-    const prepared<double>& m = to.mean;
-    e_.decompose(v, m.values, m.vectors);
-    assign(m.full, compose(e_, product(e_, factor, m.vectors), m.values,
-                           [](double value) { return exp(value); }));
-    e_.decompose(m.full, m.values, m.vectors);
-    require_positive(e_, m.values);
-    return iterate_is_healthy(nullptr) && evaluate(to);
+  bool factor_and_evaluate(iterate& at) {
+    factorise(e_, at.mean, spd_status::decomposition_failed);
+    return iterate_is_healthy(nullptr) && evaluate(at);
+  }
+
+  bool step(const iterate& from, const matrix<double>& v, iterate& to) {
+    exponential_of(to.mean.full, from.mean.factor, v);
+    return factor_and_evaluate(to);
   }
 
   /// Takes Newton's step if that lowers the residual, and otherwise the safe one.
   bool advance(const iterate& from, iterate& to) {
     const temporaries scope(e_);
-    const matrix<double> factor = factor_of(e_, from.mean);
-    const double safe_length = 2 / (1 + curvature_bound());
-    const matrix<double> v = solve_hessian(from.tangent);
-    if (step(factor, v, to) && to.residual < from.residual) return true;
-    add_scaled(set_all(v, 0), safe_length, from.tangent);
-    return step(factor, v, to);
+    // The Hessian's eigenvalues lie between 1 and this.
+    const double steepest =
+        samples_.weighted_number([&](const auto& s) { return s.curvature(p_.n - 1, 0); });
+    // The step itself leaves an error of the order of the residual's square.
+    const double enough =
+        std::max(p_.params.tolerance / 4, 1e-3 * from.residual * std::min(from.residual, 1.0));
+    const matrix<double> v = solve_hessian(from.tangent, enough, 5);
+    if (step(from, v, to) && to.residual < from.residual) return true;
+    add_scaled(set_all(v, 0), 2 / (1 + steepest), from.tangent);
+    return step(from, v, to);
   }
 
-  /// The Hessian's eigenvalues lie between 1 and this.
-  double curvature_bound() const {
-    double bound = 0;
-    for (index_t i = 0; i < p_.count; ++i) {
-      bound += weights_[i] * sample_at(i).curvature(p_.n - 1, 0);
-    }
-    return bound;
-  }
-
-  /// A few steps of conjugate gradients on H V = T.
-  matrix<double> solve_hessian(const matrix<double>& tangent) {
+  /// Conjugate gradients on H V = `right`, until what is left of that is `enough`.
+  matrix<double> solve_hessian(const matrix<double>& right, double enough, int most_steps) {
     const matrix<double> v = set_all(square(), 0);
     const temporaries scope(e_);
-    const matrix<double> rest = assign(square(), tangent);
-    const matrix<double> direction = assign(square(), tangent);
+    const matrix<double> rest = assign(square(), right);
+    const matrix<double> direction = assign(square(), right);
     const matrix<double> image = square();
-    const double enough = p_.params.tolerance / 4;
     double squared = dot(rest, rest);
-    for (int k = 0; k < conjugate_gradient_steps && sqrt(squared) > enough; ++k) {
-      weighted_sum(image, nullptr,
-                   [&](E& e, index_t i) { return hessian_term(e, sample_at(i), direction); });
+    for (int k = 0; k < most_steps && sqrt(squared) > enough; ++k) {
+      samples_.weighted_sum(image, direction, nullptr,
+                            [&](lanes& e, index_t g, const matrix_of<lanes>& along) {
+                              return hessian_term(e, samples_[g], along);
+                            });
       const double length = squared / dot(direction, image);
       add_scaled(v, length, direction);
       add_scaled(rest, -length, image);
@@ -240,13 +202,37 @@ class newton_mean {
     return v;
   }
 
-  E& e_;
-  const Spread& spread_;
+  /// T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
+  bool karcher_adjoint(const matrix<double>& dmean, const matrix<double>& z) {
+    iterate at = new_iterate();
+    if (!start(at)) return false;
+    const matrix<double> right = congruence(e_, at.mean.factor.transposed(), dmean);
+    // Scaled, so that its square stays in range.
+    const double size = std::max(largest_magnitude(right), std::numeric_limits<double>::min());
+    fill(right, [&](index_t i, index_t j) { return right(i, j) / size; });
+    const matrix<double> v = congruence(e_, at.mean.factor, solve_hessian(right, 1e-14, 500));
+    add_scaled(set_all(z, 0), size, v);
+    return std::isfinite(dot(right, right));
+  }
+
+  /// The derivative of exp at log M, which is the inverse of that of log at M.
+  bool log_euclidean_adjoint(const matrix<double>& dmean, const matrix<double>& z) {
+    argument arg = p_.initial;
+    arg.wanted = form::spectrum;
+    const prepared<double> m(arg, e_.temporary(p_.n, arg.columns()).data);
+    prepare(e_, arg, {problem_}, m);
+    assign(z, weighted_congruence(e_, m.vectors, congruence(e_, m.vectors.transposed(), dmean),
+                                  [&](index_t i, index_t j) {
+                                    return 1 / slope_between(logarithm<double>{}, m.values[i],
+                                                             m.values[j]);
+                                  }));
+    return iterate_is_healthy("mean");
+  }
+
+  single& e_;
+  sample_set<Host>& samples_;
   const mean_problem& p_;
-  const mean_memory& memory_;
-  index_t slot_;
-  matrix<double> weights_;
-  failure* outcomes_;
+  index_t problem_;
 };
 
 }  // namespace gradkern::detail::spd

@@ -28,8 +28,8 @@ class eigensolver {
 
   /// Returns whether it converged. `memory` starts on a cache line: Eigen orders its sums by
   /// alignment, which must therefore be the same for every matrix.
-  static bool solve(const matrix<Real>& x, const matrix<Real>& values, const matrix<Real>& vectors,
-                    bool with_vectors, Real* memory) {
+  static bool solve(const matrix<Real>& x, bool /*finite*/, const matrix<Real>& values,
+                    const matrix<Real>& vectors, bool with_vectors, Real* memory) {
     const index_t n = x.rows;
     matrix_map work(memory, n, n);
     vector_map coefficients(memory + n * n, n - 1);

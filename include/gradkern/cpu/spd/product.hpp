@@ -22,6 +22,8 @@ class small_product {
  public:
   static constexpr index_t panel_rows = index_t{tile_vectors} * lanes;
 
+  static index_t memory_size(index_t n) { return panel_rows * n; }
+
   /// C = A B, for column-major C. `panel` has room for `panel_rows` rows of A.
   static void multiply(const matrix<double>& c, const matrix<double>& a, const matrix<double>& b,
                        triangle part, double* panel) {

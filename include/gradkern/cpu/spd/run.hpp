@@ -1,4 +1,4 @@
-// The SPD formulas on threads, one matrix at a time on each.
+// The SPD formulas on threads: eight matrices at a time on each, or one if they are few or large.
 #pragma once
 
 #include <algorithm>
@@ -6,45 +6,56 @@
 #include <cstddef>
 
 #include "gradkern/core/spd/batch.hpp"
-#include "gradkern/core/spd/mean.hpp"
+#include "gradkern/core/spd/mean_gradient.hpp"
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/spd/eigensolver.hpp"
+#include "gradkern/cpu/spd/lane_eigensolver.hpp"
+#include "gradkern/cpu/spd/lane_product.hpp"
 #include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
 
 namespace gradkern::detail::spd {
 
-template <class Arch>
+template <class Real, class Product, class Solver>
 class cpu_kernels {
-  using solver = eigensolver<typename simd<double, Arch>::scalar>;
-
  public:
+  using real = Real;
+
   static index_t memory_size(index_t n) {
-    return std::max(solver::memory_size(n), small_product<Arch>::panel_rows * n);
+    return std::max(Solver::memory_size(n), Product::memory_size(n));
   }
-  explicit cpu_kernels(double* memory) : memory_(memory) {}
+  explicit cpu_kernels(real* memory) : memory_(memory) {}
 
-  void multiply(const matrix<double>& c, const matrix<double>& a, const matrix<double>& b,
+  void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
                 triangle part) const {
-    small_product<Arch>::multiply(c, a, b, part, memory_);
+    Product::multiply(c, a, b, part, memory_);
   }
 
-  bool eigh(const matrix<double>& x, const matrix<double>& values, const matrix<double>& vectors,
-            bool with_vectors) const {
-    return solver::solve(x, values, vectors, with_vectors, memory_);
+  mask_of<real> eigh(const matrix<real>& x, const mask_of<real>& finite, const matrix<real>& values,
+                     const matrix<real>& vectors, bool with_vectors) const {
+    return Solver::solve(x, finite, values, vectors, with_vectors, memory_);
   }
 
  private:
-  double* memory_;
+  real* memory_;
 };
 
 template <class Arch>
+using single_kernels =
+    cpu_kernels<double, small_product<Arch>, eigensolver<typename simd<double, Arch>::scalar>>;
+template <class Arch>
+using lane_kernels = cpu_kernels<pack<Arch>, lane_product<Arch>, lane_eigensolver<Arch>>;
+
+template <class Arch, template <class> class Kernels>
 class cpu_host {
  public:
-  using engine = scalar_engine<cpu_kernels<Arch>>;
+  using engine = basic_engine<Kernels<Arch>>;
+  using single_engine = basic_engine<single_kernels<Arch>>;
 
   cpu_host(const char* operation, const cpu& on, index_t count, index_t n)
-      : operation_(operation), on_(on), team_(operation, on, useful_workers(count, n)) {}
+      : operation_(operation),
+        on_(on),
+        team_(operation, on, useful_workers(count, n, group_of<engine>::lanes)) {}
 
   int workers() const { return team_.size(); }
 
@@ -66,15 +77,31 @@ class cpu_host {
   team team_;
 };
 
+/// Lanes repay a group that is partly empty from four matrices on, and until it leaves the caches.
+inline bool suits_lanes(index_t count, index_t n) {
+  return count >= (n <= 128 ? 4 : 8) && n <= 256;
+}
+
+/// Calls `use(host)` for `total` matrices of n x n, of which `count` at a time can share lanes.
+template <class Arch, class Use>
+auto with_host(const char* operation, const cpu& on, index_t total, index_t count, index_t n,
+               const Use& use) {
+  if (suits_lanes(count, n)) return use(cpu_host<Arch, lane_kernels>(operation, on, total, n));
+  return use(cpu_host<Arch, single_kernels>(operation, on, total, n));
+}
+
 template <class Formula>
 void run(const cpu& on, const batch_problem& p, Formula /*formula*/) {
-  run_batch<Formula>(cpu_host<native_arch>(p.operation, on, p.batch.count(), longest_side(p)), p);
+  const index_t count = p.batch.count();
+  with_host<native_arch>(p.operation, on, count, count, longest_side(p),
+                         [&](const auto& host) { run_batch<Formula>(host, p); });
 }
 
 // A template, so that only a program that takes a mean compiles one.
-template <std::same_as<mean_problem> Problem>
-mean_result run(const cpu& on, const Problem& p) {
-  return run_means(cpu_host<native_arch>(Problem::operation, on, p.samples.count(), p.n), p);
+template <std::derived_from<mean_problem> Problem>
+auto run(const cpu& on, const Problem& p) {
+  return with_host<native_arch>(p.operation, on, p.samples.count(), p.count, p.n,
+                                [&](const auto& host) { return run_means(host, p); });
 }
 
 }  // namespace gradkern::detail::spd

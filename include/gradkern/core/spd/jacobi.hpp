@@ -1,5 +1,6 @@
-// Tools for matrices whose rows differ widely in scale, as a covariance of sensors in mixed units
-// does. Their small eigenvalues are well determined, but lie under the QR algorithm's rounding.
+// The eigensolver for matrices whose rows differ widely in scale, as a covariance of sensors in
+// mixed units does. Their small eigenvalues are well determined, but lie under the QR algorithm's
+// rounding.
 #pragma once
 
 #include <cmath>
@@ -8,23 +9,6 @@
 #include "gradkern/core/spd/matrix.hpp"
 
 namespace gradkern::detail::spd {
-
-/// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, for the diagonal D of X: that is,
-/// whether X - shift * D has a Cholesky factor. Overwrites `x`.
-inline bool scaled_spectrum_above(const matrix<double>& x, double shift) {
-  const index_t n = x.rows;
-  for (index_t j = 0; j < n; ++j) x(j, j) *= 1 - shift;
-  for (index_t j = 0; j < n; ++j) {
-    const double* pivot = &x(0, j);
-    if (!(pivot[j] > 0)) return false;
-    for (index_t k = j + 1; k < n; ++k) {
-      const double factor = pivot[k] / pivot[j];
-      double* column = &x(0, k);
-      for (index_t i = k; i < n; ++i) column[i] -= factor * pivot[i];
-    }
-  }
-  return true;
-}
 
 inline void rotate_columns(const matrix<double>& m, index_t p, index_t q, double cos, double sin) {
   for (index_t i = 0; i < m.rows; ++i) {

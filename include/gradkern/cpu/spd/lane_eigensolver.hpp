@@ -1,0 +1,195 @@
+// The spectra of eight symmetric matrices, one on each lane: Householder's reduction, then shifted
+// QR sweeps. A lane that has converged takes identity rotations, so none depends on another.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "gradkern/core/spd/lanes.hpp"
+#include "gradkern/cpu/spd/lane_householder.hpp"
+
+namespace gradkern::detail::spd {
+
+template <class Arch>
+class lane_eigensolver {
+  using real = pack<Arch>;
+  using mask = typename real::mask;
+
+ public:
+  static index_t memory_size(index_t n) { return (n + 1) * n + 4 * n + 2 * queued_sweeps * n; }
+
+  /// Returns the lanes that converged. Those outside `finite` are solved as zeros.
+  static mask solve(const matrix<real>& x, const mask& finite, const matrix<real>& values,
+                    const matrix<real>& vectors, bool with_vectors, real* memory) {
+    lane_eigensolver solver(x.rows, with_vectors, memory);
+    const real scale = solver.reduce(x, finite, vectors);
+    const mask converged = solver.iterate();
+    solver.sort(scale, values, vectors);
+    return converged;
+  }
+
+ private:
+  /// Rotations wait until this many sweeps can pass over a few rows while those are in L1.
+  static constexpr index_t queued_sweeps = 8;
+  static constexpr int most_sweeps = 40;  // for one eigenvalue
+  static constexpr double negligible = f64_epsilon / 2;
+
+  lane_eigensolver(index_t n, bool with_vectors, real* memory)
+      : n_(n),
+        with_vectors_(with_vectors),
+        d_(memory),
+        e_(d_ + n),
+        spare_(e_ + n),
+        z_{spare_ + 2 * n, n, n, n | 1, 1},
+        rotations_(z_.data + (n + 1) * n),
+        next_(rotations_) {}
+
+  /// Returns the power of two that x was divided by.
+  real reduce(const matrix<real>& x, const mask& finite, const matrix<real>& work) {
+    real largest = std::numeric_limits<double>::min();
+    for (index_t j = 0; j < n_; ++j) {
+      for (index_t i = j; i < n_; ++i) largest = max(largest, abs(x(i, j)));
+    }
+    const real scale = binade(largest);
+    const real inverse = 1.0 / scale;
+    for (index_t j = 0; j < n_; ++j) {
+      for (index_t i = std::max<index_t>(j - 1, 0); i < n_; ++i)
+        work(i, j) = select(finite, x(i, j) * inverse, 0.0);
+    }
+    const lane_householder<real> reflectors(work, spare_);
+    reflectors.reduce(d_, e_);
+    if (with_vectors_) {
+      reflectors.form_q();
+      assign(z_, work);
+    }
+    return scale;
+  }
+
+  mask iterate() {
+    real left_over = 0.0;
+    for (index_t last = n_ - 1; last > 0; --last) {
+      for (int sweeps = 0; sweeps < most_sweeps; ++sweeps) {
+        const mask active = abs(e_[last - 1]) > negligible;
+        if (!any(active)) break;
+        sweep(last, active);
+        if (queued_ == queued_sweeps) rotate_vectors();
+      }
+      left_over = max(left_over, abs(e_[last - 1]));
+    }
+    rotate_vectors();
+    return left_over <= negligible;
+  }
+
+  /// Wilkinson's: the eigenvalue of the last 2 x 2 block that is nearer its last element.
+  real shift_for(index_t last) const {
+    const real half_gap = 0.5 * (d_[last - 1] - d_[last]);
+    const real square = e_[last - 1] * e_[last - 1];
+    const real root = sqrt(fma(half_gap, half_gap, square));
+    return d_[last] - square / (half_gap + select(half_gap < 0.0, -root, root));
+  }
+
+  /// T - shift = QR becomes RQ + shift, on rows 0 to `last`. The shift is explicit, so unlike a
+  /// chased bulge it carries on past a zero beside the diagonal.
+  void sweep(index_t last, const mask& active) {
+    const real shift = select(active, shift_for(last), 0.0);
+    real* d = d_;
+    real* e = e_;
+    real* rotation = next_;
+    real pivot = d[0] - shift;
+    real cos = 1.0;
+    real sin = 0.0;
+    for (index_t k = 0; k < last; ++k) {
+      const real under = e[k];
+      const real next = d[k + 1] - shift;
+      const real above = cos * under;
+      const real kept = cos * pivot;
+      const mask turns = active && abs(under) > negligible;
+      const real length = sqrt(fma(pivot, pivot, under * under));
+      const real inverse = 1.0 / length;
+      if (k > 0) e[k - 1] = select(active, sin * select(turns, length, pivot), e[k - 1]);
+      cos = select(turns, pivot * inverse, 1.0);
+      sin = select(turns, under * inverse, 0.0);
+      d[k] = fma(sin, fma(cos, above, sin * next), kept) + shift;
+      pivot = fnma(sin, above, cos * next);
+      *rotation++ = cos;
+      *rotation++ = sin;
+    }
+    e[last - 1] = select(active, sin * pivot, e[last - 1]);
+    d[last] = fma(cos, pivot, shift);
+    if (!with_vectors_) return;
+    next_ = rotation;
+    lengths_[static_cast<std::size_t>(queued_++)] = last;
+  }
+
+  void rotate_vectors() {
+    index_t row = 0;
+    for (; queued_ > 0 && row + 3 <= n_; row += 3) rotate_rows<3>(row);
+    if (queued_ > 0 && n_ - row == 2) rotate_rows<2>(row);
+    if (queued_ > 0 && n_ - row == 1) rotate_rows<1>(row);
+    queued_ = 0;
+    next_ = rotations_;
+  }
+
+  /// Each row carries one element along in a register, from one rotation to the next.
+  template <int Rows>
+  void rotate_rows(index_t row) const {
+    const real* rotation = rotations_;
+    const index_t pitch = z_.row_stride;
+    for (index_t sweep = 0; sweep < queued_; ++sweep) {
+      real* z = &z_(row, 0);
+      const real* const end = z + lengths_[static_cast<std::size_t>(sweep)];
+      real carried[Rows];
+      unroll<Rows>([&](auto i) GRADKERN_INLINE { carried[i] = z[i * pitch]; });
+      for (; z != end; ++z, rotation += 2) {
+        const real cos = rotation[0];
+        const real sin = rotation[1];
+        unroll<Rows>([&](auto i) GRADKERN_INLINE { rotate(z + i * pitch, carried[i], cos, sin); });
+      }
+      unroll<Rows>([&](auto i) GRADKERN_INLINE { z[i * pitch] = carried[i]; });
+    }
+  }
+
+  GRADKERN_INLINE static void rotate(real* z, real& carried, const real& cos, const real& sin) {
+    const real next = z[1];
+    z[0] = fma(cos, carried, sin * next);
+    carried = fnma(sin, carried, cos * next);
+  }
+
+  /// Each eigenvalue's place is the number of those that come before it.
+  void sort(const real& scale, const matrix<real>& values, const matrix<real>& vectors) const {
+    constexpr std::size_t lanes = lanes_of<real>;
+    for (index_t j = 0; j < n_; ++j) {
+      real before = 0.0;
+      for (index_t i = 0; i < j; ++i) before += select(d_[i] <= d_[j], 1.0, 0.0);
+      for (index_t i = j + 1; i < n_; ++i) before += select(d_[i] < d_[j], 1.0, 0.0);
+      const real value = d_[j] * scale;
+      std::array<double*, lanes> columns{};
+      unroll<lanes>([&](auto lane) GRADKERN_INLINE {
+        const auto place = static_cast<index_t>(lane_of(before, lane));
+        lane_of(values[place], lane) = lane_of(value, lane);
+        columns[lane] = &lane_of(vectors(0, place), lane);
+      });
+      const real* from = &z_(0, j);
+      for (index_t i = 0, n = n_, pitch = z_.row_stride; with_vectors_ && i < n;
+           ++i, from += pitch) {
+        unroll<lanes>([&](auto lane) GRADKERN_INLINE {
+          columns[lane][i * index_t{lanes}] = lane_of(*from, lane);
+        });
+      }
+    }
+  }
+
+  index_t n_;
+  bool with_vectors_;
+  real* d_;  // T's diagonal
+  real* e_;  // and the elements beside it
+  real* spare_;
+  matrix<real> z_;  // the eigenvectors so far, row by row
+  real* rotations_;
+  real* next_;
+  std::array<index_t, queued_sweeps> lengths_{};
+  index_t queued_ = 0;
+};
+
+}  // namespace gradkern::detail::spd

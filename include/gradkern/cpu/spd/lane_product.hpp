@@ -1,0 +1,84 @@
+// The products of eight pairs of matrices, one pair on each lane.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/core/spd/matrix.hpp"
+#include "gradkern/cpu/spd/pack.hpp"
+
+namespace gradkern::detail::spd {
+
+template <class Arch>
+class lane_product {
+  using real = pack<Arch>;
+  using batch = typename real::batch;
+  // The sums take three quarters of the registers.
+  static constexpr int tile_rows = real::parts == 1 ? 6 : 3;
+  static constexpr int tile_cols = arch_traits<Arch>::registers * 3 / 4 / tile_rows / real::parts;
+
+ public:
+  static index_t memory_size(index_t n) { return tile_rows * n; }
+
+  /// C = A B
+  static void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
+                       triangle part, real* panel) {
+    for (index_t row = 0; row < c.rows; row += tile_rows) {
+      const index_t rows = std::min<index_t>(tile_rows, c.rows - row);
+      matrix<real> strip{&a(row, 0), rows, a.cols, a.row_stride, a.col_stride};
+      // A long strip is spread over too few sets of the L1 cache to stay there.
+      if (a.cols >= 16 && a.col_stride != 1) strip = assign({panel, rows, a.cols}, strip);
+      const index_t cols = part == triangle::lower ? row + rows : c.cols;
+      for (index_t col = 0; col < cols; col += tile_cols) multiply_tile(c, row, col, strip, b);
+    }
+  }
+
+ private:
+  /// Past an edge, the last row or column is computed again and dropped.
+  GRADKERN_INLINE static void multiply_tile(const matrix<real>& c, index_t row, index_t col,
+                                            const matrix<real>& strip, const matrix<real>& b) {
+    const real* left[tile_rows];
+    const real* right[tile_cols];
+    batch sum[tile_rows * tile_cols][real::parts];
+    unroll<tile_rows>(
+        [&](auto i) GRADKERN_INLINE { left[i] = &strip(std::min<index_t>(i, strip.rows - 1), 0); });
+    unroll<tile_cols>(
+        [&](auto j) GRADKERN_INLINE { right[j] = &b(0, std::min<index_t>(col + j, c.cols - 1)); });
+    unroll<tile_rows * tile_cols * real::parts>(
+        [&](auto i) GRADKERN_INLINE { sum[i / real::parts][i % real::parts] = batch(0.0); });
+    const index_t a_step = strip.col_stride;
+    const index_t b_step = b.row_stride;
+    for (index_t k = b.rows; k > 0; --k) {
+      unroll<real::parts>([&](auto p) GRADKERN_INLINE { add_terms<p>(sum, left, right); });
+      unroll<tile_rows>([&](auto i) GRADKERN_INLINE { left[i] += a_step; });
+      unroll<tile_cols>([&](auto j) GRADKERN_INLINE { right[j] += b_step; });
+    }
+    unroll<tile_rows * tile_cols>([&](auto cell) GRADKERN_INLINE {
+      if (cell / tile_cols < strip.rows && col + cell % tile_cols < c.cols) {
+        store(c(row + cell / tile_cols, col + cell % tile_cols), sum[cell]);
+      }
+    });
+  }
+
+  template <int Part>
+  GRADKERN_INLINE static void add_terms(batch (&sum)[tile_rows * tile_cols][real::parts],
+                                        const real* const* left, const real* const* right) {
+    batch column[tile_cols];
+    unroll<tile_cols>(
+        [&](auto j) GRADKERN_INLINE { column[j] = in_register(batch(right[j]->part[Part].data)); });
+    unroll<tile_rows>([&](auto i) GRADKERN_INLINE {
+      add_row<Part>(sum + i * tile_cols, in_register(batch(left[i]->part[Part].data)), column);
+    });
+  }
+
+  template <int Part>
+  GRADKERN_INLINE static void add_row(batch (*sum)[real::parts], batch x, const batch* column) {
+    unroll<tile_cols>(
+        [&](auto j) GRADKERN_INLINE { sum[j][Part] = xsimd::fma(x, column[j], sum[j][Part]); });
+  }
+
+  GRADKERN_INLINE static void store(real& to, const batch* parts) {
+    to = real::each([=](int p) GRADKERN_INLINE { return parts[p]; });
+  }
+};
+
+}  // namespace gradkern::detail::spd
