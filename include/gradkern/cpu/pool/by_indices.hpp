@@ -54,7 +54,7 @@ class indexed_block {
   /// cache. Prefetching runs ahead of that.
   static constexpr index_t lead = 1024;
   /// Fewer channels than this do not repay the start of a run.
-  static constexpr index_t least_across = 32;
+  static constexpr index_t least_across = 16;
 
   /// Outputs from channel `c` on, or in channel `c`.
   struct run {
