@@ -27,8 +27,8 @@ struct bf16_format {
     const auto bits = std::bit_cast<Word>(value);
     const Word rounded = bits + 0x7fffU + (bits >> 16 & 1U);
     // Rounding would carry some NaNs into zero, and cut others down to infinity.
-    return (rounded | (value != value ? ~Word{} : Word{})) >>
-           16;  // NOLINT(misc-redundant-expression)
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    return (rounded | (value != value ? ~Word{} : Word{})) >> 16;
   }
 };
 
