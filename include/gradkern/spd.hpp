@@ -3,5 +3,7 @@
 
 #include "gradkern/core/spd/calls.hpp"
 #include "gradkern/core/tensor.hpp"
+#include "gradkern/cpu/spd/covariance.hpp"
 #include "gradkern/cpu/spd/run.hpp"
 #include "gradkern/reference/spd.hpp"
+#include "gradkern/reference/spd/covariance.hpp"

@@ -41,6 +41,25 @@ void calls<T>::forward(backend where, const std::string& name, const inputs& in,
     if (name == "exp_map") gk::exp_map(on, in[0], in[1], y, params);
     if (name == "parallel_transport") gk::parallel_transport(on, in[0], in[1], in[2], y, params);
     if (name == "spd_distance") gk::spd_distance(on, in[0], in[1], y, params);
+    if (name == "spd_squared_distance") gk::spd_squared_distance(on, in[0], in[1], y, params);
+    if (name == "spd_pairwise_distance") gk::spd_pairwise_distance(on, in[0], in[1], y, params);
+    if (name == "spd_pairwise_squared_distance") {
+      gk::spd_pairwise_squared_distance(on, in[0], in[1], y, params);
+    }
+    if (name == "log_euclidean_distance") gk::log_euclidean_distance(on, in[0], in[1], y, params);
+    if (name == "tangent_space") gk::tangent_space(on, in[0], in[1], y, params);
+    if (name == "untangent_space") gk::untangent_space(on, in[0], in[1], y, params);
+    if (name == "stiefel_retract") gk::stiefel_retract(on, in[0], in[1], y, params);
+    if (name == "stiefel_project") gk::stiefel_project(on, in[0], in[1], y);
+    if (name == "geodesic") gk::geodesic(on, in[0], in[1], in[2], y, params);
+    if (name == "generalized_values") {
+      const gk::tensor<T> vectors(gk::spd_broadcast_shape({in[0].sizes(), in[1].sizes()}));
+      gk::generalized_eigh(on, in[0], in[1], y, vectors, params);
+    }
+    if (name == "generalized_vectors") {
+      const gk::tensor<T> unused(gk::generalized_eigenvalues_shape(in[0].sizes(), in[1].sizes()));
+      gk::generalized_eigh(on, in[0], in[1], unused, y, params);
+    }
   });
 }
 
@@ -67,6 +86,37 @@ void calls<T>::backward(backend where, const std::string& name, input dy, const 
       gk::parallel_transport_backward(on, dy, in[0], in[1], in[2], d[0], d[1], d[2], params);
     }
     if (name == "spd_distance") gk::spd_distance_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    if (name == "spd_squared_distance") {
+      gk::spd_squared_distance_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "spd_pairwise_distance") {
+      gk::spd_pairwise_distance_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "spd_pairwise_squared_distance") {
+      gk::spd_pairwise_squared_distance_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "log_euclidean_distance") {
+      gk::log_euclidean_distance_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "tangent_space") {
+      gk::tangent_space_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "untangent_space") {
+      gk::untangent_space_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "stiefel_retract") {
+      gk::stiefel_retract_backward(on, dy, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "stiefel_project") gk::stiefel_project_backward(on, dy, in[0], in[1], d[0], d[1]);
+    if (name == "geodesic") {
+      gk::geodesic_backward(on, dy, in[0], in[1], in[2], d[0], d[1], d[2], params);
+    }
+    if (name == "generalized_values") {
+      gk::generalized_eigh_backward(on, dy, {}, in[0], in[1], d[0], d[1], params);
+    }
+    if (name == "generalized_vectors") {
+      gk::generalized_eigh_backward(on, {}, dy, in[0], in[1], d[0], d[1], params);
+    }
   });
 }
 
@@ -88,13 +138,41 @@ gk::mean_result calls<T>::mean(backend where, const inputs& in, gk::view<T> mean
   });
 }
 
+template <class T>
+void calls<T>::geodesic(backend where, input from, input to, double t, gk::view<T> y) {
+  dispatch(where, [&](const auto& on) { gk::geodesic(on, from, to, t, y); });
+}
+
+template <class T>
+void calls<T>::covariance(backend where, input x, gk::view<T> y, gk::optional_view<T> amounts,
+                          const gk::covariance_params& params) {
+  dispatch(where, [&](const auto& on) {
+    amounts ? gk::covariance(on, x, y, *amounts, params) : gk::covariance(on, x, y, params);
+  });
+}
+
+template <class T>
+void calls<T>::covariance_backward(backend where, input dy, input x, gk::view<T> dx,
+                                   const gk::covariance_params& params) {
+  dispatch(where, [&](const auto& on) { gk::covariance_backward(on, dy, x, dx, params); });
+}
+
 template struct calls<float>;
 template struct calls<double>;
 
 gk::shape result_shape(const std::string& name, const std::vector<values>& in) {
-  if (name == "bimap") return gk::bimap_shape(in[0].sizes(), in[1].sizes());
-  if (name == "spd_distance") return gk::spd_distance_shape(in[0].sizes(), in[1].sizes());
-  return gk::spd_broadcast_shape({in[0].sizes(), in[in.size() / 2].sizes(), in.back().sizes()});
+  const gk::shape& a = in[0].sizes();
+  const gk::shape& b = in[in.size() / 2].sizes();
+  if (name == "bimap") return gk::bimap_shape(a, b);
+  if (name == "covariance") return gk::covariance_shape(a);
+  if (name.starts_with("spd_pairwise")) return gk::spd_pairwise_distance_shape(a, b);
+  if (name.ends_with("distance")) return gk::spd_distance_shape(a, b);
+  if (name == "geodesic") return gk::geodesic_shape(a, b, in[2].sizes());
+  if (name == "tangent_space") return gk::tangent_space_shape(a, b);
+  if (name == "untangent_space") return gk::untangent_space_shape(a, b);
+  if (name == "generalized_values") return gk::generalized_eigenvalues_shape(a, b);
+  if (name.starts_with("stiefel")) return gk::stiefel_shape(a, b);
+  return gk::spd_broadcast_shape({a, b, in.back().sizes()});
 }
 
 values result_of(backend on, const std::string& name, const std::vector<values>& in,
@@ -113,6 +191,8 @@ std::vector<values> gradients_of(backend on, const std::string& name, const valu
 }
 
 values random_matrices(char kind, gk::shape batch, index_t n, generator& random) {
+  if (kind == 'v') batch.push_back(n * (n + 1) / 2);
+  if (kind == 'v' || kind == 't') return scaled(random_normal(batch, random), 0.5);
   const index_t count = batch.count();
   batch.push_back(kind == 'w' ? n / 2 + 1 : n);
   batch.push_back(n);

@@ -24,7 +24,8 @@ inline constexpr double exponent = 0.75;
 
 struct operation {
   std::string name;
-  /// A letter per input: p for positive definite, s for symmetric, w for BiMap's weights.
+  /// A letter per input: p for positive definite, s for symmetric, w for BiMap's weights, v for a
+  /// flat tangent vector, t for a number.
   std::string inputs;
 };
 
@@ -42,7 +43,8 @@ struct calls {
   using inputs = std::vector<input>;
   using outputs = std::vector<gk::optional_view<T>>;
 
-  /// A function of one matrix takes two inputs as a spectrum. `eigh` has two outputs.
+  /// A function of one matrix takes two inputs as a spectrum. `eigh` has two outputs. Those
+  /// of `generalized_eigh` go by the names generalized_values and generalized_vectors.
   static void forward(backend where, const std::string& name, const inputs& in, const outputs& out,
                       const gk::spd_params& params = {});
   /// `powm` may have a second output, the gradient of its exponent.
@@ -51,6 +53,12 @@ struct calls {
   static void eigh_backward(backend where, gk::optional_view<const T> dvalues,
                             gk::optional_view<const T> dvectors, const inputs& spectrum,
                             gk::view<T> dx);
+  /// With one number for `t`.
+  static void geodesic(backend where, input from, input to, double t, gk::view<T> y);
+  static void covariance(backend where, input x, gk::view<T> y, gk::optional_view<T> amounts,
+                         const gk::covariance_params& params = {});
+  static void covariance_backward(backend where, input dy, input x, gk::view<T> dx,
+                                  const gk::covariance_params& params = {});
   /// A second input is the weights.
   static gk::mean_result mean(backend where, const inputs& in, gk::view<T> mean,
                               const gk::mean_params& params = {});

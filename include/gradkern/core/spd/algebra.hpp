@@ -39,6 +39,18 @@ matrix<Real> symmetrize(const matrix<Real>& a) {
   return fill_symmetric(a, [&](index_t i, index_t j) { return 0.5 * a(i, j) + 0.5 * a(j, i); });
 }
 
+/// A - B
+template <engine E>
+matrix_of<E> difference(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
+  return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return a(i, j) - b(i, j); });
+}
+
+/// factor * A
+template <engine E>
+matrix_of<E> scaled(E& e, real_of<E> factor, const matrix_of<E>& a) {
+  return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return factor * a(i, j); });
+}
+
 /// A diag(d)
 template <engine E>
 matrix_of<E> scale_columns(E& e, const matrix_of<E>& a, const matrix_of<E>& d) {
@@ -87,5 +99,31 @@ matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& a, const matrix_of<E>
       e.temporary(s.rows, s.rows), [&](index_t i, index_t j) { return weight(i, j) * s(i, j); });
   return multiply_symmetric(e, c, product(e, a, weighted), a.transposed());
 }
+
+/// S = U Λ Uᵀ, for a symmetric S that a formula has computed.
+template <engine E>
+struct eigensystem {
+  eigensystem(E& e, const matrix_of<E>& s)
+      : values(e.temporary(s.rows, 1)), vectors(e.temporary(s.rows, s.rows)) {
+    e.decompose(s, values, vectors);
+  }
+
+  /// U f(Λ) Uᵀ
+  template <class Function>
+  matrix_of<E> function(E& e, const Function& f) const {
+    return compose(e, vectors, values, [&](real_of<E> value) { return f.value(value); });
+  }
+
+  /// The gradient of S, from the symmetric one of `function(f)`.
+  template <class Function>
+  matrix_of<E> gradient(E& e, const Function& f, const matrix_of<E>& dy) const {
+    return weighted_congruence(
+        e, vectors, congruence(e, vectors.transposed(), dy),
+        [&](index_t i, index_t j) { return f.divided_difference(values[i], values[j]); });
+  }
+
+  matrix_of<E> values;
+  matrix_of<E> vectors;
+};
 
 }  // namespace gradkern::detail::spd

@@ -7,6 +7,7 @@
 #include <initializer_list>
 
 #include "gradkern/core/dtype.hpp"
+#include "gradkern/core/spd/geodesic.hpp"
 #include "gradkern/core/spd/geometry.hpp"
 
 namespace gradkern {
@@ -64,18 +65,20 @@ batch_problem transport_problem(const char* operation, const view<T>& from, cons
   return p;
 }
 
+/// `t` must outlive the problem.
 template <class T>
-batch_problem distance_problem(const char* operation, const view<T>& a, const view<T>& b,
+batch_problem geodesic_problem(const char* operation, const view<const T>& from,
+                               const view<const T>& to, const number_or_view<T>& t,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("a", a, form::base);
-  p.read_spd("b", b, form::symmetric);
+  p.read_spd("from", from, form::base);
+  p.read_spd("to", to, form::symmetric);
+  if (t.numbers) {
+    p.add_input({array(operation, "t", *t.numbers, entry::number), form::dense, domain::finite});
+  } else {
+    p.read_number("t", t.number);
+  }
   return p;
-}
-
-/// Stands for a tensor where only its shape matters.
-inline view<const float> outline(const shape& sizes) {
-  return {nullptr, sizes};
 }
 
 }  // namespace detail::spd
@@ -96,15 +99,18 @@ inline shape spd_broadcast_shape(std::initializer_list<shape> inputs) {
   return spd::joined(batch, {*n, *n});
 }
 
+/// `t` has no axes where it is one number.
+inline shape geodesic_shape(const shape& from, const shape& to, const shape& t = {}) {
+  namespace spd = detail::spd;
+  const auto p = spd::geodesic_problem<float>("geodesic", spd::outline(from), spd::outline(to),
+                                              spd::outline(t), {});
+  return spd::joined(p.batch, {p.n, p.n});
+}
+
 inline shape bimap_shape(const shape& x, const shape& w) {
   namespace spd = detail::spd;
   const auto p = spd::bimap_problem("bimap", spd::outline(x), spd::outline(w));
   return spd::joined(p.batch, {w[-2], w[-2]});
-}
-
-inline shape spd_distance_shape(const shape& a, const shape& b) {
-  namespace spd = detail::spd;
-  return spd::distance_problem("spd_distance", spd::outline(a), spd::outline(b), {}).batch;
 }
 
 /// y = w x wᵀ, for w [..., m, n] and y [..., m, m]. It decomposes nothing and tests no value.
@@ -194,6 +200,31 @@ void exp_map_backward(const On& on, view<T> dy, input<T> base, input<T> v, optio
   spd::submit<spd::map_gradient<spd::exponential, spd::domain::finite>>(on, p);
 }
 
+/// y = P^½ (P^-½ Q P^-½)ᵗ P^½: the point at `t` on the shortest path, which is at P = `from` for
+/// t = 0 and at Q = `to` for t = 1. Any finite t is allowed.
+template <backend On, dtype T>
+void geodesic(const On& on, input<T> from, input<T> to, scalar_input<T> t, view<T> y,
+              const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p = spd::geodesic_problem("geodesic", from, to, t, params);
+  p.write("y", y, {p.n, p.n});
+  spd::submit<spd::geodesic_formula>(on, p);
+}
+
+/// Gradients of `geodesic`. `dt` has the shape of `t`, and no axes if that is a number.
+template <backend On, detail::spd::readable T>
+void geodesic_backward(const On& on, view<T> dy, input<T> from, input<T> to, scalar_input<T> t,
+                       optional_output<T> dfrom, optional_output<T> dto, optional_output<T> dt,
+                       const spd_params& params = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p = spd::geodesic_problem("geodesic_backward", from, to, t, params);
+  p.read_gradient(dy);
+  p.write_gradient("dfrom", dfrom);
+  p.write_gradient("dto", dto);
+  p.write_gradient("dt", dt);
+  spd::submit<spd::geodesic_gradient>(on, p);
+}
+
 /// out = E v Eᵀ, with E = (to from⁻¹)^½: the tangent vector v, carried along the geodesic.
 template <backend On, dtype T>
 void parallel_transport(const On& on, input<T> from, input<T> to, input<T> v, view<T> out,
@@ -216,27 +247,6 @@ void parallel_transport_backward(const On& on, view<T> dy, input<T> from, input<
   p.write_gradient("dto", dto);
   p.write_gradient("dv", dv);
   spd::submit<spd::transport_gradient>(on, p);
-}
-
-/// d = ‖logm(a^-½ b a^-½)‖, in the Frobenius norm. d has the leading axes only.
-template <backend On, dtype T>
-void spd_distance(const On& on, input<T> a, input<T> b, view<T> d, const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::batch_problem p = spd::distance_problem("spd_distance", a, b, params);
-  p.write("d", d, {});
-  spd::submit<spd::distance_formula>(on, p);
-}
-
-/// Gradients of `spd_distance`. They are 0 where the distance is at rounding level.
-template <backend On, detail::spd::readable T>
-void spd_distance_backward(const On& on, view<T> dy, input<T> a, input<T> b, optional_output<T> da,
-                           optional_output<T> db, const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::batch_problem p = spd::distance_problem("spd_distance_backward", a, b, params);
-  p.read_gradient<T>("dy", dy, {}, spd::form::dense);
-  p.write_gradient("da", da);
-  p.write_gradient("db", db);
-  spd::submit<spd::distance_gradient>(on, p);
 }
 
 }  // namespace gradkern

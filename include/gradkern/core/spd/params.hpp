@@ -74,6 +74,33 @@ struct mean_result {
   bool converged = true;
 };
 
+/// The ways to estimate an amount of shrinkage from the data.
+enum class shrinkage_estimator {
+  ledoit_wolf,
+  oas,  ///< oracle approximating shrinkage
+};
+inline constexpr shrinkage_estimator ledoit_wolf = shrinkage_estimator::ledoit_wolf;
+inline constexpr shrinkage_estimator oas = shrinkage_estimator::oas;
+
+/// A fixed amount from 0 to 1, or `ledoit_wolf` or `oas` to estimate one for each matrix.
+struct shrinkage {
+  shrinkage(double fixed = 0) : amount(fixed) {}
+  shrinkage(shrinkage_estimator from_data) : estimator(from_data) {}
+
+  double amount = 0;
+  std::optional<shrinkage_estimator> estimator{};
+};
+
+struct covariance_params {
+  gradkern::shrinkage shrinkage{};
+  /// Leaves each channel's mean in.
+  bool assume_centered = false;
+  /// Divides by samples - 1, and not by samples.
+  bool unbiased = false;
+  /// Receives one entry per matrix, in place of a `numeric_error`. Shaped as the leading axes.
+  optional_view<spd_status> status{};
+};
+
 namespace detail::spd {
 
 template <class T>
@@ -87,11 +114,26 @@ struct matrices_or_spectrum {
   optional_view<const T> values;
 };
 
+template <class T>
+struct number_or_view {
+  number_or_view(double given) : number(given) {}
+  template <class U>
+  requires std::same_as<std::remove_const_t<U>, T> number_or_view(const view<U>& given)
+      : numbers(given) {}
+
+  double number = 0;
+  optional_view<const T> numbers;
+};
+
 }  // namespace detail::spd
 
 /// The `x` of a spectral function: a view [..., n, n], or its `spectrum`.
 template <class T>
 using spectral_input =
     std::type_identity_t<detail::spd::matrices_or_spectrum<std::remove_const_t<T>>>;
+
+/// The `t` of `geodesic`: one number, or a view that broadcasts with the leading axes.
+template <class T>
+using scalar_input = std::type_identity_t<detail::spd::number_or_view<std::remove_const_t<T>>>;
 
 }  // namespace gradkern

@@ -26,6 +26,11 @@ inline shape joined(shape leading, const shape& trailing) {
   return leading;
 }
 
+/// Stands for a tensor where only its shape matters.
+inline view<const float> outline(const shape& sizes) {
+  return {nullptr, sizes};
+}
+
 /// NumPy's rule, for the leading axes `so_far` and those of `next`.
 inline shape broadcast(const char* operation, const shape& so_far, const array& next) {
   const bool longer = next.batch.rank() > so_far.rank();
@@ -101,6 +106,12 @@ struct batch_problem {
                 domain allowed = domain::definite) {
     read(name, given, wanted, allowed);
     last_input().floor = params.eps;
+  }
+
+  /// One number for the whole batch. It must outlive the problem.
+  void read_number(const char* name, const double& number) {
+    if (!std::isfinite(number)) refuse(operation, name, " is ", number, ", but must be finite");
+    add_input({array(operation, name, view(&number, {}), entry::number)});
   }
 
   void add_input(const argument& input) {

@@ -5,39 +5,50 @@
 
 namespace gradkern::detail::spd {
 
+/// U, with each column's largest component positive.
+template <engine E>
+matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
+  using real = real_of<E>;
+  const auto signs = fill(e.temporary(u.cols, 1), [&](index_t j, index_t) {
+    real largest(0.0);
+    for (index_t i = 0; i < u.rows; ++i) {
+      largest = select(abs(u(i, j)) > abs(largest), u(i, j), largest);
+    }
+    return select(largest < real(0.0), real(-1.0), real(1.0));
+  });
+  return scale_columns(e, u, signs);
+}
+
 /// x -> values, vectors
 struct eigh_formula {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
-    using real = real_of<E>;
-    const auto& u = it.in[0].vectors;
-    const auto signs = fill(e.temporary(u.cols, 1), [&](index_t j, index_t) {
-      real largest(0.0);
-      for (index_t i = 0; i < u.rows; ++i) {
-        largest = select(abs(u(i, j)) > abs(largest), u(i, j), largest);
-      }
-      return select(largest < real(0.0), real(-1.0), real(1.0));
-    });
-    it.out = {it.in[0].values, scale_columns(e, u, signs)};
+    it.out = {it.in[0].values, with_fixed_signs(e, it.in[0].vectors)};
   }
 };
+
+/// Uᵀ dX U, given `turn` = Uᵀ dU. Each eigenvalue may be off by `blur` times the largest.
+template <engine E>
+matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>& values, const matrix_of<E>& dvalues,
+                                   const matrix_of<E>& turn, real_of<E> blur) {
+  using real = real_of<E>;
+  const real tie = 2.0 * blur * largest_magnitude(values);
+  return fill_symmetric(e.temporary(turn.rows, turn.rows), [&](index_t i, index_t j) {
+    if (i == j) return dvalues[i];
+    const real gap = values[j] - values[i];
+    return select(abs(gap) <= tie, real(0.0), 0.5 * (turn(i, j) - turn(j, i)) / gap);
+  });
+}
 
 /// spectrum, dvalues, dvectors -> dx
 struct eigh_gradient {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
-    using real = real_of<E>;
     const auto& x = it.in[0];
-    const auto& dvalues = it.in[1].full;
-    // Each of two equal eigenvalues may be off by the resolution.
-    const real tie = 2 * resolution(x.values.rows, it.epsilon) * largest_magnitude(x.values);
     const auto turn = product(e, x.vectors.transposed(), it.in[2].full);
-    const auto inner = fill_symmetric(turn, [&](index_t i, index_t j) {
-      if (i == j) return dvalues[i];
-      const real gap = x.values[j] - x.values[i];
-      return select(abs(gap) <= tie, real(0.0), 0.5 * (turn(i, j) - turn(j, i)) / gap);
-    });
-    it.out[0] = congruence(e, x.vectors, inner);
+    const real_of<E> blur(resolution(x.values.rows, it.epsilon));
+    it.out[0] =
+        congruence(e, x.vectors, rotated_eigh_gradient(e, x.values, it.in[1].full, turn, blur));
   }
 };
 
@@ -67,6 +78,17 @@ struct power_formula {
   }
 };
 
+/// The gradient of the exponent in A f(values) Aᵀ, given `rotated` = Aᵀ dY A.
+template <engine E>
+matrix_of<E> exponent_gradient(E& e, const power<real_of<E>>& f, const matrix_of<E>& values,
+                               const matrix_of<E>& rotated) {
+  real_of<E> sum(0.0);
+  for (index_t i = 0; i < rotated.rows; ++i) {
+    sum += rotated(i, i) * f.value(values[i]) * log(values[i]);
+  }
+  return scalar(e, sum);
+}
+
 /// x, exponent, dy -> dx, dexponent
 struct power_gradient {
   template <engine E>
@@ -75,11 +97,7 @@ struct power_gradient {
     const power<real_of<E>> f{it.in[1].full[0]};
     const auto rotated = congruence(e, x.vectors.transposed(), it.in[2].full);
     if (it.wanted[0]) it.out[0] = gradient_from_rotated(e, f, x, rotated);
-    real_of<E> sum(0.0);
-    for (index_t i = 0; i < rotated.rows; ++i) {
-      sum += rotated(i, i) * f.value(x.values[i]) * log(x.values[i]);
-    }
-    it.out[1] = scalar(e, sum);
+    if (it.wanted[1]) it.out[1] = exponent_gradient(e, f, x.values, rotated);
   }
 };
 

@@ -4,8 +4,6 @@
 // the inputs.
 #pragma once
 
-#include <cmath>
-
 #include "gradkern/core/dtype.hpp"
 #include "gradkern/core/spd/spectral.hpp"
 
@@ -42,19 +40,11 @@ void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
   submit<function_gradient<Function>>(on, p, in_place::allowed);
 }
 
-/// `exponent` must outlive the problem.
-inline void read_exponent(batch_problem& p, const double& exponent) {
-  if (!std::isfinite(exponent)) {
-    refuse(p.operation, "exponent is ", exponent, ", but must be finite");
-  }
-  p.add_input({array(p.operation, "exponent", view(&exponent, {}), entry::number)});
-}
-
 }  // namespace detail::spd
 
 /// The shape of the eigenvalues of `x`: [..., n].
 inline shape eigenvalues_shape(const shape& x) {
-  const auto matrices = detail::spd::square_matrices("eigh", "x", view<float>(nullptr, x));
+  const auto matrices = detail::spd::square_matrices("eigh", "x", detail::spd::outline(x));
   return detail::spd::joined(matrices.batch, {matrices.rows});
 }
 
@@ -195,7 +185,7 @@ void powm(const On& on, spectral_input<T> x, double exponent, view<T> y,
   namespace spd = detail::spd;
   spd::batch_problem p("powm", params);
   p.read(x, spd::domain::definite);
-  spd::read_exponent(p, exponent);
+  p.read_number("exponent", exponent);
   p.write("y", y, {p.n, p.n});
   spd::submit<spd::power_formula>(on, p, detail::in_place::allowed);
 }
@@ -208,7 +198,7 @@ void powm_backward(const On& on, view<T> dy, spectral_input<T> x, double exponen
   namespace spd = detail::spd;
   spd::batch_problem p("powm_backward", params);
   p.read(x, spd::domain::definite);
-  spd::read_exponent(p, exponent);
+  p.read_number("exponent", exponent);
   p.read_gradient(dy);
   p.write_gradient("dx", dx);
   p.write_gradient("dexponent", dexponent);

@@ -1,0 +1,137 @@
+// The covariance of each trial, and its gradient, around a back end's passes over the samples.
+//
+// `Passes` has:
+//   Passes(arena&, channels)     takes its scratch memory
+//   survey(x, m)                 sets m.mean, and returns the largest |x - m.origin|
+//   accumulate(x, m, higher)     sets m.second, and with `higher` m.third and m.fourth
+//   scatter(x, m, slopes, dx)    writes the gradient of each sample
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "gradkern/core/spd/covariance_problem.hpp"
+#include "gradkern/core/spd/failure.hpp"
+#include "gradkern/core/spd/shrinkage.hpp"
+
+namespace gradkern::detail::spd {
+
+/// Means over one trial's samples z = (x - origin - mean) / unit.
+struct moments {
+  /// The first sample. Taking it off first makes a flat channel's variance exactly 0, where the
+  /// rounding of its mean would pass for a faint signal.
+  matrix<double> origin;
+  matrix<double> mean;    ///< of x - origin
+  matrix<double> second;  ///< of z zᵀ
+  matrix<double> third;   ///< of ‖z‖² z
+  double fourth = 0;      ///< of ‖z‖⁴
+  /// A power of two near the largest sample, so that fourth powers stay in range.
+  double unit = 1;
+};
+
+/// A sample's gradient is unit * (linear z + cubic * (‖z‖² z - third)).
+struct sample_slopes {
+  matrix<double> linear;
+  double cubic = 0;
+};
+
+/// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
+/// rank-deficient recording passes for positive definite.
+inline void add_compensated(double& sum, double& lost, double term) {
+  const double before = sum;
+  term += lost;
+  sum += term;
+  lost = term - (sum - before);
+}
+
+/// One thread's share of a call.
+template <class Passes>
+class covariance_worker {
+ public:
+  covariance_worker(arena& memory, index_t channels)
+      : passes_(memory, channels),
+        m_{take(memory, channels, 1), take(memory, channels, 1), take(memory, channels, channels),
+           take(memory, channels, 1)},
+        gradient_(take(memory, channels, channels)) {}
+
+  static index_t bytes(index_t channels) {
+    arena measure;
+    [[maybe_unused]] const covariance_worker dry(measure, channels);
+    return measure.bytes();
+  }
+
+  template <class T>
+  failure run(const covariance_problem<T>& p, index_t trial) {
+    if (!centre(p.at(p.x, trial), p.params.assume_centered)) {
+      const T bad = std::numeric_limits<T>::quiet_NaN();
+      fill(p.at(p.y ? *p.y : *p.dx, trial), [&](index_t, index_t) { return bad; });
+      if (p.amounts) p.amounts->flat(trial) = bad;
+      return {spd_status::non_finite, "x", trial};
+    }
+    p.y ? forward(p, trial) : backward(p, trial);
+    return {spd_status::ok, "x", trial};
+  }
+
+ private:
+  static matrix<double> take(arena& memory, index_t rows, index_t cols) {
+    return {memory.take<double>(rows, cols), rows, cols};
+  }
+
+  /// Returns whether x is finite.
+  template <class T>
+  bool centre(const matrix<const T>& x, bool assume_centered) {
+    fill(m_.origin, [&](index_t c, index_t) { return assume_centered ? 0 : double{x(c, 0)}; });
+    const double largest = passes_.survey(x, m_);
+    for (index_t c = 0; c < x.rows; ++c) {
+      if (!std::isfinite(m_.mean[c])) return false;
+    }
+    if (assume_centered) set_all(m_.mean, 0);
+    m_.unit = std::ldexp(1.0, std::ilogb(std::max(largest, std::numeric_limits<double>::min())));
+    return true;
+  }
+
+  template <class T>
+  static double correction(const covariance_problem<T>& p) {
+    const auto samples = static_cast<double>(p.samples);
+    return p.params.unbiased ? samples / (samples - 1) : 1;
+  }
+
+  template <class T>
+  void forward(const covariance_problem<T>& p, index_t trial) {
+    passes_.accumulate(p.at(p.x, trial), m_, p.params.shrinkage.estimator == ledoit_wolf);
+    const shrinker shrunk(p.params.shrinkage, m_.second, m_.fourth, p.samples);
+    const double factor = correction(p);
+    fill_symmetric(p.at(*p.y, trial), [&](index_t i, index_t j) {
+      return static_cast<T>(factor * shrunk(i, j) * m_.unit * m_.unit);
+    });
+    if (p.amounts) p.amounts->flat(trial) = static_cast<T>(shrunk.amount());
+  }
+
+  template <class T>
+  void backward(const covariance_problem<T>& p, index_t trial) {
+    const shrinkage& rule = p.params.shrinkage;
+    const matrix<const T> x = p.at(p.x, trial);
+    const matrix<const T> dy = p.at(*p.dy, trial);
+    if (rule.estimator) {
+      passes_.accumulate(x, m_, rule.estimator == ledoit_wolf);
+    } else {
+      set_all(m_.second, 0);  // a fixed amount's gradient does not depend on it
+    }
+    // The third moment is what centring takes off the cubic term.
+    if (rule.estimator != ledoit_wolf || p.params.assume_centered) set_all(m_.third, 0);
+    const double factor = correction(p) / static_cast<double>(p.samples);
+    fill_symmetric(gradient_, [&](index_t i, index_t j) {
+      return factor * double{dy(i, j)} + factor * double{dy(j, i)};
+    });
+    // That is 2 / samples times the gradient, as z zᵀ needs. ‖z‖⁴ needs 4 / samples.
+    const double dfourth = shrinker(rule, m_.second, m_.fourth, p.samples).pull_back(gradient_);
+    passes_.scatter(x, m_, {gradient_, 2 * dfourth}, p.at(*p.dx, trial));
+  }
+
+  Passes passes_;
+  moments m_;
+  matrix<double> gradient_;
+};
+
+}  // namespace gradkern::detail::spd

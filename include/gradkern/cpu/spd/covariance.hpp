@@ -1,0 +1,235 @@
+// The passes of covariance over a trial's samples, with samples on the lanes.
+//
+// Each pass takes a block of samples at a time, centred, scaled and widened to f64.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "gradkern/core/spd/covariance.hpp"
+#include "gradkern/cpu/scratch.hpp"
+#include "gradkern/cpu/simd.hpp"
+#include "gradkern/cpu/threads.hpp"
+
+namespace gradkern::detail::spd {
+
+template <class Arch>
+class simd_passes {
+  using vector = simd<double, Arch>;
+  using batch = typename vector::batch;
+  static constexpr int lanes = vector::lanes;
+  // 3 x 3 accumulators and their operands fit in 16 registers.
+  static constexpr int tile = 3;
+  // A block is a whole number of tiles of vectors, and long enough to repay the sums across lanes.
+  static constexpr index_t block = 384;
+  static constexpr index_t pitch = spread_pitch<double>(block);
+
+ public:
+  simd_passes(arena& memory, index_t channels)
+      : z_(memory.take<double>(channels, pitch)),
+        energy_(memory.take<double>(block)),
+        lost_{memory.take<double>(channels, channels), channels, channels} {}
+
+  template <class T>
+  double survey(const matrix<const T>& x, const moments& m) const {
+    batch largest(0.0);
+    set_all(m.mean, 0);
+    for (index_t first = 0; first < x.cols; first += block) {
+      for (index_t c = 0; c < x.rows; ++c) {
+        batch sum(0.0);
+        batch reach(0.0);
+        read(x, c, first, m.origin[c], 0, [&](index_t /*t*/, batch value) GRADKERN_INLINE {
+          sum += value;
+          reach = xsimd::max(reach, xsimd::abs(value));
+        });
+        m.mean[c] += sum_lanes(sum) / static_cast<double>(x.cols);
+        largest = xsimd::max(largest, reach);
+      }
+    }
+    return fold_lanes(largest, [](batch a, batch b) { return xsimd::max(a, b); }).get(0);
+  }
+
+  template <class T>
+  void accumulate(const matrix<const T>& x, moments& m, bool higher) const {
+    const auto samples = static_cast<double>(x.cols);
+    for (const matrix<double>& sums : {m.second, m.third, lost_}) set_all(sums, 0);
+    m.fourth = 0;
+    for (index_t first = 0; first < x.cols; first += block) {
+      const index_t count = pack(x, m, first);
+      for (index_t j = 0; j < x.rows; j += tile) {
+        for (index_t i = j; i < x.rows; i += tile) add_products(m.second, i, j, count);
+      }
+      if (!higher) continue;
+      find_energy(x.rows, count);
+      for (index_t c = 0; c < x.rows; ++c) m.third[c] += times_energy(row(c), count) / samples;
+      m.fourth += times_energy(energy_, count) / samples;
+    }
+    fill_symmetric(m.second, [&](index_t i, index_t j) { return m.second(i, j) / samples; });
+  }
+
+  template <class T>
+  void scatter(const matrix<const T>& x, const moments& m, const sample_slopes& slopes,
+               const matrix<T>& dx) const {
+    for (index_t first = 0; first < x.cols; first += block) {
+      const index_t count = pack(x, m, first);
+      if (slopes.cubic != 0) find_energy(x.rows, count);
+      for (index_t t = 0; t < count; t += tile * lanes) {
+        for (index_t c = 0; c < x.rows; c += tile) scatter_tile(m, slopes, dx, c, first, t);
+      }
+    }
+  }
+
+ private:
+  double* row(index_t channel) const { return z_ + channel * pitch; }
+
+  /// Calls `use(t, x - origin - mean)` on each vector of one channel of a block. Lanes past the
+  /// last sample are 0. Returns the number of lanes.
+  template <class T, class Use>
+  GRADKERN_INLINE static index_t read(const matrix<const T>& x, index_t channel, index_t first,
+                                      double origin, double mean, const Use& use) {
+    const index_t count = std::min(block, x.cols - first);
+    const T* from = &x(channel, first);
+    index_t t = 0;
+    for (; x.col_stride == 1 && t + lanes <= count; t += lanes) {
+      use(t, build<batch>([&](int lane) { return double{from[t + lane]}; }) - origin - mean);
+    }
+    for (; t < count; t += lanes) {
+      use(t, build<batch>([&](int lane) {
+            return t + lane < count ? from[(t + lane) * x.col_stride] - origin - mean : 0.0;
+          }));
+    }
+    return t;
+  }
+
+  /// Fills the block with z, padded with zeros to whole tiles. Returns its length.
+  template <class T>
+  index_t pack(const matrix<const T>& x, const moments& m, index_t first) const {
+    const index_t count = round_up(std::min(block, x.cols - first), tile * lanes);
+    const batch scale(1 / m.unit);
+    for (index_t c = 0; c < x.rows; ++c) {
+      double* to = row(c);
+      const index_t filled = read(x, c, first, m.origin[c], m.mean[c],
+                                  [&](index_t t, batch value)
+                                      GRADKERN_INLINE { vector::store(to + t, value * scale); });
+      std::fill(to + filled, to + count, 0.0);
+    }
+    return count;
+  }
+
+  /// ‖z‖² of each sample.
+  void find_energy(index_t channels, index_t count) const {
+    for (index_t t = 0; t < count; t += lanes) {
+      batch sum(0.0);
+      for (index_t c = 0; c < channels; ++c) {
+        const batch z = vector::load(row(c) + t);
+        sum = xsimd::fma(z, z, sum);
+      }
+      vector::store(energy_ + t, sum);
+    }
+  }
+
+  double times_energy(const double* factors, index_t count) const {
+    batch sum(0.0);
+    for (index_t t = 0; t < count; t += lanes) {
+      sum = xsimd::fma(vector::load(factors + t), vector::load(energy_ + t), sum);
+    }
+    return sum_lanes(sum);
+  }
+
+  // Past the last channel, both kinds of tile compute it again and drop the result.
+
+  void add_products(const matrix<double>& second, index_t top, index_t left, index_t count) const {
+    batch sums[tile][tile];
+    const double* rows[tile];
+    const double* columns[tile];
+    unroll<tile>([&](auto i) GRADKERN_INLINE {
+      rows[i] = row(std::min<index_t>(top + i, second.rows - 1));
+      columns[i] = row(std::min<index_t>(left + i, second.rows - 1));
+      unroll<tile>([&](auto j) GRADKERN_INLINE { sums[i][j] = batch(0.0); });
+    });
+    for (index_t t = 0; t < count; t += lanes) {
+      unroll<tile>([&](auto i) GRADKERN_INLINE {
+        const batch factor = vector::load(rows[i] + t);
+        unroll<tile>([&](auto j) GRADKERN_INLINE {
+          sums[i][j] = xsimd::fma(factor, vector::load(columns[j] + t), sums[i][j]);
+        });
+      });
+    }
+    unroll<tile * tile>([&](auto cell) GRADKERN_INLINE {
+      const index_t i = top + cell % tile;
+      const index_t j = left + cell / tile;
+      if (i >= second.rows || j > i) return;
+      add_compensated(second(i, j), lost_(i, j), sum_lanes(sums[cell % tile][cell / tile]));
+    });
+  }
+
+  template <class T>
+  void scatter_tile(const moments& m, const sample_slopes& slopes, const matrix<T>& dx, index_t top,
+                    index_t first, index_t t) const {
+    batch sums[tile][tile];
+    const double* weights[tile];
+    unroll<tile>([&](auto i) GRADKERN_INLINE {
+      weights[i] = &slopes.linear(0, std::min<index_t>(top + i, dx.rows - 1));
+      unroll<tile>([&](auto v) GRADKERN_INLINE { sums[i][v] = batch(0.0); });
+    });
+    for (index_t k = 0; k < dx.rows; ++k) {
+      unroll<tile>([&](auto i) GRADKERN_INLINE {
+        const batch weight(weights[i][k]);
+        unroll<tile>([&](auto v) GRADKERN_INLINE {
+          sums[i][v] = xsimd::fma(weight, vector::load(row(k) + t + v * lanes), sums[i][v]);
+        });
+      });
+    }
+    unroll<tile * tile>([&](auto cell) GRADKERN_INLINE {
+      const index_t c = top + cell / tile;
+      const index_t at = t + cell % tile * lanes;
+      if (c >= dx.rows || first + at >= dx.cols) return;
+      batch sum = sums[cell / tile][cell % tile];
+      if (slopes.cubic != 0) {
+        sum += slopes.cubic * (vector::load(energy_ + at) * vector::load(row(c) + at) - m.third[c]);
+      }
+      write(dx, c, first + at, sum * m.unit);
+    });
+  }
+
+  template <class T>
+  static void write(const matrix<T>& dx, index_t channel, index_t first, batch value) {
+    double values[lanes];
+    vector::store(values, value);
+    T* to = &dx(channel, first);
+    if (const index_t left = dx.cols - first; dx.col_stride == 1 && left >= lanes) {
+      unroll<lanes>([&](auto lane) GRADKERN_INLINE { to[lane] = static_cast<T>(values[lane]); });
+    } else {
+      for (index_t lane = 0; lane < std::min<index_t>(left, lanes); ++lane) {
+        to[lane * dx.col_stride] = static_cast<T>(values[lane]);
+      }
+    }
+  }
+
+  double* z_;
+  double* energy_;
+  matrix<double> lost_;
+};
+
+template <class T>
+void run_covariance(const cpu& on, const covariance_problem<T>& p) {
+  using worker = covariance_worker<simd_passes<native_arch>>;
+  constexpr index_t elements_per_worker = 4096;  // fewer do not repay waking one
+  const index_t trials = p.batch.count();
+  const team threads(p.operation, on, std::min(trials, p.x.size() / elements_per_worker));
+  scratch_layout layout;
+  const auto failures = layout.reserve<failure>(threads.size());
+  const auto own = layout.reserve<std::byte>(worker::bytes(p.channels), threads.size());
+  with_scratch(p.operation, on, layout, [&](const scratch& memory) {
+    arena for_log(reinterpret_cast<std::byte*>(memory(failures)));
+    const failure_log log(for_log, threads.size(), p.params.status);
+    log.clear();
+    threads.for_each(trials, [&](index_t trial, int thread) {
+      arena for_trial(memory(own, thread));
+      log.note(thread, worker(for_trial, p.channels).run(p, trial));
+    });
+    log.throw_first(p.operation, p.batch);
+  });
+}
+
+}  // namespace gradkern::detail::spd
