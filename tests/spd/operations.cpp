@@ -160,6 +160,28 @@ void calls<T>::covariance_backward(backend where, input dy, input x, gk::view<T>
 template struct calls<float>;
 template struct calls<double>;
 
+void weighted_mean(backend on, mean_kind which, f64::input x, f64::input weights,
+                   gk::view<double> mean, const gk::mean_params& params) {
+  dispatch(on, [&](const auto& where) {
+    if (which == mean_kind::karcher) {
+      gk::karcher_mean(where, x, weights, mean, params);
+    } else {
+      gk::log_euclidean_mean(where, x, weights, mean, {params.eps, params.status});
+    }
+  });
+}
+
+void weighted_mean_backward(backend on, mean_kind which, f64::input dmean, const f64::inputs& in,
+                            const f64::outputs& out, const gk::spd_params& params) {
+  dispatch(on, [&](const auto& where) {
+    if (which == mean_kind::karcher) {
+      gk::karcher_mean_backward(where, dmean, in[0], in[1], in[2], out[0], out[1], params);
+    } else {
+      gk::log_euclidean_mean_backward(where, dmean, in[0], in[1], in[2], out[0], out[1], params);
+    }
+  });
+}
+
 gk::shape result_shape(const std::string& name, const std::vector<values>& in) {
   const gk::shape& a = in[0].sizes();
   const gk::shape& b = in[in.size() / 2].sizes();

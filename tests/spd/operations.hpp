@@ -68,6 +68,13 @@ extern template struct calls<float>;
 extern template struct calls<double>;
 using f64 = calls<double>;
 
+enum class mean_kind { karcher, log_euclidean };
+void weighted_mean(backend on, mean_kind which, f64::input x, f64::input weights,
+                   gk::view<double> mean, const gk::mean_params& params = {});
+/// From x, the weights and the mean, to the gradients of the first two.
+void weighted_mean_backward(backend on, mean_kind which, f64::input dmean, const f64::inputs& in,
+                            const f64::outputs& out, const gk::spd_params& params = {});
+
 gk::shape result_shape(const std::string& name, const std::vector<values>& in);
 
 /// The f64 result of a forward call, and the gradient of each input.

@@ -44,6 +44,14 @@ class scratch_layout {
     return place;
   }
 
+  /// The same with a page after each. A processor prefetches to the end of a page, and would take
+  /// the lines that the next worker is writing.
+  template <class T>
+  slot<T> reserve_for_workers(index_t count, index_t workers) {
+    constexpr index_t page = 4096 / sizeof(T);
+    return reserve<T>(count + (count > 0 && workers > 1 ? page : 0), workers);
+  }
+
   index_t bytes() const { return bytes_; }
 
  private:

@@ -79,14 +79,28 @@ matrix_of<E> matrix_function(E& e, const Function& f, const prepared<real_of<E>>
   return compose(e, x.vectors, x.values, [&](real_of<E> value) { return f.value(value); });
 }
 
+/// The divided difference of `f` at `values` i and j, as a function of those.
+template <engine E, class Function>
+auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
+  if constexpr (requires(real_of<E> x) { f.divided_difference(x, x, x); }) {
+    const auto heights = each(e, values, [&](real_of<E> value) { return f.value(value); });
+    return [&f, x = values.data, y = heights.data](index_t i, index_t j) {
+      return f.divided_difference(max(x[i], x[j]), min(x[i], x[j]), abs(y[i] - y[j]));
+    };
+  } else {
+    return [&f, x = values.data](index_t i, index_t j) { return slope_between(f, x[i], x[j]); };
+  }
+}
+
 /// The Daleckii-Krein gradient of U f(max(Λ, floor)) Uᵀ, given `rotated` = Uᵀ dY U.
 template <engine E, class Function>
 matrix_of<E> gradient_from_rotated(E& e, const Function& f, const prepared<real_of<E>>& x,
                                    const matrix_of<E>& rotated) {
   using real = real_of<E>;
   const bool floored = any(was_floored(x));
+  const auto slope_at = slopes_of(e, f, x.values);
   return weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) {
-    const real slope = slope_between(f, x.values[i], x.values[j]);
+    const real slope = slope_at(i, j);
     if (!floored) return slope;
     // Divided differences obey the chain rule. The floor's is exactly 1 where both are above it.
     const real gap = x.raw_values[i] - x.raw_values[j];
@@ -147,11 +161,10 @@ void load_spectrum(E& e, const argument& arg, const positions_of<E>& position,
     e.decompose(x.full, x.raw_values, x.vectors);
   }
   if (!arg.floor) check_spectrum(e, arg, x);
-  assign(x.values, x.raw_values);
-  if (arg.floor || arg.allowed == domain::semidefinite) {
-    const real_of<E> floor(arg.floor.value_or(0));
-    fill(x.values, [&](index_t i, index_t) { return max(x.values[i], floor); });
-  }
+  const double lowest =
+      arg.allowed == domain::semidefinite ? 0 : std::numeric_limits<double>::lowest();
+  const real_of<E> floor(arg.floor.value_or(lowest));
+  for (index_t i = 0; i < x.values.rows; ++i) x.values[i] = max(x.raw_values[i], floor);
 }
 
 template <engine E>

@@ -46,6 +46,12 @@ struct array {
     return is_f32() ? double{std::numeric_limits<float>::epsilon()} : f64_epsilon;
   }
 
+  /// Whether an entry is one run of at least `least` elements, row after row.
+  bool is_row_major(index_t least) const {
+    return rows * cols >= least && (cols == 1 || col_stride == 1) &&
+           (rows == 1 || row_stride == cols);
+  }
+
   /// Which of its own entries this array gives to entry `item` of the broadcast batch `all`.
   index_t position(index_t item, const shape& all) const {
     if (batch.rank() == 1 && all.rank() == 1) return batch[0] > 1 ? item : 0;

@@ -65,10 +65,14 @@ class batch_job {
     if (items_ == 0) return zero_gradients();
     log_.clear();
     for (std::size_t k = 0; k < p_.input_count; ++k) prepare_shared(k);
+    item<real> blank{.epsilon = p_.inputs[0].source.epsilon()};
+    for (std::size_t k = 0; k < p_.output_count; ++k)
+      blank.wanted[k] = p_.outputs[k].target.present;
     for (index_t first = 0; first < items_; first += wave_) {
       const interval wave = intersect({first, first + wave_}, {0, items_});
-      crew_.for_each_group(
-          wave, [&](E& e, const group<real>& g, int worker) { run_group(e, g, first, worker); });
+      crew_.for_each_group(wave, [&, it = blank](E& e, const group<real>& g, int worker) mutable {
+        run_group(e, g, it, first, worker);
+      });
       for (std::size_t k = 0; k < p_.output_count; ++k) {
         if (is_summed(k)) add_terms(k, wave);
       }
@@ -121,14 +125,14 @@ class batch_job {
     }
   }
 
-  prepared<real> fetch(E& e, std::size_t k, const group<real>& g, outcomes& all) const {
+  void fetch(E& e, std::size_t k, const group<real>& g, prepared<real>& x, outcomes& all) const {
     const argument& input = p_.inputs[k];
     const matrix<real> record = record_for(e, k);
-    const prepared<real> x(input, record.data);
+    if (x.full.data != record.data) x = {input, record.data};  // it lies where the last one did
     if (shared_[k].count == 0) {
       prepare(e, input, g.positions(), x);
       if (e.failed()) blame(all, e.take_status(), input.source.name());
-      return x;
+      return;
     }
     const auto positions =
         g.positions([&](index_t i) { return input.source.position(i, p_.batch); });
@@ -137,15 +141,13 @@ class batch_job {
     for (std::size_t lane = 0; lane < causes.size(); ++lane)
       causes[lane] = shared_[k].status[positions[lane]];
     blame(all, causes, input.source.name());
-    return x;
   }
 
   // Every input is read before any output is written, which is what lets a call run in place.
-  void run_group(E& e, const group<real>& g, index_t wave_begin, int worker) const {
-    item<real> it{.epsilon = p_.inputs[0].source.epsilon()};
+  void run_group(E& e, const group<real>& g, item<real>& it, index_t wave_begin, int worker) const {
     outcomes all{};
-    for (std::size_t k = 0; k < p_.input_count; ++k) it.in[k] = fetch(e, k, g, all);
-    for (std::size_t k = 0; k < p_.output_count; ++k) it.wanted[k] = p_.outputs[k].target.present;
+    for (std::size_t k = 0; k < p_.input_count; ++k) fetch(e, k, g, it.in[k], all);
+
     formula_(e, it);
     if (e.failed()) blame(all, e.take_status(), nullptr);
     for (std::size_t k = 0; k < p_.output_count; ++k) {

@@ -32,16 +32,18 @@ class crew {
   /// An empty engine.
   E engine_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
 
-  /// Calls `body(engine, i, worker)` for each i in `range`, each with an empty engine.
+  /// Calls `body(engine, i, worker)` for each i in `range`, each with an empty engine. A worker has
+  /// its own copy of `body`.
   template <class Body>
   void for_each(interval range, const Body& body) const {
     const index_t share = std::max<index_t>(ceil_div(range.size(), host_.workers()), 1);
     host_.for_each(ceil_div(range.size(), share), [&](index_t task, int worker) {
       E e = engine_of(worker);
+      Body own_body = body;
       const interval own = piece(task, share, range.size());
       for (index_t i = own.begin; i < own.end; ++i) {
         const temporaries scope(e);
-        body(e, range.begin + i, worker);
+        own_body(e, range.begin + i, worker);
       }
     });
   }
@@ -51,7 +53,9 @@ class crew {
   void for_each_group(interval range, const Body& body) const {
     constexpr index_t lanes = group_of<E>::lanes;
     for_each({range.begin / lanes, ceil_div(range.end, lanes)},
-             [&](E& e, index_t i, int worker) { body(e, group_of<E>(i, range.end), worker); });
+             [own = body, range](E& e, index_t i, int worker) mutable {
+               own(e, group_of<E>(i, range.end), worker);
+             });
   }
 
  private:

@@ -31,6 +31,21 @@ struct logarithm {
   Real divided_difference(Real high, Real low) const {
     return select(high == low, 1.0 / low, log_ratio(high, low) / (high - low));
   }
+
+  /// The same from `rise` = ln high - ln low, with no logarithm for each pair. Where that has
+  /// cancelled, ln(high / low) = 2 atanh(z), for z = (high - low) / (high + low).
+  Real divided_difference(Real high, Real low, Real rise) const {
+    const Real gap = high - low;
+    const Real middle = 0.5 * high + 0.5 * low;
+    const auto near = gap < 0.2 * middle;
+    const Real inverse = 1.0 / select(near, middle, gap);
+    const Real z = 0.5 * gap * inverse;
+    const Real s = z * z;
+    const Real ss = s * s;
+    const Real even = 1.0 + ss * (1.0 / 5 + ss * (1.0 / 9 + ss * (1.0 / 13)));
+    const Real odd = 1.0 / 3 + ss * (1.0 / 7 + ss * (1.0 / 11 + ss * (1.0 / 15)));
+    return inverse * select(near, even + s * odd, rise);
+  }
 };
 
 template <class Real>

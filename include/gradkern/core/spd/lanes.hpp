@@ -87,12 +87,16 @@ template <class Real, class T, std::size_t... Lane>
 void load_lanes(matrix<Real> to, const array& from, const per_lane<Real, index_t>& positions,
                 triangle part, std::index_sequence<Lane...> /*lanes*/) {
   const per_lane<Real, const T*> entries{from.entry_at<T>(positions[Lane]).data...};
+  if constexpr (requires { load_row_major(to, entries); }) {
+    if (from.is_row_major(Real::batch::size)) return load_row_major(to, entries);
+  }
   for_each_offset(from, part, [&](index_t i, index_t j, index_t offset) {
     ((lane_of(to(i, j), Lane) = entries[Lane][offset]), ...);
   });
 }
 
-/// With `triangle::lower`, the upper one is mirrored and not read.
+/// With `triangle::lower`, the upper one is mirrored and never used. A back end may add a
+/// faster `load_row_major` and `store_row_major` for its `Real`.
 template <class Real>
 void load(const matrix<Real>& to, const array& from, const per_lane<Real, index_t>& positions,
           triangle part) {
@@ -108,6 +112,9 @@ void store_lanes(const array& to, const group<Real>& g, matrix<Real> from,
                  std::index_sequence<Lane...> /*lanes*/) {
   // A lane that is left over holds the same matrix as the last, and writes it again.
   const per_lane<Real, T*> entries{to.entry_at<T>(g[Lane]).data...};
+  if constexpr (requires { store_row_major(entries, from); }) {
+    if (to.is_row_major(Real::batch::size)) return store_row_major(entries, from);
+  }
   for_each_offset(to, triangle::both, [&](index_t i, index_t j, index_t offset) {
     ((entries[Lane][offset] = static_cast<T>(lane_of(from(i, j), Lane))), ...);
   });

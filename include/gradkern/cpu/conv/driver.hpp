@@ -24,7 +24,7 @@ void drive(const char* operation, const cpu& on, const gather_engine<S>& engine,
   const bool one_shot = steps.packed == nullptr && steps.pack_into == nullptr;
   scratch_layout layout;
   const auto weights = layout.reserve<S>(one_shot ? engine.packed_size : 0);
-  const auto own = layout.reserve<std::byte>(engine.layout.bytes(), workers.size());
+  const auto own = layout.reserve_for_workers<std::byte>(engine.layout.bytes(), workers.size());
   with_scratch(operation, on, layout, [&](const scratch& memory) {
     const S* packed = steps.packed;
     if (packed == nullptr) {
@@ -66,7 +66,7 @@ void drive(const char* operation, const cpu& on, const weight_engine<S>& engine)
   const auto partials = layout.reserve<S>(size, wave);
   // The total of a block that spans waves. One wave can end one such block and begin another.
   const auto carried = layout.reserve<S>(size, chunks > 1 ? 2 : 0);
-  const auto own = layout.reserve<std::byte>(engine.layout.bytes(), workers.size());
+  const auto own = layout.reserve_for_workers<std::byte>(engine.layout.bytes(), workers.size());
   with_scratch(operation, on, layout, [&](const scratch& memory) {
     index_t carry = 0;
     for (index_t first = 0; first < tasks; first += wave) {

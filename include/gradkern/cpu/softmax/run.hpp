@@ -23,14 +23,6 @@ inline bool is_contiguous(const softmax_axis& axis) {
 /// Three operands of this size overflow a usual last-level cache.
 inline constexpr index_t uncached_bytes = index_t{16} << 20;
 
-/// Room for each worker, with a page after it. A processor prefetches to the end of a page, and so
-/// would keep taking the next worker's lines away.
-template <class Batch>
-slot<Batch> reserve_apart(scratch_layout& layout, index_t vectors, index_t workers) {
-  constexpr index_t page = 4096 / sizeof(Batch);
-  return layout.reserve<Batch>(vectors + (vectors > 0 && workers > 1 ? page : 0), workers);
-}
-
 inline index_t elements_of(const softmax_rows& rows) {
   return rows.sheets() * rows.across().size * rows.along().size;
 }
@@ -82,8 +74,8 @@ void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formul
   const row_groups<T> groups{p.start, p.rows,
                              kernel.group_rows(std::max<index_t>(length, 1), share)};
   scratch_layout layout;
-  const auto room = reserve_apart<Batch>(
-      layout, kernel.scratch_vectors(std::min(groups.size, p.rows.across().size), length),
+  const auto room = layout.reserve_for_workers<Batch>(
+      kernel.scratch_vectors(std::min(groups.size, p.rows.across().size), length),
       std::min<index_t>(groups.count(), threads.size()));
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     threads.for_each(groups.count(), [&](index_t group, int worker) {
@@ -107,8 +99,8 @@ void run_chunked_rows(const cpu& on, const softmax_problem<T, Op>& p, const Form
   const team& over_groups = plenty ? all : one;
   const team& over_chunks = plenty ? one : all;
   scratch_layout layout;
-  const auto room = reserve_apart<Batch>(
-      layout, kernel.scratch_vectors(groups.size, 2 * kernel.chunks.length), all.size());
+  const auto room = layout.reserve_for_workers<Batch>(
+      kernel.scratch_vectors(groups.size, 2 * kernel.chunks.length), all.size());
   const auto summaries = layout.reserve<summary<Batch>>(chunks, over_groups.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     over_groups.for_each(groups.count(), [&](index_t group, int owner) {

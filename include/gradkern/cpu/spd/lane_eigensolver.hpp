@@ -32,6 +32,8 @@ class lane_eigensolver {
  private:
   /// Rotations wait until this many sweeps can pass over a few rows while those are in L1.
   static constexpr index_t queued_sweeps = 8;
+  /// Up to this size the vectors stay near, and turn at once, while a sweep waits for its roots.
+  static constexpr index_t small = 32;
   static constexpr int most_sweeps = 40;  // for one eigenvalue
   static constexpr double negligible = f64_epsilon / 2;
 
@@ -68,31 +70,44 @@ class lane_eigensolver {
 
   mask iterate() {
     real left_over = 0.0;
-    for (index_t last = n_ - 1; last > 0; --last) {
+    for (index_t last = n_ - 1; last > 1; --last) {
       for (int sweeps = 0; sweeps < most_sweeps; ++sweeps) {
         const mask active = abs(e_[last - 1]) > negligible;
         if (!any(active)) break;
-        sweep(last, active);
+        with_vectors_&& n_ <= small ? sweep<true>(last, active) : sweep<false>(last, active);
         if (queued_ == queued_sweeps) rotate_vectors();
       }
       left_over = max(left_over, abs(e_[last - 1]));
     }
     rotate_vectors();
+    if (n_ > 1) finish_first_pair();
     return left_over <= negligible;
   }
 
-  /// Wilkinson's: the eigenvalue of the last 2 x 2 block that is nearer its last element.
-  real shift_for(index_t last) const {
+  /// One Jacobi rotation diagonalises the 2 x 2 block that is left.
+  void finish_first_pair() {
+    const mask turns = abs(e_[0]) > negligible;
+    const real tan = select(turns, tangent_for(1), 0.0);
+    d_[0] = fma(tan, e_[0], d_[0]);
+    d_[1] = fnma(tan, e_[0], d_[1]);
+    if (!with_vectors_) return;
+    const real cos = 1.0 / sqrt(fma(tan, tan, 1.0));
+    rotate_columns(0, cos, tan * cos);
+  }
+
+  /// Of the smaller angle that diagonalises the 2 x 2 block that ends at `last`.
+  real tangent_for(index_t last) const {
     const real half_gap = 0.5 * (d_[last - 1] - d_[last]);
-    const real square = e_[last - 1] * e_[last - 1];
-    const real root = sqrt(fma(half_gap, half_gap, square));
-    return d_[last] - square / (half_gap + select(half_gap < 0.0, -root, root));
+    const real root = sqrt(fma(half_gap, half_gap, e_[last - 1] * e_[last - 1]));
+    return e_[last - 1] / (half_gap + select(half_gap < 0.0, -root, root));
   }
 
   /// T - shift = QR becomes RQ + shift, on rows 0 to `last`. The shift is explicit, so unlike a
   /// chased bulge it carries on past a zero beside the diagonal.
+  template <bool AtOnce>
   void sweep(index_t last, const mask& active) {
-    const real shift = select(active, shift_for(last), 0.0);
+    // Wilkinson's: the eigenvalue of the last block that is nearer its last element.
+    const real shift = select(active, fnma(tangent_for(last), e_[last - 1], d_[last]), 0.0);
     real* d = d_;
     real* e = e_;
     real* rotation = next_;
@@ -105,21 +120,37 @@ class lane_eigensolver {
       const real above = cos * under;
       const real kept = cos * pivot;
       const mask turns = active && abs(under) > negligible;
-      const real length = sqrt(fma(pivot, pivot, under * under));
-      const real inverse = 1.0 / length;
+      const real square = fma(pivot, pivot, under * under);
+      const real length = sqrt(square);
+      const real inverse = length * (1.0 / square);  // the division need not wait for the root
+      if constexpr (AtOnce) {
+        if (k > 0) rotate_columns(k - 1, cos, sin);
+      }
       if (k > 0) e[k - 1] = select(active, sin * select(turns, length, pivot), e[k - 1]);
       cos = select(turns, pivot * inverse, 1.0);
       sin = select(turns, under * inverse, 0.0);
       d[k] = fma(sin, fma(cos, above, sin * next), kept) + shift;
       pivot = fnma(sin, above, cos * next);
-      *rotation++ = cos;
-      *rotation++ = sin;
+      if constexpr (!AtOnce) {
+        *rotation++ = cos;
+        *rotation++ = sin;
+      }
     }
     e[last - 1] = select(active, sin * pivot, e[last - 1]);
     d[last] = fma(cos, pivot, shift);
+    if constexpr (AtOnce) return rotate_columns(last - 1, cos, sin);
     if (!with_vectors_) return;
     next_ = rotation;
     lengths_[static_cast<std::size_t>(queued_++)] = last;
+  }
+
+  GRADKERN_INLINE void rotate_columns(index_t k, const real& cos, const real& sin) const {
+    const index_t pitch = z_.row_stride;
+    for (real *z = &z_(0, k), *end = z + n_ * pitch; z != end; z += pitch) {
+      real carried = z[0];
+      rotate(z, carried, cos, sin);
+      z[1] = carried;
+    }
   }
 
   void rotate_vectors() {

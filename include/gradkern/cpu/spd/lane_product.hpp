@@ -17,22 +17,41 @@ class lane_product {
   static constexpr int tile_cols = arch_traits<Arch>::registers * 3 / 4 / tile_rows / real::parts;
 
  public:
-  static index_t memory_size(index_t n) { return tile_rows * n; }
+  static index_t memory_size(index_t n) { return (tile_rows + n) * n; }
 
-  /// C = A B
+  /// C = A B. A block of B's columns stays in the L2 cache, and a strip of A's rows in L1.
   static void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
-                       triangle part, real* panel) {
-    for (index_t row = 0; row < c.rows; row += tile_rows) {
-      const index_t rows = std::min<index_t>(tile_rows, c.rows - row);
-      matrix<real> strip{&a(row, 0), rows, a.cols, a.row_stride, a.col_stride};
-      // A long strip is spread over too few sets of the L1 cache to stay there.
-      if (a.cols >= 16 && a.col_stride != 1) strip = assign({panel, rows, a.cols}, strip);
-      const index_t cols = part == triangle::lower ? row + rows : c.cols;
-      for (index_t col = 0; col < cols; col += tile_cols) multiply_tile(c, row, col, strip, b);
+                       triangle part, real* memory) {
+    const index_t depth = a.cols;
+    if (depth < 24) return multiply_block(c, a, b, {0, c.cols}, part, nullptr);
+    constexpr index_t room = arch_traits<Arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
+    const index_t width = even_piece(c.cols, room / depth, tile_cols);
+    for (index_t first = 0; first < c.cols; first += width) {
+      const interval cols = intersect({first, first + width}, {0, c.cols});
+      matrix<real> block{&b(0, first), depth, cols.size(), b.row_stride, b.col_stride};
+      if (b.row_stride != 1)
+        block = assign({memory + tile_rows * depth, depth, cols.size()}, block);
+      multiply_block(c, a, block, cols, part, memory);
     }
   }
 
  private:
+  /// `block` is the columns `cols` of B. With a `panel`, strips that are spread over too few sets
+  /// of the cache go there.
+  static void multiply_block(const matrix<real>& c, const matrix<real>& a,
+                             const matrix<real>& block, interval cols, triangle part, real* panel) {
+    const bool lower = part == triangle::lower;
+    const matrix<real> to{&c(0, cols.begin), c.rows, cols.size(), c.row_stride, c.col_stride};
+    for (index_t row = lower ? cols.begin : 0; row < c.rows; row += tile_rows) {
+      const index_t rows = std::min<index_t>(tile_rows, c.rows - row);
+      matrix<real> strip{&a(row, 0), rows, a.cols, a.row_stride, a.col_stride};
+      if (panel != nullptr && a.col_stride != 1) strip = assign({panel, rows, a.cols}, strip);
+      const index_t wanted = lower ? std::min(row + rows - cols.begin, to.cols) : to.cols;
+      for (index_t col = 0; col < wanted; col += tile_cols)
+        multiply_tile(to, row, col, strip, block);
+    }
+  }
+
   /// Past an edge, the last row or column is computed again and dropped.
   GRADKERN_INLINE static void multiply_tile(const matrix<real>& c, index_t row, index_t col,
                                             const matrix<real>& strip, const matrix<real>& b) {

@@ -11,6 +11,7 @@
 #include "gradkern/cpu/spd/eigensolver.hpp"
 #include "gradkern/cpu/spd/lane_eigensolver.hpp"
 #include "gradkern/cpu/spd/lane_product.hpp"
+#include "gradkern/cpu/spd/lane_transpose.hpp"
 #include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
 
