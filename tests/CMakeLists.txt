@@ -9,6 +9,9 @@ target_link_libraries(test_support
 # Catch2's own runner gains nothing from the optimiser, which would triple its compile time.
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# Nor do the tests themselves. The files that compile kernels keep the build's own level.
+set(kernel_sources "conv/layer|spd/operations|pool/|softmax/|core/simd")
+
 # One program for each folder.
 set(folders spd conv pool softmax core)
 if(GRADKERN_BUILD_EXAMPLES)
@@ -19,6 +22,8 @@ foreach(folder IN LISTS folders)
   if(sources)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)
+    list(FILTER sources EXCLUDE REGEX "/tests/(${kernel_sources})[^/]*$")
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Og)
     add_dependencies(tests test_${folder})
     add_test(NAME ${folder} COMMAND test_${folder})
   endif()

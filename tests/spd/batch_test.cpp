@@ -279,7 +279,7 @@ TEST_CASE("bad SPD calls are refused before they write") {
                 },
                 {"dx is [2, 2, 2]"});
   check_refused(y, [&] { f64::backward(on, "log_map", x, {x, x}, {y, y}); }, {"dx overlaps dbase"});
-  check_refused(y, [&] { gk::powm(gk::cpu{}, x, inf, y); }, {"exponent is inf"});
+  check_refused(y, [&] { gk::powm(gk::reference{}, x, inf, y); }, {"exponent is inf"});
   check_refused(y, [&] { f64::forward({-1}, "logm", {x}, {y}); }, {"threads is -1"});
 }
 

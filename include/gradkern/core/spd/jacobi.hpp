@@ -10,11 +10,14 @@
 
 namespace gradkern::detail::spd {
 
+/// Written as a correction, so that the many small rotations of late sweeps add no rounding.
 inline void rotate_columns(const matrix<double>& m, index_t p, index_t q, double cos, double sin) {
+  const double half_tan = sin / (1 + cos);
   for (index_t i = 0; i < m.rows; ++i) {
     const double left = m(i, p);
-    m(i, p) = cos * left - sin * m(i, q);
-    m(i, q) = sin * left + cos * m(i, q);
+    const double right = m(i, q);
+    m(i, p) = left - sin * (right + half_tan * left);
+    m(i, q) = right + sin * (left - half_tan * right);
   }
 }
 
