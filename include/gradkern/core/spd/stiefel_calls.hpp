@@ -34,7 +34,7 @@ void submit_retraction(const On& on, const batch_problem& p) {
   try {
     submit<Formula>(on, p, in_place::allowed);
   } catch (const numeric_error& error) {
-    if (error.cause() == spd_status::non_finite) throw;
+    if (error.cause() != spd_status::not_positive_definite) throw;
     throw numeric_error(message(p.operation, ": w + v", place_in(p.batch, error.index()),
                                 " has rows that are not independent. Start from a w of full rank,"
                                 " and take v from stiefel_project"),
