@@ -18,3 +18,4 @@ foreach(source IN LISTS sources)
 endforeach()
 
 add_subdirectory(unet)
+add_subdirectory(riemann)
