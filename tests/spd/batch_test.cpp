@@ -230,8 +230,9 @@ TEST_CASE("SPD calls run in a workspace of the size that they ask for") {
   const values x = random_matrices('p', {50}, 5, random);
   const values y = filled(x.sizes(), nan);
   const gk::view<double> none(nullptr, x.sizes());
-  std::vector<std::byte> memory(gk::workspace_size(
-      gk::cpu{.threads = 2}, [&](const gk::cpu& dry) { gk::logm(dry, none, none); }));
+  std::vector<std::byte> memory(gk::workspace_size(gk::cpu{.threads = 2}, [&](const gk::cpu& dry) {
+    f64::forward({2, dry.workspace}, "logm", {none}, {none});
+  }));
   const gk::workspace short_of_one(memory.data(), memory.size() - 1);
   check_refused(y, [&] { f64::forward({2, short_of_one}, "logm", {x}, {y}); }, {"workspace"});
   f64::forward({2, memory}, "logm", {x}, {y});

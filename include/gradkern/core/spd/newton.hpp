@@ -1,4 +1,4 @@
-// One mean. The Karcher mean is found by Newton's method, from the log-Euclidean one.
+// One mean. The Karcher mean is found by Newton's method, from a cheaper estimate.
 //
 // Everything lives in the whitened frame of the iterate M = R Rᵀ. There the descent direction is
 // T = Σ wᵢ log(Wᵀ Xᵢ W), and a step V leads to R exp(V) Rᵀ.
@@ -105,8 +105,8 @@ class mean_solver {
     return !outcome;
   }
 
-  /// Reads the samples, and keeps them if Newton's method follows. sum = Σ wᵢ log Xᵢ, if
-  /// `with_logs`.
+  /// Reads the samples, and keeps them if Newton's method follows. `sum` is their weighted sum, or
+  /// `with_logs` that of their logarithms.
   bool read_samples(const matrix<double>& sum, bool with_logs) {
     argument arg = p_.x;
     arg.wanted = with_logs ? form::spectrum : form::symmetric;
@@ -135,10 +135,35 @@ class mean_solver {
     return iterate_is_healthy(nullptr);
   }
 
+  /// Moves `m` from the arithmetic mean halfway to the harmonic one, which takes no spectra of the
+  /// samples. The Karcher mean lies between the two, so this succeeds only where they are close.
+  bool halfway_to_harmonic(const prepared<double>& m) {
+    const temporaries scope(e_);
+    const matrix<double> inverses = square();
+    samples_.weighted_sum(inverses, {}, nullptr, [&](lanes& e, index_t g, const matrix_of<lanes>&) {
+      const auto factor = assign(e.temporary(p_.n, p_.n), samples_[g].x);
+      const auto whitener = e.temporary(p_.n, p_.n);
+      cholesky(factor);
+      invert_transposed(whitener, factor);
+      return multiply_symmetric(e, factor, whitener, whitener.transposed());
+    });
+    factorise(e_, m, spd_status::decomposition_failed);
+    const matrix<double> ratios = e_.temporary(p_.n, 1);
+    const matrix<double> vectors = square();
+    e_.decompose(congruence(e_, m.factor.transposed(), inverses), ratios, vectors);
+    assign(m.full, compose(e_, product(e_, m.factor, vectors), ratios,
+                           [](double ratio) { return 1 / sqrt(ratio); }));
+    constexpr double close = 10;
+    return e_.take_status()[0] == spd_status::ok && smallest(ratios) > 0.5 &&
+           largest_magnitude(ratios) < close;
+  }
+
   bool start(iterate& first) {
-    if (!p_.initial.source.present)
-      return log_euclidean(first.mean.full) && factor_and_evaluate(first);
-    if (!read_samples(first.tangent, false)) return false;
+    if (!read_samples(first.mean.full, false)) return false;
+    if (!p_.initial.source.present) {
+      return (halfway_to_harmonic(first.mean) || log_euclidean(first.mean.full)) &&
+             factor_and_evaluate(first);
+    }
     prepare(e_, p_.initial, {p_.initial.source.position(problem_, p_.batch)}, first.mean);
     return iterate_is_healthy("initial") && evaluate(first);
   }

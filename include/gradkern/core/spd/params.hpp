@@ -62,7 +62,7 @@ struct mean_params {
   std::optional<double> eps{};
   /// One entry per matrix that is averaged: [..., B].
   optional_view<spd_status> status{};
-  /// A view [..., n, n] to start from, in place of the log-Euclidean mean.
+  /// A view [..., n, n] to start from, in place of the library's own estimate.
   std::variant<std::monostate, view<const float>, view<const double>> initial{};
 };
 
