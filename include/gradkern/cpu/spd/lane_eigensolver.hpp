@@ -35,7 +35,6 @@ class lane_eigensolver {
   /// Up to this size the vectors stay near, and turn at once, while a sweep waits for its roots.
   static constexpr index_t small = 32;
   static constexpr int most_sweeps = 40;  // for one eigenvalue
-  static constexpr double negligible = f64_epsilon / 2;
 
   lane_eigensolver(index_t n, bool with_vectors, real* memory)
       : n_(n),
@@ -61,6 +60,10 @@ class lane_eigensolver {
     }
     const lane_householder<real> reflectors(work, spare_);
     reflectors.reduce(d_, e_);
+    // No shift can part two eigenvalues that tie to rounding, so the bound follows T's norm.
+    real norm = abs(d_[n_ - 1]);
+    for (index_t k = 0; k + 1 < n_; ++k) norm = max(norm, abs(d_[k]) + abs(e_[k]));
+    negligible_ = 2 * f64_epsilon * norm;
     if (with_vectors_) {
       reflectors.form_q();
       assign(z_, work);
@@ -72,7 +75,7 @@ class lane_eigensolver {
     real left_over = 0.0;
     for (index_t last = n_ - 1; last > 1; --last) {
       for (int sweeps = 0; sweeps < most_sweeps; ++sweeps) {
-        const mask active = abs(e_[last - 1]) > negligible;
+        const mask active = abs(e_[last - 1]) > negligible_;
         if (!any(active)) break;
         with_vectors_&& n_ <= small ? sweep<true>(last, active) : sweep<false>(last, active);
         if (queued_ == queued_sweeps) rotate_vectors();
@@ -81,12 +84,12 @@ class lane_eigensolver {
     }
     rotate_vectors();
     if (n_ > 1) finish_first_pair();
-    return left_over <= negligible;
+    return left_over <= negligible_;
   }
 
   /// One Jacobi rotation diagonalises the 2 x 2 block that is left.
   void finish_first_pair() {
-    const mask turns = abs(e_[0]) > negligible;
+    const mask turns = abs(e_[0]) > negligible_;
     const real tan = select(turns, tangent_for(1), 0.0);
     d_[0] = fma(tan, e_[0], d_[0]);
     d_[1] = fnma(tan, e_[0], d_[1]);
@@ -119,7 +122,7 @@ class lane_eigensolver {
       const real next = d[k + 1] - shift;
       const real above = cos * under;
       const real kept = cos * pivot;
-      const mask turns = active && abs(under) > negligible;
+      const mask turns = active && abs(under) > negligible_;
       const real square = fma(pivot, pivot, under * under);
       const real length = sqrt(square);
       const real inverse = length * (1.0 / square);  // the division need not wait for the root
@@ -211,6 +214,7 @@ class lane_eigensolver {
     }
   }
 
+  real negligible_ = 0.0;
   index_t n_;
   bool with_vectors_;
   real* d_;  // T's diagonal
