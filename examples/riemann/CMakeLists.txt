@@ -11,6 +11,7 @@ if(NOT GRADKERN_BUILD_TESTS)
   return()
 endif()
 add_dependencies(tests riemann)
+add_test(NAME riemann_smooth COMMAND riemann smooth --rounds 1)
 
 set(GRADKERN_EEG_DIR ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
     "The folder of ssvep_covs.npy and its companions. Without them, their tests are skipped")
@@ -19,5 +20,5 @@ foreach(classifier mdm spdnet)
            COMMAND ${CMAKE_COMMAND} -D PROGRAM=$<TARGET_FILE:riemann> -D CLASSIFIER=${classifier}
                    -D FOLDER=${GRADKERN_EEG_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_eeg.cmake)
 endforeach()
-set_tests_properties(riemann_mdm riemann_spdnet PROPERTIES
+set_tests_properties(riemann_smooth riemann_mdm riemann_spdnet PROPERTIES
                      ENVIRONMENT OMP_WAIT_POLICY=passive SKIP_REGULAR_EXPRESSION "Skipped: ")

@@ -123,6 +123,24 @@ TEST_CASE("eigh gives ascending values and signed vectors that rebuild the matri
   CHECK(relative_error(result_of({0}, "bimap", {diagonal, vectors}), x) < 1e-13);
 }
 
+TEST_CASE("eigh converges where eigenvalues tie to rounding") {
+  const index_t n = GENERATE(3, 32);
+  const index_t rank = n == 3 ? 3 : 2;
+  const index_t count = n == 3 ? 200000 : 1000;
+  generator random(12);
+  // Projections onto random subspaces. Those of full rank are the identity, but for rounding.
+  const values rows = result_of({2}, "stiefel_retract",
+                                {random_normal({count, rank, n}, random), values({rank, n})});
+  const values columns = values_of(gk::view(rows.data(), {count, n, rank}, {n * rank, 1, n}));
+  const values identity({rank, rank});
+  const values expected({n});
+  for (index_t i = 0; i < rank; ++i) identity(i, i) = expected(n - 1 - i) = 1;
+  const values x = result_of({2}, "bimap", {identity, columns});
+  const values eigenvalues({count, n});
+  f64::forward({2}, "eigh", {x}, {eigenvalues, x});
+  CHECK(relative_error(eigenvalues, tiled(expected, count)) < 1e-14);
+}
+
 TEST_CASE("the SPD calls agree with their definitions") {
   const backend on{GENERATE(0, 1)};
   generator random(2);
