@@ -28,8 +28,8 @@ struct operand {
 enum class in_place { refused, allowed };
 
 inline void expect_shape(const char* operation, const char* name, const shape& given,
-                         const shape& expected) {
-  if (given != expected) refuse(operation, name, " is ", given, ", but must be ", expected);
+                         const shape& expected, const char* reason = "") {
+  if (given != expected) refuse(operation, name, " is ", given, ", but must be ", expected, reason);
 }
 
 inline void expect_apart(const char* operation, const operand& written, const operand& other) {

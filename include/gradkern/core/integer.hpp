@@ -1,6 +1,10 @@
 // The index type and its arithmetic.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "gradkern needs C++20: compile with -std=c++20"
+#endif
+
 #include <concepts>
 #include <cstdint>
 

@@ -25,7 +25,8 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
   const int rank = spatial_rank(operation, x.name, x.sizes);
   check_sizes(operation, w.name, w.sizes);
   if (w.sizes.rank() != x.sizes.rank()) {
-    refuse(operation, w.name, " is ", w.sizes, ", but must have ", rank + 2, " axes, like ", x);
+    refuse(operation, w.name, " is ", w.sizes, ", but must have ", rank + 2, " axes, like ", x,
+           ", which starts with N and C");
   }
   if (params.groups < 1) refuse(operation, "groups is ", params.groups, ", but must be 1 or more");
   if (w.sizes[0] % params.groups != 0 || x.sizes[1] % params.groups != 0) {
@@ -50,7 +51,9 @@ inline shape conv_result(const char* operation, const named_shape& x, const name
                          const window& win, index_t groups) {
   if (w.sizes[1] != x.sizes[1] / groups) {
     refuse(operation, w.name, " is ", w.sizes, ", but ", x, " with groups ", groups, " needs ",
-           x.sizes[1] / groups, " on its axis 1");
+           x.sizes[1] / groups,
+           " on its axis 1. Sizes are N, C, spatial in any layout, and a depthwise layer has "
+           "groups = C");
   }
   shape y = windowed_shape(operation, x.name, x.sizes, win);
   y[1] = w.sizes[0];

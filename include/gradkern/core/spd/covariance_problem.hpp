@@ -50,7 +50,9 @@ struct covariance_problem {
 
 template <backend On, class T>
 void submit(const On& on, const covariance_problem<T>& p) {
-  if (p.y) expect_shape(p.operation, "y", p.y->sizes(), p.result_shape());
+  if (p.y)
+    expect_shape(p.operation, "y", p.y->sizes(), p.result_shape(),
+                 ", as x is [..., channels, samples]");
   if (p.amounts) expect_shape(p.operation, "amounts", p.amounts->sizes(), p.batch);
   if (p.dy) expect_shape(p.operation, "dy", p.dy->sizes(), p.result_shape());
   if (p.dx) expect_shape(p.operation, "dx", p.dx->sizes(), p.x.sizes());

@@ -9,7 +9,7 @@ namespace gradkern::detail::spd {
 struct squared_distance_formula {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
-    const auto logs = whitened_logs(e, whitener_of(e, it.in[0]), it.in[0].full, it.in[1].full, {});
+    const auto logs = whitened_logs(e, it.in[0].whitener, it.in[0].full, it.in[1].full, {});
     it.out[0] = scalar(e, dot(logs, logs));
   }
 };
@@ -18,17 +18,7 @@ struct squared_distance_formula {
 struct squared_distance_gradient {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
-    using real = real_of<E>;
-    const auto& a = it.in[0].full;
-    const auto whitener = whitener_of(e, it.in[0]);
-    const auto vectors = e.temporary(a.rows, a.rows);
-    const auto logs = whitened_logs(e, whitener, a, it.in[1].full, vectors);
-    const real scale = 2.0 * it.in[2].full[0];
-    const auto dual = product(e, whitener, vectors);
-    if (it.wanted[0]) it.out[0] = compose(e, dual, logs, [&](real l) { return -scale * l; });
-    if (it.wanted[1]) {
-      it.out[1] = compose(e, dual, logs, [&](real l) { return scale * l * exp(-l); });
-    }
+    half_square_gradient(e, it, [&](real_of<E> /*distance*/) { return 2.0 * it.in[2].full[0]; });
   }
 };
 

@@ -21,11 +21,11 @@ struct failure {
 
 inline const char* cause_and_remedy(spd_status cause) {
   if (cause == spd_status::non_finite) {
-    return " holds a NaN or an infinity. Mend or drop it, or pass status to go on without it";
+    return " holds a NaN or an infinity. Mend or remove it. A status view lists every bad matrix";
   }
   if (cause == spd_status::not_positive_definite) {
-    return " is not positive definite. If it is rank-deficient, pass eps to floor its eigenvalues,"
-           " or apply shrinkage";
+    return " is not positive definite. If it is rank-deficient, apply shrinkage, or pass eps, in "
+           "the matrices' own units, to floor its eigenvalues";
   }
   return " could not be decomposed within the range and precision of f64. Pass a larger eps, or"
          " apply shrinkage";

@@ -26,7 +26,7 @@ struct generalized_eigh_gradient {
     const auto vectors = with_fixed_signs(e, pair.dual(e));
     const auto turn = product(e, vectors.transposed(), it.in[3].full);
     // Whitening blurs the eigenvalues by as much as rounding moves B.
-    const real blur = distance_gradient::rounding_level(b.full, whitener_of(e, b), it.epsilon);
+    const real blur = distance_gradient::rounding_level(b.full, b.whitener, it.epsilon);
     const auto inner = rotated_eigh_gradient(e, values, it.in[2].full, turn, blur);
     if (it.wanted[0]) it.out[0] = congruence(e, vectors, inner);
     if (it.wanted[1]) {

@@ -8,18 +8,6 @@
 
 namespace gradkern::detail::spd {
 
-/// R, with P = R Rᵀ.
-template <engine E>
-matrix_of<E> factor_of(E& /*e*/, const prepared<real_of<E>>& p) {
-  return p.factor;
-}
-
-/// W = R^-ᵀ, with Wᵀ P W = I.
-template <engine E>
-matrix_of<E> whitener_of(E& /*e*/, const prepared<real_of<E>>& p) {
-  return p.whitener;
-}
-
 /// Both matrices passed their test, so a whitened eigenvalue that is not positive is our rounding.
 template <engine E>
 void require_positive(E& e, const matrix_of<E>& values) {
@@ -33,8 +21,8 @@ class pencil {
   pencil(E& e, const prepared<real_of<E>>& p, const matrix_of<E>& z, domain of_z)
       : values(e.temporary(z.rows, 1)),
         vectors_(e.temporary(z.rows, z.rows)),
-        whitener_(whitener_of(e, p)),
-        factor_(factor_of(e, p)) {
+        whitener_(p.whitener),
+        factor_(p.factor) {
     const temporaries scope(e);
     e.decompose(congruence(e, whitener_.transposed(), z), values, vectors_);
     if (of_z == domain::definite) require_positive(e, values);
@@ -156,28 +144,33 @@ matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whitener, const matrix_of<E
 struct distance_formula {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
-    const auto logs = whitened_logs(e, whitener_of(e, it.in[0]), it.in[0].full, it.in[1].full, {});
+    const auto logs = whitened_logs(e, it.in[0].whitener, it.in[0].full, it.in[1].full, {});
     it.out[0] = scalar(e, sqrt(dot(logs, logs)));
   }
 };
+
+/// The gradients of d² / 2 for the first two inputs, times `scale_at(d)`.
+template <engine E, class Scale>
+void half_square_gradient(E& e, item_of<E>& it, const Scale& scale_at) {
+  using real = real_of<E>;
+  const auto& a = it.in[0];
+  const auto vectors = e.temporary(a.full.rows, a.full.rows);
+  const auto logs = whitened_logs(e, a.whitener, a.full, it.in[1].full, vectors);
+  const real scale = scale_at(sqrt(dot(logs, logs)));
+  const auto dual = product(e, a.whitener, vectors);
+  if (it.wanted[0]) it.out[0] = compose(e, dual, logs, [&](real l) { return -scale * l; });
+  if (it.wanted[1]) it.out[1] = compose(e, dual, logs, [&](real l) { return scale * l * exp(-l); });
+}
 
 /// a, b, dy -> da, db
 struct distance_gradient {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
-    const auto& a = it.in[0].full;
-    const auto whitener = whitener_of(e, it.in[0]);
-    const auto vectors = e.temporary(a.rows, a.rows);
-    const auto logs = whitened_logs(e, whitener, a, it.in[1].full, vectors);
-    const real distance = sqrt(dot(logs, logs));
-    const real scale = select(distance <= rounding_level(a, whitener, it.epsilon), real(0.0),
-                              it.in[2].full[0] / distance);
-    const auto dual = product(e, whitener, vectors);
-    if (it.wanted[0]) it.out[0] = compose(e, dual, logs, [&](real l) { return -scale * l; });
-    if (it.wanted[1]) {
-      it.out[1] = compose(e, dual, logs, [&](real l) { return scale * l * exp(-l); });
-    }
+    half_square_gradient(e, it, [&](real distance) {
+      const real level = rounding_level(it.in[0].full, it.in[0].whitener, it.epsilon);
+      return select(distance <= level, real(0.0), it.in[2].full[0] / distance);
+    });
   }
 
   /// How far rounding moves A: by the dtype's ε in each eigenvalue, or by f64's in each element.

@@ -76,7 +76,8 @@ struct group {
 /// Calls `visit(i, j, offset)` for the elements of `part` of an entry of `a`, row by row.
 template <class Visit>
 void for_each_offset(const array& a, triangle part, const Visit& visit) {
-  const index_t rows = a.rows, cols = a.cols, row_stride = a.row_stride, col_stride = a.col_stride;
+  const auto [rows, cols, row_stride, col_stride] =
+      std::array{a.rows, a.cols, a.row_stride, a.col_stride};
   for (index_t i = 0; i < rows; ++i) {
     const index_t end = part == triangle::lower ? i + 1 : cols;
     for (index_t j = 0; j < end; ++j) visit(i, j, i * row_stride + j * col_stride);

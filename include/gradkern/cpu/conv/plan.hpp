@@ -54,7 +54,7 @@ class conv_plan {
 
   /// Packs new weights of the same sizes, as after a step of training. No call may be running.
   void set_weights(const cpu& on, input<T> w) {
-    detail::expect_shape(problem_.operation, "w", w.sizes(), weights_);
+    detail::expect_shape(problem_.operation, "w", w.sizes(), weights_, ", as it was for the plan");
     detail::check_memory(problem_.operation, on, {{"w", w}}, {});
     expect_storage();
     problem_.weights = detail::lift(w);
@@ -65,8 +65,10 @@ class conv_plan {
   /// Runs on tensors of the planned sizes. Any strides work, and the planned ones are fastest.
   void operator()(const cpu& on, input<T> source, optional_input<T> bias, view<T> target) const {
     detail::gather_problem<T> problem = problem_;
-    detail::expect_shape(problem.operation, roles_.source, source.sizes(), source_);
-    detail::expect_shape(problem.operation, roles_.target, target.sizes(), target_);
+    detail::expect_shape(problem.operation, roles_.source, source.sizes(), source_,
+                         ", as it was for the plan");
+    detail::expect_shape(problem.operation, roles_.target, target.sizes(), target_,
+                         ", as it was for the plan");
     if (bias && !roles_.takes_bias) {
       detail::refuse(problem.operation, "a bias was given, but a backward call takes none");
     }

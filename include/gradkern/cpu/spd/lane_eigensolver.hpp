@@ -72,12 +72,13 @@ class lane_eigensolver {
   }
 
   mask iterate() {
+    const bool at_once = with_vectors_ && small >= n_;
     real left_over = 0.0;
     for (index_t last = n_ - 1; last > 1; --last) {
       for (int sweeps = 0; sweeps < most_sweeps; ++sweeps) {
         const mask active = abs(e_[last - 1]) > negligible_;
         if (!any(active)) break;
-        with_vectors_&& n_ <= small ? sweep<true>(last, active) : sweep<false>(last, active);
+        at_once ? sweep<true>(last, active) : sweep<false>(last, active);
         if (queued_ == queued_sweeps) rotate_vectors();
       }
       left_over = max(left_over, abs(e_[last - 1]));

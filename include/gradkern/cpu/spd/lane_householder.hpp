@@ -85,9 +85,13 @@ class lane_householder {
     for (; j + 2 <= n; j += 2) {
       Real* first = &a_(0, j);
       Real* second = &a_(0, j + 1);
-      const Real v0 = v[j], w0 = w[j], v1 = v[j + 1], w1 = w[j + 1];
+      const Real v0 = v[j];
+      const Real w0 = w[j];
+      const Real v1 = v[j + 1];
+      const Real w1 = w[j + 1];
       for (index_t i = j; i < n; ++i) {
-        const Real vi = v[i], wi = w[i];
+        const Real vi = v[i];
+        const Real wi = w[i];
         first[i] = fnma(vi, w0, fnma(wi, v0, first[i]));
         second[i] = fnma(vi, w1, fnma(wi, v1, second[i]));
       }

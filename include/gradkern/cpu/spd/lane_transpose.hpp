@@ -45,7 +45,7 @@ GRADKERN_INLINE inline void fetch_next_group(const double* last_entry, index_t s
                                              index_t first) {
   const auto next = reinterpret_cast<std::uintptr_t>(last_entry + size);
   unroll<Width>([&](auto k) GRADKERN_INLINE {
-    prefetch(next + static_cast<std::uintptr_t>((first + k) * cache_line));
+    prefetch(next + static_cast<std::uintptr_t>((first + k) * index_t{cache_line}));
   });
 }
 

@@ -47,9 +47,11 @@ struct alignas(64) pack {
   pack() = default;
   template <std::same_as<batch>... Parts>
   GRADKERN_INLINE explicit pack(Parts... all) : part{all...} {}
-  GRADKERN_INLINE pack(double value) : pack(each([=](int) { return batch(value); })) {}
+  GRADKERN_INLINE pack(double value) {
+    unroll<parts>([&](int i) GRADKERN_INLINE { part[i] = batch(value); });
+  }
 
-// Each of these applies an expression of `x`, `y` and `z` to every part.
+// Each of these applies an expression of `x` and `y` to every part.
 #define GRADKERN_UNARY(ATTRIBUTE, NAME, EXPRESSION)            \
   __attribute__((ATTRIBUTE)) friend pack NAME(const pack& a) { \
     return each([&](int i) GRADKERN_INLINE {                   \
@@ -60,7 +62,8 @@ struct alignas(64) pack {
 #define GRADKERN_BINARY(RESULT, NAME, EXPRESSION)                    \
   GRADKERN_INLINE friend RESULT NAME(const pack& a, const pack& b) { \
     return each<RESULT>([&](int i) GRADKERN_INLINE {                 \
-      const batch x = a.part[i], y = b.part[i];                      \
+      const batch x = a.part[i];                                     \
+      const batch y = b.part[i];                                     \
       return EXPRESSION;                                             \
     });                                                              \
   }
@@ -121,8 +124,9 @@ struct alignas(64) pack {
   }
 
   // Part by part: GCC would copy the whole in pieces of 16 bytes, on which a later load stalls.
-  GRADKERN_INLINE pack(const pack& b)
-      : pack(each([&](int i) GRADKERN_INLINE { return batch(b.part[i].data); })) {}
+  GRADKERN_INLINE pack(const pack& b) {
+    *this = b;
+  }
   GRADKERN_INLINE pack& operator=(const pack& b) {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i].data = b.part[i].data; });
     return *this;
