@@ -254,7 +254,7 @@ class cost_model {
   static double real(index_t count) { return static_cast<double>(count); }
   static double vectors(double channels) { return std::ceil(channels / lanes); }
 
-  static bool is_far(double count) { return count * traits::vector_bytes > traits::l2_bytes / 2; }
+  static bool is_far(double count) { return 2 * count * traits::vector_bytes > traits::l2_bytes; }
 
   bool forward() const { return pass_.way == direction::forward; }
   bool writes_vectors() const { return pass_.target_channels_last && pass_.size.out % lanes == 0; }

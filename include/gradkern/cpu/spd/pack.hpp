@@ -127,6 +127,7 @@ struct alignas(64) pack {
   GRADKERN_INLINE pack(const pack& b) {
     *this = b;
   }
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it holds only numbers
   GRADKERN_INLINE pack& operator=(const pack& b) {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i].data = b.part[i].data; });
     return *this;

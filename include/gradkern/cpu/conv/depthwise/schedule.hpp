@@ -104,7 +104,7 @@ class slide_schedule {
       const phase plain = outputs.with_taps({residue, outputs.taps.count}, period);
       const interval inside =
           steps_inside(plain.source, plain.source_per_tap, last + plain.taps.count, cells_);
-      if (inside.size() == 0) continue;
+      if (inside.empty()) continue;
       const interval met = intersect({inside.begin - last, inside.end}, {0, plain.taps.count});
       const index_t length = even_piece(met.size(), longest);
       for (index_t tap = met.begin; tap < met.end; tap += length) {
