@@ -69,6 +69,25 @@ TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", floa
       any_tile);
 }
 
+TEST_CASE("a dilation far beyond the input stays within the depthwise engines' memory") {
+  test::generator random(1);
+  for (const gk::index_t dilation : {9, 36, 100000}) {
+    const test::layer l =
+        test::plain_layer({1, 16, 8, 64}, {16, 1, 3, 3},
+                          {.padding = {dilation, 1}, .dilation = {dilation, 1}, .groups = 16});
+    const test::layer_values values = test::integer_values(l, random);
+    for (const test::pass which : test::passes) {
+      for (const engine_kind kind :
+           {engine_kind::depthwise_channels, engine_kind::depthwise_width}) {
+        CAPTURE(dilation, which, kind);
+        CHECK(test::relative_error(
+                  test::compute<float>(l, which, values, {.engine = engine_choice{kind}}),
+                  test::expected(l, which, values)) == 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("Winograd takes thousands of channels in one block") {
   test::generator random(1);
   const test::layer l = test::plain_layer({1, 4, 4, 4}, {4096, 4, 3, 3}, {.padding = 1});

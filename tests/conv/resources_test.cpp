@@ -59,6 +59,27 @@ TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads") {
   }
 }
 
+TEST_CASE("depthwise kernels wider than their input have the same bits on any threads") {
+  generator random(4);
+  for (const layer& l :
+       {plain_layer({1, 32, 7, 7}, {32, 1, 9, 9}, {.padding = 4, .groups = 32}),
+        plain_layer({1, 16, 14, 14}, {16, 1, 13, 13}, {.padding = 6, .groups = 16}),
+        plain_layer({1, 16, 3, 40}, {16, 1, 3, 5}, {.padding = 6, .dilation = 3, .groups = 16})}) {
+    const layer_values values = normal_values(l, random);
+    for (const pass which : passes) {
+      for (method how : methods_for(l, which)) {
+        CAPTURE(describe(l), which, describe(how));
+        const tensors on(values, how.inputs);
+        how.threads = 1;
+        const gk::tensor<double> alone = on.run(l, which, how);
+        how.threads = 64;
+        how.executor = run_backwards;
+        CHECK(same_bits(on.run(l, which, how), alone));
+      }
+    }
+  }
+}
+
 TEST_CASE("one volume makes tasks for 64 threads, in every pass") {
   for (const layer& l :
        {plain_layer({1, 32, 48, 48, 48}, {32, 32, 3, 3, 3}, {.padding = 1}),

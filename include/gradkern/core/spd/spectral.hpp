@@ -16,7 +16,9 @@ matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
     }
     return select(largest < real(0.0), real(-1.0), real(1.0));
   });
-  return scale_columns(e, u, signs);
+  // Adding 0 clears the sign of a zero, which the rotations of another lane may have turned.
+  return fill(e.temporary(u.rows, u.cols),
+              [&](index_t i, index_t j) { return u(i, j) * signs[j] + 0.0; });
 }
 
 /// x -> values, vectors

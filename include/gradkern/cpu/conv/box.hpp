@@ -43,9 +43,15 @@ class box_grid {
       : sizes_{v.sizes[0], v.sizes[2], v.sizes[3], v.sizes[4]} {
     for (std::size_t axis = 0; axis < 4; ++axis) piece_[axis] = std::max<index_t>(sizes_[axis], 1);
     while (largest().positions() > 1 && (count() < least || !fits(largest()))) {
-      const std::size_t axis = axis_to_halve();
-      piece_[axis] = even_piece(sizes_[axis], ceil_div(piece_[axis], 2));
+      const std::size_t outer = outer_axis_to_halve();
+      // Rows stay long, since they are what is contiguous.
+      halve(outer > 0 && (piece_[outer] == 1 || piece_[3] > 32 * piece_[outer]) ? 3 : outer);
     }
+  }
+
+  /// Halves boxes further until there are `least` of them, or each is one row.
+  void cut_between_rows(index_t least) {
+    while (count() < least && largest().positions() > piece_[3]) halve(outer_axis_to_halve());
   }
 
   index_t count() const { return along(0) * along(1) * along(2) * along(3); }
@@ -65,12 +71,14 @@ class box_grid {
  private:
   index_t along(std::size_t axis) const { return ceil_div(sizes_[axis], piece_[axis]); }
 
-  // The batch has no halo, so it goes first. A square cross-section has the least halo. Rows stay
-  // long, since they are what is contiguous.
-  std::size_t axis_to_halve() const {
+  // The batch has no halo, so it goes first. A square cross-section has the least halo.
+  std::size_t outer_axis_to_halve() const {
     if (piece_[0] > 1) return 0;
-    const std::size_t longer = piece_[1] >= piece_[2] ? 1 : 2;
-    return piece_[longer] == 1 || piece_[3] > 32 * piece_[longer] ? 3 : longer;
+    return piece_[1] >= piece_[2] ? 1 : 2;
+  }
+
+  void halve(std::size_t axis) {
+    piece_[axis] = even_piece(sizes_[axis], ceil_div(piece_[axis], 2));
   }
 
   std::array<index_t, 4> sizes_{};

@@ -198,7 +198,7 @@ class lane_eigensolver {
       real before = 0.0;
       for (index_t i = 0; i < j; ++i) before += select(d_[i] <= d_[j], 1.0, 0.0);
       for (index_t i = j + 1; i < n_; ++i) before += select(d_[i] < d_[j], 1.0, 0.0);
-      const real value = d_[j] * scale;
+      const real value = fma(d_[j], scale, 0.0);  // never -0
       std::array<double*, lanes> columns{};
       unroll<lanes>([&](auto lane) GRADKERN_INLINE {
         const auto place = static_cast<index_t>(lane_of(before, lane));

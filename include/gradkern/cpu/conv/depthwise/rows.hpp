@@ -38,13 +38,15 @@ class depthwise_rows {
                                  std::max<index_t>(copies ? pairs_ : pairs_ / 4, 1));
     widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.sizes[1]),
                       channels(blocks - 1).size());
-    boxes = box_grid(output, least_boxes(threads, blocks), [&](const box& b) {
+    boxes = box_grid(output, 1, [&](const box& b) {
       if (copies)
         return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= l2 / 2;
       return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= l2 / 2);
     });
     packs_planes_ =
         boxes.largest().positions() == output.positions() && source.positions() * widest <= l2 / 2;
+    // The ends of a row decide how its taps are grouped, and so the order of its sums.
+    boxes.cut_between_rows(least_boxes(threads, blocks));
   }
 
   void reserve(index_t tap_pitch, scratch_layout& room) {

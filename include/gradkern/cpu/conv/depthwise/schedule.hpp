@@ -59,14 +59,18 @@ class slide_schedule {
       const index_t end = std::min(start + round, whole.targets.count);
       for (index_t i = start; i < std::min(start + lattices, end); ++i) {
         const phase outputs = whole.with_targets({i, end}, lattices);
-        const slide_run* first_run = list.run;
+        slide_run* first_run = list.run;
         list.run = add_runs(outputs, whole.tap_period(), source, list.run);
+        // The step to a second cell that does not exist could lead far out of the patch.
+        const bool one_cell =
+            outputs.targets.count == 1 &&
+            std::all_of(first_run, list.run, [](const slide_run& run) { return run.taps == 1; });
         *list.end++ = {.runs = {first_run, list.run},
                        .pattern = slide_pattern_of({first_run, list.run}),
                        .first = first + i * step,
                        .outputs = outputs.targets.count,
                        .output_step = step * lattices,
-                       .cell_step = source.target_step(outputs, along),
+                       .cell_step = one_cell ? 0 : source.target_step(outputs, along),
                        .tap_step = whole.taps.step * whole.tap_period() * weight_steps_[along]};
       }
     }

@@ -106,12 +106,13 @@ class depthwise_planes {
     return {win_, way_, b, group, lanes_hold::width};
   }
 
-  /// What a band of too few rows reads past the end of the patch.
+  /// What a band of too few rows reads past the end of the patch. Its cells lie at most a dilation
+  /// apart, and two of them within one plane.
   index_t overhang(const box& b) const {
-    const window_axis& down = win_.axes[1];
-    return capped_product(
-        arch_traits<Arch>::slide_outputs * patch_for(b).stride(3),
-        std::min(down.dilation, b.cells[1].size()) * std::min(down.stride, b.cells[1].size()));
+    const patch_layout<S, Arch> shape = patch_for(b);
+    const index_t step =
+        std::min(capped_product(win_.axes[1].dilation, shape.stride(3)), shape.stride(2));
+    return capped_product(arch_traits<Arch>::slide_outputs, step);
   }
 
   static volume<S> staged_for(S* data, const std::array<index_t, 5>& sizes) {
