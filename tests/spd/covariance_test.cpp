@@ -150,7 +150,7 @@ TEST_CASE("a trial that is not finite spoils only its own covariance") {
     const values spoilt = values_of(x);
     spoilt(3, 2, sample) = bad;
     CHECK_THROWS_WITH(covariance_of(on, spoilt, params),
-                      "covariance: x at index [3] holds a NaN or an infinity. Mend or drop it, or "
+                      "covariance: x at index [3] holds a NaN or an infinity. Mend or remove it. "
                       "A status view lists every bad matrix");
     const gk::tensor<gk::spd_status> status({5});
     params.status = status;
