@@ -4,7 +4,14 @@
 #include <algorithm>
 #include <type_traits>
 
+// g++ 12 warns of its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <xsimd/xsimd.hpp>
+#pragma GCC diagnostic pop
 
 #include "gradkern/core/integer.hpp"
 
