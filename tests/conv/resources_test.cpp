@@ -29,33 +29,41 @@ void run_backwards(int count, const std::function<void(int)>& job) {
   while (count > 0) job(--count);
 }
 
+/// Checks each pass of each engine, and returns the fewest jobs into which 64 threads cut any.
+int check_same_bits_on_any_threads(const layer& l, generator& random) {
+  const layer_values values = normal_values(l, random);
+  int fewest_jobs = 64;
+  for (const pass which : passes) {
+    for (method how : methods_for(l, which)) {
+      CAPTURE(describe(l), which, describe(how));
+      const tensors on(values, how.inputs);
+      how.threads = 1;
+      const gk::tensor<double> alone = on.run(l, which, how);
+      int most_jobs = 0;
+      for (const int threads : {2, 3, 64}) {
+        CAPTURE(threads);
+        how.threads = threads;
+        if (threads == 64) {
+          how.executor = [&](int count, const auto& job) {
+            most_jobs = std::max(most_jobs, count);
+            run_backwards(count, job);
+          };
+        }
+        CHECK(same_bits(on.run(l, which, how), alone));
+      }
+      fewest_jobs = std::min(fewest_jobs, most_jobs);
+    }
+  }
+  return fewest_jobs;
+}
+
 }  // namespace
 
 TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads") {
   generator random(3);
   for (const layer& l : large_layers()) {
-    const layer_values values = normal_values(l, random);
-    for (const pass which : passes) {
-      for (method how : methods_for(l, which)) {
-        CAPTURE(describe(l), which, describe(how));
-        const tensors on(values, how.inputs);
-        how.threads = 1;
-        const gk::tensor<double> alone = on.run(l, which, how);
-        int most_jobs = 0;
-        for (const int threads : {2, 3, 64}) {
-          CAPTURE(threads);
-          how.threads = threads;
-          if (threads == 64) {
-            how.executor = [&](int count, const auto& job) {
-              most_jobs = std::max(most_jobs, count);
-              run_backwards(count, job);
-            };
-          }
-          CHECK(same_bits(on.run(l, which, how), alone));
-        }
-        CHECK(most_jobs > 1);  // or the layer is too small to show anything
-      }
-    }
+    CAPTURE(describe(l));
+    CHECK(check_same_bits_on_any_threads(l, random) > 1);  // or it is too small to show anything
   }
 }
 
@@ -65,18 +73,7 @@ TEST_CASE("depthwise kernels wider than their input have the same bits on any th
        {plain_layer({1, 32, 7, 7}, {32, 1, 9, 9}, {.padding = 4, .groups = 32}),
         plain_layer({1, 16, 14, 14}, {16, 1, 13, 13}, {.padding = 6, .groups = 16}),
         plain_layer({1, 16, 3, 40}, {16, 1, 3, 5}, {.padding = 6, .dilation = 3, .groups = 16})}) {
-    const layer_values values = normal_values(l, random);
-    for (const pass which : passes) {
-      for (method how : methods_for(l, which)) {
-        CAPTURE(describe(l), which, describe(how));
-        const tensors on(values, how.inputs);
-        how.threads = 1;
-        const gk::tensor<double> alone = on.run(l, which, how);
-        how.threads = 64;
-        how.executor = run_backwards;
-        CHECK(same_bits(on.run(l, which, how), alone));
-      }
-    }
+    check_same_bits_on_any_threads(l, random);
   }
 }
 

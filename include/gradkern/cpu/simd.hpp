@@ -84,15 +84,6 @@ GRADKERN_INLINE inline Batch deinterleave(Batch a, Batch b) {
   }
 }
 
-/// The first (0) or second (1) half of a[0], b[0], a[1], b[1], ...
-template <int Half, class Batch>
-GRADKERN_INLINE inline Batch interleave(Batch a, Batch b) {
-  return shuffle(a, b, [](int lane) {
-    constexpr int lanes = Batch::size;
-    return (Half * lanes + lane) / 2 + lane % 2 * lanes;
-  });
-}
-
 /// Within each group of `Group` lanes, the first (0) or second (1) half of the zip of `a` and `b`
 /// in blocks of `Block` lanes.
 template <int Half, int Group, int Block, class Batch>

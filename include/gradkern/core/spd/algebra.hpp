@@ -70,7 +70,7 @@ template <engine E>
 matrix_of<E> multiply_symmetric(E& e, const matrix_of<E>& c, const matrix_of<E>& a,
                                 const matrix_of<E>& b) {
   e.multiply(c, a, b, triangle::lower);
-  return fill_symmetric(c, [&](index_t i, index_t j) { return c(i, j); });
+  return mirror(c);
 }
 
 /// A S Aᵀ, for symmetric S.

@@ -204,9 +204,7 @@ real_of<E> factorise(E& e, const prepared<real_of<E>>& x, spd_status if_singular
   const auto ill = !(condition < real(1e8));
   if (!any(ill)) return condition;
   const temporaries scope(e);
-  const auto values = e.temporary(n, 1);
-  const auto vectors = e.temporary(n, n);
-  e.decompose(x.full, values, vectors);
+  const auto [values, vectors] = eigensystem<E>(e, x.full);
   e.require(!ill || values[0] > real(0.0), if_singular);
   factor_from_spectrum(x, values, vectors, ill);
   return condition;

@@ -29,22 +29,6 @@ batch_problem log_euclidean_problem(const char* operation, const view<T>& a, con
   return p;
 }
 
-/// `given` with a new axis of size 1, at `place` counted from the end of the result.
-template <class T>
-view<T> with_unit_axis(const view<T>& given, int place) {
-  shape sizes;
-  shape strides;
-  for (int axis = -given.rank(); axis < 0; ++axis) {
-    if (axis == place + 1) {
-      sizes.push_back(1);
-      strides.push_back(0);
-    }
-    sizes.push_back(given.size(axis));
-    strides.push_back(given.stride(axis));
-  }
-  return {given.data(), sizes, strides};
-}
-
 /// Pairs are a broadcast of a [..., A, 1, n, n] with b [..., 1, B, n, n].
 template <class T>
 batch_problem pairwise_problem(const char* operation, const view<T>& a, const view<T>& b,

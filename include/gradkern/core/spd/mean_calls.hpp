@@ -11,13 +11,13 @@ namespace gradkern {
 /// The shape of a Karcher or a log-Euclidean mean.
 inline shape karcher_mean_shape(const shape& x) {
   namespace spd = detail::spd;
-  return spd::mean_problem(spd::karcher, view<const float>(nullptr, x), {}, {}).mean_shape();
+  return spd::mean_problem(spd::karcher, spd::outline(x), {}, {}).mean_shape();
 }
 
 inline shape karcher_mean_shape(const shape& x, const shape& weights) {
   namespace spd = detail::spd;
-  const optional_input<float> outline = view<const float>(nullptr, weights);
-  return spd::mean_problem(spd::karcher, view<const float>(nullptr, x), outline, {}).mean_shape();
+  const optional_input<float> given = spd::outline(weights);
+  return spd::mean_problem(spd::karcher, spd::outline(x), given, {}).mean_shape();
 }
 
 /// The Riemannian mean: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes. Running out of iterations is

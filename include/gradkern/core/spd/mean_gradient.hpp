@@ -30,10 +30,8 @@ struct log_euclidean_mean_gradient {
   template <engine E>
   static void apply(E& e, item_of<E>& it) {
     const auto& z = it.in[3].full;
-    const auto offset = it.in[0].full;
-    add_scaled(offset, real_of<E>(-1.0), it.in[2].full);
-    it.out[1] = scalar(e, dot(z, offset));
-    it.out[0] = fill(offset, [&](index_t i, index_t j) { return it.in[1].full[0] * z(i, j); });
+    it.out[1] = scalar(e, dot(z, difference(e, it.in[0].full, it.in[2].full)));
+    it.out[0] = scaled(e, it.in[1].full[0], z);
   }
 };
 

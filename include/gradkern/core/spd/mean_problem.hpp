@@ -138,7 +138,7 @@ struct mean_gradient_problem : mean_problem {
     terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
     terms.add_input(
         {weights.present ? weights : array(operation, "weights", view(&one, {}), entry::number)});
-    terms.read_spd("mean", for_each_sample(given_mean), logs ? form::logarithm : form::base);
+    terms.read_spd("mean", with_unit_axis(given_mean, -3), logs ? form::logarithm : form::base);
   }
 
   /// The whole problem, given memory for the adjoints.
@@ -146,22 +146,12 @@ struct mean_gradient_problem : mean_problem {
     mean_gradient_problem whole = *this;
     const view<double> z(memory, mean_shape());
     whole.write(z);
-    whole.terms.add_input({array(operation, "z", for_each_sample(z), entry::matrix)});
+    whole.terms.add_input({array(operation, "z", with_unit_axis(z, -3), entry::matrix)});
     return whole;
   }
 
   argument dmean;
   batch_problem terms;
-
- private:
-  /// [..., n, n] as [..., 1, n, n].
-  template <class T>
-  view<T> for_each_sample(const view<T>& means) const {
-    shape strides;
-    for (int axis = 0; axis < batch.rank(); ++axis) strides.push_back(means.stride(axis));
-    return {means.data(), joined(batch, {1, n, n}),
-            joined(strides, {0, means.stride(-2), means.stride(-1)})};
-  }
 };
 
 template <backend On, class T>

@@ -105,16 +105,10 @@ class mean_solver {
     return !outcome;
   }
 
-  /// Reads the samples, and keeps them if Newton's method follows. `sum` is their weighted sum, or
-  /// `with_logs` that of their logarithms.
-  bool read_samples(const matrix<double>& sum, bool with_logs) {
-    argument arg = p_.x;
-    arg.wanted = with_logs ? form::spectrum : form::symmetric;
-    return samples_.weighted_sum(sum, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
-      const auto x = samples_.read(e, arg, g);
-      if (with_logs && arg.floor) raise_to_floor(e, x);
-      if (p_.kind == mean_kind::karcher) assign(samples_[g].x, x.full);
-      return with_logs ? matrix_function(e, logarithm<real_of<lanes>>{}, x) : x.full;
+  /// Keeps the samples for Newton's method, and gives their arithmetic mean.
+  bool keep_samples(const matrix<double>& mean) {
+    return samples_.weighted_sum(mean, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
+      return assign(samples_[g].x, samples_.read(e, p_.x, g).full);
     });
   }
 
@@ -122,15 +116,19 @@ class mean_solver {
   void exponential_of(const matrix<double>& to, const matrix<double>& factor,
                       const matrix<double>& v) {
     const temporaries scope(e_);
-    const matrix<double> values = e_.temporary(p_.n, 1);
-    const matrix<double> vectors = square();
-    e_.decompose(v, values, vectors);
+    const auto [values, vectors] = eigensystem<single>(e_, v);
     assign(to, compose(e_, factor.size() > 0 ? product(e_, factor, vectors) : vectors, values,
                        [](double value) { return exp(value); }));
   }
 
   bool log_euclidean(const matrix<double>& mean) {
-    if (!read_samples(mean, true)) return false;
+    argument logs = p_.x;
+    logs.wanted = form::logarithm;
+    const bool healthy =
+        samples_.weighted_sum(mean, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
+          return samples_.read(e, logs, g).full;
+        });
+    if (!healthy) return false;
     exponential_of(mean, {}, mean);
     return iterate_is_healthy(nullptr);
   }
@@ -148,9 +146,8 @@ class mean_solver {
       return multiply_symmetric(e, factor, whitener, whitener.transposed());
     });
     factorise(e_, m, spd_status::decomposition_failed);
-    const matrix<double> ratios = e_.temporary(p_.n, 1);
-    const matrix<double> vectors = square();
-    e_.decompose(congruence(e_, m.factor.transposed(), inverses), ratios, vectors);
+    const auto [ratios, vectors] =
+        eigensystem<single>(e_, congruence(e_, m.factor.transposed(), inverses));
     assign(m.full, compose(e_, product(e_, m.factor, vectors), ratios,
                            [](double ratio) { return 1 / sqrt(ratio); }));
     constexpr double close = 10;
@@ -159,7 +156,7 @@ class mean_solver {
   }
 
   bool start(iterate& first) {
-    if (!read_samples(first.mean.full, false)) return false;
+    if (!keep_samples(first.mean.full)) return false;
     if (!p_.initial.source.present) {
       return (halfway_to_harmonic(first.mean) || log_euclidean(first.mean.full)) &&
              factor_and_evaluate(first);

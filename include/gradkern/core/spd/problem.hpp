@@ -31,6 +31,22 @@ inline view<const float> outline(const shape& sizes) {
   return {nullptr, sizes};
 }
 
+/// `given` with a new axis of size 1, at `place` counted from the end of the result.
+template <class T>
+view<T> with_unit_axis(const view<T>& given, int place) {
+  shape sizes;
+  shape strides;
+  for (int axis = -given.rank(); axis < 0; ++axis) {
+    if (axis == place + 1) {
+      sizes.push_back(1);
+      strides.push_back(0);
+    }
+    sizes.push_back(given.size(axis));
+    strides.push_back(given.stride(axis));
+  }
+  return {given.data(), sizes, strides};
+}
+
 /// NumPy's rule, for the leading axes `so_far` and those of `next`.
 inline shape broadcast(const char* operation, const shape& so_far, const array& next) {
   const bool longer = next.batch.rank() > so_far.rank();
