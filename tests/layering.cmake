@@ -50,6 +50,8 @@ foreach(header IN LISTS headers)
           "only cpu/threads.hpp names OpenMP")
   only_in("^cpu/intrinsics\\.hpp$" "_mm[0-9]*_[a-z0-9_]+|v[a-z0-9]+q_[fsu][0-9]+|__builtin_shuffle"
           "only cpu/intrinsics.hpp has intrinsics")
+  only_in("^cuda/ptx\\.cuh$|^cpu/intrinsics\\.hpp$" "[^a-z_]asm[ (]"
+          "only cuda/ptx.cuh and cpu/intrinsics.hpp have assembly")
   only_in("${spd}" "Eigen(::|/)" "only SPD code names Eigen")
   only_in("${spd}|^gradkern\\.hpp$|^cuda\\.cuh$" "gradkern/([a-z]+/)?spd[/.]"
           "only SPD code includes SPD code, so that nothing else pays for Eigen")

@@ -8,7 +8,7 @@
 
 namespace gradkern {
 
-/// The first argument of every call: `cpu` or `reference`.
+/// The first argument of every call: `cpu`, `cuda` or `reference`.
 template <class On>
 concept backend = requires {
   typename On::is_backend;

@@ -8,6 +8,8 @@
 #include <concepts>
 #include <cstdint>
 
+#include "gradkern/core/host_device.hpp"
+
 namespace gradkern {
 
 /// The type of every size, stride and offset.
@@ -16,13 +18,13 @@ using index_t = std::int64_t;
 namespace detail {
 
 // Divisions by a positive `b` that round the same way for either sign of `a`.
-constexpr index_t floor_div(index_t a, index_t b) {
+GRADKERN_HOST_DEVICE constexpr index_t floor_div(index_t a, index_t b) {
   return a / b - (a % b < 0 ? 1 : 0);
 }
-constexpr index_t ceil_div(index_t a, index_t b) {
+GRADKERN_HOST_DEVICE constexpr index_t ceil_div(index_t a, index_t b) {
   return a / b + (a % b > 0 ? 1 : 0);
 }
-constexpr index_t round_up(index_t a, index_t b) {
+GRADKERN_HOST_DEVICE constexpr index_t round_up(index_t a, index_t b) {
   return ceil_div(a, b) * b;
 }
 
@@ -61,23 +63,24 @@ struct interval {
   index_t begin = 0;
   index_t end = 0;
 
-  constexpr index_t size() const { return end > begin ? end - begin : 0; }
-  constexpr bool empty() const { return end <= begin; }
-  constexpr bool contains(index_t i) const { return begin <= i && i < end; }
+  GRADKERN_HOST_DEVICE constexpr index_t size() const { return end > begin ? end - begin : 0; }
+  GRADKERN_HOST_DEVICE constexpr bool empty() const { return end <= begin; }
+  GRADKERN_HOST_DEVICE constexpr bool contains(index_t i) const { return begin <= i && i < end; }
   constexpr bool operator==(const interval&) const = default;
 };
 
-constexpr interval intersect(interval a, interval b) {
+GRADKERN_HOST_DEVICE constexpr interval intersect(interval a, interval b) {
   return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
 }
 
 /// Piece number `i` of [0, total), cut every `size`.
-constexpr interval piece(index_t i, index_t size, index_t total) {
+GRADKERN_HOST_DEVICE constexpr interval piece(index_t i, index_t size, index_t total) {
   return intersect({i * size, (i + 1) * size}, {0, total});
 }
 
 /// The `i` in [0, count) for which `first + i * step` lies in [0, size). `step` is positive.
-constexpr interval steps_inside(index_t first, index_t step, index_t count, index_t size) {
+GRADKERN_HOST_DEVICE constexpr interval steps_inside(index_t first, index_t step, index_t count,
+                                                     index_t size) {
   if (step == 1) return intersect({-first, size - first}, {0, count});
   return intersect({ceil_div(-first, step), ceil_div(size - first, step)}, {0, count});
 }

@@ -28,16 +28,17 @@ struct window_axis {
   index_t padding_end = 0;
 
   /// The inputs from the first tap to the last.
-  constexpr index_t span() const { return dilation * (kernel - 1) + 1; }
-  constexpr index_t input_at(index_t out, index_t tap) const {
+  GRADKERN_HOST_DEVICE constexpr index_t span() const { return dilation * (kernel - 1) + 1; }
+  GRADKERN_HOST_DEVICE constexpr index_t input_at(index_t out, index_t tap) const {
     return out * stride + tap * dilation - padding;
   }
   /// The taps of output `out` that meet one of `in` inputs.
-  constexpr interval taps_inside(index_t out, index_t in) const {
+  GRADKERN_HOST_DEVICE constexpr interval taps_inside(index_t out, index_t in) const {
     return steps_inside(input_at(out, 0), dilation, kernel, in);
   }
   /// Of `out` outputs, those whose tap `tap` meets one of `in` inputs.
-  constexpr interval outputs_inside(index_t tap, index_t out, index_t in) const {
+  GRADKERN_HOST_DEVICE constexpr interval outputs_inside(index_t tap, index_t out,
+                                                         index_t in) const {
     return steps_inside(input_at(0, tap), stride, out, in);
   }
 };

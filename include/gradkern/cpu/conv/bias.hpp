@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/box.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/phase.hpp"
 
 namespace gradkern::detail {
 

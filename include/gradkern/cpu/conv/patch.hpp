@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/box.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
-#include "gradkern/cpu/conv/phase.hpp"
 
 namespace gradkern::detail {
 

@@ -7,8 +7,8 @@
 
 #include <cmath>
 
+#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/box.hpp"
-#include "gradkern/cpu/conv/phase.hpp"
 #include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {

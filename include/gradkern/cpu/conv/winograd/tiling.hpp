@@ -5,8 +5,8 @@
 #include <array>
 #include <span>
 
+#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/box.hpp"
-#include "gradkern/cpu/conv/phase.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
 
 namespace gradkern::detail {

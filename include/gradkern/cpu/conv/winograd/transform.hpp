@@ -5,8 +5,8 @@
 #include <array>
 #include <utility>
 
+#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
-#include "gradkern/cpu/conv/phase.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
 
 namespace gradkern::detail {

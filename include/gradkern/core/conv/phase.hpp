@@ -14,7 +14,7 @@ struct progression {
   index_t step = 1;
   index_t count = 0;
 
-  constexpr index_t operator[](index_t i) const { return first + i * step; }
+  GRADKERN_HOST_DEVICE constexpr index_t operator[](index_t i) const { return first + i * step; }
   /// Members `range.begin`, `range.begin + every`, ... below `range.end`.
   constexpr progression part(interval range, index_t every = 1) const {
     return {(*this)[range.begin], step * every, ceil_div(range.size(), every)};
@@ -30,7 +30,7 @@ struct phase {
   index_t source_per_target = 1;
   index_t source_per_tap = 1;
 
-  constexpr index_t source_at(index_t i, index_t j) const {
+  GRADKERN_HOST_DEVICE constexpr index_t source_at(index_t i, index_t j) const {
     return source + i * source_per_target + j * source_per_tap;
   }
   constexpr phase with_targets(interval range, index_t every = 1) const {

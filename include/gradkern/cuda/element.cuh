@@ -1,0 +1,73 @@
+// Elements in kernels: conversion by the GPU's own instructions, and wide loads and stores.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "gradkern/core/dtype.hpp"
+#include "gradkern/core/host_device.hpp"
+#include "gradkern/cuda/ptx.cuh"
+
+namespace gradkern::detail::gpu {
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+__device__ __forceinline__ accumulator_t<T> widen(T value) {
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    return bit_cast<float>(unsigned{bit_cast<std::uint16_t>(value)} << 16);
+  } else if constexpr (std::is_same_v<T, float16>) {
+    return unpack_f16(bit_cast<std::uint16_t>(value));
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+__device__ __forceinline__ T narrow(accumulator_t<T> value) {
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    return bit_cast<T>(static_cast<std::uint16_t>(pack_bf16(value, 0)));
+  } else if constexpr (std::is_same_v<T, float16>) {
+    return bit_cast<T>(static_cast<std::uint16_t>(pack_f16(value, 0)));
+  } else {
+    return value;
+  }
+}
+
+/// The elements in the widest access.
+template <class T>
+inline constexpr int packet_size = 16 / sizeof(T);
+
+/// Neighbours that move in one instruction.
+template <class T, int Count = packet_size<T>>
+struct alignas(Count * sizeof(T)) packet {
+  T values[Count];
+
+  GRADKERN_HOST_DEVICE T& operator[](int i) { return values[i]; }
+  GRADKERN_HOST_DEVICE const T& operator[](int i) const { return values[i]; }
+};
+
+// Both need `cell` to be aligned to the whole packet.
+template <int Count, class T>
+__device__ __forceinline__ packet<T, Count> load_packet(const T* cell) {
+  return *reinterpret_cast<const packet<T, Count>*>(cell);
+}
+template <class T, int Count>
+__device__ __forceinline__ void store_packet(T* cell, const packet<T, Count>& values) {
+  *reinterpret_cast<packet<T, Count>*>(cell) = values;
+}
+
+/// Whether a packet of `count` elements may start at `cell`.
+template <class T>
+GRADKERN_HOST_DEVICE bool is_aligned(const T* cell, int count = packet_size<T>) {
+  return reinterpret_cast<std::uintptr_t>(cell) % (static_cast<unsigned>(count) * sizeof(T)) == 0;
+}
+
+}  // namespace gradkern::detail::gpu

@@ -1,0 +1,101 @@
+// The instructions that CUDA C++ has no plain words for. No other file holds inline PTX.
+#pragma once
+
+#include <cstdint>
+
+#include <cuda_runtime.h>
+
+namespace gradkern::detail::gpu {
+
+/// The block's `launch_shape::shared_bytes`, aligned for any access.
+template <class T>
+__device__ __forceinline__ T* dynamic_shared() {
+  extern __shared__ __align__(128) unsigned char gradkern_shared[];
+  return reinterpret_cast<T*>(gradkern_shared);
+}
+
+__device__ __forceinline__ unsigned shared_address(const void* cell) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(cell));
+}
+
+/// Starts to copy 4, 8 or 16 aligned bytes into shared memory, or zeros unless `inside`.
+template <int Bytes>
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool inside = true) {
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(inside ? 16 : 0));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(Bytes), "r"(inside ? Bytes : 0));
+  }
+}
+
+/// Makes one group of the copies that this thread has started since the last.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits for all but the last `Pending` groups of this thread. Others see them after a barrier.
+template <int Pending>
+__device__ __forceinline__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Two floats, rounded to nearest even, in the halves of one word.
+__device__ __forceinline__ unsigned pack_bf16(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+__device__ __forceinline__ unsigned pack_f16(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ float unpack_f16(std::uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+/// Reads `Count` (2 or 4) matrices of 8 x 8 16-bit elements, and gives a lane elements
+/// (2t, g) and (2t + 1, g) of each, where g = lane / 4 and t = lane % 4. Lane `8m + r` names row
+/// `r` of matrix `m`.
+template <int Count>
+__device__ __forceinline__ void load_transposed(unsigned (&words)[Count], const void* row) {
+  if constexpr (Count == 2) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(shared_address(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row)));
+  }
+}
+
+// A warp's c += a * b on the tensor cores, for a of 16 rows and b of 8 columns, each 8 words deep.
+// A lane holds a's words (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4), b's words (t, g),
+// (t + 4, g), and c's elements (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
+#define GRADKERN_DEFINE_MMA(name, shape, type)                                 \
+  __device__ __forceinline__ void name(float(&c)[4], const unsigned(&a)[4],    \
+                                       const unsigned(&b)[2]) {                \
+    asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
+  }
+GRADKERN_DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")  // ignores the low 13 bits of each word
+GRADKERN_DEFINE_MMA(mma_bf16, "m16n8k16", "bf16")
+GRADKERN_DEFINE_MMA(mma_f16, "m16n8k16", "f16")
+#undef GRADKERN_DEFINE_MMA
+
+/// The same for 8 rows, 4 doubles deep: a lane holds a(g, t), b(t, g), c(g, 2t) and c(g, 2t + 1).
+__device__ __forceinline__ void mma_f64(double& c0, double& c1, double a, double b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+d"(c0), "+d"(c1)
+      : "d"(a), "d"(b));
+}
+
+}  // namespace gradkern::detail::gpu

@@ -1,0 +1,91 @@
+// How a call puts kernels on the caller's stream, with their scratch memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <type_traits>
+
+#include "gradkern/core/scratch.hpp"
+#include "gradkern/cuda/device.cuh"
+
+namespace gradkern::detail::gpu {
+
+inline constexpr int warp_size = 32;
+inline constexpr unsigned whole_warp = 0xffffffffU;
+inline constexpr index_t max_blocks = std::numeric_limits<int>::max();
+
+/// Grids and blocks have one axis, since the others end at 65,535.
+struct launch_shape {
+  index_t blocks = 0;
+  int threads = 0;
+  index_t shared_bytes = 0;  // of `dynamic_shared`
+};
+
+/// Enough blocks for `count` items, one to a thread, in a kernel that strides over the rest.
+inline launch_shape strided_launch(index_t count, int threads = 256) {
+  return {std::min(ceil_div(count, threads), index_t{1} << 20), threads};
+}
+
+/// A call's stream, and the memory behind its `scratch_layout`: `queue(slot)` is a device pointer.
+class queue : public scratch {
+ public:
+  queue(const char* operation, cudaStream_t stream, void* memory)
+      : scratch(memory), operation_(operation), stream_(stream) {}
+
+  cudaStream_t stream() const { return stream_; }
+  const device_limits& device() const { return current_device(operation_); }
+  void check(const char* step, cudaError_t code) const { gpu::check(operation_, step, code); }
+
+  /// A launch of no blocks does nothing.
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), const launch_shape& shape,
+              const std::type_identity_t<Parameters>&... arguments) const {
+    constexpr index_t shared_without_asking = 32 << 10;  // 48 KiB, less room for static arrays
+    if (shape.blocks == 0) return;
+    if (shape.blocks > max_blocks) check("a launch", cudaErrorInvalidConfiguration);
+    if (shape.shared_bytes > shared_without_asking) allow_all_shared(kernel);
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
+    config.blockDim = dim3(static_cast<unsigned>(shape.threads));
+    config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
+    config.stream = stream_;
+    check("a launch", cudaLaunchKernelEx(&config, kernel, arguments...));
+  }
+
+ private:
+  /// The limit belongs to the kernel, so a smaller one could undercut another thread's launch.
+  template <class Kernel>
+  void allow_all_shared(Kernel* kernel) const {
+    cudaFuncAttributes known{};
+    check("cudaFuncGetAttributes", cudaFuncGetAttributes(&known, kernel));
+    const int most = device().block_shared_bytes - static_cast<int>(known.sharedSizeBytes);
+    if (known.maxDynamicSharedSizeBytes == most) return;
+    check("cudaFuncSetAttribute",
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+  }
+
+  const char* operation_;
+  cudaStream_t stream_;
+};
+
+/// Calls `body(queue)`, unless the call is only being asked its `workspace_size`. Every operation
+/// launches all of its kernels inside this, even one that needs no scratch.
+template <class Body>
+void enqueue(const char* operation, const cuda& on, const scratch_layout& layout,
+             const Body& body) {
+  if (report_need(on.workspace, layout)) return;
+  const auto release = [&](void* memory) { cudaFreeAsync(memory, on.stream); };
+  std::unique_ptr<void, decltype(release)> owned(nullptr, release);
+  void* memory = borrow(operation, on.workspace, layout);
+  if (memory == nullptr && layout.bytes() > 0) {
+    check(operation, "cudaMallocFromPoolAsync",
+          cudaMallocFromPoolAsync(&memory, static_cast<std::size_t>(layout.bytes()),
+                                  scratch_pool(operation), on.stream));
+    owned.reset(memory);
+  }
+  body(queue(operation, on.stream, memory));
+}
+
+}  // namespace gradkern::detail::gpu

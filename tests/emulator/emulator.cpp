@@ -1,0 +1,191 @@
+#include "emulator.hpp"
+
+#include <iostream>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include <boost/context/fiber.hpp>
+#include <boost/context/pooled_fixedsize_stack.hpp>
+
+#include "cuda_runtime.h"
+
+namespace emulator {
+namespace {
+
+using boost::context::fiber;
+
+constexpr unsigned lanes = 32;
+
+struct copy {
+  void* to;
+  const void* from;
+  std::size_t bytes;
+  int group;
+};
+
+struct thread_state {
+  fiber self, scheduler;
+  enum { ready, at_block, at_warp, done } state = ready;
+  unsigned mask = 0;
+  offer brought{};
+  const offer* seen = nullptr;
+  std::vector<copy> copies;
+  int groups = 0;
+};
+
+struct {
+  std::vector<thread_state> threads;
+  std::vector<std::array<offer, lanes>> meetings;  // kept under the first thread of each
+  std::byte* shared = nullptr;
+  int votes = 0;
+  int counted = 0;
+} block;
+
+thread_state& current() {
+  return block.threads[threadIdx.x];
+}
+
+[[noreturn]] void fail(const char* fault) {
+  std::cerr << "emulator: " << fault << ", in block " << blockIdx.x << '\n';
+  std::abort();
+}
+
+void pause(decltype(thread_state::state) state) {
+  thread_state& thread = current();
+  thread.state = state;
+  thread.scheduler = std::move(thread.scheduler).resume();
+}
+
+/// Ends the meetings to which every living lane has come, and says whether there was one.
+bool release_lanes(unsigned first, unsigned count) {
+  thread_state* const warp = &block.threads[first];
+  bool released = false;
+  for (unsigned host = 0; host < count; ++host) {
+    if (warp[host].state != thread_state::at_warp) continue;
+    const unsigned mask = warp[host].mask;
+    const auto invited = [&](unsigned i) {
+      return (mask >> i & 1U) != 0 && warp[i].state != thread_state::done;
+    };
+    bool complete = true;
+    for (unsigned i = 0; i < count && complete; ++i) {
+      complete = !invited(i) || (warp[i].state == thread_state::at_warp && warp[i].mask == mask);
+    }
+    if (!complete) continue;
+    auto& offers = block.meetings[first + host];
+    for (unsigned i = 0; i < lanes; ++i) {
+      offers[i] = i < count && invited(i) ? warp[i].brought : offer{};
+      if (i >= count || !invited(i)) continue;
+      warp[i].seen = offers.data();
+      warp[i].state = thread_state::ready;
+    }
+    released = true;
+  }
+  return released;
+}
+
+void run_warp(unsigned first, bool backwards) {
+  const unsigned count = std::min(lanes, blockDim.x - first);
+  do {
+    for (unsigned i = 0; i < count; ++i) {
+      threadIdx.x = first + (backwards ? count - 1 - i : i);
+      thread_state& thread = current();
+      if (thread.state == thread_state::ready) thread.self = std::move(thread.self).resume();
+    }
+  } while (release_lanes(first, count));
+}
+
+void run_block(bool backwards) {
+  const unsigned warps = (blockDim.x + lanes - 1) / lanes;
+  for (bool alive = true; alive;) {
+    for (unsigned i = 0; i < warps; ++i)
+      run_warp(lanes * (backwards ? warps - 1 - i : i), backwards);
+    alive = false;
+    for (thread_state& thread : block.threads) {
+      if (thread.state == thread_state::at_warp) fail("a lane waits for one that never comes");
+      if (thread.state == thread_state::done) continue;
+      thread.state = thread_state::ready;
+      alive = true;
+    }
+    block.counted = std::exchange(block.votes, 0);
+  }
+}
+
+}  // namespace
+
+const card& chosen_card() {
+  static const card chosen = [] {
+    const char* name = std::getenv("GRADKERN_EMULATE");
+    const bool small = name != nullptr && std::string_view(name) == "small";
+    return small ? card{4, 99 << 10, 2 << 20} : card{132, 227 << 10, 50 << 20};
+  }();
+  return chosen;
+}
+
+void run_grid(std::size_t shared_bytes, const std::function<void()>& thread) {
+  static boost::context::pooled_fixedsize_stack stacks(256 << 10);
+  static unsigned launches = 0;
+  const bool backwards = ++launches % 2 == 0;
+  cudaMalloc(&block.shared, shared_bytes);
+  block.threads.resize(blockDim.x);
+  block.meetings.resize(blockDim.x);
+  for (unsigned i = 0; i < gridDim.x; ++i) {
+    blockIdx.x = backwards ? gridDim.x - 1 - i : i;
+    std::memset(block.shared, 0xff, shared_bytes);
+    for (thread_state& state : block.threads) {
+      state.state = thread_state::ready;
+      state.copies.clear();
+      state.self = fiber(std::allocator_arg, stacks, [&](fiber&& scheduler) {
+        state.scheduler = std::move(scheduler);
+        thread();
+        state.state = thread_state::done;
+        return std::move(state.scheduler);
+      });
+    }
+    run_block(backwards == (i % 2 == 0));
+  }
+  cudaFree(block.shared);
+}
+
+int lane() {
+  return static_cast<int>(threadIdx.x % lanes);
+}
+
+void* shared_memory() {
+  return block.shared;
+}
+
+int meet_block(bool vote) {
+  block.votes += vote ? 1 : 0;
+  pause(thread_state::at_block);
+  return block.counted;
+}
+
+const offer* meet_warp(const offer& own, unsigned mask) {
+  if ((mask >> lane() & 1U) == 0) fail("a lane is not in its own mask");
+  current().brought = own;
+  current().mask = mask;
+  pause(thread_state::at_warp);
+  return current().seen;
+}
+
+void start_copy(void* to, const void* from, std::size_t bytes) {
+  const auto both = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
+  if (both % bytes != 0) fail("an asynchronous copy is not aligned");
+  std::memset(to, 0xff, bytes);
+  current().copies.push_back({to, from, bytes, current().groups});
+}
+
+void commit_copies() {
+  ++current().groups;
+}
+
+void await_copies(int pending) {
+  std::erase_if(current().copies, [&](const copy& c) {
+    if (c.group >= current().groups - pending) return false;
+    c.from != nullptr ? std::memcpy(c.to, c.from, c.bytes) : std::memset(c.to, 0, c.bytes);
+    return true;
+  });
+}
+
+}  // namespace emulator

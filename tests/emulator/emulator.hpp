@@ -1,0 +1,61 @@
+// Runs a grid of GPU threads on one CPU thread.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+namespace emulator {
+
+struct card {
+  int multiprocessors, shared_bytes, l2_bytes;
+};
+
+/// An H100's limits, or with GRADKERN_EMULATE=small those of the least card that gradkern runs on.
+const card& chosen_card();
+
+/// Runs `thread` for every `blockIdx` and `threadIdx`. Each thread goes on until it has to wait,
+/// and the order changes from block to block, so that a missing barrier gives a wrong result.
+void run_grid(std::size_t shared_bytes, const std::function<void()>& thread);
+
+// The rest is for those threads to call.
+
+int lane();
+void* shared_memory();
+
+/// Waits for the block, and counts its votes.
+int meet_block(bool vote);
+
+/// What each lane of a warp brought to a meeting.
+using offer = std::array<std::byte, 32>;
+const offer* meet_warp(const offer& own, unsigned mask);
+
+template <class T>
+struct by_lane {
+  const offer* offers;
+
+  T operator[](int lane) const {
+    T value;
+    std::memcpy(&value, &offers[lane], sizeof(T));
+    return value;
+  }
+};
+
+/// Waits for the lanes of `mask`, and returns their values.
+template <class T>
+by_lane<T> exchange(const T& value, unsigned mask = ~0U) {
+  static_assert(sizeof(T) <= sizeof(offer));
+  offer own{};
+  std::memcpy(&own, &value, sizeof(T));
+  return {meet_warp(own, mask)};
+}
+
+// An asynchronous copy spoils its target at once, and fills it only when it is waited for. A null
+// source gives zeros.
+void start_copy(void* to, const void* from, std::size_t bytes);
+void commit_copies();
+void await_copies(int pending);
+
+}  // namespace emulator
