@@ -1,6 +1,7 @@
 #include "support/cases.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <stdexcept>
 
@@ -18,7 +19,9 @@ void flatten(const json& value, double*& next) {
 }  // namespace
 
 std::vector<json> load_cases(const std::string& file, std::initializer_list<const char*> ops) {
-  std::ifstream stream(std::string(GRADKERN_SOURCE_DIR) + "/tests/cases/" + file);
+  // A program that was built on one machine may run on another, which has the GPU.
+  const char* moved = std::getenv("GRADKERN_SOURCE_DIR");
+  std::ifstream stream(std::string(moved ? moved : GRADKERN_SOURCE_DIR) + "/tests/cases/" + file);
   std::vector<json> cases;
   for (const json& item : json::parse(stream)) {
     const auto op = item.at("op").get<std::string>();
