@@ -3,6 +3,8 @@ project(gradkern VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Header-only tensor kernels with their gradients")
 
 option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
+option(GRADKERN_CUDA "Provide gradkern::cuda, and build the GPU's programs with nvcc" OFF)
+option(GRADKERN_EMULATOR "Build the GPU's programs to run on the CPU instead" OFF)
 option(GRADKERN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
@@ -31,7 +33,11 @@ endif()
 
 # For this project's own programs. A consumer inherits no flags.
 add_library(gradkern_warnings INTERFACE)
-target_compile_options(gradkern_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+target_compile_options(gradkern_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+
+include(cmake/cuda.cmake)
 
 if(GRADKERN_BUILD_TESTS)
   enable_testing()

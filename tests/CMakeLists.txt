@@ -10,7 +10,11 @@ target_link_libraries(test_support
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Nor do the tests themselves. The files that compile kernels keep the build's own level.
-set(kernel_sources "conv/layer|spd/operations|pool/|softmax/|core/simd")
+function(gradkern_compile_quickly)
+  set(kernel_sources "conv/layer|spd/operations|pool/|softmax/|core/simd")
+  list(FILTER ARGN EXCLUDE REGEX "/tests/(${kernel_sources})[^/]*$")
+  set_property(SOURCE ${ARGN} PROPERTY COMPILE_OPTIONS -Og)
+endfunction()
 
 # One program for each folder.
 set(folders spd conv pool softmax core)
@@ -22,14 +26,19 @@ foreach(folder IN LISTS folders)
   if(sources)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)
-    list(FILTER sources EXCLUDE REGEX "/tests/(${kernel_sources})[^/]*$")
-    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Og)
+    gradkern_compile_quickly(${sources})
     add_dependencies(tests test_${folder})
     add_test(NAME ${folder} COMMAND test_${folder})
   endif()
 endforeach()
 if(GRADKERN_BUILD_EXAMPLES)
   target_link_libraries(test_examples PRIVATE example_support)
+endif()
+
+if(TARGET gradkern::cuda)
+  add_custom_target(cuda_tests)
+  add_dependencies(tests cuda_tests)
+  add_subdirectory(cuda)
 endif()
 
 add_test(NAME layering COMMAND ${CMAKE_COMMAND} -D ROOT=${PROJECT_SOURCE_DIR}/include/gradkern

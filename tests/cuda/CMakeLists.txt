@@ -1,2 +1,26 @@
 # A program for each family: the tests of ../FAMILY on `test::gpu`, and this folder's FAMILY_*
 # files. Only the .cu files hold kernels. Tests named *_cpu_test.cpp are about the CPU alone.
+add_library(test_mirror OBJECT)
+gradkern_add_kernels(test_mirror ../support/mirror.cpp)
+target_link_libraries(test_mirror PUBLIC test_support)
+target_compile_definitions(test_mirror PUBLIC GRADKERN_TEST_CUDA)
+
+file(GLOB families RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *_*.cu)
+list(TRANSFORM families REPLACE "_.*" "")
+list(REMOVE_DUPLICATES families)
+foreach(family IN LISTS families)
+  file(GLOB own CONFIGURE_DEPENDS ${family}_*.cu ${family}_*.cpp)
+  file(GLOB shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${family}/*.cpp)
+  list(FILTER shared EXCLUDE REGEX "_cpu_test\\.cpp$")
+  add_executable(test_cuda_${family} ${shared})
+  gradkern_add_kernels(test_cuda_${family} ${own})
+  gradkern_compile_quickly(${shared})
+  target_link_libraries(test_cuda_${family} PRIVATE test_mirror)
+  add_dependencies(cuda_tests test_cuda_${family})
+  add_test(NAME cuda_${family} COMMAND test_cuda_${family})
+  add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family})
+  set_tests_properties(cuda_${family}_shifted PROPERTIES ENVIRONMENT GRADKERN_TEST_SHIFTED=1)
+endforeach()
+
+get_directory_property(names TESTS)
+set_property(TEST ${names} PROPERTY SKIP_RETURN_CODE 77)

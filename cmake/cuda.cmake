@@ -1,0 +1,55 @@
+# The target gradkern::cuda, and gradkern_add_kernels(TARGET SOURCES...) for this project's own
+# .cu files. With GRADKERN_EMULATOR the C++ compiler builds those, against tests/emulator.
+if(GRADKERN_CUDA AND GRADKERN_EMULATOR)
+  message(FATAL_ERROR "GRADKERN_CUDA and GRADKERN_EMULATOR each need a build folder of their own.")
+endif()
+
+if(GRADKERN_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
+    set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "The GPUs to compile for: 80 or newer")
+  endif()
+  enable_language(CUDA)
+  if(CMAKE_CUDA_COMPILER_ID STREQUAL NVIDIA AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+    message(FATAL_ERROR "gradkern needs nvcc 12 or newer for C++20, but ${CMAKE_CUDA_COMPILER} "
+                        "is ${CMAKE_CUDA_COMPILER_VERSION}. Set CUDACXX to a newer one.")
+  endif()
+  find_package(CUDAToolkit REQUIRED)
+endif()
+
+# CMake before 3.25.2 does not know that nvcc has C++20. The cache tells the parent project too.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12 AND NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
+endif()
+
+if(NOT GRADKERN_CUDA AND NOT GRADKERN_EMULATOR)
+  return()
+endif()
+
+# The headers alone: the CUDA back end needs none of xsimd, Eigen and OpenMP.
+add_library(gradkern_cuda INTERFACE)
+add_library(gradkern::cuda ALIAS gradkern_cuda)
+target_compile_features(gradkern_cuda INTERFACE cxx_std_20)
+target_include_directories(gradkern_cuda INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+
+if(GRADKERN_CUDA)
+  target_link_libraries(gradkern_cuda INTERFACE CUDA::cudart_static)
+else()
+  add_library(gradkern_emulator STATIC tests/emulator/emulator.cpp)
+  target_compile_features(gradkern_emulator PUBLIC cxx_std_20)
+  target_link_libraries(gradkern_emulator PRIVATE gradkern_warnings)
+  # Kernels read one type's bytes as another's, and hold pragmas for nvcc.
+  target_compile_options(gradkern_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_link_libraries(gradkern_cuda INTERFACE gradkern_emulator)
+endif()
+
+# Also for C++ files that call the CUDA runtime.
+function(gradkern_add_kernels target)
+  target_sources(${target} PRIVATE ${ARGN})
+  target_link_libraries(${target} PRIVATE gradkern::cuda gradkern_warnings)
+  set_target_properties(${target} PROPERTIES CUDA_STANDARD 20)
+  if(GRADKERN_EMULATOR)
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+    target_include_directories(${target} BEFORE PRIVATE ${PROJECT_SOURCE_DIR}/tests/emulator)
+  endif()
+endfunction()
