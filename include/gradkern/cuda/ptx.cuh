@@ -41,6 +41,15 @@ __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+/// `cell + step` in global memory. Given a run of plain additions, the compiler would make a 64-bit
+/// product of each, at five instructions.
+template <class T>
+__device__ __forceinline__ T* advanced(T* cell, std::int64_t step) {
+  asm("add.s64 %0, %0, %1;" : "+l"(cell) : "l"(step * static_cast<std::int64_t>(sizeof(T))));
+  __builtin_assume(__isGlobal(cell));
+  return cell;
+}
+
 // Two floats, rounded to nearest even, in the halves of one word.
 __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
   unsigned pair;

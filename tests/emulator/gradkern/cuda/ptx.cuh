@@ -27,6 +27,11 @@ void await_copies() {
   emulator::await_copies(Pending);
 }
 
+template <class T>
+T* advanced(T* cell, std::int64_t step) {
+  return cell + step;
+}
+
 inline unsigned pack_bf16(float low, float high) {
   return bfloat16(low).bits() | unsigned{bfloat16(high).bits()} << 16;
 }

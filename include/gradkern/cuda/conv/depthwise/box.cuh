@@ -1,0 +1,128 @@
+// Columns in shared memory. Each is contiguous there, whatever the tensor's layout, so a thread
+// reads its strip in packets while the lanes of a warp follow the tensor's nearest axis.
+#pragma once
+
+#include <utility>
+
+#include "gradkern/cuda/conv/depthwise/strip.cuh"
+
+namespace gradkern::detail::gpu::depthwise {
+
+/// Numbers the columns of a block, so that neighbours in number are neighbours in the tensor.
+class column_order {
+ public:
+  column_order() = default;
+  column_order(const cell& extent, bool channels_last)
+      : count_(static_cast<int>(extent.count())),
+        inner_channels_(channels_last ? extent.group * extent.member : 1),
+        b_(extent.b),
+        a_(extent.a),
+        n_(extent.n),
+        members_(extent.member) {}
+
+  GRADKERN_HOST_DEVICE int count() const { return count_; }
+
+  __device__ __forceinline__ cell operator[](int i) const {
+    cell c;
+    const int inner_channel = inner_channels_.peel(i);
+    c.b = b_.peel(i);
+    c.a = a_.peel(i);
+    c.n = n_.peel(i);
+    c.group = inner_channel + i;  // one of the two is zero
+    c.member = members_.peel(c.group);
+    return c;
+  }
+
+ private:
+  int count_ = 0;
+  divisor inner_channels_, b_, a_, n_, members_;
+};
+
+/// The rows that a column of a box holds: row `i` of set `s` is `first + s * set_step + i * step`.
+struct row_walk {
+  int first;
+  const divisor& step;
+  int set_step = 0;
+};
+
+/// The place of some columns in shared memory, in elements. Each has `sets` runs of `rows` rows.
+template <class A>
+struct box {
+  static constexpr int lanes = packet_size<A>;
+
+  cell extent, pitch;
+  int sets = 1, rows = 0, set_pitch = 0;
+  index_t size = 0;
+
+  box() = default;
+  /// Eight lanes read packets without a bank conflict if they are an odd number of packets apart.
+  box(const cell& columns, int set_count, int row_count, bool lanes_on_channels)
+      : extent(columns), sets(set_count), rows(row_count), set_pitch(pieces(rows, lanes) * lanes) {
+    const auto place = [&](int count, bool odd) {
+      size |= odd ? lanes : 0;
+      return static_cast<int>(std::exchange(size, size * count));
+    };
+    size = index_t{sets} * set_pitch;
+    pitch.b = place(extent.b, true);
+    pitch.a = place(extent.a, false);
+    pitch.n = place(extent.n, false);
+    pitch.group = place(extent.group, lanes_on_channels);
+    pitch.member = place(extent.member, lanes_on_channels);
+  }
+
+  __device__ __forceinline__ int at(const cell& c) const {
+    return c.group * pitch.group + c.member * pitch.member + c.n * pitch.n + c.a * pitch.a +
+           c.b * pitch.b;
+  }
+};
+
+/// Copies the columns of `from` that start at `origin` into a box at `to`. Rows outside the tensor
+/// become zeros, and columns outside it are left as they are.
+template <int InFlight, class T, class A>
+__device__ __forceinline__ void stage(A* to, const box<A>& place, const column_order& order,
+                                      const operand<const T>& from, const cell& origin,
+                                      const row_walk& walk) {
+  constexpr int lanes = packet_size<A>;
+  const int step = as_int(walk.step) * from.strides.row;
+  for (int column = thread_index(); column < order.count(); column += block_size()) {
+    const cell c = order[column];
+    if (!(origin + c).is_below(from.sizes)) continue;
+    const T* top = from.at(origin + c, 0);
+#pragma unroll 1
+    for (int set = 0; set < place.sets; ++set) {
+      const int first = walk.first + set * walk.set_step;
+      existing_rows existing(first, walk.step, from.rows);
+      existing.end = min(existing.end, place.rows);
+      const T* in = top + index_t{first} * from.strides.row;
+      A* out = to + place.at(c) + set * place.set_pitch;
+#pragma unroll 1
+      for (int row = 0; row < place.rows; row += InFlight) {
+        packet<T, 1> values[InFlight];
+        load_masked(values, in + index_t{row} * step, step, existing.mask(row));
+#pragma unroll
+        for (int i = 0; i < InFlight; i += lanes) {
+          packet<A> wide;
+#pragma unroll
+          for (int lane = 0; lane < lanes; ++lane) wide[lane] = widen(values[i + lane][0]);
+          if (i == 0 || i < place.rows - row) store_packet(out + row + i, wide);
+        }
+      }
+    }
+  }
+}
+
+/// `Count` rows from a box, starting at a whole packet.
+template <int Count, class A>
+__device__ __forceinline__ void load_rows(A (&rows)[Count], const A* first) {
+  constexpr int lanes = packet_size<A>;
+#pragma unroll
+  for (int i = 0; i < Count; i += lanes) {
+    const packet<A> values = load_packet<lanes>(first + i);
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (i + lane < Count) rows[i + lane] = values[lane];
+    }
+  }
+}
+
+}  // namespace gradkern::detail::gpu::depthwise
