@@ -1,14 +1,27 @@
-gradkern_require(benchmark)
 gradkern_require(CLI11)
+
+# What the CPU's programs and the GPU's share.
+add_library(bench_rows STATIC support/layers.cpp support/report.cpp support/rows.cpp)
+target_include_directories(bench_rows PUBLIC . ../include)
+target_compile_definitions(bench_rows PUBLIC GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_features(bench_rows PUBLIC cxx_std_20)
+target_compile_options(bench_rows PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>
+                                         $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fopenmp-simd>)
+target_link_libraries(bench_rows PUBLIC gradkern_warnings)
+
+add_custom_target(benchmarks)
+if(TARGET gradkern::cuda)
+  add_subdirectory(cuda)
+  return()  # so that a GPU machine needs no Google Benchmark
+endif()
+
+gradkern_require(benchmark)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(bench_support STATIC
-  support/machine.cpp support/operand.cpp support/options.cpp support/report.cpp support/rows.cpp
-  support/suite.cpp)
-target_include_directories(bench_support PUBLIC .)
-target_compile_definitions(bench_support PRIVATE GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  support/machine.cpp support/operand.cpp support/options.cpp support/suite.cpp)
 target_link_libraries(bench_support
-  PUBLIC gradkern gradkern_warnings OpenMP::OpenMP_CXX
+  PUBLIC bench_rows gradkern OpenMP::OpenMP_CXX
   PRIVATE benchmark::benchmark CLI11::CLI11)
 
 # oneDNN is optional. Version 2 has another interface, and is too slow to be a fair peer.
@@ -34,7 +47,6 @@ endif()
 set_source_files_properties(spd/eigen.cpp PROPERTIES COMPILE_OPTIONS
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 
-add_custom_target(benchmarks)
 foreach(family conv pool softmax spd)
   file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)
   if(NOT GRADKERN_HAS_ONEDNN)

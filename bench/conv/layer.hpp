@@ -4,19 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "support/layers.hpp"
 #include "support/operand.hpp"
 #include "support/options.hpp"
 
 namespace bench {
-
-struct layer {
-  bool transposed = false;
-  index_t groups = 1;
-  gk::shape stride{}, padding{}, dilation{};
-  gk::shape x{}, w{}, y{};
-};
-
-enum class pass { forward, dx, dw };
 
 /// The tensors of a layer. In a backward pass, `y` and the one that is written hold gradients.
 struct conv_job {
@@ -29,9 +21,6 @@ struct conv_job {
     return which == pass::dx ? x : w;
   }
 };
-
-/// The shape of y. Throws if gradkern refuses the layer.
-gk::shape output_shape(const layer& geometry);
 
 operand reference_result(const conv_job& job);
 

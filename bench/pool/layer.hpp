@@ -3,15 +3,11 @@
 
 #include <vector>
 
+#include "support/layers.hpp"
 #include "support/operand.hpp"
 #include "support/options.hpp"
 
 namespace bench {
-
-struct pool_layer {
-  gk::shape kernel, stride, padding;
-  gk::shape x{}, y{};
-};
 
 /// `training` is forward and then backward, each side keeping what it likes between them.
 enum class pool_pass { forward, dx_from_x, dx_from_indices, training };
@@ -23,9 +19,6 @@ struct pool_job {
 
   const operand& output() const { return which == pool_pass::forward ? y : dx; }
 };
-
-/// The shape of y. Throws if gradkern refuses the layer.
-gk::shape output_shape(const pool_layer& geometry);
 
 operand reference_result(const pool_job& job);
 

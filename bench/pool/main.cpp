@@ -6,18 +6,6 @@
 namespace bench {
 namespace {
 
-pool_layer layer_of(const row& r) {
-  const int rank = r.list("input").rank();
-  pool_layer geometry{r.list("kernel", rank), r.list("stride", rank), r.list("padding", rank)};
-  geometry.x = joined(r.number("batch"), r.number("channels"), r.list("input"));
-  try {
-    geometry.y = output_shape(geometry);
-  } catch (const gk::invalid_argument& error) {
-    r.reject(error.what());
-  }
-  return geometry;
-}
-
 /// The bytes that the arguments of a pass hold. Training counts no record of the maxima, since
 /// that could be as small as a few bits a window.
 contest work_of(const pool_job& job) {
@@ -55,15 +43,13 @@ bool run(const options& given) {
                               std::pair{pool_pass::training, "training"}};
   suite all(given);
   for (const row& r : read_rows(given.rows)) {
-    const pool_layer geometry = layer_of(r);
-    const bool apart = std::equal(geometry.kernel.begin(), geometry.kernel.end(),
-                                  geometry.stride.begin(), std::less_equal{});
+    const pool_layer geometry(r);
     for (const auto& named : passes) {
-      all.add(r.text("name"), named.second, apart ? "disjoint" : "overlapping",
+      all.add(r.text("name"), named.second, geometry.kind(),
               [=](const referee& judge) { stage(geometry, named.first, given, judge); });
     }
   }
-  return all.run("Max pooling, f32", layout_columns());
+  return all.run("Max pooling, f32", layout_columns("oneDNN"));
 }
 
 }  // namespace

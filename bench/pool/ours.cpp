@@ -6,13 +6,9 @@
 namespace bench {
 namespace {
 
-gk::pool_params params_of(const pool_layer& geometry) {
-  return {.kernel = geometry.kernel, .stride = geometry.stride, .padding = geometry.padding};
-}
-
 /// The ways to do a job in one layout, by name.
 std::vector<std::pair<std::string, call>> methods_for(const pool_job& job, gk::layout order) {
-  const gk::pool_params params = params_of(job.geometry);
+  const gk::pool_params params = job.geometry.params();
   const gk::view<float> x = job.x[order];
   const gk::view<float> y = job.y[order];
   const gk::view<float> dx = job.dx[order];
@@ -43,18 +39,14 @@ std::vector<std::pair<std::string, call>> methods_for(const pool_job& job, gk::l
 
 }  // namespace
 
-gk::shape output_shape(const pool_layer& geometry) {
-  return gk::max_pool_shape(geometry.x, params_of(geometry));
-}
-
 operand reference_result(const pool_job& job) {
   operand expected(job.output().sizes());
   const gk::layout order = gk::channels_first;
   if (job.which == pool_pass::forward) {
-    gk::max_pool(gk::reference{}, job.x[order], expected[order], params_of(job.geometry));
+    gk::max_pool(gk::reference{}, job.x[order], expected[order], job.geometry.params());
   } else {
     gk::max_pool_backward(gk::reference{}, job.dy[order], job.x[order], expected[order],
-                          params_of(job.geometry));
+                          job.geometry.params());
   }
   expected.mirror();
   return expected;

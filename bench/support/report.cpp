@@ -7,17 +7,6 @@
 namespace bench {
 namespace {
 
-using line = std::vector<std::string>;
-
-/// With at least `digits` significant digits, and no exponent.
-std::string text_of(double value, int digits = 3) {
-  if (!std::isfinite(value)) return "-";
-  const int whole = value > 0 ? static_cast<int>(std::floor(std::log10(value))) + 1 : 1;
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(std::max(digits - whole, 0)) << value;
-  return text.str();
-}
-
 /// A header and a line for each result. A column in which nothing was measured is left out.
 std::vector<line> all_rows(const std::vector<result>& results, const std::vector<column>& columns,
                            int digits) {
@@ -34,6 +23,33 @@ std::vector<line> all_rows(const std::vector<result>& results, const std::vector
     for (std::size_t i = 0; i < lines.size(); ++i) lines[i].push_back(cells[i]);
   }
   return lines;
+}
+
+/// "all", then the distinct values of `member` if there are several.
+line groups_of(const std::vector<result>& results, std::string result::*member) {
+  line groups{"all"};
+  for (const result& r : results) {
+    if (std::count(groups.begin(), groups.end(), r.*member) == 0) groups.push_back(r.*member);
+  }
+  if (groups.size() == 2) groups.pop_back();
+  return groups;
+}
+
+void add_floor(std::vector<column>& columns) {
+  columns.push_back({"GB/s", [](const result& r) { return r.bandwidth / 1e9; }});
+  columns.push_back({"floor", [](const result& r) { return r.floor_ms; }});
+  columns.push_back(
+      {"ours / floor", [](const result& r) { return r.ours().ms / r.floor_ms; }, goal::low});
+}
+
+}  // namespace
+
+std::string text_of(double value, int digits) {
+  if (!std::isfinite(value)) return "-";
+  const int whole = value > 0 ? static_cast<int>(std::floor(std::log10(value))) + 1 : 1;
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(std::max(digits - whole, 0)) << value;
+  return text.str();
 }
 
 void print_markdown(std::ostream& out, std::vector<line> lines) {
@@ -53,46 +69,21 @@ void print_markdown(std::ostream& out, std::vector<line> lines) {
   out << '\n';
 }
 
-/// "all", then the distinct values of `member` if there are several.
-line groups_of(const std::vector<result>& results, std::string result::*member) {
-  line groups{"all"};
-  for (const result& r : results) {
-    if (std::count(groups.begin(), groups.end(), r.*member) == 0) groups.push_back(r.*member);
-  }
-  if (groups.size() == 2) groups.pop_back();
-  return groups;
-}
-
-/// Adds a line on one ratio over the results of `kind` and `pass`, if any of them has it.
-void summarise(const std::vector<result>& results, const column& ratio, const std::string& kind,
-               const std::string& pass, std::vector<line>& lines) {
+summary summarise(const std::vector<result>& results, const column& ratio) {
+  summary all;
   double logs = 0;
-  int count = 0;
-  double worst = 0;
-  std::string worst_name;
   for (const result& r : results) {
     const double value = std::get<double>(ratio.value(r));
     if (std::isnan(value)) continue;
-    if ((kind != "all" && r.kind != kind) || (pass != "all" && r.pass != pass)) continue;
-    if (count++ == 0 || (ratio.aim == goal::high ? value < worst : value > worst)) {
-      worst = value;
-      worst_name = r.row + "/" + r.pass;
+    if (all.count++ == 0 || (ratio.aim == goal::high ? value < all.worst : value > all.worst)) {
+      all.worst = value;
+      all.worst_name = r.row + "/" + r.pass;
     }
     logs += std::log(value);
+    all.mean = std::exp(logs / all.count);
   }
-  if (count == 0) return;
-  lines.push_back({ratio.title, kind, pass, std::to_string(count), text_of(std::exp(logs / count)),
-                   text_of(worst), worst_name});
+  return all;
 }
-
-void add_floor(std::vector<column>& columns) {
-  columns.push_back({"GB/s", [](const result& r) { return r.bandwidth / 1e9; }});
-  columns.push_back({"floor", [](const result& r) { return r.floor_ms; }});
-  columns.push_back(
-      {"ours / floor", [](const result& r) { return r.ours().ms / r.floor_ms; }, goal::low});
-}
-
-}  // namespace
 
 std::vector<column> plain_columns(const std::string& peer) {
   std::vector<column> columns{
@@ -105,7 +96,7 @@ std::vector<column> plain_columns(const std::string& peer) {
   return columns;
 }
 
-std::vector<column> layout_columns() {
+std::vector<column> layout_columns(const std::string& peer_name) {
   const auto ours = [](gk::layout in) { return [=](const result& r) { return r.ours(in).ms; }; };
   const auto peer = [](gk::layout in) { return [=](const result& r) { return r.peer(in).ms; }; };
   const auto ratio = [](gk::layout in) {
@@ -116,16 +107,16 @@ std::vector<column> layout_columns() {
       {"ours first", ours(gk::channels_first)},
       {"ours last", ours(gk::channels_last)},
       {"one-shot", [](const result& r) { return r.best({side::one_shot}).ms; }},
-      {"oneDNN first", peer(gk::channels_first)},
-      {"oneDNN last", peer(gk::channels_last)},
-      {"oneDNN best", [](const result& r) { return r.peer().ms; }},
+      {peer_name + " first", peer(gk::channels_first)},
+      {peer_name + " last", peer(gk::channels_last)},
+      {peer_name + " best", [](const result& r) { return r.peer().ms; }},
       {"ratio best", [](const result& r) { return r.peer().ms / r.ours().ms; }, goal::high},
       {"ratio first", ratio(gk::channels_first), goal::high},
       {"ratio last", ratio(gk::channels_last), goal::high},
   };
   add_floor(columns);
   columns.push_back({"our method", [](const result& r) { return r.ours().method; }});
-  columns.push_back({"oneDNN's method", [](const result& r) { return r.peer().method; }});
+  columns.push_back({peer_name + "'s method", [](const result& r) { return r.peer().method; }});
   return columns;
 }
 
@@ -137,11 +128,18 @@ void print_tables(std::ostream& out, const std::vector<result>& results,
     if (ratio.aim == goal::none) continue;
     for (const std::string& kind : groups_of(results, &result::kind)) {
       for (const std::string& pass : groups_of(results, &result::pass)) {
-        summarise(results, ratio, kind, pass, means);
+        std::vector<result> group = results;
+        std::erase_if(group, [&](const result& r) {
+          return (kind != "all" && r.kind != kind) || (pass != "all" && r.pass != pass);
+        });
+        const summary found = summarise(group, ratio);
+        if (found.count == 0) continue;
+        means.push_back({ratio.title, kind, pass, std::to_string(found.count), text_of(found.mean),
+                         text_of(found.worst), found.worst_name});
       }
     }
   }
-  print_markdown(out, means);
+  if (means.size() > 1) print_markdown(out, means);
 }
 
 void print_csv(std::ostream& out, const std::vector<result>& results,
