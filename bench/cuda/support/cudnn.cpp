@@ -11,7 +11,9 @@ namespace {
 /// One replay rules a method out, unless it comes near the `best` so far. Capture loads the
 /// method's kernels, so even the first replay is a fair time.
 double trial_ms(const task& run, double best) {
-  const task replay = captured(run);
+  // Some methods launch kernels for every group and tile, and their graphs take seconds to build.
+  constexpr double least_launch_ms = 0.0005;
+  const task replay = captured(run, 100 + best / least_launch_ms);
   const double once = ms_of(replay);
   if (once > 1.3 * best + 0.03 || once > 2) return once;
   const int calls = std::clamp(static_cast<int>(0.5 / once), 1, 10);

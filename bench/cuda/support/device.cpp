@@ -63,7 +63,7 @@ double ms_of(const task& run) {
   return ms;
 }
 
-task captured(const task& run) {
+task captured(const task& run, double most_launches) {
   cudaGraph_t graph = nullptr;
   ok(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed));
   try {
@@ -74,10 +74,14 @@ task captured(const task& run) {
     throw;
   }
   ok(cudaStreamEndCapture(stream(), &graph));
+  const std::shared_ptr<CUgraph_st> recorded(graph, cudaGraphDestroy);
+  std::size_t launches = 0;
+  ok(cudaGraphGetNodes(graph, nullptr, &launches));
+  if (static_cast<double>(launches) > most_launches) {
+    throw std::runtime_error("it makes " + std::to_string(launches) + " launches");
+  }
   cudaGraphExec_t ready = nullptr;
-  const cudaError_t status = cudaGraphInstantiateWithFlags(&ready, graph, 0);
-  cudaGraphDestroy(graph);
-  ok(status);
+  ok(cudaGraphInstantiateWithFlags(&ready, graph, 0));
   const std::shared_ptr<CUgraphExec_st> owner(ready, cudaGraphExecDestroy);
   ok(cudaGraphUpload(ready, stream()));
   return [owner] { ok(cudaGraphLaunch(owner.get(), stream())); };

@@ -27,7 +27,8 @@ void download(void* to, const void* from, std::size_t bytes);
 double ms_of(const task& run);
 
 /// A task that replays what `run` enqueues, from a graph, so that the host's share is not timed.
-task captured(const task& run);
+/// Throws if that is more than `most_launches`.
+task captured(const task& run, double most_launches = INFINITY);
 
 inline task repeated(const task& run, int calls) {
   return [=] {
