@@ -11,7 +11,7 @@ set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Nor do the tests themselves. The files that compile kernels keep the build's own level.
 function(gradkern_compile_quickly)
-  set(kernel_sources "conv/layer|spd/operations|pool/|softmax/|core/simd")
+  set(kernel_sources "conv/methods_cpu|spd/operations|pool/|softmax/|core/simd")
   list(FILTER ARGN EXCLUDE REGEX "/tests/(${kernel_sources})[^/]*$")
   set_property(SOURCE ${ARGN} PROPERTY COMPILE_OPTIONS -Og)
 endfunction()

@@ -1,4 +1,4 @@
 // Every operation on a GPU, through `gk::cuda`. Each header below is usable alone.
 #pragma once
 
-#include "gradkern/cuda/backend.cuh"
+#include "gradkern/cuda/conv.cuh"

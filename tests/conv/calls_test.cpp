@@ -38,7 +38,7 @@ void check_layer_refused(const layer& l, std::initializer_list<const char*> phra
   const fixture f(l);
   const operands<double> on{f.x, f.w, f.dy};
   for (const pass which : passes) {
-    for (const auto backend : {method::reference, method::cpu, method::plan}) {
+    for (const auto backend : {method::reference, method::tested, method::plan}) {
       CAPTURE(describe(l), which, backend);
       const auto call = [&] { run_pass(l, which, on, {.backend = backend}); };
       check_refused(written_by(which, on), call, phrases);
@@ -88,7 +88,7 @@ TEST_CASE("SAME padding gives ceil(size / stride) cells, with the odd one on the
   CHECK(gk::conv_shape(x, w, upper) == gk::shape{1, 1, 3, 7, 3});
 }
 
-TEMPLATE_TEST_CASE("forward clamps the sum, the bias and the old y together", "", gk::cpu,
+TEMPLATE_TEST_CASE("forward clamps the sum, the bias and the old y together", "", tested,
                    gk::reference) {
   const std::array x{-3.0, 1.0, 4.0, nan};
   const double w = 2;
@@ -100,7 +100,7 @@ TEMPLATE_TEST_CASE("forward clamps the sum, the bias and the old y together", ""
   CHECK(relative_error(gk::view(y.data(), {4}), gk::view(want.data(), {4})) == 0);
 }
 
-TEMPLATE_TEST_CASE("the named calls are the general ones", "", gk::cpu, gk::reference) {
+TEMPLATE_TEST_CASE("the named calls are the general ones", "", tested, gk::reference) {
   const TestType on;
   const gk::conv_params params{.stride = 2, .padding = 1};
   SECTION("conv3d") {
@@ -201,7 +201,7 @@ TEST_CASE("every pass refuses shapes that do not belong together before it write
   }
 }
 
-TEMPLATE_TEST_CASE("a bad bias, clamp or memory is refused before any write", "", gk::cpu,
+TEMPLATE_TEST_CASE("a bad bias, clamp or memory is refused before any write", "", tested,
                    gk::reference) {
   const TestType on;
   const fixture f(plain_layer({2, 4, 6, 6}, {4, 4, 1, 1}));
@@ -237,15 +237,6 @@ TEMPLATE_TEST_CASE("a bad bias, clamp or memory is refused before any write", ""
   check_refused(f.dy, [&] { gk::conv_backward_bias(on, f.dy, on_dy({4})); }, {"dbias overlaps dy"});
   check_refused(f.y, [&] { gk::conv(on, f.x, f.w, broadcast); }, {"overlaps itself"});
   check_refused(f.y, [&] { gk::conv(on, null, f.w, f.y); }, {"x is", "null"});
-}
-
-TEST_CASE("bad settings of the CPU back end are refused before any write") {
-  const fixture f(plain_layer({2, 4, 6, 6}, {4, 4, 1, 1}));
-  const gk::cpu negative{.threads = -1};
-  const gk::cpu in_y{.workspace = {f.y.data(), 64}};
-  check_refused(f.y, [&] { gk::conv(negative, f.x, f.w, f.y); }, {"threads is -1"});
-  check_refused(f.y, [&] { gk::conv(gk::cpu{.threads = 1 << 30}, f.x, f.w, f.y); }, {"0 to 4096"});
-  check_refused(f.y, [&] { gk::conv(in_y, f.x, f.w, f.y); }, {"the workspace overlaps y"});
 }
 
 }  // namespace test

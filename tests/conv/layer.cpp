@@ -7,45 +7,6 @@
 namespace test {
 namespace {
 
-using gk::detail::native_arch;
-
-/// Only the forward pass takes a clamp.
-gk::conv_params params_of(const layer& l, pass which) {
-  gk::conv_params params = l.params;
-  if (which != pass::forward) params.clamp = {};
-  return params;
-}
-
-template <class On, class T>
-void call(const On& on, const layer& l, pass which, const operands<T>& tensors) {
-  const auto& [x, w, y, bias] = tensors;
-  const gk::conv_params params = params_of(l, which);
-  if (which == pass::forward) {
-    l.transposed ? gk::conv_transpose(on, x, w, bias, y, params)
-                 : gk::conv(on, x, w, bias, y, params);
-  } else if (which == pass::backward_input) {
-    l.transposed ? gk::conv_transpose_backward_input(on, y, w, x, params)
-                 : gk::conv_backward_input(on, y, w, x, params);
-  } else {
-    l.transposed ? gk::conv_transpose_backward_weight(on, y, x, w, params)
-                 : gk::conv_backward_weight(on, y, x, w, params);
-  }
-}
-
-/// The CPU back end with its choice of engine overruled.
-struct forced {
-  using is_backend = void;
-  gk::cpu on;
-  gk::detail::engine_choice engine;
-  gk::workspace workspace = on.workspace;  // where a call's checks look for it
-
-  template <class Problem>
-  friend void run(const forced& self, const Problem& problem) {
-    if (!gk::detail::admits<native_arch>(problem, self.engine)) return run(self.on, problem);
-    gk::detail::run_with<native_arch>(self.on, problem, self.engine);
-  }
-};
-
 template <class Make>
 layer_values make_values(const layer& l, const Make& make) {
   return {make(l.x), make(l.w), make(l.y), make(gk::shape{l.y[1]})};
@@ -118,62 +79,15 @@ layer_values normal_values(const layer& l, generator& random) {
 
 std::string describe(const method& how) {
   using gk::detail::message;
-  constexpr std::array backends{"reference", "cpu", "plan"};
+  constexpr std::array backends{"reference", "call", "plan"};
   constexpr std::array layouts{"channels-first", "channels-last", "scattered"};
   return message(how.engine ? message("engine ", static_cast<int>(how.engine->kind), " with tile ",
                                       gk::shape(how.engine->tile))
                             : backends.at(how.backend),
                  " on ", how.threads, " threads, from ",
                  layouts.at(static_cast<std::size_t>(how.inputs)), " to ",
-                 layouts.at(static_cast<std::size_t>(how.output)), how.bias ? ", with bias" : "");
-}
-
-bool admits(const layer& l, pass which, const method& how) {
-  namespace detail = gk::detail;
-  const auto outline = [&](const gk::shape& sizes, pass writer) {
-    const bool last = (which == writer ? how.output : how.inputs) == arrangement::channels_last;
-    return gk::view<float>(nullptr, sizes, last ? gk::channels_last : gk::channels_first);
-  };
-  const auto x = outline(l.x, pass::backward_input);
-  const auto w = outline(l.w, pass::backward_weight);
-  const auto y = outline(l.y, pass::forward);
-  const detail::conv_call kind{
-      "admits", l.transposed ? detail::layer_kind::transposed : detail::layer_kind::plain};
-  const gk::conv_params params = params_of(l, which);
-  const auto ask = [&](const auto& problem) {
-    return detail::admits<native_arch>(problem, how.engine.value());
-  };
-  if (which == pass::forward) return ask(describe_forward(kind, x, w, y, params));
-  if (which == pass::backward_input) return ask(describe_backward_input(kind, y, w, x, params));
-  return ask(describe_backward_weight(kind, y, x, w, params));
-}
-
-template <class T>
-gk::conv_plan<T> plan_pass(const layer& l, pass which, const operands<T>& on) {
-  const gk::cpu alone{.threads = 1};
-  const gk::conv_params params = params_of(l, which);
-  if (which == pass::forward) {
-    return l.transposed ? gk::plan_conv_transpose(alone, on.x, on.w, on.y, params)
-                        : gk::plan_conv(alone, on.x, on.w, on.y, params);
-  }
-  return l.transposed ? gk::plan_conv_transpose_backward_input(alone, on.y, on.w, on.x, params)
-                      : gk::plan_conv_backward_input(alone, on.y, on.w, on.x, params);
-}
-
-template <class T>
-void run_pass(const layer& l, pass which, const operands<T>& on, const method& how) {
-  const gk::cpu cpu{how.threads, how.workspace, how.executor};
-  if (how.backend == method::reference) {
-    call(gk::reference{}, l, which, on);
-  } else if (how.engine) {
-    call(forced{cpu, *how.engine}, l, which, on);
-  } else if (how.backend == method::cpu || which == pass::backward_weight) {
-    call(cpu, l, which, on);
-  } else if (which == pass::forward) {
-    plan_pass(l, which, on)(cpu, on.x, on.bias, on.y);
-  } else {
-    plan_pass(l, which, on)(cpu, on.y, on.x);
-  }
+                 layouts.at(static_cast<std::size_t>(how.output)), how.bias ? ", with bias" : "",
+                 how.tiling ? message(", tiling ", *how.tiling) : "", how.tf32 ? ", TF32" : "");
 }
 
 template <class T>
@@ -193,10 +107,6 @@ gk::tensor<double> compute(const layer& l, pass which, const layer_values& value
   return values_of(written_by(which, all));
 }
 
-template gk::conv_plan<float> plan_pass(const layer&, pass, const operands<float>&);
-template gk::conv_plan<double> plan_pass(const layer&, pass, const operands<double>&);
-template void run_pass(const layer&, pass, const operands<float>&, const method&);
-template void run_pass(const layer&, pass, const operands<double>&, const method&);
 template gk::tensor<double> compute<float>(const layer&, pass, const layer_values&, const method&);
 template gk::tensor<double> compute<double>(const layer&, pass, const layer_values&, const method&);
 template gk::tensor<double> compute<gk::bfloat16>(const layer&, pass, const layer_values&,
@@ -205,8 +115,3 @@ template gk::tensor<double> compute<gk::float16>(const layer&, pass, const layer
                                                  const method&);
 
 }  // namespace test
-
-GRADKERN_TEST_KERNELS(template, float);
-GRADKERN_TEST_KERNELS(template, double);
-GRADKERN_TEST_KERNELS(template, gk::bfloat16);
-GRADKERN_TEST_KERNELS(template, gk::float16);

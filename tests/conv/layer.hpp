@@ -7,6 +7,7 @@
 
 #include "gradkern/conv.hpp"
 #include "support/tensors.hpp"
+#include "support/tested.hpp"
 
 namespace test {
 
@@ -58,15 +59,18 @@ layer_values normal_values(const layer& l, generator& random);
 
 /// How to run a pass.
 struct method {
-  enum { reference, cpu, plan } backend = cpu;
+  enum { reference, tested, plan } backend = tested;
   int threads = 2;
   bool bias = false;
   arrangement inputs = arrangement::channels_first;
   arrangement output = arrangement::channels_first;
-  /// Forces an engine, where the problem admits it.
+  /// Forces an engine of the CPU, where the problem admits it.
   std::optional<gk::detail::engine_choice> engine{};
   gk::workspace workspace{};
   gk::executor executor{};
+  /// Forces the GPU's dense kernels, with the candidate tiling that this seed draws.
+  std::optional<unsigned> tiling{};
+  bool tf32 = false;
 };
 
 std::string describe(const method& how);
@@ -80,6 +84,30 @@ struct operands {
   gk::view<T> x, w, y;
   gk::optional_input<T> bias{};
 };
+
+/// Only the forward pass takes a clamp.
+inline gk::conv_params params_of(const layer& l, pass which) {
+  gk::conv_params params = l.params;
+  if (which != pass::forward) params.clamp = {};
+  return params;
+}
+
+/// Makes the public call of a pass.
+template <class On, class T>
+void call(const On& on, const layer& l, pass which, const operands<T>& tensors) {
+  const auto& [x, w, y, bias] = tensors;
+  const gk::conv_params params = params_of(l, which);
+  if (which == pass::forward) {
+    l.transposed ? gk::conv_transpose(on, x, w, bias, y, params)
+                 : gk::conv(on, x, w, bias, y, params);
+  } else if (which == pass::backward_input) {
+    l.transposed ? gk::conv_transpose_backward_input(on, y, w, x, params)
+                 : gk::conv_backward_input(on, y, w, x, params);
+  } else {
+    l.transposed ? gk::conv_transpose_backward_weight(on, y, x, w, params)
+                 : gk::conv_backward_weight(on, y, x, w, params);
+  }
+}
 
 /// Runs one pass on `on`, whatever the arrangements and the bias of `how` say.
 template <class T>
@@ -108,9 +136,9 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
 
 }  // namespace test
 
-// The CPU kernels take half a minute to compile for each dtype. So layer.cpp alone instantiates
-// the functions that lead to them, and every test that includes this file links to those.
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
+// The CPU kernels take half a minute to compile for each dtype. So methods_cpu.cpp alone
+// instantiates the functions that lead to them, and every test that includes this file links to
+// those. NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                 \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::gather_problem<T>&);     \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::weight_problem<T>&);     \

@@ -1,31 +1,6 @@
 #include "samples.hpp"
 
-#include <algorithm>
-
-#include "support/catch.hpp"
-
 namespace test {
-namespace {
-
-using gk::detail::engine_choice;
-using gk::detail::engine_kind;
-
-constexpr std::array<engine_choice, 7> engines{{{engine_kind::direct},
-                                                {engine_kind::planar},
-                                                {engine_kind::dot},
-                                                {engine_kind::depthwise_channels},
-                                                {engine_kind::depthwise_width},
-                                                {engine_kind::winograd, {1, 2, 2}},
-                                                {engine_kind::winograd, {4, 4, 4}}}};
-
-bool reaches(const layer& l, pass which, const engine_choice& engine) {
-  const std::vector<method> methods = methods_for(l, which);
-  return std::any_of(methods.begin(), methods.end(), [&](const method& how) {
-    return how.engine && how.engine->kind == engine.kind && how.engine->tile == engine.tile;
-  });
-}
-
-}  // namespace
 
 std::vector<layer> small_layers() {
   return {
@@ -50,33 +25,6 @@ std::vector<layer> large_layers() {
       plain_layer({2, 150, 37, 35}, {150, 1, 5, 5}, {.stride = {2, 1}, .groups = 150}),
       transposed_layer({2, 20, 33, 35}, {20, 6, 4, 4}, {.stride = 2, .padding = 1}),
   };
-}
-
-std::vector<method> methods_for(const layer& l, pass which) {
-  std::vector<method> methods;
-  for (const arrangement order : {arrangement::channels_first, arrangement::channels_last}) {
-    method how{.bias = true, .inputs = order, .output = order};
-    methods.push_back(how);
-    for (const engine_choice& engine : engines) {
-      how.engine = engine;
-      if (admits(l, which, how)) methods.push_back(how);
-    }
-  }
-  return methods;
-}
-
-TEST_CASE("the small and the large layers each reach every engine in every pass") {
-  for (const std::vector<layer>& layers : {small_layers(), large_layers()}) {
-    for (const engine_choice& engine : engines) {
-      for (const pass which : passes) {
-        // The dot engine has no weight gradient of its own.
-        if (engine.kind == engine_kind::dot && which == pass::backward_weight) continue;
-        CAPTURE(engine.kind, which);
-        CHECK(std::any_of(layers.begin(), layers.end(),
-                          [&](const layer& l) { return reaches(l, which, engine); }));
-      }
-    }
-  }
 }
 
 }  // namespace test

@@ -76,7 +76,7 @@ TEMPLATE_TEST_CASE("convolution gives the recorded cases on both back ends", "",
     if (item["inputs"]["x"].contains("formula")) continue;
     check_case<TestType>(gk::reference{}, item, {.backend = method::reference});
     for (const method& how : methods_for(layer_of(item), pass::forward)) {
-      check_case<TestType>(gk::cpu{}, item, how);
+      check_case<TestType>(tested{}, item, how);
     }
   }
 }
@@ -98,7 +98,7 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
     const bool exact = l.params.algorithm == gk::conv_algorithm::direct;
     const layer_values values = integer_values(l, random);
     for (const pass which : passes) {
-      const method how{.backend = pick(random, 0, 1) == 0 ? method::cpu : method::plan,
+      const method how{.backend = pick(random, 0, 1) == 0 ? method::tested : method::plan,
                        .bias = pick(random, 0, 1) == 1,
                        .inputs = any_arrangement(),
                        .output = any_arrangement()};
@@ -169,9 +169,24 @@ TEST_CASE("a sum of a million products keeps its accuracy") {
   const layer l = plain_layer({1, 8, 131080}, {8, 8, 131072});
   const layer_values values = normal_values(l, random);
   const gk::tensor<double> want = expected(l, pass::forward, values);
-  for (const auto kind : {gk::detail::engine_kind::direct, gk::detail::engine_kind::planar}) {
-    const method how{.engine = gk::detail::engine_choice{kind}};
+  for (method how : methods_for(l, pass::forward)) {
+    how.bias = false;
+    if (how.engine && how.engine->kind > gk::detail::engine_kind::planar) continue;
+    CAPTURE(describe(how));
     CHECK(relative_error(compute<float>(l, pass::forward, values, how), want) <= accuracy<float>);
+  }
+}
+
+TEMPLATE_TEST_CASE("a 16-bit weight gradient over 4096 ones is 4096", "", gk::bfloat16,
+                   gk::float16) {
+  for (const index_t groups : {1, 4, 16}) {
+    const layer l = plain_layer({1, 16, 66, 66}, {16, 16 / groups, 3, 3}, {.groups = groups});
+    const layer_values ones{filled(l.x, 1), filled(l.w, 1), filled(l.y, 1), filled({16}, 1)};
+    for (const arrangement order : arrangements) {
+      CAPTURE(groups, order);
+      const auto dw = compute<TestType>(l, pass::backward_weight, ones, {.inputs = order});
+      CHECK(relative_error(dw, filled(l.w, 4096)) == 0);
+    }
   }
 }
 
@@ -225,7 +240,7 @@ TEMPLATE_TEST_CASE("the bias gradient is exact on small integers in every layout
           CHECK(dbias.surroundings_intact());
         };
         check(gk::reference{});
-        check(gk::cpu{});
+        check(tested{});
       }
     }
   }
@@ -241,7 +256,7 @@ TEST_CASE("a long bias gradient keeps its accuracy") {
   for (const arrangement order : arrangements) {
     CAPTURE(order);
     const gk::tensor<float> dbias({3});
-    gk::conv_backward_bias(gk::cpu{}, placed<float>(dy, order), dbias);
+    gk::conv_backward_bias(tested{}, placed<float>(dy, order), dbias);
     CHECK(relative_error(dbias, want) <= accuracy<float>);
   }
 }

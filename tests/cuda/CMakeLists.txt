@@ -1,5 +1,5 @@
 # A program for each family: the tests of ../FAMILY on `test::gpu`, and this folder's FAMILY_*
-# files. Only the .cu files hold kernels. Tests named *_cpu_test.cpp are about the CPU alone.
+# files. Only the .cu files hold kernels. Files named *_cpu* are about the CPU alone.
 add_library(test_mirror OBJECT)
 gradkern_add_kernels(test_mirror ../support/mirror.cpp)
 target_link_libraries(test_mirror PUBLIC test_support)
@@ -11,7 +11,7 @@ list(REMOVE_DUPLICATES families)
 foreach(family IN LISTS families)
   file(GLOB own CONFIGURE_DEPENDS ${family}_*.cu ${family}_*.cpp)
   file(GLOB shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${family}/*.cpp)
-  list(FILTER shared EXCLUDE REGEX "_cpu_test\\.cpp$")
+  list(FILTER shared EXCLUDE REGEX "_cpu(_test)?\\.cpp$")
   add_executable(test_cuda_${family} ${shared})
   gradkern_add_kernels(test_cuda_${family} ${own})
   gradkern_compile_quickly(${shared})

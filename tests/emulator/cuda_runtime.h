@@ -16,6 +16,7 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define __shared__ static  // blocks run one after another
@@ -46,6 +47,12 @@ T __ldg(const T* cell) {
 }
 inline unsigned __umulhi(unsigned a, unsigned b) {
   return static_cast<unsigned>(std::uint64_t{a} * b >> 32);
+}
+inline int __ffs(int bits) {
+  return __builtin_ffs(bits);
+}
+inline float __fdividef(float a, float b) {
+  return a / b;
 }
 inline double rsqrt(double x) {
   return 1 / std::sqrt(x);

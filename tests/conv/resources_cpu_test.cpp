@@ -178,4 +178,15 @@ TEST_CASE("every engine runs in exactly the workspace that it asks for, and in n
   }
 }
 
+TEST_CASE("bad settings of the CPU back end are refused before any write") {
+  const gk::tensor<double> x({2, 4, 6, 6});
+  const gk::tensor<double> w({4, 4, 1, 1});
+  const gk::tensor<double> y = filled(x.sizes(), nan);
+  const gk::cpu negative{.threads = -1};
+  const gk::cpu in_y{.workspace = {y.data(), 64}};
+  check_refused(y, [&] { gk::conv(negative, x, w, y); }, {"threads is -1"});
+  check_refused(y, [&] { gk::conv(gk::cpu{.threads = 1 << 30}, x, w, y); }, {"0 to 4096"});
+  check_refused(y, [&] { gk::conv(in_y, x, w, y); }, {"the workspace overlaps y"});
+}
+
 }  // namespace test

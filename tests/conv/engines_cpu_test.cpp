@@ -98,22 +98,6 @@ TEST_CASE("Winograd takes thousands of channels in one block") {
                              test::expected(l, test::pass::forward, values, true)) <= 1e-6);
 }
 
-TEMPLATE_TEST_CASE("a 16-bit weight gradient over 4096 ones is 4096", "", gk::bfloat16,
-                   gk::float16) {
-  for (const gk::index_t groups : {1, 4, 16}) {
-    const test::layer l =
-        test::plain_layer({1, 16, 66, 66}, {16, 16 / groups, 3, 3}, {.groups = groups});
-    const test::layer_values ones{test::filled(l.x, 1), test::filled(l.w, 1), test::filled(l.y, 1),
-                                  test::filled({16}, 1)};
-    for (const test::arrangement order : test::arrangements) {
-      CAPTURE(groups, order);
-      const auto dw =
-          test::compute<TestType>(l, test::pass::backward_weight, ones, {.inputs = order});
-      CHECK(test::relative_error(dw, test::filled(l.w, 4096)) == 0);
-    }
-  }
-}
-
 TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", float, double,
                    gk::bfloat16, gk::float16) {
   for (const engine_kind kind : {engine_kind::depthwise_channels, engine_kind::depthwise_width}) {

@@ -1,0 +1,103 @@
+// The bias gradient: blocks sum fixed chunks of positions, and a second kernel adds those up.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "gradkern/core/conv/problem.hpp"
+#include "gradkern/cuda/reduce.cuh"
+
+namespace gradkern::detail::gpu {
+
+inline constexpr int bias_threads = 256;
+
+template <class T>
+struct bias_job {
+  strided<const T> dy;
+  divisor extent[3];
+  index_t positions = 0;
+  divisor chunks;
+  index_t chunk_size = 0;
+  int channel_lanes = 1;  // neighbouring threads that take neighbouring channels: a power of two
+};
+
+/// `sums` is by channel, then chunk.
+template <class T>
+__global__ void __launch_bounds__(bias_threads)
+    sum_bias_chunks(const __grid_constant__ bias_job<T> job, double* sums) {
+  constexpr int in_flight = 8;
+  __shared__ double of_thread[bias_threads];
+  const int rows = bias_threads / job.channel_lanes;
+  index_t channel = blockIdx.x;
+  const index_t chunk = job.chunks.peel(channel);
+  channel = channel * job.channel_lanes + thread_index() % job.channel_lanes;
+  const interval own = piece(chunk, job.chunk_size, channel < job.dy.sizes[1] ? job.positions : 0);
+
+  double sum = 0;
+  for (index_t first = own.begin + thread_index() / job.channel_lanes; first < own.end;
+       first += in_flight * rows) {
+    accumulator_t<T> run = 0;
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      index_t n = first + i * rows;
+      if (n >= own.end) continue;
+      const index_t w = job.extent[2].peel(n);
+      const index_t h = job.extent[1].peel(n);
+      const index_t d = job.extent[0].peel(n);
+      run += widen(*job.dy.at(n, channel, d, h, w));
+    }
+    sum += run;
+  }
+  for (int half = bias_threads / 2; half >= job.channel_lanes; half /= 2) {
+    if (thread_index() >= half && thread_index() < 2 * half) of_thread[thread_index()] = sum;
+    __syncthreads();
+    if (thread_index() < half) sum += of_thread[thread_index() + half];
+  }
+  if (thread_index() < job.channel_lanes && channel < job.dy.sizes[1]) {
+    sums[channel * job.chunks.value() + chunk] = sum;
+  }
+}
+
+/// A warp for each channel.
+template <class T>
+__global__ void add_bias_chunks(const double* sums, index_t chunks, index_t channels, T* dbias,
+                                index_t stride, bool accumulate) {
+  const int lane = thread_index() % warp_size;
+  for (index_t c = grid_index() / warp_size; c < channels; c += grid_size() / warp_size) {
+    double sum = 0;
+    for (index_t i = lane; i < chunks; i += warp_size) sum += sums[c * chunks + i];
+    sum = warp_reduce(sum);
+    if (lane != 0) continue;
+    if (accumulate) sum += widen(dbias[c * stride]);
+    dbias[c * stride] = narrow<T>(static_cast<accumulator_t<T>>(sum));
+  }
+}
+
+template <class T>
+void run_bias(const cuda& on, const bias_problem<T>& p) {
+  const index_t channels = p.dy.sizes[1];
+  if (channels == 0) return;
+  bias_job<T> job{
+      .dy = p.dy, .extent = {}, .positions = p.dy.sizes[0] * p.dy.positions(), .chunks = {}};
+  for (std::size_t i = 0; i < 3; ++i) job.extent[i] = std::max<index_t>(p.dy.sizes[i + 2], 1);
+  if (p.dy.strides[1] == 1) {
+    job.channel_lanes = static_cast<int>(
+        std::bit_ceil(static_cast<unsigned>(std::min<index_t>(channels, warp_size))));
+  }
+  const index_t channel_blocks = ceil_div(channels, job.channel_lanes);
+  const index_t enough = ceil_div(8 * current_device(p.operation).multiprocessors, channel_blocks);
+  job.chunk_size =
+      round_up(ceil_div(job.positions + 1, enough), 8 * bias_threads / job.channel_lanes);
+  const index_t chunks = std::max<index_t>(ceil_div(job.positions, job.chunk_size), 1);
+  job.chunks = chunks;
+
+  scratch_layout layout;
+  const auto sums = layout.reserve<double>(channels * chunks);
+  enqueue(p.operation, on, layout, [&](const queue& q) {
+    q.launch(sum_bias_chunks<T>, {channel_blocks * chunks, bias_threads}, job, q(sums));
+    q.launch(add_bias_chunks<T>, strided_launch(channels * warp_size), q(sums), chunks, channels,
+             p.dbias, p.stride, p.accumulate);
+  });
+}
+
+}  // namespace gradkern::detail::gpu

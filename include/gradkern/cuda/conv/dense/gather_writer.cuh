@@ -1,0 +1,173 @@
+// Takes a block's sums from shared memory to the target, along whichever axis is contiguous there.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cuda/conv/dense/direct_sum.cuh"
+#include "gradkern/cuda/conv/dense/gather_form.cuh"
+
+namespace gradkern::detail::gpu {
+
+/// One position of a block's box.
+struct alignas(16) spot {
+  index_t offset;   // in the target
+  unsigned inside;  // a byte for each axis, with a bit for each folded phase that is in the target
+  int place;        // in the patch
+};
+
+template <class T>
+class gather_writer {
+  using sum = accumulator_t<T>;
+
+ public:
+  /// A thread takes so many channels at a time.
+  static constexpr int quad = 4;
+
+  /// The sums lie by position, this far apart, which spreads both their writes and their reads
+  /// over the banks.
+  GRADKERN_HOST_DEVICE static constexpr int pitch(int channels) { return channels + quad; }
+
+  gather_writer(const gather_problem<T>& p, const gather_form& form, int block_channels,
+                int threads)
+      : inputs_(p),
+        target_(p.target),
+        bias_(p.bias),
+        bias_stride_(p.bias_stride),
+        low_(static_cast<sum>(p.clamp.min)),
+        high_(static_cast<sum>(p.clamp.max)),
+        real_channels_(p.target_channels()),
+        folds_{form.folded_phases[0], form.folded_phases[1], form.folded_phases[2]},
+        channels_(static_cast<int>(form.target_channels)),
+        block_channels_(block_channels),
+        channels_inside_(p.target.strides[1] == 1),
+        in_packets_(channels_ == p.target_channels() && channels_ % quad == 0 &&
+                    holds_packets(p.target, 1, quad)),
+        accumulate_(p.accumulate) {
+    const int across = channels_inside_ ? block_channels / quad : warp_size;
+    across_ = across;
+    down_ = threads / across;
+  }
+
+  /// The spot of the target at `cell`: n, d, h and w of the `gather_form`.
+  __device__ spot locate(const index_t (&cell)[4]) const {
+    spot found{cell[0] * target_.strides[0], 0, 0};
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      const index_t first = real_cell(axis, cell[axis + 1], 0);
+      const interval phases =
+          intersect({-first, target_.sizes[axis + 2] - first}, {0, phase_fold::most});
+      found.offset += first * target_.strides[axis + 2];
+      found.inside |= ((1U << phases.size()) - 1) << (phases.begin + phase_fold::most * axis);
+    }
+    return found;
+  }
+
+  /// `find(position, cell)` gives what `locate` was given.
+  template <class Find>
+  __device__ __forceinline__ void write(const sum* sums, const spot* spots, int positions,
+                                        index_t group, int first_channel, const Find& find) const {
+    int row = thread_index();
+    const int column = across_.peel(row);
+    const int across = static_cast<int>(across_.value());
+    const int channel_step = quad * (channels_inside_ ? across : down_);
+    const int position_step = channels_inside_ ? down_ : across;
+    const int count = min(block_channels_, channels_ - first_channel);
+    for (int c = quad * (channels_inside_ ? column : row); c < count; c += channel_step) {
+      lane_channel own[quad];
+#pragma unroll
+      for (int i = 0; i < quad; ++i) own[i] = describe(group, first_channel + c + i);
+#pragma unroll 2
+      for (int p = channels_inside_ ? row : column; p < positions; p += position_step) {
+        const spot at = spots[p];
+        auto values = load_packet<quad>(sums + p * pitch(block_channels_) + c);
+        if (!isfinite(values[0] + values[1] + values[2] + values[3])) {
+          index_t cell[4];
+          find(p, cell);
+          values = repaired(values, at, group, first_channel + c, cell);
+        }
+        store(values, at, own);
+      }
+    }
+  }
+
+ private:
+  struct lane_channel {
+    index_t offset;
+    unsigned needs;  // of `spot::inside`
+    sum bias;
+
+    __device__ bool exists(const spot& at) const { return (at.inside & needs) == needs; }
+  };
+
+  __device__ index_t real_cell(int axis, index_t cell, int phase) const {
+    return cell * folds_[axis].phases.value() + phase - folds_[axis].shift;
+  }
+
+  __device__ __forceinline__ lane_channel describe(index_t group, int channel) const {
+    if (channel >= channels_) return {0, ~0U, 0};
+    const index_t real = group * real_channels_.value() + real_channels_.peel(channel);
+    lane_channel own{real * target_.strides[1], 0, bias_ ? widen(bias_[real * bias_stride_]) : 0};
+#pragma unroll
+    for (int axis = 2; axis >= 0; --axis) {
+      const int phase = folds_[axis].phases.peel(channel);
+      own.offset += phase * target_.strides[axis + 2];
+      own.needs |= 1U << (phase + phase_fold::most * axis);
+    }
+    return own;
+  }
+
+  __device__ __noinline__ packet<sum, quad> repaired(packet<sum, quad> values, spot at,
+                                                     index_t group, int channel,
+                                                     const index_t (&cell)[4]) const {
+#pragma unroll 1
+    for (int i = 0; i < quad; ++i) {
+      if (isfinite(values[i]) || !describe(group, channel + i).exists(at)) continue;
+      int phase = channel + i;
+      const int real = real_channels_.peel(phase);
+      index_t target[4]{cell[0]};
+      for (int axis = 2; axis >= 0; --axis) {
+        target[axis + 1] = real_cell(axis, cell[axis + 1], folds_[axis].phases.peel(phase));
+      }
+      values[i] = inputs_.direct_sum(group, real, target);
+    }
+    return values;
+  }
+
+  __device__ __forceinline__ T finished(sum value, const lane_channel& own, T old) const {
+    value = value + own.bias + widen(old);
+    value = value < low_ ? low_ : value;
+    return narrow<T>(value > high_ ? high_ : value);
+  }
+
+  __device__ __forceinline__ void store(const packet<sum, quad>& values, const spot& at,
+                                        const lane_channel (&own)[quad]) const {
+    T* const cell = target_.data + at.offset;
+    if (in_packets_) {
+      if (!own[0].exists(at)) return;
+      auto out = accumulate_ ? load_packet<quad>(cell + own[0].offset) : packet<T, quad>{};
+#pragma unroll
+      for (int i = 0; i < quad; ++i) out[i] = finished(values[i], own[i], out[i]);
+      return store_packet(cell + own[0].offset, out);
+    }
+#pragma unroll
+    for (int i = 0; i < quad; ++i) {
+      if (!own[i].exists(at)) continue;
+      T& out = cell[own[i].offset];
+      out = finished(values[i], own[i], accumulate_ ? out : T{});
+    }
+  }
+
+  gather_inputs<T> inputs_;
+  strided<T> target_;
+  const T* bias_;
+  index_t bias_stride_;
+  sum low_, high_;
+  divisor real_channels_;
+  phase_fold folds_[3];
+  int channels_, block_channels_;
+  divisor across_;  // threads along the contiguous axis
+  int down_ = 0;    // and along the other
+  bool channels_inside_, in_packets_, accumulate_;
+};
+
+}  // namespace gradkern::detail::gpu

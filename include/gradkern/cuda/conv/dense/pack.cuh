@@ -1,0 +1,82 @@
+// Packs a gather's weights as left fragments, by group, block of target channels, step of source
+// channels, tap, fragment, part and lane. One packing serves every phase.
+#pragma once
+
+#include "gradkern/cuda/conv/dense/direct_sum.cuh"
+#include "gradkern/cuda/conv/dense/gather_form.cuh"
+
+namespace gradkern::detail::gpu {
+
+using weight_piece = packet<unsigned, 4>;
+
+template <class T>
+struct packing {
+  packing(const gather_problem<T>& p, const gather_form& form, int block_channels)
+      : inputs(p),
+        fragments(block_channels / fragment_rows),
+        steps(ceil_div(std::max<index_t>(form.fold.channels(), 1), step_depth<T>)),
+        blocks(ceil_div(form.target_channels, block_channels)),
+        real_sources(std::max<index_t>(form.fold.real, 1)),
+        real_targets(p.target_channels()),
+        folded_taps(form.fold.taps > 1 ? form.folded_taps : progression{0, 0, 1}),
+        sources(form.fold.channels()),
+        targets(form.target_channels),
+        lanes(capped_product(p.groups * blocks.value() * fragments.value(),
+                             steps.value() * warp_size)) {
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      kernel[axis] = form.kernel(axis);
+      phases[axis] = form.folded_phases[axis].phases;
+      lanes = capped_product(lanes, form.kernel(axis));
+    }
+  }
+
+  /// The weights from the source channels that start at `first`, to one target channel.
+  __device__ slice read(index_t group, int target, int first, const int (&folded_tap)[3]) const {
+    packet<T, sizeof(slice) / sizeof(T)> values{};
+    int phase = target;
+    const int real_target = real_targets.peel(phase);
+    int residue[3];
+    for (int axis = 2; axis >= 0; --axis) residue[axis] = phases[axis].peel(phase);
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof(slice) / sizeof(T)); ++i) {
+      int fold = first + i;
+      const int real_source = real_sources.peel(fold);
+      index_t tap[3]{folded_tap[0], folded_tap[1], folded_tap[2] + folded_taps[fold]};
+      bool exists = target < targets && first + i < sources;
+      for (int axis = 0; axis < 3; ++axis) {
+        tap[axis] = tap[axis] * phases[axis].value() + residue[axis];
+        exists = exists && tap[axis] < inputs.axes[axis].kernel;
+      }
+      if (exists) values[i] = inputs.weight(group, real_target, real_source, tap);
+    }
+    return bit_cast<slice>(values);
+  }
+
+  gather_inputs<T> inputs;
+  divisor fragments, steps, blocks, kernel[3], phases[3], real_sources, real_targets;
+  progression folded_taps;
+  index_t sources, targets;
+  index_t lanes;  // of all fragments
+};
+
+template <class Math, class T = typename Math::element>
+__global__ void pack_weights(const __grid_constant__ packing<T> job, weight_piece* packed) {
+  for (index_t i = grid_index(); i < job.lanes; i += grid_size()) {
+    const int lane = static_cast<int>(i % warp_size);
+    index_t group = i / warp_size;
+    const auto next = [&](const divisor& radix) { return static_cast<int>(radix.peel(group)); };
+    const int fragment = next(job.fragments);
+    int tap[3];
+    for (int axis = 2; axis >= 0; --axis) tap[axis] = next(job.kernel[axis]);
+    const int source = next(job.steps) * step_depth<T> + lane % 4 * (step_depth<T> / 4);
+    const int first_fragment = next(job.blocks) * static_cast<int>(job.fragments.value());
+    const int target = (first_fragment + fragment) * fragment_rows + lane / 4;
+    const auto left = Math::left(job.read(group, target, source, tap),
+                                 job.read(group, target + fragment_rows / 2, source, tap));
+    for (int part = 0; part < Math::parts; ++part) {
+      packed[(i - lane) * Math::parts + part * warp_size + lane] = left.parts[part];
+    }
+  }
+}
+
+}  // namespace gradkern::detail::gpu

@@ -1,0 +1,3 @@
+#include "cuda/conv_kernels.cuh"
+
+GRADKERN_TEST_CONV_KERNELS(gradkern::float16);
