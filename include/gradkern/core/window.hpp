@@ -178,7 +178,10 @@ struct volume {
   volume cut(std::size_t axis, interval range) const {
     return cut(axis, range.begin, range.size());
   }
-  operator volume<const T>() const { return {data, sizes, strides}; }
+  template <std::same_as<const T> Const>
+  operator volume<Const>() const {
+    return {data, sizes, strides};
+  }
 };
 
 template <class T>

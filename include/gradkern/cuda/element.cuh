@@ -19,15 +19,18 @@ __device__ __forceinline__ To bit_cast(const From& from) {
   return to;
 }
 
-template <class T>
-__device__ __forceinline__ accumulator_t<T> widen(T value) {
-  if constexpr (std::is_same_v<T, bfloat16>) {
-    return bit_cast<float>(unsigned{bit_cast<std::uint16_t>(value)} << 16);
-  } else if constexpr (std::is_same_v<T, float16>) {
-    return unpack_f16(bit_cast<std::uint16_t>(value));
-  } else {
-    return value;
-  }
+// Not a template, which would lose to the host's `widen` that argument-dependent lookup finds.
+__device__ __forceinline__ float widen(bfloat16 value) {
+  return bit_cast<float>(unsigned{bit_cast<std::uint16_t>(value)} << 16);
+}
+__device__ __forceinline__ float widen(float16 value) {
+  return unpack_f16(bit_cast<std::uint16_t>(value));
+}
+__device__ __forceinline__ float widen(float value) {
+  return value;
+}
+__device__ __forceinline__ double widen(double value) {
+  return value;
 }
 
 template <class T>

@@ -21,13 +21,16 @@ __device__ __forceinline__ unsigned shared_address(const void* cell) {
 /// Starts to copy 4, 8 or 16 aligned bytes into shared memory, or zeros unless `inside`.
 template <int Bytes>
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool inside = true) {
+#define GRADKERN_COPY(cache)                                                        \
+  asm volatile("{ .reg .pred zeros; setp.eq.b32 zeros, %3, 0; cp.async." cache      \
+               ".shared.global [%0], [%1], %2, zeros; }" ::"r"(shared_address(to)), \
+               "l"(from), "n"(Bytes), "r"(int{inside}))
   if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(inside ? 16 : 0));
+    GRADKERN_COPY("cg");  // past L1, which only this width can go
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                 "l"(from), "n"(Bytes), "r"(inside ? Bytes : 0));
+    GRADKERN_COPY("ca");
   }
+#undef GRADKERN_COPY
 }
 
 /// Makes one group of the copies that this thread has started since the last.

@@ -33,8 +33,8 @@ struct gather_inputs {
   __device__ __noinline__ accumulator_t<T> direct_sum(index_t group, index_t channel,
                                                       const index_t (&target)[4]) const {
     double sum = 0;
-    index_t tap[3];
-    index_t cell[3];
+    index_t tap[3]{};
+    index_t cell[3]{};
     const auto meets = [&](int i) {
       const index_t distance = target[i + 1] - axes[i].input_at(0, tap[i]);
       cell[i] = forward ? axes[i].input_at(target[i + 1], tap[i]) : distance / axes[i].stride;

@@ -83,16 +83,18 @@ class dense_gather {
     const dense_outline& o = outline_;
     const patch_layout patch = cut.patch(o);
     const int threads = cut.warps() * warp_size;
-    gather_job<T> job{.source = {p_.source, form_.fold, patch, threads},
-                      .target = {p_, form_, cut.channels(), threads},
-                      .weights = packed,
-                      .memory = cut.memory(o, patch),
-                      .channel_blocks = ceil_div(o.target_channels, cut.channels()),
-                      .channel_warps = cut.channel_warps,
-                      .steps = static_cast<int>(tiling::steps(o)),
-                      .stage_steps = cut.stage_steps,
-                      .positions = cut.positions(),
-                      .step_pieces = cut.step_pieces()};
+    gather_job<T> job{
+        .source = {p_.source, form_.fold, patch, threads},
+        .target = {p_, form_, cut.channels(), threads},
+        .weights = packed,
+        .memory = cut.memory(o, patch),
+        .channel_blocks = ceil_div(o.target_channels, cut.channels()),
+        .channel_warps = cut.channel_warps,
+        .stages_per_run = std::max<index_t>(ceil_div(tiling::steps(o), cut.stage_steps), 1),
+        .steps = static_cast<int>(tiling::steps(o)),
+        .stage_steps = cut.stage_steps,
+        .positions = cut.positions(),
+        .step_pieces = cut.step_pieces()};
     job.phases[0][0] = {.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.box[axis] = cut.box[axis];

@@ -5,6 +5,7 @@
 
 #include "gradkern/cuda/conv/dense/gather_writer.cuh"
 #include "gradkern/cuda/conv/dense/pack.cuh"
+#include "gradkern/cuda/conv/dense/patch_reader.cuh"
 
 namespace gradkern::detail::gpu {
 
@@ -25,9 +26,9 @@ struct gather_job {
   phase phases[4][phases_per_launch]{};  // the batch is an axis with one phase of one tap
   interval source_cells[4]{};            // outside which a tap meets only padding
   divisor channel_blocks{}, phase_counts[4]{}, boxes[4]{};  // the digits of a block's number
-  divisor box[4]{};
-  divisor channel_warps{};
-  int kernel[4]{}, run[4]{};
+  divisor box[4]{}, run[4]{};
+  divisor channel_warps{}, stages_per_run{};
+  int kernel[4]{};
   int steps = 0, stage_steps = 0;  // of source channels
   int positions = 0;               // of the warps, which the box may not fill
   int step_pieces = 0;             // of the weights for one step and tap
@@ -36,13 +37,11 @@ struct gather_job {
 /// The part of a job that one block does.
 struct gather_share {
   struct {
-    progression targets;
-    index_t source, source_per_tap;
-    int first_tap, tap_step, taps;
+    index_t target, target_step, source, source_per_tap;
+    int targets, first_tap, tap_step, taps;
   } axes[4];
   index_t group;
   int channel_block;
-  int places[2][most_stage_steps + 2];  // of each step in the patch, for both stages
 };
 
 /// Four threads find an axis each. Taps that meet only padding are left out.
@@ -66,9 +65,11 @@ __device__ __forceinline__ void find_share(const gather_job<T>& job, gather_shar
   const interval taps =
       steps_inside(whole.source_at(box.end - 1, 0) - cells.begin, whole.source_per_tap,
                    box.empty() ? 0 : whole.taps.count, cells.size() + reach);
-  share.axes[own] = {{whole.targets[box.begin], whole.targets.step, box.size()},
+  share.axes[own] = {whole.targets[box.begin],
+                     whole.targets.step,
                      whole.source_at(box.begin, taps.begin),
                      whole.source_per_tap,
+                     static_cast<int>(box.size()),
                      static_cast<int>(whole.taps[taps.begin]),
                      static_cast<int>(taps.size() > 1 ? whole.taps.step : 0),
                      static_cast<int>(taps.size())};
@@ -78,101 +79,48 @@ __device__ __forceinline__ void find_share(const gather_job<T>& job, gather_shar
   }
 }
 
-/// Walks a block's stages: steps of channels first, then runs of taps.
-template <class T>
-class gather_stages {
- public:
-  __device__ gather_stages(const gather_job<T>& job, gather_share& share)
-      : job_(job), share_(share) {
-    if (share.axes[2].taps == 0 || share.axes[3].taps == 0 || job.steps == 0) {
-      tap_[1] = share.axes[1].taps;
-    }
-  }
+/// One stage of a block. Its steps are those of channels, by the taps along each axis.
+struct gather_stage {
+  patch_window window;
+  const weight_piece* weights;
+  int steps;  // 0 after the last stage
 
-  /// Starts to copy the next stage, and returns its number of steps: 0 if there is none.
-  __device__ __forceinline__ int fetch(int buffer) {
-    if (tap_[1] >= share_.axes[1].taps) return 0;
-    unsigned char* const shared = dynamic_shared<unsigned char>();
-    unsigned char* const patch = shared + job_.memory.stages + buffer * job_.memory.stage_bytes;
-    index_t origin[4]{share_.axes[0].source};
-#pragma unroll
-    for (int axis = 1; axis < 4; ++axis) {
-      origin[axis] = share_.axes[axis].source + tap_[axis] * share_.axes[axis].source_per_tap;
-    }
-    job_.source.fetch(patch, reinterpret_cast<const patch_row*>(shared + job_.memory.rows), origin,
-                      share_.group, step_ * step_depth<T>);
-    const int count = fetch_weights(
-        reinterpret_cast<weight_piece*>(patch + job_.memory.patch_bytes), share_.places[buffer]);
-    commit_copies();
-    advance();
-    return count;
-  }
-
- private:
-  __device__ __forceinline__ int fetch_weights(weight_piece* to, int* places) const {
-    int taps[4]{min(job_.stage_steps, job_.steps - step_)};  // led by the steps
-    index_t first =
-        (share_.group * job_.channel_blocks.value() + share_.channel_block) * job_.steps + step_;
-    int move[4]{1};
-#pragma unroll
-    for (int axis = 1; axis < 4; ++axis) {
-      const auto& along = share_.axes[axis];
-      taps[axis] = min(job_.run[axis], along.taps - tap_[axis]);
-      first = first * job_.kernel[axis] + along.first_tap + tap_[axis] * along.tap_step;
-#pragma unroll
-      for (int outer = 0; outer < axis; ++outer) move[outer] *= job_.kernel[axis];
-      move[axis] = along.tap_step;
-    }
-    const int count = taps[0] * taps[1] * taps[2] * taps[3];
-
-    // Lane i works out step i, and the warps then take the steps in turn.
-    const int lane = thread_index() % warp_size;
-    int rest = min(lane, count - 1);
-    int place = 0;
-    int tap = 0;
-#pragma unroll
-    for (int axis = 3; axis >= 0; --axis) {
-      const int digit = axis > 0 ? peel_small(rest, taps[axis]) : rest;
-      place += digit * (axis > 0 ? job_.source.per_tap(axis) : step_bytes);
-      tap += digit * move[axis];
-    }
-    if (thread_index() < warp_size) places[lane] = place;
-    const weight_piece* const from = job_.weights + first * job_.step_pieces + lane;
-#pragma unroll 1
-    for (int step = thread_index() / warp_size; step < count; step += block_size() / warp_size) {
-      const weight_piece* const own =
-          from + index_t{__shfl_sync(whole_warp, tap, step)} * job_.step_pieces;
-      for (int i = 0; i < job_.step_pieces; i += warp_size) {
-        copy_async<piece_bytes>(to + step * job_.step_pieces + lane + i, own + i);
-      }
-    }
-    return count;
-  }
-
-  /// `divisor::peel`, for numbers up to `most_stage_steps`.
-  __device__ static int peel_small(int& n, int radix) {
-    const int rest =
-        static_cast<int>(__fdividef(static_cast<float>(n) + 0.5F, static_cast<float>(radix)));
-    const int digit = n - rest * radix;
-    n = rest;
-    return digit;
-  }
-
-  __device__ __forceinline__ void advance() {
-    if ((step_ += job_.stage_steps) < job_.steps) return;
-    step_ = 0;
-#pragma unroll
-    for (int axis = 3; axis > 0; --axis) {
-      if ((tap_[axis] += job_.run[axis]) < share_.axes[axis].taps || axis == 1) return;
-      tap_[axis] = 0;
-    }
-  }
-
-  const gather_job<T>& job_;
-  gather_share& share_;
-  int step_ = 0;
-  int tap_[4]{};
+  std::uint8_t taps[3];
+  std::uint16_t reciprocals[3];  // 1024 over each count of taps, to divide by
 };
+
+/// Steps of channels come first, then runs of taps.
+template <class T>
+__device__ __forceinline__ gather_stage describe_stage(const gather_job<T>& job,
+                                                       const gather_share& share, int number) {
+  gather_stage stage{};
+  const int step = job.stages_per_run.peel(number) * job.stage_steps;
+  stage.steps = max(min(job.stage_steps, job.steps - step), 0);
+  index_t origin[4]{share.axes[0].source};
+  index_t first = 0;
+  index_t inside = 1;
+#pragma unroll
+  for (int axis = 3; axis > 0; --axis) {
+    const auto& along = share.axes[axis];
+    const int runs =
+        max(job.run[axis].quotient(along.taps - 1 + static_cast<int>(job.run[axis].value())), 1);
+    const int tap = number % runs * static_cast<int>(job.run[axis].value());
+    number /= runs;
+    const int taps = min(static_cast<int>(job.run[axis].value()), along.taps - tap);
+    stage.taps[axis - 1] = static_cast<std::uint8_t>(taps);
+    stage.reciprocals[axis - 1] = static_cast<std::uint16_t>(1023 / max(taps, 1) + 1);
+    stage.steps *= taps;
+    origin[axis] = along.source + tap * along.source_per_tap;
+    first += (along.first_tap + tap * along.tap_step) * inside;
+    inside *= job.kernel[axis];
+  }
+  if (number > 0) stage.steps = 0;
+  first += ((share.group * job.channel_blocks.value() + share.channel_block) * job.steps + step) *
+           inside;
+  stage.weights = job.weights + first * job.step_pieces;
+  stage.window = job.source.window(origin, share.group, step * step_depth<T>);
+  return stage;
+}
 
 /// A warp's `Rows` fragments of channels by `Columns` fragments of positions.
 template <class Math, int Rows, int Columns>
@@ -181,15 +129,57 @@ class gather_warp {
   using sums = warp_sums<Math, Rows, Columns>;
 
  public:
-  __device__ gather_warp(const gather_job<T>& job, const spot* spots) : job_(job) {
-    int warp = thread_index() / warp_size;
-    first_fragment_ = job.channel_warps.peel(warp) * Rows;
-    first_position_ = warp * Columns * fragment_columns;
+  __device__ explicit gather_warp(const gather_job<T>& job)
+      : job_(job), team_(thread_index() / warp_size) {
+    first_fragment_ = job.channel_warps.peel(team_) * Rows;
+  }
+
+  /// Once the block's spots are known.
+  __device__ __forceinline__ void take_places(const spot* spots) {
 #pragma unroll
     for (int i = 0; i < Columns; ++i) {
-      places_[i] = spots[first_position_ + i * fragment_columns + lane() / 4].place +
+      places_[i] = spots[(team_ * Columns + i) * fragment_columns + lane() / 4].place +
                    lane() % 4 * static_cast<int>(sizeof(slice));
     }
+  }
+
+  /// Starts to copy this warp's part of a stage, and notes each step's place in the patch.
+  __device__ __forceinline__ void fetch(const gather_stage& stage, const gather_share& share,
+                                        unsigned char* patch, int* places) const {
+    const auto* rows =
+        reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.memory.rows);
+    job_.source.fetch(patch, rows, stage.window);
+
+    // Lane i works out step i.
+    int rest = lane();
+    int place = 0;
+    int tap = 0;
+    int inside = 1;
+#pragma unroll
+    for (int axis = 3; axis > 0; --axis) {
+      const int outer = rest * stage.reciprocals[axis - 1] >> 10;
+      const int digit = rest - outer * stage.taps[axis - 1];
+      place += digit * job_.source.per_tap(axis);
+      tap += digit * share.axes[axis].tap_step * inside;
+      inside *= job_.kernel[axis];
+      rest = outer;
+    }
+    if (thread_index() < warp_size) places[lane()] = place + rest * step_bytes;
+    tap += lane() < stage.steps ? rest * inside : 0;
+
+    const int own = first_fragment_ * Math::parts * warp_size + lane();
+    weight_piece* const to = reinterpret_cast<weight_piece*>(patch + job_.memory.patch_bytes) + own;
+    const weight_piece* const from = stage.weights + own;
+    const int teams = job_.positions / (Columns * fragment_columns);
+#pragma unroll 1
+    for (int step = team_, steps = stage.steps; step < steps; step += teams) {
+      const index_t first = index_t{__shfl_sync(whole_warp, tap, step)} * job_.step_pieces;
+#pragma unroll
+      for (int i = 0; i < Rows * Math::parts * warp_size; i += warp_size) {
+        copy_async<piece_bytes>(to + step * job_.step_pieces + i, from + first + i);
+      }
+    }
+    commit_copies();
   }
 
   /// One step is read while the one before it is multiplied.
@@ -232,7 +222,7 @@ class gather_warp {
   __device__ __forceinline__ void unload(typename sums::sum* all, bool first) {
     const int pitch = gather_writer<T>::pitch(static_cast<int>(job_.channel_warps.value()) * Rows *
                                               fragment_rows);
-    auto* const own = all + (first_position_ + lane() % 4 * 2) * pitch +
+    auto* const own = all + (team_ * Columns * fragment_columns + lane() % 4 * 2) * pitch +
                       first_fragment_ * fragment_rows + lane() / 4;
 #pragma unroll
     for (int i = 0; i < Rows * Columns * 4; ++i) {
@@ -240,9 +230,10 @@ class gather_warp {
       const int odd = i / (2 * Rows) % 2;
       const int half = i % (2 * Rows);
       auto& cell = own[(column * fragment_columns + odd) * pitch + half * fragment_rows / 2];
-      const auto value = sums_.take(half / 2, column, half % 2, odd);
+      const auto value = sums_.at(half / 2, column, half % 2, odd);
       cell = first ? value : cell + value;
     }
+    sums_ = {};
   }
 
  private:
@@ -265,14 +256,17 @@ class gather_warp {
 
   const gather_job<T>& job_;
   sums sums_;
-  int first_fragment_, first_position_;
-  int places_[Columns];
+  int team_;  // of the warps with the same positions
+  int first_fragment_ = 0;
+  int places_[Columns]{};
 };
 
 template <class Math, int Rows, int Columns, int Registers, class T = typename Math::element>
 __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
     gather_kernel(const __grid_constant__ gather_job<T> job) {
   __shared__ gather_share share;
+  __shared__ stage_notes<gather_stage> stages;
+  __shared__ int places[2][most_stage_steps + 1];
   unsigned char* const shared = dynamic_shared<unsigned char>();
   spot* const spots = dynamic_shared<spot>();
   auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.memory.sums);
@@ -280,18 +274,18 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
   if (thread_index() < 4) find_share(job, share);
   job.source.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.rows));
   __syncthreads();
-  gather_stages<T> stages(job, share);
-  int count = stages.fetch(0);
+  const auto describe = [&](int stage) { return describe_stage(job, share, stage); };
+  stages.prepare(-1, describe);
 
   // Gives a position's target, and returns its place in the patch, or -1 if it has none.
-  const auto find = [&](int position, index_t(&cell)[4]) {
+  const auto find = [&job](int position, index_t(&cell)[4]) {
     int place = 0;
     bool exists = true;
 #pragma unroll
     for (int axis = 3; axis >= 0; --axis) {
       const int i = job.box[axis].peel(position);
-      cell[axis] = share.axes[axis].targets[i];
-      exists = exists && i < share.axes[axis].targets.count;
+      cell[axis] = share.axes[axis].target + i * share.axes[axis].target_step;
+      exists = exists && i < share.axes[axis].targets;
       place += i * job.source.per_target(axis);
     }
     return exists && position == 0 ? place : -1;
@@ -305,17 +299,22 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
   }
   __syncthreads();
 
-  gather_warp<Math, Rows, Columns> warp(job, spots);
-  int buffer = 0;
-  for (bool first = true; first || count > 0; first = false) {
-    for (int chain = 0; count > 0 && chain < longest_chain; buffer ^= 1) {
+  gather_warp<Math, Rows, Columns> warp(job);
+  const auto buffer = [&](int stage) {
+    return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
+  };
+  warp.take_places(spots);
+  int stage = -1;  // which has no steps, and only fetches the first
+  for (bool first = true; first || stages[stage].steps > 0; first = false) {
+    for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < longest_chain); ++stage) {
       await_copies<0>();
       __syncthreads();
-      const int next = stages.fetch(buffer ^ 1);
-      warp.multiply(shared + job.memory.stages + buffer * job.memory.stage_bytes,
-                    share.places[buffer], count);
-      chain += count;
-      count = next;
+      const int next = stage + 1;
+      if (stages[next].steps > 0) warp.fetch(stages[next], share, buffer(next), places[next & 1]);
+      if (stage < 0) continue;
+      stages.prepare(stage, describe);
+      warp.multiply(buffer(stage), places[stage & 1], stages[stage].steps);
+      chain += stages[stage].steps;
     }
     __syncthreads();  // the sums of a single chain take the place of the stages
     warp.unload(sums, first);

@@ -73,20 +73,19 @@ class gather_writer {
     const int position_step = channels_inside_ ? down_ : across;
     const int count = min(block_channels_, channels_ - first_channel);
     for (int c = quad * (channels_inside_ ? column : row); c < count; c += channel_step) {
-      lane_channel own[quad];
-#pragma unroll
-      for (int i = 0; i < quad; ++i) own[i] = describe(group, first_channel + c + i);
+      const auto for_each_position = [&](const auto& store) {
 #pragma unroll 2
-      for (int p = channels_inside_ ? row : column; p < positions; p += position_step) {
-        const spot at = spots[p];
-        auto values = load_packet<quad>(sums + p * pitch(block_channels_) + c);
-        if (!isfinite(values[0] + values[1] + values[2] + values[3])) {
-          index_t cell[4];
-          find(p, cell);
-          values = repaired(values, at, group, first_channel + c, cell);
+        for (int p = channels_inside_ ? row : column; p < positions; p += position_step) {
+          const spot at = spots[p];
+          auto values = load_packet<quad>(sums + p * pitch(block_channels_) + c);
+          if (!isfinite(values[0] + values[1] + values[2] + values[3])) {
+            values = repaired(values, at, group, first_channel + c, p, find);
+          }
+          store(values, at);
         }
-        store(values, at, own);
-      }
+      };
+      in_packets_ ? write_packets(group, first_channel + c, for_each_position)
+                  : write_elements(group, first_channel + c, for_each_position);
     }
   }
 
@@ -103,10 +102,14 @@ class gather_writer {
     return cell * folds_[axis].phases.value() + phase - folds_[axis].shift;
   }
 
+  __device__ sum bias_of(index_t channel) const {
+    return bias_ ? widen(bias_[channel * bias_stride_]) : 0;
+  }
+
   __device__ __forceinline__ lane_channel describe(index_t group, int channel) const {
     if (channel >= channels_) return {0, ~0U, 0};
     const index_t real = group * real_channels_.value() + real_channels_.peel(channel);
-    lane_channel own{real * target_.strides[1], 0, bias_ ? widen(bias_[real * bias_stride_]) : 0};
+    lane_channel own{real * target_.strides[1], 0, bias_of(real)};
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
       const int phase = folds_[axis].phases.peel(channel);
@@ -116,9 +119,12 @@ class gather_writer {
     return own;
   }
 
+  template <class Find>
   __device__ __noinline__ packet<sum, quad> repaired(packet<sum, quad> values, spot at,
-                                                     index_t group, int channel,
-                                                     const index_t (&cell)[4]) const {
+                                                     index_t group, int channel, int position,
+                                                     Find find) const {
+    index_t cell[4];
+    find(position, cell);
 #pragma unroll 1
     for (int i = 0; i < quad; ++i) {
       if (isfinite(values[i]) || !describe(group, channel + i).exists(at)) continue;
@@ -133,28 +139,49 @@ class gather_writer {
     return values;
   }
 
-  __device__ __forceinline__ T finished(sum value, const lane_channel& own, T old) const {
-    value = value + own.bias + widen(old);
+  __device__ __forceinline__ sum clamped(sum value) const {
     value = value < low_ ? low_ : value;
-    return narrow<T>(value > high_ ? high_ : value);
+    return value > high_ ? high_ : value;
   }
 
-  __device__ __forceinline__ void store(const packet<sum, quad>& values, const spot& at,
-                                        const lane_channel (&own)[quad]) const {
-    T* const cell = target_.data + at.offset;
-    if (in_packets_) {
-      if (!own[0].exists(at)) return;
-      auto out = accumulate_ ? load_packet<quad>(cell + own[0].offset) : packet<T, quad>{};
+  template <class ForEachPosition>
+  __device__ __forceinline__ void write_packets(index_t group, int channel,
+                                                const ForEachPosition& for_each_position) const {
+    const index_t real = group * channels_ + channel;
+    T* const first = target_.data + real;
+    sum bias[quad];
 #pragma unroll
-      for (int i = 0; i < quad; ++i) out[i] = finished(values[i], own[i], out[i]);
-      return store_packet(cell + own[0].offset, out);
-    }
+    for (int i = 0; i < quad; ++i) bias[i] = bias_of(real + i);
+    for_each_position([&](packet<sum, quad> values, const spot& at) {
+      if (at.inside == 0) return;
+      packet<T, quad> out;
 #pragma unroll
-    for (int i = 0; i < quad; ++i) {
-      if (!own[i].exists(at)) continue;
-      T& out = cell[own[i].offset];
-      out = finished(values[i], own[i], accumulate_ ? out : T{});
-    }
+      for (int i = 0; i < quad; ++i) values[i] += bias[i];
+      if (accumulate_) {
+        out = load_packet<quad>(first + at.offset);
+#pragma unroll
+        for (int i = 0; i < quad; ++i) values[i] += widen(out[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < quad; ++i) out[i] = narrow<T>(clamped(values[i]));
+      store_packet(first + at.offset, out);
+    });
+  }
+
+  template <class ForEachPosition>
+  __device__ __forceinline__ void write_elements(index_t group, int channel,
+                                                 const ForEachPosition& for_each_position) const {
+    lane_channel own[quad];
+#pragma unroll
+    for (int i = 0; i < quad; ++i) own[i] = describe(group, channel + i);
+    for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+#pragma unroll
+      for (int i = 0; i < quad; ++i) {
+        if (!own[i].exists(at)) continue;
+        T& out = target_.data[at.offset + own[i].offset];
+        out = narrow<T>(clamped(values[i] + own[i].bias + (accumulate_ ? widen(out) : 0)));
+      }
+    });
   }
 
   gather_inputs<T> inputs_;

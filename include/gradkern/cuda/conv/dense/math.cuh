@@ -142,7 +142,7 @@ class warp_sums {
     }
   }
 
-  /// Must come within `longest_split_chain` steps of the last call, and before `take`.
+  /// Must come within `longest_split_chain` steps of the last call, and before `at`.
   __device__ __forceinline__ void end_chain() {
     if constexpr (is_split) {
 #pragma unroll
@@ -154,13 +154,10 @@ class warp_sums {
     }
   }
 
-  /// Returns and clears the sum at row `g + 8 * lower` and column `2t + odd` of a product.
-  __device__ __forceinline__ sum take(int row, int column, int lower, int odd) {
+  /// The sum at row `g + 8 * lower` and column `2t + odd` of a product.
+  __device__ __forceinline__ sum at(int row, int column, int lower, int odd) const {
     const int i = 2 * lower + odd;
-    sum& held = is_split ? total_[(row * Columns + column) * 4 + i] : chain_[row][column][i];
-    const sum value = held;
-    held = 0;
-    return value;
+    return is_split ? total_[(row * Columns + column) * 4 + i] : chain_[row][column][i];
   }
 
  private:

@@ -10,10 +10,12 @@
 #include <utility>
 
 #include "gradkern/cuda/conv/dense/math.cuh"
-#include "gradkern/cuda/conv/dense/patch.cuh"
+#include "gradkern/cuda/conv/dense/patch_reader.cuh"
 #include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu {
+
+inline constexpr int static_shared_bytes = 2816;  // of the kernels' notes, at most
 
 /// The fragments whose sums one warp holds, and the registers that a thread may then use.
 struct warp_tile {
@@ -43,7 +45,7 @@ struct dense_outline {
 
   void set_device(const device_limits& device) {
     multiprocessors = device.multiprocessors;
-    block_shared_bytes = device.block_shared_bytes - 1024;  // for the kernels' static arrays
+    block_shared_bytes = device.block_shared_bytes - static_shared_bytes;
     multiprocessor_shared_bytes = device.multiprocessor_shared_bytes;
   }
 
@@ -56,8 +58,9 @@ struct dense_outline {
   /// How many blocks a multiprocessor holds at once.
   int resident_blocks(int warps, const warp_tile& tile, index_t shared_bytes) const {
     if (shared_bytes > block_shared_bytes) return 0;
-    return std::min(65536 / (tile.registers * warp_size * warps),
-                    multiprocessor_shared_bytes / static_cast<int>(shared_bytes + 2048));
+    return std::min(
+        65536 / (tile.registers * warp_size * warps),
+        multiprocessor_shared_bytes / static_cast<int>(shared_bytes + static_shared_bytes + 1024));
   }
 };
 
@@ -102,9 +105,10 @@ inline boxed<int> best_box(const dense_outline& o, int positions, const boxed<in
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const boxed<int>& box) {
     double cells = 1;
-    for (const patch_axis& axis : o.patch_axes(box, run)) {
-      if (!axis.fits()) return;
-      cells *= static_cast<double>(axis.cells);
+    const boxed<patch_axis> axes = o.patch_axes(box, run);
+    for (std::size_t i = 0; i < 4; ++i) {
+      if (axes[i].reach() > longest_reach(i)) return;
+      cells *= static_cast<double>(axes[i].cells);
     }
     if (cells > 16 * positions) return;
     // Short rows waste sectors of a channels-first tensor, and meet in the banks.

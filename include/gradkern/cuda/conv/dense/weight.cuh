@@ -58,6 +58,7 @@ class dense_weight {
   void multiply(const queue& q, const tiling& cut, const partial_sums<S>& sums) const {
     const patch_layout x = cut.x_patch(outline_);
     const patch_layout dy = cut.dy_patch();
+    const index_t boxes = cover(outline_.targets, cut.box);
     const int threads = cut.warps() * warp_size;
     weight_job<T> job{.x = {p_.x, x_fold_, x, threads},
                       .dy = {p_.dy, dy_fold_, dy, threads},
@@ -71,8 +72,9 @@ class dense_weight {
                       .y_warps = cut.y_warps,
                       .position_warps = cut.position_warps,
                       .steps = cut.steps(),
-                      .box_count = cover(outline_.targets, cut.box),
-                      .block_shares = cut.block_shares};
+                      .block_shares = cut.block_shares,
+                      .stages = static_cast<int>(boxes / cut.block_shares),
+                      .longer_shares = static_cast<int>(boxes % cut.block_shares)};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.axes[axis] = axes_[axis];
       job.run[axis] = cut.run[axis];

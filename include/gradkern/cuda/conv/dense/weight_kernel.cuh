@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gradkern/cuda/conv/dense/math.cuh"
-#include "gradkern/cuda/conv/dense/patch.cuh"
+#include "gradkern/cuda/conv/dense/patch_reader.cuh"
 #include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu {
@@ -76,7 +76,8 @@ struct weight_job {
   divisor x_warps{}, y_warps{};
   int position_warps = 0;
   int steps = 0;  // of a box, which need not fill the last
-  index_t box_count = 0, block_shares = 0;
+  index_t block_shares = 0;
+  int stages = 0, longer_shares = 0;  // the first shares have one stage more
 };
 
 /// The part of the weights that one block owns.
@@ -152,24 +153,25 @@ class weight_warp {
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
       const row own = row_at(i);
+      if (!own.exists) continue;
       auto* const corner =
           all.at(index_t{share_.number} * job_.position_warps + first_step_, share_.group,
                  y + lane() % 4 * 4, own.tap, own.x_channel + lane() / 4 * 2);
 #pragma unroll
-      for (int j = 0; j < 4 * Columns; ++j) {
-        const int column = j / 2;
-        const int odd = j % 2;
-        packet<typename sums::sum, 2> pair{
-            {sums_.take(i, column, 0, odd), sums_.take(i, column, 1, odd)}};
-        if (!own.exists || y + column / 2 * fragment_rows >= all.y_slots) continue;
-        auto* const cell = corner + (column / 2 * fragment_rows + 2 * odd + column % 2) * y_pitch;
-        if (!first) {
-          const auto old = load_packet<2>(cell);
-          pair = {{old[0] + pair[0], old[1] + pair[1]}};
+      for (int j = 0; j < Columns; ++j) {
+        if (y + j * fragment_rows >= all.y_slots) break;
+#pragma unroll
+        for (int slot = 0; slot < 4; ++slot) {
+          const int column = 2 * j + slot % 2;
+          auto* const cell = corner + (j * fragment_rows + slot) * y_pitch;
+          auto pair = first ? packet<typename sums::sum, 2>{} : load_packet<2>(cell);
+          pair[0] += sums_.at(i, column, 0, slot / 2);
+          pair[1] += sums_.at(i, column, 1, slot / 2);
+          store_packet(cell, pair);
         }
-        store_packet(cell, pair);
       }
     }
+    sums_ = {};
   }
 
  private:
@@ -209,9 +211,13 @@ class weight_warp {
   int places_[Rows];
 };
 
+struct weight_stage {
+  patch_window x, dy;
+};
+
 /// Fills the tables, and zeroes the positions of dy that follow the box.
 template <class T>
-__device__ __forceinline__ void prepare_stages(const weight_job<T>& job) {
+__device__ __forceinline__ void prepare_tables(const weight_job<T>& job) {
   unsigned char* const shared = dynamic_shared<unsigned char>();
   job.x.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.x_rows));
   job.dy.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.dy_rows));
@@ -236,13 +242,16 @@ __device__ __forceinline__ void prepare_stages(const weight_job<T>& job) {
 template <class Math, int Rows, int Columns, int Registers, class T = typename Math::element>
 __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
     weight_kernel(const __grid_constant__ weight_job<T> job) {
+  __shared__ stage_notes<weight_stage> stages;
   unsigned char* const shared = dynamic_shared<unsigned char>();
-  const auto stage = [&](int buffer) {
-    return shared + job.memory.stages + buffer * job.memory.stage_bytes;
+  const auto buffer = [&](int stage) {
+    return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
   };
+  const auto rows = [&](int offset) { return reinterpret_cast<const patch_row*>(shared + offset); };
   const weight_share share(job, static_cast<int>(job.y_warps.value()) * Columns * fragment_rows);
-  const auto fetch = [&](index_t box, int buffer) {
-    if (box >= job.box_count) return;
+  // Blocks that run together take neighbouring boxes, whose patches overlap in the cache.
+  const auto describe = [&](int stage) {
+    index_t box = share.number + stage * job.block_shares;
     index_t in_dy[4];
     index_t in_x[4];
 #pragma unroll
@@ -250,29 +259,27 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
       in_dy[axis] = (axis > 0 ? job.boxes[axis].peel(box) : box) * job.box[axis].value();
       in_x[axis] = job.axes[axis].input_at(in_dy[axis], share.tap[axis]);
     }
-    job.x.fetch(stage(buffer), reinterpret_cast<const patch_row*>(shared + job.memory.x_rows), in_x,
-                share.group, share.x_channel);
-    job.dy.fetch(stage(buffer) + job.memory.x_bytes,
-                 reinterpret_cast<const patch_row*>(shared + job.memory.dy_rows), in_dy,
-                 share.group, share.y_channel);
-    commit_copies();
+    return weight_stage{job.x.window(in_x, share.group, share.x_channel),
+                        job.dy.window(in_dy, share.group, share.y_channel)};
   };
+  prepare_tables(job);
+  stages.prepare(-1, describe);
 
-  prepare_stages(job);
-  __syncthreads();
-  // Blocks that run together take neighbouring boxes, whose patches overlap in the cache.
-  index_t box = share.number;
-  fetch(box, 0);
   weight_warp<Math, Rows, Columns> warp(job, share);
-  int buffer = 0;
-  for (bool first = true; box < job.box_count; first = false) {
-    for (int chain = 0; box < job.box_count && chain < longest_chain * job.position_warps;
-         buffer ^= 1) {
+  const int count = job.stages + (share.number < job.longer_shares ? 1 : 0);
+  int stage = -1;  // which only fetches the first
+  for (bool first = true; stage < count; first = false) {
+    for (int chain = 0; stage < count && chain < longest_chain * job.position_warps; ++stage) {
       await_copies<0>();
       __syncthreads();
-      box += job.block_shares;
-      fetch(box, buffer ^ 1);
-      warp.multiply(stage(buffer), dynamic_shared<int>());
+      if (const int next = stage + 1; next < count) {
+        job.x.fetch(buffer(next), rows(job.memory.x_rows), stages[next].x);
+        job.dy.fetch(buffer(next) + job.memory.x_bytes, rows(job.memory.dy_rows), stages[next].dy);
+        commit_copies();
+      }
+      if (stage < 0) continue;
+      stages.prepare(stage, describe);
+      warp.multiply(buffer(stage), dynamic_shared<int>());
       chain += job.steps;
     }
     warp.unload(first);
