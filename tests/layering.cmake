@@ -52,6 +52,8 @@ foreach(header IN LISTS headers)
           "only cpu/intrinsics.hpp has intrinsics")
   only_in("^cuda/ptx\\.cuh$|^cpu/intrinsics\\.hpp$" "[^a-z_]asm[ (]"
           "only cuda/ptx.cuh and cpu/intrinsics.hpp have assembly")
+  only_in("^cpu/" "[^ ] =[ \n]+{\\.[a-z_]+"
+          "nvcc 13 drops the designators of such an assignment in a template: name the type")
   only_in("${spd}" "Eigen(::|/)" "only SPD code names Eigen")
   only_in("${spd}|^gradkern\\.hpp$|^cuda\\.cuh$" "gradkern/([a-z]+/)?spd[/.]"
           "only SPD code includes SPD code, so that nothing else pays for Eigen")

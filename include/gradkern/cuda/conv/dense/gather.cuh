@@ -15,13 +15,13 @@ class dense_gather {
 
   explicit dense_gather(const gather_problem<T>& p) : p_(p), form_(p) {
     check_counts(p.operation, p.win, std::max(p.source_channels(), p.target_channels()));
-    outline_ = {.targets = {p.target.sizes[0]},
-                .taps = {1},
-                .groups = p.groups,
-                .source_channels = form_.fold.channels(),
-                .target_channels = form_.target_channels,
-                .source_in_packets = form_.fold.reads_packets(p.source),
-                .target_in_packets = p.target.strides[1] == 1};
+    outline_ = dense_outline{.targets = {p.target.sizes[0]},
+                             .taps = {1},
+                             .groups = p.groups,
+                             .source_channels = form_.fold.channels(),
+                             .target_channels = form_.target_channels,
+                             .source_in_packets = form_.fold.reads_packets(p.source),
+                             .target_in_packets = p.target.strides[1] == 1};
     for (std::size_t axis = 0; axis < 3; ++axis) {
       outline_.targets[axis + 1] = form_.most_targets(axis);
       outline_.taps[axis + 1] = form_.most_taps(axis);
@@ -95,7 +95,7 @@ class dense_gather {
         .stage_steps = cut.stage_steps,
         .positions = cut.positions(),
         .step_pieces = cut.step_pieces()};
-    job.phases[0][0] = {.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
+    job.phases[0][0] = phase{.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.box[axis] = cut.box[axis];
       job.boxes[axis] = ceil_div(o.targets[axis], cut.box[axis]);

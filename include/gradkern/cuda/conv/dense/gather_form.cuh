@@ -79,7 +79,7 @@ struct gather_form {
     folded_phases[axis] = {a.stride, static_cast<int>(a.padding % a.stride)};
     targets[axis] = ceil_div(targets[axis] + folded_phases[axis].shift, a.stride);
     target_channels *= a.stride;
-    a = {.kernel = ceil_div(a.kernel, a.stride), .padding = a.padding / a.stride};
+    a = window_axis{.kernel = ceil_div(a.kernel, a.stride), .padding = a.padding / a.stride};
   }
 };
 
