@@ -2,3 +2,5 @@
 #pragma once
 
 #include "gradkern/cuda/conv.cuh"
+#include "gradkern/cuda/pool.cuh"
+#include "gradkern/cuda/softmax.cuh"

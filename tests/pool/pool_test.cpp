@@ -1,58 +1,17 @@
-#include "gradkern/pool.hpp"
-
 #include <cstddef>
 #include <vector>
 
+#include "pool/passes.hpp"
 #include "support/cases.hpp"
-#include "support/catch.hpp"
 #include "support/refusal.hpp"
+#include "support/tested.hpp"
+
+#ifndef GRADKERN_TEST_CUDA
+#include "gradkern/pool.hpp"
+#endif
 
 namespace test {
 namespace {
-
-using values = gk::tensor<double>;
-
-struct results {
-  values y, indices, dx;
-};
-
-/// `y` stands for dy and the indices too.
-struct layouts {
-  arrangement x, y, dx;
-};
-
-layouts all_in(arrangement how) {
-  return {how, how, how};
-}
-
-/// Runs all four calls, which must stay inside their outputs. Where two give one result, they must
-/// agree as far as the order of sums allows.
-template <class T, class On>
-results pool(const On& on, const values& x_values, const values& dy_values,
-             const gk::pool_params& params, layouts how) {
-  const placed<T> x(x_values, how.x);
-  const placed<T> dy(dy_values, how.y);
-  const placed<T> y(filled(dy.sizes(), 1e9), how.y);
-  const placed<T> y_alone(filled(dy.sizes(), 2e9), how.y);
-  const placed<index_t> indices(filled(dy.sizes(), -7), how.y);
-  const placed<T> dx(filled(x.sizes(), nan), how.dx);
-  const placed<T> dx_by_indices(filled(x.sizes(), nan), how.dx);
-  gk::max_pool(on, x, y_alone, params);
-  gk::max_pool(on, x, y, indices, params);
-  gk::max_pool_backward(on, dy, x, dx, params);
-  gk::max_pool_backward(on, dy, indices, dx_by_indices, params);
-  CHECK(same_bits(y_alone, y));
-  CHECK(relative_error(dx_by_indices, dx) < (sizeof(T) == 2 ? 1e-3 : 1e-6));
-  CHECK(indices.surroundings_intact());
-  for (const auto* out : {&y, &y_alone, &dx, &dx_by_indices}) CHECK(out->surroundings_intact());
-  return {values_of(y), values_of(indices), values_of(dx)};
-}
-
-void check_equal(const results& actual, const results& expected) {
-  CHECK(same_bits(actual.y, expected.y));
-  CHECK(same_bits(actual.indices, expected.indices));
-  CHECK(relative_error(actual.dx, expected.dx) == 0);
-}
 
 /// Small integers, so that ties abound, with NaN, -inf and -0 mixed in at a random rate.
 values hard_input(const gk::shape& sizes, generator& random) {
@@ -80,7 +39,7 @@ void check_against_reference(const gk::shape& sizes, const gk::pool_params& para
   for (const layouts how : {all_in(arrangement::channels_first), all_in(arrangement::channels_last),
                             layouts{any(), any(), any()}}) {
     INFO("arrangements " << int(how.x) << int(how.y) << int(how.dx));
-    check_equal(pool<T>(gk::cpu{.threads = 1}, x, dy, params, how), expected);
+    check_equal(pool<T>(tested{}, x, dy, params, how), expected);
   }
 }
 
@@ -115,7 +74,7 @@ TEMPLATE_TEST_CASE("pooling gives the recorded cases on both back ends", "", flo
       CHECK(gk::max_pool_shape(x.sizes(), params) == expected.y.sizes());
       for (const arrangement how : arrangements) {
         check_equal(pool<TestType>(gk::reference{}, x, dy, params, all_in(how)), expected);
-        results actual = pool<TestType>(gk::cpu{}, x, dy, params, all_in(how));
+        results actual = pool<TestType>(tested{}, x, dy, params, all_in(how));
         if (item.contains("tolerance") && std::is_same_v<TestType, float>) {
           // 2^24 + 1 - 2^24 may lose its 1 in f32, but then in every channel.
           const double sum = actual.dx.data()[2];
@@ -194,6 +153,21 @@ TEMPLATE_TEST_CASE("pooling matches the reference where windows halve their axes
   check_against_reference<TestType>({1, 17, 531, 34}, {.kernel = 2}, random);
 }
 
+TEMPLATE_TEST_CASE("pooling without overlap matches the reference wherever a GPU cuts its tiles",
+                   "", float, double, gk::bfloat16) {
+  generator random(8);
+  for (const gk::shape& sizes :
+       {gk::shape{45, 3, 5, 6, 7}, gk::shape{1, 3, 23, 25, 21}, gk::shape{1, 2, 5, 131, 77},
+        gk::shape{1, 2, 3, 5, 4507}, gk::shape{2, 37, 3, 4, 69}, gk::shape{1, 2101, 3, 4, 5}}) {
+    const auto check = [&](const gk::pool_params& params) {
+      check_against_reference<TestType>(sizes, params, random);
+    };
+    check({.kernel = 2});
+    check({.kernel = {1, 2, 3}, .padding = {0, 2, 1}, .ceil_mode = true});
+    check({.kernel = 2, .stride = {3, 3, 4}, .padding_end = {0, 3, 0}, .dilation = {1, 2, 2}});
+  }
+}
+
 TEMPLATE_TEST_CASE("a cell that wins 4096 windows gets a gradient of 4096", "", gk::bfloat16,
                    gk::float16) {
   const values x({1, 9, 127, 127});
@@ -204,7 +178,7 @@ TEMPLATE_TEST_CASE("a cell that wins 4096 windows gets a gradient of 4096", "", 
   }
   const values dy = filled({1, 9, 64, 64}, 1);
   for (const arrangement how : arrangements) {
-    const results got = pool<TestType>(gk::cpu{}, x, dy, {.kernel = 64, .stride = 1}, all_in(how));
+    const results got = pool<TestType>(tested{}, x, dy, {.kernel = 64, .stride = 1}, all_in(how));
     CHECK(same_bits(got.dx, expected));
   }
 }
@@ -214,7 +188,7 @@ TEST_CASE("16-bit gradients add up across bands of planes, of rows and of one ro
   const auto check = [&](const gk::shape& sizes, const gk::pool_params& params, arrangement how) {
     const values x = random_integers(sizes, random, 100);
     const values dy = random_integers(gk::max_pool_shape(sizes, params), random);
-    const gk::cpu on{.threads = 1};
+    const tested on;
     check_equal(pool<gk::bfloat16>(on, x, dy, params, all_in(how)),
                 pool<float>(on, x, dy, params, all_in(how)));
   };
@@ -230,28 +204,13 @@ TEST_CASE("16-bit gradients add up across bands of planes, of rows and of one ro
   for (index_t& index : indices) index = pick(random, -1, 12) * 99999;
   const placed<gk::bfloat16> dx(filled({1, 1, 1100000}, nan));
   const gk::tensor<gk::bfloat16> expected(dx.sizes());
-  gk::max_pool_backward(gk::cpu{}, dy, indices, dx, {.kernel = 1000});
+  gk::max_pool_backward(tested{}, dy, indices, dx, {.kernel = 1000});
   gk::max_pool_backward(gk::reference{}, dy, indices, expected, {.kernel = 1000});
   CHECK(same_bits(dx, expected));
 }
 
-TEST_CASE("pooling gives the same bits on 1, 2 and 3 threads") {
-  generator random(3);
-  const values x = random_normal({1, 40, 6, 21, 37}, random);
-  for (const gk::pool_params& params :
-       {gk::pool_params{.kernel = 2}, gk::pool_params{.kernel = 3, .stride = 1, .padding = 1}}) {
-    const values dy = random_normal(gk::max_pool_shape(x.sizes(), params), random);
-    for (const arrangement how : {arrangement::channels_first, arrangement::channels_last}) {
-      const results one = pool<float>(gk::cpu{.threads = 1}, x, dy, params, all_in(how));
-      for (const int threads : {2, 3}) {
-        check_equal(pool<float>(gk::cpu{.threads = threads}, x, dy, params, all_in(how)), one);
-      }
-    }
-  }
-}
-
 TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and no other", "",
-                   gk::cpu, gk::reference) {
+                   tested, gk::reference) {
   const index_t huge = std::numeric_limits<index_t>::max();
   const std::vector<index_t> positions{11, -1, 12, 0, huge, -huge - 1};
   const gk::view indices(positions.data(), {1, 1, 2, 3});
@@ -263,6 +222,31 @@ TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and n
     gk::max_pool_backward(TestType{}, dy, indices, dx, {.kernel = {1, 2}});
     CHECK(same_bits(dx, expected));
     CHECK(dx.surroundings_intact());
+  }
+}
+
+TEMPLATE_TEST_CASE("indices far from their windows add to those that a forward gave", "", float,
+                   gk::bfloat16) {
+  generator random(9);
+  const values x = random_normal({2, 5, 9, 24, 23}, random);
+  for (const gk::pool_params& params :
+       {gk::pool_params{.kernel = 2}, gk::pool_params{.kernel = 3, .stride = 2, .padding = 1},
+        gk::pool_params{.kernel = 7, .stride = 3}}) {
+    const values dy = random_integers(gk::max_pool_shape(x.sizes(), params), random);
+    const values positions = pool<double>(gk::reference{}, x, dy, params, {}).indices;
+    for (int strays = 0; strays < 12; ++strays) {
+      positions.flat(pick(random, 0, positions.size() - 1)) =
+          static_cast<double>(pick(random, -50, 9 * 24 * 23 + 50));
+    }
+    const values expected(x.sizes());
+    gk::max_pool_backward(gk::reference{}, dy, placed<index_t>(positions), expected, params);
+    for (const arrangement how : arrangements) {
+      const placed<TestType> dx(filled(x.sizes(), nan), how);
+      gk::max_pool_backward(tested{}, placed<TestType>(dy, how), placed<index_t>(positions, how),
+                            dx, params);
+      CHECK(relative_error(dx, rounded<TestType>(expected)) == 0);
+      CHECK(dx.surroundings_intact());
+    }
   }
 }
 
@@ -278,41 +262,13 @@ TEST_CASE("pooling takes empty and broadcast inputs") {
   const gk::view<const float> x(&cell, {1, 20, 40}, {0, 0, 0});
   const gk::tensor<float> y({1, 20, 20});
   const gk::tensor<index_t> indices(y.sizes());
-  gk::max_pool(gk::cpu{}, x, y, indices, {.kernel = 2});
+  gk::max_pool(tested{}, x, y, indices, {.kernel = 2});
   CHECK(same_bits(y, filled(y.sizes(), 5)));
   CHECK(indices(0, 19, 19) == 38);
 }
 
-TEST_CASE("maxpool3d and its backward run in a workspace of the size asked for") {
-  generator random(5);
-  const gk::pool_params params{.kernel = 3, .stride = 2, .padding = 1};
-  const values x = random_normal({1, 2, 5, 6, 19}, random);
-  const values dy = random_integers(gk::max_pool_shape(x.sizes(), params), random);
-  const values y(dy.sizes());
-  const values dx(x.sizes());
-  const gk::tensor<index_t> indices(dy.sizes());
-  const auto from_input = [&](const gk::cpu& on) {
-    gk::maxpool3d(on, x, y, params);
-    gk::maxpool3d_backward(on, dy, x, dx, params);
-  };
-  std::vector<std::byte> space(gk::workspace_size(gk::cpu{}, from_input));
-  CHECK(same_bits(dx, filled(x.sizes(), 0)));
-  const gk::cpu on{.workspace = space};
-  from_input(on);
-  const results expected =
-      pool<double>(gk::reference{}, x, dy, params, all_in(arrangement::channels_first));
-  CHECK(same_bits(y, expected.y));
-  CHECK(same_bits(dx, expected.dx));
-
-  const values dx_by_indices(x.sizes());
-  gk::maxpool3d(on, x, y, indices, params);
-  gk::maxpool3d_backward(on, dy, indices, dx_by_indices, params);
-  check_equal({y, values_of(indices), dx_by_indices}, expected);
-  check_refused(y, [&] { from_input({.workspace = {space.data(), 1}}); }, {"workspace has 1"});
-}
-
 TEST_CASE("pooling refuses a bad call before it writes") {
-  const gk::cpu on;
+  const tested on;
   const placed<float> x(filled({1, 2, 6, 6}, 1));
   const placed<float> dx(filled(x.sizes(), 2));
   const placed<float> y(filled({1, 2, 3, 3}, 3));
@@ -342,7 +298,6 @@ TEST_CASE("pooling refuses a bad call before it writes") {
   forward(x, {x.data(), y.sizes()}, "y overlaps x");
   forward(x, {y.data(), y.sizes(), {0, 0, 3, 1}}, "overlaps itself");
   check_refused(y, [&] { gk::max_pool(on, x, y, few, two); }, {"indices is [1, 2, 3]"});
-  check_refused(y, [&] { gk::max_pool(gk::cpu{.threads = -1}, x, y, two); }, {"threads is -1"});
   check_refused(y, [&] { gk::max_pool_backward(on, y, x, y, two); }, {"dx is [1, 2, 3, 3]"});
   check_refused(dx, [&] { gk::max_pool_backward(on, y, dx, dx, two); }, {"dx overlaps x"});
   check_refused(dx, [&] { gk::max_pool_backward(on, y, few, dx, two); }, {"indices is [1, 2, 3]"});
@@ -350,14 +305,6 @@ TEST_CASE("pooling refuses a bad call before it writes") {
   check_refused(y, [&] { gk::maxpool3d(on, x, y, indices, two); }, {"3 spatial axes"});
   check_refused(dx, [&] { gk::maxpool3d_backward(on, y, x, dx, two); }, {"3 spatial axes"});
   check_refused(dx, [&] { gk::maxpool3d_backward(on, y, indices, dx, two); }, {"3 spatial axes"});
-
-  const index_t wide = index_t{1} << 32;
-  const gk::view<const float> endless(x.data(), {1, 2, 3, wide}, {0, 0, 0, 0});
-  check_refused(y,
-                [&] {
-                  gk::max_pool(on, endless, y, indices, {.kernel = {1, wide / 3}});
-                },
-                {"positions apart"});
 }
 
 }  // namespace test

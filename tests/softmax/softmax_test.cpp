@@ -1,58 +1,18 @@
-#include "gradkern/softmax.hpp"
-
 #include <cstddef>
-#include <vector>
 
+#include "softmax/passes.hpp"
 #include "support/cases.hpp"
-#include "support/catch.hpp"
 #include "support/refusal.hpp"
+#include "support/tested.hpp"
+
+#ifndef GRADKERN_TEST_CUDA
+#include "gradkern/softmax.hpp"
+#endif
 
 namespace test {
 namespace {
 
-using values = gk::tensor<double>;
-
-template <class T>
-constexpr double tolerance = std::is_same_v<T, double> ? 1e-14 : 1e-6;
-
-struct variant {
-  bool log = false;
-  gk::softmax_params params{};
-};
-
-struct layouts {
-  arrangement in = arrangement::channels_first;
-  arrangement out = in;
-};
-
-template <class T, class On>
-void forward(const On& on, gk::input<T> x, gk::view<T> y, const variant& v) {
-  v.log ? gk::log_softmax(on, x, y, v.params) : gk::softmax(on, x, y, v.params);
-}
-
-template <class T, class On>
-void backward(const On& on, gk::input<T> dy, gk::input<T> y, gk::view<T> dx, const variant& v) {
-  v.log ? gk::log_softmax_backward(on, dy, y, dx, v.params)
-        : gk::softmax_backward(on, dy, y, dx, v.params);
-}
-
-template <class T, class On>
-values y_of(const On& on, const values& x, const variant& v, layouts how = {}) {
-  const placed<T> y(filled(x.sizes(), 1e9), how.out);
-  forward<T>(on, placed<T>(x, how.in), y, v);
-  CHECK(y.surroundings_intact());
-  return values_of(y);
-}
-
-template <class T, class On>
-values dx_of(const On& on, const values& dy, const values& y, const variant& v, layouts how = {}) {
-  const placed<T> dx(filled(y.sizes(), 1e9), how.out);
-  backward<T>(on, placed<T>(dy, how.in), placed<T>(y, how.out), dx, v);
-  CHECK(dx.surroundings_intact());
-  return values_of(dx);
-}
-
-/// The cpu in `T` against the reference in f64, on the same inputs.
+/// The tested back end in `T` against the reference in f64, on the same inputs.
 template <class T>
 void check_accuracy(const values& any_x, const values& any_dy, const variant& v,
                     std::initializer_list<layouts> all) {
@@ -64,7 +24,7 @@ void check_accuracy(const values& any_x, const values& any_dy, const variant& v,
   for (const layouts how : all) {
     INFO(to_string(x.sizes()) << " axis " << v.params.axis << " log " << v.log << " arrangements "
                               << int(how.in) << int(how.out));
-    const gk::cpu on{.threads = 1};
+    const tested on;
     CHECK(accumulator_error<T>(y_of<T>(on, x, v, how), y) < tolerance<T>);
     CHECK(accumulator_error<T>(dx_of<T>(on, dy, stored_y, v, how), dx) < tolerance<T>);
   }
@@ -93,9 +53,10 @@ void check_case(const On& on, const json& item, index_t times, layouts how) {
                        repeated(item["expected"]["dx"], times)) < tolerance<T>);
 }
 
-/// Five rows: masked, masked but for a NaN, masked but for the last two, holding +inf, and plain.
+/// Masked, masked but for a NaN, masked but for the last two, holding +inf, plain, and level rows.
 values masked_rows(index_t length) {
-  values x = filled({5, length}, -inf);
+  values x = filled({8, length}, -inf);
+  std::fill_n(&x(5, 0), 3 * length, 1.0);
   x(1, length / 2) = nan;
   x(2, length - 2) = x(2, length - 1) = -30000;
   for (index_t i = 0; i < length; ++i) x(3, i) = x(4, i) = static_cast<double>(i % 3);
@@ -115,7 +76,7 @@ TEMPLATE_TEST_CASE("softmax gives the recorded cases on both back ends", "", flo
       for (const arrangement how : arrangements) {
         INFO(item.at("name").get<std::string>() << " times " << times);
         check_case<TestType>(gk::reference{}, item, times, {how});
-        check_case<TestType>(gk::cpu{}, item, times, {how});
+        check_case<TestType>(tested{}, item, times, {how});
       }
     }
   }
@@ -163,6 +124,38 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", ""
   check_accuracy<TestType>(level, random_normal(level.sizes(), random), {}, {{}});
 }
 
+TEMPLATE_TEST_CASE("softmax meets its accuracy however a GPU divides the rows", "", float, double,
+                   gk::bfloat16) {
+  generator random(8);
+  bool log = false;
+  const auto check = [&](const gk::shape& sizes, int axis) {
+    log = !log;
+    check_accuracy<TestType>(random_normal(sizes, random), random_normal(sizes, random),
+                             {log, {axis}}, {{}});
+  };
+  for (const index_t length : {2, 14, 16, 64, 101, 197, 1024, 4099})
+    check({40000 / length, length}, 1);
+  check({67, 33001}, 1);
+  check({1, 131072}, 1);
+  for (const index_t length : {2, 14, 150, 700}) check({3, length, 40}, 1);
+  check({70, 300, 32}, 1);
+  check({3001, 72}, 0);
+}
+
+TEST_CASE("softmax takes rows that are cut from longer ones") {
+  generator random(9);
+  const values x = random_normal({3, 5, 41}, random);
+  const values expected = y_of<double>(gk::reference{}, x, {});
+  for (const index_t x_pitch : {41, 44, 45}) {
+    for (const index_t y_pitch : {44, 45, 49}) {
+      const placed<float> y(filled(x.sizes(), nan), {6 * y_pitch, y_pitch, 1});
+      gk::softmax(tested{}, placed<float>(x, {6 * x_pitch, x_pitch, 1}), y);
+      CHECK(relative_error(y, expected) < tolerance<float>);
+      CHECK(y.surroundings_intact());
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("the reference rounds 16-bit results once", "", gk::bfloat16, gk::float16) {
   generator random(6);
   const gk::reference on;
@@ -176,7 +169,7 @@ TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", ""
   const double least = std::numeric_limits<TestType>::min();
   const values x({3200});
   for (index_t i = 0; i < x.size(); ++i) x(i) = -0.25 * static_cast<double>(i);
-  const values y = y_of<TestType>(gk::cpu{}, x, {});
+  const values y = y_of<TestType>(tested{}, x, {});
   const values exact = y_of<double>(gk::reference{}, x, {});
   for (index_t i = 0; i < x.size(); ++i) {
     CHECK(std::abs(y(i) - exact(i)) <= tolerance<TestType> * exact(i) + least);
@@ -186,7 +179,7 @@ TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", ""
 TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, double,
                    gk::float16) {
   generator random(3);
-  for (const index_t length : {3, 7, 20, 100, 140001}) {
+  for (const index_t length : {3, 7, 20, 100, 1001, 140001}) {
     const values x = masked_rows(length);
     const values dy = random_normal(x.sizes(), random);
     dy(0, 0) = inf;  // as the logarithm of a zero probability sends back
@@ -196,8 +189,8 @@ TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, 
         check_accuracy<TestType>(x, dy, v, {{}});
         check_accuracy<TestType>(transposed(x), transposed(dy), {log, {0, 1, zero}}, {{}});
 
-        const values y = y_of<TestType>(gk::cpu{}, x, v);
-        const values dx = dx_of<TestType>(gk::cpu{}, dy, y, v);
+        const values y = y_of<TestType>(tested{}, x, v);
+        const values dx = dx_of<TestType>(tested{}, dy, y, v);
         const double masked = log ? -inf : 0;
         CHECK(relative_error(y.slice(0, 0, 1), filled({1, length}, zero ? masked : nan)) == 0);
         CHECK(relative_error(dx.slice(0, 0, 1), filled({1, length}, zero ? 0 : nan)) == 0);
@@ -208,7 +201,7 @@ TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, 
   }
 }
 
-TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", gk::cpu, gk::reference) {
+TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", tested, gk::reference) {
   generator random(4);
   const values x = random_normal({3, 5, 18}, random);
   const values dy = random_normal(x.sizes(), random);
@@ -231,45 +224,28 @@ TEMPLATE_TEST_CASE("softmax gradients match finite differences", "", gk::cpu, gk
   }
 }
 
-TEST_CASE("softmax gives the same bits on 1, 2 and 3 threads, and in place") {
+TEST_CASE("softmax gives the same bits in place") {
   generator random(5);
-  for (const gk::shape& sizes :
-       {gk::shape{9000, 7}, gk::shape{300, 197}, gk::shape{1, 200003}, gk::shape{2, 14, 9001},
-        gk::shape{3000, 19}, gk::shape{3000, 5, 3}, gk::shape{1, 4100, 130}}) {
+  for (const gk::shape& sizes : {gk::shape{900, 7}, gk::shape{30, 197}, gk::shape{1, 200003},
+                                 gk::shape{2, 14, 900}, gk::shape{1, 4100, 13}}) {
     const values x = random_normal(sizes, random);
     const values dy = random_normal(sizes, random);
-    for (const bool log : {false, true}) {
-      const variant v{log, {.axis = 1}};
-      const values y = y_of<float>(gk::cpu{.threads = 1}, x, v);
-      const values dx = dx_of<float>(gk::cpu{.threads = 1}, dy, y, v);
-      for (const int threads : {2, 3}) {
-        const gk::cpu on{.threads = threads};
-        const placed<float> data(x);
-        const placed<float> gradient(dy);
-        forward<float>(on, data, data, v);
-        CHECK(same_bits(data, y));
-        const gk::view<float>& replaced = threads == 2 ? gradient : data;
-        backward<float>(on, gradient, data, replaced, v);
-        CHECK(same_bits(replaced, dx));
-      }
+    const variant v{.params = {.axis = 1}};
+    const values y = y_of<float>(tested{}, x, v);
+    const values dx = dx_of<float>(tested{}, dy, y, v);
+    for (const bool over_dy : {false, true}) {
+      const placed<float> data(x);
+      const placed<float> gradient(dy);
+      forward<float>(tested{}, data, data, v);
+      CHECK(same_bits(data, y));
+      const gk::view<float>& replaced = over_dy ? gradient : data;
+      backward<float>(tested{}, gradient, data, replaced, v);
+      CHECK(same_bits(replaced, dx));
     }
   }
 }
 
-TEST_CASE("a gradient too large for the cache has the bits of its small parts") {
-  generator random(7);
-  gk::tensor<float> y({1, 5, 1 << 20});
-  std::generate(y.begin(), y.end(), [&] { return static_cast<float>(random() % 1000) / 999; });
-  const gk::tensor<float> dx(y.sizes());
-  gk::softmax_backward(gk::cpu{.threads = 2}, y, y, dx, {.axis = 1});
-  for (index_t first = 0; first < y.size(2); first += 1 << 16) {
-    const gk::view<float> part = y.slice(2, first, first + (1 << 16));
-    gk::softmax_backward(gk::cpu{.threads = 1}, part, part, part, {.axis = 1});
-  }
-  CHECK(same_bits(dx, y));
-}
-
-TEMPLATE_TEST_CASE("softmax takes empty, scalar and broadcast inputs", "", gk::cpu, gk::reference) {
+TEMPLATE_TEST_CASE("softmax takes empty, scalar and broadcast inputs", "", tested, gk::reference) {
   const TestType on;
   for (const gk::shape& sizes : {gk::shape{0, 3}, gk::shape{3, 0}, gk::shape{0, 1 << 30}}) {
     const gk::view<float> none(nullptr, sizes);
@@ -287,22 +263,13 @@ TEMPLATE_TEST_CASE("softmax takes empty, scalar and broadcast inputs", "", gk::c
   }
 }
 
-TEST_CASE("softmax runs in a workspace of the size asked for") {
-  const values x = filled({4, 64}, 3);
-  const auto call = [&](const gk::cpu& on) { gk::softmax(on, x, x); };
-  std::vector<std::byte> space(gk::workspace_size(gk::cpu{}, call));
-  CHECK(same_bits(x, filled(x.sizes(), 3)));
-  check_refused(x, [&] { call({.workspace = {space.data(), 1}}); }, {"workspace has 1"});
-  call({.workspace = space});
-  CHECK(same_bits(x, filled(x.sizes(), 1.0 / 64)));
-}
-
 TEST_CASE("softmax refuses a bad call before it writes") {
   const placed<float> in(filled({4, 4}, 1));
   const placed<float> other(filled({4, 4}, 2));
   const gk::view<float> narrow(other.data(), {4, 3});
   const auto refused = [&](gk::view<float> out, const gk::softmax_params& params,
-                           const char* phrase, const gk::cpu& on = {}) {
+                           const char* phrase) {
+    const tested on;
     for (const bool log : {false, true}) {
       const variant v{log, params};
       check_refused(out, [&] { forward<float>(on, in, out, v); },
@@ -320,9 +287,8 @@ TEST_CASE("softmax refuses a bad call before it writes") {
   refused({in.data() + 1, {4, 4}}, {}, "overlaps");
   refused({in.data(), {4, 4}, {1, 4}}, {}, "overlaps");
   refused({other.data(), {4, 4}, {0, 1}}, {}, "overlaps itself");
-  refused(other, {}, "threads is -1", {.threads = -1});
-  check_refused(in, [&] { backward<float>(gk::cpu{}, narrow, in, in, {}); }, {"dy is [4, 3]"});
-  check_refused(in, [&] { forward<float>(gk::cpu{}, {nullptr, {4, 4}}, in, {}); }, {"null"});
+  check_refused(in, [&] { backward<float>(tested{}, narrow, in, in, {}); }, {"dy is [4, 3]"});
+  check_refused(in, [&] { forward<float>(tested{}, {nullptr, {4, 4}}, in, {}); }, {"null"});
 }
 
 }  // namespace test

@@ -71,6 +71,25 @@ __device__ __forceinline__ float unpack_f16(std::uint16_t bits) {
   return value;
 }
 
+/// Writes 16 aligned bytes of global memory in one instruction. The compiler may split a plain
+/// store.
+__device__ __forceinline__ void store_words(void* to, const unsigned (&words)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3]));
+}
+
+/// Does nothing, but the compiler will not reuse what it has computed from `word` so far.
+__device__ __forceinline__ void forget_derived(unsigned& word) {
+  asm volatile("" : "+r"(word));
+}
+
+/// 2^x within two units in the last place, in one instruction. Subnormal results are 0.
+__device__ __forceinline__ float quick_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
 /// Reads `Count` (2 or 4) matrices of 8 x 8 16-bit elements, and gives a lane elements
 /// (2t, g) and (2t + 1, g) of each, where g = lane / 4 and t = lane % 4. Lane `8m + r` names row
 /// `r` of matrix `m`.

@@ -33,6 +33,7 @@ struct pool_backward_from_input {
 template <class T>
 struct pool_backward_from_indices {
   const char* operation;
+  spatial<window_axis> axes;
   volume<const T> dy;
   volume<const index_t> indices;
   volume<T> dx;
@@ -91,10 +92,10 @@ pool_backward_from_indices<T> describe_pool_backward(const char* operation, cons
                                                      const input<T>& dy,
                                                      const view<const index_t>& indices,
                                                      const view<T>& dx, const pool_params& params) {
-  check_pool(operation, {"dx", dx}, {"dy", dy}, params);
+  const auto axes = check_pool(operation, {"dx", dx}, {"dy", dy}, params);
   expect_shape(operation, "indices", indices.sizes(), dy.sizes());
   check_memory(operation, on, {{"dy", dy}, {"indices", indices}}, {{"dx", dx}});
-  return {operation, lift(dy), lift(indices), lift(dx)};
+  return {operation, axes, lift(dy), lift(indices), lift(dx)};
 }
 
 /// The offset of the cell that comes `position`th in row-major order in one (n, c) volume.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "gradkern/core/call.hpp"
@@ -71,6 +72,10 @@ class softmax_rows {
   const softmax_axis& along() const { return along_; }
   /// The axis on which rows lie closest together. Its rows make one sheet.
   const softmax_axis& across() const { return across_[0]; }
+  /// All the axes that number the rows, `across()` first.
+  std::span<const softmax_axis> others() const {
+    return {across_.data(), std::max<std::size_t>(rank_, 1)};
+  }
 
   /// The same rows, with sheets that lie across the next axis if that makes them larger.
   softmax_rows with_larger_sheets() const {

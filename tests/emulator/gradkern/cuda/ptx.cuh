@@ -42,6 +42,17 @@ inline float unpack_f16(std::uint16_t bits) {
   return static_cast<float>(float16::from_bits(bits));
 }
 
+inline void store_words(void* to, const unsigned (&words)[4]) {
+  if (reinterpret_cast<std::uintptr_t>(to) % sizeof(words) != 0) std::abort();
+  std::memcpy(to, words, sizeof(words));
+}
+
+inline void forget_derived(unsigned& /*word*/) {}
+
+inline float quick_exp2(float x) {
+  return x < -126 ? 0 : std::exp2(x);
+}
+
 template <int Count>
 void load_transposed(unsigned (&words)[Count], const void* row) {
   const auto rows = emulator::exchange(static_cast<const std::uint16_t*>(row));

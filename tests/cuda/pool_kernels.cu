@@ -1,0 +1,39 @@
+// Compiles the pooling kernels, for `test::gpu` and for the tests that call `gk::cuda` themselves.
+#include "gradkern/cuda/pool.cuh"
+#include "support/gpu.hpp"
+#include "support/mirror.hpp"
+
+namespace gk = gradkern;
+
+namespace test {
+
+template <class Problem>
+void run(const gpu& /*on*/, const Problem& problem) {
+  Problem p = problem;
+  mirror copies;
+  if constexpr (requires { p.x; }) copies.add(p.x);
+  if constexpr (requires { p.y; }) {
+    copies.add(p.y);
+    if (p.indices) copies.add(*p.indices);
+  } else {
+    copies.add(p.dy);
+    copies.add(p.dx);
+    if constexpr (requires { p.indices; }) copies.add(p.indices);
+  }
+  copies.run([&] { gk::detail::run(gk::cuda{}, p); });
+}
+
+}  // namespace test
+
+#define INSTANTIATE_PASS(...)                                    \
+  template void test::run(const test::gpu&, const __VA_ARGS__&); \
+  template void gk::detail::run(const gk::cuda&, const __VA_ARGS__&)
+#define INSTANTIATE(T)                                       \
+  INSTANTIATE_PASS(gk::detail::pool_forward<T>);             \
+  INSTANTIATE_PASS(gk::detail::pool_backward_from_input<T>); \
+  INSTANTIATE_PASS(gk::detail::pool_backward_from_indices<T>)
+
+INSTANTIATE(float);
+INSTANTIATE(double);
+INSTANTIATE(gk::bfloat16);
+INSTANTIATE(gk::float16);
