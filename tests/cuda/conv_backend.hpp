@@ -1,6 +1,8 @@
-// `test::gpu`, with the choice of convolution kernel overruled.
+// The ways to run a convolution on the GPU, beside `test::gpu`.
 #pragma once
 
+#include "gradkern/core/conv/params.hpp"
+#include "gradkern/core/view.hpp"
 #include "support/gpu.hpp"
 
 namespace test {
@@ -15,5 +17,20 @@ struct any_tiling {
 
 template <class Problem>
 void run(const any_tiling& on, const Problem& problem);
+
+/// The host tensors and parameters of a forward or a backward-input pass.
+template <class T>
+struct plan_request {
+  bool transposed, forward;
+  gradkern::view<const T> source, w;
+  gradkern::optional_input<T> bias;
+  gradkern::view<T> target;
+  gradkern::conv_params params;
+  bool tf32;
+};
+
+/// Plans the pass on other weights, sets the right ones, and runs after those are freed.
+template <class T>
+void run_planned(const plan_request<T>& request);
 
 }  // namespace test

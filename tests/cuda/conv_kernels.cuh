@@ -56,10 +56,52 @@ void run(const any_tiling& on, const Problem& problem) {
   });
 }
 
+template <class T>
+void run_planned(const plan_request<T>& r) {
+  namespace gk = gradkern;
+  const gk::cuda on{.tf32 = r.tf32};
+  const auto plan = [&](gk::view<const T> w) {
+    if (r.forward) {
+      return r.transposed ? gk::plan_conv_transpose(on, r.source, w, r.target, r.params)
+                          : gk::plan_conv(on, r.source, w, r.target, r.params);
+    }
+    return r.transposed
+               ? gk::plan_conv_transpose_backward_input(on, r.source, w, r.target, r.params)
+               : gk::plan_conv_backward_input(on, r.source, w, r.target, r.params);
+  };
+  const std::size_t bytes = static_cast<std::size_t>(r.w.size()) * sizeof(T);
+  const auto others = device_bytes(bytes);
+  cudaMemset(others.get(), 0xff, bytes);
+  auto ready = plan({reinterpret_cast<const T*>(others.get()), r.w.sizes()});
+
+  mirror weights;
+  const T* w = r.w.data();
+  weights.add(w, r.w.sizes(), r.w.strides());
+  weights.run([&] { ready.set_weights(on, {w, r.w.sizes(), r.w.strides()}); });
+
+  mirror copies;
+  const T* source = r.source.data();
+  const T* bias = r.bias ? r.bias->data() : nullptr;
+  T* target = r.target.data();
+  copies.add(source, r.source.sizes(), r.source.strides());
+  copies.add(target, r.target.sizes(), r.target.strides());
+  if (r.bias) copies.add(bias, r.bias->sizes(), r.bias->strides());
+  copies.run([&] {
+    gk::optional_input<T> given;
+    if (r.bias) given.emplace(bias, r.bias->sizes(), r.bias->strides());
+    ready(on, {source, r.source.sizes(), r.source.strides()}, given,
+          {target, r.target.sizes(), r.target.strides()});
+  });
+}
+
 }  // namespace test
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define GRADKERN_TEST_CONV_KERNELS(T)                                                     \
+  template void gradkern::detail::run(const cuda&, const gather_problem<T>&);             \
+  template void gradkern::detail::run(const cuda&, const weight_problem<T>&);             \
+  template void gradkern::detail::run(const cuda&, const bias_problem<T>&);               \
+  template void test::run_planned(const plan_request<T>&);                                \
   template void test::run(const gpu&, const gradkern::detail::gather_problem<T>&);        \
   template void test::run(const gpu&, const gradkern::detail::weight_problem<T>&);        \
   template void test::run(const gpu&, const gradkern::detail::bias_problem<T>&);          \

@@ -48,6 +48,11 @@ struct workspace_access {
   static std::size_t*& tally(workspace& space) { return space.tally_; }
   static std::size_t* tally(const workspace& space) { return space.tally_; }
 };
+
+/// Whether calls are only being asked their `workspace_size`.
+inline bool is_dry_run(const workspace& space) {
+  return workspace_access::tally(space) != nullptr;
+}
 }  // namespace detail
 
 /// The bytes of workspace that the calls made by `calls(on)` need. The calls check their shapes

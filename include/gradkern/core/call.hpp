@@ -42,7 +42,7 @@ inline void expect_apart(const char* operation, const operand& written, const op
 inline void check_operands(const char* operation, const workspace& space,
                            std::initializer_list<operand> inputs,
                            std::initializer_list<operand> outputs, in_place rule) {
-  if (workspace_access::tally(space) != nullptr) return;
+  if (is_dry_run(space)) return;
   const operand scratch("the workspace", view(space.data(), {space.size()}));
   const auto expect_data = [&](const operand& given) {
     if (given.memory.data == nullptr && given.memory.sizes.count() > 0) {

@@ -37,11 +37,6 @@ aligned_buffer<T> allocate_scratch(std::size_t count) {
   return buffer;
 }
 
-/// Whether calls on `on` are only being asked their `workspace_size`.
-inline bool is_dry_run(const cpu& on) {
-  return workspace_access::tally(on.workspace) != nullptr;
-}
-
 /// Calls `body(scratch)`, unless the call is only being asked its `workspace_size`. Every CPU
 /// operation does all of its reading and writing inside this, even one that needs no scratch.
 template <class Body>

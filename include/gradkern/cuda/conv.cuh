@@ -3,4 +3,4 @@
 
 #include "gradkern/core/conv/calls.hpp"
 #include "gradkern/core/conv/named_calls.hpp"
-#include "gradkern/cuda/conv/run.cuh"
+#include "gradkern/cuda/conv/plan.cuh"

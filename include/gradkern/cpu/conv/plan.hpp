@@ -4,22 +4,10 @@
 #include <cstddef>
 
 #include "gradkern/core/aligned_buffer.hpp"
+#include "gradkern/core/conv/planned.hpp"
 #include "gradkern/cpu/conv/run.hpp"
 
 namespace gradkern {
-namespace detail {
-
-/// What a plan's two tensors are called, and whether its call takes a bias.
-struct plan_roles {
-  const char* source;
-  const char* target;
-  bool takes_bias;
-};
-inline constexpr plan_roles forward_roles{"x", "y", true};
-inline constexpr plan_roles backward_roles{"dy", "dx", false};
-
-}  // namespace detail
-
 inline namespace GRADKERN_ISA {
 
 /// One pass of one layer, with its algorithm chosen and a packed copy of its weights. It is made
@@ -31,18 +19,14 @@ class conv_plan {
 
  public:
   /// For `plan_conv` and its siblings only.
-  conv_plan(const cpu& on, const detail::gather_problem<T>& problem,
-            const detail::plan_roles& roles, input<T> source, input<T> w, input<T> target)
-      : problem_(problem),
-        choice_(
-            detail::choose<S, arch>(detail::pass_outline::of(problem, true), problem.algorithm)),
-        roles_(roles),
-        source_(source.sizes()),
-        weights_(w.sizes()),
-        target_(target.sizes()) {
-    detail::with_engine<arch>(on, problem_, choice_, [&](const detail::gather_engine<S>& engine) {
-      packed_ = detail::allocate_scratch<S>(static_cast<std::size_t>(engine.packed_size));
-    });
+  conv_plan(const cpu& on, const detail::planned_pass<T>& pass, input<T> w)
+      : pass_(pass),
+        choice_(detail::choose<S, arch>(detail::pass_outline::of(pass.problem(), true),
+                                        pass.problem().algorithm)) {
+    detail::with_engine<arch>(
+        on, pass.problem(), choice_, [&](const detail::gather_engine<S>& engine) {
+          packed_ = detail::allocate_scratch<S>(static_cast<std::size_t>(engine.packed_size));
+        });
     set_weights(on, w);
   }
 
@@ -54,35 +38,14 @@ class conv_plan {
 
   /// Packs new weights of the same sizes, as after a step of training. No call may be running.
   void set_weights(const cpu& on, input<T> w) {
-    detail::expect_shape(problem_.operation, "w", w.sizes(), weights_, ", as it was for the plan");
-    detail::check_memory(problem_.operation, on, {{"w", w}}, {});
-    expect_storage();
-    problem_.weights = detail::lift(w);
-    detail::run_with<arch>(on, problem_, choice_, {.pack_into = packed_.get()});
-    has_weights_ = has_weights_ || !detail::is_dry_run(on);
+    pass_.set_weights(on, w, packed_ != nullptr, [&](const detail::gather_problem<T>& problem) {
+      detail::run_with<arch>(on, problem, choice_, {.pack_into = packed_.get()});
+    });
   }
 
   /// Runs on tensors of the planned sizes. Any strides work, and the planned ones are fastest.
   void operator()(const cpu& on, input<T> source, optional_input<T> bias, view<T> target) const {
-    detail::gather_problem<T> problem = problem_;
-    detail::expect_shape(problem.operation, roles_.source, source.sizes(), source_,
-                         ", as it was for the plan");
-    detail::expect_shape(problem.operation, roles_.target, target.sizes(), target_,
-                         ", as it was for the plan");
-    if (bias && !roles_.takes_bias) {
-      detail::refuse(problem.operation, "a bias was given, but a backward call takes none");
-    }
-    expect_storage();
-    if (!has_weights_ && !detail::is_dry_run(on)) {
-      detail::refuse(problem.operation,
-                     "the plan was made inside workspace_size, which packs no weights: call "
-                     "set_weights first");
-    }
-    problem.source = detail::lift(source);
-    problem.target = detail::lift(target);
-    detail::set_bias(problem, bias);
-    detail::check_memory(problem.operation, on, {{roles_.source, source}, {"bias", bias}},
-                         {{roles_.target, target}});
+    const auto problem = pass_.with(on, source, bias, target, packed_ != nullptr);
     detail::run_with<arch>(on, problem, choice_, {.packed = packed_.get()});
   }
 
@@ -91,17 +54,9 @@ class conv_plan {
   }
 
  private:
-  void expect_storage() const {
-    if (!packed_ && target_.count() > 0)
-      detail::refuse(problem_.operation, "the plan was moved from");
-  }
-
-  detail::gather_problem<T> problem_;
+  detail::planned_pass<T> pass_;
   detail::engine_choice choice_;
-  detail::plan_roles roles_;
-  shape source_, weights_, target_;
   detail::aligned_buffer<S> packed_;
-  bool has_weights_ = false;
 };
 
 }  // namespace GRADKERN_ISA
@@ -112,34 +67,26 @@ class conv_plan {
 template <dtype T>
 conv_plan<T> plan_conv(const cpu& on, input<T> x, input<T> w, view<T> y,
                        const conv_params& params = {}) {
-  return {on, detail::describe_forward({"conv"}, x, w, y, params), detail::forward_roles, x, w, y};
+  return {on, detail::planned_pass<T>::forward(detail::layer_kind::plain, x, w, y, params), w};
 }
 
 template <dtype T>
 conv_plan<T> plan_conv_backward_input(const cpu& on, input<T> dy, input<T> w, view<T> dx,
                                       const conv_params& params = {}) {
-  return {on,
-          detail::describe_backward_input({"conv_backward_input"}, dy, w, dx, params),
-          detail::backward_roles,
-          dy,
-          w,
-          dx};
+  return {on, detail::planned_pass<T>::backward(detail::layer_kind::plain, dy, w, dx, params), w};
 }
 
 template <dtype T>
 conv_plan<T> plan_conv_transpose(const cpu& on, input<T> x, input<T> w, view<T> y,
                                  const conv_params& params = {}) {
-  const detail::conv_call call{"conv_transpose", detail::layer_kind::transposed};
-  return {on, detail::describe_forward(call, x, w, y, params), detail::forward_roles, x, w, y};
+  return {on, detail::planned_pass<T>::forward(detail::layer_kind::transposed, x, w, y, params), w};
 }
 
 template <dtype T>
 conv_plan<T> plan_conv_transpose_backward_input(const cpu& on, input<T> dy, input<T> w, view<T> dx,
                                                 const conv_params& params = {}) {
-  const detail::conv_call call{"conv_transpose_backward_input", detail::layer_kind::transposed};
-  return {
-      on, detail::describe_backward_input(call, dy, w, dx, params), detail::backward_roles, dy, w,
-      dx};
+  return {on, detail::planned_pass<T>::backward(detail::layer_kind::transposed, dy, w, dx, params),
+          w};
 }
 
 }  // namespace gradkern

@@ -90,9 +90,11 @@ struct channel_fold {
 
   index_t channels() const { return real * taps; }
 
-  /// Whether a patch of `tensor` can be copied in whole pieces.
+  /// Whether a patch of `tensor` can be copied in whole pieces, if its data is aligned. Tilings go
+  /// by this, so that neither a result's bits nor a workspace's size depend on an address.
   template <class T>
-  bool reads_packets(const volume<const T>& tensor) const {
+  bool reads_packets(volume<const T> tensor) const {
+    tensor.data = nullptr;
     return taps == 1 && real % packet_size<T> == 0 && holds_packets(tensor, 1);
   }
 

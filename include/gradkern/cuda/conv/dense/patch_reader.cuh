@@ -52,7 +52,7 @@ class patch_reader {
         channels_(static_cast<int>(fold.channels())),
         rows_(static_cast<int>(layout.rows())),
         rows_at_once_(static_cast<int>(std::max<index_t>(threads / layout.columns(), 1))),
-        in_packets_(fold.reads_packets(tensor)) {
+        in_packets_(fold.reads_packets(tensor) && is_aligned(tensor.data)) {
     for (std::size_t i = 0; i < 4; ++i) {
       const patch_axis& axis = layout.axes[i];
       cells_[i] = axis.cells;

@@ -191,7 +191,7 @@ inline void check_counts(const char* operation, const window& win, index_t chann
   constexpr index_t most = index_t{1} << 27;
   if (capped_product(win.taps(), channels) <= most * 8 && win.taps() <= most) return;
   refuse(operation, "a group has ", channels, " channels and ", win.taps(),
-         " taps, but the GPU takes at most 2^27 taps, and 2^30 of both together");
+         " taps, but the GPU takes at most 2^27 taps, and 2^30 taps times channels");
 }
 
 }  // namespace gradkern::detail::gpu
