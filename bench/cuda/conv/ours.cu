@@ -2,7 +2,6 @@
 #include "cuda/support/ours.cuh"
 
 #include "cuda/conv/job.hpp"
-#if __has_include("gradkern/cuda/conv.cuh")
 #include "gradkern/cuda/conv.cuh"
 
 namespace bench::gpu {
@@ -23,7 +22,3 @@ void enter_ours(const conv_job& job, const check& error, std::vector<contender>&
 }
 
 }  // namespace bench::gpu
-#else
-void bench::gpu::enter_ours(const conv_job& /*job*/, const check& /*error*/,
-                            std::vector<contender>& /*contenders*/) {}
-#endif
