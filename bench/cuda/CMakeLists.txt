@@ -9,7 +9,7 @@ endif()
 
 # NVIDIA's Python wheels hold the library under its versioned name alone.
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY OR NOT TARGET CUDA::cusolver)
   message(STATUS "No GPU benchmark: it needs cuSOLVER, and cuDNN 9 in CMAKE_PREFIX_PATH")
   set(GRADKERN_HAS_CUDNN OFF CACHE INTERNAL "")

@@ -18,9 +18,25 @@ foreach(family IN LISTS families)
   target_link_libraries(test_cuda_${family} PRIVATE test_mirror)
   add_dependencies(cuda_tests test_cuda_${family})
   add_test(NAME cuda_${family} COMMAND test_cuda_${family})
-  add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family})
+  add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family} ~[huge])
   set_tests_properties(cuda_${family}_shifted PROPERTIES ENVIRONMENT GRADKERN_TEST_SHIFTED=1)
 endforeach()
+
+# Two translation units, built by the command that the docs give, with none of CMake's flags.
+file(GLOB units CONFIGURE_DEPENDS link/*.cu)
+if(GRADKERN_CUDA)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*)
+  add_custom_command(OUTPUT two_units DEPENDS ${units} ${headers}
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80 -Werror=all-warnings
+            -I ${PROJECT_SOURCE_DIR}/include ${units} -o two_units)
+  add_custom_target(test_two_units ALL DEPENDS two_units)
+else()
+  add_executable(test_two_units)
+  gradkern_add_kernels(test_two_units ${units})
+  set_target_properties(test_two_units PROPERTIES OUTPUT_NAME two_units)
+endif()
+add_dependencies(cuda_tests test_two_units)
+add_test(NAME cuda_two_units COMMAND ${CMAKE_CURRENT_BINARY_DIR}/two_units)
 
 get_directory_property(names TESTS)
 set_property(TEST ${names} PROPERTY SKIP_RETURN_CODE 77)

@@ -2,7 +2,6 @@
 #include "cuda/support/ours.cuh"
 
 #include "cuda/pool/job.hpp"
-#if __has_include("gradkern/cuda/pool.cuh")
 #include "gradkern/cuda/pool.cuh"
 
 namespace bench::gpu {
@@ -36,7 +35,3 @@ void enter_ours(const pool_job& job, const check& error, std::vector<contender>&
 }
 
 }  // namespace bench::gpu
-#else
-void bench::gpu::enter_ours(const pool_job& /*job*/, const check& /*error*/,
-                            std::vector<contender>& /*contenders*/) {}
-#endif

@@ -2,7 +2,6 @@
 #include "cuda/support/ours.cuh"
 
 #include "cuda/softmax/job.hpp"
-#if __has_include("gradkern/cuda/softmax.cuh")
 #include "gradkern/cuda/softmax.cuh"
 
 namespace bench::gpu {
@@ -17,7 +16,3 @@ void enter_ours(const softmax_job& job, const check& error, std::vector<contende
 }
 
 }  // namespace bench::gpu
-#else
-void bench::gpu::enter_ours(const softmax_job& /*job*/, const check& /*error*/,
-                            std::vector<contender>& /*contenders*/) {}
-#endif
