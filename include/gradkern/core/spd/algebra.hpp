@@ -10,10 +10,10 @@ namespace gradkern::detail::spd {
 template <engine E>
 class temporaries {
  public:
-  explicit temporaries(E& e) : engine_(e), mark_(e.mark()) {}
+  GRADKERN_HOST_DEVICE explicit temporaries(E& e) : engine_(e), mark_(e.mark()) {}
   temporaries(const temporaries&) = delete;
   temporaries& operator=(const temporaries&) = delete;
-  ~temporaries() { engine_.release(mark_); }
+  GRADKERN_HOST_DEVICE ~temporaries() { engine_.release(mark_); }
 
  private:
   E& engine_;
@@ -21,45 +21,44 @@ class temporaries {
 };
 
 template <engine E>
-matrix_of<E> scalar(E& e, real_of<E> value) {
-  const auto result = e.temporary(1, 1);
-  result[0] = value;
-  return result;
+GRADKERN_HOST_DEVICE matrix_of<E> scalar(E& e, real_of<E> value) {
+  return fill_vector(e.temporary(1, 1), [&](index_t) { return value; });
 }
 
 /// `f` of each element of a vector.
 template <engine E, class F>
-matrix_of<E> each(E& e, const matrix_of<E>& v, const F& f) {
-  return fill(e.temporary(v.rows, 1), [&](index_t i, index_t) { return f(v[i]); });
+GRADKERN_HOST_DEVICE matrix_of<E> each(E& e, const matrix_of<E>& v, const F& f) {
+  return fill_vector(e.temporary(v.rows, 1), [&](index_t i) { return f(v[i]); });
 }
 
 /// (A + Aᵀ) / 2, in place.
 template <class Real>
-matrix<Real> symmetrize(const matrix<Real>& a) {
+GRADKERN_HOST_DEVICE matrix<Real> symmetrize(const matrix<Real>& a) {
   return fill_symmetric(a, [&](index_t i, index_t j) { return 0.5 * a(i, j) + 0.5 * a(j, i); });
 }
 
 /// A - B
 template <engine E>
-matrix_of<E> difference(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
+GRADKERN_HOST_DEVICE matrix_of<E> difference(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return a(i, j) - b(i, j); });
 }
 
 /// factor * A
 template <engine E>
-matrix_of<E> scaled(E& e, real_of<E> factor, const matrix_of<E>& a) {
+GRADKERN_HOST_DEVICE matrix_of<E> scaled(E& e, real_of<E> factor, const matrix_of<E>& a) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return factor * a(i, j); });
 }
 
 /// A diag(d)
 template <engine E>
-matrix_of<E> scale_columns(E& e, const matrix_of<E>& a, const matrix_of<E>& d) {
+GRADKERN_HOST_DEVICE matrix_of<E> scale_columns(E& e, const matrix_of<E>& a,
+                                                const matrix_of<E>& d) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return a(i, j) * d[j]; });
 }
 
 /// A B
 template <engine E>
-matrix_of<E> product(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
+GRADKERN_HOST_DEVICE matrix_of<E> product(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
   const auto c = e.temporary(a.rows, b.cols);
   e.multiply(c, a, b, triangle::both);
   return c;
@@ -67,15 +66,15 @@ matrix_of<E> product(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
 
 /// C = A B, where that is symmetric. Mirroring one half makes it so exactly, at half the cost.
 template <engine E>
-matrix_of<E> multiply_symmetric(E& e, const matrix_of<E>& c, const matrix_of<E>& a,
-                                const matrix_of<E>& b) {
+GRADKERN_HOST_DEVICE matrix_of<E> multiply_symmetric(E& e, const matrix_of<E>& c,
+                                                     const matrix_of<E>& a, const matrix_of<E>& b) {
   e.multiply(c, a, b, triangle::lower);
   return mirror(c);
 }
 
 /// A S Aᵀ, for symmetric S.
 template <engine E>
-matrix_of<E> congruence(E& e, const matrix_of<E>& a, const matrix_of<E>& s) {
+GRADKERN_HOST_DEVICE matrix_of<E> congruence(E& e, const matrix_of<E>& a, const matrix_of<E>& s) {
   const auto c = e.temporary(a.rows, a.rows);
   const temporaries scope(e);
   return multiply_symmetric(e, c, product(e, a, s), a.transposed());
@@ -83,7 +82,8 @@ matrix_of<E> congruence(E& e, const matrix_of<E>& a, const matrix_of<E>& s) {
 
 /// A diag(f(values)) Aᵀ
 template <engine E, class F>
-matrix_of<E> compose(E& e, const matrix_of<E>& a, const matrix_of<E>& values, const F& f) {
+GRADKERN_HOST_DEVICE matrix_of<E> compose(E& e, const matrix_of<E>& a, const matrix_of<E>& values,
+                                          const F& f) {
   const auto c = e.temporary(a.rows, a.rows);
   const temporaries scope(e);
   return multiply_symmetric(e, c, scale_columns(e, a, each(e, values, f)), a.transposed());
@@ -91,8 +91,8 @@ matrix_of<E> compose(E& e, const matrix_of<E>& a, const matrix_of<E>& values, co
 
 /// A (K ∘ S) Aᵀ, for symmetric S and K(i, j) = weight(i, j).
 template <engine E, class Weight>
-matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& a, const matrix_of<E>& s,
-                                 const Weight& weight) {
+GRADKERN_HOST_DEVICE matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& a,
+                                                      const matrix_of<E>& s, const Weight& weight) {
   const auto c = e.temporary(a.rows, a.rows);
   const temporaries scope(e);
   const auto weighted = fill_symmetric(
@@ -100,23 +100,46 @@ matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& a, const matrix_of<E>
   return multiply_symmetric(e, c, product(e, a, weighted), a.transposed());
 }
 
+template <engine E>
+GRADKERN_HOST_DEVICE void require_finite(E& e, const matrix_of<E>& m) {
+  e.require(is_finite(m), spd_status::non_finite);
+}
+
+/// Positive definite: λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
+template <engine E>
+GRADKERN_HOST_DEVICE void require_definite(E& e, const matrix_of<E>& x, double threshold) {
+  // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
+  const auto clear = e.clears(x, 2 * static_cast<double>(x.rows) * threshold);
+  if (!any(!clear)) return;
+  const temporaries scope(e);
+  const auto unit = fill_symmetric(e.temporary(x.rows, x.rows), [&](index_t i, index_t j) {
+    return x(i, j) / sqrt(x(i, i)) / sqrt(x(j, j));
+  });
+  const auto values = e.temporary(x.rows, 1);
+  // A diagonal element that is not positive has left a NaN.
+  e.require(is_finite(unit), spd_status::not_positive_definite);
+  e.eigenvalues(unit, values);
+  e.require(clear || values[0] > threshold * values[x.rows - 1], spd_status::not_positive_definite);
+}
+
 /// S = U Λ Uᵀ, for a symmetric S that a formula has computed.
 template <engine E>
 struct eigensystem {
-  eigensystem(E& e, const matrix_of<E>& s)
+  GRADKERN_HOST_DEVICE eigensystem(E& e, const matrix_of<E>& s)
       : values(e.temporary(s.rows, 1)), vectors(e.temporary(s.rows, s.rows)) {
     e.decompose(s, values, vectors);
   }
 
   /// U f(Λ) Uᵀ
   template <class Function>
-  matrix_of<E> function(E& e, const Function& f) const {
+  GRADKERN_HOST_DEVICE matrix_of<E> function(E& e, const Function& f) const {
     return compose(e, vectors, values, [&](real_of<E> value) { return f.value(value); });
   }
 
   /// The gradient of S, from the symmetric one of `function(f)`.
   template <class Function>
-  matrix_of<E> gradient(E& e, const Function& f, const matrix_of<E>& dy) const {
+  GRADKERN_HOST_DEVICE matrix_of<E> gradient(E& e, const Function& f,
+                                             const matrix_of<E>& dy) const {
     return weighted_congruence(
         e, vectors, congruence(e, vectors.transposed(), dy),
         [&](index_t i, index_t j) { return f.divided_difference(values[i], values[j]); });

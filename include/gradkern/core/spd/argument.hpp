@@ -3,9 +3,7 @@
 // Both steps depend on that matrix alone, so a broadcast one takes them once.
 #pragma once
 
-#include <algorithm>
 #include <optional>
-#include <utility>
 
 #include "gradkern/core/spd/algebra.hpp"
 
@@ -26,29 +24,46 @@ enum class form {
 /// What an argument must be. Under a floor, finite is enough.
 enum class domain { unchecked, finite, semidefinite, definite };
 
-struct argument {
-  array source{};
+/// An `eps`, in a form that device code can read.
+struct eigenvalue_floor {
+  eigenvalue_floor() = default;
+  eigenvalue_floor(std::optional<double> eps) : present(eps.has_value()), value(eps.value_or(0)) {}
+
+  bool present = false;
+  double value = 0;
+};
+
+/// `Array` is `array`, or what a device sees of one.
+template <class Array>
+struct basic_argument {
+  Array source{};
   form wanted = form::dense;
   domain allowed = domain::unchecked;
-  std::optional<double> floor{};
+  eigenvalue_floor floor{};
   /// Where the caller gave a spectrum, its values. `source` then holds its vectors.
-  array given_values{};
+  Array given_values{};
 
-  bool decomposed() const { return wanted >= form::spectrum || floor.has_value(); }
+  GRADKERN_HOST_DEVICE bool decomposed() const { return wanted >= form::spectrum || floor.present; }
   /// The columns, of `source.rows` each, that hold it once prepared.
-  index_t columns() const {
+  GRADKERN_HOST_DEVICE index_t columns() const {
     return source.cols * (wanted == form::base ? 3 : 1) + (decomposed() ? source.cols + 2 : 0);
   }
 };
+
+using argument = basic_argument<array>;
 
 /// A prepared argument. The spectrum is there only if the argument is `decomposed()`.
 template <class Real>
 struct prepared {
   prepared() = default;
-  prepared(const argument& arg, Real* memory) : full{memory, arg.source.rows, arg.source.cols} {
+  template <class Array>
+  GRADKERN_HOST_DEVICE prepared(const basic_argument<Array>& arg, Real* memory)
+      : full{memory, arg.source.rows, arg.source.cols} {
     memory += full.size();
-    const auto next = [&](index_t cols) {
-      return matrix<Real>{std::exchange(memory, memory + full.rows * cols), full.rows, cols};
+    const auto next = [&](typename matrix<Real>::index cols) {
+      const matrix<Real> part{memory, full.rows, cols};
+      memory += part.size();
+      return part;
     };
     if (arg.wanted == form::base) {
       factor = next(full.rows);
@@ -69,19 +84,20 @@ struct prepared {
 };
 
 template <class Real>
-auto was_floored(const prepared<Real>& x) {
+GRADKERN_HOST_DEVICE auto was_floored(const prepared<Real>& x) {
   return smallest(x.raw_values) < smallest(x.values);
 }
 
 /// U f(Λ) Uᵀ
 template <engine E, class Function>
-matrix_of<E> matrix_function(E& e, const Function& f, const prepared<real_of<E>>& x) {
+GRADKERN_HOST_DEVICE matrix_of<E> matrix_function(E& e, const Function& f,
+                                                  const prepared<real_of<E>>& x) {
   return compose(e, x.vectors, x.values, [&](real_of<E> value) { return f.value(value); });
 }
 
 /// The divided difference of `f` at `values` i and j, as a function of those.
 template <engine E, class Function>
-auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
+GRADKERN_HOST_DEVICE auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
   if constexpr (requires(real_of<E> x) { f.divided_difference(x, x, x); }) {
     const auto heights = each(e, values, [&](real_of<E> value) { return f.value(value); });
     return [&f, x = values.data, y = heights.data](index_t i, index_t j) {
@@ -94,12 +110,13 @@ auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
 
 /// The Daleckii-Krein gradient of U f(max(Λ, floor)) Uᵀ, given `rotated` = Uᵀ dY U.
 template <engine E, class Function>
-matrix_of<E> gradient_from_rotated(E& e, const Function& f, const prepared<real_of<E>>& x,
-                                   const matrix_of<E>& rotated) {
+GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
+                                                        const prepared<real_of<E>>& x,
+                                                        const matrix_of<E>& rotated) {
   using real = real_of<E>;
   const bool floored = any(was_floored(x));
   const auto slope_at = slopes_of(e, f, x.values);
-  return weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) {
+  return weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) -> real {
     const real slope = slope_at(i, j);
     if (!floored) return slope;
     // Divided differences obey the chain rule. The floor's is exactly 1 where both are above it.
@@ -111,33 +128,36 @@ matrix_of<E> gradient_from_rotated(E& e, const Function& f, const prepared<real_
 }
 
 template <engine E, class Function>
-matrix_of<E> matrix_function_gradient(E& e, const Function& f, const prepared<real_of<E>>& x,
-                                      const matrix_of<E>& dy) {
+GRADKERN_HOST_DEVICE matrix_of<E> matrix_function_gradient(E& e, const Function& f,
+                                                           const prepared<real_of<E>>& x,
+                                                           const matrix_of<E>& dy) {
   return gradient_from_rotated(e, f, x, congruence(e, x.vectors.transposed(), dy));
 }
 
-template <engine E>
-void check_spectrum(E& e, const argument& arg, const prepared<real_of<E>>& x) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
+                                         const prepared<real_of<E>>& x) {
   using real = real_of<E>;
   const auto n = static_cast<double>(x.full.rows);
   const double threshold = resolution(x.full.rows, arg.source.epsilon());
   const real least = smallest(x.raw_values);
   const real largest = largest_magnitude(x.raw_values);
   if (arg.allowed == domain::semidefinite) {
-    const double rounding = std::max(threshold, n * arg.source.epsilon());
+    const double rounding = max(threshold, n * arg.source.epsilon());
     e.require(least >= -rounding * largest, spd_status::not_positive_definite);
   } else if (arg.allowed == domain::definite && any(least <= 2 * n * threshold * largest)) {
     // Scaling to a unit diagonal lowers λmin / λmax by at most n, so the others need no test.
     e.require(least > real(0.0), spd_status::not_positive_definite);
     const auto same = [](real value) { return value; };
-    e.require_definite(
-        arg.given_values.present ? compose(e, x.vectors, x.raw_values, same) : x.full, threshold);
+    require_definite(e,
+                     arg.given_values.present ? compose(e, x.vectors, x.raw_values, same) : x.full,
+                     threshold);
   }
 }
 
-template <engine E>
-void load_matrix(E& e, const argument& arg, const positions_of<E>& position,
-                 const matrix_of<E>& to) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
+                                      const positions_of<E>& position, const matrix_of<E>& to) {
   const bool whole = arg.wanted == form::dense || arg.wanted == form::gradient;
   if (arg.source.present) {
     load(to, arg.source, position, whole ? triangle::both : triangle::lower);
@@ -145,30 +165,30 @@ void load_matrix(E& e, const argument& arg, const positions_of<E>& position,
     set_all(to, 0);
   }
   if (arg.wanted == form::gradient) symmetrize(to);
-  if (arg.allowed != domain::unchecked) e.require_finite(to);
+  if (arg.allowed != domain::unchecked) require_finite(e, to);
 }
 
-template <engine E>
-void load_spectrum(E& e, const argument& arg, const positions_of<E>& position,
-                   const prepared<real_of<E>>& x) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
+                                        const positions_of<E>& position,
+                                        const prepared<real_of<E>>& x) {
   if (arg.given_values.present) {
     load(x.raw_values, arg.given_values, position, triangle::both);
     load(x.vectors, arg.source, position, triangle::both);
-    e.require_finite(x.raw_values);
-    e.require_finite(x.vectors);
+    require_finite(e, x.raw_values);
+    require_finite(e, x.vectors);
   } else {
     load_matrix(e, arg, position, x.full);
     e.decompose(x.full, x.raw_values, x.vectors);
   }
-  if (!arg.floor) check_spectrum(e, arg, x);
-  const double lowest =
-      arg.allowed == domain::semidefinite ? 0 : std::numeric_limits<double>::lowest();
-  const real_of<E> floor(arg.floor.value_or(lowest));
-  for (index_t i = 0; i < x.values.rows; ++i) x.values[i] = max(x.raw_values[i], floor);
+  if (!arg.floor.present) check_spectrum(e, arg, x);
+  const double lowest = arg.allowed == domain::semidefinite ? 0 : -f64_max;
+  const real_of<E> floor(arg.floor.present ? arg.floor.value : lowest);
+  fill_vector(x.values, [&](index_t i) { return max(x.raw_values[i], floor); });
 }
 
 template <engine E>
-void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
+GRADKERN_HOST_DEVICE void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
   const auto floored = was_floored(x);
   if (!any(floored)) return;
   const temporaries scope(e);
@@ -178,29 +198,28 @@ void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
 
 /// R = U Λ^½, on the lanes in `where`.
 template <class Real>
-void factor_from_spectrum(const prepared<Real>& x, const matrix<Real>& values,
-                          const matrix<Real>& vectors, const mask_of<Real>& where) {
-  for (index_t j = 0; j < values.rows; ++j) {
+GRADKERN_HOST_DEVICE void factor_from_spectrum(const prepared<Real>& x, const matrix<Real>& values,
+                                               const matrix<Real>& vectors,
+                                               const mask_of<Real>& where) {
+  for_each_column(vectors, [&](index_t j) {
     const Real root = sqrt(values[j]);
     const Real inverse = 1.0 / root;
     for (index_t i = 0; i < values.rows; ++i) {
       x.factor(i, j) = select(where, vectors(i, j) * root, x.factor(i, j));
       x.whitener(i, j) = select(where, vectors(i, j) * inverse, x.whitener(i, j));
     }
-  }
+  });
 }
 
 /// Factors a base, and returns a bound on its condition number. Cholesky's factor costs least. But
 /// where that number is large, only the spectrum's keeps the digits of a whitened matrix.
 template <engine E>
-real_of<E> factorise(E& e, const prepared<real_of<E>>& x, spd_status if_singular) {
+GRADKERN_HOST_DEVICE real_of<E> factorise(E& e, const prepared<real_of<E>>& x,
+                                          spd_status if_singular) {
   using real = real_of<E>;
-  const index_t n = x.full.rows;
   cholesky(assign(x.factor, x.full));
   invert_transposed(x.whitener, x.factor);
-  real trace(0.0);
-  for (index_t i = 0; i < n; ++i) trace += x.full(i, i);
-  const real condition = trace * dot(x.whitener, x.whitener);
+  const real condition = trace(x.full) * dot(x.whitener, x.whitener);
   const auto ill = !(condition < real(1e8));
   if (!any(ill)) return condition;
   const temporaries scope(e);
@@ -211,9 +230,9 @@ real_of<E> factorise(E& e, const prepared<real_of<E>>& x, spd_status if_singular
 }
 
 /// Reads and checks a group of `arg`, and puts it in the form that is wanted.
-template <engine E>
-void prepare(E& e, const argument& arg, const positions_of<E>& position,
-             const prepared<real_of<E>>& x) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
+                                  const positions_of<E>& position, const prepared<real_of<E>>& x) {
   using real = real_of<E>;
   const temporaries scope(e);
   if (!arg.decomposed()) {
@@ -224,7 +243,7 @@ void prepare(E& e, const argument& arg, const positions_of<E>& position,
       const real condition = factorise(e, x, spd_status::not_positive_definite);
       doubtful = any(!(2 * static_cast<double>(x.full.rows) * threshold * condition < real(1.0)));
     }
-    if (doubtful) e.require_definite(x.full, threshold);
+    if (doubtful) require_definite(e, x.full, threshold);
     return;
   }
   load_spectrum(e, arg, position, x);
@@ -243,9 +262,10 @@ void prepare(E& e, const argument& arg, const positions_of<E>& position,
 
 /// Turns the gradient of `x.full` into that of the matrix that the caller gave. A formula that
 /// wants a `spectrum` has done this itself.
-template <engine E>
-matrix_of<E> pull_back(E& e, const argument& arg, const prepared<real_of<E>>& x,
-                       const matrix_of<E>& gradient) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE matrix_of<E> pull_back(E& e, const basic_argument<Array>& arg,
+                                            const prepared<real_of<E>>& x,
+                                            const matrix_of<E>& gradient) {
   using real = real_of<E>;
   if (!arg.decomposed() || arg.wanted == form::spectrum) return gradient;
   if (arg.wanted == form::root) {

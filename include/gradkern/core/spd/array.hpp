@@ -3,8 +3,6 @@
 // All arithmetic is in f64, so the dtype matters only here, and the rest is compiled once.
 #pragma once
 
-#include <algorithm>
-#include <limits>
 #include <type_traits>
 
 #include "gradkern/core/call.hpp"
@@ -39,12 +37,20 @@ struct array {
     }
   }
 
+  /// One number that is no tensor of the caller's. It must outlive the array.
+  static array constant(const char* operation, const char* name, const double& number) {
+    array one(operation, name, view(&number, {}), entry::number);
+    one.is_constant = true;
+    return one;
+  }
+
   const char* name() const { return whole.name; }
   const shape& sizes() const { return whole.memory.sizes; }
+  // An operand forgets constness. Only arrays made from writable views are stored to.
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+  void* data() const { return const_cast<void*>(whole.memory.data); }
   bool is_f32() const { return whole.memory.element_size == sizeof(float); }
-  double epsilon() const {
-    return is_f32() ? double{std::numeric_limits<float>::epsilon()} : f64_epsilon;
-  }
+  double epsilon() const { return is_f32() ? f32_epsilon : f64_epsilon; }
 
   /// Whether an entry is one run of at least `least` elements, row after row.
   bool is_row_major(index_t least) const {
@@ -82,14 +88,12 @@ struct array {
       position /= batch[axis];
     }
     if (batch.rank() > 0) offset += position * strides[0];
-    // An operand forgets constness. Only arrays made from writable views are stored to.
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
-    T* first = static_cast<T*>(const_cast<void*>(whole.memory.data));
-    return {first + offset, rows, cols, row_stride, col_stride};
+    return {static_cast<T*>(data()) + offset, rows, cols, row_stride, col_stride};
   }
 
   operand whole{"", optional_view<float>{}};
   bool present = false;
+  bool is_constant = false;  ///< and so in the host's memory, whatever the back end
   shape batch;
   index_t rows = 1;
   index_t cols = 1;
@@ -98,8 +102,8 @@ struct array {
 };
 
 /// The relative size under which an eigenvalue of an n x n matrix is rounding error.
-inline double resolution(index_t n, double epsilon) {
-  return std::max(epsilon, 4 * static_cast<double>(n) * f64_epsilon);
+GRADKERN_HOST_DEVICE inline double resolution(index_t n, double epsilon) {
+  return max(epsilon, 4 * static_cast<double>(n) * f64_epsilon);
 }
 
 }  // namespace gradkern::detail::spd

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 
 #include "gradkern/core/spd/crew.hpp"
@@ -15,18 +14,6 @@
 #include "gradkern/core/spd/problem.hpp"
 
 namespace gradkern::detail::spd {
-
-/// The longest side of any matrix of the call. A vector counts as a square of as many elements.
-inline index_t longest_side(const batch_problem& p) {
-  index_t side = std::max<index_t>(p.n, 1);
-  const auto include = [&](const array& a) {
-    const auto folded = static_cast<index_t>(std::sqrt(static_cast<double>(a.rows)));
-    side = std::max(side, a.cols > 1 ? std::max(a.rows, a.cols) : folded);
-  };
-  for (const argument& input : p.inputs) include(input.source);
-  for (const result& output : p.outputs) include(output.target);
-  return side;
-}
 
 template <class Host>
 class batch_job {
@@ -119,9 +106,9 @@ class batch_job {
   }
 
   /// Keeps the first cause on each lane.
-  static void blame(outcomes& all, const typename E::statuses& causes, const char* argument) {
+  static void blame(outcomes& all, const typename E::statuses& causes, const char* name) {
     for (std::size_t lane = 0; lane < all.size(); ++lane) {
-      if (!all[lane]) all[lane] = {causes[lane], argument};
+      if (!all[lane]) all[lane] = {causes[lane], name};
     }
   }
 
@@ -163,7 +150,7 @@ class batch_job {
                    : store(p_.outputs[k].target, g, value);
     }
     for (std::size_t lane = 0; lane < g.size(); ++lane)
-      log_.note(worker, {all[lane].cause, all[lane].argument, g[lane]});
+      log_.note(worker, failure{all[lane].cause, all[lane].argument, g[lane]});
   }
 
   void add_terms(std::size_t k, interval wave) const {

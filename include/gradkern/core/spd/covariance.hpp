@@ -36,15 +36,6 @@ struct sample_slopes {
   double cubic = 0;
 };
 
-/// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
-/// rank-deficient recording passes for positive definite.
-inline void add_compensated(double& sum, double& lost, double term) {
-  const double before = sum;
-  term += lost;
-  sum += term;
-  lost = term - (sum - before);
-}
-
 /// One thread's share of a call.
 template <class Passes>
 class covariance_worker {
@@ -92,16 +83,10 @@ class covariance_worker {
   }
 
   template <class T>
-  static double correction(const covariance_problem<T>& p) {
-    const auto samples = static_cast<double>(p.samples);
-    return p.params.unbiased ? samples / (samples - 1) : 1;
-  }
-
-  template <class T>
   void forward(const covariance_problem<T>& p, index_t trial) {
     passes_.accumulate(p.at(p.x, trial), m_, p.params.shrinkage.estimator == ledoit_wolf);
-    const shrinker shrunk(p.params.shrinkage, m_.second, m_.fourth, p.samples);
-    const double factor = correction(p);
+    const shrinker<double> shrunk(p.params.shrinkage, m_.second, m_.fourth, p.samples);
+    const double factor = p.correction();
     fill_symmetric(p.at(*p.y, trial), [&](index_t i, index_t j) {
       return static_cast<T>(factor * shrunk(i, j) * m_.unit * m_.unit);
     });
@@ -120,12 +105,13 @@ class covariance_worker {
     }
     // The third moment is what centring takes off the cubic term.
     if (rule.estimator != ledoit_wolf || p.params.assume_centered) set_all(m_.third, 0);
-    const double factor = correction(p) / static_cast<double>(p.samples);
+    const double factor = p.correction() / static_cast<double>(p.samples);
     fill_symmetric(gradient_, [&](index_t i, index_t j) {
       return factor * double{dy(i, j)} + factor * double{dy(j, i)};
     });
     // That is 2 / samples times the gradient, as z zᵀ needs. ‖z‖⁴ needs 4 / samples.
-    const double dfourth = shrinker(rule, m_.second, m_.fourth, p.samples).pull_back(gradient_);
+    const double dfourth =
+        shrinker<double>(rule, m_.second, m_.fourth, p.samples).pull_back(gradient_);
     passes_.scatter(x, m_, {gradient_, 2 * dfourth}, p.at(*p.dx, trial));
   }
 

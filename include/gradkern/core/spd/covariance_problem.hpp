@@ -26,6 +26,11 @@ struct covariance_problem {
 
   shape result_shape() const { return joined(batch, {channels, channels}); }
 
+  /// What the result is multiplied by.
+  double correction() const {
+    return params.unbiased ? static_cast<double>(samples) / static_cast<double>(samples - 1) : 1;
+  }
+
   /// The last two axes of `all`, at one trial.
   template <class U>
   static matrix<U> at(const view<U>& all, index_t trial) {

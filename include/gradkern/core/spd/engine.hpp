@@ -3,7 +3,6 @@
 
 #include <cassert>
 #include <concepts>
-#include <limits>
 #include <new>
 #include <utility>
 
@@ -21,9 +20,12 @@ using matrix_of = matrix<real_of<Engine>>;
 template <class Engine>
 using group_of = group<real_of<Engine>>;
 template <class Engine>
-using positions_of = per_lane<real_of<Engine>, index_t>;
+using positions_of = typename Engine::positions;
 
-/// What one thread computes with. A failure does not stop a formula: the engine notes the first
+/// QR's error is ε λmax, so under this λmin / λmax it keeps fewer than 8 digits of λmin.
+inline constexpr double graded_ratio = 1e-8;
+
+/// What one worker computes with. A failure does not stop a formula: the engine notes the first
 /// one on each lane, and whoever stores the results replaces them with NaN.
 template <class E>
 concept engine = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
@@ -33,8 +35,7 @@ concept engine = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
   e.decompose(m, m, m);  // x, ascending values, vectors
   e.eigenvalues(m, m);
   e.require(x > 0.0, spd_status::ok);
-  e.require_finite(m);
-  e.require_definite(m, double{});
+  e.clears(m, double{});
 };
 
 /// An engine over a back end's `Kernels`: its `real`, its product and its symmetric eigensolver.
@@ -43,6 +44,7 @@ class basic_engine {
  public:
   using real = typename Kernels::real;
   using mask = mask_of<real>;
+  using positions = per_lane<real, index_t>;
   using statuses = per_lane<real, spd_status>;
 
   /// The `real`s of memory that an engine needs for matrices of up to n x n.
@@ -83,44 +85,6 @@ class basic_engine {
     });
   }
 
-  void require_finite(const matrix<real>& m) { require(is_finite(m), spd_status::non_finite); }
-
-  /// Positive definite: λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
-  void require_definite(const matrix<real>& x, double threshold) {
-    // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
-    const mask clear = clears(x, 2 * static_cast<double>(x.rows) * threshold);
-    if (!any(!clear)) return;
-    real* start = mark();
-    const matrix<real> scaled = fill_symmetric(
-        temporary(x.rows, x.rows),
-        [&](index_t i, index_t j) { return x(i, j) / sqrt(x(i, i)) / sqrt(x(j, j)); });
-    const matrix<real> values = temporary(x.rows, 1);
-    // A diagonal element that is not positive has left a NaN.
-    require(is_finite(scaled), spd_status::not_positive_definite);
-    eigenvalues(scaled, values);
-    require(clear || values[0] > threshold * values[x.rows - 1], spd_status::not_positive_definite);
-    release(start);
-  }
-
-  /// Whether any lane has failed since the last `take_status`.
-  bool failed() const { return failed_; }
-  statuses take_status() {
-    failed_ = false;
-    return std::exchange(status_, {});
-  }
-
- private:
-  static constexpr index_t max_temporaries = 32;
-  // QR's error is ε λmax, so under this λmin / λmax it keeps fewer than 8 digits of λmin.
-  static constexpr double graded_ratio = 1e-8;
-
-  static mask is_finite(const matrix<real>& m) {
-    const real most(std::numeric_limits<double>::max());
-    mask finite = real(0.0) < most;
-    for (index_t i = 0; i < m.size(); ++i) finite = finite && abs(m[i]) <= most;
-    return finite;
-  }
-
   /// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
   mask clears(const matrix<real>& x, double shift) {
     real* start = mark();
@@ -130,6 +94,18 @@ class basic_engine {
     release(start);
     return above;
   }
+
+  /// Whether any lane has failed since the last `take_status`.
+  bool failed() const { return failed_; }
+  statuses take_status() {
+    failed_ = false;
+    return std::exchange(status_, {});
+  }
+  /// The same for an engine of one lane.
+  spd_status take_cause() { return take_status()[0]; }
+
+ private:
+  static constexpr index_t max_temporaries = 32;
 
   void solve(const matrix<real>& x, const matrix<real>& values, const matrix<real>& vectors,
              bool with_vectors) {

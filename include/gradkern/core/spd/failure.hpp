@@ -16,7 +16,7 @@ struct failure {
   const char* argument = nullptr;
   index_t index = 0;
 
-  explicit operator bool() const { return cause != spd_status::ok; }
+  GRADKERN_HOST_DEVICE explicit operator bool() const { return cause != spd_status::ok; }
 };
 
 inline const char* cause_and_remedy(spd_status cause) {

@@ -4,37 +4,37 @@
 // in a form that does not cancel, so none needs a threshold, which would depend on the units.
 #pragma once
 
-#include <limits>
-
 #include "gradkern/core/spd/matrix.hpp"
 
 namespace gradkern::detail::spd {
 
 /// ln(high / low), accurate however close or far apart they are.
 template <class Real>
-Real log_ratio(Real high, Real low) {
+GRADKERN_HOST_DEVICE Real log_ratio(Real high, Real low) {
   const Real excess = (high - low) / low;
-  const auto overflowed = excess > Real(std::numeric_limits<double>::max());
+  const auto overflowed = excess > Real(f64_max);
   if (any(overflowed)) return select(overflowed, log(high) - log(low), log1p(excess));
   return log1p(excess);
 }
 
 template <class Real>
 struct identity {
-  Real value(Real x) const { return x; }
-  Real divided_difference(Real /*high*/, Real /*low*/) const { return Real(1.0); }
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return x; }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real /*high*/, Real /*low*/) const {
+    return Real(1.0);
+  }
 };
 
 template <class Real>
 struct logarithm {
-  Real value(Real x) const { return log(x); }
-  Real divided_difference(Real high, Real low) const {
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return log(x); }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low) const {
     return select(high == low, 1.0 / low, log_ratio(high, low) / (high - low));
   }
 
   /// The same from `rise` = ln high - ln low, with no logarithm for each pair. Where that has
   /// cancelled, ln(high / low) = 2 atanh(z), for z = (high - low) / (high + low).
-  Real divided_difference(Real high, Real low, Real rise) const {
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low, Real rise) const {
     const Real gap = high - low;
     const Real middle = 0.5 * high + 0.5 * low;
     const auto near = gap < 0.2 * middle;
@@ -50,22 +50,24 @@ struct logarithm {
 
 template <class Real>
 struct exponential {
-  Real value(Real x) const { return exp(x); }
-  Real divided_difference(Real high, Real low) const {
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return exp(x); }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low) const {
     return exp(high) * select(high == low, Real(1.0), expm1(low - high) / (low - high));
   }
 };
 
 template <class Real>
 struct square_root {
-  Real value(Real x) const { return sqrt(x); }
-  Real divided_difference(Real high, Real low) const { return 1.0 / (sqrt(high) + sqrt(low)); }
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return sqrt(x); }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low) const {
+    return 1.0 / (sqrt(high) + sqrt(low));
+  }
 };
 
 template <class Real>
 struct inverse_square_root {
-  Real value(Real x) const { return 1.0 / sqrt(x); }
-  Real divided_difference(Real high, Real low) const {
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return 1.0 / sqrt(x); }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low) const {
     return -1.0 / (sqrt(high) * sqrt(low)) / (sqrt(high) + sqrt(low));
   }
 };
@@ -74,8 +76,8 @@ template <class Real>
 struct power {
   Real exponent;
 
-  Real value(Real x) const { return pow(x, exponent); }
-  Real divided_difference(Real high, Real low) const {
+  GRADKERN_HOST_DEVICE Real value(Real x) const { return pow(x, exponent); }
+  GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low) const {
     // Factoring out the larger power leaves a term in (-1, 0], which cannot overflow.
     const auto falling = exponent < Real(0.0);
     const Real larger = value(select(falling, low, high));
@@ -86,7 +88,7 @@ struct power {
 
 /// The divided difference of `f` at two numbers in either order.
 template <class Function, class Real>
-Real slope_between(const Function& f, Real a, Real b) {
+GRADKERN_HOST_DEVICE Real slope_between(const Function& f, Real a, Real b) {
   return f.divided_difference(max(a, b), min(a, b));
 }
 

@@ -8,7 +8,7 @@ namespace gradkern::detail::spd {
 /// a, b -> values, vectors
 struct generalized_eigh_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[1], it.in[0].full, domain::finite);
     it.out[0] = pair.values;
     it.out[1] = with_fixed_signs(e, pair.dual(e));
@@ -18,7 +18,7 @@ struct generalized_eigh_formula {
 /// a, b, dvalues, dvectors -> da, db
 struct generalized_eigh_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
     const auto& b = it.in[1];
     const pencil<E> pair(e, b, it.in[0].full, domain::finite);

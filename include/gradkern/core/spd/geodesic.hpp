@@ -9,7 +9,7 @@ namespace gradkern::detail::spd {
 /// from, to, t -> y
 struct geodesic_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, domain::definite);
     const power<real_of<E>> f{it.in[2].full[0]};
     it.out[0] = compose(e, pair.basis(e), pair.values, [&](auto value) { return f.value(value); });
@@ -19,7 +19,7 @@ struct geodesic_formula {
 /// from, to, t, dy -> dfrom, dto, dt
 struct geodesic_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, domain::definite);
     const power<real_of<E>> f{it.in[2].full[0]};
     const auto& s = pair.values;

@@ -10,7 +10,7 @@ namespace gradkern::detail::spd {
 
 /// Both matrices passed their test, so a whitened eigenvalue that is not positive is our rounding.
 template <engine E>
-void require_positive(E& e, const matrix_of<E>& values) {
+GRADKERN_HOST_DEVICE void require_positive(E& e, const matrix_of<E>& values) {
   e.require(smallest(values) > real_of<E>(0.0), spd_status::decomposition_failed);
 }
 
@@ -18,7 +18,8 @@ void require_positive(E& e, const matrix_of<E>& values) {
 template <engine E>
 class pencil {
  public:
-  pencil(E& e, const prepared<real_of<E>>& p, const matrix_of<E>& z, domain of_z)
+  GRADKERN_HOST_DEVICE pencil(E& e, const prepared<real_of<E>>& p, const matrix_of<E>& z,
+                              domain of_z)
       : values(e.temporary(z.rows, 1)),
         vectors_(e.temporary(z.rows, z.rows)),
         whitener_(p.whitener),
@@ -29,9 +30,9 @@ class pencil {
   }
 
   /// A
-  matrix_of<E> basis(E& e) const { return product(e, factor_, vectors_); }
+  GRADKERN_HOST_DEVICE matrix_of<E> basis(E& e) const { return product(e, factor_, vectors_); }
   /// B = A^-ᵀ
-  matrix_of<E> dual(E& e) const { return product(e, whitener_, vectors_); }
+  GRADKERN_HOST_DEVICE matrix_of<E> dual(E& e) const { return product(e, whitener_, vectors_); }
 
   matrix_of<E> values;
 
@@ -45,7 +46,7 @@ class pencil {
 template <template <class> class Function, domain OfZ>
 struct map_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, OfZ);
     const Function<real_of<E>> f;
     it.out[0] = compose(e, pair.basis(e), pair.values, [&](auto value) { return f.value(value); });
@@ -56,7 +57,7 @@ struct map_formula {
 template <template <class> class Function, domain OfZ>
 struct map_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, OfZ);
     const Function<real_of<E>> f;
     const auto& s = pair.values;
@@ -78,7 +79,7 @@ struct map_gradient {
 /// The map from P to Q: (Q P⁻¹)^½ = A diag(roots) Bᵀ.
 template <engine E>
 struct transport {
-  transport(E& e, const item_of<E>& it)
+  GRADKERN_HOST_DEVICE transport(E& e, const item_of<E>& it)
       : pair(e, it.in[0], it.in[1].full, domain::definite),
         roots(each(e, pair.values, [](auto value) { return sqrt(value); })),
         basis(pair.basis(e)),
@@ -92,7 +93,7 @@ struct transport {
 /// from, to, v -> out
 struct transport_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = congruence(e, transport<E>(e, it).map, it.in[2].full);
   }
 };
@@ -100,7 +101,7 @@ struct transport_formula {
 /// from, to, v, dy -> dfrom, dto, dv
 struct transport_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const transport<E> t(e, it);
     const auto& dy = it.in[3].full;
     if (it.wanted[2]) it.out[2] = congruence(e, t.map.transposed(), dy);
@@ -121,8 +122,9 @@ struct transport_gradient {
 
 /// The logarithms of the eigenvalues of Wᵀ B W, and its eigenvectors unless `vectors` is empty.
 template <engine E>
-matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whitener, const matrix_of<E>& a,
-                           const matrix_of<E>& b, const matrix_of<E>& vectors) {
+GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whitener,
+                                                const matrix_of<E>& a, const matrix_of<E>& b,
+                                                const matrix_of<E>& vectors) {
   using real = real_of<E>;
   // For B near A, whitening B - A keeps the digits of a small distance, and makes that of equal
   // matrices exactly 0. For a B much smaller than A, the difference has lost B.
@@ -143,7 +145,7 @@ matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whitener, const matrix_of<E
 /// a, b -> d
 struct distance_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto logs = whitened_logs(e, it.in[0].whitener, it.in[0].full, it.in[1].full, {});
     it.out[0] = scalar(e, sqrt(dot(logs, logs)));
   }
@@ -151,7 +153,7 @@ struct distance_formula {
 
 /// The gradients of d² / 2 for the first two inputs, times `scale_at(d)`.
 template <engine E, class Scale>
-void half_square_gradient(E& e, item_of<E>& it, const Scale& scale_at) {
+GRADKERN_HOST_DEVICE void half_square_gradient(E& e, item_of<E>& it, const Scale& scale_at) {
   using real = real_of<E>;
   const auto& a = it.in[0];
   const auto vectors = e.temporary(a.full.rows, a.full.rows);
@@ -165,7 +167,7 @@ void half_square_gradient(E& e, item_of<E>& it, const Scale& scale_at) {
 /// a, b, dy -> da, db
 struct distance_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
     half_square_gradient(e, it, [&](real distance) {
       const real level = rounding_level(it.in[0].full, it.in[0].whitener, it.epsilon);
@@ -176,11 +178,10 @@ struct distance_gradient {
   /// How far rounding moves A: by the dtype's ε in each eigenvalue, or by f64's in each element.
   /// The second is about ε trace(A⁻¹ diag(A)), which no choice of units changes.
   template <class Real>
-  static Real rounding_level(const matrix<Real>& a, const matrix<Real>& whitener, double epsilon) {
-    Real trace(0.0);
-    for (index_t j = 0; j < a.rows; ++j) {
-      for (index_t i = 0; i < a.rows; ++i) trace += whitener(i, j) * a(i, i) * whitener(i, j);
-    }
+  GRADKERN_HOST_DEVICE static Real rounding_level(const matrix<Real>& a,
+                                                  const matrix<Real>& whitener, double epsilon) {
+    const Real trace = sum_over(
+        a, [&](index_t i, index_t j) { return whitener(i, j) * a(i, i) * whitener(i, j); });
     return max(4 * f64_epsilon * trace, Real(epsilon * static_cast<double>(a.rows)));
   }
 };
@@ -188,7 +189,7 @@ struct distance_gradient {
 /// x, mean^-½, bias^½ -> y
 struct batch_norm_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = congruence(e, product(e, it.in[2].full, it.in[1].full), it.in[0].full);
   }
 };
@@ -196,7 +197,7 @@ struct batch_norm_formula {
 /// x, mean^-½, bias^½, dy -> the gradients of the first three
 struct batch_norm_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& [x, inverse_root, root, dy] = it.in;
     const auto map = product(e, root.full, inverse_root.full);
     if (it.wanted[0]) it.out[0] = congruence(e, map.transposed(), dy.full);

@@ -2,6 +2,9 @@
 //
 // `Real` is `double`, or a pack of SIMD vectors with one matrix on each lane. So code over `Real`
 // chooses between values with `select`, and branches only on `any`.
+//
+// On a GPU a team of threads shares each matrix, and its `Real` brings its own loops through ADL.
+// So a formula writes elements only through the loops of this file.
 #pragma once
 
 #include <cmath>
@@ -14,42 +17,80 @@
 
 namespace gradkern::detail::spd {
 
+inline constexpr double f32_epsilon = std::numeric_limits<float>::epsilon();
 inline constexpr double f64_epsilon = std::numeric_limits<double>::epsilon();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+inline constexpr double f64_min = std::numeric_limits<double>::min();
+inline constexpr double f64_max = std::numeric_limits<double>::max();
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // With these, `double` reads as a vector of one lane. A vector type brings its own through ADL.
 using std::abs, std::exp, std::expm1, std::log, std::log1p, std::pow, std::sqrt;
-inline double select(bool condition, double yes, double no) {
+GRADKERN_HOST_DEVICE inline double select(bool condition, double yes, double no) {
   return condition ? yes : no;
 }
-inline bool any(bool condition) {
+GRADKERN_HOST_DEVICE inline bool any(bool condition) {
   return condition;
 }
-inline double max(double a, double b) {
+GRADKERN_HOST_DEVICE inline double max(double a, double b) {
   return a < b ? b : a;
 }
-inline double min(double a, double b) {
+GRADKERN_HOST_DEVICE inline double min(double a, double b) {
   return b < a ? b : a;
 }
+
+/// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
+/// rank-deficient recording passes for positive definite.
+GRADKERN_HOST_DEVICE inline void add_compensated(double& sum, double& lost, double term) {
+  const double before = sum;
+  term += lost;
+  sum += term;
+  lost = term - (sum - before);
+}
+
+/// The integer that counts the elements of one matrix.
+template <class Real>
+struct element_index {
+  using type = index_t;
+};
 
 /// A handle to column-major elements, or to their transpose. A vector is one column.
 template <class Real>
 struct matrix {
-  Real* data = nullptr;
-  index_t rows = 0;
-  index_t cols = 0;
-  index_t row_stride = 1;
-  index_t col_stride = rows;
+  using index = typename element_index<Real>::type;
 
-  Real& operator()(index_t i, index_t j) const { return data[i * row_stride + j * col_stride]; }
+  Real* data = nullptr;
+  index rows = 0;
+  index cols = 0;
+  index row_stride = 1;
+  index col_stride = rows;
+
+  GRADKERN_HOST_DEVICE Real& operator()(index_t i, index_t j) const {
+    return data[static_cast<index>(i) * row_stride + static_cast<index>(j) * col_stride];
+  }
   /// The elements in the order in which they lie in memory.
-  Real& operator[](index_t i) const { return data[i]; }
-  index_t size() const { return rows * cols; }
-  matrix transposed() const { return {data, cols, rows, col_stride, row_stride}; }
+  GRADKERN_HOST_DEVICE Real& operator[](index_t i) const { return data[i]; }
+  GRADKERN_HOST_DEVICE index size() const { return rows * cols; }
+  GRADKERN_HOST_DEVICE matrix transposed() const {
+    return {data, cols, rows, col_stride, row_stride};
+  }
 };
 
 /// The part of a product that is wanted.
 enum class triangle { both, lower };
+
+/// Calls `visit(j)` for each column. No call may write what another one reads.
+template <class Real, class Visit>
+void for_each_column(const matrix<Real>& m, const Visit& visit) {
+  for (index_t j = 0; j < m.cols; ++j) visit(j);
+}
+
+/// Sets each element of a vector to `element(i)`.
+template <class Real, class Element>
+GRADKERN_HOST_DEVICE matrix<Real> fill_vector(const matrix<Real> v, const Element& element) {
+  for_each_column(v.transposed(), [&](index_t i) { v[i] = element(i); });
+  return v;
+}
 
 /// Sets each element to `element(i, j)`.
 template <class Real, class Element>
@@ -88,6 +129,16 @@ matrix<Real> assign(const matrix<Real>& to, const matrix<Real>& from) {
   return fill(to, [from](index_t i, index_t j) { return from(i, j); });
 }
 
+/// The sum of `term(i, j)` over the elements of `m`.
+template <class Real, class Term>
+Real sum_over(const matrix<Real>& m, const Term& term) {
+  Real sum(0.0);
+  for (index_t j = 0; j < m.cols; ++j) {
+    for (index_t i = 0; i < m.rows; ++i) sum += term(i, j);
+  }
+  return sum;
+}
+
 // The next two take matrices that lie in memory alike.
 
 /// sum += factor * term
@@ -112,9 +163,24 @@ Real largest_magnitude(const matrix<Real>& m) {
 
 template <class Real>
 Real smallest(const matrix<Real>& m) {
-  Real least(std::numeric_limits<double>::infinity());
+  Real least(infinity);
   for (index_t i = 0; i < m.size(); ++i) least = min(least, m[i]);
   return least;
+}
+
+template <class Real>
+GRADKERN_HOST_DEVICE Real trace(const matrix<Real>& m) {
+  Real sum(0.0);
+  for (index_t i = 0; i < m.rows; ++i) sum += m(i, i);
+  return sum;
+}
+
+template <class Real>
+auto is_finite(const matrix<Real>& m) {
+  const Real most(f64_max);
+  auto finite = Real(0.0) < most;
+  for (index_t i = 0; i < m.size(); ++i) finite = finite && abs(m[i]) <= most;
+  return finite;
 }
 
 /// Equal matrices, one after another.

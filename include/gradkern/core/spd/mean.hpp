@@ -2,23 +2,18 @@
 // add the same chunks in the same order, and so give the same bits.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <memory>
 
 #include "gradkern/core/spd/newton.hpp"
+#include "gradkern/core/spd/samples.hpp"
 
 namespace gradkern::detail::spd {
-
-inline mean_result worse_of(const mean_result& a, const mean_result& b) {
-  return {std::max(a.iterations, b.iterations),
-          std::isnan(b.residual) ? b.residual : max(a.residual, b.residual),
-          a.converged && b.converged};
-}
 
 /// The memory and the workers for a solver of each mean.
 template <class Host>
 class mean_solvers {
+  using single = typename Host::single_engine;
+
  public:
   mean_solvers(const Host& host, arena& memory, const mean_problem& problem)
       : p_(problem),
@@ -27,14 +22,13 @@ class mean_solvers {
         leaders_(host, memory, p_.n + 1, one_each_ ? host.workers() : 1),
         memory_(memory, p_, one_each_ ? host.workers() : 1) {}
 
-  /// Calls `body(solver, samples, worker)` for each mean.
+  /// Writes each mean, or its adjoint, and then calls `body(result, samples, worker)`.
   template <class Body>
-  void for_each(const Body& body) const {
+  void solve_each(const Body& body) const {
     p_.check_weights();
-    const auto lead = [&](typename Host::single_engine& e, index_t problem, int worker) {
+    const auto lead = [&](single& e, index_t problem, int worker) {
       sample_set<Host> samples(crew_, one_each_, worker, p_, memory_, problem);
-      mean_solver<Host> solver(e, samples, p_, problem);
-      body(solver, samples, worker);
+      body(solve(e, samples, problem), samples, worker);
     };
     if (one_each_) return leaders_.for_each({0, p_.batch.count()}, lead);
     for (index_t problem = 0; problem < p_.batch.count(); ++problem) {
@@ -44,10 +38,24 @@ class mean_solvers {
   }
 
  private:
+  mean_result solve(single& e, sample_set<Host>& samples, index_t problem) const {
+    const mean_task<array> task = p_.task();
+    mean_state state;
+    mean_solver<single, array> solver(e, task, state, e.temporary(p_.n, task.columns()).data,
+                                      problem, p_.initial.source.position(problem, p_.batch));
+    for (solver.begin(); state.wanted != pass::none;) {
+      const bool healthy = samples.weighted_sum(solver.sum(), state.wanted, solver.given());
+      solver.resume(healthy, state.wanted == pass::tangent ? samples.steepest() : 0);
+    }
+    if (state.own_failure) samples.blame_all(state.own_failure);
+    store(p_.mean, group<double>(problem, p_.batch.count()), solver.answer(samples.divisor()));
+    return state.result(task.tolerance);
+  }
+
   const mean_problem& p_;
   bool one_each_;
   crew<Host> crew_;
-  crew<Host, typename Host::single_engine> leaders_;
+  crew<Host, single> leaders_;
   mean_memory<real_of<typename Host::engine>> memory_;
 };
 
@@ -65,10 +73,11 @@ class mean_job {
   void run() const {
     log_.clear();
     std::uninitialized_fill_n(results_, workers_, mean_result{});
-    solvers_.for_each([&](mean_solver<Host>& solver, const sample_set<Host>& samples, int worker) {
-      results_[worker] = worse_of(results_[worker], solver.solve());
-      samples.report(log_);
-    });
+    solvers_.solve_each(
+        [&](const mean_result& result, const sample_set<Host>& samples, int worker) {
+          results_[worker] = worse_of(results_[worker], result);
+          samples.report(log_);
+        });
     for (int worker = 0; worker < workers_; ++worker) worst_ = worse_of(worst_, results_[worker]);
     log_.throw_first(p_.operation, p_.samples);
   }

@@ -7,34 +7,6 @@
 
 namespace gradkern::detail::spd {
 
-/// x, weight, mean, z -> dx, dweight
-struct karcher_gradient {
-  template <engine E>
-  static void apply(E& e, item_of<E>& it) {
-    using real = real_of<E>;
-    const pencil<E> pair(e, it.in[2], it.in[0].full, domain::definite);
-    const auto dual = pair.dual(e);
-    const auto rotated = congruence(e, dual.transposed(), it.in[3].full);
-    it.out[0] = weighted_congruence(e, dual, rotated, [&](index_t i, index_t j) {
-      return it.in[1].full[0] *
-             logarithm<real>{}.divided_difference(pair.values[i], pair.values[j]);
-    });
-    real sum(0.0);
-    for (index_t i = 0; i < rotated.rows; ++i) sum += rotated(i, i) * log(pair.values[i]);
-    it.out[1] = scalar(e, sum);
-  }
-};
-
-/// log x, weight, log mean, z -> the gradients of the first two
-struct log_euclidean_mean_gradient {
-  template <engine E>
-  static void apply(E& e, item_of<E>& it) {
-    const auto& z = it.in[3].full;
-    it.out[1] = scalar(e, dot(z, difference(e, it.in[0].full, it.in[2].full)));
-    it.out[0] = scaled(e, it.in[1].full[0], z);
-  }
-};
-
 template <class Host>
 class mean_gradient_job {
   using E = typename Host::engine;
@@ -50,9 +22,7 @@ class mean_gradient_job {
 
   /// The second step meets the same bad matrices as the first, and reports them.
   void run() const {
-    solvers_.for_each([&](mean_solver<Host>& solver, const sample_set<Host>&, int) {
-      solver.solve_adjoint(p_.dmean);
-    });
+    solvers_.solve_each([](const mean_result&, const sample_set<Host>&, int) {});
     terms_.run();
   }
 

@@ -24,6 +24,22 @@ inline mean_params as_mean_params(const spd_params& params) {
   return {.eps = params.eps, .status = params.status};
 }
 
+/// What is asked of every mean of a call. Where `dmean` is present, `initial` is the mean, and the
+/// answer is the adjoint Z from which each sample's gradient follows alone.
+template <class Array>
+struct mean_task {
+  mean_kind kind;
+  basic_argument<Array> initial;
+  basic_argument<Array> dmean;
+  double tolerance;
+  int max_iterations;
+
+  /// The columns, of n each, that a solver keeps its matrices in: two iterates, and five more.
+  GRADKERN_HOST_DEVICE index_t columns() const {
+    return 2 * initial.columns() + 5 * initial.source.rows;
+  }
+};
+
 /// A batch of means, each of `count` matrices.
 struct mean_problem : mean_call {
   template <class T>
@@ -55,6 +71,15 @@ struct mean_problem : mean_call {
     mean = array(operation, "mean", given, entry::matrix);
   }
 
+  mean_task<array> task() const {
+    return {kind, initial, dmean, params.tolerance, params.max_iterations};
+  }
+
+  array weights_or_one() const {
+    static constexpr double one = 1;
+    return weights.present ? weights : array::constant(operation, "weights", one);
+  }
+
   /// The weight of matrix `i` of mean `problem`, before it is normalised.
   double weight(index_t problem, index_t i) const {
     double value = 1;
@@ -64,7 +89,7 @@ struct mean_problem : mean_call {
     return value;
   }
 
-  /// The one check that reads elements, so a back end makes it.
+  /// The one check that reads elements, so a back end makes it. A GPU has its own.
   void check_weights() const {
     for (index_t problem = 0; weights.present && problem < batch.count(); ++problem) {
       bool some_positive = false;
@@ -84,6 +109,7 @@ struct mean_problem : mean_call {
   mean_params params;
   argument x;
   argument initial;
+  argument dmean{{}, form::gradient};  ///< present in a backward call
   array weights;
   array mean;
   index_t n;
@@ -130,14 +156,12 @@ struct mean_gradient_problem : mean_problem {
       : mean_problem(call, given_x, given_weights, as_mean_params(given)), terms(operation, given) {
     expect_shape(operation, "dmean", given_dmean.sizes(), mean_shape());
     expect_shape(operation, "mean", given_mean.sizes(), mean_shape());
-    dmean = {array(operation, "dmean", given_dmean, entry::matrix), form::gradient};
+    dmean.source = array(operation, "dmean", given_dmean, entry::matrix);
     initial.source = array(operation, "mean", given_mean, entry::matrix);
 
-    static constexpr double one = 1;
     const bool logs = kind == mean_kind::log_euclidean;
     terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
-    terms.add_input(
-        {weights.present ? weights : array(operation, "weights", view(&one, {}), entry::number)});
+    terms.add_input({weights_or_one()});
     terms.read_spd("mean", with_unit_axis(given_mean, -3), logs ? form::logarithm : form::base);
   }
 
@@ -150,7 +174,6 @@ struct mean_gradient_problem : mean_problem {
     return whole;
   }
 
-  argument dmean;
   batch_problem terms;
 };
 

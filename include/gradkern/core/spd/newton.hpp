@@ -2,259 +2,255 @@
 //
 // Everything lives in the whitened frame of the iterate M = R Rᵀ. There the descent direction is
 // T = Σ wᵢ log(Wᵀ Xᵢ W), and a step V leads to R exp(V) Rᵀ.
+//
+// The solver never meets the samples. It stops whenever it wants a sum over them, and its back end
+// resumes it with that sum: on a GPU, in another kernel.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <utility>
-
-#include "gradkern/core/spd/geometry.hpp"
-#include "gradkern/core/spd/samples.hpp"
+#include "gradkern/core/spd/failure.hpp"
+#include "gradkern/core/spd/mean_problem.hpp"
+#include "gradkern/core/spd/mean_terms.hpp"
 
 namespace gradkern::detail::spd {
 
-/// The logarithm of the whitened sample. Leaves its part of the Hessian in `s`.
-template <engine E>
-matrix_of<E> tangent_term(E& e, const matrix_of<E>& whitener, const sample<real_of<E>>& s) {
-  using real = real_of<E>;
-  const auto values = e.temporary(s.x.rows, 1);
-  e.decompose(congruence(e, whitener.transposed(), s.x), values, s.vectors);
-  require_positive(e, values);
-  const auto logs = each(e, values, [](real value) { return log(value); });
-  fill_symmetric(s.curvature, [&](index_t i, index_t j) {
-    // h coth h, for h = ½ ln(λi / λj). Near a tie the quotient cancels, and its series does not.
-    const real h = 0.5 * (logs[i] - logs[j]);
-    const real square = h * h;
-    return select(h < real(1e-2), 1.0 + square * (1.0 / 3 - square * (1.0 / 45)),
-                  h * ((values[i] + values[j]) / (values[i] - values[j])));
-  });
-  return compose(e, s.vectors, logs, [](real value) { return value; });
+GRADKERN_HOST_DEVICE inline mean_result worse_of(const mean_result& a, const mean_result& b) {
+  return {a.iterations < b.iterations ? b.iterations : a.iterations,
+          std::isnan(b.residual) ? b.residual : max(a.residual, b.residual),
+          a.converged && b.converged};
 }
 
-/// U (K ∘ (Uᵀ V U)) Uᵀ
-template <engine E>
-matrix_of<E> hessian_term(E& e, const sample<real_of<E>>& s, const matrix_of<E>& v) {
-  return weighted_congruence(e, s.vectors, congruence(e, s.vectors.transposed(), v), s.curvature);
-}
+/// Where a solver stands.
+struct mean_state {
+  enum class step { first, newton, safe };
 
-/// Its own matrices lie in `e`, one at a time, and the samples on lanes.
-template <class Host>
-class mean_solver {
-  using single = typename Host::single_engine;
-  using lanes = typename Host::engine;
-
- public:
-  mean_solver(single& e, sample_set<Host>& samples, const mean_problem& p, index_t problem)
-      : e_(e), samples_(samples), p_(p), problem_(problem) {}
-
-  /// Writes the mean, which is NaN if any sample is to blame.
-  mean_result solve() {
-    iterate current = new_iterate();
-    if (p_.kind == mean_kind::log_euclidean) {
-      write(log_euclidean(current.mean.full), current.mean.full);
-      return {};
-    }
-    iterate next = new_iterate();
-    int iterations = 0;
-    bool healthy = start(current);
-    while (healthy && current.residual > p_.params.tolerance &&
-           iterations < p_.params.max_iterations) {
-      healthy = advance(current, next);
-      std::swap(current, next);
-      ++iterations;
-    }
-    write(healthy, current.mean.full);
-    const double residual = healthy ? current.residual : not_a_number;
-    return {iterations, residual, residual <= p_.params.tolerance};
+  GRADKERN_HOST_DEVICE mean_result result(double tolerance) const {
+    const double reported = healthy ? residual : not_a_number;
+    return {iterations, reported, reported <= tolerance};
   }
 
-  /// With the mean as `initial`, writes the Z from which each sample's gradient follows alone.
-  void solve_adjoint(const argument& dmean) {
-    const prepared<double> gradient(dmean, square().data);
-    prepare(e_, dmean, {problem_}, gradient);
-    const matrix<double> z = square();
-    const bool healthy = p_.kind == mean_kind::karcher ? karcher_adjoint(gradient.full, z)
-                                                       : log_euclidean_adjoint(gradient.full, z);
-    write(healthy, fill(z, [&](index_t i, index_t j) {
-            return z(i, j) / samples_.largest_weight / samples_.total_weight;
-          }));
+  pass wanted = pass::none;
+  bool healthy = true;
+  failure own_failure;       ///< of the iterate itself, which is blamed on every sample
+  step trial = step::first;  ///< what led to the candidate
+  int current = 0;           ///< which of the two iterates is not the candidate
+  int iterations = 0;
+  double residual = 0;
+  double steepest = 0;  ///< the Hessian's eigenvalues lie between 1 and this
+
+  // Conjugate gradients on H V = right, until what is left of that is `enough`.
+  int steps_left = 0;
+  double enough = 0;
+  double left_squared = 0;
+  double unit = 1;  ///< that `right` was divided by
+};
+
+/// `E` has one lane. Call `begin`, then `resume` for as long as the state wants a pass.
+template <engine E, class Array>
+class mean_solver {
+  using real = real_of<E>;
+  using step = mean_state::step;
+
+ public:
+  /// `dmean` is read at position `problem`, and `initial` at `start`.
+  GRADKERN_HOST_DEVICE mean_solver(E& e, const mean_task<Array>& task, mean_state& state,
+                                   real* memory, index_t problem, index_t start)
+      : e_(e), task_(task), s_(state), memory_(memory), problem_(problem), start_(start) {}
+
+  /// Where the sum that is wanted goes.
+  GRADKERN_HOST_DEVICE matrix<real> sum() const { return square(0); }
+
+  /// The matrix that its terms depend on.
+  GRADKERN_HOST_DEVICE matrix<real> given() const {
+    if (s_.wanted == pass::tangent) return candidate().whitener;
+    return s_.wanted == pass::hessian ? direction() : matrix<real>{};
+  }
+
+  GRADKERN_HOST_DEVICE void begin() {
+    if (task_.kind == mean_kind::karcher) return want(pass::keep);
+    is_adjoint() ? log_euclidean_adjoint() : want(pass::logarithms);
+  }
+
+  /// `healthy` says that no term failed. `steepest` is the samples' mean, after their tangents.
+  GRADKERN_HOST_DEVICE void resume(bool healthy, double steepest) {
+    const temporaries scope(e_);
+    const pass done = s_.wanted;
+    s_.wanted = pass::none;
+    s_.healthy = healthy;
+    if (done == pass::tangent) return judge_candidate(steepest);
+    if (done == pass::hessian) return conjugate_gradient_step();
+    if (!healthy) return;
+    if (done == pass::keep) return start();
+    if (done == pass::inverses && !halfway_to_harmonic()) return want(pass::logarithms);
+    if (done == pass::logarithms) exponential_of({}, sum());
+    if (task_.kind == mean_kind::karcher) return evaluate_candidate();
+    check_iterate(nullptr);
+  }
+
+  /// The mean, or its adjoint. It is NaN if anything has failed.
+  GRADKERN_HOST_DEVICE matrix<real> answer(const weight_divisor& weights) const {
+    const matrix<real> z = sum();
+    if (!s_.healthy) return set_all(z, not_a_number);
+    if (is_adjoint()) return fill(z, [&](index_t i, index_t j) { return weights.divide(z(i, j)); });
+    return task_.kind == mean_kind::karcher ? current().full : candidate().full;
   }
 
  private:
-  struct iterate {
-    prepared<double> mean;
-    matrix<double> tangent;
-    double residual = 0;
-  };
+  GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
+  GRADKERN_HOST_DEVICE void want(pass terms) { s_.wanted = terms; }
 
-  matrix<double> square() { return e_.temporary(p_.n, p_.n); }
+  GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
+    const auto n = task_.initial.source.rows;
+    return {memory_ + k * n * n, n, n};
+  }
+  GRADKERN_HOST_DEVICE matrix<real> tangent() const { return square(1); }
+  GRADKERN_HOST_DEVICE matrix<real> solution() const { return square(2); }
+  GRADKERN_HOST_DEVICE matrix<real> left() const { return square(3); }
+  GRADKERN_HOST_DEVICE matrix<real> direction() const { return square(4); }
 
-  iterate new_iterate() {
-    return {{p_.initial, e_.temporary(p_.n, p_.initial.columns()).data}, square()};
+  GRADKERN_HOST_DEVICE prepared<real> iterate(int which) const {
+    const index_t size = task_.initial.source.rows * task_.initial.columns();
+    return {task_.initial, square(5).data + which * size};
+  }
+  GRADKERN_HOST_DEVICE prepared<real> current() const { return iterate(s_.current); }
+  GRADKERN_HOST_DEVICE prepared<real> candidate() const { return iterate(1 - s_.current); }
+
+  GRADKERN_HOST_DEVICE bool check_iterate(const char* name) {
+    s_.own_failure = {e_.take_cause(), name};
+    s_.healthy = !s_.own_failure;
+    return s_.healthy;
   }
 
-  void write(bool healthy, const matrix<double>& m) {
-    store(p_.mean, group<double>(problem_, p_.batch.count()),
-          healthy ? m : set_all(m, not_a_number));
-  }
-
-  /// Blames a failure of the iterate itself on every sample.
-  bool iterate_is_healthy(const char* argument) {
-    const failure outcome{e_.take_status()[0], argument};
-    if (outcome) samples_.blame_all(outcome);
-    return !outcome;
-  }
-
-  /// Keeps the samples for Newton's method, and gives their arithmetic mean.
-  bool keep_samples(const matrix<double>& mean) {
-    return samples_.weighted_sum(mean, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
-      return assign(samples_[g].x, samples_.read(e, p_.x, g).full);
-    });
-  }
-
-  /// to = R exp(V) Rᵀ, where an empty R stands for the identity.
-  void exponential_of(const matrix<double>& to, const matrix<double>& factor,
-                      const matrix<double>& v) {
+  /// The candidate becomes R exp(V) Rᵀ, where an empty R stands for the identity.
+  GRADKERN_HOST_DEVICE void exponential_of(const matrix<real>& factor, const matrix<real>& v) {
     const temporaries scope(e_);
-    const auto [values, vectors] = eigensystem<single>(e_, v);
-    assign(to, compose(e_, factor.size() > 0 ? product(e_, factor, vectors) : vectors, values,
-                       [](double value) { return exp(value); }));
+    const eigensystem<E> of_v(e_, v);
+    const auto basis = factor.size() > 0 ? product(e_, factor, of_v.vectors) : of_v.vectors;
+    assign(candidate().full, compose(e_, basis, of_v.values, [](double x) { return exp(x); }));
   }
 
-  bool log_euclidean(const matrix<double>& mean) {
-    argument logs = p_.x;
-    logs.wanted = form::logarithm;
-    const bool healthy =
-        samples_.weighted_sum(mean, {}, "x", [&](lanes& e, index_t g, const matrix_of<lanes>&) {
-          return samples_.read(e, logs, g).full;
-        });
-    if (!healthy) return false;
-    exponential_of(mean, {}, mean);
-    return iterate_is_healthy(nullptr);
+  /// With the arithmetic mean as the sum.
+  GRADKERN_HOST_DEVICE void start() {
+    if (!task_.initial.source.present) {
+      assign(candidate().full, sum());
+      return want(pass::inverses);
+    }
+    prepare(e_, task_.initial, positions_of<E>{start_}, candidate());
+    if (check_iterate("initial")) want(pass::tangent);
   }
 
-  /// Moves `m` from the arithmetic mean halfway to the harmonic one, which takes no spectra of the
-  /// samples. The Karcher mean lies between the two, so this succeeds only where they are close.
-  bool halfway_to_harmonic(const prepared<double>& m) {
+  /// Moves the candidate from the arithmetic mean halfway to the harmonic one, which takes no
+  /// spectra of the samples. The Karcher mean lies between the two, so this succeeds only where
+  /// they are close.
+  GRADKERN_HOST_DEVICE bool halfway_to_harmonic() {
     const temporaries scope(e_);
-    const matrix<double> inverses = square();
-    samples_.weighted_sum(inverses, {}, nullptr, [&](lanes& e, index_t g, const matrix_of<lanes>&) {
-      const auto factor = assign(e.temporary(p_.n, p_.n), samples_[g].x);
-      const auto whitener = e.temporary(p_.n, p_.n);
-      cholesky(factor);
-      invert_transposed(whitener, factor);
-      return multiply_symmetric(e, factor, whitener, whitener.transposed());
-    });
+    const prepared<real> m = candidate();
     factorise(e_, m, spd_status::decomposition_failed);
-    const auto [ratios, vectors] =
-        eigensystem<single>(e_, congruence(e_, m.factor.transposed(), inverses));
-    assign(m.full, compose(e_, product(e_, m.factor, vectors), ratios,
+    const eigensystem<E> ratios(e_, congruence(e_, m.factor.transposed(), sum()));
+    assign(m.full, compose(e_, product(e_, m.factor, ratios.vectors), ratios.values,
                            [](double ratio) { return 1 / sqrt(ratio); }));
     constexpr double close = 10;
-    return e_.take_status()[0] == spd_status::ok && smallest(ratios) > 0.5 &&
-           largest_magnitude(ratios) < close;
+    return e_.take_cause() == spd_status::ok && smallest(ratios.values) > 0.5 &&
+           largest_magnitude(ratios.values) < close;
   }
 
-  bool start(iterate& first) {
-    if (!keep_samples(first.mean.full)) return false;
-    if (!p_.initial.source.present) {
-      return (halfway_to_harmonic(first.mean) || log_euclidean(first.mean.full)) &&
-             factor_and_evaluate(first);
+  /// Asks for T at the candidate, which also leaves the Hessian there in the samples.
+  GRADKERN_HOST_DEVICE void evaluate_candidate() {
+    factorise(e_, candidate(), spd_status::decomposition_failed);
+    if (check_iterate(nullptr)) want(pass::tangent);
+  }
+
+  /// Keeps Newton's step if that lowers the residual, and otherwise takes the safe one.
+  GRADKERN_HOST_DEVICE void judge_candidate(double steepest) {
+    const double residual = sqrt(dot(sum(), sum()));
+    if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
+      return take(step::safe);
     }
-    prepare(e_, p_.initial, {p_.initial.source.position(problem_, p_.batch)}, first.mean);
-    return iterate_is_healthy("initial") && evaluate(first);
-  }
-
-  /// Finds T at an iterate, and leaves the Hessian there in the samples.
-  bool evaluate(iterate& at) {
-    const bool healthy =
-        samples_.weighted_sum(at.tangent, at.mean.whitener, nullptr,
-                              [&](lanes& e, index_t g, const matrix_of<lanes>& whitener) {
-                                return tangent_term(e, whitener, samples_[g]);
-                              });
-    at.residual = sqrt(dot(at.tangent, at.tangent));
-    return healthy;
-  }
-
-  bool factor_and_evaluate(iterate& at) {
-    factorise(e_, at.mean, spd_status::decomposition_failed);
-    return iterate_is_healthy(nullptr) && evaluate(at);
-  }
-
-  bool step(const iterate& from, const matrix<double>& v, iterate& to) {
-    exponential_of(to.mean.full, from.mean.factor, v);
-    return factor_and_evaluate(to);
-  }
-
-  /// Takes Newton's step if that lowers the residual, and otherwise the safe one.
-  bool advance(const iterate& from, iterate& to) {
-    const temporaries scope(e_);
-    // The Hessian's eigenvalues lie between 1 and this.
-    const double steepest =
-        samples_.weighted_number([&](const auto& s) { return s.curvature(p_.n - 1, 0); });
+    if (!s_.healthy) return;
+    s_.current = 1 - s_.current;
+    s_.residual = residual;
+    s_.steepest = steepest;
+    if (is_adjoint()) return solve_hessian(adjoint_right(), 1e-14, 500);
+    if (!(residual > task_.tolerance) || s_.iterations >= task_.max_iterations) return;
+    ++s_.iterations;
     // The step itself leaves an error of the order of the residual's square.
-    const double enough =
-        std::max(p_.params.tolerance / 4, 1e-3 * from.residual * std::min(from.residual, 1.0));
-    const matrix<double> v = solve_hessian(from.tangent, enough, 5);
-    if (step(from, v, to) && to.residual < from.residual) return true;
-    add_scaled(set_all(v, 0), 2 / (1 + steepest), from.tangent);
-    return step(from, v, to);
+    const double enough = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
+    solve_hessian(assign(tangent(), sum()), enough, 5);
   }
 
-  /// Conjugate gradients on H V = `right`, until what is left of that is `enough`.
-  matrix<double> solve_hessian(const matrix<double>& right, double enough, int most_steps) {
-    const matrix<double> v = set_all(square(), 0);
-    const temporaries scope(e_);
-    const matrix<double> rest = assign(square(), right);
-    const matrix<double> direction = assign(square(), right);
-    const matrix<double> image = square();
-    double squared = dot(rest, rest);
-    for (int k = 0; k < most_steps && sqrt(squared) > enough; ++k) {
-      samples_.weighted_sum(image, direction, nullptr,
-                            [&](lanes& e, index_t g, const matrix_of<lanes>& along) {
-                              return hessian_term(e, samples_[g], along);
-                            });
-      const double length = squared / dot(direction, image);
-      add_scaled(v, length, direction);
-      add_scaled(rest, -length, image);
-      const double before = std::exchange(squared, dot(rest, rest));
-      fill(direction,
-           [&](index_t i, index_t j) { return rest(i, j) + squared / before * direction(i, j); });
+  GRADKERN_HOST_DEVICE void take(step first_choice) {
+    for (s_.trial = first_choice;; s_.trial = step::safe) {
+      const bool safe = s_.trial == step::safe;
+      if (safe) add_scaled(set_all(solution(), 0), real(2 / (1 + s_.steepest)), tangent());
+      exponential_of(current().factor, solution());
+      evaluate_candidate();
+      if (s_.healthy || safe) return;
     }
-    return v;
   }
 
-  /// T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
-  bool karcher_adjoint(const matrix<double>& dmean, const matrix<double>& z) {
-    iterate at = new_iterate();
-    if (!start(at)) return false;
-    const matrix<double> right = congruence(e_, at.mean.factor.transposed(), dmean);
-    // Scaled, so that its square stays in range.
-    const double size = std::max(largest_magnitude(right), std::numeric_limits<double>::min());
-    fill(right, [&](index_t i, index_t j) { return right(i, j) / size; });
-    const matrix<double> v = congruence(e_, at.mean.factor, solve_hessian(right, 1e-14, 500));
-    add_scaled(set_all(z, 0), size, v);
-    return std::isfinite(dot(right, right));
+  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& right, double enough,
+                                          int most_steps) {
+    set_all(solution(), 0);
+    assign(direction(), assign(left(), right));
+    s_.left_squared = dot(right, right);
+    s_.enough = enough;
+    s_.steps_left = most_steps;
+    continue_solving();
+  }
+
+  /// With H times the direction as the sum.
+  GRADKERN_HOST_DEVICE void conjugate_gradient_step() {
+    const matrix<real> rest = left();
+    const matrix<real> along = direction();
+    const double before = s_.left_squared;
+    const double length = before / dot(along, sum());
+    add_scaled(solution(), real(length), along);
+    add_scaled(rest, real(-length), sum());
+    s_.left_squared = dot(rest, rest);
+    const double kept = s_.left_squared / before;
+    fill(along, [&](index_t i, index_t j) { return rest(i, j) + kept * along(i, j); });
+    continue_solving();
+  }
+
+  GRADKERN_HOST_DEVICE void continue_solving() {
+    if (s_.steps_left-- > 0 && sqrt(s_.left_squared) > s_.enough) return want(pass::hessian);
+    if (!is_adjoint()) return take(step::newton);
+    // T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
+    add_scaled(set_all(sum(), 0), real(s_.unit), congruence(e_, current().factor, solution()));
+    s_.healthy = s_.left_squared <= f64_max;
+  }
+
+  GRADKERN_HOST_DEVICE matrix<real> read_dmean() {
+    const prepared<real> dmean(task_.dmean, tangent().data);
+    prepare(e_, task_.dmean, positions_of<E>{problem_}, dmean);
+    return dmean.full;
+  }
+
+  /// Rᵀ dM R, scaled so that its square stays in range.
+  GRADKERN_HOST_DEVICE matrix<real> adjoint_right() {
+    const matrix<real> right = congruence(e_, current().factor.transposed(), read_dmean());
+    const double unit = s_.unit = max(largest_magnitude(right), f64_min);
+    return fill(right, [&](index_t i, index_t j) { return right(i, j) / unit; });
   }
 
   /// The derivative of exp at log M, which is the inverse of that of log at M.
-  bool log_euclidean_adjoint(const matrix<double>& dmean, const matrix<double>& z) {
-    argument arg = p_.initial;
+  GRADKERN_HOST_DEVICE void log_euclidean_adjoint() {
+    basic_argument<Array> arg = task_.initial;
     arg.wanted = form::spectrum;
-    const prepared<double> m(arg, e_.temporary(p_.n, arg.columns()).data);
-    prepare(e_, arg, {problem_}, m);
-    assign(z, weighted_congruence(e_, m.vectors, congruence(e_, m.vectors.transposed(), dmean),
-                                  [&](index_t i, index_t j) {
-                                    return 1 / slope_between(logarithm<double>{}, m.values[i],
-                                                             m.values[j]);
-                                  }));
-    return iterate_is_healthy("mean");
+    const prepared<real> m(arg, iterate(0).full.data);
+    prepare(e_, arg, positions_of<E>{start_}, m);
+    const auto rotated = congruence(e_, m.vectors.transposed(), read_dmean());
+    assign(sum(), weighted_congruence(e_, m.vectors, rotated, [&](index_t i, index_t j) {
+             return 1 / slope_between(logarithm<real>{}, m.values[i], m.values[j]);
+           }));
+    check_iterate("mean");
   }
 
-  single& e_;
-  sample_set<Host>& samples_;
-  const mean_problem& p_;
+  E& e_;
+  const mean_task<Array>& task_;
+  mean_state& s_;
+  real* memory_;
   index_t problem_;
+  index_t start_;
 };
 
 }  // namespace gradkern::detail::spd

@@ -19,6 +19,7 @@ enum class spd_status : std::int32_t {
   non_finite = 1,
   not_positive_definite = 2,
   decomposition_failed = 3,
+  invalid_weights = 4,  ///< of a mean on `cuda`. The other back ends refuse such a call.
 };
 
 /// A matrix was bad and the call had no `status`. The rest of the batch has been computed.

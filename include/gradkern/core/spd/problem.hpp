@@ -1,6 +1,7 @@
 // Checks the shapes of an SPD call, and describes it to a back end.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -127,7 +128,7 @@ struct batch_problem {
   /// One number for the whole batch. It must outlive the problem.
   void read_number(const char* name, const double& number) {
     if (!std::isfinite(number)) refuse(operation, name, " is ", number, ", but must be finite");
-    add_input({array(operation, name, view(&number, {}), entry::number)});
+    add_input({array::constant(operation, name, number)});
   }
 
   void add_input(const argument& input) {
@@ -189,6 +190,18 @@ struct batch_problem {
   }
 };
 
+/// The longest side of any matrix of the call. A vector counts as a square of as many elements.
+inline index_t longest_side(const batch_problem& p) {
+  index_t side = std::max<index_t>(p.n, 1);
+  const auto include = [&](const array& a) {
+    const auto folded = static_cast<index_t>(std::sqrt(static_cast<double>(a.rows)));
+    side = std::max(side, a.cols > 1 ? std::max(a.rows, a.cols) : folded);
+  };
+  for (const argument& input : p.inputs) include(input.source);
+  for (const result& output : p.outputs) include(output.target);
+  return side;
+}
+
 /// Makes the last checks, and runs `Formula` over the batch.
 template <class Formula, backend On>
 void submit(const On& on, const batch_problem& p, in_place rule = in_place::refused) {
@@ -205,9 +218,9 @@ void submit(const On& on, const batch_problem& p, in_place rule = in_place::refu
 /// One entry of a batch, as a formula sees it.
 template <class Real>
 struct item {
-  std::array<prepared<Real>, max_inputs> in{};
-  std::array<matrix<Real>, max_outputs> out{};
-  std::array<bool, max_outputs> wanted{};
+  prepared<Real> in[max_inputs]{};
+  matrix<Real> out[max_outputs]{};
+  bool wanted[max_outputs]{};
   double epsilon = 0;  ///< of the dtype
 };
 

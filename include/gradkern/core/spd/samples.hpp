@@ -8,16 +8,9 @@
 #include "gradkern/core/spd/crew.hpp"
 #include "gradkern/core/spd/failure.hpp"
 #include "gradkern/core/spd/mean_problem.hpp"
+#include "gradkern/core/spd/mean_terms.hpp"
 
 namespace gradkern::detail::spd {
-
-/// What Newton's method keeps of a group of matrices.
-template <class Real>
-struct sample {
-  matrix<Real> x;
-  matrix<Real> vectors;    ///< U of the whitened x
-  matrix<Real> curvature;  ///< K: the Hessian's eigenvalues, in the basis U
-};
 
 /// The memory of the means that are solved at the same time.
 template <class Real>
@@ -65,30 +58,10 @@ class sample_set {
     blame_all({});
   }
 
-  /// What a weight was divided by is the product of these two, which might overflow.
-  double largest_weight = 0;
-  double total_weight = 0;
+  const weight_divisor& divisor() const { return divisor_; }
 
-  /// Reads and checks group `g` of the caller's matrices.
-  prepared<real> read(engine_type& e, const argument& arg, index_t g) const {
-    const prepared<real> x(arg, e.temporary(p_.n, arg.columns()).data);
-    const auto position = [&](index_t i) {
-      return arg.source.position(problem_ * p_.count + i, p_.samples);
-    };
-    prepare(e, arg, group<real>(g, p_.count).positions(position), x);
-    return x;
-  }
-
-  sample<real> operator[](index_t g) const {
-    const index_t at = 3 * (slot_ * memory_.groups + g);
-    return {memory_.kept[at], memory_.kept[at + 1], memory_.kept[at + 2]};
-  }
-
-  /// sum = Σ wᵢ term(engine, group, common), where `common` is `given` on every lane. Returns
-  /// whether no term failed. A failure is blamed on `argument`.
-  template <class Term>
-  bool weighted_sum(const matrix<double>& sum, const matrix<double>& given, const char* argument,
-                    const Term& term) {
+  /// sum = Σ wᵢ termᵢ. Returns whether no term failed.
+  bool weighted_sum(const matrix<double>& sum, pass terms, const matrix<double>& given) {
     if (!healthy()) blame_all({});
     const auto partial = [&](index_t c) {
       return memory_.partial_sums[slot_ * memory_.chunks + c];
@@ -99,8 +72,9 @@ class sample_set {
       const interval chunk = piece(c, memory_.chunk, memory_.groups);
       for (index_t g = chunk.begin; g < chunk.end; ++g) {
         const temporaries scope(e);
-        add_scaled(lanes, weights_[g], term(e, g, common));
-        if (e.failed()) blame(g, e.take_status(), argument);
+        const auto read_as = [&](form wanted) { return read(e, wanted, g); };
+        add_scaled(lanes, weights_[g], term_of(e, terms, (*this)[g], common, read_as));
+        if (e.failed()) blame(g, e.take_status(), reads_samples(terms) ? "x" : nullptr);
       }
       for (index_t i = 0; i < sum.size(); ++i) partial(c)[i] = sum_of_lanes(lanes[i]);
     });
@@ -109,11 +83,10 @@ class sample_set {
     return healthy();
   }
 
-  /// Σ wᵢ number(sample)
-  template <class Number>
-  double weighted_number(const Number& number) const {
+  /// Σ wᵢ steepestᵢ, after a pass of tangents.
+  double steepest() const {
     real sum(0.0);
-    for (index_t g = 0; g < memory_.groups; ++g) sum += weights_[g] * number((*this)[g]);
+    for (index_t g = 0; g < memory_.groups; ++g) sum += weights_[g] * (*this)[g].steepest();
     return sum_of_lanes(sum);
   }
 
@@ -124,12 +97,30 @@ class sample_set {
 
   void report(const failure_log& log) const {
     for (index_t i = 0; i < p_.count; ++i) {
-      log.note(slot_, {outcomes_[i].cause, outcomes_[i].argument, problem_ * p_.count + i});
+      log.note(slot_, failure{outcomes_[i].cause, outcomes_[i].argument, problem_ * p_.count + i});
     }
   }
 
  private:
   bool healthy() const { return !failed_; }
+
+  /// Reads and checks group `g` of the caller's matrices.
+  matrix<real> read(engine_type& e, form wanted, index_t g) const {
+    argument arg = p_.x;
+    arg.wanted = wanted;
+    const prepared<real> x(arg, e.temporary(p_.n, arg.columns()).data);
+    const auto position = [&](index_t i) {
+      return arg.source.position(problem_ * p_.count + i, p_.samples);
+    };
+    prepare(e, arg, group<real>(g, p_.count).positions(position), x);
+    return x.full;
+  }
+
+  sample<real> operator[](index_t g) const {
+    if (p_.kind != mean_kind::karcher) return {};
+    const index_t at = 3 * (slot_ * memory_.groups + g);
+    return {memory_.kept[at], memory_.kept[at + 1], memory_.kept[at + 2]};
+  }
 
   static double sum_of_lanes(const real& x) {
     double sum = 0;
@@ -147,10 +138,10 @@ class sample_set {
     }
   }
 
-  void blame(index_t g, const typename engine_type::statuses& causes, const char* argument) {
+  void blame(index_t g, const typename engine_type::statuses& causes, const char* name) {
     const group<real> members(g, p_.count);
     for (std::size_t lane = 0; lane < members.size(); ++lane)
-      outcomes_[members[lane]] = {causes[lane], argument};
+      outcomes_[members[lane]] = {causes[lane], name};
     failed_ = true;
   }
 
@@ -159,9 +150,9 @@ class sample_set {
     weights_[memory_.groups - 1] = real(0.0);
     const matrix<double> all{&lane_of(weights_[0], 0), p_.count, 1};
     fill(all, [&](index_t i, index_t) { return p_.weight(problem_, i); });
-    largest_weight = largest_magnitude(all);
-    for (index_t i = 0; i < p_.count; ++i) total_weight += all[i] /= largest_weight;
-    for (index_t i = 0; i < p_.count; ++i) all[i] /= total_weight;
+    divisor_.largest = largest_magnitude(all);
+    for (index_t i = 0; i < p_.count; ++i) divisor_.total += all[i] / divisor_.largest;
+    for (index_t i = 0; i < p_.count; ++i) all[i] = divisor_.divide(all[i]);
   }
 
   const crew<Host>& crew_;
@@ -171,6 +162,7 @@ class sample_set {
   index_t problem_;
   const mean_memory<real>& memory_;
   matrix<real> weights_;
+  weight_divisor divisor_;
   failure* outcomes_;
   std::atomic<bool> failed_ = false;
 };

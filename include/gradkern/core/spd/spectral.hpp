@@ -7,9 +7,9 @@ namespace gradkern::detail::spd {
 
 /// U, with each column's largest component positive.
 template <engine E>
-matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
+GRADKERN_HOST_DEVICE matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
   using real = real_of<E>;
-  const auto signs = fill(e.temporary(u.cols, 1), [&](index_t j, index_t) {
+  const auto signs = fill_vector(e.temporary(u.cols, 1), [&](index_t j) {
     real largest(0.0);
     for (index_t i = 0; i < u.rows; ++i) {
       largest = select(abs(u(i, j)) > abs(largest), u(i, j), largest);
@@ -24,18 +24,20 @@ matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
 /// x -> values, vectors
 struct eigh_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
-    it.out = {it.in[0].values, with_fixed_signs(e, it.in[0].vectors)};
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
+    it.out[0] = it.in[0].values;
+    it.out[1] = with_fixed_signs(e, it.in[0].vectors);
   }
 };
 
 /// Uᵀ dX U, given `turn` = Uᵀ dU. Each eigenvalue may be off by `blur` times the largest.
 template <engine E>
-matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>& values, const matrix_of<E>& dvalues,
-                                   const matrix_of<E>& turn, real_of<E> blur) {
+GRADKERN_HOST_DEVICE matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>& values,
+                                                        const matrix_of<E>& dvalues,
+                                                        const matrix_of<E>& turn, real_of<E> blur) {
   using real = real_of<E>;
   const real tie = 2.0 * blur * largest_magnitude(values);
-  return fill_symmetric(e.temporary(turn.rows, turn.rows), [&](index_t i, index_t j) {
+  return fill_symmetric(e.temporary(turn.rows, turn.rows), [&](index_t i, index_t j) -> real {
     if (i == j) return dvalues[i];
     const real gap = values[j] - values[i];
     return select(abs(gap) <= tie, real(0.0), 0.5 * (turn(i, j) - turn(j, i)) / gap);
@@ -45,7 +47,7 @@ matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>& values, const matri
 /// spectrum, dvalues, dvectors -> dx
 struct eigh_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& x = it.in[0];
     const auto turn = product(e, x.vectors.transposed(), it.in[2].full);
     const real_of<E> blur(resolution(x.values.rows, it.epsilon));
@@ -58,7 +60,7 @@ struct eigh_gradient {
 template <template <class> class Function>
 struct function_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = matrix_function(e, Function<real_of<E>>{}, it.in[0]);
   }
 };
@@ -67,7 +69,7 @@ struct function_formula {
 template <template <class> class Function>
 struct function_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = matrix_function_gradient(e, Function<real_of<E>>{}, it.in[0], it.in[1].full);
   }
 };
@@ -75,26 +77,25 @@ struct function_gradient {
 /// x, exponent -> y
 struct power_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = matrix_function(e, power<real_of<E>>{it.in[1].full[0]}, it.in[0]);
   }
 };
 
 /// The gradient of the exponent in A f(values) Aᵀ, given `rotated` = Aᵀ dY A.
 template <engine E>
-matrix_of<E> exponent_gradient(E& e, const power<real_of<E>>& f, const matrix_of<E>& values,
-                               const matrix_of<E>& rotated) {
-  real_of<E> sum(0.0);
-  for (index_t i = 0; i < rotated.rows; ++i) {
-    sum += rotated(i, i) * f.value(values[i]) * log(values[i]);
-  }
-  return scalar(e, sum);
+GRADKERN_HOST_DEVICE matrix_of<E> exponent_gradient(E& e, const power<real_of<E>>& f,
+                                                    const matrix_of<E>& values,
+                                                    const matrix_of<E>& rotated) {
+  return scalar(e, sum_over(values, [&](index_t i, index_t) {
+                  return rotated(i, i) * f.value(values[i]) * log(values[i]);
+                }));
 }
 
 /// x, exponent, dy -> dx, dexponent
 struct power_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& x = it.in[0];
     const power<real_of<E>> f{it.in[1].full[0]};
     const auto rotated = congruence(e, x.vectors.transposed(), it.in[2].full);
@@ -105,8 +106,9 @@ struct power_gradient {
 
 /// The gradient of A in A S Aᵀ: 2 dY A S.
 template <engine E>
-matrix_of<E> congruence_gradient(E& e, const matrix_of<E>& dy, const matrix_of<E>& a,
-                                 const matrix_of<E>& s) {
+GRADKERN_HOST_DEVICE matrix_of<E> congruence_gradient(E& e, const matrix_of<E>& dy,
+                                                      const matrix_of<E>& a,
+                                                      const matrix_of<E>& s) {
   const auto half = product(e, product(e, dy, a), s);
   return fill(half, [&](index_t i, index_t j) { return 2.0 * half(i, j); });
 }
@@ -114,7 +116,7 @@ matrix_of<E> congruence_gradient(E& e, const matrix_of<E>& dy, const matrix_of<E
 /// x, w -> y
 struct bimap_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = congruence(e, it.in[1].full, it.in[0].full);
   }
 };
@@ -122,7 +124,7 @@ struct bimap_formula {
 /// x, w, dy -> dx, dw
 struct bimap_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& w = it.in[1].full;
     const auto& dy = it.in[2].full;
     if (it.wanted[0]) it.out[0] = congruence(e, w.transposed(), dy);

@@ -7,14 +7,15 @@ namespace gradkern::detail::spd {
 
 /// (A Bᵀ + B Aᵀ) / 2
 template <engine E>
-matrix_of<E> symmetric_outer(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
+GRADKERN_HOST_DEVICE matrix_of<E> symmetric_outer(E& e, const matrix_of<E>& a,
+                                                  const matrix_of<E>& b) {
   return symmetrize(product(e, a, b.transposed()));
 }
 
 /// w, g -> v
 struct stiefel_project_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& w = it.in[0].full;
     const auto& g = it.in[1].full;
     it.out[0] = difference(e, g, product(e, symmetric_outer(e, g, w), w));
@@ -24,7 +25,7 @@ struct stiefel_project_formula {
 /// w, g, dy -> dw, dg
 struct stiefel_project_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& w = it.in[0].full;
     const auto& g = it.in[1].full;
     const auto& dy = it.in[2].full;
@@ -41,7 +42,7 @@ struct stiefel_project_gradient {
 /// Y = (W + V) / size, whose largest element is 1 so that its Gram matrix Y Yᵀ is in range.
 template <engine E>
 struct stiefel_step {
-  stiefel_step(E& e, const item_of<E>& it)
+  GRADKERN_HOST_DEVICE stiefel_step(E& e, const item_of<E>& it)
       : y(assign(e.temporary(it.in[0].full.rows, it.in[0].full.cols), it.in[0].full)) {
     add_scaled(y, real_of<E>(1.0), it.in[1].full);
     size = largest_magnitude(y);
@@ -54,16 +55,16 @@ struct stiefel_step {
 
 /// The spectrum of Y Yᵀ, for Y with independent rows.
 template <engine E>
-eigensystem<E> gram_spectrum(E& e, const matrix_of<E>& y) {
+GRADKERN_HOST_DEVICE eigensystem<E> gram_spectrum(E& e, const matrix_of<E>& y) {
   const auto gram = multiply_symmetric(e, e.temporary(y.rows, y.rows), y, y.transposed());
-  e.require_definite(gram, resolution(y.cols, 0));
+  require_definite(e, gram, resolution(y.cols, 0));
   return {e, gram};
 }
 
 /// w, v -> (Y Yᵀ)^-½ Y
 struct stiefel_retract_formula {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     auto y = stiefel_step<E>(e, it).y;
     // The Gram matrix squares the condition number. A second pass takes off what that lost.
     for (int pass = 0; pass < 2; ++pass) {
@@ -76,7 +77,7 @@ struct stiefel_retract_formula {
 /// w, v, dy -> dw, dv
 struct stiefel_retract_gradient {
   template <engine E>
-  static void apply(E& e, item_of<E>& it) {
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const stiefel_step<E> step(e, it);
     const auto& dy = it.in[2].full;
     const inverse_square_root<real_of<E>> f;
