@@ -4,3 +4,4 @@
 #include "gradkern/cuda/conv.cuh"
 #include "gradkern/cuda/pool.cuh"
 #include "gradkern/cuda/softmax.cuh"
+#include "gradkern/cuda/spd.cuh"

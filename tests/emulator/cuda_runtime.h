@@ -54,6 +54,12 @@ inline int __ffs(int bits) {
 inline float __fdividef(float a, float b) {
   return a / b;
 }
+inline int __double2hiint(double x) {
+  return static_cast<int>(std::bit_cast<std::int64_t>(x) >> 32);
+}
+inline double __hiloint2double(int high, int low) {
+  return std::bit_cast<double>(std::int64_t{high} << 32 | static_cast<unsigned>(low));
+}
 inline double rsqrt(double x) {
   return 1 / std::sqrt(x);
 }

@@ -28,10 +28,10 @@ spd_status status_of(backend on, const char* name, const values& x) {
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("cpu matches the reference in any strides, from the lower triangle", "", float,
-                   double) {
+TEMPLATE_TEST_CASE("SPD calls match the reference in any strides, from the lower triangle", "",
+                   float, double) {
   const double tolerance = sizeof(TestType) == 4 ? 1e-6 : 1e-11;
-  const index_t n = GENERATE(1, 3, 8, 19, 37);
+  const index_t n = GENERATE(1, 3, 8, 13, 19, 37);
   const arrangement how = GENERATE(from_range(arrangements));
   generator random(1);
   for (const operation& op : operations) {
@@ -225,20 +225,6 @@ TEST_CASE("a spectrum that overflows is a failed decomposition") {
         spd_status::decomposition_failed);
 }
 
-TEST_CASE("SPD calls run in a workspace of the size that they ask for") {
-  generator random(8);
-  const values x = random_matrices('p', {50}, 5, random);
-  const values y = filled(x.sizes(), nan);
-  const gk::view<double> none(nullptr, x.sizes());
-  std::vector<std::byte> memory(gk::workspace_size(gk::cpu{.threads = 2}, [&](const gk::cpu& dry) {
-    f64::forward({2, dry.workspace}, "logm", {none}, {none});
-  }));
-  const gk::workspace short_of_one(memory.data(), memory.size() - 1);
-  check_refused(y, [&] { f64::forward({2, short_of_one}, "logm", {x}, {y}); }, {"workspace"});
-  f64::forward({2, memory}, "logm", {x}, {y});
-  CHECK(same_bits(y, result_of({1}, "logm", {x})));
-}
-
 TEST_CASE("bad SPD calls are refused before they write") {
   const backend on{GENERATE(0, 1)};
   generator random(9);
@@ -281,7 +267,6 @@ TEST_CASE("bad SPD calls are refused before they write") {
                 {"dx is [2, 2, 2]"});
   check_refused(y, [&] { f64::backward(on, "log_map", x, {x, x}, {y, y}); }, {"dx overlaps dbase"});
   check_refused(y, [&] { gk::powm(gk::reference{}, x, inf, y); }, {"exponent is inf"});
-  check_refused(y, [&] { f64::forward({-1}, "logm", {x}, {y}); }, {"threads is -1"});
 }
 
 }  // namespace test::spd

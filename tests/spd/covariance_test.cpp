@@ -75,9 +75,9 @@ TEST_CASE("the gradient of covariance matches finite differences") {
   }
 }
 
-TEMPLATE_TEST_CASE("cpu's covariance matches the reference in any strides", "", float, double) {
+TEMPLATE_TEST_CASE("covariance matches the reference in any strides", "", float, double) {
   const double tolerance = sizeof(TestType) == 4 ? 1e-7 : 1e-13;
-  const index_t channels = GENERATE(0, 1, 5, 9);
+  const index_t channels = GENERATE(0, 1, 5, 9, 16, 35);
   const index_t samples = GENERATE(7, 384, 1001);
   const arrangement how = GENERATE(from_range(arrangements));
   generator random(2);

@@ -1,4 +1,4 @@
-// Batches that run with one matrix on each SIMD lane.
+// Batches whose matrices run side by side: on SIMD lanes, or on the threads of a GPU.
 #include <cmath>
 
 #include "spd/operations.hpp"
@@ -62,7 +62,7 @@ long double decomposition_error(const values& x, const values& l, const values& 
 }  // namespace
 
 TEST_CASE("eigh is accurate on every kind of matrix, side by side") {
-  const index_t n = GENERATE(1, 2, 3, 4, 7, 22, 33, 93);
+  const index_t n = GENERATE(1, 2, 3, 4, 7, 16, 22, 33, 93);
   generator random(1);
   std::vector<values> matrices;
   for (index_t i = 0; i < 2 * kinds; ++i) matrices.push_back(matrix_of(kind(i % kinds), n, random));

@@ -197,7 +197,7 @@ TEST_CASE("the manifold calls' gradients match finite differences") {
   }
 }
 
-TEMPLATE_TEST_CASE("cpu's manifold calls match the reference in any strides", "", float, double) {
+TEMPLATE_TEST_CASE("the manifold calls match the reference in any strides", "", float, double) {
   const double tolerance = sizeof(TestType) == 4 ? 1e-6 : 1e-10;
   const index_t n = GENERATE(2, 3, 19);
   const arrangement how = GENERATE(from_range(arrangements));

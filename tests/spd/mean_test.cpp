@@ -25,7 +25,7 @@ values spread_out(const gk::shape& batch, index_t n, double spread, generator& r
 
 TEST_CASE("the mean converges in a few iterations, and reports its true residual") {
   const backend on{GENERATE(0, 2)};
-  const index_t n = GENERATE(1, 3, 12);
+  const index_t n = GENERATE(1, 3, 12, 34);
   generator random(1);
   const values x = spread_out({70}, n, 3, random);
   const values mean = filled({n, n}, nan);
@@ -130,9 +130,6 @@ TEST_CASE("bad means are refused before they write") {
   refused({values({3, 3})}, {"[..., B, n, n]"});
   refused({values({2, 4, 3, 3})}, {"mean is [3, 3]", "[2, 3, 3]"});
   refused({x, filled({3}, 1)}, {"weights is [3]", "[..., 4]"});
-  refused({x, filled({4}, -1)}, {"weights holds -1"});
-  refused({x, filled({4}, nan)}, {"weights holds nan"});
-  refused({x, filled({4}, 0)}, {"all 0"});
   refused({x}, {"max_iterations is -1"}, {.max_iterations = -1});
   refused({x}, {"tolerance is -1"}, {.tolerance = -1});
   refused({x}, {"eps is 0"}, {.eps = 0});

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "gradkern/spd.hpp"
+#include "spd/gpu.hpp"
 
 namespace test::spd {
 namespace {
@@ -11,7 +12,11 @@ namespace {
 template <class Call>
 auto dispatch(backend on, const Call& call) {
   if (on.threads == 0) return call(gk::reference{});
+#ifdef GRADKERN_TEST_CUDA
+  return call(gpu{});
+#else
   return call(gk::cpu{.threads = on.threads, .workspace = on.workspace});
+#endif
 }
 
 template <class T>

@@ -9,12 +9,13 @@
 #include "gradkern/core/backend.hpp"
 #include "gradkern/core/spd/params.hpp"
 #include "support/tensors.hpp"
+#include "support/tested.hpp"
 
 namespace test::spd {
 
 using values = gk::tensor<double>;
 
-/// `gk::cpu` on this many threads, or `gk::reference` for 0.
+/// `gk::reference` for 0 threads. Otherwise `tested`: `gk::cpu` on that many, or the GPU.
 struct backend {
   int threads = 1;
   gk::workspace workspace{};

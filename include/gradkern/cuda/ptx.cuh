@@ -53,6 +53,13 @@ __device__ __forceinline__ T* advanced(T* cell, std::int64_t step) {
   return cell;
 }
 
+/// 1 / √x to about 20 bits, for a normal x.
+__device__ __forceinline__ double rough_rsqrt(double x) {
+  double result;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(result) : "d"(x));
+  return result;
+}
+
 // Two floats, rounded to nearest even, in the halves of one word.
 __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
   unsigned pair;

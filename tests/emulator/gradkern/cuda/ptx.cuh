@@ -32,6 +32,10 @@ T* advanced(T* cell, std::int64_t step) {
   return cell + step;
 }
 
+inline double rough_rsqrt(double x) {
+  return __hiloint2double(__double2hiint(rsqrt(x)), 0);
+}
+
 inline unsigned pack_bf16(float low, float high) {
   return bfloat16(low).bits() | unsigned{bfloat16(high).bits()} << 16;
 }

@@ -1,0 +1,156 @@
+// The spectrum of one symmetric matrix, by a team.
+#pragma once
+
+#include "gradkern/core/spd/engine.hpp"
+#include "gradkern/cuda/spd/householder.cuh"
+#include "gradkern/cuda/spd/jacobi.cuh"
+#include "gradkern/cuda/spd/qr.cuh"
+
+namespace gradkern::detail::spd::device {
+
+/// What the solver works in. It has the first claim on shared memory.
+struct solver_memory {
+  static GRADKERN_HOST_DEVICE int vectors_size(int n) {
+    return n > small_jacobi::side ? 2 * quad_vectors::duos(whole_quads(n)) : 0;
+  }
+  static GRADKERN_HOST_DEVICE int square_size(int n) {
+    return (n | 1) * (n > small_jacobi::side ? whole_quads(n) : n);
+  }
+
+  __device__ team_matrix square_of(int n) const { return {square, n, n, 1, n | 1}; }
+
+  real* vectors;
+  real* square;
+  bool is_shared;
+};
+
+/// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
+GRADKERN_OUT_OF_LINE bool clears(solver_memory memory, const team_matrix x, double shift) {
+  return cholesky(fill(memory.square_of(x.rows),
+                       [&](int i, int j) { return x(i, j) * (i == j ? 1 - shift : 1.0); }));
+}
+
+/// One matrix, its ascending values, and its vectors unless those have no rows.
+struct eigenproblem {
+  __device__ double scale() const { return scale_for(largest_magnitude(x)); }
+
+  /// Each eigenvalue's place is the number of those that come before it.
+  template <class Values>
+  __device__ __forceinline__ static int place_of(int j, int n, const Values& unsorted) {
+    int place = 0;
+    for (int i = 0; i < n; ++i) {
+      place += (i < j ? unsorted(i) <= unsorted(j) : unsorted(i) < unsorted(j)) ? 1 : 0;
+    }
+    return place;
+  }
+
+  team_matrix x;
+  team_matrix values;
+  team_matrix vectors;
+};
+
+/// Writes the spectrum in order, from values that were multiplied by `scale`, and vectors `z(i,
+/// j)`.
+template <class Values, class Vectors>
+__device__ __forceinline__ void sort_spectrum(const eigenproblem& p, const Values& unsorted,
+                                              const Vectors& z, double scale, int* sources) {
+  const int n = p.x.rows;
+  team().for_each(n, [&](int j) {
+    const int place = eigenproblem::place_of(j, n, unsorted);
+    p.values[place] = unsorted(j) * (1 / scale) + 0.0;  // never -0
+    sources[place] = j;
+  });
+  fill(p.vectors, [&](int i, int j) { return z(i, sources[j]); });
+}
+
+GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
+  constexpr int side = small_jacobi::side;
+  const int n = p.x.rows;
+  const double scale = p.scale();
+  const auto at = [&](int i, int j) { return i < n ? p.x(i, j) * scale * jacobi_scale : 0.0; };
+  small_jacobi solver{{at(0, 0), at(1, 1), at(2, 2)}, {at(2, 1), at(2, 0), at(1, 0)}};
+  const bool converged = solver.run();
+#pragma unroll
+  for (int j = 0; j < side; ++j) solver.diagonal[j] = j < n ? solver.diagonal[j] : infinity;
+#pragma unroll
+  for (int j = 0; j < side; ++j) {
+    if (j >= n) break;
+    const int place = eigenproblem::place_of(j, side, [&](int k) { return solver.diagonal[k]; });
+    p.values[place] = solver.diagonal[j] * (1 / jacobi_scale) * (1 / scale) + 0.0;
+#pragma unroll
+    for (int i = 0; i < side; ++i) {
+      if (i < p.vectors.rows) p.vectors(i, place) = solver.vectors[i][j];
+    }
+  }
+  return converged;
+}
+
+template <bool Near>
+GRADKERN_OUT_OF_LINE bool solve_by_qr(solver_memory memory, const eigenproblem p) {
+  const auto as_duos = [](real* numbers) {
+    // Counted from its start, the compiler knows shared memory for what it is.
+    real* start = Near ? gpu::dynamic_shared<real>() : numbers;
+    return reinterpret_cast<duo*>(start + static_cast<int>(numbers - start));
+  };
+  const double scale = p.scale();
+  const quad_matrix<Near> z(team(), p.x.rows, as_duos(memory.square));
+  const quad_vectors vectors(as_duos(memory.vectors), z.width);
+  z.crew.sync();
+  z.share(0, z.n, [&](int i) {
+    const auto read = [&](int j) {
+      quad row;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) row[c] = j + c < z.n ? p.x(i, j + c) * scale : 0;
+      return row;
+    };
+    z.walk(0, z.n, read, [&](int j, const quad& row) { z.set_quad(i, j, row); });
+  });
+  const householder<Near> reflectors(z, vectors);
+  reflectors.reduce();
+  if (p.vectors.rows > 0) reflectors.form_q();
+  if (!qr_sweeps<Near>(z, vectors, p.vectors.rows > 0).run()) return false;
+  sort_spectrum(
+      p, [&](int k) { return vectors.tridiagonal[k].first; }, z, scale,
+      reinterpret_cast<int*>(vectors.numbers));
+  return true;
+}
+
+/// The matrix lies where its vectors will, if those are wanted.
+GRADKERN_OUT_OF_LINE bool solve_graded(solver_memory memory, const eigenproblem p) {
+  const int n = p.x.rows;
+  const double scale = p.scale();
+  team_matrix z = memory.square_of(n);
+  const team_matrix x = fill(p.vectors.rows > 0 ? p.vectors : z,
+                             [&](int i, int j) { return p.x(i, j) * scale * jacobi_scale; });
+  z.rows = p.vectors.rows;
+  if (!team_jacobi(x, z, memory.vectors).run()) return false;
+  team().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
+  sort_spectrum(
+      p, [&](int k) { return memory.vectors[k].value; }, z, scale,
+      reinterpret_cast<int*>(memory.vectors + n));
+  return true;
+}
+
+/// Returns whether it succeeded. If not, the spectrum is NaN.
+GRADKERN_OUT_OF_LINE bool solve(solver_memory memory, const eigenproblem p) {
+  const int n = p.x.rows;
+  if (n == 0) return true;
+  const bool alone = team().size == 1;
+  bool solved = is_finite(p.x);
+  if (solved && alone) {
+    solved = solve_small(p);
+  } else if (solved) {
+    solved = memory.is_shared ? solve_by_qr<true>(memory, p) : solve_by_qr<false>(memory, p);
+  }
+  solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
+  if (solved && !alone && abs(p.values[0]) < graded_ratio * p.values[n - 1] &&
+      clears(memory, p.x, resolution(n, 0))) {
+    solved = solve_graded(memory, p);
+  }
+  if (solved) return true;
+  set_all(p.values, not_a_number);
+  set_all(p.vectors, not_a_number);
+  return false;
+}
+
+}  // namespace gradkern::detail::spd::device

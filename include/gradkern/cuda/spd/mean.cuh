@@ -1,0 +1,295 @@
+// Runs a batch of means, all at once, in rounds.
+//
+// In a round, teams sum the terms that each mean's solver wants over its samples, and then one team
+// for each mean resumes that solver. A mean that is finished sits the later rounds out.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+
+#include "gradkern/core/spd/newton.hpp"
+#include "gradkern/cuda/spd/batch.cuh"
+
+namespace gradkern::detail::spd::device {
+
+struct mean_record {
+  mean_state state;
+  weight_divisor weights;
+};
+
+struct mean_plan {
+  /// A sum is a matrix, and then these two numbers.
+  enum { failures, steepest, numbers };
+
+  __device__ int n() const { return x.source.rows; }
+
+  __device__ mean_solver<team_engine, batch_array> solver(team_engine& e, mean_state& state,
+                                                          index_t which) const {
+    return {e, task, state, solvers + which * n() * task.columns(), which, which};
+  }
+
+  __device__ sample<real> kept_sample(index_t i) const {
+    if (task.kind != mean_kind::karcher) return {};
+    const int size = n() * n();
+    real* first = kept + 3 * i * size;
+    return {{first, n(), n()}, {first + size, n(), n()}, {first + size + size, n(), n()}};
+  }
+
+  __device__ double weight(index_t i) const { return weights[weights.offsets(i)]; }
+
+  mean_task<batch_array> task;
+  batch_argument x;
+  batch_argument logarithm;  ///< of x
+  batch_array weights;
+  batch_array mean;
+  status_view status;
+  index_t count;  ///< of samples in each mean
+  chunked_sums sums;
+  mean_record* records;
+  real* solvers;
+  real* kept;
+};
+
+/// Starts each mean's record, from its weights.
+template <class Plan>
+__global__ void weigh_kernel(const __grid_constant__ Plan p, int team_size) {
+  const team t = team::form(team_size);
+  for (index_t mean = t.index(); mean < p.sums.count; mean += t.count()) {
+    const auto for_each_weight = [&](const auto& visit) {
+      for (index_t i = t.rank; i < p.count; i += t.size) visit(p.weight(mean * p.count + i));
+    };
+    weight_divisor weights{1, static_cast<double>(p.count)};
+    if (p.weights.data != nullptr) {
+      weights = {};
+      for_each_weight(
+          [&](double w) { weights.largest = w >= 0 ? max(weights.largest, w) : infinity; });
+      weights.largest = t.largest(weights.largest);
+      for_each_weight([&](double w) { weights.total += w / weights.largest; });
+      weights.total = t.sum(weights.total);
+    }
+    mean_state state;
+    state.healthy = weights.largest > 0 && weights.largest <= f64_max;
+    if (!state.healthy) state.own_failure.cause = spd_status::invalid_weights;
+    if (t.rank == 0) p.records[mean] = {state, weights};
+  }
+}
+
+/// A team adds up one chunk of one mean's samples.
+template <class Plan>
+__global__ void __launch_bounds__(largest_team, 1)
+    terms_kernel(const team_room room, const __grid_constant__ Plan p) {
+  const team t = team::form(room.team_size);
+  team_engine e(t, room);
+  for (index_t k = t.index(); k < p.sums.count * p.sums.chunks; k += t.count()) {
+    const index_t mean = k / p.sums.chunks;
+    const index_t chunk = k - mean * p.sums.chunks;
+    mean_record& record = p.records[mean];
+    const pass terms = record.state.wanted;
+    if (terms == pass::none) continue;
+    const team_matrix given = p.solver(e, record.state, mean).given();
+    const temporaries sum_scope(e);
+    const team_matrix sum = set_all(e.temporary(p.n(), p.n()), 0);
+    double failures = 0;
+    double steepest = 0;
+    for (index_t i = mean * p.count + chunk; i < (mean + 1) * p.count; i += p.sums.chunks) {
+      const temporaries scope(e);
+      const auto read = [&](form wanted) {
+        const batch_argument& arg = wanted == form::logarithm ? p.logarithm : p.x;
+        const prepared<real> x(arg, e.temporary(p.n(), arg.columns()).data);
+        prepare(e, arg, i, x);
+        return x.full;
+      };
+      const sample<real> kept = p.kept_sample(i);
+      const double weight = record.weights.divide(p.weight(i));
+      add_scaled(sum, weight, term_of(e, terms, kept, given, read));
+      if (terms == pass::tangent) steepest += weight * kept.steepest();
+      const spd_status cause = e.take_cause();
+      failures += cause == spd_status::ok ? 0 : 1;
+      if (t.rank == 0) p.status.note(i, cause);
+    }
+    real* numbers = assign({p.sums.chunk(mean, chunk), p.n(), p.n()}, sum).data + sum.size();
+    if (t.rank > 0) continue;
+    numbers[Plan::failures] = failures;
+    numbers[Plan::steepest] = steepest;
+  }
+}
+
+/// Begins or resumes each solver, and writes the answer of one that has finished.
+template <class Plan>
+__global__ void __launch_bounds__(largest_team, 1)
+    solver_kernel(const team_room room, const __grid_constant__ Plan p, bool first) {
+  const team t = team::form(room.team_size);
+  team_engine e(t, room);
+  for (index_t mean = t.index(); mean < p.sums.count; mean += t.count()) {
+    mean_state state = p.records[mean].state;
+    auto solver = p.solver(e, state, mean);
+    const temporaries scope(e);
+    if (first) {
+      if (state.healthy) solver.begin();
+    } else {
+      if (state.wanted == pass::none) continue;
+      const team_matrix total{p.sums.total(mean), p.n(), p.n()};
+      const real* numbers = total.data + total.size();
+      assign(solver.sum(), total);
+      solver.resume(numbers[Plan::failures] == 0, numbers[Plan::steepest]);
+    }
+    if (state.wanted == pass::none) store(p.mean, mean, solver.answer(p.records[mean].weights));
+    t.sync();
+    if (t.rank == 0) p.records[mean].state = state;
+  }
+}
+
+struct mean_progress {
+  mean_result worst;
+  bool finished = true;
+};
+
+/// One block of `largest_team` threads.
+template <class Record>
+__global__ void progress_kernel(const Record* records, index_t means, double tolerance,
+                                mean_progress* progress) {
+  const team t = team::form(largest_team);
+  mean_result own;
+  bool running = false;
+  for (index_t mean = t.rank; mean < means; mean += t.size) {
+    own = worse_of(own, records[mean].state.result(tolerance));
+    running = running || records[mean].state.wanted != pass::none;
+  }
+  const mean_result worst{static_cast<int>(t.largest(own.iterations)),
+                          t.any(std::isnan(own.residual)) ? not_a_number : t.largest(own.residual),
+                          !t.any(!own.converged)};
+  const bool finished = !t.any(running);
+  if (t.rank == 0) *progress = {worst, finished};
+}
+
+/// Blames a mean's own failure on each of its samples. A gradient's formula has found all but
+/// invalid weights for itself.
+template <class Plan>
+__global__ void blame_kernel(const __grid_constant__ Plan p) {
+  for (index_t i = gpu::grid_index(); i < p.sums.count * p.count; i += gpu::grid_size()) {
+    const spd_status cause = p.records[i / p.count].state.own_failure.cause;
+    if (p.task.dmean.source.present ? cause == spd_status::invalid_weights
+                                    : cause != spd_status::ok) {
+      p.status.note(i, cause);
+    }
+  }
+}
+
+/// Lays out the scratch memory of a batch of means, and launches its kernels.
+template <class Plan = mean_plan>
+class mean_launcher {
+ public:
+  mean_launcher(scratch_layout& layout, const mean_problem& p)
+      : means_(p.batch.count()),
+        sums_{means_, chunks_for(means_, p.count, team_size_of(p.n)), p.n * p.n + Plan::numbers},
+        teams_(p.operation, layout, means_ * sums_.chunks, std::max<index_t>(p.n, 1),
+               2 * p.n * (p.n + 1), 6),
+        partial_sums_(layout.reserve<real>(sums_.elements())),
+        records_(layout.reserve<mean_record>(means_)),
+        solvers_(layout.reserve<real>(capped_product(means_, p.n * p.task().columns()))),
+        kept_(layout.reserve<real>(
+            p.kind == mean_kind::karcher ? capped_product(p.samples.count(), 3 * p.n * p.n) : 0)),
+        progress_(layout.reserve<mean_progress>(1)) {}
+
+  /// Waits for the stream if the means are Karcher's, and only then knows their result.
+  mean_result solve(const gpu::queue& queue, const mean_problem& p) const {
+    const Plan plan = plan_for(queue, p);
+    const auto run_round = [&] {
+      teams_.launch(queue, terms_kernel<Plan>, means_ * sums_.chunks, plan);
+      add_chunks(queue, plan.sums);
+      teams_.launch(queue, solver_kernel<Plan>, means_, plan, false);
+    };
+    const int weighers = p.weights.present ? team_size_for(p.count) : 1;
+    queue.launch(weigh_kernel<Plan>, team_launch(means_, weighers), plan, weighers);
+    teams_.launch(queue, solver_kernel<Plan>, means_, plan, true);
+    if (p.kind == mean_kind::log_euclidean) {
+      if (!p.dmean.source.present) run_round();
+      return {};
+    }
+    mean_progress progress{.worst = {}, .finished = false};
+    while (!progress.finished) {
+      for (int round = 0; round < rounds_between_tests; ++round) run_round();
+      queue.launch(progress_kernel<mean_record>, {1, largest_team}, plan.records, means_,
+                   p.params.tolerance, queue(progress_));
+      queue.check("cudaMemcpyAsync", cudaMemcpyAsync(&progress, queue(progress_), sizeof(progress),
+                                                     cudaMemcpyDeviceToHost, queue.stream()));
+      queue.check("cudaStreamSynchronize", cudaStreamSynchronize(queue.stream()));
+    }
+    return progress.worst;
+  }
+
+  void blame(const gpu::queue& queue, const mean_problem& p) const {
+    if (!p.params.status) return;
+    queue.launch(blame_kernel<Plan>, gpu::strided_launch(p.samples.count()), plan_for(queue, p));
+  }
+
+ private:
+  static constexpr int rounds_between_tests = 4;  // a test costs as much as a few idle rounds
+
+  Plan plan_for(const gpu::queue& queue, const mean_problem& p) const {
+    Plan plan{{p.kind, broadcast_to(p.batch, p.initial), broadcast_to(p.batch, p.dmean),
+               p.params.tolerance, p.params.max_iterations},
+              broadcast_to(p.samples, p.x),
+              broadcast_to(p.samples, p.x),
+              {p.weights_or_one(), p.samples},
+              {p.mean, p.batch},
+              p.params.status,
+              p.count,
+              sums_,
+              queue(records_),
+              queue(solvers_),
+              queue(kept_)};
+    plan.logarithm.wanted = form::logarithm;
+    plan.sums.data = queue(partial_sums_);
+    return plan;
+  }
+
+  index_t means_;
+  chunked_sums sums_;
+  engine_teams teams_;
+  slot<real> partial_sums_;
+  slot<mean_record> records_;
+  slot<real> solvers_;
+  slot<real> kept_;
+  slot<mean_progress> progress_;
+};
+
+template <class Formula>
+void run_mean_gradient(const cuda& on, const mean_gradient_problem& given) {
+  scratch_layout layout;
+  const auto adjoints = layout.reserve<double>(given.mean_shape().count());
+  const mean_launcher<> means(layout, given);
+  const batch_launcher<Formula> terms(layout, given.with_adjoints(nullptr).terms);
+  gpu::enqueue(given.operation, on, layout, [&](const gpu::queue& queue) {
+    const mean_gradient_problem p = given.with_adjoints(queue(adjoints));
+    means.solve(queue, p);
+    terms.run(queue, p.terms);
+    means.blame(queue, p);
+  });
+}
+
+}  // namespace gradkern::detail::spd::device
+
+namespace gradkern::detail::spd {
+
+// Templates, so that only a program that takes a mean compiles one.
+
+template <std::same_as<mean_problem> Problem>
+mean_result run(const cuda& on, const Problem& p) {
+  scratch_layout layout;
+  const device::mean_launcher<> means(layout, p);
+  mean_result worst;
+  gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& queue) {
+    worst = means.solve(queue, p);
+    means.blame(queue, p);
+  });
+  return worst;
+}
+
+template <std::same_as<mean_gradient_problem> Problem>
+void run(const cuda& on, const Problem& p) {
+  p.kind == mean_kind::karcher ? device::run_mean_gradient<karcher_gradient>(on, p)
+                               : device::run_mean_gradient<log_euclidean_mean_gradient>(on, p);
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,130 @@
+// The eigensolver's own matrix and vectors, which a thread walks four numbers at a time.
+//
+// One warp takes a long time over each instruction, so the solver's speed is that of its shortest
+// loops. These read 16 bytes at once, and rows are padded with zeros so that no loop has a tail.
+#pragma once
+
+#include "gradkern/cuda/spd/matrix.cuh"
+
+namespace gradkern::detail::spd::device {
+
+struct alignas(16) duo {
+  __device__ double& operator[](int k) { return k == 0 ? first : second; }
+
+  double first, second;
+};
+
+struct quad {
+  __device__ double& operator[](int k) { return halves[k / 2][k % 2]; }
+
+  duo halves[2];
+};
+
+/// Four neighbours in a vector of duos.
+struct four_duos {
+  __device__ static four_duos at(const duo* vector, int j) {
+    return {{vector[j], vector[j + 1], vector[j + 2], vector[j + 3]}};
+  }
+
+  duo each[4];
+};
+
+GRADKERN_HOST_DEVICE inline int whole_quads(int count) {
+  return (count + 3) & ~3;
+}
+
+/// A matrix of n x n whose columns lie in twos. `Near` says that it is in shared memory, and so
+/// small that a thread has at most one row.
+template <bool Near>
+class quad_matrix {
+ public:
+  __device__ quad_matrix(const team& t, int side, duo* memory)
+      : crew(t), n(side), width(whole_quads(side)), cells_(memory), pitch_(side | 1) {}
+
+  __device__ double& operator()(int i, int j) const { return cells_[(j >> 1) * pitch_ + i][j & 1]; }
+
+  /// Columns j to j + 3, for a j that is a multiple of 4.
+  __device__ quad quad_at(int i, int j) const {
+    const duo* cell = cells_ + (j >> 1) * pitch_ + i;
+    return {{cell[0], cell[pitch_]}};
+  }
+  __device__ void set_quad(int i, int j, const quad& value) const {
+    duo* cell = cells_ + (j >> 1) * pitch_ + i;
+    cell[0] = value.halves[0];
+    cell[pitch_] = value.halves[1];
+  }
+
+  /// Calls `visit(i)` for i in [first, end). The same i always goes to the same thread.
+  template <class Visit>
+  __device__ __forceinline__ void share(int first, int end, const Visit& visit) const {
+    const auto from_first = [&](int i) {
+      if (i >= first) visit(i);
+    };
+    if constexpr (Near) {
+      if (crew.rank < end) from_first(crew.rank);
+    } else {
+      crew.share(end, from_first);
+    }
+  }
+
+  /// Calls `use(j, read(j))` for the quads that cover [first, end). Far from the
+  /// processor, several `read`s go ahead together.
+  template <class Read, class Use>
+  __device__ __forceinline__ void walk(int first, int end, const Read& read, const Use& use) const {
+    constexpr int ahead = Near ? 1 : 6;
+#pragma unroll 1
+    for (int j = first & ~3; j < end; j += 4 * ahead) {
+      decltype(read(j)) values[ahead];
+#pragma unroll
+      for (int k = 0; k < ahead; ++k) {
+        if (k == 0 || j + 4 * k < end) values[k] = read(j + 4 * k);
+      }
+#pragma unroll
+      for (int k = 0; k < ahead; ++k) {
+        if (k == 0 || j + 4 * k < end) use(j + 4 * k, values[k]);
+      }
+    }
+  }
+
+  /// Calls `change(j, quad&)` on those quads of row `i`.
+  template <class Change>
+  __device__ __forceinline__ void update_row(int i, int first, const Change& change) const {
+    walk(
+        first, n, [&](int j) { return quad_at(i, j); },
+        [&](int j, quad value) {
+          change(j, value);
+          set_quad(i, j, value);
+        });
+  }
+
+  team crew;
+  int n;
+  int width;
+
+ private:
+  duo* cells_;
+  int pitch_;  // odd, which keeps a walk along a row clear of bank conflicts too
+};
+
+/// The solver's vectors, for a matrix of `width`. Each stage has its own use for the spare ones.
+struct quad_vectors {
+  static GRADKERN_HOST_DEVICE int duos(int width) {
+    return 1 + 2 * (width + 4) + width + width / 2;
+  }
+
+  __device__ quad_vectors(duo* memory, int width)
+      : note(memory),
+        tridiagonal(note + 1),
+        spare{tridiagonal + width + 4, tridiagonal + 2 * (width + 4)},
+        numbers(spare[1] + width) {}
+
+  __device__ double& number(int i) const { return numbers[i >> 1][i & 1]; }
+  __device__ quad numbers_at(int j) const { return {{numbers[j >> 1], numbers[(j >> 1) + 1]}}; }
+
+  duo* note;         ///< from one thread to the others
+  duo* tridiagonal;  ///< T(k, k) and T(k, k - 1), with room to read 4 past the end
+  duo* spare[2];     ///< the first with that room too
+  duo* numbers;      ///< one for each row
+};
+
+}  // namespace gradkern::detail::spd::device
