@@ -30,8 +30,8 @@ struct gather_inputs {
   }
 
   /// `target` is n, d, h and w.
-  __device__ __noinline__ accumulator_t<T> direct_sum(index_t group, index_t channel,
-                                                      const index_t (&target)[4]) const {
+  __device__ accumulator_t<T> direct_sum(index_t group, index_t channel,
+                                         const index_t (&target)[4]) const {
     double sum = 0;
     index_t tap[3]{};
     index_t cell[3]{};

@@ -218,8 +218,10 @@ class gather_warp {
     sums_.end_chain();
   }
 
-  /// Moves the sums to where `gather_writer` wants them, or adds them to what is there.
-  __device__ __forceinline__ void unload(typename sums::sum* all, bool first) {
+  /// Moves the sums to where `gather_writer` wants them, or adds them to what is there. False if
+  /// one may not be finite.
+  __device__ __forceinline__ bool unload(typename sums::sum* all, bool first) {
+    typename sums::sum probes[4]{};
     const int pitch = gather_writer<T>::pitch(static_cast<int>(job_.channel_warps.value()) * Rows *
                                               fragment_rows);
     auto* const own = all + (team_ * Columns * fragment_columns + lane() % 4 * 2) * pitch +
@@ -232,8 +234,10 @@ class gather_warp {
       auto& cell = own[(column * fragment_columns + odd) * pitch + half * fragment_rows / 2];
       const auto value = sums_.at(half / 2, column, half % 2, odd);
       cell = first ? value : cell + value;
+      probes[i % 4] += value;
     }
     sums_ = {};
+    return isfinite(probes[0] + probes[1] + probes[2] + probes[3]);
   }
 
  private:
@@ -304,6 +308,7 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
     return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
   };
   warp.take_places(spots);
+  bool finite = true;
   int stage = -1;  // which has no steps, and only fetches the first
   for (bool first = true; first || stages[stage].steps > 0; first = false) {
     for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < longest_chain); ++stage) {
@@ -317,12 +322,15 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
       chain += stages[stage].steps;
     }
     __syncthreads();  // the sums of a single chain take the place of the stages
-    warp.unload(sums, first);
+    finite &= warp.unload(sums, first);
   }
-  __syncthreads();
-  const int block_channels = static_cast<int>(job.channel_warps.value()) * Rows * fragment_rows;
-  job.target.write(sums, spots, job.positions, share.group, share.channel_block * block_channels,
-                   find);
+  const int channel =
+      share.channel_block * static_cast<int>(job.channel_warps.value()) * Rows * fragment_rows;
+  if (!__syncthreads_and(finite)) {
+    job.target.repair(sums, spots, job.positions, share.group, channel, find);
+    __syncthreads();
+  }
+  job.target.write(sums, spots, job.positions, share.group, channel);
 }
 
 }  // namespace gradkern::detail::gpu

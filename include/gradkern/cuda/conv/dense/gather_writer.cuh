@@ -42,7 +42,8 @@ class gather_writer {
         channels_inside_(p.target.strides[1] == 1),
         in_packets_(channels_ == p.target_channels() && channels_ % quad == 0 &&
                     holds_packets(p.target, 1, quad)),
-        accumulate_(p.accumulate) {
+        accumulate_(p.accumulate),
+        is_plain_(!p.accumulate && p.clamp == clamp_range{}) {
     const int across = channels_inside_ ? block_channels / quad : warp_size;
     across_ = across;
     down_ = threads / across;
@@ -62,10 +63,28 @@ class gather_writer {
     return found;
   }
 
-  /// `find(position, cell)` gives what `locate` was given.
+  /// Computes again each sum that is not finite. `find(position, cell)` gives what `locate` was
+  /// given.
   template <class Find>
+  __device__ __noinline__ void repair(sum* sums, const spot* spots, int positions, index_t group,
+                                      int first_channel, Find find) const {
+    for (int i = thread_index(); i < positions * block_channels_; i += block_size()) {
+      const int position = i % positions;
+      sum& value = sums[position * pitch(block_channels_) + i / positions];
+      int phase = first_channel + i / positions;
+      if (isfinite(value) || !describe(group, phase).exists(spots[position])) continue;
+      const int real = real_channels_.peel(phase);
+      index_t cell[4];
+      find(position, cell);
+      for (int axis = 2; axis >= 0; --axis) {
+        cell[axis + 1] = real_cell(axis, cell[axis + 1], folds_[axis].phases.peel(phase));
+      }
+      value = inputs_.direct_sum(group, real, cell);
+    }
+  }
+
   __device__ __forceinline__ void write(const sum* sums, const spot* spots, int positions,
-                                        index_t group, int first_channel, const Find& find) const {
+                                        index_t group, int first_channel) const {
     int row = thread_index();
     const int column = across_.peel(row);
     const int across = static_cast<int>(across_.value());
@@ -74,14 +93,18 @@ class gather_writer {
     const int count = min(block_channels_, channels_ - first_channel);
     for (int c = quad * (channels_inside_ ? column : row); c < count; c += channel_step) {
       const auto for_each_position = [&](const auto& store) {
-#pragma unroll 2
-        for (int p = channels_inside_ ? row : column; p < positions; p += position_step) {
-          const spot at = spots[p];
-          auto values = load_packet<quad>(sums + p * pitch(block_channels_) + c);
-          if (!isfinite(values[0] + values[1] + values[2] + values[3])) {
-            values = repaired(values, at, group, first_channel + c, p, find);
-          }
-          store(values, at);
+        constexpr int batch = 2;
+        const int first = channels_inside_ ? row : column;
+        const int step = position_step * pitch(block_channels_);
+        const sum* next = sums + first * pitch(block_channels_) + c;
+#pragma unroll 1
+        for (int p = first; p < positions; p += batch * position_step, next += batch * step) {
+          const bool both = p + position_step < positions;
+          const spot at[batch]{spots[p], spots[both ? p + position_step : p]};
+          const packet<sum, quad> values[batch]{load_packet<quad>(next),
+                                                load_packet<quad>(both ? next + step : next)};
+          store(values[0], at[0]);
+          if (both) store(values[1], at[1]);
         }
       };
       in_packets_ ? write_packets(group, first_channel + c, for_each_position)
@@ -91,7 +114,7 @@ class gather_writer {
 
  private:
   struct lane_channel {
-    index_t offset;
+    T* cell;         // at a spot of offset 0
     unsigned needs;  // of `spot::inside`
     sum bias;
 
@@ -107,36 +130,16 @@ class gather_writer {
   }
 
   __device__ __forceinline__ lane_channel describe(index_t group, int channel) const {
-    if (channel >= channels_) return {0, ~0U, 0};
+    if (channel >= channels_) return {nullptr, ~0U, 0};
     const index_t real = group * real_channels_.value() + real_channels_.peel(channel);
-    lane_channel own{real * target_.strides[1], 0, bias_of(real)};
+    lane_channel own{target_.data + real * target_.strides[1], 0, bias_of(real)};
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
       const int phase = folds_[axis].phases.peel(channel);
-      own.offset += phase * target_.strides[axis + 2];
+      own.cell += phase * target_.strides[axis + 2];
       own.needs |= 1U << (phase + phase_fold::most * axis);
     }
     return own;
-  }
-
-  template <class Find>
-  __device__ __noinline__ packet<sum, quad> repaired(packet<sum, quad> values, spot at,
-                                                     index_t group, int channel, int position,
-                                                     Find find) const {
-    index_t cell[4];
-    find(position, cell);
-#pragma unroll 1
-    for (int i = 0; i < quad; ++i) {
-      if (isfinite(values[i]) || !describe(group, channel + i).exists(at)) continue;
-      int phase = channel + i;
-      const int real = real_channels_.peel(phase);
-      index_t target[4]{cell[0]};
-      for (int axis = 2; axis >= 0; --axis) {
-        target[axis + 1] = real_cell(axis, cell[axis + 1], folds_[axis].phases.peel(phase));
-      }
-      values[i] = inputs_.direct_sum(group, real, target);
-    }
-    return values;
   }
 
   __device__ __forceinline__ sum clamped(sum value) const {
@@ -152,19 +155,21 @@ class gather_writer {
     sum bias[quad];
 #pragma unroll
     for (int i = 0; i < quad; ++i) bias[i] = bias_of(real + i);
-    for_each_position([&](packet<sum, quad> values, const spot& at) {
-      if (at.inside == 0) return;
+    const auto store = [&](const packet<sum, quad>& values, const spot& at, const auto& finish) {
       packet<T, quad> out;
 #pragma unroll
-      for (int i = 0; i < quad; ++i) values[i] += bias[i];
-      if (accumulate_) {
-        out = load_packet<quad>(first + at.offset);
-#pragma unroll
-        for (int i = 0; i < quad; ++i) values[i] += widen(out[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < quad; ++i) out[i] = narrow<T>(clamped(values[i]));
-      store_packet(first + at.offset, out);
+      for (int i = 0; i < quad; ++i) out[i] = narrow<T>(finish(values[i] + bias[i], i));
+      if (at.inside != 0) store_packet(first + at.offset, out);
+    };
+    if (is_plain_) {
+      return for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+        store(values, at, [](sum value, int) { return value; });
+      });
+    }
+    for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+      const auto old =
+          accumulate_ && at.inside != 0 ? load_packet<quad>(first + at.offset) : packet<T, quad>{};
+      store(values, at, [&](sum value, int i) { return clamped(value + widen(old[i])); });
     });
   }
 
@@ -177,9 +182,11 @@ class gather_writer {
     for_each_position([&](const packet<sum, quad>& values, const spot& at) {
 #pragma unroll
       for (int i = 0; i < quad; ++i) {
-        if (!own[i].exists(at)) continue;
-        T& out = target_.data[at.offset + own[i].offset];
-        out = narrow<T>(clamped(values[i] + own[i].bias + (accumulate_ ? widen(out) : 0)));
+        T* const out = own[i].cell + at.offset;
+        const bool exists = own[i].exists(at);
+        const sum old = accumulate_ && exists ? widen(*out) : 0;
+        const T result = narrow<T>(clamped(values[i] + own[i].bias + old));
+        if (exists) *out = result;
       }
     });
   }
@@ -194,7 +201,7 @@ class gather_writer {
   int channels_, block_channels_;
   divisor across_;  // threads along the contiguous axis
   int down_ = 0;    // and along the other
-  bool channels_inside_, in_packets_, accumulate_;
+  bool channels_inside_, in_packets_, accumulate_, is_plain_;
 };
 
 }  // namespace gradkern::detail::gpu

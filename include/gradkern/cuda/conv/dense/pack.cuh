@@ -25,7 +25,7 @@ struct packing {
                              steps.value() * warp_size)) {
     for (std::size_t axis = 0; axis < 3; ++axis) {
       kernel[axis] = form.kernel(axis);
-      phases[axis] = form.folded_phases[axis].phases;
+      folds[axis] = form.folded_phases[axis];
       lanes = capped_product(lanes, form.kernel(axis));
     }
   }
@@ -36,7 +36,7 @@ struct packing {
     int phase = target;
     const int real_target = real_targets.peel(phase);
     int residue[3];
-    for (int axis = 2; axis >= 0; --axis) residue[axis] = phases[axis].peel(phase);
+    for (int axis = 2; axis >= 0; --axis) residue[axis] = folds[axis].phases.peel(phase);
 #pragma unroll
     for (int i = 0; i < static_cast<int>(sizeof(slice) / sizeof(T)); ++i) {
       int fold = first + i;
@@ -44,8 +44,8 @@ struct packing {
       index_t tap[3]{folded_tap[0], folded_tap[1], folded_tap[2] + folded_taps[fold]};
       bool exists = target < targets && first + i < sources;
       for (int axis = 0; axis < 3; ++axis) {
-        tap[axis] = tap[axis] * phases[axis].value() + residue[axis];
-        exists = exists && tap[axis] < inputs.axes[axis].kernel;
+        tap[axis] = folds[axis].real_tap(tap[axis], residue[axis]);
+        exists = exists && interval{0, inputs.axes[axis].kernel}.contains(tap[axis]);
       }
       if (exists) values[i] = inputs.weight(group, real_target, real_source, tap);
     }
@@ -53,7 +53,8 @@ struct packing {
   }
 
   gather_inputs<T> inputs;
-  divisor fragments, steps, blocks, kernel[3], phases[3], real_sources, real_targets;
+  divisor fragments, steps, blocks, kernel[3], real_sources, real_targets;
+  phase_fold folds[3];
   progression folded_taps;
   index_t sources, targets;
   index_t lanes;  // of all fragments

@@ -45,7 +45,7 @@ class patch_reader {
   patch_reader(const volume<const T>& tensor, const channel_fold& fold, const patch_layout& layout,
                int threads)
       : tensor_(tensor),
-        pieces_(layout.pieces),
+        across_(tensor.strides[1] == 1 ? layout.pieces : 2),
         columns_(layout.columns()),
         real_channels_(std::max<index_t>(fold.real, 1)),
         fold_step_(fold.per_tap),
@@ -110,37 +110,26 @@ class patch_reader {
 #pragma unroll 1
     for (int item = thread_index(); item < items; item += block_size()) {
       int first_row = item;
-      int cell = columns_.peel(first_row);
-      const int piece = pieces_.peel(cell);
-      unsigned char* const column = patch + cell * pitch_[3] + piece * piece_bytes;
-      const index_t w = window.w + cell * step_[3];
-      const int channel = window.channel + piece * packet_size<T>;
-      // Rows come in pairs, whose table entries are both read before either is needed.
-      const auto for_each_row = [&](const auto& copy) {
-#pragma unroll 1
-        for (int i = first_row; i < rows_; i += 2 * rows_at_once_) {
-          const bool both = i + rows_at_once_ < rows_;
-          const patch_row first = table[i];
-          const patch_row second = table[both ? i + rows_at_once_ : i];
-          copy(column + first.place, first.offset, window.holds(first));
-          if (both) copy(column + second.place, second.offset, window.holds(second));
-        }
-      };
-      if (in_packets_) {
-        const unsigned char* const from =
-            window.corner + (w * tensor_.strides[4] + channel) * element_bytes;
-        const bool exists = holds(channel, w);
-        for_each_row([&](unsigned char* to, index_t offset, bool inside) {
-          copy_async<piece_bytes>(to, from + offset, exists && inside);
-        });
-      } else {
-        copy_elements(window.corner, channel, w, for_each_row);
-      }
+      int piece = columns_.peel(first_row);
+      // Neighbouring threads take `across_` pieces of a cell, and then those of the next cell.
+      const int low = across_.peel(piece);
+      const int cell = cells_[3].peel(piece);
+      piece = piece * static_cast<int>(across_.value()) + low;
+      const column own{patch + cell * pitch_[3] + piece * piece_bytes, window.w + cell * step_[3],
+                       window.channel + piece * packet_size<T>, first_row};
+      in_packets_ ? copy_packets(own, table, window) : copy_elements(own, table, window);
     }
   }
 
  private:
   static constexpr int element_bytes = sizeof(T);
+
+  /// The pieces that one thread copies: one in every `rows_at_once_` rows.
+  struct column {
+    unsigned char* place;
+    index_t w;
+    int channel, first_row;
+  };
 
   __device__ static int of_tensor(int axis) {
     return axis == 0 ? 0 : axis + 1;
@@ -151,39 +140,95 @@ class patch_reader {
            static_cast<std::uint64_t>(w) < static_cast<std::uint64_t>(tensor_.sizes[4]);
   }
 
-  template <class ForEachRow>
-  __device__ __forceinline__ void copy_elements(const unsigned char* corner, int channel, index_t w,
-                                                const ForEachRow& for_each_row) const {
+  /// `start(row, inside)` for `Batch` rows, so that they all wait together, and then `finish(place,
+  /// started)`.
+  template <int Batch, class Start, class Finish>
+  __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
+                                               const patch_window& window, const Start& start,
+                                               const Finish& finish) const {
+#pragma unroll 1
+    for (int first = own.first_row; first < rows_; first += Batch * rows_at_once_) {
+      patch_row rows[Batch];
+      decltype(start(0, true)) started[Batch];
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) rows[i] = table[min(first + i * rows_at_once_, rows_ - 1)];
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) started[i] = start(rows[i].offset, window.holds(rows[i]));
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (i == 0 || first + i * rows_at_once_ < rows_)
+          finish(own.place + rows[i].place, started[i]);
+      }
+    }
+  }
+
+  struct row_source {
+    index_t offset;
+    bool inside;
+  };
+
+  /// `copy(place, source)` is asynchronous, so only the table is waited for.
+  template <int Batch, class Copy>
+  __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
+                                               const patch_window& window, const Copy& copy) const {
+    for_each_row<Batch>(
+        own, table, window,
+        [](index_t offset, bool inside) {
+          return row_source{offset, inside};
+        },
+        copy);
+  }
+
+  __device__ __forceinline__ void copy_packets(const column& own, const patch_row* table,
+                                               const patch_window& window) const {
+    const unsigned char* const from =
+        window.corner + (own.w * tensor_.strides[4] + own.channel) * element_bytes;
+    const bool exists = holds(own.channel, own.w);
+    for_each_row<3>(own, table, window, [&](unsigned char* to, const row_source& row) {
+      copy_async<piece_bytes>(to, from + row.offset, exists && row.inside);
+    });
+  }
+
+  __device__ __forceinline__ void copy_elements(const column& own, const patch_row* table,
+                                                const patch_window& window) const {
     const unsigned char* from[packet_size<T>];
     bool exists[packet_size<T>];
 #pragma unroll
     for (int i = 0; i < packet_size<T>; ++i) {
-      int tap = channel + i;
+      int tap = own.channel + i;
       const int real = real_channels_.peel(tap);
-      const index_t cell = w + tap * fold_step_;
-      from[i] = corner + (real * tensor_.strides[1] + cell * tensor_.strides[4]) * element_bytes;
-      exists[i] = holds(channel + i, cell);
+      const index_t cell = own.w + tap * fold_step_;
+      from[i] =
+          window.corner + (real * tensor_.strides[1] + cell * tensor_.strides[4]) * element_bytes;
+      exists[i] = holds(own.channel + i, cell);
     }
-    for_each_row([&](unsigned char* to, index_t offset, bool inside) {
-      if constexpr (element_bytes >= 4) {
+    if constexpr (element_bytes >= 4) {
+      for_each_row<2>(own, table, window, [&](unsigned char* to, const row_source& row) {
 #pragma unroll
         for (int i = 0; i < packet_size<T>; ++i) {
-          copy_async<element_bytes>(to + i * element_bytes, from[i] + offset, exists[i] && inside);
+          copy_async<element_bytes>(to + i * element_bytes, from[i] + row.offset,
+                                    exists[i] && row.inside);
         }
-      } else {  // too narrow for an asynchronous copy
-        packet<std::uint16_t> bits{};
+      });
+    } else {  // too narrow for an asynchronous copy
+      using bits = packet<std::uint16_t>;
+      const auto load = [&](index_t offset, bool inside) {
+        bits loaded{};
 #pragma unroll
         for (int i = 0; i < packet_size<T>; ++i) {
           if (exists[i] && inside)
-            bits[i] = __ldg(reinterpret_cast<const std::uint16_t*>(from[i] + offset));
+            loaded[i] = __ldg(reinterpret_cast<const std::uint16_t*>(from[i] + offset));
         }
-        store_packet(reinterpret_cast<std::uint16_t*>(to), bits);
-      }
-    });
+        return loaded;
+      };
+      for_each_row<4>(own, table, window, load, [](unsigned char* to, const bits& loaded) {
+        store_packet(reinterpret_cast<std::uint16_t*>(to), loaded);
+      });
+    }
   }
 
   strided<const T> tensor_;
-  divisor pieces_, columns_, real_channels_, cells_[4];
+  divisor across_, columns_, real_channels_, cells_[4];
   index_t fold_step_;
   int channels_, rows_, rows_at_once_;
   int step_[4]{}, pitch_[4]{}, per_target_[4]{}, per_tap_[4]{};

@@ -90,20 +90,23 @@ class dense_weight {
   }
 
   void add_up(const queue& q, const partial_sums<S>& sums, index_t shares) const {
-    const auto& kernel = p_.dw.extent();
-    const weight_total<T> job{.inputs = weight_inputs<T>(p_),
-                              .dw = p_.dw,
-                              .sums = sums,
-                              .shares = shares,
-                              .count = p_.dw.size(),
-                              .x_channels = p_.x_channels(),
-                              .kernel = {kernel[0], kernel[1], kernel[2]},
-                              .y_channels = p_.y_channels(),
-                              .width_is_folded = x_fold_.taps > 1,
-                              .accumulate = p_.accumulate,
-                              .ways = shares >= 4 * total_warps ? total_warps : 1};
-    const index_t warps = ceil_div(job.count, warp_size) * job.ways;
-    q.launch(add_weight_shares<T>, {ceil_div(warps, total_warps), total_warps * warp_size}, job);
+    const weight_total<T> job{
+        .inputs = weight_inputs<T>(p_),
+        .dw = p_.dw,
+        .sums = sums.data,
+        .shares = shares,
+        .share_size = sums.share_size(),
+        .x_slots = sums.x_slots,
+        .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
+        .y_slots = sums.y_slots,
+        .real_x_channels = p_.x_channels(),
+        .x_channels = static_cast<int>(x_fold_.channels()),
+        .y_channels = static_cast<int>(p_.y_channels()),
+        .accumulate = p_.accumulate,
+        .ways = total_ways(sums.share_size(), shares, outline_.multiprocessors)};
+    q.launch(add_weight_shares<T>,
+             {ceil_div(job.share_size / total_slots, total_threads / job.ways), total_threads},
+             job);
   }
 
   weight_problem<T> p_;

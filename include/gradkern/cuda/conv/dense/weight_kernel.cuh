@@ -30,9 +30,9 @@ struct transposed_reader {
     return sizeof(T) == 2 ? lane / 8 % 2 * 8 : lane / 4 * 2;
   }
 
-  /// `2g` for the channel that becomes row g, and `2g + 1` for that of row g + 8.
-  __device__ static int slot(int c) {
-    return sizeof(T) == 2 ? c / fragment_rows * fragment_rows + c % 8 * 2 + c / 8 % 2 : c;
+  /// Of each 16 slots, `2g` is the channel that becomes row g, and `2g + 1` that of row g + 8.
+  __device__ static int channel_in(int slot) {
+    return sizeof(T) == 2 ? (slot & ~15) | (slot >> 1 & 7) | (slot & 1) << 3 : slot;
   }
 
   __device__ __forceinline__ static packet<slice, 2> read(const unsigned char* patch,
