@@ -2,7 +2,6 @@
 #include "cuda/support/ours.cuh"
 
 #include "cuda/spd/job.hpp"
-#if __has_include("gradkern/cuda/spd.cuh")
 #include "gradkern/cuda/spd.cuh"
 
 namespace bench::gpu {
@@ -19,7 +18,3 @@ void enter_ours(const spd_job& job, const check& error, std::vector<contender>& 
 }
 
 }  // namespace bench::gpu
-#else
-void bench::gpu::enter_ours(const spd_job& /*job*/, const check& /*error*/,
-                            std::vector<contender>& /*contenders*/) {}
-#endif
