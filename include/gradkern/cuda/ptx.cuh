@@ -60,6 +60,11 @@ __device__ __forceinline__ double rough_rsqrt(double x) {
   return result;
 }
 
+/// Starts to bring a cell of global memory into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* cell) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(cell));
+}
+
 // Two floats, rounded to nearest even, in the halves of one word.
 __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
   unsigned pair;

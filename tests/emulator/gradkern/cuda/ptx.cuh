@@ -36,6 +36,8 @@ inline double rough_rsqrt(double x) {
   return __hiloint2double(__double2hiint(rsqrt(x)), 0);
 }
 
+inline void prefetch(const void* /*cell*/) {}
+
 inline unsigned pack_bf16(float low, float high) {
   return bfloat16(low).bits() | unsigned{bfloat16(high).bits()} << 16;
 }

@@ -97,13 +97,13 @@ __device__ __forceinline__ void stage(A* to, const box<A>& place, const column_o
       A* out = to + place.at(c) + set * place.set_pitch;
 #pragma unroll 1
       for (int row = 0; row < place.rows; row += InFlight) {
-        packet<T, 1> values[InFlight];
+        loaded<T, 1> values[InFlight];
         load_masked(values, in + index_t{row} * step, step, existing.mask(row));
 #pragma unroll
         for (int i = 0; i < InFlight; i += lanes) {
           packet<A> wide;
 #pragma unroll
-          for (int lane = 0; lane < lanes; ++lane) wide[lane] = widen(values[i + lane][0]);
+          for (int lane = 0; lane < lanes; ++lane) wide[lane] = values[i + lane][0];
           if (i == 0 || i < place.rows - row) store_packet(out + row + i, wide);
         }
       }

@@ -2,16 +2,13 @@
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/arrange.cuh"
-#include "gradkern/cuda/conv/depthwise/packet_gather.cuh"
-#include "gradkern/cuda/conv/depthwise/packet_weight.cuh"
+#include "gradkern/cuda/conv/depthwise/roll_gather.cuh"
+#include "gradkern/cuda/conv/depthwise/roll_weight.cuh"
 #include "gradkern/cuda/conv/depthwise/tile_gather.cuh"
 #include "gradkern/cuda/conv/depthwise/tile_weight.cuh"
 
 namespace gradkern::detail::gpu {
 namespace depthwise {
-
-using single_strip = strip_shape<1, 16>;
-using group_strip = strip_shape<4, 8>;
 
 /// Larger groups fill the lanes of the dense kernels.
 inline bool has_small_groups(index_t groups, index_t source_channels, index_t target_channels) {
@@ -19,12 +16,27 @@ inline bool has_small_groups(index_t groups, index_t source_channels, index_t ta
          target_channels <= 16;
 }
 
-/// Whether a thread can move a packet of groups at once.
-template <class T, class Target>
-bool moves_packets(index_t groups, const volume<const T>& source, const volume<Target>& target) {
-  return source.sizes[1] == groups && target.sizes[1] == groups &&
-         holds_packets(source, 1, packet_channels<T>) &&
-         holds_packets(target, 1, packet_channels<T>);
+/// Calls `attempt(roller)` for each one that could serve, until one does. A roller's turn is the
+/// longest that leaves its blocks their registers. f64 has too few, and gains too little.
+template <class T, class Target, class Attempt>
+bool try_rollers(index_t groups, const volume<const T>& source, const volume<Target>& target,
+                 const Attempt& attempt) {
+  if constexpr (sizeof(T) > 4) {
+    return false;
+  } else {
+    if (source.sizes[1] != groups || target.sizes[1] != groups) return false;
+    const auto any_of = [&](auto... rollers) { return (attempt(rollers) || ...); };
+    // Taps, stride, spread, lanes, sources, blocks.
+    if (holds_packets(source, 1, 4) && holds_packets(target, 1, 4) &&
+        any_of(roller<3, 1, 1, 4, 3, 2>{}, roller<3, 2, 1, 4, 4, 2>{},
+               roller<3, 1, 2, 4, 2, 2>{})) {
+      return true;
+    }
+    return any_of(roller<3, 1, 1, 1, 6, 4>{}, roller<3, 2, 1, 1, 8, 4>{},
+                  roller<3, 1, 2, 1, 4, 4>{}, roller<5, 1, 1, 1, 8, 2>{},
+                  roller<5, 2, 1, 1, 8, 2>{}, roller<5, 1, 2, 1, 4, 3>{},
+                  roller<7, 1, 1, 1, 6, 2>{});
+  }
 }
 
 }  // namespace depthwise
@@ -38,12 +50,16 @@ bool try_depthwise(const cuda& on, const gather_problem<T>& p) {
     return false;
   }
   const gather_layer<T> l = arrange(p);
-  if (moves_packets(p.groups, p.source, p.target) && l.rows.set_taps <= 7 &&
-      try_packet_gather<7, 7, 2>(on, p, l, 16, 256, 8)) {
-    return true;
-  }
-  return p.target_channels() > 2 ? try_tile_gather<group_strip>(on, p, l, {})
-                                 : try_tile_gather<single_strip>(on, p, l, {});
+  const auto roll = [&]<class Roller>(Roller) {
+    if constexpr (Roller::taps > 5) {
+      return false;  // tiles are faster
+    } else {
+      return try_roll_gather<Roller>(on, p, l);
+    }
+  };
+  if (try_rollers(p.groups, p.source, p.target, roll)) return true;
+  return p.target_channels() > 2 ? try_tile_gather<strip_shape<4, 8>>(on, p, l)
+                                 : try_tile_gather<strip_shape<1, 16>>(on, p, l);
 }
 
 template <class T>
@@ -54,12 +70,16 @@ bool try_depthwise(const cuda& on, const weight_problem<T>& p) {
     return false;
   }
   const weight_layer<T> l = arrange(p);
-  if (moves_packets(p.groups, p.x, p.dy) && l.rows.set_taps <= 7 &&
-      try_packet_weight<7, 7, 2>(on, p, l, 16, 256, 2)) {
-    return true;
-  }
-  return p.y_channels() > 2 ? try_tile_weight<group_strip>(on, p, l, {}, 8)
-                            : try_tile_weight<single_strip>(on, p, l, {}, 8);
+  const auto roll = [&]<class Roller>(Roller) {
+    if constexpr (Roller::spread > 1) {
+      return false;  // a weight gradient only runs forward
+    } else {
+      return try_roll_weight<Roller>(on, p, l);
+    }
+  };
+  if (try_rollers(p.groups, p.x, p.dy, roll)) return true;
+  return p.y_channels() > 2 ? try_tile_weight<strip_shape<4, 8>>(on, p, l)
+                            : try_tile_weight<strip_shape<1, 8>>(on, p, l);
 }
 
 }  // namespace gradkern::detail::gpu

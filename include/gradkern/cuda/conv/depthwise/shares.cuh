@@ -3,30 +3,28 @@
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/geometry.cuh"
-#include "gradkern/cuda/queue.cuh"
+#include "gradkern/cuda/reduce.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// Some neighbouring taps of one set, whose sums a thread keeps.
-struct tap_run {
-  int set, first;
-};
-
-/// The taps along the rows, in runs of one length. The last run of a set may overhang.
-struct tap_runs {
-  int length = 0, count = 0;
-  divisor sets;
-
-  tap_runs(const row_axis& rows, int longest)
-      : length(std::min(rows.set_taps, longest)),
-        count(rows.sets * pieces(rows.set_taps, length)),
-        sets(rows.sets) {}
-
-  __device__ __forceinline__ tap_run operator[](int i) const {
-    const int set = sets.peel(i);
-    return {set, i * length};
+/// A block of whole warps sums `count` runs of `length` values that lie `step` apart. Run `i`
+/// starts at `first(i)`, and its sum goes to `put(i, sum)`.
+template <class First, class Put>
+__device__ __forceinline__ void sum_runs(int count, int length, int step, const First& first,
+                                         const Put& put) {
+  int halvings = 0;  // of a run among lanes, while there are lanes to spare
+  while (halvings < 5 && count << (halvings + 1) <= block_size()) ++halvings;
+  const int lanes = 1 << halvings;
+  const int lane = thread_index() & (lanes - 1);
+  for (int start = 0; start < count; start += block_size() >> halvings) {
+    const int i = start + (thread_index() >> halvings);
+    const auto* run = first(min(i, count - 1));
+    std::remove_cvref_t<decltype(*run)> sum = 0;
+    for (int k = lane; k < length; k += lanes) sum += run[k * step];
+    sum = warp_reduce(sum, add{}, lanes);
+    if (lane == 0 && i < count) put(i, sum);
   }
-};
+}
 
 /// Where blocks leave their sums: in scratch memory, or in dw itself if there is only one share.
 template <class T>

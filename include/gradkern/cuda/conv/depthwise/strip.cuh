@@ -18,6 +18,10 @@ __device__ __forceinline__ void with_taps(int count, const Use& use) {
   }
 }
 
+__device__ __forceinline__ bool has_bit(unsigned mask, int i) {
+  return (mask >> i & 1) != 0;
+}
+
 /// The numbers `i` for which row `first + i * step` exists.
 struct existing_rows {
   int begin, end;
@@ -32,15 +36,51 @@ struct existing_rows {
   }
 };
 
+/// `Lanes` neighbouring elements in registers, zeros at first. 16-bit ones stay in their words
+/// until they are used, since a thread that took them apart would wait for each load in turn.
+template <class T, int Lanes>
+class loaded {
+ public:
+  __device__ __forceinline__ void load(const T* cell) {
+    if constexpr (sizeof(T) * Lanes == 2) {
+      words_[0] = *reinterpret_cast<const std::uint16_t*>(cell);
+    } else {
+      words_ = load_packet<count>(reinterpret_cast<const word*>(cell));
+    }
+  }
+
+  __device__ __forceinline__ accumulator_t<T> operator[](int lane) const {
+    if constexpr (sizeof(T) == 2) {
+      return widen(bit_cast<T>(static_cast<std::uint16_t>(words_[lane / 2] >> lane % 2 * 16)));
+    } else {
+      return words_[lane];
+    }
+  }
+
+ private:
+  using word = std::conditional_t<sizeof(T) == 2, unsigned, T>;
+  static constexpr int count = sizeof(T) == 2 ? (Lanes + 1) / 2 : Lanes;
+
+  packet<word, count> words_{};
+};
+
 /// Rows that are `step` elements apart, and zeros for those whose bit in `mask` is clear.
 template <class T, int Lanes, int Count>
-__device__ __forceinline__ void load_masked(packet<T, Lanes> (&rows)[Count], const T* first,
+__device__ __forceinline__ void load_masked(loaded<T, Lanes> (&rows)[Count], const T* first,
                                             int step, unsigned mask) {
 #pragma unroll
   for (int i = 0; i < Count; ++i, first = advanced(first, step)) {
     rows[i] = {};
-    if ((mask >> i & 1) != 0) rows[i] = load_packet<Lanes>(first);
+    if (has_bit(mask, i)) rows[i].load(first);
   }
+}
+
+/// sum += a * b, lane by lane.
+template <class A, int Lanes, class First, class Second>
+__device__ __forceinline__ void add_product(packet<A, Lanes>& sum, const First& a,
+                                            const Second& b) {
+#pragma unroll
+  for (int lane = 0; lane < Lanes; ++lane) sum[lane] += a[lane] * b[lane];
 }
 
 /// What a gather adds to its sums, and does to them.
@@ -61,20 +101,27 @@ struct finish {
         clamps(p.clamp != clamp_range{}),
         accumulates(p.accumulate) {}
 
-  __device__ __forceinline__ A bias_of(int channel) const {
-    return bias != nullptr ? widen(bias[channel * bias_stride]) : A{0};
+  /// The bias of `count` channels, and zeros after them.
+  template <int Lanes>
+  __device__ __forceinline__ packet<A, Lanes> bias_from(int channel, int count) const {
+    packet<A, Lanes> values{};
+    if (bias == nullptr) return values;
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) {
+      if (lane < count) values[lane] = widen(bias[(channel + lane) * bias_stride]);
+    }
+    return values;
   }
 
-  /// Writes the first `count` rows of `Lanes` neighbouring channels, `step` elements apart.
+  /// Writes the rows in `mask`, `step` elements apart, of `Lanes` neighbouring channels.
   /// `sum(row, lane)` is a register.
   template <int Rows, int Lanes, class Sum>
-  __device__ __forceinline__ void write(T* first, int step, int count, const Sum& sum) const {
+  __device__ __forceinline__ void write(T* first, int step, unsigned mask, const Sum& sum) const {
     if (accumulates) {
-      packet<T, Lanes> old[Rows];
-      load_masked<T>(old, first, step, (1U << min(count, Rows)) - 1);
+      loaded<T, Lanes> old[Rows];
+      load_masked<T>(old, first, step, mask);
 #pragma unroll
-      for (int i = 0; i < Rows * Lanes; ++i)
-        sum(i / Lanes, i % Lanes) += widen(old[i / Lanes][i % Lanes]);
+      for (int i = 0; i < Rows * Lanes; ++i) sum(i / Lanes, i % Lanes) += old[i / Lanes][i % Lanes];
     }
     if (clamps) {
 #pragma unroll
@@ -89,7 +136,7 @@ struct finish {
       packet<T, Lanes> values;
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane) values[lane] = narrow<T>(sum(row, lane));
-      if (row < count) store_packet(first, values);
+      if (has_bit(mask, row)) store_packet(first, values);
     }
   }
 };

@@ -61,7 +61,8 @@ __device__ __forceinline__ void add_taps(A (&sums)[Members][Rows], const tile_ga
 
 template <class T, class A, int Members, int Rows>
 __device__ __forceinline__ void write_strip(A (&sums)[Members][Rows], const tile_gather_plan<T>& p,
-                                            T* first, int members, int rows) {
+                                            T* first, int members, int count) {
+  const unsigned rows = (1U << min(count, Rows)) - 1;
   const int step = as_int(p.rows.target_period) * p.target.strides.row;
   if constexpr (Members > 1 && Members <= packet_size<T>) {
     if (p.writes_packets) {
@@ -78,9 +79,7 @@ __device__ __forceinline__ void write_strip(A (&sums)[Members][Rows], const tile
 }
 
 template <class T, class Strip>
-__global__ void __launch_bounds__(tile_threads, sizeof(T) > 4        ? 1
-                                                : Strip::members > 1 ? 2
-                                                                     : 4)
+__global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
     tile_gather(const __grid_constant__ tile_gather_plan<T> p) {
   using A = accumulator_t<T>;
   A* const sources = dynamic_shared<A>();
@@ -107,12 +106,8 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) > 4        ? 1
         sources + p.source_box.at({own.group, 0, own.n, -corner.source.a, -corner.source.b}),
         weights + p.weight_box.at({own.group, own.member})};
     const int members = p.target.sizes.member - target.member;
-    A bias[Strip::members];
-#pragma unroll
-    for (int member = 0; member < Strip::members; ++member) {
-      bias[member] = p.last.bias_of(target.group * p.target.sizes.member + target.member +
-                                    min(member, members - 1));
-    }
+    const auto bias = p.last.template bias_from<Strip::members>(
+        target.group * p.target.sizes.member + target.member, members);
     T* out = p.target.at(target, corner.target_row);
     const index_t strip_step = Strip::rows * p.rows.target_period.value() * p.target.strides.row;
 
@@ -138,9 +133,9 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) > 4        ? 1
 
 /// False if no tile fits shared memory.
 template <class Strip, class T>
-bool try_tile_gather(const cuda& on, const gather_problem<T>& problem, const gather_layer<T>& l,
-                     const tile_limits& limits) {
+bool try_tile_gather(const cuda& on, const gather_problem<T>& problem, const gather_layer<T>& l) {
   using A = accumulator_t<T>;
+  const tile_limits limits{.columns = Strip::threads, .rows = 32, .shared_bytes = 56 << 10};
   const auto weight_box = [&](const tile& t) {
     const cell& all = l.weights.sizes;
     return box<A>({t.columns.group, t.columns.member, all.n, all.a, all.b}, l.rows.sets,
@@ -170,7 +165,7 @@ bool try_tile_gather(const cuda& on, const gather_problem<T>& problem, const gat
   const index_t busiest = std::max(threads.count(), sources.extent.count());
   const launch_shape shape{
       plan.group_tiles.value() * plan.tiles.count(),
-      static_cast<int>(std::min<index_t>(round_up(busiest, warp_size), limits.columns)), bytes(*t)};
+      static_cast<int>(std::min<index_t>(round_up(busiest, warp_size), Strip::threads)), bytes(*t)};
   enqueue(problem.operation, on, {},
           [&](const queue& q) { q.launch(tile_gather<T, Strip>, shape, plan); });
   return true;

@@ -8,6 +8,27 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
+/// Some neighbouring taps of one set, whose sums a thread keeps.
+struct tap_run {
+  int set, first;
+};
+
+/// The taps along the rows, in runs of one length. The last run of a set may overhang.
+struct tap_runs {
+  int length = 0, count = 0;
+  divisor sets;
+
+  tap_runs(const row_axis& rows, int longest)
+      : length(std::min(rows.set_taps, longest)),
+        count(rows.sets * pieces(rows.set_taps, length)),
+        sets(rows.sets) {}
+
+  __device__ __forceinline__ tap_run operator[](int i) const {
+    const int set = sets.peel(i);
+    return {set, i * length};
+  }
+};
+
 template <class T>
 struct tile_weight_plan : weight_layer<T> {
   using A = accumulator_t<T>;
@@ -93,9 +114,7 @@ __device__ __forceinline__ void add_tile(A* totals, const tile_weight_plan<T>& p
 }
 
 template <class T, class Strip>
-__global__ void __launch_bounds__(tile_threads, sizeof(T) > 4        ? 1
-                                                : Strip::members > 1 ? 2
-                                                                     : 4)
+__global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
     tile_weight(const __grid_constant__ tile_weight_plan<T> p,
                 const __grid_constant__ gradient_sink<T> sink) {
   using A = accumulator_t<T>;
@@ -134,31 +153,32 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) > 4        ? 1
   }
 
   const int team_size = as_int(p.team_size);
-  for (int i = thread_index(); i < teams * sums; i += block_size()) {
-    const int sum = i % sums;
-    const A* of_team = totals + sum * pitch + i / sums * team_size;
-    A total = 0;
-    for (int member = 0; member < team_size; ++member) total += of_team[member];
-    const team_weights w = weights_of<Strip>(p, first_team + i / sums);
-    const int tap = w.run.first + sum % p.runs.length;
-    sink.put(share,
-             w.column + cell{group_tile * p.tiles.shape().columns.group, sum / p.runs.length},
-             w.run.set + tap * as_int(p.rows.tap_period), total);
-  }
+  sum_runs(
+      teams * sums, team_size, 1,
+      [&](int i) { return totals + i % sums * pitch + i / sums * team_size; },
+      [&](int i, A total) {
+        const team_weights w = weights_of<Strip>(p, first_team + i / sums);
+        const cell offset{group_tile * p.tiles.shape().columns.group, i % sums / p.runs.length};
+        const int tap = w.run.first + i % p.runs.length;
+        sink.put(share, w.column + offset, w.run.set + tap * as_int(p.rows.tap_period), total);
+      });
 }
 
 /// False if no tile fits shared memory.
 template <class Strip, class T>
-bool try_tile_weight(const cuda& on, const weight_problem<T>& problem, const weight_layer<T>& l,
-                     tile_limits limits, int blocks_per_multiprocessor) {
+bool try_tile_weight(const cuda& on, const weight_problem<T>& problem, const weight_layer<T>& l) {
   using A = accumulator_t<T>;
   const device_limits& device = current_device(problem.operation);
-  const int threads = limits.columns;
+  constexpr int threads = Strip::threads;
+  constexpr int blocks_per_multiprocessor = 8;
   const tap_runs runs(l.rows, tile_taps);
   cell weights = l.weights.sizes;
   weights.group = 1;
   weights.member = pieces(weights.member, Strip::members);
-  limits.groups = threads / static_cast<int>(weights.count() * runs.count);
+  const tile_limits limits{.columns = threads,
+                           .rows = Strip::members > 1 ? 32 : 64,
+                           .shared_bytes = (Strip::members > 1 ? 56 : 96) << 10,
+                           .groups = threads / static_cast<int>(weights.count() * runs.count)};
 
   const auto target_box = [&](const tile& t) {
     return box<A>(t.columns, 1, t.rows, l.target.channels_last);

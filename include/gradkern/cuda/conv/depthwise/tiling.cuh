@@ -9,7 +9,6 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-inline constexpr int tile_threads = 256;
 /// The most taps that a thread holds at once. Longer kernels go in runs of this many.
 inline constexpr int tile_taps = 8;
 
@@ -18,6 +17,7 @@ template <int Members, int Rows>
 struct strip_shape {
   static constexpr int members = Members;
   static constexpr int rows = Rows;
+  static constexpr int threads = Members > 1 ? 128 : 256;  // of a block
 };
 
 /// Targets that a block stages or writes together.
@@ -28,12 +28,10 @@ struct tile {
 
 /// What a tile should not exceed, unless the smallest one does.
 struct tile_limits {
-  int columns = tile_threads;  // a thread's members count as one
-  int rows = 32;
-  int groups = tile_threads;
-  int channel_bytes = 64;  // side by side, of a channels-last tensor
-  int shared_bytes = 56 << 10;
-  int blocks_per_multiprocessor = 2;  // at least
+  int columns;  // a thread's members count as one
+  int rows;
+  int shared_bytes;
+  int groups = columns;
 };
 
 /// The source columns that the targets of `t` meet.
@@ -54,8 +52,8 @@ cell spread_columns(const Layer& l, int room, const tile_limits& limits) {
   const int most_groups = std::min(limits.groups, room * Strip::members / c.member);
   const auto left = [&] { return room * Strip::members / static_cast<int>(c.count()); };
   if (l.target.channels_last || l.source.channels_last) {
-    const int channels = limits.channel_bytes / static_cast<int>(sizeof(*l.target.data));
-    const int wanted = pieces(channels, std::min(all.member, l.source.sizes.member));
+    constexpr int side_by_side = sizeof(*l.target.data) > 4 ? 8 : 16;  // channels
+    const int wanted = pieces(side_by_side, std::min(all.member, l.source.sizes.member));
     const int affordable = room * Strip::members / c.member / std::min(l.b.taps, all.b);
     c.group = even_piece(all.group, std::min({wanted, most_groups, affordable}));
     if (l.a.taps > 1 && l.b.taps > 1) c.a = even_piece(all.a, static_cast<int>(std::sqrt(left())));
@@ -123,7 +121,7 @@ std::optional<tile> choose_tile(const Layer& l, const tile_limits& limits,
                                 const device_limits& device, const Bytes& bytes) {
   const int strips = pieces(l.rows.class_rows, Strip::rows);
   const index_t columns = l.target.sizes.count() * l.rows.classes;
-  const index_t enough = index_t{limits.blocks_per_multiprocessor} * device.multiprocessors;
+  const index_t enough = index_t{2} * device.multiprocessors;
   for (int room = limits.columns;; room /= 2) {
     tile t{spread_columns<Strip>(l, room, limits)};
     for (int most = std::max(limits.rows / Strip::rows, 1); most > 0; --most) {
