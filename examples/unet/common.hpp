@@ -1,12 +1,8 @@
-// The types and the one threaded loop that the demo's files share.
+// The types that the demo's files share.
 #pragma once
 
 #include <array>
 #include <random>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 #include "gradkern/core/tensor.hpp"
 
@@ -32,25 +28,6 @@ inline view box_of(view v, const triple& corner, const triple& extent) {
     v = v.slice(static_cast<int>(i) - 3, corner[i], corner[i] + extent[i]);
   }
   return v;
-}
-
-/// Sets the threads of `gk::cpu{}` and of `for_each_index`, unless 0. Returns their number.
-inline int use_threads([[maybe_unused]] int threads) {
-#ifdef _OPENMP
-  if (threads > 0) omp_set_num_threads(threads);
-  return omp_get_max_threads();
-#else
-  return 1;
-#endif
-}
-
-/// Calls `body(i)` for each `i` below `count`, on SIMD lanes and, where it pays, on all threads.
-template <class Body>
-void for_each_index(index_t count, Body body) {
-#ifdef _OPENMP
-#pragma omp parallel for simd firstprivate(body) if (parallel : count > 4096)
-#endif
-  for (index_t i = 0; i < count; ++i) body(i);
 }
 
 }  // namespace unet

@@ -1,32 +1,22 @@
-// The layers of the network. layers.cpp holds every call to a gradkern kernel.
+// The layers that have weights.
 #pragma once
 
-#include <cstddef>
 #include <string>
-#include <vector>
 
 #include "gradkern/core/conv/params.hpp"
-#include "unet/common.hpp"
-#include "unet/profile.hpp"
+#include "unet/device.hpp"
 
 namespace unet {
 
-/// What all kernel calls share.
-struct context {
-  std::vector<std::byte> workspace;
-  profile times;
-};
-
 /// Trained values, with their gradient and Adam's two running means.
 struct parameter {
-  explicit parameter(const gk::shape& sizes)
-      : value(sizes, gk::channels_last), gradient(value), mean(value), square(value) {}
+  parameter(device& on, const gk::shape& sizes)
+      : value(on, sizes), gradient(on, sizes), mean(on, sizes), square(on, sizes) {}
 
-  tensor value, gradient, mean, square;
+  device_tensor value, gradient, mean, square;
 };
 
-class convolution {
- public:
+struct convolution {
   enum class kind {
     dense,       ///< 3x3x3, padding 1, then ReLU
     depthwise,   ///< the same, one channel at a time
@@ -34,29 +24,19 @@ class convolution {
     pointwise,   ///< 1x1x1
   };
 
-  convolution(const std::string& name, kind type, index_t in, index_t out, generator& random);
+  convolution(device& on, const std::string& name, kind of_kind, index_t in, index_t out,
+              generator& random);
 
-  void forward(context& run, const view& x, const view& y) const;
-  /// Sets the gradients of the weights and bias, and dx if given. dy is from before the ReLU.
-  void backward(context& run, const view& dy, const view& x, const gk::optional_view<float>& dx);
-
-  std::array<parameter*, 2> parameters() { return {&weights_, &bias_}; }
-
- private:
+  bool is_transposed() const { return type == kind::transposed; }
+  bool has_relu() const { return type == kind::dense || type == kind::depthwise; }
   gk::conv_params geometry(const view& x, const view& y) const;
+  /// Those of the direct sum, in one pass.
   double operations(const view& x, const view& y) const;
 
-  std::string label_;
-  kind kind_;
-  parameter weights_;
-  parameter bias_;
+  std::string label;
+  kind type;
+  parameter weights;
+  parameter bias;
 };
-
-void pool_forward(context& run, const view& x, const view& y);
-void pool_backward(context& run, const view& dy, const view& x, const view& dx);
-
-/// Over the channels, in place.
-void log_softmax_forward(context& run, const view& x);
-void log_softmax_backward(context& run, const view& dy, const view& y);
 
 }  // namespace unet

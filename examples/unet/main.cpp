@@ -18,6 +18,7 @@ struct options {
   std::string picture = "unet.png";
   schedule plan;
   int threads = 0;
+  bool gpu = false;
   std::uint64_t seed = 1;
   double min_dice = 0;
 };
@@ -42,28 +43,29 @@ void declare(CLI::App& app, options& given) {
   app.add_option("--patch", given.plan.patch, "The side of a patch")->check(CLI::Range(1, 1024));
   app.add_option("-t,--threads", given.threads, "0 takes OpenMP's default")
       ->check(CLI::Range(0, 4096));
+  app.add_flag("--gpu", given.gpu, "Train on an NVIDIA GPU")->excludes("--threads");
   app.add_option("--seed", given.seed, "For the first weights and the patches");
   app.add_option("--min-dice", given.min_dice, "Exit with status 1 below this score")
       ->check(CLI::Range(0.0, 1.0));
 }
 
 bool run(const options& given) {
-  const int threads = use_threads(given.threads);
+  const std::unique_ptr<device> on = given.gpu ? open_gpu() : open_cpu(given.threads);
   const scan data = load_scan(given.scan, given.mask);
   std::printf("Scan %s: training on the slices before %s of axis 0, and scoring those after it.\n",
               to_string(data.image.sizes()).c_str(), std::to_string(data.middle()).c_str());
 
   generator random(given.seed);
-  network net(random);
-  const double step_seconds = train(net, data, given.plan, random);
+  const network net(*on, random);
+  const double step_seconds = train(*on, net, data, given.plan, random);
 
-  const tensor predicted = segment(net, data.image);
+  const tensor predicted = segment(*on, net, data.image);
   write_picture(given.picture, data, predicted);
   const double dice = held_out_dice(data, predicted);
   std::printf("Wrote %s: green is found, red is wrongly found, blue is missed.\n",
               given.picture.c_str());
-  std::printf("held-out Dice %.4f, %.1f ms a step on %d thread%s\n", dice, 1e3 * step_seconds,
-              threads, threads == 1 ? "" : "s");
+  std::printf("held-out Dice %.4f, %.1f ms a step on %s\n", dice, 1e3 * step_seconds,
+              on->name().c_str());
   return dice >= given.min_dice;
 }
 

@@ -9,23 +9,23 @@ namespace unet {
 
 /// The output of each layer, or the gradient of each. All are channels-last.
 struct activations {
-  activations(index_t batch, const triple& extent);
+  activations(device& on, index_t batch, const triple& extent);
 
-  tensor input, stem, skip, pooled, widened, filtered, mixed, merged, decoded;
+  device_tensor input, stem, skip, pooled, widened, filtered, mixed, merged, decoded;
   /// The log-probabilities of background and foreground.
-  tensor scores;
+  device_tensor scores;
 };
 
 class network {
  public:
-  explicit network(generator& random);
+  network(device& on, generator& random);
 
   /// From `a.input` to `a.scores`.
-  void forward(context& run, const activations& a) const;
+  void forward(device& on, const activations& a) const;
   /// From `d.scores` to the gradient of every parameter.
-  void backward(context& run, const activations& a, const activations& d);
+  void backward(device& on, const activations& a, const activations& d) const;
 
-  std::vector<parameter*> parameters();
+  std::vector<const parameter*> parameters() const;
 
   /// An output depends on no input that is further away than this along an axis.
   static constexpr index_t reach = 10;

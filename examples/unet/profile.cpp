@@ -5,12 +5,12 @@
 
 namespace unet {
 
-void profile::record(const std::string& kernel, pass which, double operations, double seconds) {
-  auto found =
-      std::find_if(lines_.begin(), lines_.end(), [&](const line& l) { return l.kernel == kernel; });
-  if (found == lines_.end()) found = lines_.insert(found, {kernel});
-  cost& total = found->passes[static_cast<std::size_t>(which)];
-  total.operations += operations;
+void profile::record(const kernel_call& call, double seconds) {
+  auto found = std::find_if(lines_.begin(), lines_.end(),
+                            [&](const line& l) { return l.kernel == call.kernel; });
+  if (found == lines_.end()) found = lines_.insert(found, {call.kernel});
+  cost& total = found->passes[static_cast<std::size_t>(call.which)];
+  total.operations += call.operations;
   total.seconds += seconds;
 }
 

@@ -10,6 +10,12 @@ namespace unet {
 
 enum class pass { forward, input_gradient, weight_gradient, bias_gradient };
 
+struct kernel_call {
+  std::string kernel;
+  pass which;
+  double operations;
+};
+
 class stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(clock::now() - start_).count(); }
@@ -21,7 +27,7 @@ class stopwatch {
 
 class profile {
  public:
-  void record(const std::string& kernel, pass which, double operations, double seconds);
+  void record(const kernel_call& call, double seconds);
 
   /// A table of the mean over `steps` steps, which took `seconds` in all.
   void print(int steps, double seconds) const;

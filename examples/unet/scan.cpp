@@ -60,15 +60,6 @@ scan load_scan(const std::string& image_path, const std::string& mask_path) {
   return data;
 }
 
-void copy_box(const view& box, const view& batch, index_t n, bool mirrored) {
-  const auto [depth, height, width] = extent_of(box);
-  for (index_t d = 0; d < depth; ++d) {
-    for (index_t h = 0; h < height; ++h) {
-      std::copy_n(&box(mirrored ? depth - 1 - d : d, h, 0), width, &batch(n, 0, d, h, 0));
-    }
-  }
-}
-
 double held_out_dice(const scan& data, const view& predicted) {
   const view a = data.held_out_half(data.mask);
   const view b = data.held_out_half(predicted);

@@ -22,9 +22,6 @@ struct scan {
 /// Throws if the files cannot be read, or nothing could be learnt or scored from them.
 scan load_scan(const std::string& image_path, const std::string& mask_path);
 
-/// Copies a [D, H, W] box to sample `n` of a [N, 1, D, H, W] batch, mirrored along D if asked.
-void copy_box(const view& box, const view& batch, index_t n, bool mirrored = false);
-
 /// 2 |A and B| / (|A| + |B|), over the held-out half.
 double held_out_dice(const scan& data, const view& predicted);
 

@@ -7,6 +7,6 @@ namespace unet {
 
 /// 1 where the network finds the foreground in a [D, H, W] image, else 0. It goes tile by tile,
 /// so the network's memory does not grow with the image.
-tensor segment(const network& net, const view& image);
+tensor segment(device& on, const network& net, const view& image);
 
 }  // namespace unet

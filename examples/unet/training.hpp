@@ -13,6 +13,7 @@ struct schedule {
 };
 
 /// Prints its progress and then the time of each kernel. Returns the mean seconds of a step.
-double train(network& net, const scan& data, const schedule& plan, generator& random);
+double train(device& on, const network& net, const scan& data, const schedule& plan,
+             generator& random);
 
 }  // namespace unet

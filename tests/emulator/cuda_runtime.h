@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -114,7 +115,12 @@ inline int __all_sync(unsigned mask, int vote) {
 // ---- On the host
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorMemoryAllocation };
-enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaMemcpyKind {
+  cudaMemcpyHostToDevice,
+  cudaMemcpyDeviceToHost,
+  cudaMemcpyDeviceToDevice,
+  cudaMemcpyDefault
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum { cudaMemAllocationTypePinned, cudaMemLocationTypeDevice, cudaMemPoolAttrReleaseThreshold };
@@ -133,6 +139,9 @@ struct cudaMemPoolProps {
     int type, id;
   } location;
 };
+struct cudaDeviceProp {
+  const char* name = "the emulator";
+};
 struct cudaFuncAttributes {
   std::size_t sharedSizeBytes;
   int maxDynamicSharedSizeBytes;
@@ -146,6 +155,8 @@ struct cudaLaunchConfig_t {
 // Work is done when its call returns, so these have nothing to do.
 inline constexpr auto emulated_success = [](auto...) { return cudaSuccess; };
 inline constexpr auto cudaGetLastError = emulated_success, cudaGetDevice = emulated_success,
+                      cudaSetDevice = emulated_success, cudaEventSynchronize = emulated_success,
+                      cudaGetDeviceProperties = emulated_success,
                       cudaDeviceSynchronize = emulated_success,
                       cudaStreamSynchronize = emulated_success,
                       cudaFuncGetAttributes = emulated_success,
@@ -169,6 +180,24 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr what, int) 
   const int values[]{card.multiprocessors, card.shared_bytes, card.shared_bytes + 1024,
                      card.l2_bytes};
   *value = values[what];
+  return cudaSuccess;
+}
+
+using cudaEvent_t = std::chrono::steady_clock::time_point*;
+inline cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  *event = new std::chrono::steady_clock::time_point;
+  return cudaSuccess;
+}
+inline cudaError_t cudaEventRecord(cudaEvent_t event) {
+  *event = std::chrono::steady_clock::now();
+  return cudaSuccess;
+}
+inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t stop) {
+  *milliseconds = std::chrono::duration<float, std::milli>(*stop - *start).count();
+  return cudaSuccess;
+}
+inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
   return cudaSuccess;
 }
 
