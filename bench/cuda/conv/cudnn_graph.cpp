@@ -161,7 +161,7 @@ bool keeps_precision(const node& engine, const conv_problem& problem) {
 }
 
 /// Engine 0 is a thread for each output. It wins on some layers with few channels to a group. On
-/// the others it is 10 to 100 times slower than the best, and its trials would fill the run.
+/// the others it is about 10 to 100 times slower than the best, and its trials would fill the run.
 bool is_hopeless(const node& engine, const layer& geometry) {
   return engine.number(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == 0 &&
          geometry.w[0] / geometry.groups * geometry.w[1] > 64;

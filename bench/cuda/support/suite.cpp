@@ -14,7 +14,7 @@ namespace {
 constexpr double sample_ms = 0.5;
 constexpr int most_calls = 50;
 /// A call that takes longer gets three samples.
-constexpr double slow_ms = 5;
+constexpr double slow_ms = 20;
 
 class stopwatch {
  public:
