@@ -1,6 +1,7 @@
 // The sizes at which the GPU's SPD kernels change their ways, and what they do unlike the CPU's.
 #include <cmath>
 
+#include "gradkern/core/spd/mean_calls.hpp"
 #include "spd/operations.hpp"
 #include "support/catch.hpp"
 
@@ -42,6 +43,20 @@ TEST_CASE("gradients are summed over several waves, along any axes") {
   const auto got = gradients_of(device, "bimap", dy, in);
   const auto expected = gradients_of(reference, "bimap", dy, in);
   for (std::size_t k = 0; k < in.size(); ++k) CHECK(relative_error(got[k], expected[k]) < 1e-13);
+}
+
+TEST_CASE("wide Stiefel matrices take no square's worth of memory") {
+  const index_t m = GENERATE(2, 5, 20);
+  generator random(7);
+  const values w = result_of(device, "stiefel_retract",
+                             {random_normal({m, 30'000}, random), values({m, 30'000})});
+  CHECK(std::abs(dot(w, w) / static_cast<double>(m) - 1) < 1e-13);
+  CHECK(std::abs(dot(w.slice(0, 0, 1), w.slice(0, 1, 2))) < 1e-13);
+}
+
+TEST_CASE("means of no matrices, and of matrices of no rows, are empty") {
+  const gk::shape sizes = GENERATE(gk::shape{0, 4, 3, 3}, gk::shape{2, 4, 0, 0});
+  CHECK(f64::mean(device, {values(sizes)}, values(gk::karcher_mean_shape(sizes))).converged);
 }
 
 TEST_CASE("a mean has more samples than chunks") {

@@ -9,6 +9,7 @@
 
 #include "gradkern/core/spd/problem.hpp"
 #include "gradkern/cuda/spd/array.cuh"
+#include "gradkern/cuda/spd/launch.cuh"
 #include "gradkern/cuda/spd/sums.cuh"
 
 namespace gradkern::detail::spd::device {
@@ -201,15 +202,20 @@ class batch_launcher {
   static index_t record_size(const argument& input) { return input.source.rows * input.columns(); }
 
   static engine_teams teams_for(scratch_layout& layout, const batch_problem& p) {
-    index_t records = 0;
+    team_needs needs;
+    // The most that any formula of so many inputs holds at once, its gradients' way back included.
+    needs.temporaries = p.input_count == 1 ? 2 : 5 * static_cast<int>(p.input_count);
     index_t count = p.batch.count();
     for (std::size_t k = 0; k < p.input_count; ++k) {
-      records += record_size(p.inputs[k]);
+      needs.records += record_size(p.inputs[k]);
       count = std::max(count, p.inputs[k].source.batch.count());
     }
-    // The most that any formula of so many inputs holds at once, its gradients' way back included.
-    const int temporaries = p.input_count == 1 ? 2 : 5 * static_cast<int>(p.input_count);
-    return {p.operation, layout, count, longest_side(p), records, temporaries};
+    if (count == 0) return {p.operation, layout, 0, team_needs{}};
+    needs.cols = longest_side(p);
+    // Only Stiefel calls begin with a wide matrix, and they make none that is taller.
+    const array& first = p.inputs[0].source;
+    needs.rows = first.rows < first.cols ? std::max<index_t>(first.rows, 1) : needs.cols;
+    return {p.operation, layout, count, needs};
   }
 
   chunked_sums sums_of(const gpu::queue& queue, std::size_t k) const {

@@ -224,7 +224,7 @@ __global__ void scatter_kernel(const __grid_constant__ covariance_plan<T> p) {
 
 template <class T>
 covariance_plan<T> plan_for(const covariance_problem<T>& p) {
-  if (p.channels > longest_team_side) throw std::bad_alloc();
+  if (capped_product(p.channels, p.channels) > largest_team_matrix) throw std::bad_alloc();
   const auto on_device = [&](const optional_view<const T>& given, entry kind) {
     return given ? batch_array(array(p.operation, "", *given, kind), p.batch) : batch_array();
   };

@@ -31,7 +31,7 @@ namespace device {
 using team_matrix = matrix<real>;
 
 /// Beyond this, an int could not count the elements of a prepared argument.
-inline constexpr index_t longest_team_side = 20'000;
+inline constexpr index_t largest_team_matrix = index_t{20'000} * 20'000;
 
 /// The power of two that brings `magnitude` near 1.
 __device__ __forceinline__ double scale_for(double magnitude) {

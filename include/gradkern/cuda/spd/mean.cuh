@@ -182,8 +182,8 @@ class mean_launcher {
   mean_launcher(scratch_layout& layout, const mean_problem& p)
       : means_(p.batch.count()),
         sums_{means_, chunks_for(means_, p.count, team_size_of(p.n)), p.n * p.n + Plan::numbers},
-        teams_(p.operation, layout, means_ * sums_.chunks, std::max<index_t>(p.n, 1),
-               2 * p.n * (p.n + 1), 6),
+        teams_(p.operation, layout, means_ * sums_.chunks,
+               team_needs{p.n, p.n, 2 * p.n * (p.n + 1), 6}),
         partial_sums_(layout.reserve<real>(sums_.elements())),
         records_(layout.reserve<mean_record>(means_)),
         solvers_(layout.reserve<real>(capped_product(means_, p.n * p.task().columns()))),
