@@ -67,8 +67,8 @@ __device__ __forceinline__ prepared<real> fetch(team_engine& e, const batch_inpu
 template <class Formula>
 __global__ void __launch_bounds__(largest_team, 1)
     formula_kernel(const team_room room, const __grid_constant__ batch_plan plan, interval wave) {
-  const team t = team::form(room.team_size);
-  team_engine e(t, room);
+  const team t = room.enter();
+  team_engine e;
   for (index_t entry = wave.begin + t.index(); entry < wave.end; entry += t.count()) {
     const temporaries scope(e);
     item<real> it{.epsilon = plan.inputs[0].arg.source.epsilon()};
@@ -102,8 +102,8 @@ template <class Argument>
 __global__ void __launch_bounds__(largest_team, 1)
     prepare_shared_kernel(const team_room room, const __grid_constant__ Argument arg,
                           record_list records, index_t count) {
-  const team t = team::form(room.team_size);
-  const team_engine e(t, room);
+  const team t = room.enter();
+  const team_engine e;
   for (index_t position = t.index(); position < count; position += t.count()) {
     const spd_status cause = prepare_record(e, arg, position, records[position]);
     if (t.rank == 0) records.status[position] = cause;
@@ -116,8 +116,8 @@ __global__ void __launch_bounds__(largest_team, 1)
     store_sums_kernel(const team_room room, const __grid_constant__ Argument arg,
                       record_list records, chunked_sums sums,
                       const __grid_constant__ batch_array target) {
-  const team t = team::form(room.team_size);
-  team_engine e(t, room);
+  const team t = room.enter();
+  team_engine e;
   for (index_t position = t.index(); position < sums.count; position += t.count()) {
     const temporaries scope(e);
     if (sums.chunks == 0) {

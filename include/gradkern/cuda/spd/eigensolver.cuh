@@ -5,34 +5,23 @@
 #include "gradkern/cuda/spd/householder.cuh"
 #include "gradkern/cuda/spd/jacobi.cuh"
 #include "gradkern/cuda/spd/qr.cuh"
+#include "gradkern/cuda/spd/room.cuh"
 
 namespace gradkern::detail::spd::device {
 
-/// What the solver works in. It has the first claim on shared memory.
-struct solver_memory {
-  static GRADKERN_HOST_DEVICE int vectors_size(int n) {
-    return n > small_jacobi::side ? 2 * quad_vectors::duos(whole_quads(n)) : 0;
-  }
-  static GRADKERN_HOST_DEVICE int square_size(int n) {
-    return (n | 1) * (n > small_jacobi::side ? whole_quads(n) : n);
-  }
-
-  __device__ team_matrix square_of(int n) const { return {square, n, n, 1, n | 1}; }
-
-  real* vectors;
-  real* square;
-  bool is_shared;
-};
-
 /// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
-GRADKERN_OUT_OF_LINE bool clears(solver_memory memory, const team_matrix x, double shift) {
-  return cholesky(fill(memory.square_of(x.rows),
+GRADKERN_OUT_OF_LINE bool clears(const team_matrix x, double shift) {
+  return cholesky(fill(solver_memory().square_of(x.rows),
                        [&](int i, int j) { return x(i, j) * (i == j ? 1 - shift : 1.0); }));
 }
 
-/// One matrix, its ascending values, and its vectors unless those have no rows.
+/// One matrix, its ascending values, and its vectors unless those are null.
 struct eigenproblem {
-  __device__ double scale() const { return scale_for(largest_magnitude(x)); }
+  __device__ team_matrix x() const { return {elements, n, n}; }
+  __device__ team_matrix vectors() const {
+    return {vector_elements, vector_elements != nullptr ? n : 0, n};
+  }
+  __device__ double scale() const { return scale_for(largest_magnitude(x())); }
 
   /// Each eigenvalue's place is the number of those that come before it.
   template <class Values>
@@ -44,9 +33,10 @@ struct eigenproblem {
     return place;
   }
 
-  team_matrix x;
-  team_matrix values;
-  team_matrix vectors;
+  real* elements;
+  real* values;
+  real* vector_elements;
+  int n;
 };
 
 /// Writes the spectrum in order, from values that were multiplied by `scale`, and vectors `z(i,
@@ -54,20 +44,20 @@ struct eigenproblem {
 template <class Values, class Vectors>
 __device__ __forceinline__ void sort_spectrum(const eigenproblem& p, const Values& unsorted,
                                               const Vectors& z, double scale, int* sources) {
-  const int n = p.x.rows;
+  const int n = p.n;
   team().for_each(n, [&](int j) {
     const int place = eigenproblem::place_of(j, n, unsorted);
     p.values[place] = unsorted(j) * (1 / scale) + 0.0;  // never -0
     sources[place] = j;
   });
-  fill(p.vectors, [&](int i, int j) { return z(i, sources[j]); });
+  fill(p.vectors(), [&](int i, int j) { return z(i, sources[j]); });
 }
 
 GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
   constexpr int side = small_jacobi::side;
-  const int n = p.x.rows;
+  const int n = p.n;
   const double scale = p.scale();
-  const auto at = [&](int i, int j) { return i < n ? p.x(i, j) * scale * jacobi_scale : 0.0; };
+  const auto at = [&](int i, int j) { return i < n ? p.x()(i, j) * scale * jacobi_scale : 0.0; };
   small_jacobi solver{{at(0, 0), at(1, 1), at(2, 2)}, {at(2, 1), at(2, 0), at(1, 0)}};
   const bool converged = solver.run();
 #pragma unroll
@@ -79,36 +69,42 @@ GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
     p.values[place] = solver.diagonal[j] * (1 / jacobi_scale) * (1 / scale) + 0.0;
 #pragma unroll
     for (int i = 0; i < side; ++i) {
-      if (i < p.vectors.rows) p.vectors(i, place) = solver.vectors[i][j];
+      if (i < p.vectors().rows) p.vectors()(i, place) = solver.vectors[i][j];
     }
   }
   return converged;
 }
 
 template <bool Near>
-GRADKERN_OUT_OF_LINE bool solve_by_qr(solver_memory memory, const eigenproblem p) {
+GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
   const auto as_duos = [](real* numbers) {
     // Counted from its start, the compiler knows shared memory for what it is.
     real* start = Near ? gpu::dynamic_shared<real>() : numbers;
     return reinterpret_cast<duo*>(start + static_cast<int>(numbers - start));
   };
   const double scale = p.scale();
-  const quad_matrix<Near> z(team(), p.x.rows, as_duos(memory.square));
+  const int n = p.n;
+  const solver_memory memory;
+  const int near_rows = team_room::current().near_rows;
+  const int far_rows = Near || n < near_rows ? 0 : n - near_rows;
+  const quad_rows square{as_duos(memory.square), Near ? n : far_rows};
+  const quad_matrix<Near> z(team(), n, square,
+                            Near ? square : quad_rows{gpu::dynamic_shared<duo>(), n - far_rows});
   const quad_vectors vectors(as_duos(memory.vectors), z.width);
   z.crew.sync();
   z.share(0, z.n, [&](int i) {
     const auto read = [&](int j) {
       quad row;
 #pragma unroll
-      for (int c = 0; c < 4; ++c) row[c] = j + c < z.n ? p.x(i, j + c) * scale : 0;
+      for (int c = 0; c < 4; ++c) row[c] = j + c < z.n ? p.x()(i, j + c) * scale : 0;
       return row;
     };
     z.walk(0, z.n, read, [&](int j, const quad& row) { z.set_quad(i, j, row); });
   });
   const householder<Near> reflectors(z, vectors);
   reflectors.reduce();
-  if (p.vectors.rows > 0) reflectors.form_q();
-  if (!qr_sweeps<Near>(z, vectors, p.vectors.rows > 0).run()) return false;
+  if (p.vectors().rows > 0) reflectors.form_q();
+  if (!qr_sweeps<Near>(z, vectors, p.vectors().rows > 0).run()) return false;
   sort_spectrum(
       p, [&](int k) { return vectors.tridiagonal[k].first; }, z, scale,
       reinterpret_cast<int*>(vectors.numbers));
@@ -116,13 +112,14 @@ GRADKERN_OUT_OF_LINE bool solve_by_qr(solver_memory memory, const eigenproblem p
 }
 
 /// The matrix lies where its vectors will, if those are wanted.
-GRADKERN_OUT_OF_LINE bool solve_graded(solver_memory memory, const eigenproblem p) {
-  const int n = p.x.rows;
+GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
+  const int n = p.n;
   const double scale = p.scale();
+  const solver_memory memory;
   team_matrix z = memory.square_of(n);
-  const team_matrix x = fill(p.vectors.rows > 0 ? p.vectors : z,
-                             [&](int i, int j) { return p.x(i, j) * scale * jacobi_scale; });
-  z.rows = p.vectors.rows;
+  const team_matrix x = fill(p.vectors().rows > 0 ? p.vectors() : z,
+                             [&](int i, int j) { return p.x()(i, j) * scale * jacobi_scale; });
+  z.rows = p.vectors().rows;
   if (!team_jacobi(x, z, memory.vectors).run()) return false;
   team().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
   sort_spectrum(
@@ -132,24 +129,24 @@ GRADKERN_OUT_OF_LINE bool solve_graded(solver_memory memory, const eigenproblem 
 }
 
 /// Returns whether it succeeded. If not, the spectrum is NaN.
-GRADKERN_OUT_OF_LINE bool solve(solver_memory memory, const eigenproblem p) {
-  const int n = p.x.rows;
+GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
+  const int n = p.n;
   if (n == 0) return true;
   const bool alone = team().size == 1;
-  bool solved = is_finite(p.x);
+  bool solved = is_finite(p.x());
   if (solved && alone) {
     solved = solve_small(p);
   } else if (solved) {
-    solved = memory.is_shared ? solve_by_qr<true>(memory, p) : solve_by_qr<false>(memory, p);
+    solved = solver_memory().is_shared() ? solve_by_qr<true>(p) : solve_by_qr<false>(p);
   }
   solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
   if (solved && !alone && abs(p.values[0]) < graded_ratio * p.values[n - 1] &&
-      clears(memory, p.x, resolution(n, 0))) {
-    solved = solve_graded(memory, p);
+      clears(p.x(), resolution(n, 0))) {
+    solved = solve_graded(p);
   }
   if (solved) return true;
-  set_all(p.values, not_a_number);
-  set_all(p.vectors, not_a_number);
+  set_all({p.values, n, 1}, not_a_number);
+  set_all(p.vectors(), not_a_number);
   return false;
 }
 

@@ -12,7 +12,7 @@ namespace gradkern::detail::spd::device {
 inline int team_size_of(index_t rows) {
   if (rows <= small_jacobi::side) return 1;
   // Where shared memory holds few teams anyway, the solver's pilot has a warp to itself.
-  return team_size_for(rows > 2 * warp_size ? rows + warp_size : rows);
+  return team_size_for(rows > 48 ? rows + warp_size : rows);
 }
 
 /// What a team holds at once, beside its solver.
@@ -30,14 +30,18 @@ class engine_teams {
   engine_teams(const char* operation, scratch_layout& layout, index_t count,
                const team_needs& needs) {
     if (capped_product(needs.rows, needs.cols) > largest_team_matrix) throw std::bad_alloc();
-    room_ = team_room{team_size_of(needs.rows), static_cast<int>(needs.rows)};
+    const auto side = static_cast<int>(needs.rows);
+    room_.team_size = team_size_of(side);
+    const int width = room_.team_size > 1 ? whole_quads(side) : side;
+    room_.vectors_size = room_.team_size > 1 ? 2 * quad_vectors::duos(width) : 0;
+    room_.square_size = (side | 1) * width;
+
     const gpu::device_limits& device = gpu::current_device(operation);
     const gpu::launch_shape wanted = team_launch(count, room_.team_size);
     per_block_ = wanted.threads / room_.team_size;
     most_blocks_ = wanted.blocks;
 
-    const index_t solver =
-        solver_memory::vectors_size(room_.side) + solver_memory::square_size(room_.side);
+    const index_t solver = room_.vectors_size + room_.square_size;
     const index_t all = solver + needs.records + needs.temporaries * needs.rows * (needs.cols + 1);
     // Lone threads do not coalesce in scratch memory, so their first matrices are essential too.
     const index_t lone = std::min(all, solver + needs.records + 4 * needs.rows * needs.cols);
@@ -48,18 +52,20 @@ class engine_teams {
     index_t resident = std::clamp<index_t>(ceil_div(wanted.blocks, device.multiprocessors), 1,
                                            largest_team / wanted.threads);
     while (fits && essential > share_of(device, resident)) --resident;
-    // If they never do, all but some vectors' worth serves better as cache.
-    room_.shared = static_cast<int>(
-        std::min(share_of(device, resident), staggered(fits ? all : 16 * needs.rows)));
-    if (all <= room_.shared) return;
+    room_.capacity.shared = static_cast<int>(std::min(share_of(device, resident), staggered(all)));
+    if (const int rows = (room_.capacity.shared - room_.vectors_size) / width; !fits && rows > 1) {
+      room_.near_rows = (rows - 1) | 1;
+      room_.near_size = room_.near_rows * width;
+    }
+    if (all <= room_.capacity.shared) return;
 
-    room_.spilled = round_up(fits ? all - solver : all, 2);
-    const index_t block_bytes = per_block_ * room_.spilled * index_t{sizeof(real)};
+    room_.capacity.spilled = round_up(fits ? all - solver : all, 2);
+    const index_t block_bytes = per_block_ * room_.capacity.spilled * index_t{sizeof(real)};
     const index_t one_each =
         std::clamp<index_t>(most_spill_bytes / block_bytes, 1, device.multiprocessors);
     const index_t affordable = std::max(usual_spill_bytes / block_bytes, one_each);
     most_blocks_ = std::min({wanted.blocks, resident * device.multiprocessors, affordable});
-    scratch_ = layout.reserve<real>(most_blocks_ * per_block_ * room_.spilled);
+    scratch_ = layout.reserve<real>(most_blocks_ * per_block_ * room_.capacity.spilled);
   }
 
   template <class Kernel, class... Arguments>
@@ -67,7 +73,7 @@ class engine_teams {
               const Arguments&... arguments) const {
     gpu::launch_shape shape = team_launch(count, room_.team_size);
     shape.blocks = std::min(shape.blocks, most_blocks_);
-    shape.shared_bytes = per_block_ * room_.shared * index_t{sizeof(real)};
+    shape.shared_bytes = per_block_ * room_.capacity.shared * index_t{sizeof(real)};
     team_room room = room_;
     room.scratch = queue(scratch_);
     queue.launch(kernel, shape, room, arguments...);
@@ -92,7 +98,7 @@ class engine_teams {
     return staggered(bytes / per_block_ / index_t{sizeof(real)} - 3);
   }
 
-  team_room room_;
+  team_room room_{};
   index_t per_block_ = 1;
   index_t most_blocks_ = 0;
   slot<real> scratch_;

@@ -78,8 +78,8 @@ __global__ void weigh_kernel(const __grid_constant__ Plan p, int team_size) {
 template <class Plan>
 __global__ void __launch_bounds__(largest_team, 1)
     terms_kernel(const team_room room, const __grid_constant__ Plan p) {
-  const team t = team::form(room.team_size);
-  team_engine e(t, room);
+  const team t = room.enter();
+  team_engine e;
   for (index_t k = t.index(); k < p.sums.count * p.sums.chunks; k += t.count()) {
     const index_t mean = k / p.sums.chunks;
     const index_t chunk = k - mean * p.sums.chunks;
@@ -118,8 +118,8 @@ __global__ void __launch_bounds__(largest_team, 1)
 template <class Plan>
 __global__ void __launch_bounds__(largest_team, 1)
     solver_kernel(const team_room room, const __grid_constant__ Plan p, bool first) {
-  const team t = team::form(room.team_size);
-  team_engine e(t, room);
+  const team t = room.enter();
+  team_engine e;
   for (index_t mean = t.index(); mean < p.sums.count; mean += t.count()) {
     mean_state state = p.records[mean].state;
     auto solver = p.solver(e, state, mean);

@@ -140,7 +140,7 @@ class qr_sweeps {
       double following;
     };
     const auto read = [&](int j) {
-      return stretch{z_.quad_at(i, j), j + 4 <= last ? z_(i, j + 4) : 0};
+      return stretch{z_.quad_at(i, j), z_(i, j + 4 <= last ? j + 4 : j)};
     };
     double carried = z_(i, 0);
     z_.walk(0, last + 1, read, [&](int j, stretch row) {

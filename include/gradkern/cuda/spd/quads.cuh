@@ -33,25 +33,31 @@ GRADKERN_HOST_DEVICE inline int whole_quads(int count) {
   return (count + 3) & ~3;
 }
 
-/// A matrix of n x n whose columns lie in twos. `Near` says that it is in shared memory, and so
-/// small that a thread has at most one row.
+/// Rows whose columns lie in twos.
+struct quad_rows {
+  /// Odd, which keeps a walk along a row clear of bank conflicts too.
+  __device__ int pitch() const { return count | 1; }
+
+  duo* cells;
+  int count;
+};
+
+/// A matrix of n x n. Its last rows, which the reduction works on longest, are `near`, in shared
+/// memory, and the others `far`. `Near` says that all are, and so few that a thread has at most
+/// one.
 template <bool Near>
 class quad_matrix {
  public:
-  __device__ quad_matrix(const team& t, int side, duo* memory)
-      : crew(t), n(side), width(whole_quads(side)), cells_(memory), pitch_(side | 1) {}
+  __device__ quad_matrix(const team& t, int side, quad_rows far, quad_rows near)
+      : crew(t), n(side), width(whole_quads(side)), far_(far), near_(near) {}
 
-  __device__ double& operator()(int i, int j) const { return cells_[(j >> 1) * pitch_ + i][j & 1]; }
+  __device__ double& operator()(int i, int j) const { return (*cell(i, j))[j & 1]; }
 
   /// Columns j to j + 3, for a j that is a multiple of 4.
-  __device__ quad quad_at(int i, int j) const {
-    const duo* cell = cells_ + (j >> 1) * pitch_ + i;
-    return {{cell[0], cell[pitch_]}};
-  }
+  __device__ quad quad_at(int i, int j) const { return {{cell(i, j)[0], cell(i, j)[pitch(i)]}}; }
   __device__ void set_quad(int i, int j, const quad& value) const {
-    duo* cell = cells_ + (j >> 1) * pitch_ + i;
-    cell[0] = value.halves[0];
-    cell[pitch_] = value.halves[1];
+    cell(i, j)[0] = value.halves[0];
+    cell(i, j)[pitch(i)] = value.halves[1];
   }
 
   /// Calls `visit(i)` for i in [first, end). The same i always goes to the same thread.
@@ -71,7 +77,7 @@ class quad_matrix {
   /// processor, several `read`s go ahead together.
   template <class Read, class Use>
   __device__ __forceinline__ void walk(int first, int end, const Read& read, const Use& use) const {
-    constexpr int ahead = Near ? 1 : 6;
+    constexpr int ahead = Near ? 1 : 2;
 #pragma unroll 1
     for (int j = first & ~3; j < end; j += 4 * ahead) {
       decltype(read(j)) values[ahead];
@@ -102,8 +108,21 @@ class quad_matrix {
   int width;
 
  private:
-  duo* cells_;
-  int pitch_;  // odd, which keeps a walk along a row clear of bank conflicts too
+  __device__ int far_rows() const {
+    return Near ? 0 : far_.count;
+  }
+  __device__ bool is_far(int i) const {
+    return !Near && i < far_.count;
+  }
+  __device__ int pitch(int i) const {
+    return is_far(i) ? far_.pitch() : near_.pitch();
+  }
+  __device__ duo* cell(int i, int j) const {
+    return (is_far(i) ? far_.cells + i : near_.cells + (i - far_rows())) + (j >> 1) * pitch(i);
+  }
+
+  quad_rows far_;
+  quad_rows near_;
 };
 
 /// The solver's vectors, for a matrix of `width`. Each stage has its own use for the spare ones.

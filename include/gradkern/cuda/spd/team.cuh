@@ -45,7 +45,9 @@ class team {
     lanes_ = gpu::whole_warp >> (warp_size - size) << (gpu::thread_index() % warp_size - rank);
   }
 
-  __device__ int index_in_block() const { return gpu::thread_index() / size; }
+  __device__ int index_in_block() const {
+    return size > warp_size ? 0 : gpu::thread_index() >> (__ffs(size) - 1);
+  }
   // `for (index_t i = index(); i < total; i += count())` suits any `team_launch`.
   __device__ index_t index() const { return blockIdx.x * per_block() + index_in_block(); }
   __device__ index_t count() const { return gridDim.x * per_block(); }
@@ -97,7 +99,7 @@ class team {
   }
 
   __device__ index_t per_block() const {
-    return gpu::block_size() / size;
+    return size > warp_size ? 1 : gpu::block_size() >> (__ffs(size) - 1);
   }
 
   template <class Combine>
