@@ -27,19 +27,19 @@ auto cholesky(const matrix<Real>& x) {
 
 /// W = L^-ᵀ, for a lower triangular L. Both are column-major.
 template <class Real>
-GRADKERN_HOST_DEVICE void invert_transposed(const matrix<Real>& w, const matrix<Real>& l) {
+void invert_transposed(const matrix<Real>& w, const matrix<Real>& l) {
   const index_t n = l.rows;
-  for_each_column(w, [&](index_t j) { w(j, j) = 1.0 / l(j, j); });
-  for_each_column(w, [&](index_t j) {
+  for (index_t j = 0; j < n; ++j) {
     Real* column = &w(0, j);
     for (index_t i = j + 1; i < n; ++i) column[i] = Real(0.0);
+    column[j] = 1.0 / l(j, j);
     for (index_t i = j - 1; i >= 0; --i) {
       const Real* below = &l(0, i);
       Real sum(0.0);
       for (index_t k = j; k > i; --k) sum -= below[k] * column[k];
       column[i] = sum * w(i, i);
     }
-  });
+  }
 }
 
 }  // namespace gradkern::detail::spd

@@ -2,18 +2,13 @@
 #pragma once
 
 #include "gradkern/core/spd/engine.hpp"
+#include "gradkern/cuda/spd/cholesky.cuh"
 #include "gradkern/cuda/spd/householder.cuh"
 #include "gradkern/cuda/spd/jacobi.cuh"
 #include "gradkern/cuda/spd/qr.cuh"
 #include "gradkern/cuda/spd/room.cuh"
 
 namespace gradkern::detail::spd::device {
-
-/// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
-GRADKERN_OUT_OF_LINE bool clears(const team_matrix x, double shift) {
-  return cholesky(fill(solver_memory().square_of(x.rows),
-                       [&](int i, int j) { return x(i, j) * (i == j ? 1 - shift : 1.0); }));
-}
 
 /// One matrix, its ascending values, and its vectors unless those are null.
 struct eigenproblem {
@@ -39,8 +34,8 @@ struct eigenproblem {
   int n;
 };
 
-/// Writes the spectrum in order, from values that were multiplied by `scale`, and vectors `z(i,
-/// j)`.
+/// Writes the spectrum in order. The values were multiplied by `scale`, and the vectors are the
+/// columns of `z`. `sources` has room for n.
 template <class Values, class Vectors>
 __device__ __forceinline__ void sort_spectrum(const eigenproblem& p, const Values& unsorted,
                                               const Vectors& z, double scale, int* sources) {
@@ -91,23 +86,13 @@ GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
   const quad_matrix<Near> z(team(), n, square,
                             Near ? square : quad_rows{gpu::dynamic_shared<duo>(), n - far_rows});
   const quad_vectors vectors(as_duos(memory.vectors), z.width);
-  z.crew.sync();
-  z.share(0, z.n, [&](int i) {
-    const auto read = [&](int j) {
-      quad row;
-#pragma unroll
-      for (int c = 0; c < 4; ++c) row[c] = j + c < z.n ? p.x()(i, j + c) * scale : 0;
-      return row;
-    };
-    z.walk(0, z.n, read, [&](int j, const quad& row) { z.set_quad(i, j, row); });
-  });
+  z.load(p.x(), scale);
   const householder<Near> reflectors(z, vectors);
   reflectors.reduce();
   if (p.vectors().rows > 0) reflectors.form_q();
   if (!qr_sweeps<Near>(z, vectors, p.vectors().rows > 0).run()) return false;
-  sort_spectrum(
-      p, [&](int k) { return vectors.tridiagonal[k].first; }, z, scale,
-      reinterpret_cast<int*>(vectors.numbers));
+  const auto diagonal = [&](int k) { return vectors.tridiagonal[k].first; };
+  sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(vectors.numbers));
   return true;
 }
 
@@ -122,9 +107,8 @@ GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
   z.rows = p.vectors().rows;
   if (!team_jacobi(x, z, memory.vectors).run()) return false;
   team().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
-  sort_spectrum(
-      p, [&](int k) { return memory.vectors[k].value; }, z, scale,
-      reinterpret_cast<int*>(memory.vectors + n));
+  const auto diagonal = [&](int k) { return memory.vectors[k].value; };
+  sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(memory.vectors + n));
   return true;
 }
 

@@ -53,8 +53,8 @@ class engine_teams {
                                            largest_team / wanted.threads);
     while (fits && essential > share_of(device, resident)) --resident;
     room_.capacity.shared = static_cast<int>(std::min(share_of(device, resident), staggered(all)));
-    if (const int rows = (room_.capacity.shared - room_.vectors_size) / width; !fits && rows > 1) {
-      room_.near_rows = (rows - 1) | 1;
+    if (const int spare = room_.capacity.shared - room_.vectors_size; !fits && spare >= width) {
+      room_.near_rows = (spare / width - 1) | 1;  // odd, as its pitch is
       room_.near_size = room_.near_rows * width;
     }
     if (all <= room_.capacity.shared) return;
@@ -82,8 +82,8 @@ class engine_teams {
  private:
   static constexpr index_t block_overhead_bytes = 2048;  // the system's, and the reductions'
   static constexpr index_t usual_spill_bytes = index_t{192} << 20;
-  static constexpr index_t most_spill_bytes = index_t{2}
-                                              << 30;  // to keep every multiprocessor busy
+  // Only to give each multiprocessor a block.
+  static constexpr index_t most_spill_bytes = index_t{2} << 30;
 
   /// At least `size`, and such that the teams of a warp begin on different banks. A solver's duos
   /// stay aligned.

@@ -132,25 +132,5 @@ GRADKERN_OUT_OF_LINE bool is_finite(const team_matrix m) {
                 }) != 0);
 }
 
-/// Replaces X = L Lᵀ with L, and returns whether that exists.
-GRADKERN_OUT_OF_LINE bool cholesky(const team_matrix x) {
-  const team t;
-  bool positive = true;
-  for (int j = 0; j < x.rows; ++j) {
-    t.for_each(x.rows, [&](int i) {
-      double rest = i < j ? 0.0 : x(i, j).value;
-#pragma unroll 4
-      for (int k = i < j ? j : 0; k < j; ++k) rest -= x(i, k) * x(j, k);
-      x(i, j) = rest;
-    });
-    const double pivot = x(j, j);
-    positive = positive && pivot > 0;
-    t.sync();
-    t.share(x.rows, [&](int i) { x(i, j) = x(i, j) * rsqrt(pivot); });
-  }
-  t.sync();
-  return positive;
-}
-
 }  // namespace device
 }  // namespace gradkern::detail::spd

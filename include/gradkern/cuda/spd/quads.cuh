@@ -103,6 +103,20 @@ class quad_matrix {
         });
   }
 
+  /// Takes on `scale` times x, and zeros in the columns that are left.
+  __device__ __forceinline__ void load(const team_matrix& x, double scale) const {
+    crew.sync();
+    share(0, n, [&](int i) {
+      const auto read = [&](int j) {
+        quad row;
+#pragma unroll
+        for (int c = 0; c < 4; ++c) row[c] = j + c < n ? x(i, j + c) * scale : 0;
+        return row;
+      };
+      walk(0, n, read, [&](int j, const quad& row) { set_quad(i, j, row); });
+    });
+  }
+
   team crew;
   int n;
   int width;
