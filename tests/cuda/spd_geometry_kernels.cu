@@ -3,16 +3,14 @@
 
 namespace test {
 
-using internal::domain;
-
 template void run(const gpu&, const batch_problem&,
-                  internal::map_formula<internal::logarithm, domain::definite>);
+                  internal::map_formula<internal::logarithm, internal::domain::definite>);
 template void run(const gpu&, const batch_problem&,
-                  internal::map_gradient<internal::logarithm, domain::definite>);
+                  internal::map_gradient<internal::logarithm, internal::domain::definite>);
 template void run(const gpu&, const batch_problem&,
-                  internal::map_formula<internal::exponential, domain::finite>);
+                  internal::map_formula<internal::exponential, internal::domain::finite>);
 template void run(const gpu&, const batch_problem&,
-                  internal::map_gradient<internal::exponential, domain::finite>);
+                  internal::map_gradient<internal::exponential, internal::domain::finite>);
 template void run(const gpu&, const batch_problem&, internal::transport_formula);
 template void run(const gpu&, const batch_problem&, internal::transport_gradient);
 template void run(const gpu&, const batch_problem&, internal::batch_norm_formula);
