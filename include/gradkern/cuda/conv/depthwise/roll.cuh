@@ -1,7 +1,6 @@
 // What the rolling kernels share. They serve the usual square kernels with one channel a group: a
 // thread keeps a whole kernel in registers and rolls it down a column, reading straight from global
-// memory. Its neighbours read the same rows at about the same time, so the cache serves the
-// overlap.
+// memory. Its neighbours read the same rows at about the same time, so the cache serves them.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/strip.cuh"
@@ -28,10 +27,10 @@ struct roller {
   }
 
   static bool fits(const geometry& g) {
-    const bool is_plain = g.rows.dilation == 1 || Stride * Spread == 1;
+    const bool rows_are_plain = g.rows.dilation == 1 || Stride * Spread == 1;
     return g.a.taps == 1 && g.a.spread.value() == 1 && g.b.taps == Taps && g.rows.taps == Taps &&
            g.b.tap_step == Spread && g.rows.stride == Stride && g.rows.spread.value() == Spread &&
-           is_plain;
+           rows_are_plain;
   }
 };
 

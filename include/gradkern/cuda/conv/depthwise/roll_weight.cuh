@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(roll_threads, Roller::blocks)
       add_segment<Roller>(sums, p, grid.at(p.rows, first_channel + seat.packet * Roller::lanes, i));
   }
 
-  channels* const totals = dynamic_shared<channels>();  // [taps, threads + 1]
+  auto* const totals = dynamic_shared<channels>();  // [taps, threads + 1]
   const int pitch = block_size() + 1;
 #pragma unroll
   for (int tap = 0; tap < taps; ++tap) totals[tap * pitch + thread_index()] = sums[tap];

@@ -1,5 +1,5 @@
 // The weight gradient for any layout and small groups. A block stages tiles of x and dy in turn. A
-// team of its threads owns one run of taps, and splits each tile's columns among its members.
+// team of its threads owns one run of taps, and splits each tile's columns among them.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/shares.cuh"
