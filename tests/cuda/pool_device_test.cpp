@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "pool/passes.hpp"
 #include "support/gpu.hpp"
 #include "support/refusal.hpp"
@@ -41,6 +43,33 @@ TEST_CASE("pooling gives the same bits in a graph, with a workspace or without")
       check_equal({y.get(), indices.get(), dx.get()}, expected);
       CHECK(same_bits(dx_by_indices.get(), expected.dx));
       check_refused([&] { calls({.workspace = {space.data(), 1}}); }, {"workspace has 1"});
+    }
+  }
+}
+
+TEST_CASE("pooling many channels gives the bits of pooling each", "[huge]") {
+  if (!has_gigabytes(1)) return;
+  generator random(3);
+  // So many quads that each thread takes several: of different samples, and of one.
+  for (const gk::shape& sizes : {gk::shape{7, 5, 500000}, gk::shape{1, 35, 800000}}) {
+    const resident<float> x(sizes);
+    x.set(0, random_integers(sizes, random, 100));
+    for (const index_t kernel : {2, 3}) {
+      const gk::pool_params params{.kernel = {kernel}, .stride = 2};
+      const auto results_by = [&](index_t channels) {
+        const resident<float> y(gk::max_pool_shape(sizes, params));
+        const resident<float> dx(sizes);
+        for (index_t c = 0; c < sizes[1]; c += channels) {
+          const auto part = [&](const auto& v) { return v.slice(1, c, c + channels); };
+          gk::max_pool(gk::cuda{}, part(x), part(y), params);
+          gk::max_pool_backward(gk::cuda{}, part(y), part(x), part(dx), params);
+        }
+        return std::pair(y.get(), dx.get());
+      };
+      const auto together = results_by(sizes[1]);
+      const auto apart = results_by(1);
+      CHECK(same_bits(together.first, apart.first));
+      CHECK(same_bits(together.second, apart.second));
     }
   }
 }

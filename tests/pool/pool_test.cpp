@@ -153,18 +153,32 @@ TEMPLATE_TEST_CASE("pooling matches the reference where windows halve their axes
   check_against_reference<TestType>({1, 17, 531, 34}, {.kernel = 2}, random);
 }
 
-TEMPLATE_TEST_CASE("pooling without overlap matches the reference wherever a GPU cuts its tiles",
-                   "", float, double, gk::bfloat16) {
+TEMPLATE_TEST_CASE("pooling without overlap writes the gaps and the cells past the last window", "",
+                   float, double, gk::bfloat16) {
   generator random(8);
-  for (const gk::shape& sizes :
-       {gk::shape{45, 3, 5, 6, 7}, gk::shape{1, 3, 23, 25, 21}, gk::shape{1, 2, 5, 131, 77},
-        gk::shape{1, 2, 3, 5, 4507}, gk::shape{2, 37, 3, 4, 69}, gk::shape{1, 2101, 3, 4, 5}}) {
+  for (const gk::shape& sizes : {gk::shape{9, 1, 5, 6, 7}, gk::shape{3, 8, 7, 9, 22},
+                                 gk::shape{1, 2, 3, 5, 907}, gk::shape{2, 37, 3, 4, 69}}) {
     const auto check = [&](const gk::pool_params& params) {
       check_against_reference<TestType>(sizes, params, random);
     };
     check({.kernel = 2});
+    check({.kernel = 2, .padding = 2});
     check({.kernel = {1, 2, 3}, .padding = {0, 2, 1}, .ceil_mode = true});
     check({.kernel = 2, .stride = {3, 3, 4}, .padding_end = {0, 3, 0}, .dilation = {1, 2, 2}});
+  }
+}
+
+TEMPLATE_TEST_CASE("ties and NaN keep their order in windows with long rows", "", float,
+                   gk::float16) {
+  generator random(10);
+  for (const index_t kernel : {7, 16, 70, 255, 256}) {
+    for (const index_t padding : {index_t{0}, kernel - 2, kernel}) {
+      check_against_reference<TestType>({2, 8, 3 * kernel + 1},
+                                        {.kernel = {kernel}, .padding = {padding}}, random);
+      check_against_reference<TestType>(
+          {1, 3, 4, 3 * kernel}, {.kernel = {2, kernel}, .padding = {0, padding}, .dilation = 2},
+          random);
+    }
   }
 }
 

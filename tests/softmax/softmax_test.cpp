@@ -135,11 +135,13 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy however a GPU divides the rows", 
   };
   for (const index_t length : {2, 14, 16, 64, 101, 197, 1024, 4099})
     check({40000 / length, length}, 1);
-  check({67, 33001}, 1);
+  check({67, 50257}, 1);
   check({1, 131072}, 1);
   for (const index_t length : {2, 14, 150, 700}) check({3, length, 40}, 1);
   check({70, 300, 32}, 1);
   check({3001, 72}, 0);
+  for (const index_t length : {2, 21, 150}) check({3, length, 141}, 1);
+  check({701, 135}, 0);
 }
 
 TEST_CASE("softmax takes rows that are cut from longer ones") {

@@ -1,63 +1,45 @@
-// The geometry of the direct kernels, in which a thread takes a quad: four channels of one
-// position. The four share all their index arithmetic, and in channels-last each access as well.
+// A pooling thread takes a quad: four channels at one position. The four share their index
+// arithmetic, and so do the few quads at that position which a thread takes in turn.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <type_traits>
 
-#include "gradkern/cuda/pool/winner.cuh"
+#include "gradkern/cuda/index.cuh"
+#include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu::pooling {
 
 inline constexpr int quad_size = 4;
+inline constexpr int pool_threads = 256;
 
 template <class T>
 using quad = packet<std::remove_const_t<T>, quad_size>;
 
+/// What the kernels are compiled for. `Index` holds any offset. A `Packed` quad is
+/// four neighbours in every tensor. Any other has channels a quarter of their number apart, so that
+/// neighbouring threads can still take neighbouring channels.
+template <class Index, bool Packed>
+struct access {
+  using index = Index;
+  static constexpr bool packed = Packed;
+};
+
 template <class Index>
 struct quad_place {
-  Index n, c;  // the first channel
+  Index sample, group;
   Index at[3];
-  int channels;  // fewer than four only at the end
 };
 
-/// Numbers the quads of a tensor, so that neighbouring threads take neighbours in memory.
-struct quad_order {
-  quad_order(const std::array<index_t, 5>& sizes, bool channels_inside)
-      : channels(sizes[1]),
-        groups(ceil_div(channels, quad_size)),
-        extent{sizes[2], sizes[3], sizes[4]},
-        channels_first(!channels_inside) {
-    index_t stride = channels_inside ? groups.value() : 1;
-    for (std::size_t axis = 4; axis >= 2; --axis) {
-      strides[axis] = stride;
-      stride *= sizes[axis];
-    }
-    strides[1] = channels_inside ? 1 : stride;
-    strides[0] = channels_inside ? stride : stride * groups.value();
-    count = sizes[0] * strides[0];
-  }
-
-  template <class Index>
-  __device__ __forceinline__ quad_place<Index> place(Index number) const {
-    quad_place<Index> found{};
-    if (!channels_first) found.c = quad_size * groups.peel(number);
-#pragma unroll
-    for (int a = 2; a >= 0; --a) found.at[a] = extent[a].peel(number);
-    if (channels_first) found.c = quad_size * groups.peel(number);
-    found.n = number;
-    found.channels =
-        static_cast<int>(min(static_cast<Index>(channels) - found.c, Index{quad_size}));
-    return found;
-  }
-
-  index_t channels;
-  divisor groups;
-  divisor extent[3];
-  bool channels_first;
-  index_t strides[5]{};  // of the numbers, by n, group, d, h and w
-  index_t count = 0;
-};
+/// The `i`th channel of a group. Missing ones stand for the first, so they need no test: they read
+/// what it reads, and write again what it writes.
+template <class Access, class Index>
+__device__ __forceinline__ Index channel_of(Index group, int i, Index groups, Index channels) {
+  const Index channel = Access::packed ? group * quad_size + i : group + i * groups;
+  return Access::packed || i == 0 || channel < channels ? channel : group;
+}
 
 template <class T>
 bool has_channels_inside(const volume<T>& v) {
@@ -68,79 +50,158 @@ bool has_channels_inside(const volume<T>& v) {
   return v.sizes[1] > 1 && (nearest == 0 || std::abs(v.strides[1]) < nearest);
 }
 
-/// A tensor that is read or written a quad at a time.
-template <class T>
-struct quad_tensor : strided<T> {
-  quad_tensor() = default;
-  quad_tensor(const volume<T>& v) : strided<T>(v), packed(holds_packets(v, 1, quad_size)) {}
+struct quad_sharing {
+  int turns = 1;      // the quads of one thread
+  int lane_bits = 0;  // 2^this lanes have the same quads, and divide the scan of their windows
+};
 
-  using strided<T>::at;
+/// Gives the quads of a tensor to threads, neighbours in memory to neighbours. Where the numbers do
+/// not come out even, the last quads are given out twice, which keeps warps whole and does no harm.
+template <class Access>
+class quad_grid {
+  using index = typename Access::index;
 
-  template <class Index>
-  __device__ __forceinline__ T* at(const quad_place<Index>& p) const {
-    return strided<T>::at(p.n, p.c, p.at[0], p.at[1], p.at[2]);
+ public:
+  quad_grid(const std::array<index_t, 5>& sizes, bool channels_inside, quad_sharing sharing)
+      : samples_(static_cast<index>(sizes[0])),
+        channels_(static_cast<index>(sizes[1])),
+        groups_(static_cast<index>(ceil_div(sizes[1], quad_size))),
+        extent_{sizes[2], sizes[3], sizes[4]},
+        channels_inside_(channels_inside),
+        sharing_(sharing) {
+    // Turns go through the samples, unless going through the groups repeats fewer quads.
+    const bool by_samples =
+        round_up(samples_, sharing.turns) * groups_ <= round_up(groups_, sharing.turns) * samples_;
+    const index_t samples = ceil_div(samples_, by_samples ? sharing.turns : 1);
+    first_groups_ = ceil_div(groups_, by_samples ? 1 : sharing.turns);
+    sample_hop_ = static_cast<index>(by_samples ? samples : 0);
+    group_hop_ = static_cast<index>(by_samples ? 0 : first_groups_.value());
+    places_ = samples * first_groups_.value() * sizes[2] * sizes[3] * sizes[4];
   }
 
-  /// Missing channels repeat the first.
-  __device__ __forceinline__ quad<T> load(const T* cell, int channels) const {
-    if (packed) return load_packet<quad_size>(cell);
-    quad<T> values;
+  launch_shape launch() const {
+    return {ceil_div(places_ << sharing_.lane_bits, pool_threads), pool_threads};
+  }
+  __device__ __forceinline__ bool channels_inside() const {
+    return Access::packed || channels_inside_;
+  }
+  __device__ __forceinline__ int lanes() const { return 1 << sharing_.lane_bits; }
+  __device__ __forceinline__ int lane() const { return thread_index() & (lanes() - 1); }
+
+  /// This thread's position, from which `in_turn` finds its quads.
+  __device__ __forceinline__ quad_place<index> place() const {
+    auto number = static_cast<index>(min(grid_index() >> sharing_.lane_bits, places_ - 1));
+    quad_place<index> own{};
+    if (channels_inside()) own.group = first_groups_.peel(number);
 #pragma unroll
-    for (int i = 0; i < quad_size; ++i) values[i] = cell[i < channels ? i * this->strides[1] : 0];
-    return values;
+    for (int a = 2; a >= 0; --a) own.at[a] = extent_[a].peel(number);
+    if (!channels_inside()) own.group = first_groups_.peel(number);
+    own.sample = number;
+    return own;
   }
 
-  __device__ __forceinline__ void store(T* cell, int channels, const quad<T>& values) const {
-    if (packed) return store_packet(cell, values);
-#pragma unroll
-    for (int i = 0; i < quad_size; ++i) {
-      if (i < channels) cell[i * this->strides[1]] = values[i];
+  __device__ __forceinline__ quad_place<index> in_turn(quad_place<index> own, int turn) const {
+    own.sample = min(own.sample + turn * sample_hop_, samples_ - 1);
+    own.group = min(own.group + turn * group_hop_, groups_ - 1);
+    return own;
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_quad(const Visit& visit) const {
+    const quad_place<index> first = place();
+#pragma unroll 1
+    for (int turn = 0; turn < sharing_.turns; ++turn) visit(in_turn(first, turn));
+  }
+
+  /// The number of the (n, c) volume of a quad's `i`th channel.
+  __device__ __forceinline__ index_t volume_of(const quad_place<index>& own, int i) const {
+    return index_t{own.sample} * channels_ + channel_of<Access>(own.group, i, groups_, channels_);
+  }
+
+ private:
+  index samples_, channels_, groups_;
+  divisor first_groups_;  // those of the first turn
+  divisor extent_[3];
+  bool channels_inside_;
+  quad_sharing sharing_;
+  index sample_hop_, group_hop_;  // between turns
+  index_t places_;
+};
+
+/// `data + a + b`. An unsigned sum keeps the compiler from making it in 64 bits.
+template <class T, class Index>
+__device__ __forceinline__ T* cell_of(T* data, Index a, Index b) {
+  using bits = std::make_unsigned_t<Index>;
+  return data + static_cast<Index>(static_cast<bits>(a) + static_cast<bits>(b));
+}
+
+/// The four channels of one sample.
+template <class T, class Access>
+struct quad_cursor {
+  using index = typename Access::index;
+
+  __device__ __forceinline__ T* cell(int channel, index offset) const {
+    return cell_of(data, starts[channel], offset);
+  }
+
+  __device__ __forceinline__ quad<T> load(index offset) const {
+    if constexpr (Access::packed) {
+      return load_packet<quad_size>(cell(0, offset));
+    } else {
+      return {*cell(0, offset), *cell(1, offset), *cell(2, offset), *cell(3, offset)};
     }
   }
 
-  bool packed = false;
+  __device__ __forceinline__ void store(index offset, const quad<T>& values) const {
+    if constexpr (Access::packed) {
+      store_packet(cell(0, offset), values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < quad_size; ++i) *cell(i, offset) = values[i];
+    }
+  }
+
+  T* data;
+  quad<index> starts;
 };
 
-template <class Index>
-struct index_range {
-  Index begin, end;
-};
+/// A tensor that is read or written a quad at a time.
+template <class T, class Access>
+struct quad_tensor {
+  using index = typename Access::index;
 
-/// A `window_axis` with the sizes that it joins, in numbers that fit `Index`.
-template <class Index>
-struct sliding_axis {
-  sliding_axis() = default;
-  sliding_axis(const window_axis& w, index_t in_size, index_t out_size)
-      : in(static_cast<Index>(in_size)),
-        out(static_cast<Index>(out_size)),
-        span(static_cast<Index>(w.span())),
-        padding(static_cast<Index>(w.padding)),
-        stride(w.stride),
-        dilation(w.dilation),
-        cells(std::max<index_t>(in_size, 1)) {}
-
-  __device__ __forceinline__ Index start_of(Index window) const {
-    return window * static_cast<Index>(stride.value()) - padding;
-  }
-  __device__ __forceinline__ Index tap_step() const { return static_cast<Index>(dilation.value()); }
-
-  /// From the first cell that a window reads, to beyond its last.
-  __device__ __forceinline__ index_range<Index> cells_of(Index window) const {
-    const Index start = start_of(window);
-    const Index skipped = dilation.quotient(max(-start, Index{0}) + tap_step() - 1);
-    return {start + skipped * tap_step(), min(start + span, in)};
+  quad_tensor() = default;
+  quad_tensor(const volume<T>& v)
+      : data(v.data),
+        sample_step(static_cast<index>(v.strides[0])),
+        channel_step(static_cast<index>(v.strides[1])),
+        channels(static_cast<index>(v.sizes[1])),
+        groups(static_cast<index>(ceil_div(v.sizes[1], quad_size))) {
+    for (std::size_t a = 0; a < 3; ++a) steps[a] = static_cast<index>(v.strides[a + 2]);
   }
 
-  /// The windows that span a cell.
-  __device__ __forceinline__ index_range<Index> windows_over(Index cell) const {
-    const Index padded = cell + padding;
-    return {padded < span ? 0 : stride.quotient(padded - span) + 1,
-            min(stride.quotient(padded) + 1, out)};
+  /// The offset of a quad's `i`th channel.
+  __device__ __forceinline__ index start(const quad_place<index>& own, int i) const {
+    const index channel = channel_of<Access>(own.group, i, groups, channels);
+    return own.sample * sample_step + (Access::packed ? channel : channel * channel_step);
+  }
+  __device__ __forceinline__ quad_cursor<T, Access> of(const quad_place<index>& own) const {
+    return {data, {start(own, 0), start(own, 1), start(own, 2), start(own, 3)}};
+  }
+  __device__ __forceinline__ index offset(const index (&at)[3]) const {
+    return at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2];
+  }
+  __device__ __forceinline__ quad<T> load(const quad_place<index>& own) const {
+    return of(own).load(offset(own.at));
+  }
+  __device__ __forceinline__ void store(const quad_place<index>& own, const quad<T>& values) const {
+    of(own).store(offset(own.at), values);
   }
 
-  Index in, out, span, padding;
-  divisor stride, dilation;
-  divisor cells;  // `in` again
+  T* data = nullptr;
+  index sample_step = 0, channel_step = 0;
+  index channels = 0, groups = 0;
+  index steps[3]{};
 };
 
 }  // namespace gradkern::detail::gpu::pooling

@@ -1,51 +1,151 @@
-// Chooses the pooling kernels: tiles where they apply, and else the direct ones.
+// Chooses the pooling kernels.
 #pragma once
 
 #include <algorithm>
-#include <limits>
+#include <type_traits>
 
-#include "gradkern/cuda/pool/direct.cuh"
-#include "gradkern/cuda/pool/tiled.cuh"
+#include "gradkern/cuda/pool/forward.cuh"
+#include "gradkern/cuda/pool/gather.cuh"
+#include "gradkern/cuda/pool/geometry.cuh"
+#include "gradkern/cuda/pool/scatter.cuh"
+#include "gradkern/cuda/pool/slots.cuh"
 
 namespace gradkern::detail::gpu::pooling {
 
-inline launch_shape a_thread_for_each(const quad_order& quads) {
-  return {ceil_div(quads.count, direct_threads), direct_threads};
-}
+// The two backwards differ only in their source of winners. `lend` calls `use(winners)`.
 
-/// Calls `body(sliding_windows)`, in `int` if all their numbers fit, and else in `index_t`.
-template <class T, class Body>
-void with_windows(const spatial<window_axis>& axes, const volume<const T>& in,
-                  const volume<const T>& out, bool for_notes, const Body& body) {
-  constexpr index_t limit = 1 << 30;
-  index_t padded = 1;
-  index_t span = 1;
+template <class Access, class T>
+class input_source {
+ public:
+  input_source(const pool_backward_from_input<T>& p, scratch_layout& /*layout*/) : x_(p.x) {}
+
+  static int lane_bits(const geometry& g) { return g.lane_bits(); }
+
+  template <class Use>
+  void lend(const queue& /*work*/, const Use& use) const {
+    use(winners_in_input<T, Access>{x_});
+  }
+
+ private:
+  volume<const T> x_;
+};
+
+template <class Access, class T>
+class index_source {
+ public:
+  index_source(const pool_backward_from_indices<T>& p, scratch_layout& layout)
+      : indices_(p.indices), repair_(p, layout) {}
+
+  static int lane_bits(const geometry& /*g*/) { return 0; }
+
+  template <class Use>
+  void lend(const queue& work, const Use& use) const {
+    repair_.around(work, [&](const stray_flags& strays) {
+      use(winners_in_indices<Access>{indices_, strays});
+    });
+  }
+
+ private:
+  volume<const index_t> indices_;
+  stray_repair<T> repair_;
+};
+
+template <class Access, class Source, class T, class Problem>
+void backward_by_slots(const cuda& on, const Problem& p, const geometry& g) {
+  scratch_layout layout;
+  const Source source(p, layout);
+  std::array<index_t, 5> slots = p.dy.sizes;
   for (std::size_t a = 0; a < 3; ++a) {
-    const window_axis& w = axes[a];
-    padded =
-        capped_product(padded, in.extent()[a] + w.padding + w.padding_end + w.stride + w.dilation);
-    span = capped_product(span, w.span());
+    slots[a + 2] = std::max(g.out[a], ceil_div(g.in[a] + g.axes[a].padding, g.axes[a].stride));
   }
-  const auto call = [&]<class Index>(Index, bool labels_in_span) {
-    const auto axis = [&](std::size_t a) {
-      return sliding_axis<Index>(axes[a], in.extent()[a], out.extent()[a]);
-    };
-    body(sliding_windows<Index>{
-        {axis(0), axis(1), axis(2)}, {out.sizes, has_channels_inside(in)}, labels_in_span});
-  };
-  const bool notes_fit = !for_notes || span <= std::numeric_limits<note<int>>::max();
-  if (std::max({padded, in.size(), out.size()}) <= limit && notes_fit) {
-    call(int{}, for_notes);
-  } else {
-    call(index_t{}, false);
-  }
+  enqueue(p.operation, on, layout, [&](const queue& work) {
+    const auto grid = grid_for<Access>(slots, g, work.device(), 0);
+    source.lend(work, [&]<class Winners>(const Winners& winners) {
+      work.launch(fill_slots<T, Winners, Access>, grid.launch(), g.windows<int>(labelled::in_slot),
+                  grid, winners, p.dy, p.dx);
+    });
+  });
 }
 
-template <class T, class Index>
-void gather(const queue& work, const sliding_windows<Index>& g, const quad<note<Index>>* notes,
-            const volume<const T>& dy, const volume<T>& dx) {
-  const quad_order inputs(dx.sizes, has_channels_inside(dx));
-  work.launch(gather_gradients<T, Index>, a_thread_for_each(inputs), g, inputs, notes, dy, dx);
+template <class Access, class Source, class T, class Problem>
+void backward_by_notes(const cuda& on, const Problem& p, const geometry& g) {
+  using index = typename Access::index;
+  constexpr bool in_bytes = std::is_same_v<index, int>;
+  scratch_layout layout;
+  const Source source(p, layout);
+  note_table<index> table(p.dy.sizes, g.channels_inside);
+  const auto room = layout.reserve<notes<index>>(p.dy.sizes[0] * table.sample_step);
+  const auto windows = g.windows<index>(in_bytes ? labelled::in_span : labelled::in_volume);
+
+  const auto write_dx = [&](const queue& work) {
+    if constexpr (in_bytes && !Access::packed) {
+      if (const auto plan = plan_scatter(g.axes, g.out, p.dx)) {
+        return work.launch(scatter_gradients<T, Access>, plan->launch, windows, *plan, table, p.dy,
+                           p.dx);
+      }
+    }
+    const quad_grid<Access> cells(p.dx.sizes, g.channels_inside, {gather_turns<index>});
+    work.launch(gather_gradients<T, Access>, cells.launch(), windows, cells, table, p.dy, p.dx);
+  };
+  enqueue(p.operation, on, layout, [&](const queue& work) {
+    table.data = work(room);
+    const auto grid = grid_for<Access>(p.dy.sizes, g, work.device(), Source::lane_bits(g));
+    source.lend(work, [&]<class Winners>(const Winners& winners) {
+      work.launch(note_winners<Winners, Access>, grid.launch(), windows, grid, winners, table);
+      write_dx(work);
+    });
+  });
+}
+
+/// Whether a warp that writes its slots fills whole sectors. Part of one costs more than all of it.
+template <class T>
+bool suits_slots(const geometry& g, const volume<T>& dx) {
+  constexpr int sector = 32 / sizeof(T);
+  const bool in_pairs =
+      g.axes[2].stride == 2 && g.axes[2].padding % 2 == 0 && holds_packets(dx, 4, 2);
+  constexpr index_t least_row = 48;
+  const bool long_rows = dx.sizes[4] % sector == 0 || dx.sizes[4] >= least_row;
+  return !g.overlaps && g.slot_cells <= byte_labels &&
+         (g.channels_inside || (in_pairs && long_rows));
+}
+
+/// `given` is the member that holds x or the indices.
+template <template <class, class> class Source, class T, class Problem, class Given>
+void backward(const cuda& on, const Problem& whole, Given Problem::*given) {
+  if (whole.dx.size() == 0) return;
+  const geometry g(whole.axes, whole.dx, whole.dy);
+  // Slots need an aligned dx unless channels lie inside, and a workspace must serve for any
+  // pointers.
+  const bool sizing = workspace_access::tally(on.workspace) != nullptr;
+  const bool by_slots = suits_slots(g, whole.dx) && (g.channels_inside || !sizing);
+  const auto run_part = [&]<class Access>(Access /*kind*/, interval samples) {
+    Problem p = whole;
+    p.dy = part_of(p.dy, samples);
+    p.*given = part_of(p.*given, samples);
+    p.dx = part_of(p.dx, samples);
+    if constexpr (std::is_same_v<typename Access::index, int>) {
+      if (by_slots) return backward_by_slots<Access, Source<Access, T>, T>(on, p, g);
+    }
+    backward_by_notes<Access, Source<Access, T>, T>(on, p, g);
+  };
+  for_each_part(g, g.span_cells <= byte_labels, run_part, whole.dy, whole.*given, whole.dx);
+}
+
+template <class T>
+void forward(const cuda& on, const pool_forward<T>& p) {
+  if (p.y.size() == 0) return;
+  const geometry g(p.axes, p.x, p.y);
+  const volume<index_t> indices = p.indices.value_or(volume<index_t>{});
+  const auto run_part = [&]<class Access>(Access /*kind*/, interval samples) {
+    enqueue(p.operation, on, {}, [&](const queue& work) {
+      const volume<T> y = part_of(p.y, samples);
+      const auto grid = grid_for<Access>(y.sizes, g, work.device(), g.lane_bits());
+      work.launch(pool_windows<T, Access>, grid.launch(),
+                  g.windows<typename Access::index>(labelled::in_volume), grid,
+                  {part_of(p.x, samples)}, y, part_of(indices, samples));
+    });
+  };
+  for_each_part(g, true, run_part, p.x, p.y, indices);
 }
 
 }  // namespace gradkern::detail::gpu::pooling
@@ -54,71 +154,18 @@ namespace gradkern::detail {
 
 template <class T>
 void run(const cuda& on, const pool_forward<T>& p) {
-  namespace pooling = gpu::pooling;
-  if (p.y.size() == 0) return;
-  const volume<index_t> indices = p.indices.value_or(volume<index_t>{});
-  gpu::enqueue(p.operation, on, {}, [&](const gpu::queue& work) {
-    if (const auto tiles = pooling::plan_tiles<T>(p.axes, p.x, p.y, indices)) {
-      work.launch(pooling::pool_tiles<T>, tiles->launch, *tiles, p.x.data, p.y.data, indices.data);
-      return;
-    }
-    pooling::with_windows<T>(
-        p.axes, p.x, p.y, false, [&]<class Index>(const pooling::sliding_windows<Index>& g) {
-          work.launch(pooling::scan_windows<T, Index>, pooling::a_thread_for_each(g.outputs), g,
-                      p.x, {p.y, indices});
-        });
-  });
+  gpu::pooling::forward(on, p);
 }
 
 template <class T>
 void run(const cuda& on, const pool_backward_from_input<T>& p) {
-  namespace pooling = gpu::pooling;
-  if (p.dx.size() == 0) return;
-  scratch_layout layout;
-  if (const auto tiles = pooling::plan_tiles<T>(p.axes, p.x, p.dy, p.dx)) {
-    gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& work) {
-      work.launch(pooling::unpool_tiles_by_input<T>, tiles->launch, *tiles, p.dy.data, p.x.data,
-                  p.dx.data);
-    });
-    return;
-  }
-  pooling::with_windows<T>(
-      p.axes, p.x, p.dy, true, [&]<class Index>(const pooling::sliding_windows<Index>& g) {
-        const auto notes = layout.reserve<pooling::quad<pooling::note<Index>>>(g.outputs.count);
-        gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& work) {
-          work.launch(pooling::scan_windows<T, Index>, pooling::a_thread_for_each(g.outputs), g,
-                      p.x, {{}, {}, work(notes)});
-          pooling::gather(work, g, work(notes), p.dy, p.dx);
-        });
-      });
+  gpu::pooling::backward<gpu::pooling::input_source, T>(on, p, &pool_backward_from_input<T>::x);
 }
 
 template <class T>
 void run(const cuda& on, const pool_backward_from_indices<T>& p) {
-  namespace pooling = gpu::pooling;
-  if (p.dx.size() == 0) return;
-  scratch_layout layout;
-  const pooling::stray_repair<T> repair(p, layout);
-  if (const auto tiles = pooling::plan_tiles<T>(p.axes, p.dx, p.dy, p.indices)) {
-    gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& work) {
-      repair.around(work, [&](const pooling::stray_flags& strays) {
-        work.launch(pooling::unpool_tiles_by_indices<T>, tiles->launch, *tiles, p.dy.data,
-                    p.indices.data, p.dx.data, strays);
-      });
-    });
-    return;
-  }
-  pooling::with_windows<T>(
-      p.axes, p.dx, p.dy, true, [&]<class Index>(const pooling::sliding_windows<Index>& g) {
-        const auto notes = layout.reserve<pooling::quad<pooling::note<Index>>>(g.outputs.count);
-        gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& work) {
-          repair.around(work, [&](const pooling::stray_flags& strays) {
-            work.launch(pooling::note_indices<Index>, pooling::a_thread_for_each(g.outputs), g,
-                        p.indices, work(notes), strays);
-            pooling::gather(work, g, work(notes), p.dy, p.dx);
-          });
-        });
-      });
+  gpu::pooling::backward<gpu::pooling::index_source, T>(on, p,
+                                                        &pool_backward_from_indices<T>::indices);
 }
 
 }  // namespace gradkern::detail

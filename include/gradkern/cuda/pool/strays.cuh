@@ -8,7 +8,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gradkern/cuda/pool/winner.cuh"
+#include "gradkern/core/pool/problem.hpp"
+#include "gradkern/cuda/index.cuh"
 #include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu::pooling {

@@ -1,6 +1,6 @@
 // Rows of any length and strides. A team reads its row batch by batch to find the peak and the sum,
-// and writes it on the way back. The last batch waits in registers and the first ones in shared
-// memory, so only those between them are read twice.
+// and writes it on the way back. The first batch waits in registers and the next ones in shared
+// memory, so only what is left of a long row is read twice.
 #pragma once
 
 #include "gradkern/cuda/softmax/walk.cuh"
@@ -20,41 +20,12 @@ enum class stage { both, summarise, write };
 struct batched_plan {
   team_shape team;
   int threads = 0;
-  int batches = 1;  // in a chunk
-  int stashed = 0;  // of those, in shared memory
-  divisor chunks;   // in a row
+  int teams = 0;        // in a block
+  int batches = 1;      // in a chunk
+  int stashed = 0;      // a thread's units in shared memory
+  int stash_bytes = 0;  // two reductions have their room after these
+  divisor chunks;       // in a row
   bool has_ends = false;
-
-  /// Shared memory starts with the stash, and goes on with room for two reductions.
-  template <class Batch>
-  GRADKERN_HOST_DEVICE int stash_bytes() const {
-    return stashed * threads * static_cast<int>(sizeof(Batch));
-  }
-};
-
-/// A thread's batches in shared memory, interleaved with its neighbours' unit by unit.
-template <class Batch>
-struct stash {
-  using bits = typename Batch::bits;
-  static constexpr int units = sizeof(Batch) / sizeof(bits);
-
-  __device__ __forceinline__ static bits& cell(int number, int i) {
-    return dynamic_shared<bits>()[(number * units + i) * block_size() + thread_index()];
-  }
-  __device__ __forceinline__ static void put(int number, const Batch& values) {
-#pragma unroll
-    for (int i = 0; i < units; ++i) {
-      cell(number, i) = values.inputs[i / Batch::depth][i % Batch::depth];
-    }
-  }
-  __device__ __forceinline__ static Batch get(int number) {
-    Batch values;
-#pragma unroll
-    for (int i = 0; i < units; ++i) {
-      values.inputs[i / Batch::depth][i % Batch::depth] = cell(number, i);
-    }
-    return values;
-  }
 };
 
 /// `before`'s peaks, raised to those of a batch.
@@ -126,30 +97,30 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
   // Writing starts with what was read last, which may still be in L2.
   auto tile = static_cast<int>(todo == stage::write ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   const int chunk = plan.chunks.peel(tile);
-  const index_t row = index_t{tile} * (plan.threads >> team.size_bits) + team.number();
-  const int chunk_units = (plan.batches * values::depth) << team.size_bits;
+  const index_t row = index_t{tile} * plan.teams + team.number();
+  const int chunk_units = plan.batches * values::depth * team.size;
   const auto own =
       share_of<Formula, Unit>(rows, row, index_t{chunk} * chunk_units, chunk_units, team);
-  const int last = plan.batches - 1;
   const bool has_ends = Unit == unit::along && plan.has_ends;
 
   summary_of<T, Unit> running{};
 #pragma unroll
   for (int r = 0; r < side_by_side; ++r) running.peak[r] = minus_infinity<scalar>;
   if (todo != stage::write) {
+    if constexpr (values::traits::is_packet) {
+      if (plan.stashed > 0) own.body.stash(plan.stashed);
+    }
 #pragma unroll 1
-    for (int number = 0; number < last; ++number) {
-      const values loaded = own.body.load(number);
-      if (number < plan.stashed) stash<values>::put(number, loaded);
-      absorb(formula, running, loaded);
+    for (int number = 1; number < plan.batches; ++number) {
+      absorb(formula, running, own.body.load(number, plan.stashed));
     }
   } else if (row < rows.count) {
 #pragma unroll 1
-    for (int part = team.member(); part < plan.chunks.value(); part += team.size()) {
+    for (int part = team.member(); part < plan.chunks.value(); part += team.size) {
       merge(formula, running, parts[row * plan.chunks.value() + part]);
     }
   }
-  values held = own.body.load(last);
+  values held = own.body.load(0);
   batch<Formula, unit::element, 1> ends{};
   if (has_ends) {
     ends = own.ends.load(0);
@@ -157,7 +128,7 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
   }
 
   // The held batch is summed under the row's final peak, so its exponentials serve again below.
-  auto* exchange = reinterpret_cast<scalar*>(dynamic_shared<char>() + plan.stash_bytes<values>());
+  auto* exchange = reinterpret_cast<scalar*>(dynamic_shared<char>() + plan.stash_bytes);
   auto total = raised(formula, running, held);
   if (formula.needs_peak()) team.reduce(total.peak, maximum{}, minus_infinity<scalar>, exchange);
   held.keep_narrow();
@@ -167,7 +138,7 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
     if (todo == stage::write) total.sum[r] = 0;  // `parts` count the batch already
   }
   add_sums(formula, total, running);
-  team.reduce(total.sum, add{}, scalar{0}, exchange + team.exchanged(plan.threads, side_by_side));
+  team.reduce(total.sum, add{}, scalar{0}, exchange + team.exchanged(side_by_side));
   if (todo == stage::summarise) {
     if (row < rows.count && team.member() == 0) parts[row * plan.chunks.value() + chunk] = total;
     return;
@@ -177,15 +148,13 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
 #pragma unroll
   for (int r = 0; r < side_by_side; ++r) ready[r] = formula.prepare(total.peak[r], total.sum[r]);
   held.keep_narrow();
-  own.body.store(formula, last, held, ready);
+  own.body.store(formula, 0, held, ready);
   if constexpr (Unit == unit::along) {
     if (has_ends) own.ends.store(formula, 0, ends, ready);
   }
 #pragma unroll 1
-  for (int number = last - 1; number >= 0; --number) {
-    const values loaded =
-        number < plan.stashed ? stash<values>::get(number) : own.body.load(number);
-    own.body.store(formula, number, loaded, ready);
+  for (int number = plan.batches - 1; number > 0; --number) {
+    own.body.store(formula, number, own.body.load(number, plan.stashed), ready);
   }
 }
 

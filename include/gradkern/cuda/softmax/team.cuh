@@ -13,24 +13,25 @@ struct maximum {
   }
 };
 
-/// A block is divided into teams of 2^`size_bits` threads. Runs of 2^`abreast_bits` neighbouring
-/// lanes belong to neighbouring teams, so that rows which lie side by side are read together.
+/// A block is divided into teams. Runs of 2^`abreast_bits` neighbouring lanes belong to
+/// neighbouring teams, so that rows which lie side by side are read together.
 struct team_shape {
-  int size_bits = 0;
+  /// A power of two, unless the teams that are abreast fill the whole block.
+  int size = 1;
+  int size_bits = 0;  // rounded up
   int abreast_bits = 0;
 
-  GRADKERN_HOST_DEVICE int size() const { return 1 << size_bits; }
   GRADKERN_HOST_DEVICE int abreast() const { return 1 << abreast_bits; }
   /// The threads that a team is spread over.
-  GRADKERN_HOST_DEVICE int reach() const { return size() << abreast_bits; }
+  GRADKERN_HOST_DEVICE int reach() const { return size << abreast_bits; }
   /// The values that one reduction of `count` passes between the warps of a block.
-  GRADKERN_HOST_DEVICE int exchanged(int threads, int count) const {
-    return reach() > warp_size ? threads / warp_size * abreast() * count : 0;
+  GRADKERN_HOST_DEVICE int exchanged(int count) const {
+    return reach() > warp_size ? reach() / warp_size * abreast() * count : 0;
   }
 
   /// This thread's place in its team.
   __device__ __forceinline__ int member() const {
-    return (thread_index() >> abreast_bits) & (size() - 1);
+    return (thread_index() >> abreast_bits) & ((1 << size_bits) - 1);
   }
   /// This thread's team's place in the block.
   __device__ __forceinline__ int number() const {
@@ -50,7 +51,8 @@ struct team_shape {
     }
   }
 
-  /// The same over all members, through shared memory that no other reduction uses.
+  /// The same over all members. Teams that span warps fill the block, and meet in shared memory
+  /// that no other reduction uses.
   template <class S, int Count, class Combine>
   __device__ __forceinline__ void reduce(S (&values)[Count], Combine combine, S identity,
                                          S* exchange) const {
@@ -58,19 +60,17 @@ struct team_shape {
     if (reach() <= warp_size) return;
     const int lane = thread_index() % warp_size;
     const int warp = thread_index() / warp_size;
-    const int warps = reach() / warp_size;
-    const int pitch = exchanged(block_size(), 1);
+    const int pitch = exchanged(1);
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       if (lane < abreast()) exchange[i * pitch + warp * abreast() + lane] = values[i];
       values[i] = identity;
     }
     __syncthreads();
-    const S* offers = exchange + (warp & -warps) * abreast();
 #pragma unroll 1
-    for (int offer = lane; offer < warps * abreast(); offer += warp_size) {
+    for (int offer = lane; offer < pitch; offer += warp_size) {
 #pragma unroll
-      for (int i = 0; i < Count; ++i) values[i] = combine(values[i], offers[i * pitch + offer]);
+      for (int i = 0; i < Count; ++i) values[i] = combine(values[i], exchange[i * pitch + offer]);
     }
     reduce_in_warp(values, combine);
   }

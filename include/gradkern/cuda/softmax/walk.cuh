@@ -8,23 +8,27 @@
 
 namespace gradkern::detail::gpu::rowwise {
 
-/// What one load brings. Threads divide a row into such units.
+/// What a thread takes of a row at a time. With the last two, a team works on several rows as one.
 enum class unit {
   element,
   along,   ///< a packet of one row's elements
-  across,  ///< a packet with one element each of neighbouring rows, which a team takes as one row
+  across,  ///< a packet with one element each of neighbouring rows
+  spread,  ///< one element each of rows that are spread evenly over a sheet, loaded singly
 };
 
 template <class T, unit Unit>
 struct unit_traits {
-  static constexpr int width = Unit == unit::element ? 1 : packet_size<T>;
-  static constexpr int rows = Unit == unit::across ? width : 1;
+  static constexpr bool is_packet = Unit == unit::along || Unit == unit::across;
+  static constexpr int width = is_packet              ? packet_size<T>
+                               : Unit == unit::spread ? (sizeof(T) == 8 ? 2 : 4)
+                                                      : 1;
+  static constexpr int rows = Unit == unit::along ? 1 : width;
   /// The units in a batch. Those of two inputs fill at most half of a thread's 64 registers.
   static constexpr int depth = Unit == unit::element ? 8 : 4;
   /// Doubles, and several rows' peaks and sums, need more registers than 1024 threads can have.
-  static constexpr int max_threads = Unit == unit::across || sizeof(T) == 8 ? 512 : 1024;
-  /// Words, so that two 16-bit elements go on sharing a register.
-  using bits = std::conditional_t<Unit == unit::element, T, packet<unsigned, 4>>;
+  static constexpr int max_threads = rows > 1 || sizeof(T) == 8 ? 512 : 1024;
+  /// Packets are held as words, so that two 16-bit elements go on sharing a register.
+  using bits = std::conditional_t<is_packet, packet<unsigned, 4>, packet<T, width>>;
 };
 
 /// A `softmax_axis` that kernels can read.
@@ -43,6 +47,9 @@ struct row_set {
   index_t steps[3];  // between the elements of a row
   int rank;
   row_axis others[max_rank - 1];
+  // Only for `unit::spread`.
+  index_t sheet_rows;
+  index_t spread[3];  // between the rows of a unit
 };
 
 template <class Formula, unit Unit, int Depth = unit_traits<typename Formula::element, Unit>::depth>
@@ -81,7 +88,7 @@ struct batch {
   bits inputs[Formula::inputs][Depth];
 };
 
-/// A thread takes the first of these `count` units, and from there one in each 2^`team_bits`.
+/// A thread takes the first of these `count` units, and from there one in each `team_size`.
 template <class Formula, unit Unit, int Depth = unit_traits<typename Formula::element, Unit>::depth>
 struct walk {
   using values = batch<Formula, Unit, Depth>;
@@ -90,17 +97,44 @@ struct walk {
   using traits = typename values::traits;
   using bits = typename values::bits;
 
+  /// Copies the `stashed` packets that follow the first batch to shared memory.
+  __device__ __forceinline__ void stash(int stashed) const {
+#pragma unroll 1
+    for (int turn = Depth; turn < Depth + stashed && turn * team_size < count; ++turn) {
+#pragma unroll
+      for (int input = 0; input < Formula::inputs; ++input) {
+        copy_async<sizeof(bits)>(stash_cell(turn, input),
+                                 in[input] + turn * team_size * steps[input]);
+      }
+    }
+    commit_copies();
+    await_copies<0>();
+  }
+
   /// Units past the end are blank.
-  __device__ __forceinline__ values load(int number) const {
+  __device__ __forceinline__ values load(int number, int stashed = 0) const {
     values loaded;
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
-      const int i = place(number, k);
+      const int turn = number * Depth + k;
 #pragma unroll
       for (int input = 0; input < Formula::inputs; ++input) {
-        loaded.inputs[input][k] = blank(input == 0 ? Formula::blank_first : Formula::blank_second);
-        if (i >= count) continue;
-        loaded.inputs[input][k] = *reinterpret_cast<const bits*>(in[input] + i * steps[input]);
+        bits& unit_bits = loaded.inputs[input][k];
+        unit_bits = blank(input == 0 ? Formula::blank_first : Formula::blank_second);
+        if (turn * team_size >= count) continue;
+        const element* cell = in[input] + turn * team_size * steps[input];
+        if constexpr (traits::is_packet) {
+          if (number > 0 && turn < Depth + stashed) {
+            unit_bits = *stash_cell(turn, input);
+          } else {
+            unit_bits = *reinterpret_cast<const bits*>(cell);
+          }
+        } else {
+#pragma unroll
+          for (int r = 0; r < traits::rows; ++r) {
+            if (r == 0 || r < rows) unit_bits[r] = cell[r * spread[input]];
+          }
+        }
       }
     }
     return loaded;
@@ -108,25 +142,31 @@ struct walk {
 
   __device__ __forceinline__ void store(
       const Formula& formula, int number, const values& loaded,
-      const typename Formula::prepared (&rows)[traits::rows]) const {
+      const typename Formula::prepared (&ready)[traits::rows]) const {
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
       scalar results[traits::width];
       loaded.for_each_in(k, [&](int i, scalar a, scalar b) {
-        results[i] = formula.result(a, b, rows[i % traits::rows]);
+        results[i] = formula.result(a, b, ready[i % traits::rows]);
       });
-      const int i = place(number, k);
-      if (i >= count) continue;
-      if constexpr (Unit == unit::element) {
-        out[i * steps[2]] = narrowed(results);
+      const int place = (number * Depth + k) * team_size;
+      if (place >= count) continue;
+      element* cell = out + place * steps[2];
+      const bits rounded = narrowed(results);
+      if constexpr (traits::is_packet) {
+        store_words(cell, rounded.values);
       } else {
-        store_words(out + i * steps[2], narrowed(results).values);
+#pragma unroll
+        for (int r = 0; r < traits::rows; ++r) {
+          if (r == 0 || r < rows) cell[r * spread[2]] = rounded[r];
+        }
       }
     }
   }
 
-  __device__ __forceinline__ int place(int number, int k) const {
-    return (number * Depth + k) << team_bits;
+  __device__ __forceinline__ static bits* stash_cell(int turn, int input) {
+    const int line = (turn - Depth) * Formula::inputs + input;
+    return dynamic_shared<bits>() + (line * block_size() + thread_index());
   }
 
   __device__ __forceinline__ static bits narrowed(const scalar (&wide)[traits::width]) {
@@ -157,7 +197,9 @@ struct walk {
   element* out;
   index_t steps[3];
   int count;
-  int team_bits;
+  int team_size;
+  index_t spread[3];
+  int rows;  // of a spread unit, those that exist
 };
 
 /// A team's chunk of its row. Where units lie along the row, those are the aligned packets, and the
@@ -179,11 +221,17 @@ __device__ __forceinline__ share<Formula, Unit> share_of(const row_set<T>& rows,
     for (int i = 0; i < 3; ++i) offsets[i] += steps * strides[i];
   };
   row = min(row, rows.count - 1);
+  const index_t in_sheet = rows.rank > 1 ? rows.others[0].size.peel(row) : row;
+  move(rows.others[0].strides, in_sheet);
 #pragma unroll 1
-  for (int axis = 0; axis + 1 < rows.rank; ++axis) {
-    move(rows.others[axis].strides, rows.others[axis].size.peel(row));
+  for (int axis = 1; axis < rows.rank; ++axis) {
+    move(rows.others[axis].strides, axis + 1 < rows.rank ? rows.others[axis].size.peel(row) : row);
   }
-  move(rows.others[rows.rank - 1].strides, row);
+  int present = 1;
+#pragma unroll
+  for (int r = 1; r < unit_traits<T, Unit>::rows; ++r) {
+    present += in_sheet + r * rows.others[0].size.value() < rows.sheet_rows ? 1 : 0;
+  }
 
   share<Formula, Unit> own{};
   const auto aim = [&](auto& part, index_t skipped, const index_t(&steps)[3], index_t count) {
@@ -193,7 +241,9 @@ __device__ __forceinline__ share<Formula, Unit> share_of(const row_set<T>& rows,
             rows.out + offsets[2] + skipped * steps[2],
             {steps[0], steps[1], steps[2]},
             static_cast<int>(max(min(count, index_t{most_units}), index_t{0})) - team.member(),
-            team.size_bits};
+            team.size,
+            {rows.spread[0], rows.spread[1], rows.spread[2]},
+            present};
   };
   if constexpr (Unit == unit::along) {
     constexpr int width = packet_size<T>;

@@ -1,0 +1,90 @@
+// Where windows and cells meet, and the labels by which a window names its cells.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "gradkern/core/pool/problem.hpp"
+#include "gradkern/cuda/index.cuh"
+
+namespace gradkern::detail::gpu::pooling {
+
+/// Whether 0 <= i < count, in one comparison.
+template <class Index>
+__device__ __forceinline__ bool is_below(Index i, Index count) {
+  using bits = std::make_unsigned_t<Index>;
+  return static_cast<bits>(i) < static_cast<bits>(count);
+}
+
+template <class Index>
+struct index_range {
+  Index begin, end;
+};
+
+/// A `window_axis` with the sizes that it joins.
+template <class Index>
+struct sliding_axis {
+  __device__ __forceinline__ Index start_of(Index window) const {
+    return window * stride - padding;
+  }
+
+  /// From the first cell that a window reads, to beyond its last.
+  __device__ __forceinline__ index_range<Index> cells_of(Index window) const {
+    const Index start = start_of(window);
+    const Index skipped = by_dilation.quotient(max(-start, Index{0}) + dilation - 1);
+    return {start + skipped * dilation, min(start + span, in)};
+  }
+
+  /// The windows that span a cell.
+  __device__ __forceinline__ index_range<Index> windows_over(Index cell) const {
+    const Index padded = cell + padding;
+    return {padded < span ? 0 : by_stride.quotient(padded - span) + 1,
+            min(by_stride.quotient(padded) + 1, out)};
+  }
+
+  Index in, out, span, stride, dilation, padding;
+  /// The cells from a window's start on that it can name.
+  Index frame;
+  divisor by_in, by_stride, by_dilation;
+};
+
+/// A label is a cell's row-major position in one of these.
+enum class labelled { in_volume, in_span, in_slot };
+
+template <class Index>
+struct sliding_windows {
+  sliding_windows(const spatial<window_axis>& given, const spatial<index_t>& in,
+                  const spatial<index_t>& out, labelled labels) {
+    const auto fit = [](index_t value) { return static_cast<Index>(value); };
+    index_t step = 1;
+    for (std::size_t a = 3; a-- > 0;) {
+      const window_axis& w = given[a];
+      const index_t frame = labels == labelled::in_slot ? w.stride : w.span();
+      axes[a] = {fit(in[a]),      fit(out[a]),    fit(w.span()), fit(w.stride),
+                 fit(w.dilation), fit(w.padding), fit(frame),    std::max<index_t>(in[a], 1),
+                 w.stride,        w.dilation};
+      per_cell[a] = fit(step);
+      if (labels != labelled::in_volume) {
+        per_window[a] = fit(w.stride * step);
+        origin += fit(w.padding * step);
+      }
+      step *= labels == labelled::in_volume ? in[a] : frame;
+    }
+  }
+
+  /// A cell's label in a window is its `number`, less the window's `base`.
+  __device__ __forceinline__ Index number(const Index (&cell)[3]) const {
+    return cell[0] * per_cell[0] + cell[1] * per_cell[1] + cell[2];
+  }
+  __device__ __forceinline__ Index base(const Index (&window)[3]) const {
+    return window[0] * per_window[0] + window[1] * per_window[1] + window[2] * per_window[2] -
+           origin;
+  }
+
+  sliding_axis<Index> axes[3];
+  Index per_cell[3];
+  Index per_window[3]{};
+  Index origin = 0;
+};
+
+}  // namespace gradkern::detail::gpu::pooling

@@ -1,0 +1,173 @@
+// Divides rows among blocks and threads, for each of the two kernels.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+
+#include "gradkern/cuda/softmax/batched.cuh"
+#include "gradkern/cuda/softmax/packed.cuh"
+
+namespace gradkern::detail::gpu::rowwise {
+
+/// The least `b` for which 2^b is `count` or more.
+inline int bits_for(index_t count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
+}
+
+/// Whether neighbouring rows lie closer together than the neighbours in a row.
+inline bool lie_side_by_side(const softmax_rows& rows) {
+  return rows.across().size > 1 &&
+         std::abs(rows.across().strides[2]) < std::abs(rows.along().strides[2]);
+}
+
+template <class T, softmax_op Op>
+packed_rows<T> plan_packed(const softmax_problem<T, Op>& p, const device_limits& device) {
+  constexpr index_t tile_bytes = 24 << 10;
+  constexpr index_t element = sizeof(T);
+  const index_t tile = tile_bytes / element / formula_for<T, Op>::inputs;
+  const index_t length = p.rows.along().size;
+  const index_t count = p.rows.across().size;
+  // Teams as small as the tile allows, unless many of a warp's rows would then start in one bank.
+  const int for_banks = std::countr_zero(static_cast<std::uint64_t>(length * element)) - 3;
+  const int bits =
+      std::max(bits_for(ceil_div(length * packed_threads, tile)), std::min(for_banks, 5));
+  const index_t teams = packed_threads >> bits;
+  const index_t to_fill_device = count / (teams * 8 * device.multiprocessors);
+  const index_t rounds = std::clamp<index_t>(to_fill_device, 1, tile / (teams * length));
+  return {{p.start.in[0], p.start.in[1]},   p.start.out,      count, static_cast<int>(length),
+          static_cast<int>(rounds * teams), {1 << bits, bits}};
+}
+
+/// The rows, with those that share a unit counted as one.
+template <unit Unit, class T, softmax_op Op>
+row_set<T> rows_in_units(const softmax_problem<T, Op>& p) {
+  const softmax_axis& across = p.rows.across();
+  const index_t in_sheet = ceil_div(across.size, unit_traits<T, Unit>::rows);
+  row_set<T> rows{};
+  rows.in[0] = p.start.in[0];
+  rows.in[1] = p.start.in[1];
+  rows.out = p.start.out;
+  rows.count = p.rows.sheets() * in_sheet;
+  rows.length = p.rows.along().size;
+  rows.sheet_rows = across.size;
+  for (const softmax_axis& axis : p.rows.others()) {
+    rows.others[rows.rank++] = {axis.size, {axis.strides[0], axis.strides[1], axis.strides[2]}};
+  }
+  rows.others[0].size = in_sheet;
+  for (std::size_t i = 0; i < 3; ++i) {
+    rows.steps[i] = p.rows.along().strides[i];
+    rows.spread[i] = across.strides[i] * in_sheet;
+    if (Unit == unit::across) rows.others[0].strides[i] = packet_size<T>;
+  }
+  return rows;
+}
+
+/// A launch, or two, of `transform_rows`.
+template <class Formula, unit Unit>
+class batched_job {
+  using element = typename Formula::element;
+  using traits = unit_traits<element, Unit>;
+
+ public:
+  template <softmax_op Op>
+  batched_job(const softmax_problem<element, Op>& p, const device_limits& device)
+      : rows_(rows_in_units<Unit>(p)),
+        units_(Unit == unit::along ? rows_.length / traits::width : rows_.length) {
+    if (Unit == unit::along) {
+      plan_.has_ends = !all_aligned();
+    } else if (Unit == unit::across || lie_side_by_side(p.rows)) {
+      constexpr index_t packets_abreast = 8;  // a cache line
+      const index_t most = traits::is_packet ? packets_abreast : warp_size;
+      plan_.team.abreast_bits = bits_for(std::min(rows_.others[0].size.value(), most));
+    }
+    form_teams(traits::max_threads);
+    // The fewer the rows, the sooner whole ones would leave multiprocessors idle.
+    if (batches() > std::clamp<index_t>(6 * tiles() / device.multiprocessors, 2, 16)) {
+      cut_into_chunks(device);
+    } else {
+      keep_whole(device);
+    }
+  }
+
+  void run(const char* operation, const cuda& on, const Formula& formula) const {
+    const index_t chunks = plan_.chunks.value();
+    scratch_layout layout;
+    const auto parts =
+        layout.reserve<summary_of<element, Unit>>(chunks > 1 ? rows_.count * chunks : 0);
+    enqueue(operation, on, layout, [&](const queue& work) {
+      const auto launch = [&](stage todo) {
+        work.launch(transform_rows<Formula, Unit, element>,
+                    {tiles() * chunks, plan_.threads, plan_.stash_bytes + exchange_bytes()},
+                    formula, rows_, plan_, todo, work(parts));
+      };
+      if (chunks > 1) launch(stage::summarise);
+      launch(chunks > 1 ? stage::write : stage::both);
+    });
+  }
+
+ private:
+  index_t tiles() const { return ceil_div(rows_.count, plan_.teams); }
+  index_t batches() const { return ceil_div(units_, traits::depth * plan_.team.size); }
+  index_t exchange_bytes() const {
+    return 2 * plan_.team.exchanged(traits::rows) * index_t{sizeof(accumulator_t<element>)};
+  }
+
+  bool all_aligned() const {
+    return is_aligned(rows_.out) && rows_.length % traits::width == 0 &&
+           std::all_of(rows_.others, rows_.others + rows_.rank,
+                       [](const row_axis& axis) { return axis.strides[2] % traits::width == 0; });
+  }
+
+  /// Teams just large enough to hold a row in one batch, if a block can have that many threads.
+  void form_teams(index_t most_threads) {
+    constexpr int small_block = 128;
+    team_shape& team = plan_.team;
+    index_t members = ceil_div(units_, traits::depth);
+    if (Unit == unit::along) {
+      // Each of a row's ends needs a member, and a team's packets should fill a sector or two.
+      members = std::max<index_t>(members, plan_.has_ends ? 2 * traits::width - 2
+                                           : units_ < 8   ? 2
+                                                          : 4);
+    }
+    members = std::min(members, most_threads >> team.abreast_bits);
+    const int in_warp = warp_size >> team.abreast_bits;
+    team.size_bits = bits_for(members);
+    team.size =
+        members > in_warp ? static_cast<int>(round_up(members, in_warp)) : 1 << team.size_bits;
+    plan_.threads = members > in_warp ? team.reach() : small_block;
+    plan_.teams = plan_.threads / team.size;
+  }
+
+  void keep_whole(const device_limits& device) {
+    plan_.batches = static_cast<int>(batches());
+    if (!traits::is_packet || plan_.batches == 1) return;
+    const index_t line = plan_.threads * index_t{Formula::inputs * sizeof(typename traits::bits)};
+    const index_t room = device.block_shared_bytes - exchange_bytes();
+    const index_t unheld = ceil_div(units_, plan_.team.size) - traits::depth;
+    plan_.stashed = static_cast<int>(std::min(unheld, room / line));
+    plan_.stash_bytes = static_cast<int>(plan_.stashed * line);
+  }
+
+  void cut_into_chunks(const device_limits& device) {
+    constexpr index_t chunk_threads = 256;
+    constexpr index_t chunk_waves = 16;
+    form_teams(chunk_threads);
+    // Enough blocks to keep the device evenly busy, and running sums too short to lose accuracy.
+    const index_t even =
+        std::min<index_t>(batches() * tiles() / (chunk_waves * device.multiprocessors), 32);
+    // Each chunk reads the summaries of all the others, which must stay less work than its own.
+    const auto root = static_cast<index_t>(std::sqrt(static_cast<double>(units_)));
+    const index_t least = ceil_div(3 * root, traits::depth * plan_.team.size);
+    plan_.batches = static_cast<int>(even_piece(batches(), std::max(even, least)));
+    plan_.chunks = ceil_div(batches(), plan_.batches);
+  }
+
+  row_set<element> rows_;
+  index_t units_;  // in a row
+  batched_plan plan_;
+};
+
+}  // namespace gradkern::detail::gpu::rowwise
