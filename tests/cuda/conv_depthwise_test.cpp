@@ -85,6 +85,8 @@ TEST_CASE("long kernels, and layers of several tiles along each axis, are exact"
            plain_layer({2, 5, 70, 9}, {5, 1, 21, 1}, {.padding = {10, 0}, .groups = 5}),
            plain_layer({19, 6, 700}, {6, 1, 4}, {.padding = 3, .padding_end = 0, .groups = 6}),
            plain_layer({1, 2, 3000}, {2, 1, 3}, {.dilation = 512, .groups = 2}),
+           plain_layer({9, 8, 20, 21}, {8, 1, 3, 3}, {.padding = 18, .dilation = 18, .groups = 8}),
+           plain_layer({9, 8, 20, 21}, {8, 2, 3, 3}, {.padding = 12, .dilation = 12, .groups = 4}),
            plain_layer({1, 3, 11, 35, 40}, {3, 1, 3, 3, 3}, {.padding = 1, .groups = 3}),
            plain_layer({2, 4, 9, 6, 7}, {4, 1, 5, 1, 1}, {.padding = {2, 0, 0}, .groups = 4}),
            plain_layer({2, 4, 5, 9, 8}, {4, 1, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 4}),

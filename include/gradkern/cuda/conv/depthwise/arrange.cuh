@@ -78,6 +78,9 @@ axis_roles choose_roles(const window& win, direction way, const volume<T>& targe
   double least = std::numeric_limits<double>::infinity();
   for (const axis_roles& roles : choices) {
     if (roles.rows == (is_flat ? 2 : 0)) continue;
+    // Rows with no taps would leave a tile two margins, which a dilation makes enormous.
+    const auto has_taps = [&](std::size_t i) { return window_along(win, i).kernel > 1; };
+    if (!has_taps(roles.rows) && has_taps(roles.a) && has_taps(roles.b)) continue;
     if (const double c = cost(roles); c < least) std::tie(best, least) = std::pair(roles, c);
   }
   return best;

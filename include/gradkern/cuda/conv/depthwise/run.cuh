@@ -12,8 +12,9 @@ namespace depthwise {
 
 /// Larger groups fill the lanes of the dense kernels.
 inline bool has_small_groups(index_t groups, index_t source_channels, index_t target_channels) {
-  return (groups > 1 || source_channels * target_channels == 1) && source_channels <= 16 &&
-         target_channels <= 16;
+  const index_t weights = source_channels * target_channels;  // of one tap
+  return (groups > 1 || weights == 1) && std::max(source_channels, target_channels) <= 16 &&
+         weights <= 128;
 }
 
 /// Calls `attempt(roller)` for each one that could serve, until one does. A roller's turn is the

@@ -54,7 +54,9 @@ cell spread_columns(const Layer& l, int room, const tile_limits& limits) {
   if (l.target.channels_last || l.source.channels_last) {
     constexpr int side_by_side = sizeof(*l.target.data) > 4 ? 8 : 16;  // channels
     const int wanted = pieces(side_by_side, std::min(all.member, l.source.sizes.member));
-    const int affordable = room * Strip::members / c.member / std::min(l.b.taps, all.b);
+    // Channels give way to a window's worth of columns, or the tile would be mostly margin.
+    const int affordable =
+        room * Strip::members / c.member / l.a.sources_met(1, all.a) / l.b.sources_met(1, all.b);
     c.group = even_piece(all.group, std::min({wanted, most_groups, affordable}));
     if (l.a.taps > 1 && l.b.taps > 1) c.a = even_piece(all.a, static_cast<int>(std::sqrt(left())));
   } else if (l.a.taps > 1) {
