@@ -20,6 +20,12 @@ __global__ void __launch_bounds__(pool_threads)
     for (int i = 0; i < quad_size; ++i) {
       values[i] = gpu::narrow<T>(best[i].value);
       positions[i] = best[i].label;
+      // Conversions give one NaN for all, and y must have the winner's own bits.
+      if (sizeof(T) == 2 && isnan(best[i].value)) {
+        typename Access::index cell[3];
+        g.locate(best[i].label, cell);
+        values[i] = *input.x.of(own).cell(i, input.x.offset(cell));
+      }
     }
     if (grid.lane() > 0) return;
     y.store(own, values);

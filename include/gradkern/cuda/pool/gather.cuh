@@ -8,15 +8,15 @@ namespace gradkern::detail::gpu::pooling {
 
 /// A cell has so few windows that the loops over them cost more than their contents, so a thread
 /// takes all its turns in one go.
-template <class Index>
-inline constexpr int gather_turns = std::is_same_v<Index, int> ? 2 : 1;
+template <class Access>
+inline constexpr int gather_turns = Access::packed ? 4 : 2;
 
 template <class T, class Access, class Index = typename Access::index>
 __global__ void __launch_bounds__(pool_threads)
     gather_gradients(const sliding_windows<Index> g, const quad_grid<Access> grid,
                      const note_table<Index> table, const quad_tensor<const T, Access> dy,
                      const quad_tensor<T, Access> dx) {
-  constexpr int turns = gather_turns<Index>;
+  constexpr int turns = gather_turns<Access>;
   const quad_place<Index> first = grid.place();
   const Index number = g.number(first.at);
   index_range<Index> windows[3];

@@ -84,7 +84,7 @@ void backward_by_notes(const cuda& on, const Problem& p, const geometry& g) {
                            p.dx);
       }
     }
-    const quad_grid<Access> cells(p.dx.sizes, g.channels_inside, {gather_turns<index>});
+    const quad_grid<Access> cells(p.dx.sizes, g.channels_inside, {gather_turns<Access>});
     work.launch(gather_gradients<T, Access>, cells.launch(), windows, cells, table, p.dy, p.dx);
   };
   enqueue(p.operation, on, layout, [&](const queue& work) {
@@ -103,8 +103,8 @@ bool suits_slots(const geometry& g, const volume<T>& dx) {
   constexpr int sector = 32 / sizeof(T);
   const bool in_pairs =
       g.axes[2].stride == 2 && g.axes[2].padding % 2 == 0 && holds_packets(dx, 4, 2);
-  constexpr index_t least_row = 48;
-  const bool long_rows = dx.sizes[4] % sector == 0 || dx.sizes[4] >= least_row;
+  // The ends of rows matter little if rows are long, or if 16-bit kernels are bound by arithmetic.
+  const bool long_rows = dx.sizes[4] % sector == 0 || dx.sizes[4] >= 12 * sector || sizeof(T) == 2;
   return !g.overlaps && g.slot_cells <= byte_labels &&
          (g.channels_inside || (in_pairs && long_rows));
 }

@@ -33,7 +33,7 @@ struct scatter_plan {
 template <class T>
 std::optional<scatter_plan> plan_scatter(const spatial<window_axis>& windows,
                                          const spatial<index_t>& out, const volume<T>& dx) {
-  constexpr index_t tile_bytes = 24 << 10;
+  constexpr index_t tile_bytes = 16 << 10;
   constexpr index_t least_cells = 192;
   const index_t room = tile_bytes / index_t{sizeof(quad<accumulator_t<T>>)};
   const auto [depth, height, width] = dx.extent();

@@ -72,6 +72,13 @@ struct sliding_windows {
     }
   }
 
+  /// The coordinates of the cell at a row-major position in the volume.
+  __device__ __forceinline__ void locate(Index position, Index (&cell)[3]) const {
+    cell[2] = axes[2].by_in.peel(position);
+    cell[1] = axes[1].by_in.peel(position);
+    cell[0] = position;
+  }
+
   /// A cell's label in a window is its `number`, less the window's `base`.
   __device__ __forceinline__ Index number(const Index (&cell)[3]) const {
     return cell[0] * per_cell[0] + cell[1] * per_cell[1] + cell[2];

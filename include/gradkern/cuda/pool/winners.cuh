@@ -112,9 +112,8 @@ struct winners_in_indices {
 #pragma unroll
     for (int i = 0; i < quad_size; ++i) {
       const bool valid = is_below(positions[i], volume_size);
-      index cell[3]{valid ? static_cast<index>(positions[i]) : 0};
-      cell[2] = g.axes[2].by_in.peel(cell[0]);
-      cell[1] = g.axes[1].by_in.peel(cell[0]);
+      index cell[3];
+      g.locate(valid ? static_cast<index>(positions[i]) : 0, cell);
       bool framed = valid;
 #pragma unroll
       for (int a = 0; a < 3; ++a) {

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(packed_threads)
     if (Formula::inputs == 2) stage_packet<toward::shared>(second, rows.in[1] + start, elements, i);
   }
   finish_staging();
-  const team_shape team{rows.team.size, rows.team.size_bits};
+  const team_shape team{1 << rows.team.size_bits, rows.team.size_bits};
   for (int done = 0; done < count; done += packed_threads >> team.size_bits) {
     const int row = min(done + team.number(), count);
     transform_row(formula, team, first + row * rows.length, second + row * rows.length,

@@ -145,7 +145,9 @@ class batched_job {
     plan_.batches = static_cast<int>(batches());
     if (!traits::is_packet || plan_.batches == 1) return;
     const index_t line = plan_.threads * index_t{Formula::inputs * sizeof(typename traits::bits)};
-    const index_t room = device.block_shared_bytes - exchange_bytes();
+    // L1 is what shared memory leaves, and loads in flight need room there.
+    constexpr index_t left_to_cache = 32 << 10;
+    const index_t room = device.block_shared_bytes - left_to_cache - exchange_bytes();
     const index_t unheld = ceil_div(units_, plan_.team.size) - traits::depth;
     plan_.stashed = static_cast<int>(std::min(unheld, room / line));
     plan_.stash_bytes = static_cast<int>(plan_.stashed * line);

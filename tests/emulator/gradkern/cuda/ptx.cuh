@@ -38,11 +38,16 @@ inline double rough_rsqrt(double x) {
 
 inline void prefetch(const void* /*cell*/) {}
 
+/// A GPU's conversions give one NaN for all.
+template <class Half>
+unsigned converted(float value) {
+  return std::isnan(value) ? 0x7fffU : Half(value).bits();
+}
 inline unsigned pack_bf16(float low, float high) {
-  return bfloat16(low).bits() | unsigned{bfloat16(high).bits()} << 16;
+  return converted<bfloat16>(low) | converted<bfloat16>(high) << 16;
 }
 inline unsigned pack_f16(float low, float high) {
-  return float16(low).bits() | unsigned{float16(high).bits()} << 16;
+  return converted<float16>(low) | converted<float16>(high) << 16;
 }
 inline float unpack_f16(std::uint16_t bits) {
   return static_cast<float>(float16::from_bits(bits));
