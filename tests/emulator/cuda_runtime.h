@@ -65,6 +65,11 @@ inline double rsqrt(double x) {
   return 1 / std::sqrt(x);
 }
 
+inline unsigned atomicAdd(unsigned* cell, unsigned more) {
+  return (*cell += more) - more;
+}
+inline void __threadfence() {}
+
 inline int __syncthreads_count(int vote) {
   return emulator::meet_block(vote != 0);
 }

@@ -73,10 +73,8 @@ class cuda_conv_plan {
     if (has_small_groups(problem) || (std::is_same_v<T, float> && on.tf32 != tf32_)) {
       return run(on, problem);
     }
-    detail::gpu::enqueue(problem.operation, on, {}, [&](const detail::gpu::queue& q) {
-      with_engine(problem,
-                  [&](const auto& engine) { engine.compute(q, tiling_of(engine), own(packed_)); });
-    });
+    with_engine(problem,
+                [&](const auto& engine) { engine.run(on, tiling_of(engine), own(packed_)); });
   }
 
   void operator()(const cuda& on, input<T> source, view<T> target) const {

@@ -23,12 +23,6 @@ struct gather_inputs {
     weights.strides[1] = p.weight_strides()[2];
   }
 
-  /// Both channels count within the group.
-  __device__ T weight(index_t group, index_t target_channel, index_t source_channel,
-                      const index_t (&tap)[3]) const {
-    return weights.at(target_channel, source_channel, tap[0], tap[1], tap[2])[group * group_stride];
-  }
-
   /// `target` is n, d, h and w.
   __device__ accumulator_t<T> direct_sum(index_t group, index_t channel,
                                          const index_t (&target)[4]) const {
@@ -50,7 +44,8 @@ struct gather_inputs {
           for (index_t c = 0; c < source_channels && !isnan(sum); ++c) {
             const T value =
                 *source.at(target[0], group * source_channels + c, cell[0], cell[1], cell[2]);
-            sum += double{widen(value)} * widen(weight(group, channel, c, tap));
+            sum += double{widen(value)} *
+                   widen(weights.at(channel, c, tap[0], tap[1], tap[2])[group * group_stride]);
           }
         }
       }

@@ -43,8 +43,25 @@ class dense_gather {
     q.launch(pack_weights<Math>, strided_launch(job.lanes), job, packed);
   }
 
-  void compute(const queue& q, const tiling& cut, const weight_piece* packed) const {
-    gather_job<T> job = describe(cut, packed);
+  /// `packed` is null, or what `pack` gave.
+  void run(const cuda& on, const tiling& cut, const weight_piece* packed = nullptr) const {
+    const index_t sliced = cut.slices > 1 ? cut.boxes(outline_) : 0;
+    scratch_layout layout;
+    const auto weights = layout.reserve<weight_piece>(packed == nullptr ? packed_pieces(cut) : 0);
+    const auto sums = layout.reserve<accumulator_t<T>>(sliced * cut.slices * cut.sums());
+    const auto arrived = layout.reserve<unsigned>(sliced);
+    enqueue(p_.operation, on, layout, [&](const queue& q) {
+      if (packed == nullptr) pack(q, cut, q(weights));
+      gather_job<T> job = describe(cut);
+      job.weights = packed == nullptr ? q(weights) : packed;
+      job.slices.sums = q(sums);
+      job.slices.arrived = q(arrived);
+      launch_phases(q, cut, job);
+    });
+  }
+
+ private:
+  void launch_phases(const queue& q, const tiling& cut, gather_job<T>& job) const {
     const spatial<index_t> phases{form_.phase_count(0), form_.phase_count(1), form_.phase_count(2)};
     const auto launches = [&](std::size_t axis) {
       return ceil_div(phases[axis], phases_per_launch);
@@ -60,37 +77,32 @@ class dense_gather {
         job.phase_counts[axis + 1] = some.size();
         blocks *= some.size() * job.boxes[axis + 1].value();
       }
+      if (cut.slices > 1) {
+        const std::size_t bytes = static_cast<std::size_t>(blocks) * sizeof(unsigned);
+        q.check("cudaMemsetAsync", cudaMemsetAsync(job.slices.arrived, 0, bytes, q.stream()));
+      }
       with_constant<gather_tiles<Math>.size()>(cut.tile, [&](auto index) {
         constexpr warp_tile tile = gather_tiles<Math>[decltype(index)::value];
         q.launch(gather_kernel<Math, tile.rows, tile.columns, tile.registers>,
-                 {blocks, cut.warps() * warp_size, job.memory.bytes}, job);
+                 {blocks * cut.slices, cut.warps() * warp_size, job.memory.bytes}, job);
       });
     });
   }
 
-  void run(const cuda& on, const tiling& cut) const {
-    scratch_layout layout;
-    const auto packed = layout.reserve<weight_piece>(packed_pieces(cut));
-    enqueue(p_.operation, on, layout, [&](const queue& q) {
-      pack(q, cut, q(packed));
-      compute(q, cut, q(packed));
-    });
-  }
-
- private:
-  /// All but the spatial phases.
-  gather_job<T> describe(const tiling& cut, const weight_piece* packed) const {
+  /// All but the memory and the spatial phases.
+  gather_job<T> describe(const tiling& cut) const {
     const dense_outline& o = outline_;
     const patch_layout patch = cut.patch(o);
     const int threads = cut.warps() * warp_size;
     gather_job<T> job{
         .source = {p_.source, form_.fold, patch, threads},
         .target = {p_, form_, cut.channels(), threads},
-        .weights = packed,
+
         .memory = cut.memory(o, patch),
+        .slices = {cut.slices, cut.channels(), gather_writer<T>::pitch(cut.channels()), cut.sums()},
         .channel_blocks = ceil_div(o.target_channels, cut.channels()),
         .channel_warps = cut.channel_warps,
-        .stages_per_run = std::max<index_t>(ceil_div(tiling::steps(o), cut.stage_steps), 1),
+        .stages_per_run = std::max<index_t>(cut.stages_per_run(o), 1),
         .steps = static_cast<int>(tiling::steps(o)),
         .stage_steps = cut.stage_steps,
         .positions = cut.positions(),

@@ -6,9 +6,6 @@
 #include "gradkern/cuda/conv/dense/math.cuh"
 #include "gradkern/cuda/conv/dense/patch.cuh"
 
-#ifndef GK_PAIRS
-#define GK_PAIRS 3
-#endif
 namespace gradkern::detail::gpu {
 
 /// Few target channels would leave most rows of a fragment empty. So neighbouring targets count as
@@ -36,7 +33,9 @@ struct gather_form {
         targets(p.target.extent()),
         target_channels(p.target_channels()) {
     for (std::size_t axis = 3; axis-- > 0;) fold_strides(axis);
-    for (std::size_t axis = 0; axis < GK_PAIRS; ++axis) fold_pairs(axis);
+    // Neighbours along the width would meet in the banks, and four in all gave the shortest times.
+    fold_neighbours(0, 2);
+    fold_neighbours(1, folded_phases[0].phases.value() > 1 ? 2 : 4);
     fold.real = p.source_channels();
     if (phase_count(2) == 1) {
       const phase width = unfolded_phase(2, 0);
@@ -105,15 +104,16 @@ struct gather_form {
     a = window_axis{.kernel = ceil_div(a.kernel, a.stride), .padding = a.padding / a.stride};
   }
 
-  /// A pass with stride 1 becomes a forward one with stride 2, and one tap more for two targets.
-  void fold_pairs(std::size_t axis) {
+  /// A pass with stride 1 becomes a forward one with stride `count`, and one tap more for each
+  /// further target.
+  void fold_neighbours(std::size_t axis, index_t count) {
     window_axis& a = win.axes[axis];
-    if (!may_fold(axis) || a.stride > 1 || a.kernel < 3 || targets[axis] < 8 ||
-        2 * target_channels > fragment_rows)
+    if (!may_fold(axis) || a.stride > 1 || a.kernel < 3 || targets[axis] < 4 * count ||
+        count * target_channels > fragment_rows)
       return;
     const phase plain = unfolded_phase(axis, 0);
-    fold_targets(axis, {2, 0, plain.taps, static_cast<int>(-plain.taps.step)});
-    a = window_axis{.kernel = a.kernel + 1, .stride = 2, .padding = -plain.source};
+    fold_targets(axis, {count, 0, plain.taps, static_cast<int>(-plain.taps.step)});
+    a = window_axis{.kernel = a.kernel + count - 1, .stride = count, .padding = -plain.source};
     ways[axis] = direction::forward;
   }
 };

@@ -3,124 +3,9 @@
 // channels, and the next stage is copied while this one is multiplied.
 #pragma once
 
-#include "gradkern/cuda/conv/dense/gather_writer.cuh"
-#include "gradkern/cuda/conv/dense/pack.cuh"
-#include "gradkern/cuda/conv/dense/patch_reader.cuh"
+#include "gradkern/cuda/conv/dense/gather_job.cuh"
 
 namespace gradkern::detail::gpu {
-
-inline constexpr int most_stage_steps = 32;
-inline constexpr int phases_per_launch = 4;  // along each axis
-
-/// Byte offsets in a block's shared memory, which starts with its spots.
-struct gather_memory {
-  int rows, stages, stage_bytes, patch_bytes, sums, bytes;
-};
-
-template <class T>
-struct gather_job {
-  patch_reader<T> source;
-  gather_writer<T> target;
-  const weight_piece* weights = nullptr;
-  gather_memory memory{};
-  phase phases[4][phases_per_launch]{};  // the batch is an axis with one phase of one tap
-  interval source_cells[4]{};            // outside which a tap meets only padding
-  divisor channel_blocks{}, phase_counts[4]{}, boxes[4]{};  // the digits of a block's number
-  divisor box[4]{}, run[4]{};
-  divisor channel_warps{}, stages_per_run{};
-  int kernel[4]{};
-  int steps = 0, stage_steps = 0;  // of source channels
-  int positions = 0;               // of the warps, which the box may not fill
-  int step_pieces = 0;             // of the weights for one step and tap
-};
-
-/// The part of a job that one block does.
-struct gather_share {
-  struct {
-    index_t target, target_step, source, source_per_tap;
-    int targets, first_tap, tap_step, taps;
-  } axes[4];
-  index_t group;
-  int channel_block;
-};
-
-/// Four threads find an axis each. Taps that meet only padding are left out.
-template <class T>
-__device__ __forceinline__ void find_share(const gather_job<T>& job, gather_share& share) {
-  const int own = thread_index();
-  int rest = static_cast<int>(blockIdx.x);
-  const int channel_block = job.channel_blocks.peel(rest);
-  const auto own_digit = [&](const divisor(&radix)[4]) {
-    int found = 0;
-#pragma unroll
-    for (int axis = 3; axis >= 0; --axis) {
-      if (const int digit = radix[axis].peel(rest); axis == own) found = digit;
-    }
-    return found;
-  };
-  const phase& whole = job.phases[own][own_digit(job.phase_counts)];
-  const interval box = piece(own_digit(job.boxes), job.box[own].value(), whole.targets.count);
-  const interval cells = job.source_cells[own];
-  const index_t reach = (box.size() - 1) * whole.source_per_target;
-  const interval taps =
-      steps_inside(whole.source_at(box.end - 1, 0) - cells.begin, whole.source_per_tap,
-                   box.empty() ? 0 : whole.taps.count, cells.size() + reach);
-  share.axes[own] = {whole.targets[box.begin],
-                     whole.targets.step,
-                     whole.source_at(box.begin, taps.begin),
-                     whole.source_per_tap,
-                     static_cast<int>(box.size()),
-                     static_cast<int>(whole.taps[taps.begin]),
-                     static_cast<int>(taps.size() > 1 ? whole.taps.step : 0),
-                     static_cast<int>(taps.size())};
-  if (own == 0) {
-    share.group = rest;
-    share.channel_block = channel_block;
-  }
-}
-
-/// One stage of a block. Its steps are those of channels, by the taps along each axis.
-struct gather_stage {
-  patch_window window;
-  const weight_piece* weights;
-  int steps;  // 0 after the last stage
-
-  std::uint8_t taps[3];
-  std::uint16_t reciprocals[3];  // 1024 over each count of taps, to divide by
-};
-
-/// Steps of channels come first, then runs of taps.
-template <class T>
-__device__ __forceinline__ gather_stage describe_stage(const gather_job<T>& job,
-                                                       const gather_share& share, int number) {
-  gather_stage stage{};
-  const int step = job.stages_per_run.peel(number) * job.stage_steps;
-  stage.steps = max(min(job.stage_steps, job.steps - step), 0);
-  index_t origin[4]{share.axes[0].source};
-  index_t first = 0;
-  index_t inside = 1;
-#pragma unroll
-  for (int axis = 3; axis > 0; --axis) {
-    const auto& along = share.axes[axis];
-    const int runs =
-        max(job.run[axis].quotient(along.taps - 1 + static_cast<int>(job.run[axis].value())), 1);
-    const int tap = number % runs * static_cast<int>(job.run[axis].value());
-    number /= runs;
-    const int taps = min(static_cast<int>(job.run[axis].value()), along.taps - tap);
-    stage.taps[axis - 1] = static_cast<std::uint8_t>(taps);
-    stage.reciprocals[axis - 1] = static_cast<std::uint16_t>(1023 / max(taps, 1) + 1);
-    stage.steps *= taps;
-    origin[axis] = along.source + tap * along.source_per_tap;
-    first += (along.first_tap + tap * along.tap_step) * inside;
-    inside *= job.kernel[axis];
-  }
-  if (number > 0) stage.steps = 0;
-  first += ((share.group * job.channel_blocks.value() + share.channel_block) * job.steps + step) *
-           inside;
-  stage.weights = job.weights + first * job.step_pieces;
-  stage.window = job.source.window(origin, share.group, step * step_depth<T>);
-  return stage;
-}
 
 /// A warp's `Rows` fragments of channels by `Columns` fragments of positions.
 template <class Math, int Rows, int Columns>
@@ -139,7 +24,7 @@ class gather_warp {
 #pragma unroll
     for (int i = 0; i < Columns; ++i) {
       places_[i] = spots[(team_ * Columns + i) * fragment_columns + lane() / 4].place +
-                   lane() % 4 * static_cast<int>(sizeof(slice));
+                   lane() % 4 * static_cast<int>(sizeof(word_pair));
     }
   }
 
@@ -148,7 +33,7 @@ class gather_warp {
                                         unsigned char* patch, int* places) const {
     const auto* rows =
         reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.memory.rows);
-    job_.source.fetch(patch, rows, stage.window);
+    job_.source.template fetch<Rows * Columns <= 8 ? 2 : 4>(patch, rows, stage.window);
 
     // Lane i works out step i.
     int rest = lane();
@@ -183,16 +68,17 @@ class gather_warp {
   }
 
   /// One step is read while the one before it is multiplied.
-  __device__ __forceinline__ void multiply(const unsigned char* patch, const int* places,
-                                           int count) {
+  __device__ __forceinline__ void multiply(const unsigned char* patch, const int* places, int begin,
+                                           int end) {
+    if (begin == end) return;
     const weight_piece* weights =
         reinterpret_cast<const weight_piece*>(patch + job_.memory.patch_bytes) +
-        first_fragment_ * Math::parts * warp_size + lane();
-    int place = places[0];
+        begin * job_.step_pieces + first_fragment_ * Math::parts * warp_size + lane();
+    int place = places[begin];
     const auto read = [&](int step, operands& into) {
 #pragma unroll
       for (int i = 0; i < Columns; ++i) {
-        into.source[i] = *reinterpret_cast<const slice*>(patch + place + places_[i]);
+        into.source[i] = *reinterpret_cast<const word_pair*>(patch + place + places_[i]);
       }
 #pragma unroll
       for (int i = 0; i < Rows * Math::parts; ++i) {
@@ -203,18 +89,21 @@ class gather_warp {
     };
     operands even;
     operands odd;
-    read(0, even);
-    int step = 1;
+    read(begin, even);
+    int step = begin + 1;
 #pragma unroll 1
-    for (; step + 1 < count; step += 2) {
+    for (; step + 1 < end; step += 2) {
       read(step, odd);
       add(even);
       read(step + 1, even);
       add(odd);
     }
-    if (step < count) read(step, odd);
+    if (step < end) read(step, odd);
     add(even);
-    if (step < count) add(odd);
+    if (step < end) add(odd);
+  }
+
+  __device__ __forceinline__ void end_stage() {
     sums_.end_chain();
   }
 
@@ -243,7 +132,7 @@ class gather_warp {
  private:
   struct operands {
     typename sums::left weights[Rows];
-    slice source[Columns];
+    word_pair source[Columns];
   };
 
   __device__ static int lane() {
@@ -294,36 +183,44 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
     }
     return exists && position == 0 ? place : -1;
   };
-  for (int position = thread_index(); position < job.positions; position += block_size()) {
-    index_t cell[4];
-    const int place = find(position, cell);
-    spot found = place < 0 ? spot{} : job.target.locate(cell);
-    found.place = max(place, 0);
-    spots[position] = found;
-  }
-  __syncthreads();
+  const auto list_spots = [&] {
+    for (int position = thread_index(); position < job.positions; position += block_size()) {
+      index_t cell[4];
+      const int place = find(position, cell);
+      spot found = place < 0 ? spot{} : job.target.locate(cell);
+      found.place = max(place, 0);
+      spots[position] = found;
+    }
+  };
 
   gather_warp<Math, Rows, Columns> warp(job);
   const auto buffer = [&](int stage) {
     return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
   };
-  warp.take_places(spots);
   bool finite = true;
   int stage = -1;  // which has no steps, and only fetches the first
   for (bool first = true; first || stages[stage].steps > 0; first = false) {
     for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < longest_chain); ++stage) {
       await_copies<0>();
       __syncthreads();
-      const int next = stage + 1;
-      if (stages[next].steps > 0) warp.fetch(stages[next], share, buffer(next), places[next & 1]);
-      if (stage < 0) continue;
-      stages.prepare(stage, describe);
-      warp.multiply(buffer(stage), places[stage & 1], stages[stage].steps);
-      chain += stages[stage].steps;
+      if (stage == 0) warp.take_places(spots);
+      const int steps = stage < 0 ? 0 : stages[stage].steps;
+      const int early = steps_before_fetch(steps);
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half) {
+        if (const int next = stage + 1; half == 1 && stages[next].steps > 0) {
+          warp.fetch(stages[next], share, buffer(next), places[next & 1]);
+        }
+        warp.multiply(buffer(stage), places[stage & 1], half * early, half == 0 ? early : steps);
+      }
+      stage < 0 ? list_spots() : stages.prepare(stage, describe);
+      warp.end_stage();
+      chain += steps;
     }
     __syncthreads();  // the sums of a single chain take the place of the stages
     finite &= warp.unload(sums, first);
   }
+  if (job.slices.count.value() > 1 && !job.slices.join(sums, finite)) return;
   const int channel =
       share.channel_block * static_cast<int>(job.channel_warps.value()) * Rows * fragment_rows;
   if (!__syncthreads_and(finite)) {

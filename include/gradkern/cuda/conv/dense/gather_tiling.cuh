@@ -27,6 +27,7 @@ struct gather_tiling {
   int channel_warps = 1, position_warps = 1;
   boxed<int> box{}, run{};
   int stage_steps = 1;
+  int slices = 1;  // of the source channels, with equally many stages
   double ticks = 0;
 
   const warp_tile& warp() const { return gather_tiles<Math>[static_cast<std::size_t>(tile)]; }
@@ -38,9 +39,16 @@ struct gather_tiling {
   static index_t steps(const dense_outline& o) {
     return ceil_div(o.source_channels, step_depth<T>);
   }
-  index_t stages(const dense_outline& o) const {
-    return cover(o.taps, run) * ceil_div(steps(o), stage_steps);
+  index_t stages_per_run(const dense_outline& o) const {
+    return ceil_div(steps(o), stage_steps * slices);
   }
+  index_t stages(const dense_outline& o) const { return cover(o.taps, run) * stages_per_run(o); }
+  /// The boxes of all phases, groups and blocks of channels.
+  index_t boxes(const dense_outline& o) const {
+    return capped_product(o.groups * o.phases * ceil_div(o.target_channels, channels()),
+                          cover(o.targets, box));
+  }
+  int sums() const { return positions() * gather_writer<T>::pitch(channels()); }
 
   patch_layout patch(const dense_outline& o) const {
     return {o.patch_axes(box, run), box, stage_steps * step_bytes, step_bytes};
@@ -54,10 +62,11 @@ struct gather_tiling {
     m.stage_bytes =
         m.patch_bytes + shared_room(volume_of(run) * stage_steps * step_pieces(), piece_bytes);
     const int end = m.stages + (stages(o) > 1 ? 2 : 1) * m.stage_bytes;
-    const bool one_chain = steps(o) * o.taps[1] * o.taps[2] * o.taps[3] <= longest_chain;
+    const bool one_chain =
+        std::min(steps(o), stages_per_run(o) * stage_steps) * o.taps[1] * o.taps[2] * o.taps[3] <=
+        longest_chain;
     m.sums = one_chain ? m.stages : end;
-    m.bytes = std::max(end, m.sums + shared_room(positions() * gather_writer<T>::pitch(channels()),
-                                                 sizeof(accumulator_t<T>)));
+    m.bytes = std::max(end, m.sums + shared_room(sums(), sizeof(accumulator_t<T>)));
     return m;
   }
 
@@ -67,24 +76,24 @@ struct gather_tiling {
     const int resident = o.resident_blocks(warps(), warp(), memory(o, layout).bytes);
     if (resident == 0) return false;
     const double share = static_cast<double>(o.all_taps) / static_cast<double>(o.phases);
-    const double block_steps = share * static_cast<double>(steps(o));
+    const double block_steps =
+        share * static_cast<double>(std::min(steps(o), stages_per_run(o) * stage_steps));
     const double block_stages = static_cast<double>(stages(o));
     const double warp_steps = block_steps * warps();
     const int products = warp().rows * warp().columns * Math::parts;
     const int conversions = sizeof(T) == 4 ? (Math::parts > 1 ? 6 : 2) * warp().columns : 0;
     const double quads = positions() * channels() / 4.0;
-    block_work work{.tensor = warp_steps * products * 1.5,
-                    .shared = warp_steps * (4 * Math::parts * warp().rows + 2 * warp().columns) +
-                              block_steps * step_pieces() / 8 + quads / 4,
-                    .instructions = warp_steps * (products + conversions + 2 * warp().columns + 8) +
-                                    block_stages * warps() * (Math::parts > 1 ? 380 : 250) +
-                                    block_steps * step_pieces() / 8 + warps() * 500 + quads * 1.5,
-                    .l2_bytes = block_steps * step_pieces() * piece_bytes + quads * 4 * sizeof(T),
-                    .waits = 3000 + 200 * block_stages};
+    block_work work{
+        .tensor = warp_steps * products * 1.5,
+        .shared = warp_steps * (4 * Math::parts * warp().rows + 2 * warp().columns) +
+                  block_steps * step_pieces() / 8 + quads / 4,
+        .instructions = warp_steps * (products + conversions + 2 * warp().columns + 8) +
+                        block_stages * warps() * (Math::parts > 1 ? 380 : 250) +
+                        block_steps * step_pieces() / 8 + warps() * 500 + quads * 1.5,
+        .l2_bytes = block_steps * step_pieces() * piece_bytes + quads * 4 * sizeof(T),
+        .waits = 3000 + 200 * block_stages + (slices > 1 ? 8000 + (1 + slices) * quads / 2 : 0)};
     work.fetch(layout, block_stages, sizeof(T), o.source_in_packets);
-    const index_t boxes = o.groups * o.phases * ceil_div(o.target_channels, channels());
-    ticks = work.ticks(o, static_cast<double>(boxes) * static_cast<double>(cover(o.targets, box)),
-                       warps(), resident);
+    ticks = work.ticks(o, static_cast<double>(boxes(o) * slices), warps(), resident);
     return true;
   }
 
@@ -106,12 +115,24 @@ struct gather_tiling {
               const auto more = static_cast<int>(even_piece(steps(o), limit));
               if (more == next.stage_steps || more * volume_of(taps) > most_steps) continue;
               next.stage_steps = more;
-              if (next.estimate(o)) visit(next);
+              next.for_each_slicing(o, visit);
             }
           }
         }
       }
     });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_slicing(const dense_outline& o, const Visit& visit) {
+    const index_t most = std::min<index_t>(2 * o.multiprocessors / boxes(o), 16);
+    const index_t all = ceil_div(steps(o), stage_steps);
+    for (slices = 1; slices == 1 || slices <= std::min(most, all); ++slices) {
+      if (all % slices != 0) continue;
+      if (!estimate(o)) return;
+      visit(*this);
+    }
   }
 };
 

@@ -1,8 +1,8 @@
 // The kinds of arithmetic that the tensor cores do for dense convolution.
 //
 // A warp multiplies a left fragment of 16 rows by a right one of 8 columns, both 32 bytes deep.
-// Lane 4g + t holds 8 of those bytes, a `slice`, of rows g and g + 8 and of column g. Which 8 does
-// not matter, as long as it is the same on both sides.
+// Lane 4g + t holds 8 of those bytes, a `word_pair`, of rows g and g + 8 and of column g. Which 8
+// does not matter, as long as it is the same on both sides.
 #pragma once
 
 #include <type_traits>
@@ -20,7 +20,7 @@ inline constexpr int fragment_columns = 8;
 template <class T>
 inline constexpr int step_depth = step_bytes / sizeof(T);
 
-using slice = packet<unsigned, 2>;
+using word_pair = packet<unsigned, 2>;
 
 /// A product takes `Parts` instructions, each on its own part of the fragments.
 template <int Parts>
@@ -29,10 +29,10 @@ struct left_fragment {
 };
 template <int Parts>
 struct right_fragment {
-  slice parts[Parts];
+  word_pair parts[Parts];
 };
 
-__device__ __forceinline__ packet<unsigned, 4> interleave(slice upper, slice lower) {
+__device__ __forceinline__ packet<unsigned, 4> interleave(word_pair upper, word_pair lower) {
   return {{upper[0], lower[0], upper[1], lower[1]}};
 }
 
@@ -42,17 +42,17 @@ struct native_math {
   using element = T;
   static constexpr int parts = 1;
 
-  __device__ static left_fragment<1> left(slice upper, slice lower) {
+  __device__ static left_fragment<1> left(word_pair upper, word_pair lower) {
     if constexpr (sizeof(T) == 8) {
       return {{{{upper[0], upper[1], lower[0], lower[1]}}}};
     } else {
       return {{interleave(upper, lower)}};
     }
   }
-  __device__ static right_fragment<1> right(slice column) { return {{column}}; }
+  __device__ static right_fragment<1> right(word_pair column) { return {{column}}; }
 
   __device__ static void multiply(accumulator_t<T> (&c)[4], const packet<unsigned, 4>& a,
-                                  const slice& b, int /*part*/) {
+                                  const word_pair& b, int /*part*/) {
     if constexpr (std::is_same_v<T, bfloat16>) {
       mma_bf16(c, a.values, b.values);
     } else if constexpr (std::is_same_v<T, float16>) {
@@ -72,18 +72,18 @@ struct tf32_math {
 
   /// The tensor cores cut off the low bits. Growing a number by the mean loss first takes the bias
   /// out of that in one instruction, and changes no number that has 11 bits already.
-  __device__ static slice rounded(slice raw) {
+  __device__ static word_pair rounded(word_pair raw) {
     constexpr float growth = 1 + 0x1.7p-12F;
     return {{bit_cast<unsigned>(bit_cast<float>(raw[0]) * growth),
              bit_cast<unsigned>(bit_cast<float>(raw[1]) * growth)}};
   }
 
-  __device__ static left_fragment<1> left(slice upper, slice lower) {
+  __device__ static left_fragment<1> left(word_pair upper, word_pair lower) {
     return {{interleave(rounded(upper), rounded(lower))}};
   }
-  __device__ static right_fragment<1> right(slice column) { return {{rounded(column)}}; }
+  __device__ static right_fragment<1> right(word_pair column) { return {{rounded(column)}}; }
 
-  __device__ static void multiply(float (&c)[4], const packet<unsigned, 4>& a, const slice& b,
+  __device__ static void multiply(float (&c)[4], const packet<unsigned, 4>& a, const word_pair& b,
                                   int /*part*/) {
     mma_tf32(c, a.values, b.values);
   }
@@ -96,24 +96,24 @@ struct split_math {
   using element = float;
   static constexpr int parts = 2;
 
-  __device__ static unsigned whole(slice raw) {
+  __device__ static unsigned whole(word_pair raw) {
     return pack_bf16(bit_cast<float>(raw[0]), bit_cast<float>(raw[1]));
   }
-  __device__ static unsigned rest(slice raw) {
+  __device__ static unsigned rest(word_pair raw) {
     const auto lost = [](unsigned bits) {
       return bit_cast<float>(bits) - bit_cast<float>(bits & 0xffffe000U);
     };
     return pack_bf16(lost(raw[0]), lost(raw[1]));
   }
 
-  __device__ static left_fragment<2> left(slice upper, slice lower) {
+  __device__ static left_fragment<2> left(word_pair upper, word_pair lower) {
     return {{interleave(upper, lower), {{rest(upper), rest(lower), whole(upper), whole(lower)}}}};
   }
-  __device__ static right_fragment<2> right(slice column) {
+  __device__ static right_fragment<2> right(word_pair column) {
     return {{column, {{whole(column), rest(column)}}}};
   }
 
-  __device__ static void multiply(float (&c)[4], const packet<unsigned, 4>& a, const slice& b,
+  __device__ static void multiply(float (&c)[4], const packet<unsigned, 4>& a, const word_pair& b,
                                   int part) {
     part == 0 ? mma_tf32(c, a.values, b.values) : mma_bf16(c, a.values, b.values);
   }

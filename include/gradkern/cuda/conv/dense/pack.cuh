@@ -18,11 +18,13 @@ struct packing {
         blocks(ceil_div(form.target_channels, block_channels)),
         real_sources(std::max<index_t>(form.fold.real, 1)),
         real_targets(p.target_channels()),
-        folded_taps(form.fold.taps > 1 ? form.folded_taps : progression{0, 0, 1}),
         sources(form.fold.channels()),
         targets(form.target_channels),
         lanes(capped_product(p.groups * blocks.value() * fragments.value(),
                              steps.value() * warp_size)) {
+    if (const index_t step = form.folded_phases[2].taps.step; form.fold.taps > 1) {
+      width_taps = {form.folded_taps.first * step, form.folded_taps.step * step};
+    }
     for (std::size_t axis = 0; axis < 3; ++axis) {
       kernel[axis] = form.kernel(axis);
       folds[axis] = form.folded_phases[axis];
@@ -31,31 +33,37 @@ struct packing {
   }
 
   /// The weights from the source channels that start at `first`, to one target channel.
-  __device__ slice read(index_t group, int target, int first, const int (&folded_tap)[3]) const {
-    packet<T, sizeof(slice) / sizeof(T)> values{};
-    int phase = target;
-    const int real_target = real_targets.peel(phase);
-    int residue[3];
-    for (int axis = 2; axis >= 0; --axis) residue[axis] = folds[axis].phases.peel(phase);
+  __device__ word_pair read(index_t group, int target, int first,
+                            const int (&folded_tap)[3]) const {
+    bool exists = target < targets;
+    index_t tap[3];
+    const int real_target = real_targets.peel(target);
 #pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof(slice) / sizeof(T)); ++i) {
+    for (int axis = 2; axis >= 0; --axis)
+      tap[axis] = folds[axis].real_tap(folded_tap[axis], folds[axis].phases.peel(target));
+    const auto inside = [&](int axis, index_t at) {
+      return interval{0, inputs.axes[axis].kernel}.contains(at);
+    };
+    exists = exists && inside(0, tap[0]) && inside(1, tap[1]);
+    const T* const row =
+        inputs.weights.at(real_target, 0, tap[0], tap[1], 0) + group * inputs.group_stride;
+
+    packet<T, sizeof(word_pair) / sizeof(T)> values{};
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof(word_pair) / sizeof(T)); ++i) {
       int fold = first + i;
       const int real_source = real_sources.peel(fold);
-      index_t tap[3]{folded_tap[0], folded_tap[1], folded_tap[2] + folded_taps[fold]};
-      bool exists = target < targets && first + i < sources;
-      for (int axis = 0; axis < 3; ++axis) {
-        tap[axis] = folds[axis].real_tap(tap[axis], residue[axis]);
-        exists = exists && interval{0, inputs.axes[axis].kernel}.contains(tap[axis]);
-      }
-      if (exists) values[i] = inputs.weight(group, real_target, real_source, tap);
+      const index_t w = tap[2] + width_taps[fold];
+      if (!exists || first + i >= sources || !inside(2, w)) continue;
+      values[i] = row[real_source * inputs.weights.strides[1] + w * inputs.weights.strides[4]];
     }
-    return bit_cast<slice>(values);
+    return bit_cast<word_pair>(values);
   }
 
   gather_inputs<T> inputs;
   divisor fragments, steps, blocks, kernel[3], real_sources, real_targets;
   phase_fold folds[3];
-  progression folded_taps;
+  progression width_taps{0, 0};  // what the `channel_fold` adds to the real tap
   index_t sources, targets;
   index_t lanes;  // of all fragments
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "gradkern/cuda/conv/dense/patch.cuh"
+#include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu {
 
@@ -103,7 +104,9 @@ class patch_reader {
   }
 
   /// The block starts to copy a patch. What lies outside the tensor becomes zero. A thread keeps to
-  /// one column, so that a row costs it only a look at the table.
+  /// one column, so that a row costs it only a look at the table. `Held` rows of 16-bit elements
+  /// pass through its registers at once.
+  template <int Held>
   __device__ __forceinline__ void fetch(unsigned char* patch, const patch_row* table,
                                         const patch_window window) const {
     const int items = static_cast<int>(columns_.value()) * rows_at_once_;
@@ -117,7 +120,7 @@ class patch_reader {
       piece = piece * static_cast<int>(across_.value()) + low;
       const column own{patch + cell * pitch_[3] + piece * piece_bytes, window.w + cell * step_[3],
                        window.channel + piece * packet_size<T>, first_row};
-      in_packets_ ? copy_packets(own, table, window) : copy_elements(own, table, window);
+      in_packets_ ? copy_packets(own, table, window) : copy_elements<Held>(own, table, window);
     }
   }
 
@@ -189,6 +192,7 @@ class patch_reader {
     });
   }
 
+  template <int Held>
   __device__ __forceinline__ void copy_elements(const column& own, const patch_row* table,
                                                 const patch_window& window) const {
     const unsigned char* from[packet_size<T>];
@@ -221,7 +225,7 @@ class patch_reader {
         }
         return loaded;
       };
-      for_each_row<4>(own, table, window, load, [](unsigned char* to, const bits& loaded) {
+      for_each_row<Held>(own, table, window, load, [](unsigned char* to, const bits& loaded) {
         store_packet(reinterpret_cast<std::uint16_t*>(to), loaded);
       });
     }
@@ -234,6 +238,12 @@ class patch_reader {
   int step_[4]{}, pitch_[4]{}, per_target_[4]{}, per_tap_[4]{};
   bool in_packets_;
 };
+
+/// How many of a stage's `steps` a warp multiplies before it fetches the next stage. Two warps of a
+/// block of eight share each tensor core, and keep it busy by fetching at different times.
+__device__ __forceinline__ int steps_before_fetch(int steps) {
+  return thread_index() < 4 * warp_size ? 0 : (steps + 1) / 3;
+}
 
 /// Notes on the stages to come, which a block's threads work out side by side, a batch ahead.
 template <class Note>

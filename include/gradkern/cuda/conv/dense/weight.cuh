@@ -72,6 +72,7 @@ class dense_weight {
                       .y_warps = cut.y_warps,
                       .position_warps = cut.position_warps,
                       .steps = cut.steps(),
+                      .warp_steps = static_cast<int>(ceil_div(cut.steps(), cut.position_warps)),
                       .block_shares = cut.block_shares,
                       .stages = static_cast<int>(boxes / cut.block_shares),
                       .longer_shares = static_cast<int>(boxes % cut.block_shares)};

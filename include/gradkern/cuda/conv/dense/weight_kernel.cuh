@@ -3,52 +3,14 @@
 // meets. The shares are added up afterwards, in a fixed order.
 #pragma once
 
-#include "gradkern/cuda/conv/dense/math.cuh"
 #include "gradkern/cuda/conv/dense/patch_reader.cuh"
-#include "gradkern/cuda/queue.cuh"
+#include "gradkern/cuda/conv/dense/transposed_reader.cuh"
 
 namespace gradkern::detail::gpu {
 
 /// Byte offsets in a block's shared memory, which starts with each position's place in x's patch.
 struct weight_memory {
   int x_rows, dy_rows, stages, stage_bytes, x_bytes, dy_bytes, bytes;
-};
-
-/// Reads 16 channels by one step of positions, from cells whose channels are innermost, as the
-/// two slices of rows g and g + 8.
-template <class T>
-struct transposed_reader {
-  /// The bytes that one access takes from each position.
-  static constexpr int span = sizeof(T) == 2 ? 16 : 32;
-  static constexpr int reads = sizeof(T) == 4 ? 2 : 1;
-
-  // Where a lane points its reads.
-  __device__ static int position(int lane, int read) {
-    return sizeof(T) == 2 ? lane % 8 + lane / 16 * 8 : lane % 4 + 4 * read;
-  }
-  __device__ static int channel(int lane) {
-    return sizeof(T) == 2 ? lane / 8 % 2 * 8 : lane / 4 * 2;
-  }
-
-  /// Of each 16 slots, `2g` is the channel that becomes row g, and `2g + 1` that of row g + 8.
-  __device__ static int channel_in(int slot) {
-    return sizeof(T) == 2 ? (slot & ~15) | (slot >> 1 & 7) | (slot & 1) << 3 : slot;
-  }
-
-  __device__ __forceinline__ static packet<slice, 2> read(const unsigned char* patch,
-                                                          const int (&places)[reads]) {
-    if constexpr (sizeof(T) == 2) {
-      unsigned words[4];
-      load_transposed(words, patch + places[0]);
-      return {{{{words[0], words[2]}}, {{words[1], words[3]}}}};
-    } else if constexpr (sizeof(T) == 4) {
-      const slice near = *reinterpret_cast<const slice*>(patch + places[0]);
-      const slice far = *reinterpret_cast<const slice*>(patch + places[1]);
-      return {{{{near[0], far[0]}}, {{near[1], far[1]}}}};
-    } else {
-      return *reinterpret_cast<const packet<slice, 2>*>(patch + places[0]);
-    }
-  }
 };
 
 /// The shares of the sums, by share, group, dy's slot, tap and x's slot, in whole fragments.
@@ -76,6 +38,7 @@ struct weight_job {
   divisor x_warps{}, y_warps{};
   int position_warps = 0;
   int steps = 0;  // of a box, which need not fill the last
+  int warp_steps = 0;
   index_t block_shares = 0;
   int stages = 0, longer_shares = 0;  // the first shares have one stage more
 };
@@ -116,11 +79,14 @@ class weight_warp {
       places_[i] = row_at(i).place + reader::channel(lane()) * element_bytes;
   }
 
-  __device__ __forceinline__ void multiply(const unsigned char* x, const int* position_places) {
+  /// Takes this warp's steps from its `begin`th to its `end`th.
+  __device__ __forceinline__ void multiply(const unsigned char* x, const int* position_places,
+                                           int begin, int end) {
     const unsigned char* const dy =
         x + job_.memory.x_bytes + (y_channel_ + reader::channel(lane())) * element_bytes;
 #pragma unroll 1
-    for (int step = first_step_; step < job_.steps; step += job_.position_warps) {
+    for (int step = first_step_ + begin * job_.position_warps;
+         step < min(end * job_.position_warps, job_.steps); step += job_.position_warps) {
       int in_x[reader::reads];
       int in_dy[reader::reads];
 #pragma unroll
@@ -136,12 +102,15 @@ class weight_warp {
         columns[2 * i] = Math::right(halves[0]);
         columns[2 * i + 1] = Math::right(halves[1]);
       }
-      packet<slice, 2> rows[Rows];
+      packet<word_pair, 2> rows[Rows];
 #pragma unroll
       for (int i = 0; i < Rows; ++i) rows[i] = reader::read(x + places_[i], in_x);
 #pragma unroll
       for (int i = 0; i < Rows; ++i) sums_.add(i, Math::left(rows[i][0], rows[i][1]), columns);
     }
+  }
+
+  __device__ __forceinline__ void end_stage() {
     sums_.end_chain();
   }
 
@@ -269,18 +238,25 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
   const int count = job.stages + (share.number < job.longer_shares ? 1 : 0);
   int stage = -1;  // which only fetches the first
   for (bool first = true; stage < count; first = false) {
-    for (int chain = 0; stage < count && chain < longest_chain * job.position_warps; ++stage) {
+    for (int chain = 0; stage < count && chain < longest_chain; ++stage) {
       await_copies<0>();
       __syncthreads();
-      if (const int next = stage + 1; next < count) {
-        job.x.fetch(buffer(next), rows(job.memory.x_rows), stages[next].x);
-        job.dy.fetch(buffer(next) + job.memory.x_bytes, rows(job.memory.dy_rows), stages[next].dy);
-        commit_copies();
+      const int steps = stage < 0 ? 0 : job.warp_steps;
+      const int early = steps_before_fetch(steps);
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half) {
+        if (const int next = stage + 1; half == 1 && next < count) {
+          job.x.template fetch<2>(buffer(next), rows(job.memory.x_rows), stages[next].x);
+          job.dy.template fetch<2>(buffer(next) + job.memory.x_bytes, rows(job.memory.dy_rows),
+                                   stages[next].dy);
+          commit_copies();
+        }
+        warp.multiply(buffer(stage), dynamic_shared<int>(), half * early,
+                      half == 0 ? early : steps);
       }
-      if (stage < 0) continue;
-      stages.prepare(stage, describe);
-      warp.multiply(buffer(stage), dynamic_shared<int>());
-      chain += job.steps;
+      if (stage >= 0) stages.prepare(stage, describe);
+      warp.end_stage();
+      chain += steps;
     }
     warp.unload(first);
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gradkern/cuda/conv/dense/direct_sum.cuh"
-#include "gradkern/cuda/conv/dense/weight_kernel.cuh"
+#include "gradkern/cuda/conv/dense/transposed_reader.cuh"
 
 namespace gradkern::detail::gpu {
 
@@ -20,26 +20,35 @@ inline int total_ways(index_t share_size, index_t shares, int multiprocessors) {
 
 template <class T>
 struct weight_total {
-  struct weight {
-    index_t y_channel, x_channel;  // of dw
-    index_t group;
+  /// The weights that `total_slots` slots share all but x's channel of.
+  struct row {
+    index_t group, y_channel;  // the channel counts over all groups
     index_t tap[3];
+    int first_slot;
+    bool exists;
+  };
+  struct column {
+    int x_channel, tap;
     bool exists;
   };
 
-  /// The weight whose sum is in slot `i` of a share.
-  __device__ __forceinline__ weight weight_in(index_t i, int offset) const {
-    weight found{};
-    int x = transposed_reader<T>::channel_in(static_cast<int>(x_slots.peel(i)) + offset);
+  __device__ __forceinline__ row row_of(index_t slot) const {
+    row found{};
+    found.first_slot = static_cast<int>(x_slots.peel(slot));
 #pragma unroll
-    for (int axis = 2; axis >= 0; --axis) found.tap[axis] = kernel[axis].peel(i);
-    const int y = transposed_reader<T>::channel_in(static_cast<int>(y_slots.peel(i)));
-    found.exists = x < x_channels && y < y_channels;
-    found.x_channel = real_x_channels.peel(x);
-    found.tap[2] += x;
-    found.group = i;
-    found.y_channel = i * y_channels + y;
+    for (int axis = 2; axis >= 0; --axis) found.tap[axis] = kernel[axis].peel(slot);
+    const int y = transposed_reader<T>::channel_in(static_cast<int>(y_slots.peel(slot)));
+    found.exists = y < y_channels;
+    found.group = slot;
+    found.y_channel = slot * y_channels + y;
     return found;
+  }
+
+  __device__ __forceinline__ column column_of(const row& own, int offset) const {
+    int x = transposed_reader<T>::channel_in(own.first_slot + offset);
+    const bool exists = own.exists && x < x_channels;
+    const int real = real_x_channels.peel(x);
+    return {real, x, exists};
   }
 
   /// The warp computes again each sum that is not finite.
@@ -48,10 +57,12 @@ struct weight_total {
     const int lane = thread_index() % warp_size;
     for (unsigned bad = __ballot_sync(whole_warp, !isfinite(sum)); bad != 0; bad &= bad - 1) {
       const int owner = __ffs(static_cast<int>(bad)) - 1;
-      const weight w = weight_in(__shfl_sync(whole_warp, i, owner), offset);
-      if (!w.exists) continue;
+      const row r = row_of(__shfl_sync(whole_warp, i, owner));
+      const column c = column_of(r, offset);
+      if (!c.exists) continue;
       const auto direct =
-          inputs.direct_sum(w.y_channel, w.group * real_x_channels.value() + w.x_channel, w.tap);
+          inputs.direct_sum(r.y_channel, r.group * real_x_channels.value() + c.x_channel,
+                            {r.tap[0], r.tap[1], r.tap[2] + c.tap});
       if (lane == owner) sum = direct;
     }
     return sum;
@@ -81,7 +92,7 @@ __global__ void __launch_bounds__(total_threads, 4)
     for (int i = 0; i < total_slots; ++i) sums[i] += more[i];
   };
   const index_t shares = first < job.share_size ? job.shares : 0;
-#pragma unroll 4
+#pragma unroll 8
   for (index_t i = thread_index() / width; i < shares; i += job.ways) {
     add(load_packet<total_slots>(job.sums + i * job.share_size + first));
   }
@@ -97,11 +108,13 @@ __global__ void __launch_bounds__(total_threads, 4)
     for (int i = 0; i < total_slots; ++i) sums[i] = job.repaired(owns ? sums[i] : 0, first, i);
   }
   if (!owns) return;
+  const auto row = job.row_of(first);
+  T* const start = job.dw.at(row.y_channel, 0, row.tap[0], row.tap[1], row.tap[2]);
 #pragma unroll
   for (int i = 0; i < total_slots; ++i) {
-    const auto w = job.weight_in(first, i);
-    if (!w.exists) continue;
-    T& out = *job.dw.at(w.y_channel, w.x_channel, w.tap[0], w.tap[1], w.tap[2]);
+    const auto column = job.column_of(row, i);
+    if (!column.exists) continue;
+    T& out = start[column.x_channel * job.dw.strides[1] + column.tap * job.dw.strides[4]];
     out = narrow<T>(job.accumulate ? sums[i] + widen(out) : sums[i]);
   }
 }

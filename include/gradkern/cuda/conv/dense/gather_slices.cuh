@@ -1,0 +1,52 @@
+// A layer with few positions and many channels has too few boxes to fill the GPU. So several blocks
+// each sum a slice of the source channels, and whichever ends last adds the slices, in their order.
+#pragma once
+
+#include "gradkern/cuda/index.cuh"
+
+namespace gradkern::detail::gpu {
+
+template <class S>
+struct gather_slices {
+  /// Hands in this block's sums. The last block of a box gets the totals in their place, and true.
+  /// `finite` is then false if one of those may not be.
+  __device__ __noinline__ bool join(S* own, bool& finite) const {
+    const int box = count.quotient(static_cast<int>(blockIdx.x));
+    const int first = packet_size<S> * thread_index();
+    const int step = packet_size<S> * block_size();
+    __syncthreads();
+    for (int i = first; i < size; i += step) {
+      store_packet(sums + index_t{blockIdx.x} * size + i, load_packet<packet_size<S>>(own + i));
+    }
+    __threadfence();
+    __syncthreads();
+    const bool last = thread_index() == 0 && atomicAdd(arrived + box, 1U) == count.value() - 1;
+    if (!__syncthreads_or(last)) return false;
+    __threadfence();
+
+    S probe = 0;
+#pragma unroll 2
+    for (int i = first; i < size; i += step) {
+      packet<S> total{};
+#pragma unroll 4
+      for (index_t slice = box * count.value(); slice < (box + 1) * count.value(); ++slice) {
+        const packet<S> more = load_packet<packet_size<S>>(sums + slice * size + i);
+        for (int j = 0; j < packet_size<S>; ++j) total[j] += more[j];
+      }
+      // The padding between positions holds no sums.
+      if (i % pitch < channels) {
+        for (int j = 0; j < packet_size<S>; ++j) probe += total[j];
+      }
+      store_packet(own + i, total);
+    }
+    finite = isfinite(probe);
+    return true;
+  }
+
+  divisor count{};
+  int channels = 0, pitch = 0, size = 0;  // of a block's sums
+  S* sums = nullptr;
+  unsigned* arrived = nullptr;  // for each box, from zero
+};
+
+}  // namespace gradkern::detail::gpu
