@@ -51,8 +51,8 @@ class softmax_rows {
     std::size_t count = 0;
     for (int a = 0; a < sizes.rank(); ++a) {
       if (sizes[a] == 1) continue;
-      (a == axis ? along_ : others[count++]) = {sizes[a],
-                                                {strides[0][a], strides[1][a], strides[2][a]}};
+      (a == axis ? along_ : others[count++]) =
+          softmax_axis{sizes[a], {strides[0][a], strides[1][a], strides[2][a]}};
     }
     if (sizes.count() == 0) {
       across_[0].size = 0;
