@@ -160,8 +160,8 @@ __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
   __shared__ gather_share share;
   __shared__ stage_notes<gather_stage> stages;
   __shared__ int places[2][most_stage_steps + 1];
-  unsigned char* const shared = dynamic_shared<unsigned char>();
-  spot* const spots = dynamic_shared<spot>();
+  auto* const shared = dynamic_shared<unsigned char>();
+  auto* const spots = dynamic_shared<spot>();
   auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.memory.sums);
 
   if (thread_index() < 4) find_share(job, share);

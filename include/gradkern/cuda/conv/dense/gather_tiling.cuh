@@ -78,7 +78,7 @@ struct gather_tiling {
     const double share = static_cast<double>(o.all_taps) / static_cast<double>(o.phases);
     const double block_steps =
         share * static_cast<double>(std::min(steps(o), stages_per_run(o) * stage_steps));
-    const double block_stages = static_cast<double>(stages(o));
+    const auto block_stages = static_cast<double>(stages(o));
     const double warp_steps = block_steps * warps();
     const int products = warp().rows * warp().columns * Math::parts;
     const int conversions = sizeof(T) == 4 ? (Math::parts > 1 ? 6 : 2) * warp().columns : 0;

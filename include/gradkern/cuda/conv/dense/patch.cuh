@@ -23,6 +23,7 @@ struct axis_steps {
   index_t per_target = 1;
   index_t per_tap = 1;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own
   auto operator<=>(const axis_steps&) const = default;
 };
 

@@ -41,6 +41,7 @@ struct dense_outline {
   bool source_in_packets = false, target_in_packets = false;
   int multiprocessors = 0, block_shared_bytes = 0, multiprocessor_shared_bytes = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own
   auto operator<=>(const dense_outline&) const = default;
 
   void set_device(const device_limits& device) {

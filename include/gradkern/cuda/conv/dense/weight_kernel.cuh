@@ -187,7 +187,7 @@ struct weight_stage {
 /// Fills the tables, and zeroes the positions of dy that follow the box.
 template <class T>
 __device__ __forceinline__ void prepare_tables(const weight_job<T>& job) {
-  unsigned char* const shared = dynamic_shared<unsigned char>();
+  auto* const shared = dynamic_shared<unsigned char>();
   job.x.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.x_rows));
   job.dy.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.dy_rows));
   for (int position = thread_index(); position < job.steps * step_depth<T>;
@@ -212,7 +212,7 @@ template <class Math, int Rows, int Columns, int Registers, class T = typename M
 __global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
     weight_kernel(const __grid_constant__ weight_job<T> job) {
   __shared__ stage_notes<weight_stage> stages;
-  unsigned char* const shared = dynamic_shared<unsigned char>();
+  auto* const shared = dynamic_shared<unsigned char>();
   const auto buffer = [&](int stage) {
     return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
   };
