@@ -71,6 +71,18 @@ TEST_CASE("TF32 is used only on request, and has no bias") {
   }
 }
 
+TEST_CASE("small groups never take TF32, even with coordinates that their kernels decline") {
+  generator random(4);
+  const layer l = plain_layer({2, 4, 3, 40}, {4, 1, 3, 3},
+                              {.padding = {1 << 29, 1}, .dilation = {1 << 29, 1}, .groups = 4});
+  const layer_values values = normal_values(l, random);
+  for (const pass which : passes) {
+    CAPTURE(which);
+    CHECK(relative_error(compute<float>(l, which, values, {.tf32 = true}),
+                         expected(l, which, values)) <= accuracy<float>);
+  }
+}
+
 TEMPLATE_TEST_CASE("long sums of one sign do not shrink", "", float, gk::float16) {
   generator random(3);
   const layer l = plain_layer({1, 16, 8200}, {16, 16, 8192});

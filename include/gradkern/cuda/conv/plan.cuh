@@ -30,8 +30,8 @@ struct device_delete {
 }  // namespace detail::gpu
 
 /// `conv_plan` for the GPU. It keeps its weights in the current device's memory, packed for the
-/// `tf32` that it was made with. Making and destroying one synchronise, as `cudaMalloc` and
-/// `cudaFree` do. Its calls do not, and come after `set_weights` only if their stream does.
+/// `tf32` that it was made with. Making and destroying one synchronise. Its calls and `set_weights`
+/// only enqueue.
 template <dtype T>
 class cuda_conv_plan {
  public:
@@ -50,6 +50,8 @@ class cuda_conv_plan {
                        cudaMalloc(&memory, static_cast<std::size_t>(layout.bytes())));
     memory_.reset(memory);
     set_weights(on, w);
+    detail::gpu::check(problem.operation, "cudaStreamSynchronize",
+                       cudaStreamSynchronize(on.stream));
   }
 
   conv_algorithm algorithm() const { return conv_algorithm::direct; }

@@ -6,15 +6,26 @@
 #include "gradkern/cuda/conv/depthwise/run.cuh"
 
 namespace gradkern::detail {
+namespace gpu {
+
+/// A layer of small groups keeps its full accuracy even where its own kernels decline it.
+template <class Problem>
+void run_layer(cuda on, const Problem& p, index_t source_channels, index_t target_channels) {
+  if (try_depthwise(on, p)) return;
+  on.tf32 = on.tf32 && !depthwise::has_small_groups(p.groups, source_channels, target_channels);
+  run_dense(on, p);
+}
+
+}  // namespace gpu
 
 template <class T>
 void run(const cuda& on, const gather_problem<T>& p) {
-  if (!gpu::try_depthwise(on, p)) gpu::run_dense(on, p);
+  gpu::run_layer(on, p, p.source_channels(), p.target_channels());
 }
 
 template <class T>
 void run(const cuda& on, const weight_problem<T>& p) {
-  if (!gpu::try_depthwise(on, p)) gpu::run_dense(on, p);
+  gpu::run_layer(on, p, p.x_channels(), p.y_channels());
 }
 
 template <class T>

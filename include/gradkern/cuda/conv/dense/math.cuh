@@ -90,8 +90,8 @@ struct tf32_math {
 };
 
 /// Full f32 accuracy from three products. With a = A + a', where A is what TF32 keeps,
-/// ab = AB + a'b + ab', to 2^-22. The last two terms are a thousand times smaller than the first,
-/// so bf16 is enough for them, and one instruction of twice the depth does both.
+/// ab = AB + a'b + ab', but for a'b'. The last two terms are a thousand times smaller than the
+/// first, so bf16 is enough for them, and one instruction of twice the depth does both.
 struct split_math {
   using element = float;
   static constexpr int parts = 2;

@@ -25,6 +25,7 @@ struct staged_column {
   reach a, b;
   const A* sources;
   const A* weights;
+  int first_a, first_b;  // of the staged sources
 };
 
 /// Adds a run of `Taps` taps along the rows, for every source channel and every tap across them.
@@ -39,13 +40,14 @@ __device__ __forceinline__ void add_taps(A (&sums)[Members][Rows], const tile_ga
 #pragma unroll 1
     for (int channel = 0; channel < p.source.sizes.member; ++channel) {
       const A* sources =
-          column.sources + (source_row + a.source * source_pitch.a + channel * source_pitch.member);
+          column.sources + (source_row + (a.source - column.first_a) * source_pitch.a +
+                            channel * source_pitch.member);
       const A* weights = column.weights + (tap + a.tap * weight_pitch.a + channel * weight_pitch.n);
 #pragma unroll 1
       for (reach b = column.b; b.tap < p.b.taps; b = p.b.next(b)) {
         if (!is_within(b.source, p.source.sizes.b)) continue;
         A x[Rows + Taps - 1];
-        load_rows(x, sources + b.source * source_pitch.b);
+        load_rows(x, sources + (b.source - column.first_b) * source_pitch.b);
 #pragma unroll
         for (int member = 0; member < Members; ++member) {
           A w[Taps];
@@ -101,10 +103,12 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
     own.member *= Strip::members;
     const cell target = corner.target + own;
     if (!target.is_below(p.target.sizes)) continue;
-    const staged_column<A> column{
-        p.a.first(target.a), p.b.first(target.b),
-        sources + p.source_box.at({own.group, 0, own.n, -corner.source.a, -corner.source.b}),
-        weights + p.weight_box.at({own.group, own.member})};
+    const staged_column<A> column{p.a.first(target.a),
+                                  p.b.first(target.b),
+                                  sources + p.source_box.at({own.group, 0, own.n}),
+                                  weights + p.weight_box.at({own.group, own.member}),
+                                  corner.source.a,
+                                  corner.source.b};
     const int members = p.target.sizes.member - target.member;
     const auto bias = p.last.template bias_from<Strip::members>(
         target.group * p.target.sizes.member + target.member, members);
