@@ -171,7 +171,7 @@ TEST_CASE("a sum of a million products keeps its accuracy") {
   const gk::tensor<double> want = expected(l, pass::forward, values);
   for (method how : methods_for(l, pass::forward)) {
     how.bias = false;
-    if (how.engine && how.engine->kind > gk::detail::engine_kind::planar) continue;
+    if (how.engine && how.engine->kind == gk::detail::engine_kind::winograd) continue;
     CAPTURE(describe(how));
     CHECK(relative_error(compute<float>(l, pass::forward, values, how), want) <= accuracy<float>);
   }

@@ -79,12 +79,6 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   if (admits(pass, {engine_kind::planar}, lanes)) consider({engine_kind::planar}, model.planar());
   if (admits(pass, {engine_kind::dot}, lanes)) consider({engine_kind::dot}, model.dot());
 
-  // Winograd's sums are not cut into pieces, so their error grows with their length.
-  constexpr index_t most_terms = 1 << 15;
-  const bool too_long =
-      !pass.weight_gradient && capped_product(pass.size.in, pass.win.taps()) > most_terms;
-  if (algorithm == conv_algorithm::automatic && too_long) return best;
-
   // On a tiny pass, the search for a tile would take longer than the tile could save.
   constexpr double worth_a_search = 1e5;
   if (algorithm == conv_algorithm::winograd) least = std::numeric_limits<double>::infinity();

@@ -80,21 +80,26 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
 ///     c[row.c + j] += sum over runs and i < length of
 ///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
 ///
-/// The runs of B are padded with zeros to whole vectors.
+/// The runs of B are padded with zeros to whole vectors, and `length` is from 1 to `longest_sum`.
 template <class Arch, class S>
 void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
   using traits = arch_traits<Arch>;
   const index_t width = even_piece(columns, traits::most_tile_vectors);
+  const std::span<const gemm_run> runs = job.runs;
+  const auto most_runs = static_cast<std::size_t>(longest_sum * simd<S, Arch>::lanes / job.length);
   for (index_t j = 0; j < columns; j += width) {
     if (j > 0) {
       job.b += width * job.b_step;
       job.c += width;
     }
-    unroll<traits::most_tile_vectors>([&](auto i) {
-      if (i + 1 == std::min(width, columns - j)) {
-        dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
-      }
-    });
+    for (std::size_t first = 0; first < runs.size(); first += most_runs) {
+      job.runs = runs.subspan(first, std::min(most_runs, runs.size() - first));
+      unroll<traits::most_tile_vectors>([&](auto i) {
+        if (i + 1 == std::min(width, columns - j)) {
+          dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
+        }
+      });
+    }
   }
 }
 

@@ -11,6 +11,9 @@
 
 namespace gradkern::detail {
 
+/// Rounding error grows with the terms that one accumulator adds.
+inline constexpr index_t longest_sum = 8192;
+
 /// Where a run of the sum starts in A and in B.
 struct gemm_run {
   index_t a;
@@ -143,8 +146,6 @@ class gemm {
 
  private:
   static constexpr int widths = traits::most_tile_vectors;
-  /// Rounding error grows with the terms that one accumulator adds.
-  static constexpr index_t longest_sum = 8192;
 
   void run(const gemm_job<S>& job) const {
     if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
