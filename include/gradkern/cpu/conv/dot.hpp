@@ -80,13 +80,14 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
 ///     c[row.c + j] += sum over runs and i < length of
 ///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
 ///
-/// The runs of B are padded with zeros to whole vectors, and `length` is from 1 to `longest_sum`.
+/// The runs of B are padded with zeros to whole vectors.
 template <class Arch, class S>
 void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
   using traits = arch_traits<Arch>;
   const index_t width = even_piece(columns, traits::most_tile_vectors);
   const std::span<const gemm_run> runs = job.runs;
-  const auto most_runs = static_cast<std::size_t>(longest_sum * simd<S, Arch>::lanes / job.length);
+  const index_t run_terms = job.length / simd<S, Arch>::lanes + 1;  // of one lane, at most
+  const auto most_runs = static_cast<std::size_t>(ceil_div(longest_sum, run_terms));
   for (index_t j = 0; j < columns; j += width) {
     if (j > 0) {
       job.b += width * job.b_step;
