@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/conv_backend.hpp"
+#include "cuda/instantiate.hpp"
 #include "gradkern/cuda/conv.cuh"
 #include "support/mirror.hpp"
 
@@ -98,13 +99,10 @@ void run_planned(const plan_request<T>& r) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define GRADKERN_TEST_CONV_KERNELS(T)                                                     \
-  template void gradkern::detail::run(const cuda&, const gather_problem<T>&);             \
-  template void gradkern::detail::run(const cuda&, const weight_problem<T>&);             \
-  template void gradkern::detail::run(const cuda&, const bias_problem<T>&);               \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::gather_problem<T>);                             \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::weight_problem<T>);                             \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::bias_problem<T>);                               \
   template void test::run_planned(const plan_request<T>&);                                \
-  template void test::run(const gpu&, const gradkern::detail::gather_problem<T>&);        \
-  template void test::run(const gpu&, const gradkern::detail::weight_problem<T>&);        \
-  template void test::run(const gpu&, const gradkern::detail::bias_problem<T>&);          \
   template void test::run(const any_tiling&, const gradkern::detail::gather_problem<T>&); \
   template void test::run(const any_tiling&, const gradkern::detail::weight_problem<T>&)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -1,4 +1,5 @@
-// Compiles the pooling kernels, for `test::gpu` and for the tests that call `gk::cuda` themselves.
+// Compiles the pooling kernels.
+#include "cuda/instantiate.hpp"
 #include "gradkern/cuda/pool.cuh"
 #include "support/gpu.hpp"
 #include "support/mirror.hpp"
@@ -25,13 +26,10 @@ void run(const gpu& /*on*/, const Problem& problem) {
 
 }  // namespace test
 
-#define INSTANTIATE_PASS(...)                                    \
-  template void test::run(const test::gpu&, const __VA_ARGS__&); \
-  template void gk::detail::run(const gk::cuda&, const __VA_ARGS__&)
-#define INSTANTIATE(T)                                       \
-  INSTANTIATE_PASS(gk::detail::pool_forward<T>);             \
-  INSTANTIATE_PASS(gk::detail::pool_backward_from_input<T>); \
-  INSTANTIATE_PASS(gk::detail::pool_backward_from_indices<T>)
+#define INSTANTIATE(T)                                            \
+  GRADKERN_TEST_PROBLEM(gk::detail::pool_forward<T>);             \
+  GRADKERN_TEST_PROBLEM(gk::detail::pool_backward_from_input<T>); \
+  GRADKERN_TEST_PROBLEM(gk::detail::pool_backward_from_indices<T>)
 
 INSTANTIATE(float);
 INSTANTIATE(double);

@@ -1,6 +1,7 @@
-// Compiles the softmax kernels, for `test::gpu` and for the tests that call `gk::cuda` themselves.
+// Compiles the softmax kernels.
 #include <vector>
 
+#include "cuda/instantiate.hpp"
 #include "gradkern/cuda/softmax.cuh"
 #include "support/gpu.hpp"
 #include "support/mirror.hpp"
@@ -30,14 +31,11 @@ void run(const gpu& /*on*/, const Problem& problem) {
 
 }  // namespace test
 
-#define INSTANTIATE_PASS(...)                                    \
-  template void test::run(const test::gpu&, const __VA_ARGS__&); \
-  template void gk::detail::run(const gk::cuda&, const __VA_ARGS__&)
-#define INSTANTIATE(T)                                                                   \
-  INSTANTIATE_PASS(gk::detail::softmax_problem<T, gk::detail::softmax_op::forward>);     \
-  INSTANTIATE_PASS(gk::detail::softmax_problem<T, gk::detail::softmax_op::log_forward>); \
-  INSTANTIATE_PASS(gk::detail::softmax_problem<T, gk::detail::softmax_op::backward>);    \
-  INSTANTIATE_PASS(gk::detail::softmax_problem<T, gk::detail::softmax_op::log_backward>)
+#define INSTANTIATE(T)                                                                        \
+  GRADKERN_TEST_PROBLEM(gk::detail::softmax_problem<T, gk::detail::softmax_op::forward>);     \
+  GRADKERN_TEST_PROBLEM(gk::detail::softmax_problem<T, gk::detail::softmax_op::log_forward>); \
+  GRADKERN_TEST_PROBLEM(gk::detail::softmax_problem<T, gk::detail::softmax_op::backward>);    \
+  GRADKERN_TEST_PROBLEM(gk::detail::softmax_problem<T, gk::detail::softmax_op::log_backward>)
 
 INSTANTIATE(float);
 INSTANTIATE(double);
