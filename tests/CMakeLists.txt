@@ -35,6 +35,13 @@ if(GRADKERN_BUILD_EXAMPLES)
   target_link_libraries(test_examples PRIVATE example_support)
 endif()
 
+# These folders have rules of their own.
+foreach(folder interop package docs fuzz)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
 if(TARGET gradkern::cuda)
   add_custom_target(cuda_tests)
   add_dependencies(tests cuda_tests)
