@@ -27,6 +27,19 @@ TEST_CASE("a view takes sizes and strides as spans") {
   CHECK(v.slice(-1, 1, 3)(0, 0) == 3);
 }
 
+TEST_CASE("permute reorders the axes, each named once") {
+  std::vector<float> data(24);
+  const gk::view nwc(data.data(), {2, 4, 3});
+  const gk::view ncw = nwc.permute({0, -1, 1});
+  CHECK(ncw.sizes() == gk::shape{2, 3, 4});
+  CHECK(&ncw(1, 2, 1) == &nwc(1, 1, 2));
+  CHECK(nwc.permute({2, 0, 1}).strides() == gk::shape{1, 12, 3});
+  for (const gk::shape& axes : {gk::shape{0, 1}, gk::shape{0, 1, 2, 0}, gk::shape{0, 2, -1},
+                                gk::shape{0, 1, 3}, gk::shape{INT64_MIN, 1, 2}}) {
+    test::check_refused([&] { nwc.permute(axes); }, {"each axis of the shape [2, 4, 3] once"});
+  }
+}
+
 TEST_CASE("impossible views are refused") {
   float* none = nullptr;
   constexpr gk::index_t big = gk::index_t{1} << 40;

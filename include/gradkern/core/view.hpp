@@ -118,6 +118,24 @@ class view {
     return part;
   }
 
+  /// The same elements, with axis `axes[i]` of this view as axis `i`. For a view that lists its
+  /// sizes as N, H, W, C, `permute({0, 3, 1, 2})` gives the order that calls take.
+  view permute(const shape& axes) const {
+    view turned = *this;
+    unsigned named = 0;
+    for (int i = 0; i < axes.rank() && axes[i] >= -rank() && axes[i] < rank(); ++i) {
+      const auto axis = static_cast<int>(axes[i] < 0 ? axes[i] + rank() : axes[i]);
+      named |= 1U << axis;
+      turned.sizes_[i] = size(axis);
+      turned.strides_[i] = stride(axis);
+    }
+    if (axes.rank() != rank() || named + 1 != 1U << rank()) {
+      detail::refuse("permute", "the axes are ", axes, ", but must name each axis of the shape ",
+                     sizes_, " once");
+    }
+    return turned;
+  }
+
  private:
   template <class>
   friend class view;
