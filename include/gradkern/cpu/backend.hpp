@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "gradkern/core/backend.hpp"
-#include "gradkern/cpu/arch.hpp"
+#include "gradkern/cpu/isa.hpp"
 
 namespace gradkern {
 
