@@ -1,6 +1,7 @@
 // Convolution, depthwise and transposed convolution, and their gradients, on the CPU.
 #pragma once
 
+#include "gradkern/build_info.hpp"
 #include "gradkern/core/conv/calls.hpp"
 #include "gradkern/core/conv/named_calls.hpp"
 #include "gradkern/core/tensor.hpp"

@@ -1,6 +1,7 @@
 // Every operation, on the CPU and the reference back end.
 #pragma once
 
+#include "gradkern/build_info.hpp"
 #include "gradkern/conv.hpp"
 #include "gradkern/pool.hpp"
 #include "gradkern/softmax.hpp"

@@ -1,6 +1,7 @@
 // Max pooling and its gradient, on the cpu and reference back ends.
 #pragma once
 
+#include "gradkern/build_info.hpp"
 #include "gradkern/core/pool/calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/pool/run.hpp"

@@ -1,6 +1,7 @@
 // Softmax, log-softmax and their gradients, on the cpu and reference back ends.
 #pragma once
 
+#include "gradkern/build_info.hpp"
 #include "gradkern/core/softmax/calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/softmax/run.hpp"

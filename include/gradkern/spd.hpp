@@ -1,6 +1,7 @@
 // Functions and geometry of symmetric positive definite matrices, with their gradients.
 #pragma once
 
+#include "gradkern/build_info.hpp"
 #include "gradkern/core/spd/calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/spd/covariance.hpp"
