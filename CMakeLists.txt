@@ -1,13 +1,27 @@
 cmake_minimum_required(VERSION 3.21)
-project(gradkern VERSION 0.1.0 LANGUAGES CXX
+
+file(STRINGS include/gradkern/version.hpp version REGEX "^#define GRADKERN_VERSION_[A-Z]+ [0-9]+$")
+list(TRANSFORM version REPLACE "^.* " "")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/gradkern/version.hpp)
+
+project(gradkern VERSION ${version} LANGUAGES CXX
         DESCRIPTION "Header-only tensor kernels with their gradients")
 
 option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
+option(GRADKERN_EIGEN "Provide Eigen, which only SPD matrices need" ON)
 option(GRADKERN_CUDA "Provide gradkern::cuda, and build the GPU's programs with nvcc" OFF)
 option(GRADKERN_EMULATOR "Build the GPU's programs to run on the CPU instead" OFF)
-option(GRADKERN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" ${PROJECT_IS_TOP_LEVEL})
+option(GRADKERN_INSTALL "Add the rules that install gradkern" ${PROJECT_IS_TOP_LEVEL})
+option(GRADKERN_BUILD_TESTS "Build the tests" OFF)
+option(GRADKERN_PACKAGE_TESTS "Among them, those of installing and of run-time dispatch" ON)
+option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+
+if(NOT GRADKERN_EIGEN
+   AND (GRADKERN_BUILD_TESTS OR GRADKERN_BUILD_EXAMPLES OR GRADKERN_BUILD_BENCHMARKS))
+  message(FATAL_ERROR "The tests, examples and benchmarks need GRADKERN_EIGEN=ON.")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
@@ -15,21 +29,32 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+include(cmake/consumer.cmake)
 include(cmake/dependencies.cmake)
-gradkern_require(xsimd)
-gradkern_require(Eigen3)
 
+# The installed package finds the dependencies anew, on the machine that uses it.
 add_library(gradkern INTERFACE)
 add_library(gradkern::gradkern ALIAS gradkern)
 target_compile_features(gradkern INTERFACE cxx_std_20)
 target_include_directories(gradkern INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(gradkern INTERFACE xsimd Eigen3::Eigen)
+gradkern_require(xsimd)
+target_link_libraries(gradkern INTERFACE $<BUILD_INTERFACE:xsimd>)
+if(GRADKERN_EIGEN)
+  gradkern_require(Eigen3)
+  target_link_libraries(gradkern INTERFACE $<BUILD_INTERFACE:Eigen3::Eigen>)
+endif()
 if(GRADKERN_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)
-    target_link_libraries(gradkern INTERFACE OpenMP::OpenMP_CXX)
+    target_link_libraries(gradkern INTERFACE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
   endif()
 endif()
+
+add_library(gradkern_native INTERFACE)
+add_library(gradkern::native ALIAS gradkern_native)
+set_target_properties(gradkern_native PROPERTIES EXPORT_NAME native)
+target_link_libraries(gradkern_native INTERFACE gradkern)
+target_compile_options(gradkern_native INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-march=native>)
 
 # For this project's own programs. A consumer inherits no flags.
 add_library(gradkern_warnings INTERFACE)
@@ -38,6 +63,10 @@ target_compile_options(gradkern_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
 
 include(cmake/cuda.cmake)
+
+if(GRADKERN_INSTALL)
+  include(cmake/install.cmake)
+endif()
 
 if(GRADKERN_BUILD_TESTS)
   enable_testing()

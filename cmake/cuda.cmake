@@ -16,25 +16,22 @@ if(GRADKERN_CUDA)
   find_package(CUDAToolkit REQUIRED)
 endif()
 
-# CMake before 3.25.2 does not know that nvcc has C++20. The cache tells the parent project too.
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12
-   AND NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
-endif()
+gradkern_allow_cuda_20()
+
+# The headers alone: the CUDA back end needs none of xsimd, Eigen and OpenMP. It is always
+# installed, since installing needs no toolkit.
+add_library(gradkern_cuda INTERFACE)
+set_target_properties(gradkern_cuda PROPERTIES EXPORT_NAME cuda)
+target_compile_features(gradkern_cuda INTERFACE cxx_std_20)
+target_include_directories(gradkern_cuda INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 if(NOT GRADKERN_CUDA AND NOT GRADKERN_EMULATOR)
   return()
 endif()
-
-# The headers alone: the CUDA back end needs none of xsimd, Eigen and OpenMP.
-add_library(gradkern_cuda INTERFACE)
 add_library(gradkern::cuda ALIAS gradkern_cuda)
-target_compile_features(gradkern_cuda INTERFACE cxx_std_20)
-target_include_directories(gradkern_cuda INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 if(GRADKERN_CUDA)
-  target_link_libraries(gradkern_cuda INTERFACE CUDA::cudart_static)
+  target_link_libraries(gradkern_cuda INTERFACE $<BUILD_INTERFACE:CUDA::cudart_static>)
 else()
   find_package(Boost CONFIG REQUIRED COMPONENTS context)
   add_library(gradkern_emulator STATIC tests/emulator/emulator.cpp)
@@ -42,7 +39,7 @@ else()
   target_link_libraries(gradkern_emulator PRIVATE Boost::context gradkern_warnings)
   # Kernels read one type's bytes as another's, and hold pragmas for nvcc.
   target_compile_options(gradkern_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
-  target_link_libraries(gradkern_cuda INTERFACE gradkern_emulator)
+  target_link_libraries(gradkern_cuda INTERFACE $<BUILD_INTERFACE:gradkern_emulator>)
 endif()
 
 # Also for C++ files that call the CUDA runtime.

@@ -7,8 +7,10 @@ function(gradkern_declare name target oldest repository release)
   set_property(GLOBAL PROPERTY gradkern_${name} ${target} ${oldest} ${repository} ${release})
 endfunction()
 
-gradkern_declare(xsimd xsimd 8.1 https://github.com/xtensor-stack/xsimd.git 14.2.0)
-gradkern_declare(Eigen3 Eigen3::Eigen 3.4 https://gitlab.com/libeigen/eigen.git 5.0.1)
+gradkern_declare(xsimd xsimd ${gradkern_oldest_xsimd}
+                 https://github.com/xtensor-stack/xsimd.git 14.2.0)
+gradkern_declare(Eigen3 Eigen3::Eigen ${gradkern_oldest_Eigen3}
+                 https://gitlab.com/libeigen/eigen.git 5.0.1)
 gradkern_declare(Catch2 Catch2::Catch2 2.13 https://github.com/catchorg/Catch2.git v2.13.10)
 gradkern_declare(nlohmann_json nlohmann_json::nlohmann_json 3.11
                  https://github.com/nlohmann/json.git v3.11.2)
@@ -17,40 +19,24 @@ gradkern_declare(CLI11 CLI11::CLI11 2.1 https://github.com/CLIUtils/CLI11.git v2
 gradkern_declare(stb stb::stb 0 https://github.com/nothings/stb.git
                  8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55)
 
-function(gradkern_add_headers target folder)
-  add_library(${target} INTERFACE IMPORTED GLOBAL)
-  target_include_directories(${target} INTERFACE ${folder})
-endfunction()
-
-# The version is compared here and not by find_package, because these packages refuse a request
-# for an older major version: xsimd 14 does not answer to 8.1.
 function(gradkern_find_installed name target oldest)
-  if(name STREQUAL stb)
+  if(name STREQUAL "stb" AND NOT TARGET ${target})
     find_path(stb_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
     if(stb_INCLUDE_DIR)
       gradkern_add_headers(${target} ${stb_INCLUDE_DIR})
     endif()
     return()
   endif()
-  find_package(${name} CONFIG QUIET)
-  if(NOT ${name}_FOUND)
-    return()
-  endif()
-  if(${name}_VERSION VERSION_LESS oldest)
-    message(FATAL_ERROR
-      "gradkern needs ${name} ${oldest} or newer, but ${${name}_DIR} has ${${name}_VERSION}. "
-      "Set ${name}_DIR to a newer one, or CMAKE_DISABLE_FIND_PACKAGE_${name}=ON to download one.")
-  endif()
-  message(STATUS "Found ${name} ${${name}_VERSION}")
-  # Debian 12's xsimd package links to xtl without finding it. We use nothing of xtl.
-  if(name STREQUAL xsimd AND NOT TARGET xtl)
-    set_target_properties(xsimd PROPERTIES INTERFACE_LINK_LIBRARIES "")
+  gradkern_find_package(${name} ${target} ${oldest})
+  if(gradkern_too_old)
+    message(FATAL_ERROR "${gradkern_too_old} Set ${name}_DIR to a newer one, or "
+                        "CMAKE_DISABLE_FIND_PACKAGE_${name}=ON to download one.")
   endif()
 endfunction()
 
 function(gradkern_fetch name target repository release)
   message(STATUS "${name} is not installed: using ${release} from ${repository}")
-  if(name STREQUAL benchmark)
+  if(name STREQUAL "benchmark")
     set(BENCHMARK_ENABLE_TESTING OFF)
     set(BENCHMARK_ENABLE_INSTALL OFF)
     set(BENCHMARK_ENABLE_WERROR OFF)
@@ -65,6 +51,7 @@ function(gradkern_fetch name target repository release)
   FetchContent_MakeAvailable(${name})
   string(TOLOWER ${name} lower)
   set(root ${${lower}_SOURCE_DIR})
+  set_property(GLOBAL PROPERTY gradkern_fetched_${name} ${root})
   foreach(folder ${root}/single_include ${root}/include ${root})
     if(IS_DIRECTORY ${folder})
       gradkern_add_headers(${target} ${folder})
@@ -76,9 +63,7 @@ endfunction()
 function(gradkern_require name)
   get_property(declared GLOBAL PROPERTY gradkern_${name})
   list(POP_FRONT declared target oldest repository release)
-  if(NOT TARGET ${target})
-    gradkern_find_installed(${name} ${target} ${oldest})
-  endif()
+  gradkern_find_installed(${name} ${target} ${oldest})
   if(NOT TARGET ${target})
     gradkern_fetch(${name} ${target} ${repository} ${release})
   endif()
