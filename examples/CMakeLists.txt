@@ -19,3 +19,4 @@ endforeach()
 
 add_subdirectory(unet)
 add_subdirectory(riemann)
+add_subdirectory(dispatch)
