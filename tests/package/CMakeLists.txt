@@ -1,0 +1,69 @@
+# Every way of taking gradkern into a project, and the dispatch example. All are labelled `package`.
+if(NOT GRADKERN_PACKAGE_TESTS)
+  return()
+endif()
+
+get_target_property(xsimd_include xsimd INTERFACE_INCLUDE_DIRECTORIES)
+get_target_property(eigen_include Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+set(openmp OFF)
+if(GRADKERN_OPENMP AND OpenMP_CXX_FOUND)
+  set(openmp ON)
+endif()
+configure_file(settings.cmake.in settings.cmake @ONLY)
+
+# Adds a test that runs a script, or that reports a skip while `obstacle` gives a reason.
+function(add_script name script)
+  set(command -D SETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake ${ARGN}
+              -P ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  if(obstacle)
+    set(command -E echo "Skipped: ${obstacle}")
+  endif()
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} ${command})
+  set_tests_properties(${name} PROPERTIES LABELS package SKIP_REGULAR_EXPRESSION "Skipped: ")
+endfunction()
+
+set(obstacle "")
+if(CMAKE_CROSSCOMPILING)
+  set(obstacle "this build is for another machine")
+elseif(NOT xsimd_DIR OR NOT Eigen3_DIR)
+  set(obstacle "xsimd and Eigen must be installed packages")
+endif()
+set(after_install find_package_two_units missing_dependencies cpack_native pkg_config cuda)
+foreach(route install ${after_install} fetch_content add_subdirectory_without_eigen include_path
+              downloaded_dependencies)
+  add_script(package_${route} routes.cmake -D ROUTE=${route})
+endforeach()
+list(TRANSFORM after_install PREPEND package_)
+set_tests_properties(package_install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(${after_install} PROPERTIES FIXTURES_REQUIRED installed)
+
+set(obstacle "")
+if(NOT GRADKERN_BUILD_EXAMPLES)
+  set(obstacle "GRADKERN_BUILD_EXAMPLES is off")
+elseif(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(obstacle "the example is for x86-64 Linux")
+else()
+  add_library(dispatch_probe MODULE probe.cpp)
+  target_compile_options(dispatch_probe PRIVATE -O0)  # so that nothing is inlined away
+  target_link_libraries(dispatch_probe PRIVATE gradkern gradkern_warnings dispatch_hidden)
+  add_dependencies(tests dispatch dispatch_probe)
+endif()
+set(program -D PROGRAM=$<TARGET_FILE:dispatch>)
+add_script(dispatch_here dispatch.cmake ${program})
+add_script(dispatch_exports exports.cmake -D FOLDER=$<TARGET_FILE_DIR:dispatch>
+           -D PROBE=$<TARGET_FILE:dispatch_probe>)
+add_script(dispatch_mixed_levels mixed_levels.cmake)
+
+if(NOT obstacle AND CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set(obstacle "a sanitizer's shadow memory is too large for qemu")
+endif()
+function(add_processor name cpu best level)
+  add_script(dispatch_${name} dispatch.cmake ${program} -D CPU=${cpu} -D BEST=${best}
+             -D LEVEL=${level})
+endfunction()
+add_processor(nehalem Nehalem sse sse)
+add_processor(sandy_bridge SandyBridge avx sse)
+add_processor(haswell Haswell avx2 avx2)
+# A virtual machine that hides one feature, and a system that does not save the wide registers.
+add_processor(haswell_without_f16c Haswell,-f16c avx sse)
+add_processor(haswell_without_xsave Haswell,-xsave sse sse)

@@ -1,0 +1,16 @@
+// With second_unit.cpp, one program whose two translation units include every CPU header.
+#include <cmath>
+#include <iostream>
+
+#include <gradkern/gradkern.hpp>
+
+namespace gk = gradkern;
+
+void softmax_in_place(const gk::view<float>& row);
+
+int main() {
+  const gk::tensor<float> row({2});
+  row(1) = std::log(3.0F);
+  softmax_in_place(row);
+  std::cout << gk::build_info() << "\nsoftmax " << row(1) << "\nwith Eigen\n";
+}

@@ -1,0 +1,5 @@
+#include <gradkern/gradkern.hpp>
+
+void softmax_in_place(const gradkern::view<float>& row) {
+  gradkern::softmax(gradkern::cpu{}, row, row);
+}
