@@ -2,11 +2,9 @@
 #include <cmath>
 #include <iostream>
 
-#include <gradkern/gradkern.hpp>
+#include "all_headers.hpp"
 
 namespace gk = gradkern;
-
-void softmax_in_place(const gk::view<float>& row);
 
 int main() {
   const gk::tensor<float> row({2});
