@@ -18,8 +18,10 @@
 
 namespace gradkern::detail {
 
-/// The architecture that the compiler's flags select.
-using native_arch = xsimd::default_arch;
+/// The architecture that the compiler's flags select. xsimd 8's `select` for AVX-512 BW does not
+/// compile under g++ -O0, and BW adds only lanes of 8 and 16 bits, which no batch here has.
+using native_arch = std::conditional_t<std::is_same_v<xsimd::default_arch, xsimd::avx512bw>,
+                                       xsimd::avx512dq, xsimd::default_arch>;
 
 template <class Arch>
 struct arch_traits {
