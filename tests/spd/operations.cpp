@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "gradkern/spd.hpp"
 #include "spd/gpu.hpp"
@@ -15,7 +16,7 @@ auto dispatch(backend on, const Call& call) {
 #ifdef GRADKERN_TEST_CUDA
   return call(gpu{});
 #else
-  return call(gk::cpu{.threads = on.threads, .workspace = on.workspace});
+  return call(gk::cpu{on.threads, on.workspace, on.executor != nullptr ? *on.executor : nullptr});
 #endif
 }
 
@@ -204,16 +205,21 @@ gk::shape result_shape(const std::string& name, const std::vector<values>& in) {
 
 values result_of(backend on, const std::string& name, const std::vector<values>& in,
                  const gk::spd_params& params) {
-  values y = filled(result_shape(name, in), nan);
-  f64::forward(on, name, {in.begin(), in.end()}, {y}, params);
-  return y;
+  const std::deque<placed<double>> given(in.begin(), in.end());
+  const placed<double> y(filled(result_shape(name, in), nan));
+  f64::forward(on, name, {given.begin(), given.end()}, {y}, params);
+  return values_of(y);
 }
 
 std::vector<values> gradients_of(backend on, const std::string& name, const values& dy,
                                  const std::vector<values>& in, const gk::spd_params& params) {
-  std::vector<values> gradients = in;
-  for (values& gradient : gradients) std::fill(gradient.begin(), gradient.end(), nan);
-  f64::backward(on, name, dy, {in.begin(), in.end()}, {gradients.begin(), gradients.end()}, params);
+  const std::deque<placed<double>> given(in.begin(), in.end());
+  std::deque<placed<double>> written;
+  for (const values& x : in) written.emplace_back(filled(x.sizes(), nan));
+  f64::backward(on, name, placed<double>(dy), {given.begin(), given.end()},
+                {written.begin(), written.end()}, params);
+  std::vector<values> gradients;
+  std::transform(written.begin(), written.end(), std::back_inserter(gradients), values_of<double>);
   return gradients;
 }
 

@@ -2,6 +2,7 @@
 // compiled once, in operations.cpp.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ using values = gk::tensor<double>;
 struct backend {
   int threads = 1;
   gk::workspace workspace{};
+  /// A `gk::executor`, whose header nvcc cannot read.
+  const std::function<void(int, const std::function<void(int)>&)>* executor = nullptr;
 };
 
 inline constexpr double exponent = 0.75;

@@ -10,10 +10,12 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <span>
 #include <vector>
 
 #include "gradkern/core/dtype.hpp"
 #include "gradkern/core/tensor.hpp"
+#include "support/guarded.hpp"
 
 namespace gk = gradkern;
 
@@ -89,20 +91,28 @@ inline constexpr std::array arrangements{arrangement::channels_first, arrangemen
                                          arrangement::scattered};
 
 /// Values of type `T` laid out in a buffer whose every other element is poison: NaN, which spoils
-/// a result that reads it, and which `surroundings_intact` finds again.
+/// a result that reads it, and which `surroundings_intact` finds again. On one side the values
+/// touch a page where any access faults, and on the other they have a margin.
 template <class T>
 class placed : public gk::view<T> {
  public:
   placed(const gk::tensor<double>& values, const gk::shape& strides)
       : gk::view<T>(nullptr, values.sizes(), strides) {
-    index_t first = margin;
+    index_t first = 0;
     index_t reach = 0;
     for (int axis = 0; axis < values.rank(); ++axis) {
       const index_t extent = strides[axis] * std::max<index_t>(values.size(axis) - 1, 0);
       first -= std::min<index_t>(extent, 0);
       reach += std::abs(extent);
     }
-    buffer_.assign(static_cast<std::size_t>(reach + 1 + 2 * margin), poison());
+    const edge flush = any_edge();
+    // Whole vectors against a page are aligned, so a quarter of all tensors stand back from it.
+    const bool stands_back = flush == edge::start && toss();
+    const auto count = static_cast<std::size_t>(reach + 1 + (stands_back ? 2 : 1) * margin);
+    if (flush == edge::end || stands_back) first += margin;
+    memory_ = make_guarded<T>(count, flush);
+    buffer_ = {memory_.get(), count};
+    std::fill(buffer_.begin(), buffer_.end(), poison());
     gk::view<T>::operator=(gk::view<T>(buffer_.data() + first, values.sizes(), strides));
     const double* next = values.data();
     for_each_element(*this, [&](T& element) { element = static_cast<T>(*next++); });
@@ -116,7 +126,7 @@ class placed : public gk::view<T> {
   ~placed() = default;
 
   bool surroundings_intact() const {
-    std::vector<T> copy = buffer_;
+    std::vector<T> copy(buffer_.begin(), buffer_.end());
     const gk::view<T> inside(copy.data() + (this->data() - buffer_.data()), this->sizes(),
                              this->strides());
     const T expected = poison();
@@ -128,7 +138,7 @@ class placed : public gk::view<T> {
 
  private:
   using bytes = std::array<unsigned char, sizeof(T)>;
-  static constexpr index_t margin = 33;  // odd, so that the data is not aligned
+  static constexpr index_t margin = 33;  // odd, so that what follows is not aligned
 
   static T poison() {
     if constexpr (std::is_integral_v<T>) {
@@ -156,7 +166,8 @@ class placed : public gk::view<T> {
     return strides;
   }
 
-  std::vector<T> buffer_;
+  guarded<T> memory_;
+  std::span<T> buffer_;
 };
 
 /// The relative L2 error over the finite values of `expected`. It is infinite where the shapes
