@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "gradkern/core/strict_math.hpp"
+
 namespace gradkern {
 namespace detail {
 
