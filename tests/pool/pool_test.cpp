@@ -7,7 +7,7 @@
 #include "support/tested.hpp"
 
 #ifndef GRADKERN_TEST_CUDA
-#include "gradkern/pool.hpp"
+#include "pool/kernels_cpu.hpp"
 #endif
 
 namespace test {

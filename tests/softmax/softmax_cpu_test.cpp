@@ -1,7 +1,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "gradkern/softmax.hpp"
+#include "softmax/kernels_cpu.hpp"
 #include "softmax/passes.hpp"
 #include "support/refusal.hpp"
 

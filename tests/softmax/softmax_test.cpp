@@ -6,7 +6,7 @@
 #include "support/tested.hpp"
 
 #ifndef GRADKERN_TEST_CUDA
-#include "gradkern/softmax.hpp"
+#include "softmax/kernels_cpu.hpp"
 #endif
 
 namespace test {
