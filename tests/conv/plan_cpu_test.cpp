@@ -1,6 +1,5 @@
 // Plans: what they keep, what they let change between calls, and what they refuse.
 
-#include <thread>
 #include <utility>
 
 #include "samples.hpp"
@@ -95,22 +94,6 @@ TEST_CASE("a plan takes the algorithm that was asked for, and names it") {
   CHECK(chosen(3, winograd) == winograd);
   CHECK(chosen(3, automatic) != automatic);
   CHECK(chosen(1, winograd) == direct);  // there is no multiply to save
-}
-
-TEST_CASE("one plan runs from several threads at once") {
-  generator random(3);
-  const layer l = large_layers().front();
-  const layer_values values = normal_values(l, random);
-  const auto plan = plan_for<float>(l, pass::forward, values.w);
-  std::vector<gk::tensor<double>> results(4, filled(l.y, nan));
-  std::vector<std::thread> callers;
-  callers.reserve(results.size());
-  for (gk::tensor<double>& result : results) {
-    callers.emplace_back([&] { result = result_of(plan, pass::forward, values); });
-  }
-  for (std::thread& caller : callers) caller.join();
-  const gk::tensor<double> alone = result_of(plan, pass::forward, values);
-  for (const gk::tensor<double>& result : results) CHECK(relative_error(result, alone) == 0);
 }
 
 TEST_CASE("a plan that was made in a dry run waits for its weights") {

@@ -12,23 +12,6 @@ namespace {
 
 using gk::spd_status;
 
-/// A call, and the power of the data's unit that its result has.
-struct graded_operation : operation {
-  double degree = 0;
-};
-
-const std::vector<graded_operation> tools{{{"spd_squared_distance", "pp"}},
-                                          {{"spd_pairwise_distance", "pp"}},
-                                          {{"spd_pairwise_squared_distance", "pp"}},
-                                          {{"log_euclidean_distance", "pp"}},
-                                          {{"geodesic", "ppt"}, 1},
-                                          {{"tangent_space", "pp"}},
-                                          {{"untangent_space", "pv"}, 1},
-                                          {{"generalized_values", "sp"}},
-                                          {{"generalized_vectors", "sp"}, -0.5},
-                                          {{"stiefel_project", "ww"}},
-                                          {{"stiefel_retract", "ww"}}};
-
 bool is_pairwise(const operation& op) {
   return op.name.starts_with("spd_pairwise");
 }

@@ -9,9 +9,10 @@ namespace {
 
 values mean_of(backend on, mean_kind which, const values& x, const values& weights,
                const gk::shape& sizes, std::optional<double> eps = {}) {
-  values mean = filled(sizes, nan);
-  weighted_mean(on, which, x, weights, mean, {.tolerance = 1e-13, .eps = eps});
-  return mean;
+  const placed<double> mean(filled(sizes, nan));
+  weighted_mean(on, which, placed<double>(x), placed<double>(weights), mean,
+                {.tolerance = 1e-13, .eps = eps});
+  return values_of(mean);
 }
 
 values moved(values x, const values& direction, double step) {
@@ -53,10 +54,12 @@ TEST_CASE("the gradients of the means match finite differences, in any units") {
   const values weights = random_weights({2, count}, random);
   const values dmean = random_normal({2, 3, 3}, random);
   const values mean = mean_of(on, which, x, weights, dmean.sizes(), eps);
-  const values dx = filled(x.sizes(), nan);
-  const values dweights = filled(weights.sizes(), nan);
-  weighted_mean_backward(on, which, dmean, {x, weights, mean}, {dx, dweights}, {.eps = eps});
-  CHECK(is_symmetric(dx));
+  const placed<double> dx(filled(x.sizes(), nan));
+  const placed<double> dweights(filled(weights.sizes(), nan));
+  weighted_mean_backward(on, which, placed<double>(dmean),
+                         {placed<double>(x), placed<double>(weights), placed<double>(mean)},
+                         {dx, dweights}, {.eps = eps});
+  CHECK(is_symmetric(values_of(dx)));
 
   const values along_x = random_matrices('s', {count}, 3, random);
   const values along_weights = random_normal(weights.sizes(), random);

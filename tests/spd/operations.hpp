@@ -41,6 +41,24 @@ inline const std::vector<operation> operations{
     {"log_map", "pp"},     {"exp_map", "ps"}, {"parallel_transport", "pps"},
     {"spd_distance", "pp"}};
 
+/// A call, and the power of the data's unit that its result has.
+struct graded_operation : operation {
+  double degree = 0;
+};
+
+/// The rest of that form.
+inline const std::vector<graded_operation> tools{{{"spd_squared_distance", "pp"}},
+                                                 {{"spd_pairwise_distance", "pp"}},
+                                                 {{"spd_pairwise_squared_distance", "pp"}},
+                                                 {{"log_euclidean_distance", "pp"}},
+                                                 {{"geodesic", "ppt"}, 1},
+                                                 {{"tangent_space", "pp"}},
+                                                 {{"untangent_space", "pv"}, 1},
+                                                 {{"generalized_values", "sp"}},
+                                                 {{"generalized_vectors", "sp"}, -0.5},
+                                                 {{"stiefel_project", "ww"}},
+                                                 {{"stiefel_retract", "ww"}}};
+
 template <class T>
 struct calls {
   using input = gk::view<const T>;

@@ -231,9 +231,9 @@ TEST_CASE("the gradient of eigh matches finite differences, and drops tied pairs
   const values x = with_spectrum({1, tied ? 1.0 : 2.0, 3, 5}, random);
   const values dvalues = random_normal({4}, random);
   const values dvectors = random_normal({4, 4}, random);
-  const values eigenvalues({4});
-  const values vectors({4, 4});
-  const values dx({4, 4});
+  const placed<double> eigenvalues(filled({4}, nan));
+  const placed<double> vectors(filled({4, 4}, nan));
+  const placed<double> dx(filled({4, 4}, nan));
   f64::forward(on, "eigh", {x}, {eigenvalues, vectors});
   f64::eigh_backward(on, {}, dvectors, {eigenvalues, vectors}, dx);
   CHECK(dot(dx, dx) < dot(dvectors, dvectors));  // every gap that counts is 1 or more
@@ -243,7 +243,7 @@ TEST_CASE("the gradient of eigh matches finite differences, and drops tied pairs
     for_each_element(dvectors.slice(1, 0, 2), [](double& element) { element = 0; });
   }
   f64::eigh_backward(on, dvalues, dvectors, {eigenvalues, vectors}, dx);
-  check_slope(x, dx, 's', random, [&](const values& changed) {
+  check_slope(x, values_of(dx), 's', random, [&](const values& changed) {
     f64::forward(on, "eigh", {changed}, {eigenvalues, vectors});
     return dot(dvalues, eigenvalues) + dot(dvectors, vectors);
   });
