@@ -86,6 +86,7 @@ inline void check_tenfold(const std::string& title, index_t usual, const scenari
     });
     return costs;
   };
+  constexpr std::size_t tiles = 1 << 20;  // a larger problem may take another kernel
   CAPTURE(title);
   const std::vector<cost> small = costs_at(usual);
   const std::vector<cost> large = costs_at(10 * usual);
@@ -93,7 +94,7 @@ inline void check_tenfold(const std::string& title, index_t usual, const scenari
     std::printf("%-26s %-16s %7.1f ms x %4.1f, scratch %5zu to %5zu KiB\n", title.c_str(),
                 small[i].name, 1e3 * small[i].seconds, large[i].seconds / small[i].seconds,
                 small[i].scratch >> 10, large[i].scratch >> 10);
-    CHECK(large[i].scratch <= 10 * small[i].scratch);
+    CHECK(large[i].scratch <= 10 * small[i].scratch + tiles);
   }
 }
 
