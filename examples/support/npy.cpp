@@ -1,31 +1,19 @@
 #include "support/npy.hpp"
 
 #include <cerrno>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <fstream>
-#include <limits>
 #include <sstream>
 #include <string>
 
+#include "gradkern/core/half.hpp"
 #include "support/npy_header.hpp"
 
 namespace example {
 namespace {
 
 using gradkern::index_t;
-
-double half_to_double(std::uint64_t bits) {
-  const auto exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  double size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-  if (exponent == 31) {
-    size = fraction == 0 ? std::numeric_limits<double>::infinity() : std::nan("");
-  }
-  return (bits & 0x8000) != 0 ? -size : size;
-}
 
 double element_at(const char* bytes, const npy_header& header) {
   std::uint64_t bits = 0;
@@ -39,7 +27,9 @@ double element_at(const char* bytes, const npy_header& header) {
     const std::size_t spare = 64 - 8 * header.width;
     return static_cast<double>(static_cast<std::int64_t>(bits << spare) >> spare);
   }
-  if (header.width == 2) return half_to_double(bits);
+  if (header.width == 2) {
+    return static_cast<double>(gradkern::float16::from_bits(static_cast<std::uint16_t>(bits)));
+  }
   if (header.width == 4) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
   return std::bit_cast<double>(bits);
 }
@@ -47,17 +37,14 @@ double element_at(const char* bytes, const npy_header& header) {
 /// A Fortran-order file holds the transpose, row-major.
 template <class T>
 gradkern::view<T> transposed(const gradkern::view<T>& array) {
-  gradkern::shape sizes;
-  gradkern::shape strides;
-  for (int axis = array.rank() - 1; axis >= 0; --axis) {
-    sizes.push_back(array.size(axis));
-    strides.push_back(array.stride(axis));
-  }
-  return {array.data(), sizes, strides};
+  gradkern::shape axes;
+  for (int axis = array.rank() - 1; axis >= 0; --axis) axes.push_back(axis);
+  return array.permute(axes);
 }
 
 std::string contents_of(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path)) throw npy_error("it is a folder");
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    throw npy_error("it is a folder");
   const std::ifstream file(path, std::ios::binary);
   if (!file) throw npy_error(std::strerror(errno));
   std::ostringstream bytes;

@@ -1,5 +1,6 @@
 #include "support/npy_header.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <set>
 #include <string>
@@ -11,7 +12,10 @@ namespace {
 
 using gradkern::index_t;
 
-[[noreturn]] void reject(const std::string& reason) {
+/// A reason may quote the file, whose bytes must not reach a terminal as they are.
+[[noreturn]] void reject(std::string reason) {
+  const auto unprintable = [](char c) { return c < ' ' || c > '~'; };
+  std::replace_if(reason.begin(), reason.end(), unprintable, '?');
   throw npy_error(reason);
 }
 
@@ -89,6 +93,8 @@ const char* contents_of(char kind) {
     case 'M':
     case 'm':
       return "dates or times";
+    case 'V':
+      return "raw bytes, which is how NumPy saves bfloat16";
     case 'f':
       return "long doubles, whose format depends on the machine";
     default:
@@ -144,6 +150,9 @@ void check_signature(std::string_view bytes) {
   if (bytes.starts_with("PK")) {
     reject("it is a zip archive, such as a .npz; save one of its arrays with numpy.save");
   }
+  if (bytes.starts_with('\x80')) {
+    reject("it looks like a pickle; load it in Python and write it with numpy.save");
+  }
   if (bytes.starts_with("\x1f\x8b")) {
     reject("it is gzipped, as a .nii.gz is; load it in Python and write it with numpy.save");
   }
@@ -185,6 +194,10 @@ npy_header parse_npy_header(std::string_view bytes) {
 
   npy_header header = parse_dictionary(bytes.substr(start, length));
   header.data_offset = start + length;
+  // A copy in text mode shifts the data, which would then read as other numbers.
+  if (bytes.substr(header.data_offset - 1).starts_with("\r\n")) {
+    reject("its line ends were converted, which spoils its data; copy it again in binary mode");
+  }
   check_data_length(header, bytes.size());
   return header;
 }

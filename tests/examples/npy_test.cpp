@@ -122,6 +122,8 @@ TEST_CASE("npy: what is not an array of real numbers is refused by name") {
   check_file_rejected(file_of(header_of("<f16", "(0,)"), ""), "long doubles");
   check_file_rejected(file_of(header_of("", "(0,)"), ""), "unknown type");
   check_file_rejected(file_of("{'descr': [('a', '<f4')], 'shape': (0,)}", ""), "named fields");
+  check_file_rejected(file_of(header_of("<V2", "(0,)"), ""), "bfloat16");
+  check_file_rejected("\x80\x04\x95", "pickle");
   check_file_rejected("PK\3\4", ".npz");
   check_file_rejected("\x1f\x8b\x08", "gzipped");
   check_file_rejected("1,2,3\n4,5,6\n", "numpy.save");
@@ -141,6 +143,18 @@ TEST_CASE("npy: a broken header is refused before anything is allocated") {
   check_file_rejected(file_of("{'fortran_order': 0}", ""), "True or False");
   check_file_rejected(file_of("{'descr", ""), "the end of a string");
   check_file_rejected(file_of(header_of("|u1", "()"), "a", 4), "version 4");
+}
+
+TEST_CASE("npy: a file that was copied as text is refused") {
+  std::string file = file_of(header_of("|u1", "(2,)"), "ab");
+  check_file_rejected(file.insert(file.size() - 3, "\r"), "binary mode");
+}
+
+TEST_CASE("npy: a message holds none of the file's control bytes") {
+  check_file_rejected(file_of(header_of("\x1b[2J", "()"), ""), "'?[2J'");
+  check_file_rejected(file_of("{'a\0\xff': 0}"s, ""),
+                      "key 'a?"
+                      "?'");
 }
 
 TEST_CASE("npy: a file that NumPy wrote is read, and errors name the path") {
