@@ -47,16 +47,16 @@ struct softmax_cursor {
 class softmax_rows {
  public:
   softmax_rows(const shape& sizes, const std::array<shape, 3>& strides, int axis) {
+    if (sizes.count() == 0) {  // no row, and so no length to make room for
+      across_[0].size = 0;
+      return;
+    }
     std::array<softmax_axis, max_rank> others{};
     std::size_t count = 0;
     for (int a = 0; a < sizes.rank(); ++a) {
       if (sizes[a] == 1) continue;
       (a == axis ? along_ : others[count++]) =
           softmax_axis{sizes[a], {strides[0][a], strides[1][a], strides[2][a]}};
-    }
-    if (sizes.count() == 0) {
-      across_[0].size = 0;
-      return;
     }
     for (; count > 0; --count) {
       softmax_axis* least = std::min_element(

@@ -25,7 +25,7 @@ class batch_job {
   batch_job(const Host& host, arena& memory, const batch_problem& problem, formula_type formula)
       : p_(problem),
         formula_(formula),
-        items_(p_.batch.count()),
+        items_(has_empty_results(p_) ? 0 : p_.batch.count()),
         wave_(items_),
         crew_(host, memory, items_ > 0 ? longest_side(p_) + 1 : 0, host.workers()),
         log_(memory, host.workers(), p_.params.status) {
@@ -174,7 +174,7 @@ class batch_job {
   void zero_gradients() const {
     double zero = 0;
     for (const result& output : p_.outputs) {
-      if (!output.target.present) continue;
+      if (output.target.sizes().count() == 0) continue;
       for (index_t position = 0; position < output.target.batch.count(); ++position) {
         store<double>(output.target, {position, position + 1},
                       {&zero, output.target.rows, output.target.cols, 0, 0});

@@ -24,7 +24,7 @@ struct covariance_problem {
     if (params.status) expect_shape(operation, "status", params.status->sizes(), batch);
   }
 
-  shape result_shape() const { return joined(batch, {channels, channels}); }
+  shape result_shape() const { return shape_of_result(operation, batch, {channels, channels}); }
 
   /// What the result is multiplied by.
   double correction() const {

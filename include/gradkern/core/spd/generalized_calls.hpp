@@ -24,7 +24,7 @@ batch_problem generalized_problem(const char* operation, const view<const T>& a,
 inline shape generalized_eigenvalues_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
   const auto p = spd::generalized_problem("generalized_eigh", spd::outline(a), spd::outline(b), {});
-  return spd::joined(p.batch, {p.n});
+  return spd::shape_of_result(p.operation, p.batch, {p.n});
 }
 
 /// a V = b V diag(values) with Vᵀ b V = I, for symmetric a and positive definite b. `values`

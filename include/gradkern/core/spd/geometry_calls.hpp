@@ -96,7 +96,7 @@ inline shape spd_broadcast_shape(std::initializer_list<shape> inputs) {
     n = matrices.rows;
   }
   if (!n) detail::refuse(operation, "no shape was given, but there must be one or more");
-  return spd::joined(batch, {*n, *n});
+  return spd::shape_of_result(operation, batch, {*n, *n});
 }
 
 /// `t` has no axes where it is one number.
@@ -104,13 +104,13 @@ inline shape geodesic_shape(const shape& from, const shape& to, const shape& t =
   namespace spd = detail::spd;
   const auto p = spd::geodesic_problem<float>("geodesic", spd::outline(from), spd::outline(to),
                                               spd::outline(t), {});
-  return spd::joined(p.batch, {p.n, p.n});
+  return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
 inline shape bimap_shape(const shape& x, const shape& w) {
   namespace spd = detail::spd;
   const auto p = spd::bimap_problem("bimap", spd::outline(x), spd::outline(w));
-  return spd::joined(p.batch, {w[-2], w[-2]});
+  return spd::shape_of_result(p.operation, p.batch, {w[-2], w[-2]});
 }
 
 /// y = w x wᵀ, for w [..., m, n] and y [..., m, m]. It decomposes nothing and tests no value.

@@ -2,6 +2,7 @@
 // add the same chunks in the same order, and so give the same bits.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "gradkern/core/spd/newton.hpp"
@@ -17,10 +18,11 @@ class mean_solvers {
  public:
   mean_solvers(const Host& host, arena& memory, const mean_problem& problem)
       : p_(problem),
-        one_each_(p_.batch.count() >= index_t{4} * host.workers()),
-        crew_(host, memory, p_.n + 1, host.workers()),
-        leaders_(host, memory, p_.n + 1, one_each_ ? host.workers() : 1),
-        memory_(memory, p_, one_each_ ? host.workers() : 1) {}
+        means_(p_.n == 0 && !p_.params.status && !p_.weights.present ? 0 : p_.batch.count()),
+        one_each_(means_ >= index_t{4} * host.workers()),
+        crew_(host, memory, means_ > 0 ? p_.n + 1 : 0, host.workers()),
+        leaders_(host, memory, means_ > 0 ? p_.n + 1 : 0, one_each_ ? host.workers() : 1),
+        memory_(memory, p_, one_each_ ? host.workers() : std::min<index_t>(means_, 1)) {}
 
   /// Writes each mean, or its adjoint, and then calls `body(result, samples, worker)`.
   template <class Body>
@@ -30,8 +32,8 @@ class mean_solvers {
       sample_set<Host> samples(crew_, one_each_, worker, p_, memory_, problem);
       body(solve(e, samples, problem), samples, worker);
     };
-    if (one_each_) return leaders_.for_each({0, p_.batch.count()}, lead);
-    for (index_t problem = 0; problem < p_.batch.count(); ++problem) {
+    if (one_each_) return leaders_.for_each({0, means_}, lead);
+    for (index_t problem = 0; problem < means_; ++problem) {
       auto e = leaders_.engine_of(0);
       lead(e, problem, 0);
     }
@@ -53,6 +55,7 @@ class mean_solvers {
   }
 
   const mean_problem& p_;
+  index_t means_;  // 0 if there is nothing to write, however long the other axes are
   bool one_each_;
   crew<Host> crew_;
   crew<Host, single> leaders_;

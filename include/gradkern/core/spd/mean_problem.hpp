@@ -63,7 +63,7 @@ struct mean_problem : mean_call {
     check_params();
   }
 
-  shape mean_shape() const { return joined(batch, {n, n}); }
+  shape mean_shape() const { return shape_of_result(operation, batch, {n, n}); }
 
   template <class T>
   void write(const view<T>& given) {

@@ -27,6 +27,13 @@ inline shape joined(shape leading, const shape& trailing) {
   return leading;
 }
 
+/// The shape of a result, which can be too large where no input is.
+inline shape shape_of_result(const char* operation, const shape& batch, const shape& each) {
+  const shape sizes = joined(batch, each);
+  check_sizes(operation, "the result", sizes);
+  return sizes;
+}
+
 /// Stands for a tensor where only its shape matters.
 inline view<const float> outline(const shape& sizes) {
   return {nullptr, sizes};
@@ -200,6 +207,14 @@ inline index_t longest_side(const batch_problem& p) {
   for (const argument& input : p.inputs) include(input.source);
   for (const result& output : p.outputs) include(output.target);
   return side;
+}
+
+/// Whether the results have no element. Nothing then bounds the batch, so it must not be walked.
+inline bool has_empty_results(const batch_problem& p) {
+  const auto given = [](const result& output) { return output.target.present; };
+  const auto empty = [](const result& output) { return output.target.sizes().count() == 0; };
+  return !p.params.status && std::any_of(p.outputs.begin(), p.outputs.end(), given) &&
+         std::all_of(p.outputs.begin(), p.outputs.end(), empty);
 }
 
 /// Makes the last checks, and runs `Formula` over the batch.

@@ -49,7 +49,7 @@ inline shape stiefel_shape(const shape& w, const shape& v) {
   namespace spd = detail::spd;
   const auto p = spd::stiefel_problem("stiefel_shape", spd::outline(w), "v", spd::outline(v),
                                       spd::domain::unchecked, {});
-  return spd::joined(p.batch, {w[-2], w[-1]});
+  return spd::shape_of_result(p.operation, p.batch, {w[-2], w[-1]});
 }
 
 /// v = g - sym(g wᵀ) w: the part of g that is tangent at a w with orthonormal rows. It tests no

@@ -37,13 +37,13 @@ batch_problem untangent_problem(const char* operation, const view<T>& base, cons
 inline shape tangent_space_shape(const shape& base, const shape& x) {
   namespace spd = detail::spd;
   const auto p = spd::tangent_problem("tangent_space", spd::outline(base), spd::outline(x), {});
-  return spd::joined(p.batch, {spd::triangle_size(p.n)});
+  return spd::shape_of_result(p.operation, p.batch, {spd::triangle_size(p.n)});
 }
 
 inline shape untangent_space_shape(const shape& base, const shape& v) {
   namespace spd = detail::spd;
   const auto p = spd::untangent_problem("untangent_space", spd::outline(base), spd::outline(v), {});
-  return spd::joined(p.batch, {p.n, p.n});
+  return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
 /// v is the upper triangle of logm(P^-½ x P^-½), row by row, times √2 off the diagonal. So its

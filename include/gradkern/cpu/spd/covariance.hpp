@@ -215,11 +215,13 @@ template <class T>
 void run_covariance(const cpu& on, const covariance_problem<T>& p) {
   using worker = covariance_worker<simd_passes<native_arch>>;
   constexpr index_t elements_per_worker = 4096;  // fewer do not repay waking one
-  const index_t trials = p.batch.count();
+  // An empty x puts no bound on its other axes, so they must cost neither time nor memory.
+  const index_t trials = p.x.empty() && !p.amounts && !p.params.status ? 0 : p.batch.count();
   const team threads(p.operation, on, std::min(trials, p.x.size() / elements_per_worker));
   scratch_layout layout;
   const auto failures = layout.reserve<failure>(threads.size());
-  const auto own = layout.reserve<std::byte>(worker::bytes(p.channels), threads.size());
+  const auto own =
+      layout.reserve<std::byte>(worker::bytes(trials > 0 ? p.channels : 0), threads.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     arena for_log(reinterpret_cast<std::byte*>(memory(failures)));
     const failure_log log(for_log, threads.size(), p.params.status);
