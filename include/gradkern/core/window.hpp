@@ -151,7 +151,8 @@ inline shape windowed_shape(const char* operation, const char* name, const shape
 }
 
 /// A view lifted to five axes: two leading ones (N and C, or a weight's two), then depth, height
-/// and width. An axis of size 1 has stride 0.
+/// and width. An axis of size 1 has stride 0. So has every axis of an empty view, whose pointer may
+/// be null and so must not move.
 template <class T>
 struct volume {
   T* data = nullptr;
@@ -190,7 +191,7 @@ volume<T> lift(const view<T>& v) {
   for (int axis = 0; axis < v.rank(); ++axis) {
     const auto to = static_cast<std::size_t>(axis < 2 ? axis : axis + 5 - v.rank());
     lifted.sizes[to] = v.size(axis);
-    lifted.strides[to] = v.size(axis) > 1 ? v.stride(axis) : 0;
+    lifted.strides[to] = v.size(axis) > 1 && !v.empty() ? v.stride(axis) : 0;
   }
   return lifted;
 }
