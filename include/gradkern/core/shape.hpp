@@ -80,13 +80,14 @@ class shape {
 
 namespace detail {
 
-/// Refuses negative sizes, and sizes whose product overflows.
-inline void check_sizes(const char* operation, const char* name, const shape& sizes) {
+/// Refuses negative sizes, and sizes whose product, zeros aside, is over 2^`bits`.
+inline void check_sizes(const char* operation, const char* name, const shape& sizes,
+                        int bits = 56) {
   index_t count = 1;
   for (const index_t size : sizes) {
     if (size < 0) refuse(operation, name, " is ", sizes, ", but no size may be negative");
-    if (!product_fits(count, size)) {
-      refuse(operation, name, " is ", sizes, ", whose product overflows the limit of 2^56");
+    if (!product_fits(count, size) || count * size > index_t{1} << bits) {
+      refuse(operation, name, " is ", sizes, ", whose product overflows the limit of 2^", bits);
     }
     count *= std::max<index_t>(size, 1);
   }

@@ -168,6 +168,7 @@ bias_problem<T> describe_backward_bias(const conv_call& call, input<T> dy, view<
   call.refuse_clamp(params);
   if (call.rank > 0) expect_spatial_rank(call.name, "dy", dy.sizes(), call.rank);
   spatial_rank(call.name, "dy", dy.sizes());
+  check_layer_sizes(call.name, {"dy", dy.sizes()});
   expect_shape(call.name, "dbias", dbias.sizes(), {dy.size(1)});
   return {call.name, lift(dy), dbias.data(), dbias.size() > 1 ? dbias.stride(0) : 0,
           params.accumulate};

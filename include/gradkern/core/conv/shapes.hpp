@@ -19,11 +19,21 @@ inline std::string to_string(const named_shape& argument) {
   return message(argument.name, " ", argument.sizes);
 }
 
+/// Kernels round sizes up to whole tiles and multiply counts of channels, which must not overflow.
+/// No machine holds a tensor near these limits.
+inline void check_layer_sizes(const char* operation, const named_shape& given) {
+  check_sizes(operation, given.name, given.sizes, 48);
+  if (given.sizes.rank() > 1 && given.sizes[1] > index_t{1} << 32) {
+    refuse(operation, given.name, " is ", given.sizes, ", but may have at most 2^32 channels");
+  }
+}
+
 /// The window of a layer with input `x` and weight `w`, plain or transposed.
 inline window conv_window(const char* operation, const named_shape& x, const named_shape& w,
                           const conv_params& params) {
   const int rank = spatial_rank(operation, x.name, x.sizes);
-  check_sizes(operation, w.name, w.sizes);
+  check_layer_sizes(operation, x);
+  check_layer_sizes(operation, w);
   if (w.sizes.rank() != x.sizes.rank()) {
     refuse(operation, w.name, " is ", w.sizes, ", but must have ", rank + 2, " axes, like ", x,
            ", which starts with N and C");
@@ -38,6 +48,10 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
   const window win =
       make_window(operation, rank,
                   {kernel, params.stride, params.dilation, params.padding, params.padding_end});
+  // Time and scratch memory follow the taps, which only the elements of w would bound.
+  if (w.sizes.count() == 0 && win.taps() > index_t{1} << 16) {
+    refuse(operation, w.name, " is ", w.sizes, ", but with no channel may have at most 2^16 taps");
+  }
   // Kernels step through the padding in elements of a tensor, and those offsets must not overflow.
   for (const window_axis& axis : win.axes) {
     if (const index_t most = std::max(axis.padding, axis.padding_end); most > index_t{1} << 30) {
@@ -57,7 +71,7 @@ inline shape conv_result(const char* operation, const named_shape& x, const name
   }
   shape y = windowed_shape(operation, x.name, x.sizes, win);
   y[1] = w.sizes[0];
-  check_sizes(operation, "the result", y);
+  check_layer_sizes(operation, {"the result", y});
   return y;
 }
 
@@ -113,6 +127,7 @@ inline window check_layer(const char* operation, const layer_shapes& layer,
     refuse(operation, y.name, " is ", y.sizes, ", but ", x, " and ", w, " with ", win, " give ",
            least, most == least ? "" : message(", or up to ", most, " with output padding"));
   }
+  check_layer_sizes(operation, y);
   return win;
 }
 
@@ -141,7 +156,7 @@ inline shape conv_transpose_shape(const shape& x, const shape& w, const conv_par
     }
     y[axis] += cells;
   }
-  detail::check_sizes(operation, "the result", y);
+  detail::check_layer_sizes(operation, {"the result", y});
   return y;
 }
 

@@ -307,10 +307,12 @@ class cost_model {
       const window_axis& axis = pass_.win.axes[i];
       const index_t windows = forward() ? pass_.target[i] : pass_.source[i];
       const index_t cells = forward() ? pass_.source[i] : pass_.target[i];
+      // A sample of a long kernel's taps will do, and keeps a workspace query quick.
+      const index_t every = ceil_div(axis.kernel, 64);
       index_t met = 0;
-      for (index_t tap = 0; tap < axis.kernel; ++tap)
+      for (index_t tap = 0; tap < axis.kernel; tap += every)
         met += axis.outputs_inside(tap, windows, cells).size();
-      share *= real(met) / real(axis.kernel) / real(windows);
+      share *= real(met) / real(ceil_div(axis.kernel, every)) / real(windows);
     }
     return share;
   }
