@@ -116,7 +116,7 @@ TEST_CASE("the SPD calls serve many callers, and share out their work", "[thread
   check_each_call(check_on_threads);
 }
 
-TEST_CASE("the offsets of matrices may pass 2^32 along any axis") {
+TEST_CASE("the offsets of matrices may pass 2^32 along any axis", "[.long]") {
   const index_t count = GENERATE(2, 9);
   const int axis = GENERATE(0, 1, 2);
   generator random(4);

@@ -43,7 +43,8 @@ class fenced_pages {
 
   /// Uninitialised memory, with nothing between one edge and the fence.
   void* take(std::size_t bytes, edge flush) {
-    const std::size_t size = std::bit_ceil(std::max(bytes, page));
+    const std::size_t size = bytes > largest_kept ? (bytes + page - 1) / page * page
+                                                  : std::bit_ceil(std::max(bytes, page));
     const std::scoped_lock lock(mutex_);
     auto found = std::find_if(runs_.begin(), runs_.end(),
                               [&](const run& r) { return r.size == size && !r.taken; });
