@@ -13,7 +13,7 @@ namespace gradkern::detail {
 /// An argument of a call, under the name that the caller knows it by.
 struct operand {
   template <class T>
-  operand(const char* label, const view<T>& given)
+  [[gnu::noinline]] operand(const char* label, const view<T>& given)
       : name(label), memory{given.data(), sizeof(T), given.sizes(), given.strides()} {}
   template <class T>
   operand(const char* label, const optional_view<T>& given) : name(label) {
@@ -32,7 +32,8 @@ inline void expect_shape(const char* operation, const char* name, const shape& g
   if (given != expected) refuse(operation, name, " is ", given, ", but must be ", expected, reason);
 }
 
-inline void expect_apart(const char* operation, const operand& written, const operand& other) {
+[[gnu::noinline]] inline void expect_apart(const char* operation, const operand& written,
+                                           const operand& other) {
   const overlap found = overlap_between(written.memory, other.memory);
   if (found == overlap::no) return;
   refuse(operation, written.name, found == overlap::yes ? " overlaps " : " may overlap ",

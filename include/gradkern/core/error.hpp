@@ -4,6 +4,7 @@
 #include <array>
 #include <concepts>
 #include <cstdio>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,33 +19,57 @@ class invalid_argument : public std::invalid_argument {
 
 namespace detail {
 
-template <class Part>
-std::string to_text(const Part& part) {
-  if constexpr (std::integral<Part>) {
-    return std::to_string(part);
-  } else if constexpr (std::floating_point<Part>) {
-    std::array<char, 32> digits{};
-    std::snprintf(digits.data(), digits.size(), "%g", static_cast<double>(part));
-    return digits.data();
-  } else if constexpr (std::convertible_to<Part, std::string_view>) {
-    return std::string(std::string_view(part));
-  } else {
-    return to_string(part);
+/// Refers to a string, a number, or anything that has a `to_string`. Messages are many, and with
+/// their parts behind this they share one piece of code.
+class message_part {
+ public:
+  template <class Part>
+  message_part(const Part& part) : part_(&part), text_(&text_of<Part>) {}
+
+  std::string text() const { return text_(part_); }
+
+ private:
+  template <class Part>
+  [[gnu::cold]] static std::string text_of(const void* erased) {
+    const Part& part = *static_cast<const Part*>(erased);
+    if constexpr (std::integral<Part>) {
+      return std::to_string(part);
+    } else if constexpr (std::floating_point<Part>) {
+      std::array<char, 32> digits{};
+      std::snprintf(digits.data(), digits.size(), "%g", static_cast<double>(part));
+      return digits.data();
+    } else if constexpr (std::convertible_to<Part, std::string_view>) {
+      return std::string(part);
+    } else {
+      return to_string(part);
+    }
   }
+
+  const void* part_;
+  std::string (*text_)(const void*);
+};
+
+[[gnu::cold, gnu::noinline]] inline std::string join(std::initializer_list<message_part> parts) {
+  std::string text;
+  for (const message_part& part : parts) text += part.text();
+  return text;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_with(
+    const char* operation, std::initializer_list<message_part> parts) {
+  throw invalid_argument(join({operation, ": ", join(parts)}));
 }
 
 /// Joins strings, numbers and shapes into one message.
 template <class... Parts>
-std::string message(const Parts&... parts) {
-  std::string text;
-  ((text += to_text(parts)), ...);
-  return text;
+[[gnu::cold, gnu::noinline]] std::string message(Parts... parts) {
+  return join({parts...});
 }
 
 /// Throws "operation: parts...".
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* operation, Parts... parts) {
-  throw invalid_argument(message(operation, ": ", parts...));
+  refuse_with(operation, {parts...});
 }
 
 }  // namespace detail

@@ -30,7 +30,7 @@ GRADKERN_HOST_DEVICE constexpr index_t round_up(index_t a, index_t b) {
 
 /// The size of the equal pieces, each at most about `limit` and a multiple of `unit`, that cover
 /// `total`. Equal pieces leave no sliver at the end.
-constexpr index_t even_piece(index_t total, index_t limit, index_t unit = 1) {
+[[gnu::noinline]] constexpr index_t even_piece(index_t total, index_t limit, index_t unit = 1) {
   const index_t units = total > 0 ? ceil_div(total, unit) : 1;
   const index_t most = limit > unit ? limit / unit : 1;
   return ceil_div(units, ceil_div(units, most)) * unit;

@@ -29,7 +29,7 @@ enum class overlap { no, yes, unknown };
 /// The numbers `sum(step * count)`, with each count between 0 and its bound.
 class reachable_sums {
  public:
-  void add(index_t step, index_t bound) {
+  [[gnu::noinline]] void add(index_t step, index_t bound) {
     if (step == 0 || bound == 0) return;
     std::size_t at = size_++;
     for (; at > 0 && terms_[at - 1].step > step; --at) terms_[at] = terms_[at - 1];
@@ -68,7 +68,7 @@ class reachable_sums {
     size_ = kept;
   }
 
-  bool search(std::size_t terms, index_t low, index_t high) {
+  [[gnu::noinline]] bool search(std::size_t terms, index_t low, index_t high) {
     if (terms == 0) return low <= 0 && 0 <= high;
     const term& top = terms_[terms - 1];
     if (ceil_div(low, top.divisor) > floor_div(high, top.divisor)) return false;

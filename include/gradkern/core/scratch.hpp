@@ -25,12 +25,8 @@ class scratch_layout {
   /// Makes room for `copies` arrays of `count` elements, each on cache lines of its own.
   template <class T>
   slot<T> reserve(index_t count, index_t copies = 1) {
-    constexpr index_t element = sizeof(T);
-    if (!product_fits(count, element)) throw std::bad_alloc();
-    const slot<T> place{bytes_, round_up(count * element, cache_line)};
-    if (!product_fits(place.pitch, copies)) throw std::bad_alloc();
-    bytes_ += place.pitch * copies;
-    return place;
+    const slot<std::byte> place = reserve_bytes(count, sizeof(T), copies);
+    return {place.offset, place.pitch};
   }
 
   /// The same with a page after each. A processor prefetches to the end of a page, and would take
@@ -48,6 +44,14 @@ class scratch_layout {
   }
 
  private:
+  [[gnu::noinline]] slot<std::byte> reserve_bytes(index_t count, index_t element, index_t copies) {
+    if (!product_fits(count, element)) throw std::bad_alloc();
+    const slot<std::byte> place{bytes_, round_up(count * element, cache_line)};
+    if (!product_fits(place.pitch, copies)) throw std::bad_alloc();
+    bytes_ += place.pitch * copies;
+    return place;
+  }
+
   index_t bytes_ = 0;
 };
 

@@ -60,13 +60,13 @@ class shape {
   }
 
   /// "[2, 3, 4]"
-  friend std::string to_string(const shape& values) {
+  [[gnu::cold]] friend std::string to_string(const shape& values) {
     std::string text = "[";
     for (const index_t value : values) {
       if (text.size() > 1) text += ", ";
-      text += std::to_string(value);
+      text += detail::message(value);
     }
-    return text + "]";
+    return text += "]";
   }
 
  private:
@@ -81,8 +81,8 @@ class shape {
 namespace detail {
 
 /// Refuses negative sizes, and sizes whose product, zeros aside, is over 2^`bits`.
-inline void check_sizes(const char* operation, const char* name, const shape& sizes,
-                        int bits = 56) {
+[[gnu::noinline]] inline void check_sizes(const char* operation, const char* name,
+                                          const shape& sizes, int bits = 56) {
   index_t count = 1;
   for (const index_t size : sizes) {
     if (size < 0) refuse(operation, name, " is ", sizes, ", but no size may be negative");

@@ -60,24 +60,25 @@ struct window {
 };
 
 /// "kernel 3x3x3, stride 2, padding 1"
-inline std::string to_string(const window& w) {
+[[gnu::cold]] inline std::string to_string(const window& w) {
   const auto list = [&](index_t window_axis::*member, bool shorten = true) {
-    const std::string first = std::to_string(w.of_tensor_axis(2).*member);
-    std::string text = first;
+    const index_t first = w.of_tensor_axis(2).*member;
+    std::string text = message(first);
     for (int axis = 3; axis < w.rank + 2; ++axis) {
-      const std::string next = std::to_string(w.of_tensor_axis(axis).*member);
+      const index_t next = w.of_tensor_axis(axis).*member;
       shorten = shorten && next == first;
-      text += "x" + next;
+      text += message("x", next);
     }
-    return shorten ? first : text;
+    return shorten ? message(first) : text;
   };
   const std::string padding = list(&window_axis::padding);
   const std::string padding_end = list(&window_axis::padding_end);
   const std::string dilation = list(&window_axis::dilation);
-  return message("kernel ", list(&window_axis::kernel, false), ", stride ",
-                 list(&window_axis::stride), ", padding ", padding,
-                 padding_end == padding ? "" : ", padding_end " + padding_end,
-                 dilation == "1" ? "" : ", dilation " + dilation);
+  std::string text = message("kernel ", list(&window_axis::kernel, false), ", stride ",
+                             list(&window_axis::stride), ", padding ", padding);
+  if (padding_end != padding) text.append(", padding_end ").append(padding_end);
+  if (dilation != "1") text.append(", dilation ").append(dilation);
+  return text;
 }
 
 /// The number of spatial axes of an [N, C, spatial...] argument.
@@ -186,7 +187,7 @@ struct volume {
 };
 
 template <class T>
-volume<T> lift(const view<T>& v) {
+[[gnu::noinline]] volume<T> lift(const view<T>& v) {
   volume<T> lifted{v.data(), {1, 1, 1, 1, 1}, {}};
   for (int axis = 0; axis < v.rank(); ++axis) {
     const auto to = static_cast<std::size_t>(axis < 2 ? axis : axis + 5 - v.rank());

@@ -29,13 +29,19 @@ struct arch_traits {
   static constexpr int registers =
       vector_bytes == 64 || std::is_base_of_v<xsimd::neon, Arch> ? 32 : 16;
 
-  /// A GEMM tile holds rows x vectors accumulators, one row of B and one broadcast of A. Eight rows
-  /// are as many as x86 has address registers for.
+  /// NEON multiplies by any lane of a register for nothing, where x86 broadcasts from memory.
+  static constexpr bool multiplies_by_lane = std::is_base_of_v<xsimd::neon, Arch>;
+
+  /// A GEMM tile holds rows x vectors accumulators and one row of B. Of A it holds one broadcast,
+  /// or, to multiply by lane, a vector for each row: GCC then spills unless two registers are free.
+  /// Eight rows are as many as x86 has address registers for.
   static constexpr int most_tile_vectors = 4;
   static constexpr int tile_rows(int vectors) {
-    return std::min(8, (registers - 1 - vectors) / vectors);
+    return std::min(8, multiplies_by_lane ? (registers - vectors - 2) / (vectors + 1)
+                                          : (registers - vectors - 1) / vectors);
   }
-  /// The width at which a tile loads least per multiply: 6 x 4 in 32 registers, 6 x 2 in 16.
+  /// The width at which a tile loads least per multiply: 6 x 2 in 16 registers, 6 x 4 in 32, and 5
+  /// x 4 on NEON.
   static constexpr int panel_vectors = registers / 8;
 
   /// The width for a product with only so many rows.

@@ -238,6 +238,14 @@ requires std::is_scalar_v<Word> GRADKERN_INLINE inline Word in_register(Word wor
   return word;
 }
 
+/// Keeps the next step of a micro-kernel after this one. For AArch64, GCC moves loads up before it
+/// counts registers, and would spill a tile that fills them.
+GRADKERN_INLINE inline void end_step() {
+#if defined(__aarch64__)
+  asm volatile("");
+#endif
+}
+
 /// Asks the L2 cache for the line at `address`, which need not exist.
 GRADKERN_INLINE inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)

@@ -106,13 +106,13 @@ GRADKERN_INLINE inline void transpose(Batch (&rows)[Batch::size]) {
     constexpr int distance = reach < inner ? inner / 2 / reach : reach;
     constexpr int group = reach < inner ? inner : 2 * reach;
     constexpr int block = reach < inner ? 1 : reach;
-    unroll<lanes / 2>([&](auto pair) GRADKERN_INLINE {
-      constexpr int i = pair / distance * 2 * distance + pair % distance;
+    GRADKERN_UNROLL (pair, lanes / 2) {
+      const int i = pair / distance * 2 * distance + pair % distance;
       const Batch a = rows[i];
       const Batch b = rows[i + distance];
       rows[i] = zip_blocks<0, group, block>(a, b);
       rows[i + distance] = zip_blocks<1, group, block>(a, b);
-    });
+    }
   });
 }
 

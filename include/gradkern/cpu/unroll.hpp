@@ -7,6 +7,11 @@
 // For the lambdas of a micro-kernel: one that is not inlined forces every accumulator to memory.
 #define GRADKERN_INLINE __attribute__((always_inline))
 
+// A loop of `i` from 0 to a constant `count` - 1. It compiles several times faster than `unroll`,
+// which is for bodies that need their index in a constant expression.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here
+#define GRADKERN_UNROLL(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < int{count}; ++i)
+
 namespace gradkern::detail {
 
 template <class Body, int... I>

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "gradkern/core/callback.hpp"
 #include "gradkern/core/conv/problem.hpp"
 
 namespace gradkern::detail {
@@ -44,10 +45,10 @@ struct phase {
 
   // Every `target_period()`th target and every `tap_period()`th tap move the source equally far.
   // Taken so, a strided or dilated phase falls apart into plain ones.
-  constexpr index_t target_period() const {
+  [[gnu::noinline]] constexpr index_t target_period() const {
     return source_per_tap / std::gcd(source_per_tap, source_per_target);
   }
-  constexpr index_t tap_period() const {
+  [[gnu::noinline]] constexpr index_t tap_period() const {
     return source_per_target / std::gcd(source_per_tap, source_per_target);
   }
 };
@@ -58,7 +59,8 @@ constexpr index_t phase_count(const window_axis& axis, direction way, index_t ta
 }
 
 /// Phase number `index` of the targets in `range`. It may have no tap.
-constexpr phase phase_of(const window_axis& axis, direction way, interval range, index_t index) {
+[[gnu::noinline]] constexpr phase phase_of(const window_axis& axis, direction way, interval range,
+                                           index_t index) {
   if (way == direction::forward) {
     return {{range.begin, 1, range.size()},
             {0, 1, axis.kernel},
@@ -80,16 +82,19 @@ constexpr phase phase_of(const window_axis& axis, direction way, interval range,
   return {targets, {}};
 }
 
-template <class Visit>
-void for_each_phase(const window_axis& axis, direction way, interval range, const Visit& visit) {
+using phase_visitor = callback<void(const phase&)>;
+using phases_visitor = callback<void(const spatial<phase>&)>;
+
+[[gnu::noinline]] inline void for_each_phase(const window_axis& axis, direction way, interval range,
+                                             phase_visitor visit) {
   for (index_t i = 0; i < phase_count(axis, way, range.size()); ++i)
     visit(phase_of(axis, way, range, i));
 }
 
 /// Cuts a phase wherever a tap enters or leaves a source of `size` cells, and gives `visit` each
 /// piece with only the taps that fall inside. No kernel then needs to multiply by padding.
-template <class Visit>
-void for_each_unpadded(const phase& whole, index_t size, const Visit& visit) {
+[[gnu::noinline]] inline void for_each_unpadded(const phase& whole, index_t size,
+                                                phase_visitor visit) {
   for (index_t i = 0; i < whole.targets.count;) {
     index_t end = whole.targets.count;
     const auto taps_below = [&](index_t edge) {
@@ -107,29 +112,25 @@ void for_each_unpadded(const phase& whole, index_t size, const Visit& visit) {
 }
 
 /// Calls `visit` with each combination of one phase per axis, for the targets in `ranges`.
-template <class Visit>
-void for_each_phase(const window& win, direction way, const spatial<interval>& ranges,
-                    const Visit& visit) {
-  const auto along = [&](std::size_t axis, const auto& next) {
-    for_each_phase(win.axes[axis], way, ranges[axis], next);
-  };
-  along(0, [&](const phase& d) {
-    along(1, [&](const phase& h) {
-      along(2, [&](const phase& w) { visit(spatial<phase>{d, h, w}); });
+[[gnu::noinline]] inline void for_each_phase(const window& win, direction way,
+                                             const spatial<interval>& ranges,
+                                             phases_visitor visit) {
+  for_each_phase(win.axes[0], way, ranges[0], [&](const phase& d) {
+    for_each_phase(win.axes[1], way, ranges[1], [&](const phase& h) {
+      for_each_phase(win.axes[2], way, ranges[2], [&](const phase& w) { visit({d, h, w}); });
     });
   });
 }
 
 /// The same, with each combination cut by `for_each_unpadded`.
-template <class Visit>
-void for_each_unpadded_phase(const window& win, direction way, const spatial<interval>& ranges,
-                             const spatial<index_t>& source, const Visit& visit) {
+[[gnu::noinline]] inline void for_each_unpadded_phase(const window& win, direction way,
+                                                      const spatial<interval>& ranges,
+                                                      const spatial<index_t>& source,
+                                                      phases_visitor visit) {
   for_each_phase(win, way, ranges, [&](const spatial<phase>& whole) {
     for_each_unpadded(whole[0], source[0], [&](const phase& d) {
       for_each_unpadded(whole[1], source[1], [&](const phase& h) {
-        for_each_unpadded(whole[2], source[2], [&](const phase& w) {
-          visit(spatial<phase>{d, h, w});
-        });
+        for_each_unpadded(whole[2], source[2], [&](const phase& w) { visit({d, h, w}); });
       });
     });
   });
@@ -142,7 +143,8 @@ constexpr index_t tap_number(const window& win, index_t d, index_t h, index_t w)
 
 /// Calls `visit(i, j, k)` for every index below `counts`, in row-major order.
 template <class Visit>
-void for_each_index(const spatial<index_t>& counts, const Visit& visit) {
+[[gnu::always_inline]] inline void for_each_index(const spatial<index_t>& counts,
+                                                  const Visit& visit) {
   for (index_t i = 0; i < counts[0]; ++i) {
     for (index_t j = 0; j < counts[1]; ++j) {
       for (index_t k = 0; k < counts[2]; ++k) visit(i, j, k);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "gradkern/core/callback.hpp"
 #include "gradkern/core/window.hpp"
 
 namespace gradkern::detail {
@@ -19,7 +20,7 @@ struct box {
 };
 
 template <class T>
-volume<T> cut(const volume<T>& v, const box& b) {
+[[gnu::noinline]] volume<T> cut(const volume<T>& v, const box& b) {
   return v.cut(0, b.batch).cut(2, b.cells[0]).cut(3, b.cells[1]).cut(4, b.cells[2]);
 }
 
@@ -38,8 +39,8 @@ class box_grid {
   box_grid() = default;
 
   /// Halves boxes until `fits(box)` and there are `least` of them, or they are single positions.
-  template <class T, class Fits>
-  box_grid(const volume<T>& v, index_t least, const Fits& fits)
+  template <class T>
+  [[gnu::noinline]] box_grid(const volume<T>& v, index_t least, callback<bool(const box&)> fits)
       : sizes_{v.sizes[0], v.sizes[2], v.sizes[3], v.sizes[4]} {
     for (std::size_t axis = 0; axis < 4; ++axis) piece_[axis] = std::max<index_t>(sizes_[axis], 1);
     while (largest().positions() > 1 && (count() < least || !fits(largest()))) {
@@ -54,12 +55,12 @@ class box_grid {
     while (count() < least && largest().positions() > piece_[3]) halve(outer_axis_to_halve());
   }
 
-  index_t count() const { return along(0) * along(1) * along(2) * along(3); }
+  [[gnu::noinline]] index_t count() const { return along(0) * along(1) * along(2) * along(3); }
   box largest() const {
     return {{0, piece_[0]}, {{{0, piece_[1]}, {0, piece_[2]}, {0, piece_[3]}}}};
   }
 
-  box operator[](index_t index) const {
+  [[gnu::noinline]] box operator[](index_t index) const {
     std::array<interval, 4> ranges;
     for (std::size_t axis = 4; axis-- > 0;) {
       ranges[axis] = piece(index % along(axis), piece_[axis], sizes_[axis]);

@@ -59,8 +59,8 @@ class block_copier {
     }
     const bool writes_rows = loops[0].to == 1 && loops[0].count >= 3;
     if (writes_rows && loops[0].from == 1) return &rows;
-    const auto across =
-        std::find_if(loops.begin() + 1, loops.end(), [](const loop& l) { return l.from == 1; });
+    const auto across = std::ranges::find_if(loops.begin() + 1, loops.end(),
+                                             [](const loop& l) { return l.from == 1; });
     if (loops[0].to == 1 && across != loops.end() && std::min(loops[0].count, across->count) >= 2 &&
         std::max(loops[0].count, across->count) >= 3) {
       std::rotate(loops.begin() + 1, across, across + 1);
@@ -172,11 +172,10 @@ class block_copier {
     const index_t count = read.count;
     for (; (written.count - lanes + 1) * count >= lanes; written.count -= lanes) {
       batch rows[lanes];
-      unroll<lanes>([&](auto r) GRADKERN_INLINE { rows[r] = in::load(from + r * count); });
+      GRADKERN_UNROLL (r, lanes) rows[r] = in::load(from + r * count);
       transpose(rows);
-      unroll<lanes - 1>([&](auto r) GRADKERN_INLINE {
+      GRADKERN_UNROLL (r, lanes - 1)
         if (r < count) out::store(to + r * read.to, rows[r]);
-      });
       from += lanes * count;
       to += lanes;
     }
@@ -186,11 +185,10 @@ class block_copier {
     const index_t count = written.count;
     for (; (read.count - lanes + 1) * count >= lanes; read.count -= lanes) {
       batch rows[lanes];
-      unroll<lanes>([&](auto r) GRADKERN_INLINE {
+      GRADKERN_UNROLL (r, lanes)
         rows[r] = r < count ? in::load(from + r * written.from) : batch(scalar{});
-      });
       transpose(rows);
-      unroll<lanes>([&](auto r) GRADKERN_INLINE { out::store(to + r * count, rows[r]); });
+      GRADKERN_UNROLL (r, lanes) out::store(to + r * count, rows[r]);
       from += lanes;
       to += lanes * count;
     }
@@ -199,16 +197,15 @@ class block_copier {
   GRADKERN_INLINE static void square(const From* from, index_t from_pitch, To* to,
                                      index_t to_pitch) {
     batch rows[lanes];
-    unroll<lanes>([&](auto r) GRADKERN_INLINE { rows[r] = in::load(from + r * from_pitch); });
+    GRADKERN_UNROLL (r, lanes) rows[r] = in::load(from + r * from_pitch);
     transpose(rows);
-    unroll<lanes>([&](auto r) GRADKERN_INLINE { out::store(to + r * to_pitch, rows[r]); });
+    GRADKERN_UNROLL (r, lanes) out::store(to + r * to_pitch, rows[r]);
   }
 
   static void corner(const From* from, To* to, loop written, loop read, finish<scalar> last) {
     batch rows[lanes];
-    unroll<lanes>([&](auto r) GRADKERN_INLINE {
+    GRADKERN_UNROLL (r, lanes)
       rows[r] = r < written.count ? in::load(from + r * written.from, read.count) : batch(scalar{});
-    });
     transpose(rows);
     for (index_t r = 0; r < read.count; ++r) {
       written.count == lanes ? last.store(to + r * read.to, rows[r])
@@ -229,8 +226,9 @@ class block_copier {
 
 /// Copies `from` to the cells of `to` that have the same indices.
 template <class Arch, class From, class To>
-void copy_block(const volume<From>& from, const volume<To>& to,
-                const finish<accumulator_t<To>>& last = {}, gaps between = gaps::foreign) {
+[[gnu::noinline]] void copy_block(const volume<From>& from, const volume<To>& to,
+                                  const finish<accumulator_t<To>>& last = {},
+                                  gaps between = gaps::foreign) {
   block_copier<std::remove_const_t<From>, To, Arch>::copy(from, to, last, between);
 }
 

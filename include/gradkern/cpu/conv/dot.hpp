@@ -10,18 +10,18 @@ namespace gradkern::detail {
 
 /// Stores the sum of each vector's lanes. Vectors are added in pairs, which halves their number at
 /// each step, and costs less than half of summing each alone. `to` holds whole vectors.
-template <int Spread, class Batch, std::size_t Count>
+template <int Spread, class Batch, int Count>
 GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
                                             typename Batch::value_type* to) {
   if constexpr (Spread == 1) {
-    unroll<Count>([&](auto i) GRADKERN_INLINE { values[i].store_unaligned(to + i * Batch::size); });
+    GRADKERN_UNROLL (i, Count) values[i].store_unaligned(to + i * Batch::size);
   } else {
     Batch pairs[(Count + 1) / 2];
-    unroll<(Count + 1) / 2>([&](auto i) GRADKERN_INLINE {
+    GRADKERN_UNROLL (i, (Count + 1) / 2) {
       const Batch a = values[2 * i];
-      const Batch b = values[std::min<std::size_t>(2 * i + 1, Count - 1)];
+      const Batch b = values[2 * i + 1 < Count ? 2 * i + 1 : 2 * i];
       pairs[i] = deinterleave<0>(a, b) + deinterleave<1>(a, b);
-    });
+    }
     store_lane_sums<Spread / 2>(pairs, to);
   }
 }
@@ -37,26 +37,25 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
   for (; count > 0; count -= Rows, rows += Rows) {
     batch sum[Rows * Columns];
     const S* a[Rows];
-    unroll<Rows>([&](auto m) GRADKERN_INLINE {
-      a[m] = in_register(job.a + rows[m < count ? m : count - 1].a);
-    });
-    unroll<Rows * Columns>([&](auto i) GRADKERN_INLINE { sum[i] = batch(S{}); });
+    GRADKERN_UNROLL (m, Rows) a[m] = in_register(job.a + rows[m < count ? m : count - 1].a);
+    GRADKERN_UNROLL (i, Rows * Columns) sum[i] = batch(S{});
     const auto step = [&](index_t at, const S* b, auto... lanes) GRADKERN_INLINE {
       const auto x = [&](int m)
                          GRADKERN_INLINE { return in_register(io::load(a[m] + at, lanes...)); };
       const auto y = [&](int j) GRADKERN_INLINE { return in_register(io::load(b + j * b_step)); };
       // The shorter side is held, and the other passes through one register.
       constexpr bool holds_rows = Rows < Columns;
-      batch held[std::min(Rows, Columns)];
-      unroll<std::min(Rows, Columns)>([&](auto i)
-                                          GRADKERN_INLINE { held[i] = holds_rows ? x(i) : y(i); });
-      unroll<std::max(Rows, Columns)>([&](auto k) GRADKERN_INLINE {
+      constexpr int shorter = std::min(Rows, Columns);
+      constexpr int longer = std::max(Rows, Columns);
+      batch held[shorter];
+      GRADKERN_UNROLL (i, shorter) held[i] = holds_rows ? x(i) : y(i);
+      GRADKERN_UNROLL (k, longer) {
         const batch passing = holds_rows ? y(k) : x(k);
-        unroll<std::min(Rows, Columns)>([&](auto i) GRADKERN_INLINE {
-          constexpr int cell = holds_rows ? i * Columns + k : k * Columns + i;
+        GRADKERN_UNROLL (i, shorter) {
+          const int cell = holds_rows ? i * Columns + k : k * Columns + i;
           sum[cell] = xsimd::fma(passing, held[i], sum[cell]);
-        });
-      });
+        }
+      }
     };
     for (const gemm_run& run : job.runs) {
       const S* b = job.b + run.b;
@@ -70,7 +69,7 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
     store_lane_sums<io::lanes>(sum, totals);
     for (index_t m = 0; m < std::min<index_t>(count, Rows); ++m) {
       S* c = job.c + rows[m].c;
-      unroll<Columns>([&](auto j) GRADKERN_INLINE { c[j] += totals[m * Columns + j]; });
+      GRADKERN_UNROLL (j, Columns) c[j] += totals[m * Columns + j];
     }
   }
 }

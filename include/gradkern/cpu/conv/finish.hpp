@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "gradkern/core/conv/params.hpp"
@@ -24,8 +25,9 @@ struct finish {
   /// Comparisons keep NaN. `min` and `max` instructions do so only on some architectures.
   template <class Batch>
   GRADKERN_INLINE Batch clamp(Batch value) const {
-    value = xsimd::select(value < Batch(low), Batch(low), value);
-    return xsimd::select(value > Batch(high), Batch(high), value);
+    auto lanes = as_builtin(value);
+    lanes = lanes < low ? low : lanes;
+    return std::bit_cast<Batch>(lanes > high ? high : lanes);
   }
 
   /// Stores a whole vector, or with a `count` its first lanes.

@@ -65,58 +65,100 @@ struct gemm_job {
 
 inline constexpr std::array<gemm_run, 1> single_run{};
 
+/// The accumulators of `Rows` rows of C, each of `Vectors` vectors.
 template <class S, class Arch, int Rows, int Vectors>
-void gemm_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
+class gemm_tile {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
-  const index_t a_step = job.a_step;
-  const index_t b_step = job.b_step;
-  for (; tiles > 0; --tiles, rows += Rows) {
-    if (job.ahead != nullptr) job.ahead->step();
-    batch sum[Rows][Vectors];
-    const S* a[Rows];
-    const auto each = [](const auto& body) GRADKERN_INLINE {
-      unroll<Rows * Vectors>([&](auto i) GRADKERN_INLINE { body(i / Vectors, i % Vectors); });
-    };
-    unroll<Rows>([&](auto m) GRADKERN_INLINE { a[m] = in_register(job.a + rows[m].a); });
-    each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = batch(S{}); });
 
-    const auto add_term = [&](index_t at, const S* b) GRADKERN_INLINE {
-      batch column[Vectors];
-      unroll<Vectors>(
-          [&](auto n) GRADKERN_INLINE { column[n] = in_register(io::load(b + n * io::lanes)); });
-      each([&](int m, int n)
-               GRADKERN_INLINE { sum[m][n] = xsimd::fma(batch(a[m][at]), column[n], sum[m][n]); });
-    };
-    if (job.length == 1) {
-      for (const gemm_run& run : job.runs) add_term(run.a, job.b + run.b);
-    } else {
-      for (const gemm_run& run : job.runs) {
-        index_t at = run.a;
-        const S* b = job.b + run.b;
-        index_t left = job.length;
-        do {
-          add_term(at, b);
-          at = in_register(at + a_step);
-          b += b_step;
-        } while (--left != 0);
+ public:
+  static void run(const gemm_job<S>& job, const gemm_row* rows, index_t tiles) {
+    const index_t a_step = job.a_step;
+    const index_t b_step = job.b_step;
+    for (; tiles > 0; --tiles, rows += Rows) {
+      if (job.ahead != nullptr) job.ahead->step();
+      gemm_tile tile(job.a, rows);
+      if (job.length == 1) {
+        for (const gemm_run& run : job.runs) tile.add_term(run.a, job.b + run.b);
+      } else {
+        for (const gemm_run& run : job.runs)
+          tile.add_run(run.a, job.b + run.b, job.length, a_step, b_step);
       }
+      tile.store(job, rows);
     }
+  }
 
+ private:
+  GRADKERN_INLINE gemm_tile(const S* a, const gemm_row* rows) {
+    GRADKERN_UNROLL (m, Rows) a_[m] = in_register(a + rows[m].a);
+    GRADKERN_UNROLL (i, Rows * Vectors) sums_[i] = batch(S{});
+  }
+
+  GRADKERN_INLINE void add_run(index_t at, const S* b, index_t left, index_t a_step,
+                               index_t b_step) {
+    if constexpr (arch_traits<Arch>::multiplies_by_lane) {
+      for (; a_step == 1 && left >= io::lanes; left -= io::lanes) {
+        add_vector_of_terms(at, b, b_step);
+        at = in_register(at + io::lanes);
+      }
+      if (left == 0) return;
+    }
+    do {
+      add_term(at, b);
+      at = in_register(at + a_step);
+      b += b_step;
+    } while (--left != 0);
+  }
+
+  GRADKERN_INLINE void add_term(index_t at, const S* b) {
+    batch columns[Vectors];
+    load_columns(columns, b);
+    GRADKERN_UNROLL (m, Rows) add_to_row(m, batch(a_[m][at]), columns);
+  }
+
+  /// One load of a row of A serves as many terms as it has lanes.
+  GRADKERN_INLINE void add_vector_of_terms(index_t at, const S*& b, index_t b_step) {
+    batch terms[Rows];
+    GRADKERN_UNROLL (m, Rows) terms[m] = io::load(a_[m] + at);
+    GRADKERN_UNROLL (lane, io::lanes) {
+      batch columns[Vectors];
+      load_columns(columns, b);
+      b = in_register(b + b_step);
+      GRADKERN_UNROLL (m, Rows) add_to_row(m, batch(as_builtin(terms[m])[lane]), columns);
+      end_step();
+    }
+  }
+
+  GRADKERN_INLINE static void load_columns(batch (&columns)[Vectors], const S* b) {
+    GRADKERN_UNROLL (n, Vectors) columns[n] = in_register(io::load(b + n * io::lanes));
+  }
+
+  GRADKERN_INLINE void add_to_row(int m, batch factor, const batch (&columns)[Vectors]) {
+    GRADKERN_UNROLL (n, Vectors) {
+      sums_[m * Vectors + n] = xsimd::fma(factor, columns[n], sums_[m * Vectors + n]);
+    }
+  }
+
+  GRADKERN_INLINE void store(const gemm_job<S>& job, const gemm_row* rows) {
     S* c[Rows];
-    unroll<Rows>([&](auto m) GRADKERN_INLINE { c[m] = job.c + rows[m].c; });
+    GRADKERN_UNROLL (m, Rows) c[m] = job.c + rows[m].c;
     if (const S* bias = job.bias) {
-      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] += io::load(bias + n * io::lanes); });
+      GRADKERN_UNROLL (i, Rows * Vectors) sums_[i] += io::load(bias + i % Vectors * io::lanes);
     }
     if (job.last.add) {
-      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] += io::load(c[m] + n * io::lanes); });
+      GRADKERN_UNROLL (i, Rows * Vectors)
+        sums_[i] += io::load(c[i / Vectors] + i % Vectors * io::lanes);
     }
     if (job.last.clamps) {
-      each([&](int m, int n) GRADKERN_INLINE { sum[m][n] = job.last.clamp(sum[m][n]); });
+      GRADKERN_UNROLL (i, Rows * Vectors) sums_[i] = job.last.clamp(sums_[i]);
     }
-    each([&](int m, int n) GRADKERN_INLINE { io::store(c[m] + n * io::lanes, sum[m][n]); });
+    GRADKERN_UNROLL (i, Rows * Vectors)
+      io::store(c[i / Vectors] + i % Vectors * io::lanes, sums_[i]);
   }
-}
+
+  batch sums_[Rows * Vectors];
+  const S* a_[Rows];
+};
 
 /// A product of fixed size, cut into tiles once so that it can run many times. Tiles differ in
 /// height by at most one row, so none is left too short to hide the latency of its sums.
@@ -127,7 +169,7 @@ class gemm {
 
  public:
   /// C has `rows.size()` rows, at least one, of `vectors` vectors. A job's `length` is positive.
-  gemm(std::span<const gemm_row> rows, index_t vectors) : rows_(rows.data()) {
+  [[gnu::noinline]] gemm(std::span<const gemm_row> rows, index_t vectors) : rows_(rows.data()) {
     const auto count = static_cast<int>(rows.size());
     const int most = traits::tile_rows(static_cast<int>(vectors));
     const int tiles = (count + most - 1) / most;
@@ -139,7 +181,7 @@ class gemm {
     tall_ = tall_tiles_ > 0 ? find(height + 1, vectors) : nullptr;
   }
 
-  void operator()(const gemm_job<S>& job) const {
+  [[gnu::noinline]] void operator()(const gemm_job<S>& job) const {
     if (std::ssize(job.runs) * job.length > longest_sum) return in_pieces(job);
     run(job);
   }
@@ -169,7 +211,8 @@ class gemm {
 
   template <int Rows, int Vectors>
   static constexpr kernel if_it_fits() {
-    if constexpr (Rows <= traits::tile_rows(Vectors)) return &gemm_tiles<S, Arch, Rows, Vectors>;
+    if constexpr (Rows <= traits::tile_rows(Vectors))
+      return &gemm_tile<S, Arch, Rows, Vectors>::run;
     return nullptr;
   }
 
@@ -228,7 +271,7 @@ constexpr index_t panel_width(index_t columns) {
 
 /// The fewest tiles in a product of this size.
 template <class S, class Arch>
-constexpr index_t tile_count(index_t rows, index_t columns) {
+[[gnu::noinline]] constexpr index_t tile_count(index_t rows, index_t columns) {
   const index_t width = panel_width<S, Arch>(columns);
   const int height = arch_traits<Arch>::tile_rows(static_cast<int>(width / simd<S, Arch>::lanes));
   return ceil_div(rows, height) * ceil_div(columns, width);

@@ -19,7 +19,7 @@ class lookahead {
  public:
   /// Queues the cells of `v`. It is only a hint: a scattered volume, or one too many, is dropped.
   template <class T>
-  void add(const volume<T>& v) {
+  [[gnu::noinline]] void add(const volume<T>& v) {
     if (v.size() > 0) add_region(v.data, copy_loops(v.sizes, v.strides, v.strides), sizeof(T));
   }
 
@@ -41,7 +41,7 @@ class lookahead {
     burst_ = std::min(ceil_div(lines_, std::max<index_t>(steps, 1)), longest_burst);
   }
 
-  __attribute__((noinline)) void step() {
+  [[gnu::noinline]] void step() {
     for (index_t wanted = burst_; wanted > 0;) {
       if (left_ == 0 && !next_row()) {
         burst_ = 0;
@@ -72,7 +72,8 @@ class lookahead {
     std::array<walk, 4> loops;
   };
 
-  void add_region(const void* data, const std::array<loop, 5>& loops, index_t element) {
+  [[gnu::noinline]] void add_region(const void* data, const std::array<loop, 5>& loops,
+                                    index_t element) {
     const index_t pitch = loops[0].from * element;
     // Walking short rows costs more than fetching them early saves.
     const bool long_rows = pitch <= line && loops[0].count * pitch >= 8 * line;

@@ -29,9 +29,9 @@ struct loop {
 };
 
 /// The loops of a copy, innermost first: as few as can be, in the order of the written memory.
-inline std::array<loop, 5> copy_loops(const std::array<index_t, 5>& sizes,
-                                      const std::array<index_t, 5>& from,
-                                      const std::array<index_t, 5>& to) {
+[[gnu::noinline]] inline std::array<loop, 5> copy_loops(const std::array<index_t, 5>& sizes,
+                                                        const std::array<index_t, 5>& from,
+                                                        const std::array<index_t, 5>& to) {
   std::array<loop, 5> sorted{};
   std::size_t count = 0;
   for (std::size_t axis = 0; axis < 5; ++axis) {

@@ -32,7 +32,8 @@ volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_
 
 /// Copies the biases of `channels`, or zeros, and pads them with zeros to `count`.
 template <class T>
-void copy_bias(const gather_problem<T>& p, interval channels, accumulator_t<T>* to, index_t count) {
+[[gnu::noinline]] void copy_bias(const gather_problem<T>& p, interval channels,
+                                 accumulator_t<T>* to, index_t count) {
   std::fill_n(to, count, accumulator_t<T>{});
   if (p.bias == nullptr) return;
   for (index_t k = 0; k < channels.size(); ++k) {
@@ -58,7 +59,8 @@ struct panel_layout {
   }
 
   template <class Arch, class T>
-  void pack(const gather_problem<T>& p, index_t panel, accumulator_t<T>* packed) const {
+  [[gnu::noinline]] void pack(const gather_problem<T>& p, index_t panel,
+                              accumulator_t<T>* packed) const {
     const interval channels = piece(panel % per_group, width, p.target_channels());
     const volume<const T> weights = group_weights(p, panel / per_group).cut(0, channels);
     accumulator_t<T>* to = packed + panel * panel_pitch;

@@ -59,7 +59,7 @@ class patch_axis {
   }
 
   /// Where the first target of `p` finds its `j`th tap.
-  index_t locate(const phase& p, index_t j) const {
+  [[gnu::noinline]] index_t locate(const phase& p, index_t j) const {
     const index_t segment = segments_ == 1 ? 0 : p.taps[j] % segments_;
     const index_t distance = p.source_at(0, j) - start(segment);
     return segment * length_ + (step_ == 1 ? distance : distance / step_);
@@ -95,7 +95,8 @@ struct patch {
 
 /// The cells of `source` from the first that the targets in `b` read to the last.
 template <class T>
-volume<T> cells_read(const volume<T>& source, const window& win, direction way, const box& b) {
+[[gnu::noinline]] volume<T> cells_read(const volume<T>& source, const window& win, direction way,
+                                       const box& b) {
   box read = b;
   for (std::size_t i = 0; i < 3; ++i) {
     const window_axis& axis = win.axes[i];
@@ -117,8 +118,8 @@ class patch_layout {
   static constexpr index_t lanes = simd<S, Arch>::lanes;
 
  public:
-  patch_layout(const window& win, direction way, const box& targets, index_t channels,
-               lanes_hold order)
+  [[gnu::noinline]] patch_layout(const window& win, direction way, const box& targets,
+                                 index_t channels, lanes_hold order)
       : batch_(targets.batch) {
     cells_.sizes = {targets.batch.size(), channels};
     for (std::size_t i = 0; i < 3; ++i) {
@@ -143,7 +144,7 @@ class patch_layout {
 
   /// Copies the cells that lie inside `source`, and leaves the padding as it is.
   template <class T>
-  patch<S> fill(const volume<const T>& source, S* memory) const {
+  [[gnu::noinline]] patch<S> fill(const volume<const T>& source, S* memory) const {
     volume<S> whole = cells_;
     whole.data = memory;
     const spatial<index_t> segments{axes_[0].segments(), axes_[1].segments(), axes_[2].segments()};

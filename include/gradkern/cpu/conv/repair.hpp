@@ -20,10 +20,10 @@ bool all_finite(const S* values, index_t count) {
   using io = simd<S, Arch>;
   constexpr int chains = 4;
   typename io::batch sum[chains];
-  unroll<chains>([&](auto j) GRADKERN_INLINE { sum[j] = S{}; });
+  GRADKERN_UNROLL (j, chains) sum[j] = S{};
   index_t i = 0;
   for (; i + chains * io::lanes <= count; i += chains * io::lanes) {
-    unroll<chains>([&](auto j) GRADKERN_INLINE { sum[j] += io::load(values + i + j * io::lanes); });
+    GRADKERN_UNROLL (j, chains) sum[j] += io::load(values + i + j * io::lanes);
   }
   for (; i < count; i += io::lanes) sum[0] += io::load(values + i);
   return xsimd::all(xsimd::isfinite((sum[0] + sum[1]) + (sum[2] + sum[3])));

@@ -10,8 +10,9 @@ namespace gradkern::detail {
 
 /// Each tap of `part`, in `source` and in weights that hold a tap every `tap_pitch`.
 template <class S>
-std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part, const patch<S>& source,
-                              index_t tap_pitch, gemm_run* runs) {
+[[gnu::noinline]] std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part,
+                                                const patch<S>& source, index_t tap_pitch,
+                                                gemm_run* runs) {
   gemm_run* next = runs;
   const auto offset = [&](std::size_t axis, index_t tap) {
     return source.tap_offset(part[axis], axis, tap);
@@ -30,9 +31,9 @@ std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part, con
 
 /// Each target of `part`, in `source` and in `sums`, which hold the box `b`.
 template <class S>
-std::span<const gemm_row> list_targets(const spatial<phase>& part, const box& b,
-                                       const patch<S>& source, const volume<S>& sums,
-                                       gemm_row* rows) {
+[[gnu::noinline]] std::span<const gemm_row> list_targets(const spatial<phase>& part, const box& b,
+                                                         const patch<S>& source,
+                                                         const volume<S>& sums, gemm_row* rows) {
   spatial<gemm_row> step{};
   index_t first = 0;
   for (std::size_t i = 0; i < 3; ++i) {

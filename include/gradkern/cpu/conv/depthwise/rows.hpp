@@ -130,8 +130,7 @@ class depthwise_rows {
     return {{}, planes};
   }
 
-  template <class Visit>
-  void for_each_unpadded_phase(std::size_t axis, const box& b, const Visit& visit) const {
+  void for_each_unpadded_phase(std::size_t axis, const box& b, phase_visitor visit) const {
     for_each_phase(win_.axes[axis], way_, b.cells[axis], [&](const phase& whole) {
       for_each_unpadded(whole, source_.sizes[axis + 2], visit);
     });

@@ -62,9 +62,10 @@ class slide_schedule {
         slide_run* first_run = list.run;
         list.run = add_runs(outputs, whole.tap_period(), source, list.run);
         // The step to a second cell that does not exist could lead far out of the patch.
-        const bool one_cell =
-            outputs.targets.count == 1 &&
-            std::all_of(first_run, list.run, [](const slide_run& run) { return run.taps == 1; });
+        const bool one_cell = outputs.targets.count == 1 &&
+                              std::ranges::all_of(first_run, list.run, [](const slide_run& run) {
+                                return run.taps == 1;
+                              });
         *list.end++ = {.runs = {first_run, list.run},
                        .pattern = slide_pattern_of({first_run, list.run}),
                        .first = first + i * step,

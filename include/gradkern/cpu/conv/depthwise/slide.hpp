@@ -34,8 +34,9 @@ inline constexpr std::array<std::array<int, 2>, 5> slide_patterns{
 inline std::size_t slide_pattern_of(std::span<const slide_run> runs) {
   std::array<int, 2> taps{};
   for (std::size_t i = 0; i < runs.size() && runs.size() <= 2; ++i) taps[i] = runs[i].taps;
-  return static_cast<std::size_t>(
-      std::find(slide_patterns.begin(), slide_patterns.end() - 1, taps) - slide_patterns.begin());
+  std::size_t pattern = 0;
+  while (pattern + 1 < slide_patterns.size() && slide_patterns[pattern] != taps) ++pattern;
+  return pattern;
 }
 
 /// Up to `slide_outputs` outputs of a line, by `columns` elements along the lanes.
@@ -109,9 +110,9 @@ class slide {
     for (std::span<const slide_band> rest = line.bands; !rest.empty();
          rest = rest.subspan(line.bands.size())) {
       const std::size_t pattern = rest[0].pattern;
-      line.bands = {rest.begin(),
-                    std::find_if(rest.begin(), rest.end(),
-                                 [&](const slide_band& band) { return band.pattern != pattern; })};
+      std::size_t alike = 1;
+      while (alike < rest.size() && rest[alike].pattern == pattern) ++alike;
+      line.bands = rest.first(alike);
       unroll<slide_patterns.size()>([&](auto i) {
         if (pattern == std::size_t{i}) visit(line, i);
       });
@@ -119,9 +120,9 @@ class slide {
   }
 
   template <int Pattern, class To>
-  __attribute__((noinline)) static void forward_bands(const slide_line& given, const Source* source,
-                                                      const S* weights, const S* bias, To* target,
-                                                      const finish<S>& how) {
+  [[gnu::noinline]] static void forward_bands(const slide_line& given, const Source* source,
+                                              const S* weights, const S* bias, To* target,
+                                              const finish<S>& how) {
     // Copies, which a store cannot change.
     const slide_line line = given;
     const finish<S> last = how;
@@ -132,13 +133,13 @@ class slide {
         const index_t column = overlapping(next, line.columns);
         batch sum[outputs];
         const batch start = of_channel(bias + (in_place ? column : 0));
-        unroll<outputs>([&](auto i) GRADKERN_INLINE { sum[i] = start; });
+        GRADKERN_UNROLL (i, outputs) sum[i] = start;
         run_all<Pattern>(sum, line, band, source + column, weights + (in_place ? column : 0));
         if (whole_vectors) [[likely]] {
           store_vectors(sum, band, target + band.first + column, last);
         } else {
           S spilled[outputs * lanes];
-          unroll<outputs>([&](auto i) GRADKERN_INLINE { io::store(spilled + i * lanes, sum[i]); });
+          GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
           store_lanes(spilled + next - column, std::min(lanes, line.columns - next), band,
                       target + band.first + next, how);
         }
@@ -147,8 +148,8 @@ class slide {
   }
 
   template <int Pattern, class Dy>
-  __attribute__((noinline)) static void gradient_bands(const slide_line& given, const Source* x,
-                                                       const Dy* dy, S* sums) {
+  [[gnu::noinline]] static void gradient_bands(const slide_line& given, const Source* x,
+                                               const Dy* dy, S* sums) {
     const slide_line line = given;
     for (const slide_band band : line.bands) {
       for (index_t next = 0; next < line.columns; next += lanes) {
@@ -215,7 +216,8 @@ class slide {
     std::uint32_t skipped = in_place ? run.skipped : 0;
     cells = in_register(cells + run.first.source);
     weights = in_register(weights + run.first.weight);
-    if (skipped == 0) {
+    // Only the short patterns gain from a second copy of the loop that tests no cell.
+    if (!in_place || (Most <= 3 && skipped == 0)) {
       for (const slide_offset& at : across)
         meet<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
     } else {
@@ -233,43 +235,39 @@ class slide {
                                    index_t tap_step) {
     constexpr bool gathers = std::is_const_v<Weight>;
     batch tap[Taps];
-    unroll<Taps>([&](auto j) GRADKERN_INLINE {
+    GRADKERN_UNROLL (j, Taps) {
       tap[j] = gathers ? of_channel(weights) : batch(S{});
       if (gathers) weights = in_register(weights + tap_step);
-    });
-    unroll<outputs + Taps - 1>([&](auto cell) GRADKERN_INLINE {
+    }
+    GRADKERN_UNROLL (cell, outputs + Taps - 1) {
       const Source* from = cell_steps.reach(cells, cell);
       if ((skipped & (1U << cell)) != 0) [[unlikely]]
-        return;
+        continue;
       const batch x = in_register(simd<Source, Arch>::load(from));
-      multiply<gathers, cell>(held, tap, x);
-    });
-    if constexpr (!gathers) {
-      unroll<Taps>([&](auto j) GRADKERN_INLINE {
-        io::store(weights, io::load(weights) + tap[j]);
-        weights = in_register(weights + tap_step);
-      });
-    }
-  }
-
-  template <bool Gathers, int Cell, int Taps>
-  GRADKERN_INLINE static void multiply(batch (&held)[outputs], batch (&tap)[Taps], batch x) {
-    unroll<Taps>([&](auto j) GRADKERN_INLINE {
-      if constexpr (constexpr int i = Cell - j; i >= 0 && i < outputs) {
-        if constexpr (Gathers) {
+      GRADKERN_UNROLL (j, Taps) {
+        const int i = cell - j;
+        if (i < 0 || i >= outputs) continue;
+        if constexpr (gathers) {
           held[i] = xsimd::fma(x, tap[j], held[i]);
         } else {
           tap[j] = xsimd::fma(x, held[i], tap[j]);
         }
       }
-    });
+      end_step();
+    }
+    if constexpr (!gathers) {
+      GRADKERN_UNROLL (j, Taps) {
+        io::store(weights, io::load(weights) + tap[j]);
+        weights = in_register(weights + tap_step);
+      }
+    }
   }
 
   /// Zeros stand for the outputs that a band lacks.
   template <class Dy, class... Count>
   GRADKERN_INLINE static void load_vectors(batch (&held)[outputs], const slide_band& band,
                                            const Dy* from, Count... count) {
-    for_each_output(band, from, [&](auto i, const Dy* at, bool present) GRADKERN_INLINE {
+    for_each_output(band, from, [&](int i, const Dy* at, bool present) GRADKERN_INLINE {
       held[i] = present ? simd<Dy, Arch>::load(at, count...) : batch(S{});
     });
   }
@@ -277,9 +275,10 @@ class slide {
   template <class To>
   GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
                                             const finish<S>& last) {
-    if (last.clamps)
-      unroll<outputs>([&](auto i) GRADKERN_INLINE { held[i] = last.clamp(held[i]); });
-    for_each_output(band, to, [&](auto i, To* at, bool present) GRADKERN_INLINE {
+    if (last.clamps) {
+      GRADKERN_UNROLL (i, outputs) held[i] = last.clamp(held[i]);
+    }
+    for_each_output(band, to, [&](int i, To* at, bool present) GRADKERN_INLINE {
       if (present) simd<To, Arch>::store(at, held[i]);
     });
   }
@@ -291,15 +290,14 @@ class slide {
     const four_steps steps(band.output_step);
     const auto walk = [=](int certain) GRADKERN_INLINE {
       Element* four = at;
-      unroll<outputs>(
-          [&](auto i) GRADKERN_INLINE { body(i, steps.reach(four, i), i < certain || i < count); });
+      GRADKERN_UNROLL (i, outputs) body(i, steps.reach(four, i), i < certain || i < count);
     };
     count >= outputs - 1 ? walk(outputs - 1) : walk(1);
   }
 
   template <class To>
-  __attribute__((noinline)) static void store_lanes(const S* sums, index_t count, slide_band band,
-                                                    To* to, const finish<S>& last) {
+  [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
+                                            const finish<S>& last) {
     for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
       count == lanes ? last.store(to, io::load(sums))
                      : last.store(to, io::load(sums, count), count);

@@ -72,8 +72,7 @@ class depthwise_planes {
   }
 
   /// Calls `visit(part)` for the pieces of `b` in which every plane has the same taps.
-  template <class Visit>
-  void for_each_part(const box& b, const Visit& visit) const {
+  void for_each_part(const box& b, phases_visitor visit) const {
     for_each_phase(win_, way_, b.cells, [&](const spatial<phase>& whole) {
       for_each_unpadded(whole[0], source_.sizes[2], [&](const phase& d) {
         visit(spatial<phase>{d, whole[1], whole[2]});

@@ -60,7 +60,8 @@ class winograd_axis {
 
   winograd_axis() = default;
 
-  winograd_axis(const window_axis& axis, direction way, index_t targets, index_t tile)
+  [[gnu::noinline]] winograd_axis(const window_axis& axis, direction way, index_t targets,
+                                  index_t tile)
       : phases_(phase_count(axis, way, targets)) {
     valid_ = phases_ <= most_phases && axis.stride <= most_phases && axis.dilation <= most_lattices;
     for (index_t i = 0; i < phases_ && valid_; ++i) {
@@ -82,7 +83,7 @@ class winograd_axis {
   }
 
   /// The most that `measure` gives for any part.
-  index_t most(index_t (winograd_part::*measure)() const) const {
+  [[gnu::noinline]] index_t most(index_t (winograd_part::*measure)() const) const {
     index_t result = 0;
     for (const winograd_part& part : parts()) result = std::max(result, (part.*measure)());
     return result;
@@ -180,8 +181,8 @@ struct winograd_piece {
   }
 
   /// `block` starts and ends on a round of the width, and so does each strip.
-  template <class Visit>
-  void for_each_strip(interval block, const Visit& visit) const {
+  [[gnu::noinline]] void for_each_strip(interval block,
+                                        callback<void(const tile_strip&)> visit) const {
     const auto [depth, height, width] = tiles();
     for (index_t index = block.begin; index < block.end;) {
       const index_t row = index / width;
@@ -199,8 +200,8 @@ struct winograd_piece {
 };
 
 /// Calls `visit(piece)` for each combination of parts, the first parts first.
-template <class Visit>
-void for_each_piece(const spatial<std::span<const winograd_part>>& parts, const Visit& visit) {
+[[gnu::noinline]] inline void for_each_piece(const spatial<std::span<const winograd_part>>& parts,
+                                             callback<void(const winograd_piece&)> visit) {
   for (const winograd_part& d : parts[0]) {
     for (const winograd_part& h : parts[1]) {
       for (const winograd_part& w : parts[2]) visit(winograd_piece{{d, h, w}});
@@ -209,7 +210,7 @@ void for_each_piece(const spatial<std::span<const winograd_part>>& parts, const 
 }
 
 /// The most cells along the width that one strip reads or writes.
-inline index_t widest_strip(const winograd_axis& width) {
+[[gnu::noinline]] inline index_t widest_strip(const winograd_axis& width) {
   index_t widest = 0;
   for (const winograd_part& part : width.parts()) {
     const index_t rounds =

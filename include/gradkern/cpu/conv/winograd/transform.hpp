@@ -20,75 +20,83 @@ struct line_pass {
   bool streams = false;  // the side that holds points lies beyond the L2 cache
 };
 
-/// One row of a matrix times `x`. Zeros cost nothing, and the sum starts from a 1 if there is one.
-template <winograd_matrix Matrix, int Rows, int Row, class Batch, std::size_t Columns>
-GRADKERN_INLINE inline Batch row_times(const Batch (&x)[Columns]) {
-  using S = typename Batch::value_type;
-  constexpr auto entry = [](std::size_t j) {
-    return winograd_entry(Matrix, Rows, Columns, Row, j);
-  };
-  constexpr std::size_t first = [&] {
-    std::size_t best = 0;
-    for (std::size_t j = 1; j < Columns; ++j) {
-      if (entry(best) == 0 || entry(j) == 1) best = j;
+template <class S, int Rows, int Columns>
+struct constant_matrix {
+  constexpr explicit constant_matrix(winograd_matrix matrix) {
+    for (std::size_t i = 0; i < Rows; ++i) {
+      for (std::size_t j = 0; j < Columns; ++j) {
+        entries[i][j] = static_cast<S>(winograd_entry(matrix, Rows, Columns, i, j));
+        if (entries[i][first[i]] == 0 || entries[i][j] == 1) first[i] = static_cast<int>(j);
+      }
     }
-    return best;
-  }();
-  constexpr auto leading = static_cast<S>(entry(first));
-  Batch sum = leading == 1 ? x[first] : Batch(leading) * x[first];
-  unroll<Columns>([&](auto j) GRADKERN_INLINE {
-    constexpr auto factor = static_cast<S>(j == first ? 0 : entry(j));
-    if constexpr (factor == 1) {
-      sum += x[j];
-    } else if constexpr (factor != 0) {
-      sum = xsimd::fma(Batch(factor), x[j], sum);
+  }
+
+  /// Row `i` times `x`. Zeros cost nothing.
+  template <class Batch>
+  GRADKERN_INLINE Batch times(int i, const Batch (&x)[Columns]) const {
+    const S leading = entries[i][first[i]];
+    Batch sum = leading == 1 ? x[first[i]] : Batch(leading) * x[first[i]];
+    GRADKERN_UNROLL (j, Columns) {
+      const S factor = entries[i][j];
+      if (j == first[i] || factor == 0) continue;
+      sum = factor == 1 ? sum + x[j] : xsimd::fma(Batch(factor), x[j], sum);
     }
-  });
-  return sum;
-}
+    return sum;
+  }
+
+  S entries[Rows][Columns] = {};
+  int first[Rows] = {};  // the column from which a row's sum starts: that of a 1, if there is one
+};
 
 template <class S, class Arch, winograd_matrix Matrix, int Rows, int Columns>
-void transform_lines(const S* from, S* to, const line_pass& given) {
+class line_transform {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
-  const line_pass pass = given;  // a copy, which stores cannot alias
-  // Each point is a stream of its own, and they are more than the processor's prefetcher follows.
-  const auto fetch_next = [&](const S* in, const S* out) GRADKERN_INLINE {
-    unroll<std::max(Rows, Columns)>([&](auto i) GRADKERN_INLINE {
-      const S* point = reads_points(Matrix) ? in + i * pass.from_step : out + i * pass.to_step;
-      prefetch(reinterpret_cast<std::uintptr_t>(point) + 2 * cache_line);
-    });
-  };
-  const auto each_line = [&](const auto& load) GRADKERN_INLINE {
-    for (index_t i = 0; i < pass.lines[2].count; ++i) {
-      for (index_t j = 0; j < pass.lines[1].count; ++j) {
-        const S* in = from + i * pass.lines[2].from + j * pass.lines[1].from;
-        S* out = to + i * pass.lines[2].to + j * pass.lines[1].to;
-        for (index_t k = 0; k < pass.lines[0].count; ++k) {
+
+ public:
+  static void run(const S* from, S* to, const line_pass& pass) {
+    if constexpr (Matrix == winograd_matrix::input || Matrix == winograd_matrix::output_gradient) {
+      if (pass.present.size() < Columns) return each_line<true>(from, to, pass);
+    }
+    each_line<false>(from, to, pass);
+  }
+
+ private:
+  static constexpr constant_matrix<S, Rows, Columns> matrix{Matrix};
+  static constexpr int points = std::max(Rows, Columns);
+
+  /// `pass` is a copy, which stores cannot alias.
+  template <bool AtEdge>
+  GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass pass) {
+    const auto [inner, middle, outer] = pass.lines;
+    for (index_t i = 0; i < outer.count; ++i) {
+      for (index_t j = 0; j < middle.count; ++j) {
+        for (index_t k = 0; k < inner.count; ++k) {
+          const S* in = from + i * outer.from + j * middle.from + k * inner.from;
+          S* out = to + i * outer.to + j * middle.to + k * inner.to;
+          if (pass.streams) {
+            reads_points(Matrix) ? fetch_next(in, pass.from_step) : fetch_next(out, pass.to_step);
+          }
           batch x[Columns];
-          const S* line = in + k * pass.lines[0].from;
-          if (pass.streams) fetch_next(line, out + k * pass.lines[0].to);
-          unroll<Columns>([&](auto c) GRADKERN_INLINE { x[c] = in_register(load(line, c)); });
-          unroll<Rows>([&](auto r) GRADKERN_INLINE {
-            io::store(out + k * pass.lines[0].to + r * pass.to_step, row_times<Matrix, Rows, r>(x));
-          });
+          GRADKERN_UNROLL (c, Columns) {
+            const index_t cell = AtEdge ? c - pass.present.begin : c;
+            x[c] = in_register(AtEdge && !pass.present.contains(c)
+                                   ? batch(S{})
+                                   : io::load(in + cell * pass.from_step));
+          }
+          GRADKERN_UNROLL (r, Rows) io::store(out + r * pass.to_step, matrix.times(r, x));
         }
       }
     }
-  };
-  constexpr bool meets_edges =
-      Matrix == winograd_matrix::input || Matrix == winograd_matrix::output_gradient;
-  if constexpr (meets_edges) {
-    if (pass.present.size() < Columns) {
-      return each_line([&](const S* line, int c) GRADKERN_INLINE {
-        if (!pass.present.contains(c)) return batch(S{});
-        return io::load(line + (c - pass.present.begin) * pass.from_step);
-      });
+  }
+
+  /// Each point is a stream of its own, and they are more than the processor's prefetcher follows.
+  GRADKERN_INLINE static void fetch_next(const S* first, index_t step) {
+    GRADKERN_UNROLL (i, points) {
+      prefetch(reinterpret_cast<std::uintptr_t>(first + i * step) + 2 * cache_line);
     }
   }
-  each_line([&](const S* line, int c)
-                GRADKERN_INLINE { return io::load(line + c * pass.from_step); });
-}
+};
 
 /// A cube of cells, each a run of contiguous channels.
 template <class S>
@@ -156,7 +164,7 @@ class cube_transform {
   template <winograd_matrix Matrix, int Rows, int Columns>
   static constexpr kernel if_it_exists() {
     if constexpr (winograd_has(Matrix, Rows, Columns)) {
-      return &transform_lines<S, Arch, Matrix, Rows, Columns>;
+      return &line_transform<S, Arch, Matrix, Rows, Columns>::run;
     }
     return nullptr;
   }
