@@ -10,6 +10,8 @@ TEST_CASE_METHOD(memory_cap, "a workspace query answers at once, however large t
   constexpr index_t cells = index_t{1} << 40;
   for (const layer& l :
        {plain_layer({1, 1, cells + 1}, {2, 1, cells}), transposed_layer({1, 2, 3}, {2, 1, cells}),
+        transposed_layer({1, 2, 4}, {2, 2, 1}, {.stride = cells}),
+        transposed_layer({3, 1, 3}, {1, 2, cells}, {.stride = cells / 2, .padding = 1}),
         plain_layer({1, 16, cells}, {16, 16, 3}),
         plain_layer({1, channels, 40}, {channels, 1, 3}, {.groups = channels})}) {
     for (const gk::layout order : {gk::channels_first, gk::channels_last}) {

@@ -9,9 +9,8 @@
 #include "layer.hpp"
 #include "support/catch.hpp"
 
+namespace test {
 namespace {
-
-using namespace test;
 
 struct pooled {
   example::thread_pool pool{4};
@@ -71,3 +70,5 @@ TEST_CASE_METHOD(pooled, "an exception reaches the caller, and never one of the 
   CHECK_THROWS_AS(result_of(pass::forward, closed), std::domain_error);
   CHECK(same_bits(result_of(pass::forward, on), result_of(pass::forward, {.threads = 1})));
 }
+
+}  // namespace test

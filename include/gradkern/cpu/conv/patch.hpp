@@ -26,8 +26,7 @@ class patch_axis {
   patch_axis(const window_axis& axis, direction way, interval targets, lanes_hold lanes)
       : axis_(axis), way_(way), first_target_(targets.begin) {
     const index_t last = targets.size() - 1;
-    index_t one_tap = last * axis.stride + 1;
-    length_ = one_tap + axis.span() - 1;
+    index_t one_tap = 0;
     if (way == direction::backward) {
       one_tap = last / axis.stride + 1;
       length_ = (last + axis.span() - 1) / axis.stride + 1;
@@ -37,6 +36,9 @@ class patch_axis {
       segments_ = std::min(axis.stride / common, axis.kernel);
       one_tap = last + 1;
       length_ = last + 1 + (axis.kernel - 1) / segments_ * (axis.dilation / common);
+    } else {
+      one_tap = last * axis.stride + 1;
+      length_ = one_tap + axis.span() - 1;
     }
     if (capped_product(one_tap, axis.kernel) < capped_product(length_, segments_)) {
       segments_ = axis.kernel;

@@ -95,7 +95,8 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     index_t phases = 1;
     for (std::size_t i = 0; i < 3; ++i) {
       phases *= phase_count(p_.win.axes[i], p_.way, b.cells[i].size());
-      counts[i] = phase_of(p_.win.axes[i], p_.way, b.cells[i], 0).targets.count;
+      counts[i] =
+          ceil_div(b.cells[i].size(), p_.way == direction::forward ? 1 : p_.win.axes[i].stride);
     }
     const volume<S> sums = sums_for(nullptr, b, counts, patch_for(b).stride(3));
     return phases * sums.sizes[1] * sums.strides[1];
