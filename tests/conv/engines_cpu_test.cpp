@@ -20,6 +20,7 @@ void check_engine(const test::layer_limits& limits, int trials, double tolerance
   test::generator random(sizeof(T) + static_cast<unsigned>(limits.x_channels[1]));
   for (int trial = 0; trial < trials; ++trial) {
     test::layer l = test::random_layer(random, limits);
+    l.params.algorithm = gk::conv_algorithm::direct;  // for a pass that the engine does not admit
     l.params.accumulate = pick(random, 0, 3) == 0;
     if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
     const test::layer_values values = test::integer_values(l, random);

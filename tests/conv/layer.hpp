@@ -136,9 +136,9 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
 
 }  // namespace test
 
-// The CPU kernels take half a minute to compile for each dtype. So methods_cpu.cpp alone
-// instantiates the functions that lead to them, and every test that includes this file links to
-// those. NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
+// The CPU kernels are slow to compile. So methods_cpu.cpp alone instantiates the functions that
+// lead to them, and every test that includes this file links to those.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                 \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::gather_problem<T>&);     \
   INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::weight_problem<T>&);     \

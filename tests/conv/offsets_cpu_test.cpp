@@ -6,7 +6,7 @@
 
 namespace test {
 
-TEST_CASE("offsets may pass 2^32 along any axis, in inputs and outputs") {
+TEST_CASE("offsets may pass 2^32 along any axis, in inputs and outputs", "[heavy]") {
   generator random(5);
   for (const layer& l : {plain_layer({2, 16, 4, 5}, {16, 16, 3, 3}, {.padding = 1}),
                          plain_layer({2, 3, 4, 18}, {3, 1, 3, 3}, {.padding = 1, .groups = 3})}) {

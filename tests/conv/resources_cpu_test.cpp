@@ -59,7 +59,7 @@ int check_same_bits_on_any_threads(const layer& l, generator& random) {
 
 }  // namespace
 
-TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads") {
+TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads", "[heavy]") {
   generator random(3);
   for (const layer& l : large_layers()) {
     CAPTURE(describe(l));
@@ -77,7 +77,7 @@ TEST_CASE("depthwise kernels wider than their input have the same bits on any th
   }
 }
 
-TEST_CASE("one volume makes tasks for 64 threads, in every pass") {
+TEST_CASE("one volume makes tasks for 64 threads, in every pass", "[heavy]") {
   for (const layer& l :
        {plain_layer({1, 32, 48, 48, 48}, {32, 32, 3, 3, 3}, {.padding = 1}),
         plain_layer({1, 128, 16, 16, 16}, {128, 128, 3, 3, 3}, {.padding = 1}),

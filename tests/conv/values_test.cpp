@@ -90,8 +90,8 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
   }};
   generator random(sizeof(TestType));
   const auto any_arrangement = [&] { return *(arrangements.begin() + pick(random, 0, 2)); };
-  for (std::size_t trial = 0; trial < 240; ++trial) {
-    layer l = random_layer(random, families[trial % families.size()]);
+  for (std::size_t attempt = 0; attempt < 240; ++attempt) {
+    layer l = random_layer(random, families[attempt % families.size()]);
     l.params.algorithm = static_cast<gk::conv_algorithm>(pick(random, 0, 2));
     l.params.accumulate = pick(random, 0, 3) == 0;
     if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
@@ -102,7 +102,7 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
                        .bias = pick(random, 0, 1) == 1,
                        .inputs = any_arrangement(),
                        .output = any_arrangement()};
-      CAPTURE(trial, describe(l), l.params.algorithm, which, describe(how));
+      CAPTURE(attempt, describe(l), l.params.algorithm, which, describe(how));
       CHECK(relative_error(compute<TestType>(l, which, values, how),
                            expected(l, which, values, how.bias)) <=
             (exact ? 0 : 4 * accuracy<TestType>));
@@ -110,7 +110,7 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
   }
 }
 
-TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>") {
+TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>", "[heavy]") {
   generator random(1);
   std::vector<layer> layers = large_layers();
   for (int i = 0; i < 40; ++i) layers.push_back(random_layer(random));
@@ -134,7 +134,7 @@ TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>") 
   }
 }
 
-TEST_CASE("every algorithm meets its accuracy on normal data") {
+TEST_CASE("every algorithm meets its accuracy on normal data", "[heavy]") {
   using enum gk::conv_algorithm;
   generator random(2);
   for (layer l : {

@@ -124,8 +124,8 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", ""
   check_accuracy<TestType>(level, random_normal(level.sizes(), random), {}, {{}});
 }
 
-TEMPLATE_TEST_CASE("softmax meets its accuracy however a GPU divides the rows", "", float, double,
-                   gk::bfloat16) {
+TEMPLATE_TEST_CASE("softmax meets its accuracy however a GPU divides the rows", "[heavy]", float,
+                   double, gk::bfloat16) {
   generator random(8);
   bool log = false;
   const auto check = [&](const gk::shape& sizes, int axis) {
@@ -286,7 +286,13 @@ TEST_CASE("softmax refuses a bad call before it writes") {
     refused(other, {.scale = scale}, "must be finite and positive in f32");
   }
   refused(narrow, {}, "is [4, 3], but must be [4, 4]");
-  refused({in.data() + 1, {4, 4}}, {}, "overlaps");
+  const placed<float> longer(filled({17}, 1));
+  const gk::view<float> shifted(longer.data() + 1, {4, 4});
+  check_refused(longer,
+                [&] {
+                  forward<float>(tested{}, {longer.data(), {4, 4}}, shifted, {});
+                },
+                {"overlaps"});
   refused({in.data(), {4, 4}, {1, 4}}, {}, "overlaps");
   refused({other.data(), {4, 4}, {0, 1}}, {}, "overlaps itself");
   check_refused(in, [&] { backward<float>(tested{}, narrow, in, in, {}); }, {"dy is [4, 3]"});

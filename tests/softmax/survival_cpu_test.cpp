@@ -14,7 +14,7 @@ void check_each_kernel(trial_check check) {
   generator random(1);
   // Short rows, rows, one row in chunks, columns, columns in chunks, and rows that are gathered.
   for (const gk::shape& sizes :
-       {gk::shape{7000, 7}, gk::shape{250, 197}, gk::shape{1, 200003}, gk::shape{2, 14, 2001},
+       {gk::shape{7000, 7}, gk::shape{250, 197}, gk::shape{1, 400003}, gk::shape{2, 14, 2001},
         gk::shape{1, 4100, 20}, gk::shape{1, 25000, 2}}) {
     const placed<float> x(random_normal(sizes, random));
     for (const bool log : {false, true}) {

@@ -96,7 +96,9 @@ TEST_CASE("equal matrices are 0 apart, with a gradient of 0") {
     CHECK(same(result_of(on, name, {a, a}), values({9})));
     CHECK(same(gradients_of(on, name, filled({9}, 1), {a, a})[0], values(a.sizes())));
   }
-  const std::vector near{a, scaled(a, 1 + 2e-16)};
+  // Fourth roots are well conditioned, so their logarithms are right to a few roundings.
+  const values root = result_of(on, "sqrtm", {result_of(on, "sqrtm", {a})});
+  const std::vector near{root, scaled(root, 1 + 2e-16)};
   CHECK(
       same(gradients_of(on, "log_euclidean_distance", filled({9}, 1), near)[0], values(a.sizes())));
 }

@@ -41,11 +41,13 @@ struct dtype_traits<float16> : detail::computed_in<float16, float> {
   static constexpr const char* name = "f16";
 };
 
+/// An element type that calls accept: f32, f64, bf16 or f16.
 template <class T>
 concept dtype = requires {
   typename dtype_traits<T>::accumulator;
 };
 
+/// The type in which sums of `T` are kept.
 template <class T>
 using accumulator_t = typename dtype_traits<std::remove_const_t<T>>::accumulator;
 

@@ -14,6 +14,7 @@
 
 namespace gradkern {
 
+/// The most axes of a shape or a view.
 inline constexpr int max_rank = 8;
 
 namespace detail {

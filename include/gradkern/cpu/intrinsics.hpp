@@ -226,7 +226,8 @@ GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
 template <class Batch>
 GRADKERN_INLINE inline Batch in_register(Batch value) {
 #if defined(__x86_64__)
-  asm("" : "+v"(value.data));
+  // The data of xsimd's emulated architecture is an array.
+  if constexpr (!std::is_class_v<decltype(value.data)>) asm("" : "+v"(value.data));
 #endif
   return value;
 }
@@ -277,7 +278,8 @@ GRADKERN_INLINE inline Batch build(const LaneOf& lane_of) {
 template <class Pick, class Batch, int... Lane>
 GRADKERN_INLINE inline Batch shuffle_lanes(Batch a, Batch b,
                                            std::integer_sequence<int, Lane...> /*lanes*/) {
-  return __builtin_shufflevector(a.data, b.data, Pick{}(Lane)...);
+  return std::bit_cast<Batch>(
+      __builtin_shufflevector(as_builtin(a), as_builtin(b), Pick{}(Lane)...));
 }
 
 /// Lane `i` of the result is lane `pick(i)` of `a` followed by `b`. `pick` captures nothing.

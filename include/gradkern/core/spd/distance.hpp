@@ -39,9 +39,9 @@ struct log_euclidean_distance_gradient {
     const auto& a = it.in[0].full;
     const auto gap = difference(e, a, it.in[1].full);
     const real distance = sqrt(dot(gap, gap));
-    // The dtype rounds each eigenvalue, and f64 rounds its logarithm.
+    // The dtype rounds each eigenvalue, and f64 rounds both its computation and its logarithm.
     const real rounding =
-        static_cast<double>(a.rows) * (it.epsilon + 4 * f64_epsilon * sqrt(dot(a, a)));
+        static_cast<double>(a.rows) * (it.epsilon + 4 * f64_epsilon * (1.0 + sqrt(dot(a, a))));
     const real scale = select(distance <= rounding, real(0.0), it.in[2].full[0] / distance);
     if (it.wanted[0]) it.out[0] = scaled(e, scale, gap);
     if (it.wanted[1]) it.out[1] = scaled(e, -scale, gap);

@@ -107,6 +107,7 @@ inline shape geodesic_shape(const shape& from, const shape& to, const shape& t =
   return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
+/// The sizes of `bimap`'s result.
 inline shape bimap_shape(const shape& x, const shape& w) {
   namespace spd = detail::spd;
   const auto p = spd::bimap_problem("bimap", spd::outline(x), spd::outline(w));

@@ -34,12 +34,14 @@ batch_problem untangent_problem(const char* operation, const view<T>& base, cons
 
 }  // namespace detail::spd
 
+/// The sizes of `tangent_space`'s result.
 inline shape tangent_space_shape(const shape& base, const shape& x) {
   namespace spd = detail::spd;
   const auto p = spd::tangent_problem("tangent_space", spd::outline(base), spd::outline(x), {});
   return spd::shape_of_result(p.operation, p.batch, {spd::triangle_size(p.n)});
 }
 
+/// The sizes of `untangent_space`'s result.
 inline shape untangent_space_shape(const shape& base, const shape& v) {
   namespace spd = detail::spd;
   const auto p = spd::untangent_problem("untangent_space", spd::outline(base), spd::outline(v), {});

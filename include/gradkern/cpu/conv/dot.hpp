@@ -14,7 +14,7 @@ template <int Spread, class Batch, int Count>
 GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
                                             typename Batch::value_type* to) {
   if constexpr (Spread == 1) {
-    GRADKERN_UNROLL (i, Count) values[i].store_unaligned(to + i * Batch::size);
+    GRADKERN_UNROLL (i, Count) values[i].store_unaligned(to + i * index_t{Batch::size});
   } else {
     Batch pairs[(Count + 1) / 2];
     GRADKERN_UNROLL (i, (Count + 1) / 2) {

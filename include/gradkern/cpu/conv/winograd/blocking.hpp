@@ -56,9 +56,11 @@ class winograd_blocker {
     while (tiles_that_fit() < usual_tiles / 2 && halve_channels(block)) {
     }
     block.tiles = even_piece(tiles_, std::min(usual_tiles, tiles_that_fit()), round_);
-    // Few channels make few blocks, so there threads need more chunks.
-    block.chunk_tiles =
-        size_.in * size_.out > 64 * 64 ? 256 : std::clamp<index_t>(tiles_ / 16, 128, 256);
+    // Few channels make few blocks, and wide vectors fewer still, so there threads need more
+    // chunks.
+    const index_t short_chunk =
+        lanes > 8 ? std::max<index_t>(tiles_ / 32, 96) : std::max<index_t>(tiles_ / 16, 128);
+    block.chunk_tiles = size_.in * size_.out > 64 * 64 ? 256 : std::min<index_t>(short_chunk, 256);
     const index_t chunks = ceil_div(tiles_, round_up(block.chunk_tiles, block.tiles));
     const auto tasks = [&] {
       return size_.groups * pieces() * chunks * ceil_div(size_.in, block.c_block) *
