@@ -45,7 +45,7 @@ endif()
 
 configure_file(cmake/gradkern-config.cmake.in gradkern-config.cmake @ONLY)
 write_basic_package_version_file(gradkern-config-version.cmake
-                                 COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+                                 COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/consumer.cmake ${PROJECT_BINARY_DIR}/gradkern-config.cmake
               ${PROJECT_BINARY_DIR}/gradkern-config-version.cmake DESTINATION ${config_dir})
 
