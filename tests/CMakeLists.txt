@@ -1,45 +1,72 @@
 gradkern_require(Catch2)
 gradkern_require(nlohmann_json)
+find_package(Threads REQUIRED)
+find_package(Python3 3.10 COMPONENTS Interpreter)
 
 add_library(test_support STATIC support/main.cpp support/cases.cpp)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(test_support PRIVATE -O0)
 target_link_libraries(test_support
-  PUBLIC gradkern gradkern_warnings Catch2::Catch2 nlohmann_json::nlohmann_json)
-# Catch2's own runner gains nothing from the optimiser, which would triple its compile time.
-set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  PUBLIC gradkern gradkern_warnings Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
 
-# Nor do the tests themselves. The files that compile kernels keep the build's own level.
-function(gradkern_compile_quickly)
-  set(kernel_sources "conv/methods_cpu|spd/operations|pool/|softmax/|core/simd")
-  list(FILTER ARGN EXCLUDE REGEX "/tests/(${kernel_sources})[^/]*$")
-  set_property(SOURCE ${ARGN} PROPERTY COMPILE_OPTIONS -Og)
+# Tests gain little from the optimiser, and most of their cost is in the headers that they share.
+# So a program's are one unit, in which each name must be unique. Its kernels are a library that
+# keeps the build's own level.
+function(gradkern_add_test_program name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name} PRIVATE -Og)
+  target_link_libraries(${name} PRIVATE test_support)
 endfunction()
 
-# One program for each folder.
-set(folders spd conv pool softmax core)
-if(GRADKERN_BUILD_EXAMPLES)
-  list(APPEND folders examples)
-endif()
-foreach(folder IN LISTS folders)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources)
-    add_executable(test_${folder} ${sources})
-    target_link_libraries(test_${folder} PRIVATE test_support)
-    gradkern_compile_quickly(${sources})
-    add_dependencies(tests test_${folder})
-    add_test(NAME ${folder} COMMAND test_${folder})
+# A program for a folder, of which a second argument names the file that compiles kernels.
+function(gradkern_test_folder folder)
+  file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(ARGN)
+    add_library(test_${folder}_kernels OBJECT ${folder}/${ARGN})
+    target_link_libraries(test_${folder}_kernels PRIVATE test_support)
+    add_dependencies(test_kernels test_${folder}_kernels)
+    list(TRANSFORM sources REPLACE ${folder}/${ARGN} $<TARGET_OBJECTS:test_${folder}_kernels>)
   endif()
-endforeach()
+  gradkern_add_test_program(test_${folder} ${sources})
+  add_dependencies(tests test_${folder})
+  add_test(NAME ${folder} COMMAND test_${folder} ${GRADKERN_TEST_FILTER})
+endfunction()
+
+set(GRADKERN_TEST_FILTER "" CACHE STRING "The Catch2 names or tags that ctest runs")
+add_custom_target(test_kernels)
+gradkern_test_folder(conv methods_cpu.cpp)
+gradkern_test_folder(pool kernels_cpu.cpp)
+gradkern_test_folder(softmax kernels_cpu.cpp)
+gradkern_test_folder(spd operations.cpp)
+gradkern_test_folder(core simd_test.cpp)
 if(GRADKERN_BUILD_EXAMPLES)
+  gradkern_test_folder(examples)
   target_link_libraries(test_examples PRIVATE example_support)
 endif()
 
-# These folders have rules of their own.
-foreach(folder interop package docs fuzz)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+# Catch2 2 has no skips, so this one says so in words.
+add_test(NAME memory_cap COMMAND test_core [memory_cap])
+set_tests_properties(memory_cap PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+
+foreach(family conv pool softmax spd)
+  add_test(NAME long_${family} CONFIGURATIONS long COMMAND test_${family} [long])
+  set_tests_properties(long_${family} PROPERTIES RUN_SERIAL ON)
+endforeach()
+
+add_test(NAME layering COMMAND ${CMAKE_COMMAND} -D ROOT=${PROJECT_SOURCE_DIR}/include/gradkern
+                               -P ${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake)
+add_test(NAME strict_math
+         COMMAND ${CMAKE_COMMAND} -D CXX=${CMAKE_CXX_COMPILER} -D ROOT=${PROJECT_SOURCE_DIR}/include
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/strict_math.cmake)
+
+# Tests run side by side on few cores, where threads that spin while they wait starve the others.
+get_directory_property(names TESTS)
+set_tests_properties(${names} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+foreach(folder docs fuzz headers interop neon package)
+  add_subdirectory(${folder})
 endforeach()
 
 if(TARGET gradkern::cuda)
@@ -47,10 +74,3 @@ if(TARGET gradkern::cuda)
   add_dependencies(tests cuda_tests)
   add_subdirectory(cuda)
 endif()
-
-add_test(NAME layering COMMAND ${CMAKE_COMMAND} -D ROOT=${PROJECT_SOURCE_DIR}/include/gradkern
-                               -P ${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake)
-
-# Tests run side by side on few cores, where threads that spin while they wait starve the others.
-get_directory_property(names TESTS)
-set_tests_properties(${names} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

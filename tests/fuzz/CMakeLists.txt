@@ -1,11 +1,4 @@
-# libFuzzer programs for the shape checks of each family, for views, and for the .npy reader:
-#
-#   CXX=clang++ cmake -B build/fuzz -G Ninja -D GRADKERN_BUILD_TESTS=ON -D GRADKERN_FUZZ=ON
-#   cmake --build build/fuzz --target fuzzers
-#   ctest --test-dir build/fuzz -R '^fuzz_' --output-on-failure
-#
-# To see the arguments of an input that failed, run its program on it with GRADKERN_FUZZ_TRACE=1.
-# Keep it as an ordinary test, in a limits_*test.cpp.
+# libFuzzer programs for the shape checks of each family, for views, and for the .npy reader.
 option(GRADKERN_FUZZ "Build the libFuzzer programs, which need clang" OFF)
 if(NOT GRADKERN_FUZZ)
   return()
