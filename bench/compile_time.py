@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
-ROUNDS = 3
+ROUNDS = 2
 
 # The title of a row, its header, its dtype, and its calls.
 FILES = [

@@ -100,8 +100,8 @@ TEMPLATE_TEST_CASE("softmax meets its accuracy on random shapes and axes", "", f
   }
 }
 
-TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", "", float, double,
-                   gk::bfloat16, gk::float16) {
+TEMPLATE_TEST_CASE("softmax meets its accuracy on long rows and wide ranges", "[heavy]", float,
+                   double, gk::bfloat16, gk::float16) {
   generator random(2);
   const auto check = [&](const gk::shape& sizes, int axis, double scale) {
     for (const bool log : {false, true}) {

@@ -62,7 +62,7 @@ class message_part {
 
 /// Joins strings, numbers and shapes into one message.
 template <class... Parts>
-[[gnu::cold, gnu::noinline]] std::string message(Parts... parts) {
+[[gnu::noinline]] std::string message(Parts... parts) {
   return join({parts...});
 }
 

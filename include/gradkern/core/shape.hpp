@@ -61,7 +61,7 @@ class shape {
   }
 
   /// "[2, 3, 4]"
-  [[gnu::cold]] friend std::string to_string(const shape& values) {
+  [[gnu::noinline]] friend std::string to_string(const shape& values) {
     std::string text = "[";
     for (const index_t value : values) {
       if (text.size() > 1) text += ", ";

@@ -226,8 +226,10 @@ GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
 template <class Batch>
 GRADKERN_INLINE inline Batch in_register(Batch value) {
 #if defined(__x86_64__)
-  // The data of xsimd's emulated architecture is an array.
-  if constexpr (!std::is_class_v<decltype(value.data)>) asm("" : "+v"(value.data));
+  constexpr bool is_array = requires {
+    value.data.size();
+  };  // on xsimd's emulated architecture
+  if constexpr (!is_array) asm("" : "+v"(value.data));
 #endif
   return value;
 }

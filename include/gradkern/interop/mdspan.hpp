@@ -10,17 +10,18 @@
 namespace gradkern {
 namespace detail {
 
+template <class Mapping>
+concept has_strides = requires(const Mapping& mapping) {
+  mapping.stride(0);
+};
+
 /// An mdspan whose elements are plain objects behind a pointer, and whose layout can have strides.
 template <class M>
 concept plain_mdspan = requires(const M& m) {
   { m.data_handle() } -> std::convertible_to<typename M::element_type*>;
   requires std::same_as<typename M::reference, typename M::element_type&>;
-  requires M::rank()
-  <= max_rank;
-  requires M::rank()
-  == 0 || requires {
-    m.mapping().stride(0);
-  };
+  requires(M::rank() <= max_rank);
+  requires(M::rank() == 0 || has_strides<typename M::mapping_type>);
 };
 
 }  // namespace detail
