@@ -14,17 +14,19 @@ endfunction()
 # The version is compared here and not by find_package, because these packages refuse a request
 # for an older major version: xsimd 14 does not answer to 8.1.
 function(gradkern_find_package name target oldest)
-  set(gradkern_too_old "" PARENT_SCOPE)
+  # The complaint is kept for later calls, which may find a target that is too old.
   if(NOT TARGET ${target})
+    set_property(GLOBAL PROPERTY gradkern_too_old_${name} "")
     find_package(${name} CONFIG QUIET)
     if(${name}_FOUND AND ${name}_VERSION VERSION_LESS oldest)
-      set(gradkern_too_old
-          "gradkern needs ${name} ${oldest} or newer, but ${${name}_DIR} has ${${name}_VERSION}."
-          PARENT_SCOPE)
+      set_property(GLOBAL PROPERTY gradkern_too_old_${name}
+        "gradkern needs ${name} ${oldest} or newer, but ${${name}_DIR} has ${${name}_VERSION}.")
     elseif(${name}_FOUND AND NOT gradkern_FIND_QUIETLY)
       message(STATUS "Found ${name} ${${name}_VERSION}")
     endif()
   endif()
+  get_property(complaint GLOBAL PROPERTY gradkern_too_old_${name})
+  set(gradkern_too_old "${complaint}" PARENT_SCOPE)
   # Debian 12's xsimd package links to xtl without finding it. We use nothing of xtl.
   if(name STREQUAL "xsimd" AND TARGET xsimd AND NOT TARGET xtl)
     get_target_property(links xsimd INTERFACE_LINK_LIBRARIES)

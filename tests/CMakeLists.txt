@@ -2,6 +2,7 @@ gradkern_require(Catch2)
 gradkern_require(nlohmann_json)
 find_package(Threads REQUIRED)
 find_package(Python3 3.10 COMPONENTS Interpreter)
+find_package(dlpack CONFIG QUIET)
 
 add_library(test_support STATIC support/main.cpp support/cases.cpp)
 target_include_directories(test_support PUBLIC .)
@@ -31,10 +32,10 @@ function(gradkern_test_folder folder)
   endif()
   gradkern_add_test_program(test_${folder} ${sources})
   add_dependencies(tests test_${folder})
-  add_test(NAME ${folder} COMMAND test_${folder} ${GRADKERN_TEST_FILTER})
+  add_test(NAME ${folder} COMMAND test_${folder} ${GRADKERN_TEST_FILTER}~[long]~[heap])
 endfunction()
 
-set(GRADKERN_TEST_FILTER "" CACHE STRING "The Catch2 names or tags that ctest runs")
+set(GRADKERN_TEST_FILTER "" CACHE STRING "Catch2 tags to run, or with ~ to leave out")
 add_custom_target(test_kernels)
 gradkern_test_folder(conv methods_cpu.cpp)
 gradkern_test_folder(pool kernels_cpu.cpp)
@@ -46,12 +47,17 @@ if(GRADKERN_BUILD_EXAMPLES)
   target_link_libraries(test_examples PRIVATE example_support)
 endif()
 
-# Catch2 2 has no skips, so this one says so in words.
-add_test(NAME memory_cap COMMAND test_core [memory_cap])
-set_tests_properties(memory_cap PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+# Cases that a build or a machine may be unable to run. Catch2 2 has no skips, so they warn.
+function(gradkern_test_tag folder tag)
+  add_test(NAME ${tag}_${folder} COMMAND test_${folder} [${tag}] ${ARGN})
+  set_tests_properties(${tag}_${folder} PROPERTIES
+                       SKIP_REGULAR_EXPRESSION "Skipped: .*(All tests passed|assertions: - none -)")
+endfunction()
 
+gradkern_test_tag(core memory_cap)
 foreach(family conv pool softmax spd)
-  add_test(NAME long_${family} CONFIGURATIONS long COMMAND test_${family} [long])
+  gradkern_test_tag(${family} heap)
+  gradkern_test_tag(${family} long CONFIGURATIONS long)
   set_tests_properties(long_${family} PROPERTIES RUN_SERIAL ON)
 endforeach()
 

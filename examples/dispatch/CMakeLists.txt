@@ -15,16 +15,18 @@ target_compile_options(dispatch_hidden INTERFACE -fvisibility=hidden -fvisibilit
 target_link_options(dispatch_hidden INTERFACE LINKER:--version-script=${exports})
 set_target_properties(dispatch_hidden PROPERTIES INTERFACE_LINK_DEPENDS ${exports})
 
+set(warnings $<TARGET_NAME_IF_EXISTS:gradkern_warnings>)  # none in a copy of this folder
+
 add_executable(dispatch main.cpp)
 target_compile_options(dispatch PRIVATE -march=x86-64)
-target_link_libraries(dispatch PRIVATE gradkern::gradkern gradkern_warnings ${CMAKE_DL_LIBS})
+target_link_libraries(dispatch PRIVATE gradkern::gradkern ${warnings} ${CMAKE_DL_LIBS})
 
 # Modules, which nothing can link to: even loading one runs code of its level.
 function(add_level level flag)
   add_library(kernels_${level} MODULE kernels.cpp)
   target_compile_options(kernels_${level} PRIVATE ${flag})
   target_link_libraries(kernels_${level}
-    PRIVATE gradkern::gradkern gradkern_warnings dispatch_hidden)
+    PRIVATE gradkern::gradkern ${warnings} dispatch_hidden)
   add_dependencies(dispatch kernels_${level})
 endfunction()
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gradkern/build_info.hpp"
-#include "gradkern/core/view.hpp"
+#include "gradkern/tensor.hpp"
 
 struct kernels {
   gradkern::build_description (*build_info)();

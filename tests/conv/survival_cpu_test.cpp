@@ -127,13 +127,13 @@ scenario stretched_layer(const layer& small, const method& how) {
 
 }  // namespace
 
-TEST_CASE("convolution survives each failed allocation") {
+TEST_CASE("convolution survives each failed allocation", "[heap]") {
   if (!can_fail_allocations()) return;
   for_each_trial([](const trial& run, pass, const method&) { check_failed_allocations(run); });
   check_bias_gradient(check_failed_allocations);
 }
 
-TEST_CASE("a plan keeps its weights when it fails to take new ones") {
+TEST_CASE("a plan keeps its weights when it fails to take new ones", "[heap]") {
   if (!can_fail_allocations()) return;
   planned_layer first(generator(4));
   const gk::tensor<float> zeros(first.w.sizes());
@@ -144,7 +144,7 @@ TEST_CASE("a plan keeps its weights when it fails to take new ones") {
   CHECK(relative_error(first(on)[0], filled(first.x.sizes(), 0)) == 0);
 }
 
-TEST_CASE("a tensor keeps its values when it fails to copy another") {
+TEST_CASE("a tensor keeps its values when it fails to copy another", "[heap]") {
   if (!can_fail_allocations()) return;
   gk::tensor<double> kept = filled({2, 3}, 1);
   fail_each_allocation(

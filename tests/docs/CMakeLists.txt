@@ -1,6 +1,5 @@
 # These tests run the compiler themselves, so they add nothing to the build. `ctest -LE docs` leaves
 # them out.
-find_package(dlpack CONFIG QUIET)
 
 # Runs SCRIPT.py with the other arguments, or reports a skip for want of one of `packages`.
 function(gradkern_add_docs_test name packages script)

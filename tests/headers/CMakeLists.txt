@@ -3,7 +3,6 @@
 add_library(headers OBJECT EXCLUDE_FROM_ALL)
 set_target_properties(headers PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(headers PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0 -Werror>)
-find_package(dlpack CONFIG QUIET)
 target_link_libraries(headers
   PRIVATE gradkern gradkern_warnings $<TARGET_NAME_IF_EXISTS:dlpack::dlpack>)
 

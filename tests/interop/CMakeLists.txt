@@ -1,11 +1,8 @@
 # The library needs neither DLPack nor an mdspan. So their tests run on what is installed, and are
 # reported as skipped where nothing is.
-find_package(dlpack CONFIG QUIET)
 find_package(mdspan CONFIG QUIET)
 
-add_executable(test_interop span_test.cpp eigen_test.cpp)
-target_link_libraries(test_interop PRIVATE test_support)
-target_compile_options(test_interop PRIVATE -O0)
+gradkern_add_test_program(test_interop span_test.cpp eigen_test.cpp)
 add_dependencies(tests test_interop)
 
 # Runs the cases with this tag. Catch2 finds none where the library is absent or too old.

@@ -108,7 +108,7 @@ function(route_missing_dependencies)
   refused(${configure_consumer} -D COMPONENT= -D REQUEST=99)
   expect("compatible with requested version \"99\"")
 
-  file(WRITE ${work}/old/xsimdConfig.cmake "")
+  file(WRITE ${work}/old/xsimdConfig.cmake "add_library(xsimd INTERFACE IMPORTED)")
   file(WRITE ${work}/old/xsimdConfigVersion.cmake "set(PACKAGE_VERSION 7.6)")
   refused(${configure_consumer} -D REQUEST= -D xsimd_DIR=${work}/old)
   expect("gradkern needs xsimd 8.1 or newer, but .* has 7.6")

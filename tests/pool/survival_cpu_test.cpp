@@ -82,7 +82,7 @@ scenario stretched_pooling(const gk::shape& sizes, const gk::pool_params& params
 
 }  // namespace
 
-TEST_CASE("pooling survives each failed allocation") {
+TEST_CASE("pooling survives each failed allocation", "[heap]") {
   if (can_fail_allocations()) check_each_kernel(check_failed_allocations);
 }
 

@@ -61,7 +61,7 @@ scenario stretched_softmax(const gk::shape& sizes, int axis) {
 
 }  // namespace
 
-TEST_CASE("softmax survives each failed allocation") {
+TEST_CASE("softmax survives each failed allocation", "[heap]") {
   if (can_fail_allocations()) check_each_kernel(check_failed_allocations);
 }
 

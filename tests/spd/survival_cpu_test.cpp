@@ -108,7 +108,7 @@ scenario stretched_recordings(const gk::shape& sizes) {
 
 }  // namespace
 
-TEST_CASE("the SPD calls survive each failed allocation") {
+TEST_CASE("the SPD calls survive each failed allocation", "[heap]") {
   if (can_fail_allocations()) check_each_call(check_failed_allocations);
 }
 

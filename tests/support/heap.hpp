@@ -10,14 +10,10 @@
 #include <utility>
 
 #include "support/guarded.hpp"
+#include "support/sanitized.hpp"
 
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__GLIBC__) && !defined(GRADKERN_TEST_SANITIZED)
 #define GRADKERN_TEST_OWN_HEAP
-#endif
-#ifdef __has_feature
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#undef GRADKERN_TEST_OWN_HEAP
-#endif
 #endif
 
 namespace test {

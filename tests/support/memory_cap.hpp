@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "support/sanitized.hpp"
+
 namespace test {
 
 /// While one lives, the process can map only 256 MiB more than it had.
@@ -36,11 +38,8 @@ class memory_cap {
 
  private:
   static constexpr rlim_t room = rlim_t{256} << 20;
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef GRADKERN_TEST_SANITIZED
   static constexpr bool is_sanitized = true;
-#elif defined(__has_feature)
-  static constexpr bool is_sanitized =
-      __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 #else
   static constexpr bool is_sanitized = false;
 #endif

@@ -53,7 +53,7 @@ inline std::size_t run_within_scratch(const gk::cpu& on, const cpu_call& call) {
 /// Runs a scenario whose largest tensor has `elements` before it is stretched.
 inline void check_over_2_to_31(index_t elements, std::size_t gibibytes, const scenario& run) {
   if (bytes_in("/proc/meminfo", "MemAvailable:") >> 30 < gibibytes) {
-    WARN("Skipped, for want of " << gibibytes << " GiB of memory");
+    WARN("Skipped: there are not " << gibibytes << " GiB of memory free");
     return;
   }
   run((index_t{33} << 26) / elements + 1, [](const char* name, const cpu_call& call) {

@@ -1,6 +1,10 @@
 // The exceptions that gradkern throws, and the wording of their messages.
 #pragma once
 
+#if !defined(__cpp_exceptions) && !defined(__CUDACC__)
+#error "gradkern throws its errors: compile the files that include it without -fno-exceptions"
+#endif
+
 #include <array>
 #include <concepts>
 #include <cstdio>

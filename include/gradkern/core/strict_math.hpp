@@ -7,7 +7,7 @@
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || \
     defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
 #error gradkern needs IEEE arithmetic, which -ffast-math, -Ofast and their parts give up: \
-add -fno-fast-math after them, for each file that calls gradkern
+use -O3 in place of -Ofast, and add -fno-fast-math after the others in files that call gradkern
 #elif defined(__clang__) && !defined(__CUDACC__)
 // clang has no macro for -funsafe-math-optimizations or its parts. But it refuses the second pragma
 // under them, and quotes that line. Some targets ignore these pragmas.

@@ -76,6 +76,12 @@ class view {
   requires std::is_const_v<T> view(const view<U>& other)
       : data_(other.data_), sizes_(other.sizes_), strides_(other.strides_) {}
 
+  view(const view&) = default;
+  view& operator=(const view&) & = default;
+  /// As in `t.slice(0, 0, 1) = u`, which looks like a copy.
+  [[deprecated("assigning to a temporary view copies no element")]] view& operator=(
+      const view&) && = default;
+
   T* data() const { return data_; }
   int rank() const { return sizes_.rank(); }
   const shape& sizes() const { return sizes_; }

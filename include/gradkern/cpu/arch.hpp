@@ -40,8 +40,8 @@ struct arch_traits {
     return std::min(8, multiplies_by_lane ? (registers - vectors - 2) / (vectors + 1)
                                           : (registers - vectors - 1) / vectors);
   }
-  /// The width at which a tile loads least per multiply: 6 x 2 in 16 registers, 6 x 4 in 32, and 5
-  /// x 4 on NEON.
+  /// The width at which a tile loads least per multiply. That tile is 6 x 2 in 16 registers,
+  /// 6 x 4 in 32, and 5 x 4 on NEON.
   static constexpr int panel_vectors = registers / 8;
 
   /// The width for a product with only so many rows.

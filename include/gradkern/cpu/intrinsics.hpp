@@ -226,9 +226,10 @@ GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
 template <class Batch>
 GRADKERN_INLINE inline Batch in_register(Batch value) {
 #if defined(__x86_64__)
+  // On xsimd's emulated architecture, it is no register.
   constexpr bool is_array = requires {
     value.data.size();
-  };  // on xsimd's emulated architecture
+  };
   if constexpr (!is_array) asm("" : "+v"(value.data));
 #endif
   return value;
@@ -258,7 +259,8 @@ GRADKERN_INLINE inline void prefetch(std::uintptr_t address) {
 template <class Batch>
 using builtin_for = typename builtin_vector<typename Batch::value_type, Batch::size>::type;
 
-/// For `?:` on lanes. GCC 12 puts a needless comparison before each of xsimd's selects.
+/// For shuffles, single lanes and `?:`. GCC 12 puts a needless comparison before each of xsimd's
+/// selects.
 template <class Batch>
 GRADKERN_INLINE inline builtin_for<Batch> as_builtin(Batch value) {
   return std::bit_cast<builtin_for<Batch>>(value);

@@ -9,7 +9,7 @@
 
 // A loop of `i` from 0 to a constant `count` - 1. It compiles several times faster than `unroll`,
 // which is for bodies that need their index in a constant expression.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here
+// NOLINTNEXTLINE(bugprone-macro-parentheses, modernize-loop-convert)
 #define GRADKERN_UNROLL(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < int{count}; ++i)
 
 namespace gradkern::detail {

@@ -10,8 +10,11 @@ if(GIT_URL)
 elseif(SUBDIRECTORY)
   add_subdirectory(${SUBDIRECTORY} gradkern)
 else()
+  # Large projects ask twice, and the first call may find less, or fail quietly.
+  set(GRADKERN_EIGEN OFF)
+  find_package(gradkern QUIET)
+  unset(GRADKERN_EIGEN)
   find_package(gradkern ${REQUEST} REQUIRED ${COMPONENT})
-  find_package(gradkern ${REQUEST} REQUIRED ${COMPONENT})  # twice, as large projects do
 endif()
 
 set(LIBRARY gradkern::gradkern CACHE STRING "The target to link to")
