@@ -66,7 +66,7 @@ class thread_pool {
 
   void stop() {
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       stopping_ = true;
     }
     changed_.notify_all();

@@ -38,7 +38,7 @@ TEST_CASE_METHOD(pooled, "a pool's threads run every pass, with the bits of the 
     pool.run(count, [&](int i) {
       all_started.arrive_and_wait();
       job(i);
-      const std::lock_guard lock(mutex);
+      const std::scoped_lock lock(mutex);
       threads.insert(std::this_thread::get_id());
     });
   };

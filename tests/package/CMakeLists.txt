@@ -3,6 +3,11 @@ if(NOT GRADKERN_PACKAGE_TESTS)
   return()
 endif()
 
+if(GRADKERN_EMULATOR)  # for clang-tidy to read
+  add_library(consumer_gpu OBJECT EXCLUDE_FROM_ALL)
+  gradkern_add_kernels(consumer_gpu consumer/gpu.cu)
+endif()
+
 get_target_property(xsimd_include xsimd INTERFACE_INCLUDE_DIRECTORIES)
 get_target_property(eigen_include Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 set(openmp OFF)

@@ -149,7 +149,7 @@ TEST_CASE("one bad matrix does not spoil its batch") {
       CAPTURE(op.name, k);
       auto in = random_inputs(op, {90}, 3, random);
       const values good = result_of(on, op.name, in);
-      const values expected = good;
+      const values expected = result_of(on, op.name, in);
       const values expected_gradient = gradients_of(on, op.name, good, in)[0];
       for (const index_t bad : {41, 77}) {
         in[k](bad, 1, 1) = cause == spd_status::non_finite ? inf : -1;

@@ -115,7 +115,7 @@ using float16 = detail::half<detail::f16_format>;
 }  // namespace gradkern
 
 // Without this, generic code would get zeros from the primary template, and no error.
-template <class Format>
+template <class Format>  // NOLINTNEXTLINE(bugprone-std-namespace-modification): it is allowed
 class std::numeric_limits<gradkern::detail::half<Format>> : public std::numeric_limits<float> {
   using half = gradkern::detail::half<Format>;
   static constexpr int fraction_bits = Format::fraction_bits;

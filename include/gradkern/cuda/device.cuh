@@ -33,7 +33,7 @@ const auto& once_per_device(const char* operation, const Make& make) {
   static std::map<int, decltype(make(0))> known;
   int device = 0;
   check(operation, "cudaGetDevice", cudaGetDevice(&device));
-  const std::lock_guard lock(guard);
+  const std::scoped_lock lock(guard);
   auto found = known.find(device);
   if (found == known.end()) found = known.emplace(device, make(device)).first;
   return found->second;

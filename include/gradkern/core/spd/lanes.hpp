@@ -10,7 +10,7 @@
 namespace gradkern::detail::spd {
 
 template <class Real>
-inline constexpr std::size_t lanes_of = sizeof(Real) / sizeof(double);
+inline constexpr std::size_t lanes_of = sizeof(Real) / sizeof(double);  // NOLINT(*-sizeof-*)
 
 /// One `T` for each lane.
 template <class Real, class T>

@@ -92,7 +92,7 @@ class sample_set {
 
   void blame_all(const failure& outcome) {
     std::uninitialized_fill_n(outcomes_, p_.count, outcome);
-    failed_ = bool(outcome);
+    failed_ = static_cast<bool>(outcome);
   }
 
   void report(const failure_log& log) const {

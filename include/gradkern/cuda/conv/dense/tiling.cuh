@@ -177,7 +177,7 @@ Tiling best_tiling(const dense_outline& outline) {
   constexpr std::size_t most_remembered = 4096;
   static std::mutex guard;
   static std::map<dense_outline, Tiling> known;
-  const std::lock_guard lock(guard);
+  const std::scoped_lock lock(guard);
   if (const auto found = known.find(outline); found != known.end()) return found->second;
   Tiling best{.ticks = std::numeric_limits<double>::infinity()};
   Tiling::for_each(outline, [&](const Tiling& next) {
