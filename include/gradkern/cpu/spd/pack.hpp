@@ -51,6 +51,13 @@ struct alignas(64) pack {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i] = batch(value); });
   }
 
+  /// An exponent that gives the same result, NaN aside. xsimd converts it to an integer, which is
+  /// undefined for NaN and for huge values.
+  GRADKERN_INLINE static batch tamed(batch x) {
+    const batch limit(1000.0);
+    return xsimd::select(x < limit, xsimd::select(x > -limit, x, -limit), limit);
+  }
+
 // Each of these applies an expression of `x` and `y` to every part.
 #define GRADKERN_UNARY(ATTRIBUTE, NAME, EXPRESSION)            \
   __attribute__((ATTRIBUTE)) friend pack NAME(const pack& a) { \
@@ -72,8 +79,8 @@ struct alignas(64) pack {
   GRADKERN_UNARY(always_inline, sqrt, xsimd::sqrt(x))
   /// The power of two at or below a positive normal number.
   GRADKERN_UNARY(always_inline, binade, (x & batch(std::numeric_limits<double>::infinity())))
-  GRADKERN_UNARY(noinline, exp, xsimd::exp(x))
-  GRADKERN_UNARY(noinline, expm1, xsimd::expm1(x))
+  GRADKERN_UNARY(noinline, exp, xsimd::select(xsimd::isnan(x), x, xsimd::exp(tamed(x))))
+  GRADKERN_UNARY(noinline, expm1, xsimd::select(xsimd::isnan(x), x, xsimd::expm1(tamed(x))))
   GRADKERN_UNARY(noinline, log, xsimd::log(x))
   GRADKERN_UNARY(noinline, log1p, xsimd::log1p(x))
   GRADKERN_BINARY(pack, operator+, x + y)

@@ -140,7 +140,7 @@ class slide {
         } else {
           S spilled[outputs * lanes];
           GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
-          store_lanes(spilled + next - column, std::min(lanes, line.columns - next), band,
+          store_lanes(spilled + (next - column), std::min(lanes, line.columns - next), band,
                       target + band.first + next, how);
         }
       }

@@ -99,24 +99,24 @@ class tile_writer {
                     interval within, const cube<S>& tile) const {
     const volume<const T> source =
         p_.source.cut(0, n, 1).cut(1, ks.group * p_.source_channels(), p_.source_channels());
-    for_each_index(
-        {cells[0].count, cells[1].count, cells[2].count}, [&](index_t d, index_t h, index_t w) {
-          const auto one = [&](std::size_t axis, index_t i) {
-            return interval{cells[axis][i], cells[axis][i] + 1};
-          };
-          S* out = tile.at(d, h, w);
-          for_each_unpadded_phase(
-              p_.win, p_.way, {one(0, d), one(1, h), one(2, w)}, source.extent(),
-              [&](const spatial<phase>& cell) {
-                for (index_t k = within.begin; k < within.end; k += lanes) {
-                  if (all_finite<Arch>(out + k - within.begin, lanes)) continue;
-                  const index_t channel = ks.range.begin + k;
-                  const S* weights =
-                      ks.panels + panels_.offset(ks.group, channel) + channel % panels_.width;
-                  io::store(out + k - within.begin, sum_of_cell(source, cell, weights));
-                }
-              });
-        });
+    for_each_index({cells[0].count, cells[1].count, cells[2].count}, [&](index_t d, index_t h,
+                                                                         index_t w) {
+      const auto one = [&](std::size_t axis, index_t i) {
+        return interval{cells[axis][i], cells[axis][i] + 1};
+      };
+      S* out = tile.at(d, h, w);
+      for_each_unpadded_phase(p_.win, p_.way, {one(0, d), one(1, h), one(2, w)}, source.extent(),
+                              [&](const spatial<phase>& cell) {
+                                for (index_t k = within.begin; k < within.end; k += lanes) {
+                                  S* sum = out + (k - within.begin);
+                                  if (all_finite<Arch>(sum, lanes)) continue;
+                                  const index_t channel = ks.range.begin + k;
+                                  const S* weights = ks.panels + panels_.offset(ks.group, channel) +
+                                                     channel % panels_.width;
+                                  io::store(sum, sum_of_cell(source, cell, weights));
+                                }
+                              });
+    });
   }
 
   typename io::batch sum_of_cell(const volume<const T>& source, const spatial<phase>& cell,
