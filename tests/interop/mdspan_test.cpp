@@ -14,7 +14,7 @@ namespace md = std::experimental;
 
 namespace {
 
-using cube = md::extents<int, 2, std::dynamic_extent, 4>;
+using cube_extents = md::extents<int, 2, std::dynamic_extent, 4>;
 using line = md::dextents<std::size_t, 1>;
 
 /// Starts three elements in, and has strides only if it says so.
@@ -35,13 +35,13 @@ struct doubling_accessor : md::default_accessor<const float> {
 };
 
 template <class M>
-concept viewable = requires(M m) {
+concept viewable_mdspan = requires(M m) {
   gk::as_view(m);
 };
 
-static_assert(!viewable<md::mdspan<const float, line, md::layout_right, doubling_accessor>>);
-static_assert(viewable<md::mdspan<float, md::dextents<int, 8>>>);
-static_assert(!viewable<md::mdspan<float, md::dextents<int, 9>>>);
+static_assert(!viewable_mdspan<md::mdspan<const float, line, md::layout_right, doubling_accessor>>);
+static_assert(viewable_mdspan<md::mdspan<float, md::dextents<int, 8>>>);
+static_assert(!viewable_mdspan<md::mdspan<float, md::dextents<int, 9>>>);
 static_assert(std::same_as<decltype(gk::as_view(md::mdspan<float, line>())), gk::view<float>>);
 static_assert(
     std::same_as<decltype(gk::as_view(md::mdspan<const float, line>())), gk::view<const float>>);
@@ -56,15 +56,15 @@ TEST_CASE("mdspan: a view names the same elements, in every standard layout", "[
     REQUIRE(v.sizes() == gk::shape{2, 3, 4});
     for (int i = 0; i < 24; ++i) CHECK(&v.flat(i) == &m[std::array{i / 12, i / 4 % 3, i % 4}]);
   };
-  check(md::layout_right::mapping<cube>(cube(3)));
-  check(md::layout_left::mapping<cube>(cube(3)));
-  check(md::layout_stride::mapping<cube>(cube(3), std::array{50, 2, 7}));
+  check(md::layout_right::mapping<cube_extents>(cube_extents(3)));
+  check(md::layout_left::mapping<cube_extents>(cube_extents(3)));
+  check(md::layout_stride::mapping<cube_extents>(cube_extents(3), std::array{50, 2, 7}));
 }
 
 TEST_CASE("mdspan: it may have no axis, no element, or a layout of its own", "[mdspan]") {
   std::array<float, 8> data{};
   CHECK(&gk::as_view(md::mdspan<float, md::extents<int>>(&data[1]))() == &data[1]);
-  CHECK(gk::as_view(md::mdspan<float, cube>(nullptr, 0)).sizes() == gk::shape{2, 0, 4});
+  CHECK(gk::as_view(md::mdspan<float, cube_extents>(nullptr, 0)).sizes() == gk::shape{2, 0, 4});
   const auto shifted = [&](bool strided) {
     return md::mdspan(data.data(), layout_shifted::mapping<line>{{line(5)}, strided});
   };

@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
