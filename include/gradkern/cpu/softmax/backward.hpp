@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/softmax/kernels.hpp"
 
 namespace gradkern::detail::rowwise {
