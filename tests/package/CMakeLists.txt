@@ -4,8 +4,11 @@ if(NOT GRADKERN_PACKAGE_TESTS)
 endif()
 
 if(GRADKERN_EMULATOR)  # for clang-tidy to read
-  add_library(consumer_gpu OBJECT EXCLUDE_FROM_ALL)
-  gradkern_add_kernels(consumer_gpu consumer/gpu.cu)
+  add_library(consumer OBJECT EXCLUDE_FROM_ALL
+    consumer/first_unit.cpp consumer/main.cpp consumer/second_unit.cpp mixed_levels.cpp)
+  gradkern_add_kernels(consumer consumer/gpu.cu)
+  target_link_libraries(consumer PRIVATE gradkern)
+  set_target_properties(consumer PROPERTIES UNITY_BUILD OFF)
 endif()
 
 get_target_property(xsimd_include xsimd INTERFACE_INCLUDE_DIRECTORIES)
