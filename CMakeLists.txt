@@ -10,17 +10,20 @@ project(gradkern VERSION ${version} LANGUAGES CXX
 
 option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
 option(GRADKERN_EIGEN "Provide Eigen, which only SPD matrices need" ON)
-option(GRADKERN_CUDA "Provide gradkern::cuda, and build the GPU's programs with nvcc" OFF)
+set(GRADKERN_CUDA OFF CACHE STRING
+    "Provide gradkern::cuda, and build the GPU's programs: ON, OFF, or AUTO for where nvcc is found")
 option(GRADKERN_EMULATOR "Build the GPU's programs to run on the CPU instead" OFF)
 option(GRADKERN_INSTALL "Add the rules that install gradkern" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_TESTS "Build the tests" OFF)
 option(GRADKERN_PACKAGE_TESTS "Among them, those of installing and of run-time dispatch" ON)
 option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(GRADKERN_PYTHON "Build the extensions of the Python package, as pip does" OFF)
 
 if(NOT GRADKERN_EIGEN
-   AND (GRADKERN_BUILD_TESTS OR GRADKERN_BUILD_EXAMPLES OR GRADKERN_BUILD_BENCHMARKS))
-  message(FATAL_ERROR "The tests, examples and benchmarks need GRADKERN_EIGEN=ON.")
+   AND (GRADKERN_BUILD_TESTS OR GRADKERN_BUILD_EXAMPLES OR GRADKERN_BUILD_BENCHMARKS
+        OR GRADKERN_PYTHON))
+  message(FATAL_ERROR "The tests, examples, benchmarks and Python package need GRADKERN_EIGEN=ON.")
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -78,4 +81,7 @@ if(GRADKERN_BUILD_EXAMPLES)
 endif()
 if(GRADKERN_BUILD_BENCHMARKS)
   add_subdirectory(bench)
+endif()
+if(GRADKERN_PYTHON)
+  add_subdirectory(python)
 endif()

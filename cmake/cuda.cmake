@@ -1,5 +1,8 @@
 # The target gradkern::cuda, and gradkern_add_kernels(TARGET SOURCES...) for this project's own
 # .cu files. With GRADKERN_EMULATOR the C++ compiler builds those, against tests/emulator.
+if(GRADKERN_CUDA STREQUAL "AUTO")
+  include(cmake/find_nvcc.cmake)
+endif()
 if(GRADKERN_CUDA AND GRADKERN_EMULATOR)
   message(FATAL_ERROR "GRADKERN_CUDA and GRADKERN_EMULATOR each need a build folder of their own.")
 endif()

@@ -1,0 +1,66 @@
+"""What a call needs of an array library. The defaults are NumPy's."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradkern import _extensions
+from gradkern._errors import LinAlgError
+from gradkern._extensions import Shape
+
+# DLPack's numbers.
+GPU_DEVICE_TYPES = (2, 13)  # plain and managed memory
+DEFAULT_STREAM = 1
+
+
+class Placement(NamedTuple):
+    """See `placement` in `src/call.hpp`."""
+
+    threads: int = 0
+    pool: int = 0
+    stream: int = 0
+    wait: bool = False
+
+
+class Library:
+    kernels = _extensions.cpu
+    placement = Placement()
+    error = LinAlgError
+
+    def empty(self, shape: Shape, dtype: str, strides: Shape | None) -> Any:
+        """Strides are in elements, and `None` stands for row-major."""
+        if strides is None:
+            return np.empty(shape, dtype)
+        size = np.dtype(dtype).itemsize
+        return np.ndarray(shape, dtype, strides=[size * stride for stride in strides])
+
+    def adopt(self, result: Any) -> Any:
+        """Turns what `empty` gave, once it is written, into an array of this library."""
+        return result
+
+    def export(self, name: str, array: Any) -> object:
+        """An array of any library, in a form that the extension reads."""
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be lost: use its filled()")
+        if getattr(array, "requires_grad", False):
+            raise ValueError(
+                f"{name} requires a gradient, which would be lost: use gradkern.torch or detach()"
+            )
+        if self.kernels is _extensions.cpu or array.__dlpack_device__()[0] not in GPU_DEVICE_TYPES:
+            return array
+        # Its library makes our stream wait for the work that writes it.
+        stream = self.placement.stream or DEFAULT_STREAM
+        try:
+            return array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            return array.__dlpack__(stream=stream)
+
+    def overwrite(self, array: Any) -> object:
+        """The same, for the caller's `out`."""
+        return self.export("out", array)
+
+    def scratch(self, size: int) -> object:
+        return self.export("scratch", self.empty((size,), "uint8", None))
+
+
+NUMPY = Library()

@@ -1,0 +1,58 @@
+"""PyTorch's allocator, thread pool and current stream."""
+
+import ctypes
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from gradkern import _extensions
+from gradkern._errors import LinAlgError
+from gradkern._extensions import Shape
+from gradkern._libraries.base import Library, Placement
+
+
+class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):
+    """Caught by the handlers that PyTorch's users have, too."""
+
+
+def find_pool() -> int:
+    """The address of `torch_parallel_for`, or 0 before PyTorch 2.10. Running on it leaves one pool
+    of threads even where PyTorch has another OpenMP runtime than ours."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+    return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
+
+
+POOL = find_pool()
+
+
+class Torch(Library):
+    error = TorchLinAlgError
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        if device.type == "cuda":
+            self.kernels = _extensions.cuda()
+            self.placement = Placement(stream=torch.cuda.current_stream(device).cuda_stream)
+        else:
+            self.placement = Placement(torch.get_num_threads(), POOL)
+
+    def empty(self, shape: Shape, dtype: str, strides: Shape | None) -> Any:
+        if strides is None:
+            return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+        return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=self.device)
+
+    def export(self, name: str, array: Any) -> object:
+        if not isinstance(array, torch.Tensor) or (array.requires_grad and torch.is_grad_enabled()):
+            return super().export(name, array)
+        if array.is_neg():
+            raise ValueError(
+                f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()"
+            )
+        return to_dlpack(array)
+
+    def overwrite(self, array: Any) -> object:
+        exported = self.export("out", array)
+        if isinstance(array, torch.Tensor):
+            torch.autograd.graph.increment_version(array)  # a backward that saved it must fail
+        return exported

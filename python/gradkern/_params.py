@@ -1,0 +1,83 @@
+"""The keyword arguments of each family. One that is left out, or `None`, has its default."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from gradkern._call import Array, Params
+
+#: One number for every spatial axis, or a number for each.
+PerAxis = int | Sequence[int]
+
+
+class LayoutParams(Params, total=False):
+    layout: Literal["channels_first", "channels_last"] | None
+
+
+class Window(TypedDict, total=False):
+    stride: PerAxis | None
+    padding_end: PerAxis | None
+    dilation: PerAxis | None
+
+
+class ConvGeometry(Window, total=False):
+    padding: PerAxis | Literal["same", "same_lower", "valid"] | None
+    groups: int
+
+
+class TransposeGeometry(ConvGeometry, total=False):
+    output_padding: PerAxis | None
+
+
+class BiasParams(Params, total=False):
+    accumulate: bool
+
+
+class PassParams(ConvGeometry, LayoutParams, total=False):
+    accumulate: bool
+    algorithm: Literal["automatic", "direct", "winograd"]
+    tf32: bool
+
+
+class ConvParams(PassParams, total=False):
+    clamp: tuple[float | None, float | None] | None
+
+
+class TransposeParams(ConvParams, total=False):
+    output_padding: PerAxis | None
+
+
+class PoolGeometry(Window, total=False):
+    padding: PerAxis | None
+    ceil_mode: bool
+
+
+class PoolParams(PoolGeometry, LayoutParams, total=False):
+    pass
+
+
+class SoftmaxParams(LayoutParams, total=False):
+    scale: float
+    zero_masked_rows: bool
+
+
+class StatusParams(Params, total=False):
+    status: Array | None
+
+
+class SpdParams(StatusParams, total=False):
+    eps: float | None
+
+
+class MeanParams(SpdParams, total=False):
+    max_iterations: int
+    tolerance: float
+    initial: Array | None
+
+
+Shrinkage = float | Literal["ledoit_wolf", "oas"]
+
+
+class CovarianceParams(StatusParams, total=False):
+    shrinkage: Shrinkage
+    assume_centered: bool
+    unbiased: bool

@@ -1,0 +1,144 @@
+"""Covariances of signals, and means of SPD matrices."""
+
+import warnings
+from typing import Any, Literal, NamedTuple, Unpack, overload
+
+from gradkern._call import A, Array, Gradients, Outs, Wanted, one, run, several
+from gradkern._params import CovarianceParams, MeanParams, SpdParams
+
+
+class MeanInfo(NamedTuple):
+    """How far the worst of a call's Karcher means converged."""
+
+    iterations: int
+    residual: float
+    converged: bool
+
+
+@overload
+def covariance(
+    x: A,
+    *,
+    return_amounts: Literal[False] = False,
+    out: A | None = None,
+    **params: Unpack[CovarianceParams],
+) -> A: ...
+@overload
+def covariance(
+    x: A, *, return_amounts: Literal[True], out: Outs[A] = None, **params: Unpack[CovarianceParams]
+) -> tuple[A, A]: ...
+def covariance(
+    x: A, *, return_amounts: bool = False, out: Any = None, **params: Unpack[CovarianceParams]
+) -> Any:
+    """The covariances of signals x [..., channels, samples], and on request each one's shrinkage.
+
+    `shrinkage` is a number from 0 to 1, "ledoit_wolf" or "oas". `assume_centered` leaves the means
+    in, and `unbiased` divides by samples - 1.
+    """
+    if return_amounts:
+        return several("covariance", 2, out, None, x=x, **params)
+    return one("covariance", out, x=x, **params)
+
+
+def covariance_backward(
+    dy: A, x: Array, *, out: A | None = None, **params: Unpack[CovarianceParams]
+) -> A:
+    """Gradient of `covariance`. It includes how an estimated shrinkage depends on x."""
+    return one("covariance_backward", out, dy=dy, x=x, **params)
+
+
+@overload
+def karcher_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: Literal[False] = False,
+    out: A | None = None,
+    **params: Unpack[MeanParams],
+) -> A: ...
+@overload
+def karcher_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: Literal[True],
+    out: A | None = None,
+    **params: Unpack[MeanParams],
+) -> tuple[A, MeanInfo]: ...
+def karcher_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: bool = False,
+    out: A | None = None,
+    **params: Unpack[MeanParams],
+) -> Any:
+    """The Riemannian mean over B of x [..., B, n, n], with `weights` [..., B].
+
+    It starts at `initial`, and stops at a residual of `tolerance` (1e-8) or after `max_iterations`
+    (100). Stopping short gives a `RuntimeWarning`, unless `return_info` asks for a `MeanInfo`.
+    """
+    (mean,), reply = run("karcher_mean", (out,), (True,), {"x": x, "weights": weights, **params})
+    info = MeanInfo(*reply)
+    if return_info:
+        return mean, info
+    if not info.converged:
+        warnings.warn(
+            f"karcher_mean stopped at a residual of {info.residual:.1e} "
+            f"after {info.iterations} iterations",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return mean
+
+
+def log_euclidean_mean(
+    x: A, weights: Array | None = None, *, out: A | None = None, **params: Unpack[SpdParams]
+) -> A:
+    """expm of the mean of logm(x) over B of x [..., B, n, n], with `weights` [..., B]."""
+    return one("log_euclidean_mean", out, x=x, weights=weights, **params)
+
+
+def mean_backward(operation: str, out: Outs[A], wanted: Wanted, /, **arguments: Any) -> Gradients:
+    if arguments["weights"] is None and (wanted is None or len(wanted) == 2):
+        wanted = (wanted is None or wanted[0], False)
+    return several(operation, 2, out, wanted, **arguments)
+
+
+def karcher_mean_backward(
+    dmean: A,
+    x: Array,
+    mean: Array,
+    weights: Array | None = None,
+    *,
+    wanted: Wanted = None,
+    out: Outs[A] = None,
+    **params: Unpack[SpdParams],
+) -> Gradients:
+    """Gradients of `karcher_mean` for x and the weights, given the `mean` that it returned."""
+    return mean_backward(
+        "karcher_mean_backward", out, wanted, dmean=dmean, x=x, mean=mean, weights=weights, **params
+    )
+
+
+def log_euclidean_mean_backward(
+    dmean: A,
+    x: Array,
+    mean: Array,
+    weights: Array | None = None,
+    *,
+    wanted: Wanted = None,
+    out: Outs[A] = None,
+    **params: Unpack[SpdParams],
+) -> Gradients:
+    """Gradients of `log_euclidean_mean` for x and the weights, given the `mean` it returned."""
+    return mean_backward(
+        "log_euclidean_mean_backward",
+        out,
+        wanted,
+        dmean=dmean,
+        x=x,
+        mean=mean,
+        weights=weights,
+        **params,
+    )

@@ -1,0 +1,193 @@
+"""Convolution. Its three passes are one another's gradients, so it has derivatives of any order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import gradkern
+from gradkern._params import PerAxis
+from gradkern.torch._layout import empty, layout, per_axis
+from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, refuse_tangents
+
+# The last arguments of each pass, which are called `geometry` below.
+GEOMETRY = "int[] stride, SymInt[] padding, SymInt[] padding_end, int[] dilation, int groups"
+NAMES = ("stride", "padding", "padding_end", "dilation", "groups")
+
+
+def keywords(a: Tensor, b: Tensor, geometry: Sequence[Any]) -> dict[str, Any]:
+    tf32 = a.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return dict(zip(NAMES, geometry, strict=True), layout=layout(a, b), tf32=tf32)
+
+
+def conv_kernel(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    return gradkern.conv(x, w, bias, **keywords(x, w, geometry))
+
+
+def conv_fake(x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any) -> Tensor:
+    axes = zip(x.shape[2:], w.shape[2:], *geometry[:4], strict=True)
+    sizes = [(n + begin + end - d * (k - 1) - 1) // s + 1 for n, k, s, begin, end, d in axes]
+    return empty([x.shape[0], w.shape[0], *sizes], x, w)
+
+
+def transpose_kernel(
+    x: Tensor, w: Tensor, bias: Tensor | None, extra: list[int], *geometry: Any
+) -> Tensor:
+    return gradkern.conv_transpose(x, w, bias, output_padding=extra, **keywords(x, w, geometry))
+
+
+def transpose_fake(
+    x: Tensor, w: Tensor, _: Tensor | None, extra: list[int], *geometry: Any
+) -> Tensor:
+    axes = zip(x.shape[2:], w.shape[2:], extra, *geometry[:4], strict=True)
+    sizes = [(n - 1) * s + d * (k - 1) + 1 - begin - end + e for n, k, e, s, begin, end, d in axes]
+    return empty([x.shape[0], w.shape[1] * geometry[4], *sizes], x, w)
+
+
+def define_backward(name: str, factor: str) -> None:
+    def kernel(dy: Tensor, other: Tensor, shape: list[int], *geometry: Any) -> Any:
+        return getattr(gradkern, name)(dy, other, shape, **keywords(dy, other, geometry))
+
+    schema = f"{name}(Tensor dy, Tensor {factor}, SymInt[] shape, {GEOMETRY}) -> Tensor"
+    define(schema, kernel, lambda dy, other, shape, *_: empty(shape, dy, other))
+
+
+class Family:
+    """The passes of a plain or a transposed layer. From two of x, w and y, each gives the third."""
+
+    def __init__(self, name: str) -> None:
+        self.transposed = name == "conv_transpose"
+        define_backward(f"{name}_backward_input", "w")
+        define_backward(f"{name}_backward_weight", "x")
+        self.passes = {
+            "y": getattr(ops, name).default,
+            "x": getattr(ops, f"{name}_backward_input").default,
+            "w": getattr(ops, f"{name}_backward_weight").default,
+        }
+        self.differentiate(name, "x", "w", result="y")
+        self.differentiate(f"{name}_backward_input", "y", "w", result="x")
+        self.differentiate(f"{name}_backward_weight", "y", "x", result="w")
+
+    def solve(
+        self, role: str, shape: Sequence[int], known: dict[str, Tensor], geometry: Sequence[Any]
+    ) -> Any:
+        if role != "y":
+            return self.passes[role](
+                known["y"], known["w" if role == "x" else "x"], shape, *geometry
+            )
+        x, w = known["x"], known["w"]
+        if not self.transposed:
+            return self.passes["y"](x, w, None, *geometry)
+        # Output padding adds cells at the end and changes no other, so take the most, and crop.
+        most = [max(s, d) - 1 for s, d in zip(geometry[0], geometry[3], strict=True)]
+        y = self.passes["y"](x, w, None, most, *geometry)
+        return y[(..., *(slice(size) for size in shape[2:]))]
+
+    def differentiate(self, name: str, first: str, second: str, result: str) -> None:
+        def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+            a, b = inputs[:2]
+            # Each factor serves only the other's gradient.
+            ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+            ctx.shapes = a.shape, b.shape
+            ctx.geometry = inputs[-len(NAMES) :]
+
+        def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+            known = dict(zip((first, second, result), (*ctx.saved_tensors, gradient), strict=True))
+            gradients: list[Any] = [None] * len(ctx.needs_input_grad)
+            for i, role in enumerate((first, second)):
+                if ctx.needs_input_grad[i]:
+                    gradients[i] = self.solve(role, ctx.shapes[i], known, ctx.geometry)
+            if result == "y" and ctx.needs_input_grad[2]:
+                gradients[2] = ops.conv_backward_bias.default(gradient)
+            return tuple(gradients)
+
+        differentiate(name, setup, backward)
+
+
+def save_shape(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    ctx.shape = inputs[0].shape
+
+
+define(f"conv(Tensor x, Tensor w, Tensor? bias, {GEOMETRY}) -> Tensor", conv_kernel, conv_fake)
+define(
+    f"conv_transpose(Tensor x, Tensor w, Tensor? bias, SymInt[] extra, {GEOMETRY}) -> Tensor",
+    transpose_kernel,
+    transpose_fake,
+)
+define(
+    "conv_backward_bias(Tensor dy) -> Tensor",
+    gradkern.conv_backward_bias,
+    lambda dy: dy.new_empty(dy.shape[1]),
+)
+differentiate(
+    "conv_backward_bias",
+    save_shape,
+    lambda ctx, gradient: gradient.reshape(-1, *[1] * (len(ctx.shape) - 2)).expand(ctx.shape),
+)
+Family("conv")
+Family("conv_transpose")
+
+
+def apply(op: Any, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    if is_autocast(x):
+        dtype = torch.get_autocast_dtype(x.device.type)
+        x, w, bias = cast(x, dtype), cast(w, dtype), cast(bias, dtype)
+    unbatched = x.dim() == w.dim() - 1
+    y: Tensor = op(x.unsqueeze(0) if unbatched else x, w, bias, *rest)
+    return y.squeeze(0) if unbatched else y
+
+
+def spatial_axes(operation: str, x: Tensor, w: Tensor, bias: Tensor | None) -> int:
+    refuse_tangents(x, w, bias)
+    if w.dim() not in (3, 4, 5):
+        raise ValueError(f"{operation}: weight is {list(w.shape)}, but must have 3, 4 or 5 axes")
+    axes: int = w.dim() - 2
+    return axes
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`torch.nn.functional.conv1d`, `conv2d` or `conv3d`, as the weight's axes say."""
+    axes = spatial_axes("conv", input, weight, bias)
+    stride = per_axis("conv", "stride", stride, axes)
+    dilation = per_axis("conv", "dilation", dilation, axes)
+    if not isinstance(padding, str):
+        begin = end = per_axis("conv", "padding", padding, axes)
+    elif padding == "valid":
+        begin = end = [0] * axes
+    elif padding == "same" and stride == [1] * axes:
+        totals = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True)]
+        begin, end = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    else:
+        raise ValueError(
+            f"conv: padding is {padding!r}, but must be integers, 'valid', or with stride 1 'same'"
+        )
+    return apply(ops.conv.default, input, weight, bias, stride, begin, end, dilation, groups)
+
+
+def conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose1d`, `2d` or `3d`, as the weight's axes say."""
+    axes = spatial_axes("conv_transpose", input, weight, bias)
+    extra = per_axis("conv_transpose", "output_padding", output_padding, axes)
+    stride = per_axis("conv_transpose", "stride", stride, axes)
+    padding = per_axis("conv_transpose", "padding", padding, axes)
+    dilation = per_axis("conv_transpose", "dilation", dilation, axes)
+    geometry = (stride, padding, padding, dilation, groups)
+    return apply(ops.conv_transpose.default, input, weight, bias, extra, *geometry)

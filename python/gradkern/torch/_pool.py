@@ -1,0 +1,118 @@
+"""Max pooling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import gradkern
+from gradkern._params import PerAxis
+from gradkern.torch._layout import empty, layout, per_axis
+from gradkern.torch._registry import define, differentiate, ops, refuse_tangents
+
+# The last arguments of each operation, which are called `window` below.
+WINDOW = "SymInt[] kernel, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool ceil_mode"
+NAMES = ("kernel", "stride", "padding", "dilation", "ceil_mode")
+
+
+def keywords(like: Tensor, window: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(NAMES, window, strict=True), layout=layout(like))
+
+
+def pooled_size(ceil: bool, n: int, kernel: int, stride: int, padding: int, dilation: int) -> Any:
+    room = n + 2 * padding - dilation * (kernel - 1) - 1
+    if not ceil:
+        return room // stride + 1
+    size = (room + stride - 1) // stride + 1
+    starts_in_padding = (size - 1) * stride >= n + padding
+    return size - 1 if starts_in_padding else size
+
+
+def pool_fake(x: Tensor, *window: Any, dtype: torch.dtype | None = None) -> Tensor:
+    axes = zip(x.shape[2:], *window[:4], strict=True)
+    return empty([*x.shape[:2], *(pooled_size(window[4], *axis) for axis in axes)], x, dtype=dtype)
+
+
+def backward_kernel(dy: Tensor, indices: Tensor, shape: list[int], *window: Any) -> Tensor:
+    return gradkern.max_pool_backward(dy, shape, indices=indices, **keywords(indices, window))
+
+
+def save_winners(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.shape, ctx.window = inputs[0].shape, inputs[1:]
+
+
+def scatter(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
+    dx = None
+    if dy is not None:
+        dx = ops.max_pool_backward.default(dy, *ctx.saved_tensors, ctx.shape, *ctx.window)
+    return dx, *[None] * len(NAMES)
+
+
+def gather(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    """The transpose of the scatter. An index of -1 marks a window without a cell."""
+    (indices,) = ctx.saved_tensors
+    picked = gradient.flatten(2).gather(2, indices.clamp(min=0).flatten(2)).view(indices.shape)
+    return picked.masked_fill(indices < 0, 0), None, None, *[None] * len(NAMES)
+
+
+define(
+    f"max_pool(Tensor x, {WINDOW}) -> Tensor",
+    lambda x, *window: gradkern.max_pool(x, **keywords(x, window)),
+    pool_fake,
+)
+define(
+    f"max_pool_with_indices(Tensor x, {WINDOW}) -> (Tensor, Tensor)",
+    lambda x, *window: gradkern.max_pool(x, return_indices=True, **keywords(x, window)),
+    lambda *arguments: (pool_fake(*arguments), pool_fake(*arguments, dtype=torch.int64)),
+)
+define(
+    f"max_pool_backward(Tensor dy, Tensor indices, SymInt[] shape, {WINDOW}) -> Tensor",
+    backward_kernel,
+    lambda dy, indices, shape, *_: empty(shape, indices, dtype=dy.dtype),
+)
+differentiate("max_pool_with_indices", save_winners, scatter)
+differentiate(
+    "max_pool_backward", lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]), gather
+)
+
+
+def save_input(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[0])
+    ctx.window = inputs[1:]
+
+
+def find_and_scatter(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+    """For a graph that was traced without gradients, and so recorded no winners."""
+    (x,) = ctx.saved_tensors
+    _, indices = ops.max_pool_with_indices.default(x.detach(), *ctx.window)
+    return ops.max_pool_backward.default(dy, indices, x.shape, *ctx.window), *[None] * len(NAMES)
+
+
+differentiate("max_pool", save_input, find_and_scatter)
+
+
+def max_pool(
+    input: Tensor,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool1d`, `2d` or `3d`, on an input [N, C, spatial...]."""
+    refuse_tangents(input)
+    if input.dim() not in (3, 4, 5):
+        raise ValueError(f"max_pool: input is {list(input.shape)}, but must be [N, C, 1 to 3 axes]")
+    if stride is None or stride in ((), []):
+        stride = kernel_size
+    given = (kernel_size, stride, padding, dilation)
+    window = [
+        per_axis("max_pool", NAMES[i], value, input.dim() - 2) for i, value in enumerate(given)
+    ]
+    if not return_indices and not (input.requires_grad and torch.is_grad_enabled()):
+        return ops.max_pool.default(input, *window, ceil_mode)
+    y, indices = ops.max_pool_with_indices.default(input, *window, ceil_mode)
+    return (y, indices) if return_indices else y

@@ -1,0 +1,174 @@
+"""Operations on SPD matrices. A matrix x [..., n, n] stands for (x + xᵀ) / 2."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import gradkern.torch._spd_ops  # noqa: F401
+from gradkern._params import Shrinkage
+from gradkern.torch._registry import cast, is_autocast, ops, refuse_tangents
+
+
+def apply(op: Any, tensors: list[Any], *params: Any) -> Tensor:
+    """Under autocast these run in float32, since 16 bits cannot keep a matrix definite."""
+    refuse_tangents(*tensors)
+    if is_autocast(tensors[0]):
+        tensors = [cast(tensor, torch.float32) for tensor in tensors]
+    result: Tensor = op.default(*tensors, *params)
+    return result
+
+
+def covariance(
+    x: Tensor, *, shrinkage: Shrinkage = 0.0, assume_centered: bool = False, unbiased: bool = False
+) -> Tensor:
+    """The covariances of x [..., channels, samples]. `shrinkage` may be "ledoit_wolf" or "oas"."""
+    amount, estimator = (0.0, shrinkage) if isinstance(shrinkage, str) else (shrinkage, None)
+    return apply(ops.covariance, [x], amount, estimator, assume_centered, unbiased)
+
+
+def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Ascending values, and vectors as columns. The gradient stays finite where values tie."""
+    values, vectors = apply(ops.eigh, [x])
+    return values, vectors
+
+
+def generalized_eigh(a: Tensor, b: Tensor, *, eps: float | None = None) -> tuple[Tensor, Tensor]:
+    """Values and vectors with a V = b V diag(values) and Vᵀ b V = I, for positive definite b."""
+    values, vectors = apply(ops.generalized_eigh, [a, b], eps)
+    return values, vectors
+
+
+def reeig(x: Tensor, eps: float = 1e-4) -> Tensor:
+    """x with its eigenvalues raised to at least `eps`."""
+    return apply(ops.reeig, [x], eps)[0]
+
+
+def logeig(x: Tensor, eps: float = 1e-4) -> Tensor:
+    """The logarithm of `reeig(x, eps)`."""
+    return apply(ops.logeig, [x], eps)[0]
+
+
+def powm(x: Tensor, exponent: float | Tensor, *, eps: float | None = None) -> Tensor:
+    """Positive definite x to the power `exponent`, which may be a tensor of one element."""
+    if not isinstance(exponent, Tensor):
+        exponent = torch.full((), exponent, dtype=torch.float64, device="cpu")
+    return apply(ops.powm, [x, exponent], eps)
+
+
+def geodesic(start: Tensor, end: Tensor, t: float | Tensor, *, eps: float | None = None) -> Tensor:
+    """The point at t on the shortest path, which runs from `start` at 0 to `end` at 1."""
+    if not isinstance(t, Tensor):
+        t = start.new_full((), t, dtype=torch.promote_types(start.dtype, torch.float32))
+    return apply(ops.geodesic, [start, end, t], eps)
+
+
+def karcher_mean(
+    x: Tensor,
+    weights: Tensor | None = None,
+    *,
+    max_iterations: int = 100,
+    tolerance: float = 1e-8,
+    eps: float | None = None,
+) -> Tensor:
+    """The Riemannian mean over B of x [..., B, n, n]. It warns if it stops short of `tolerance`."""
+    return apply(ops.karcher_mean, [x, weights], max_iterations, tolerance, eps)
+
+
+def log_euclidean_mean(
+    x: Tensor, weights: Tensor | None = None, *, eps: float | None = None
+) -> Tensor:
+    """expm of the mean of logm(x) over B of x [..., B, n, n], with `weights` [..., B]."""
+    return apply(ops.log_euclidean_mean, [x, weights], eps)
+
+
+def logm(x: Tensor, *, eps: float | None = None) -> Tensor:
+    """The logarithm of positive definite x."""
+    return apply(ops.logm, [x], eps)
+
+
+def expm(x: Tensor) -> Tensor:
+    """The exponential of any symmetric x."""
+    return apply(ops.expm, [x])
+
+
+def sqrtm(x: Tensor, *, eps: float | None = None) -> Tensor:
+    """The square root of positive semidefinite x."""
+    return apply(ops.sqrtm, [x], eps)
+
+
+def invsqrtm(x: Tensor, *, eps: float | None = None) -> Tensor:
+    """The inverse square root of positive definite x."""
+    return apply(ops.invsqrtm, [x], eps)
+
+
+def bimap(x: Tensor, w: Tensor) -> Tensor:
+    """w x wᵀ, for w [..., m, n]."""
+    return apply(ops.bimap, [x, w])
+
+
+def spd_batch_norm(x: Tensor, mean: Tensor, bias: Tensor, *, eps: float | None = None) -> Tensor:
+    """G^½ M^-½ x M^-½ G^½, which carries the mean M to the bias G."""
+    return apply(ops.spd_batch_norm, [x, mean, bias], eps)
+
+
+def log_map(base: Tensor, x: Tensor, *, eps: float | None = None) -> Tensor:
+    """P^½ logm(P^-½ x P^-½) P^½: the tangent vector at the base P that leads to x."""
+    return apply(ops.log_map, [base, x], eps)
+
+
+def exp_map(base: Tensor, v: Tensor, *, eps: float | None = None) -> Tensor:
+    """P^½ expm(P^-½ v P^-½) P^½: the point that v leads to from the base P."""
+    return apply(ops.exp_map, [base, v], eps)
+
+
+def parallel_transport(
+    start: Tensor, end: Tensor, v: Tensor, *, eps: float | None = None
+) -> Tensor:
+    """The tangent vector v at `start`, carried along the geodesic to `end`."""
+    return apply(ops.parallel_transport, [start, end, v], eps)
+
+
+def tangent_space(base: Tensor, x: Tensor, *, eps: float | None = None) -> Tensor:
+    """The upper triangle of logm(P^-½ x P^-½) at the base P, as pyRiemann's vector."""
+    return apply(ops.tangent_space, [base, x], eps)
+
+
+def untangent_space(base: Tensor, v: Tensor, *, eps: float | None = None) -> Tensor:
+    """The inverse of `tangent_space`."""
+    return apply(ops.untangent_space, [base, v], eps)
+
+
+def spd_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+    """The affine-invariant distance ‖logm(a^-½ b a^-½)‖. It has the leading axes only."""
+    return apply(ops.spd_distance, [a, b], eps)
+
+
+def spd_squared_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+    """The square of `spd_distance`, which is smooth where a and b meet."""
+    return apply(ops.spd_squared_distance, [a, b], eps)
+
+
+def spd_pairwise_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+    """The distances [..., A, B] from each of a [..., A, n, n] to each of b [..., B, n, n]."""
+    return apply(ops.spd_pairwise_distance, [a, b], eps)
+
+
+def spd_pairwise_squared_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+    """The square of `spd_pairwise_distance`."""
+    return apply(ops.spd_pairwise_squared_distance, [a, b], eps)
+
+
+def log_euclidean_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+    """‖logm(a) - logm(b)‖. It has the leading axes only."""
+    return apply(ops.log_euclidean_distance, [a, b], eps)
+
+
+def stiefel_project(w: Tensor, g: Tensor) -> Tensor:
+    """The part of g [..., m, n] that is tangent at a w with orthonormal rows."""
+    return apply(ops.stiefel_project, [w, g])
+
+
+def stiefel_retract(w: Tensor, v: Tensor) -> Tensor:
+    """The nearest matrix to w + v [..., m, n] that has orthonormal rows."""
+    return apply(ops.stiefel_retract, [w, v])

@@ -1,0 +1,223 @@
+"""The table of SPD operations, and the one way in which they are all registered."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import gradkern
+from gradkern.torch._registry import Function, define, differentiate, forbid_second_derivative, ops
+
+# The inputs that are not symmetric matrices.
+GENERAL = {"w", "g", "step", "signals", "vector", "t", "exponent", "weights"}
+
+
+def symmetrized(x: Tensor) -> Tensor:
+    """The kernels read one triangle, but give the gradient of a function of (x + xᵀ) / 2."""
+    is_square = x.dim() >= 2 and x.shape[-1] == x.shape[-2] and x.is_floating_point()
+    return torch.lerp(x, x.mT, 0.5) if is_square else x  # the kernel refuses the others
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    """Registers `name(*inputs, *params)` and its backward, which takes the gradients of the
+    results, then the `saved` ones of the inputs and results, `wanted`, and the parameters."""
+
+    name: str
+    inputs: str
+    shapes: Function  #: from the inputs' shapes, to the result's or a list of the results'
+    results: str = "y"
+    params: Sequence[str] = ("float? eps",)
+    saved: str | None = None  #: the inputs, by default
+    forward: Function | None = None  #: the function of that name in `gradkern`, by default
+    backward: Function | None = None
+
+    def arguments(self, names: list[str], tensors: Sequence[Any]) -> list[Any]:
+        matrices = set(self.inputs.split()) - GENERAL
+        pairs = zip(names, tensors, strict=True)
+        return [symmetrized(x) if name in matrices else x for name, x in pairs]
+
+    def keywords(self, values: Sequence[Any]) -> dict[str, Any]:
+        return {param.split()[1]: value for param, value in zip(self.params, values, strict=True)}
+
+    def register(self) -> None:
+        inputs, results = self.inputs.split(), self.results.split()
+        saved = (self.saved or self.inputs).split()
+        count = len(inputs)
+        forward = self.forward or getattr(gradkern, self.name)
+        backward = self.backward or getattr(gradkern, f"{self.name}_backward")
+
+        def forward_kernel(*given: Any) -> Any:
+            y = forward(*self.arguments(inputs, given[:count]), **self.keywords(given[count:]))
+            return tuple(y) if len(results) > 1 else y
+
+        def forward_fake(*given: Any) -> Any:
+            shapes = self.shapes(*(x if x is None else x.shape for x in given[:count]))
+            if len(results) == 1:
+                return given[0].new_empty(shapes)
+            return tuple(given[0].new_empty(shape) for shape in shapes)
+
+        def split(given: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Any, Sequence[Any]]:
+            end = len(results) + len(saved)
+            return given[: len(results)], given[len(results) : end], given[end], given[end + 1 :]
+
+        def backward_kernel(*given: Any) -> list[Tensor]:
+            dys, tensors, wanted, params = split(given)
+            keywords = self.keywords(params) | ({"wanted": wanted} if count > 1 else {})
+            gradients = backward(*dys, *self.arguments(saved, tensors), **keywords)
+            return [dx for dx in gradients if dx is not None] if count > 1 else [gradients]
+
+        def backward_fake(*given: Any) -> list[Tensor]:
+            _, tensors, wanted, _ = split(given)
+            known = dict(zip(saved, tensors, strict=True))
+            # An input that is not saved has the shape of its eigenvectors.
+            likes = [known[name if name in known else "vectors"] for name in inputs]
+            return [x.new_empty(x.shape) for x, wish in zip(likes, wanted, strict=True) if wish]
+
+        def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            tensors = (*inputs[:count], *(output if len(results) > 1 else [output]))
+            known = dict(zip(self.inputs.split() + results, tensors, strict=True))
+            ctx.save_for_backward(*(known[name] for name in saved))
+            ctx.set_materialize_grads(False)
+            ctx.params = inputs[count:]
+
+        def gradients(ctx: Any, *dys: Tensor | None) -> tuple[Any, ...]:
+            if all(dy is None for dy in dys):
+                return (None,) * len(ctx.needs_input_grad)
+            wanted = list(ctx.needs_input_grad[:count])
+            op = getattr(ops, f"{self.name}_backward").default
+            found = iter(op(*dys, *ctx.saved_tensors, wanted, *ctx.params))
+            return tuple(next(found) if wish else None for wish in ctx.needs_input_grad)
+
+        def schema(name: str, arguments: list[str], returned: str) -> str:
+            return f"{name}({', '.join([*arguments, *self.params])}) -> {returned}"
+
+        def typed(names: list[str]) -> list[str]:
+            return [f"Tensor{'?' if name == 'weights' else ''} {name}" for name in names]
+
+        returned = "Tensor" if len(results) == 1 else f"({', '.join(['Tensor'] * len(results))})"
+        incoming = [f"Tensor? d{name}" for name in results]
+        define(schema(self.name, typed(inputs), returned), forward_kernel, forward_fake)
+        define(
+            schema(
+                f"{self.name}_backward", [*incoming, *typed(saved), "bool[] wanted"], "Tensor[]"
+            ),
+            backward_kernel,
+            backward_fake,
+        )
+        differentiate(self.name, setup, gradients)
+        forbid_second_derivative(self.name)
+
+
+Sizes = Sequence[int]
+
+
+def batch(*shapes: Sizes) -> list[int]:
+    return list(torch.broadcast_shapes(*(shape[:-2] for shape in shapes)))
+
+
+def matrix(*shapes: Sizes) -> list[int]:
+    return [*batch(*shapes), *shapes[0][-2:]]
+
+
+def pairs(a: Sizes, b: Sizes) -> list[int]:
+    return [*batch(a[:-1], b[:-1]), a[-3], b[-3]]
+
+
+def mean(x: Sizes, weights: Sizes | None) -> list[int]:
+    return [*torch.broadcast_shapes(x[:-3], () if weights is None else weights[:-1]), *x[-2:]]
+
+
+def floored(name: str) -> Operation:
+    """SPDNet's hot layers also return their spectrum, so that the backward need not find it."""
+
+    def forward(x: Tensor, eps: float | None) -> tuple[Tensor, ...]:
+        spectrum = gradkern.eigh(x)
+        return getattr(gradkern, name)(spectrum, eps=eps), *spectrum
+
+    def backward(dy: Tensor, _: object, __: object, *spectrum: Tensor, eps: float | None) -> Any:
+        return getattr(gradkern, f"{name}_backward")(dy, gradkern.Spectrum(*spectrum), eps=eps)
+
+    return Operation(
+        name,
+        "x",
+        lambda x: [x, x[:-1], x],
+        results="y values vectors",
+        saved="values vectors",
+        forward=forward,
+        backward=backward,
+    )
+
+
+def power_backward(dy: Tensor, x: Tensor, exponent: Tensor, **keywords: Any) -> tuple[Any, ...]:
+    dx, dexponent = gradkern.powm_backward(dy, x, exponent.item(), **keywords)
+    return dx, None if dexponent is None else dexponent.to(exponent).view(exponent.shape)
+
+
+def with_shrinkage(function: Function) -> Function:
+    """A schema has no type for a number or a word."""
+    return lambda *tensors, amount, estimator, **rest: function(
+        *tensors, shrinkage=estimator or amount, **rest
+    )
+
+
+def karcher_backward(*tensors: Any, wanted: list[bool], eps: float | None, **_: object) -> Any:
+    return gradkern.karcher_mean_backward(*tensors, wanted=wanted, eps=eps)
+
+
+OPERATIONS = [
+    Operation(
+        "covariance",
+        "signals",
+        lambda x: [*x[:-1], x[-2]],
+        params=("float amount", "str? estimator", "bool assume_centered", "bool unbiased"),
+        forward=with_shrinkage(gradkern.covariance),
+        backward=with_shrinkage(gradkern.covariance_backward),
+    ),
+    Operation("eigh", "x", lambda x: [x[:-1], x], "values vectors", (), saved="values vectors"),
+    Operation(
+        "generalized_eigh", "a b", lambda a, b: [matrix(a, b)[:-1], matrix(a, b)], "values vectors"
+    ),
+    Operation("logm", "x", matrix),
+    Operation("expm", "x", matrix, params=()),
+    Operation("sqrtm", "x", matrix),
+    Operation("invsqrtm", "x", matrix),
+    floored("reeig"),
+    floored("logeig"),
+    Operation(
+        "powm",
+        "x exponent",
+        lambda x, _: x,
+        forward=lambda x, exponent, eps: gradkern.powm(x, exponent.item(), eps=eps),
+        backward=power_backward,
+    ),
+    Operation("bimap", "x w", lambda x, w: [*batch(x, w), w[-2], w[-2]], params=()),
+    Operation("spd_batch_norm", "x mean bias", matrix),
+    Operation("log_map", "base x", matrix),
+    Operation("exp_map", "base v", matrix),
+    Operation("parallel_transport", "start end v", matrix),
+    Operation("geodesic", "start end t", lambda a, b, t: matrix(a, b, [*t, 1, 1])),
+    Operation("tangent_space", "base x", lambda a, x: [*batch(a, x), x[-1] * (x[-1] + 1) // 2]),
+    Operation("untangent_space", "base vector", lambda base, v: matrix(base, [*v, 1])),
+    Operation("spd_distance", "a b", batch),
+    Operation("spd_squared_distance", "a b", batch),
+    Operation("spd_pairwise_distance", "a b", pairs),
+    Operation("spd_pairwise_squared_distance", "a b", pairs),
+    Operation("log_euclidean_distance", "a b", batch),
+    Operation(
+        "karcher_mean",
+        "x weights",
+        mean,
+        params=("int max_iterations", "float tolerance", "float? eps"),
+        saved="x y weights",
+        backward=karcher_backward,
+    ),
+    Operation("log_euclidean_mean", "x weights", mean, saved="x y weights"),
+    Operation("stiefel_project", "w g", matrix, params=()),
+    Operation("stiefel_retract", "w step", matrix, params=()),
+]
+
+for operation in OPERATIONS:
+    operation.register()

@@ -1,0 +1,56 @@
+// Runs kernels on OpenMP's threads, or on those of the caller's library.
+#include <cstdint>
+#include <functional>
+#include <new>
+#include <stdexcept>
+
+#include "device.hpp"
+
+namespace gradkern::python {
+namespace {
+
+constexpr std::align_val_t cache_line{64};
+
+using job = std::function<void(int)>;
+using range_body = void(std::int64_t begin, std::int64_t end, void* context);
+/// `torch_parallel_for`, of PyTorch's stable C interface. It returns 0 on success.
+using parallel_for = std::int32_t(std::int64_t begin, std::int64_t end, std::int64_t grain,
+                                  range_body* body, void* context);
+
+void run_jobs(std::int64_t begin, std::int64_t end, void* context) {
+  for (auto i = begin; i < end; ++i) (*static_cast<const job*>(context))(static_cast<int>(i));
+}
+
+executor executor_on(std::uintptr_t pool) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the address as a number
+  return [spread = reinterpret_cast<parallel_for*>(pool)](int count, const job& body) {
+    if (spread(0, count, 1, run_jobs, const_cast<job*>(&body)) != 0) {
+      throw std::runtime_error("PyTorch's thread pool failed to run a kernel");
+    }
+  };
+}
+
+}  // namespace
+
+void launch(call& c, kernel body, bool /*tf32*/) {
+  const placement where = c.place();
+  cpu on{.threads = c.has("threads") ? c.integer("threads") : 0};
+  if (on.threads == 0) on.threads = where.threads;
+  if (where.pool != 0) on.executor = executor_on(where.pool);
+  c.run([&] { body(on); });
+}
+
+void launch_checked(call& c, const shape& /*batch*/, optional_view<spd_status>& /*status*/,
+                    kernel body) {
+  launch(c, body);
+}
+
+void* allocate(std::size_t bytes, int /*device*/) {
+  return operator new(bytes, cache_line);
+}
+
+void deallocate(void* memory) noexcept {
+  operator delete(memory, cache_line);
+}
+
+}  // namespace gradkern::python

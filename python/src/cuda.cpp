@@ -1,0 +1,110 @@
+// Runs kernels on the caller's device and stream, with scratch memory from the caller's library.
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "device.hpp"
+#include "gradkern/core/spd/failure.hpp"
+
+namespace gradkern::python {
+namespace {
+
+void check(const char* operation, cudaError_t code) {
+  if (code == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report it again
+  throw cuda_error(detail::message(operation, ": ", cudaGetErrorString(code)), code);
+}
+
+/// Makes a device current for as long as it lives.
+class device_scope {
+ public:
+  device_scope(const char* operation, int device) : device_(device) {
+    check(operation, cudaGetDevice(&before_));
+    check(operation, cudaSetDevice(device));
+  }
+  device_scope(const device_scope&) = delete;
+  device_scope& operator=(const device_scope&) = delete;
+  ~device_scope() {
+    if (before_ != device_) cudaSetDevice(before_);
+  }
+
+ private:
+  int device_;
+  int before_ = 0;
+};
+
+cudaStream_t stream_of(const placement& where) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the stream as a number
+  return reinterpret_cast<cudaStream_t>(where.stream);
+}
+
+bool is_capturing(const char* operation, cudaStream_t stream) {
+  cudaStreamCaptureStatus state{};
+  check(operation, cudaStreamIsCapturing(stream, &state));
+  return state != cudaStreamCaptureStatusNone;
+}
+
+/// Waits for the stream, and throws what the CPU would have thrown.
+void throw_first_failure(const char* operation, const view<spd_status>& status,
+                         cudaStream_t stream) {
+  std::vector<spd_status> causes(static_cast<std::size_t>(status.size()));
+  check(operation, cudaMemcpyAsync(causes.data(), status.data(), causes.size() * sizeof(spd_status),
+                                   cudaMemcpyDeviceToHost, stream));
+  check(operation, cudaStreamSynchronize(stream));
+  const auto bad = std::ranges::find_if(causes, [](spd_status s) { return s != spd_status::ok; });
+  if (bad == causes.end()) return;
+  if (*bad == spd_status::invalid_weights) {
+    detail::refuse(operation, "the weights of each mean must be finite, 0 or more, and not all 0");
+  }
+  const index_t index = bad - causes.begin();
+  throw numeric_error(
+      detail::message(operation, ": a matrix", detail::spd::place_in(status.sizes(), index),
+                      detail::spd::cause_and_remedy(*bad)),
+      index, *bad);
+}
+
+/// `after` runs once the kernel is enqueued, and still without the GIL.
+void enqueue(call& c, kernel body, bool tf32, detail::callback<void()> after) {
+  const placement where = c.place();
+  c.given("threads");  // accepted, so that one call serves both devices
+  const device_scope scope(c.operation(), where.device);
+  cuda on{.stream = stream_of(where), .tf32 = tf32};
+  if (const std::size_t bytes = workspace_size(on, body)) on.workspace = {c.scratch(bytes), bytes};
+  c.run([&] {
+    body(on);
+    after();
+    if (where.wait) check(c.operation(), cudaStreamSynchronize(on.stream));
+  });
+}
+
+}  // namespace
+
+void launch(call& c, kernel body, bool tf32) {
+  enqueue(c, body, tf32, [] {});
+}
+
+void launch_checked(call& c, const shape& batch, optional_view<spd_status>& status, kernel body) {
+  const placement where = c.place();
+  const device_scope scope(c.operation(), where.device);
+  // A graph that is being captured cannot be waited for. Its bad matrices give NaN alone.
+  if (status || batch.count() == 0 || is_capturing(c.operation(), stream_of(where))) {
+    return launch(c, body);
+  }
+  void* memory = c.scratch(static_cast<std::size_t>(batch.count()) * sizeof(spd_status));
+  const view<spd_status> own(static_cast<spd_status*>(memory), batch);
+  status = own;
+  enqueue(c, body, false, [&] { throw_first_failure(c.operation(), own, stream_of(where)); });
+}
+
+void* allocate(std::size_t bytes, int device) {
+  const device_scope scope("cudaMalloc", device);
+  void* memory = nullptr;
+  check("cudaMalloc", cudaMalloc(&memory, bytes));
+  return memory;
+}
+
+void deallocate(void* memory) noexcept {
+  cudaFree(memory);
+}
+
+}  // namespace gradkern::python

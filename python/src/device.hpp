@@ -1,0 +1,36 @@
+// What differs between the CPU's extensions and the GPU's: cpu.cpp or cuda.cpp defines these.
+#pragma once
+
+#include <cstddef>
+
+#include "call.hpp"
+
+#ifdef GRADKERN_PYTHON_CUDA
+#include "gradkern/cuda/backend.cuh"
+#else
+#include "gradkern/cpu/backend.hpp"
+#endif
+
+namespace gradkern::python {
+
+#ifdef GRADKERN_PYTHON_CUDA
+using target = cuda;
+inline constexpr bool on_gpu = true;
+#else
+using target = cpu;
+inline constexpr bool on_gpu = false;
+#endif
+
+using kernel = detail::callback<void(const target&)>;
+
+void launch(call& c, kernel body, bool tf32 = false);
+
+/// For a `body` that reports on the matrices of `batch` to `status`. Where that is empty, a bad
+/// matrix throws `numeric_error`.
+void launch_checked(call& c, const shape& batch, optional_view<spd_status>& status, kernel body);
+
+/// Memory for the results of a library that cannot be asked for any.
+void* allocate(std::size_t bytes, int device);
+void deallocate(void* memory) noexcept;
+
+}  // namespace gradkern::python

@@ -1,0 +1,73 @@
+// An extension of kernels. It is built once for each instruction set, and once for the GPU.
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "dlpack.hpp"
+#include "operation.hpp"
+#include "python_call.hpp"
+
+namespace gradkern::python {
+namespace {
+
+operation_table all_operations() {
+  operation_table table;
+  for (auto* add : {add_conv, add_pool, add_softmax, add_spectral, add_geometry, add_statistics}) {
+    add(table);
+  }
+  return table;
+}
+
+/// An error from a `_shape` helper begins with that name, which the caller never used.
+std::string renamed(const char* name, std::string_view error) {
+  return name + std::string(error.substr(std::min(error.find(": "), error.size())));
+}
+
+nb::object run(const char* name, nb::dict arguments, nb::handle provide, nb::handle library) {
+  static const operation_table table = all_operations();
+  const auto found = table.find(std::string_view(name));
+  if (found == table.end()) throw nb::key_error(name);
+  python_call c(name, std::move(arguments), provide, library);
+  try {
+    found->second(c);
+  } catch (const invalid_argument& error) {
+    throw invalid_argument(renamed(name, error.what()));
+  } catch (const numeric_error& error) {
+    const nb::object raised =
+        library.attr("error")(error.what(), error.index(), static_cast<int>(error.cause()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    throw nb::python_error();
+  }
+  return c.answer();
+}
+
+nb::ndarray<nb::array_api> empty(const std::vector<std::size_t>& sizes, std::string_view dtype,
+                                 const std::optional<std::vector<index_t>>& strides, int device) {
+  const auto* type = std::ranges::find(elements, dtype, &element_info::name);
+  if (type == elements.end()) throw nb::key_error("no such dtype");
+  const auto count = static_cast<std::size_t>(std::max<index_t>(shape(sizes).count(), 1));
+  void* memory = allocate(count * type->bytes(), device);
+  const nb::capsule owner(memory, deallocate);
+  return {memory,        sizes.size(),    sizes.data(), owner, strides ? strides->data() : nullptr,
+          type->dtype(), own_device_type, device};
+}
+
+}  // namespace
+}  // namespace gradkern::python
+
+// NB_MODULE would paste the name of the macro, and not its value.
+#define GRADKERN_MODULE(name, variable) NB_MODULE(name, variable)
+
+GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
+  using nanobind::arg;
+  module.def("run", gradkern::python::run, arg("operation"), arg("arguments"),
+             arg("provide").none(), arg("library").none());
+  module.def("empty", gradkern::python::empty, arg("shape"), arg("dtype"), arg("strides").none(),
+             arg("device"));
+}

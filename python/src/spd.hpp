@@ -1,0 +1,37 @@
+// What the operations on SPD matrices share.
+#pragma once
+
+#ifdef __CUDACC__
+#include "gradkern/cuda/spd.cuh"
+#else
+#include "gradkern/spd.hpp"
+#endif
+
+#include "device.hpp"
+#include "operation.hpp"
+
+namespace gradkern::python {
+
+template <class Body>
+operation for_spd_dtypes(Body body) {
+  return for_dtypes<float, double>(body);
+}
+
+/// `sizes` without its last `count` axes.
+inline shape leading(const shape& sizes, int count) {
+  shape batch;
+  for (int axis = 0; axis + count < sizes.rank(); ++axis) batch.push_back(sizes[axis]);
+  return batch;
+}
+
+/// Adds the caller's `eps` and `status` to `params`, and runs `body(on, params)` over `batch`.
+template <class Params = spd_params, class Body>
+void launch_spd(call& c, const shape& batch, const Body& body, Params params = {}) {
+  if constexpr (requires { params.eps; }) read(c, "eps", params.eps);
+  if (c.has("status")) {
+    params.status = c.argument("status", element::int32, access::write).as<spd_status>();
+  }
+  launch_checked(c, batch, params.status, [&](const target& on) { body(on, params); });
+}
+
+}  // namespace gradkern::python

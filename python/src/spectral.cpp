@@ -1,0 +1,121 @@
+// Eigendecompositions, and the functions of one matrix.
+#include <string>
+
+#include "spd.hpp"
+
+namespace gradkern::python {
+namespace {
+
+template <class T>
+spectral_input<T> read_matrices(call& c, arrays<T> typed) {
+  if (c.has("values")) return spectrum<T>{typed.input("values"), typed.input("vectors")};
+  return typed.input("x");
+}
+
+template <class Forward, class Backward>
+void add_function(operation_table& table, const std::string& name, Forward forward,
+                  Backward backward) {
+  table[name] = for_spd_dtypes([=](call& c, auto typed) {
+    const auto x = read_matrices(c, typed);
+    const auto y = typed.output(x.matrices.sizes());
+    launch_spd(c, leading(y.sizes(), 2),
+               [&](const target& on, const spd_params& params) { forward(on, x, y, params); });
+  });
+
+  table[name + "_backward"] = for_spd_dtypes([=](call& c, auto typed) {
+    const auto dy = typed.input("dy");
+    const auto x = read_matrices(c, typed);
+    const auto dx = typed.output(x.matrices.sizes());
+    launch_spd(c, leading(dx.sizes(), 2), [&](const target& on, const spd_params& params) {
+      backward(on, dy, x, dx, params);
+    });
+  });
+}
+
+void add_power(operation_table& table) {
+  table["powm"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto x = read_matrices(c, typed);
+    const double exponent = c.number("exponent");
+    const auto y = typed.output(x.matrices.sizes());
+    launch_spd(c, leading(y.sizes(), 2), [&](const target& on, const spd_params& params) {
+      powm(on, x, exponent, y, params);
+    });
+  });
+
+  table["powm_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dy = typed.input("dy");
+    const auto x = read_matrices(c, typed);
+    const double exponent = c.number("exponent");
+    const auto dx = typed.optional_output(x.matrices.sizes());
+    const auto dexponent = typed.optional_output(shape());
+    launch_spd(c, leading(x.matrices.sizes(), 2), [&](const target& on, const spd_params& params) {
+      powm_backward(on, dy, x, exponent, dx, dexponent, params);
+    });
+  });
+}
+
+void add_eigh(operation_table& table) {
+  table["eigh"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto x = typed.input("x");
+    const auto values = typed.output(eigenvalues_shape(x.sizes()));
+    const auto vectors = typed.output(x.sizes());
+    launch_spd(c, leading(x.sizes(), 2), [&](const target& on, const spd_params& params) {
+      eigh(on, x, values, vectors, params);
+    });
+  });
+
+  table["eigh_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dvalues = typed.optional_input("dvalues");
+    const auto dvectors = typed.optional_input("dvectors");
+    const auto values = typed.input("values");
+    const auto vectors = typed.input("vectors");
+    const auto dx = typed.output(vectors.sizes());
+    launch_spd(c, leading(dx.sizes(), 2), [&](const target& on, const spd_params& params) {
+      eigh_backward(on, dvalues, dvectors, values, vectors, dx, params);
+    });
+  });
+}
+
+void add_generalized_eigh(operation_table& table) {
+  table["generalized_eigh"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto a = typed.input("a");
+    const auto b = typed.input("b");
+    const auto values = typed.output(generalized_eigenvalues_shape(a.sizes(), b.sizes()));
+    const auto vectors = typed.output(spd_broadcast_shape({a.sizes(), b.sizes()}));
+    launch_spd(c, leading(values.sizes(), 1), [&](const target& on, const spd_params& params) {
+      generalized_eigh(on, a, b, values, vectors, params);
+    });
+  });
+
+  table["generalized_eigh_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dvalues = typed.optional_input("dvalues");
+    const auto dvectors = typed.optional_input("dvectors");
+    const auto a = typed.input("a");
+    const auto b = typed.input("b");
+    const shape batch = leading(generalized_eigenvalues_shape(a.sizes(), b.sizes()), 1);
+    const auto da = typed.optional_output(a.sizes());
+    const auto db = typed.optional_output(b.sizes());
+    launch_spd(c, batch, [&](const target& on, const spd_params& params) {
+      generalized_eigh_backward(on, dvalues, dvectors, a, b, da, db, params);
+    });
+  });
+}
+
+}  // namespace
+
+#define GRADKERN_ADD_FUNCTION(name) \
+  add_function(table, #name, GRADKERN_LIFT(name), GRADKERN_LIFT(name##_backward))
+
+void add_spectral(operation_table& table) {
+  GRADKERN_ADD_FUNCTION(logm);
+  GRADKERN_ADD_FUNCTION(expm);
+  GRADKERN_ADD_FUNCTION(sqrtm);
+  GRADKERN_ADD_FUNCTION(invsqrtm);
+  GRADKERN_ADD_FUNCTION(reeig);
+  GRADKERN_ADD_FUNCTION(logeig);
+  add_power(table);
+  add_eigh(table);
+  add_generalized_eigh(table);
+}
+
+}  // namespace gradkern::python

@@ -1,0 +1,127 @@
+// Covariances and means.
+#include <string>
+
+#include "spd.hpp"
+
+namespace gradkern::python {
+namespace {
+
+covariance_params read_covariance_params(call& c) {
+  covariance_params params;
+  if (c.given("shrinkage") == kind::word) {
+    params.shrinkage =
+        static_cast<shrinkage_estimator>(c.choice("shrinkage", {"ledoit_wolf", "oas"}));
+  } else {
+    read(c, "shrinkage", params.shrinkage);
+  }
+  params.assume_centered = c.flag("assume_centered");
+  params.unbiased = c.flag("unbiased");
+  return params;
+}
+
+void add_covariance(operation_table& table) {
+  table["covariance"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto x = typed.input("x");
+    const shape batch = leading(x.sizes(), 2);
+    const auto y = typed.output(covariance_shape(x.sizes()));
+    const auto amounts = typed.optional_output(batch);
+    const auto body = [&](const target& on, const covariance_params& params) {
+      amounts ? covariance(on, x, y, *amounts, params) : covariance(on, x, y, params);
+    };
+    launch_spd(c, batch, body, read_covariance_params(c));
+  });
+
+  table["covariance_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dy = typed.input("dy");
+    const auto x = typed.input("x");
+    const auto dx = typed.output(x.sizes());
+    const auto body = [&](const target& on, const covariance_params& params) {
+      covariance_backward(on, dy, x, dx, params);
+    };
+    launch_spd(c, leading(x.sizes(), 2), body, read_covariance_params(c));
+  });
+}
+
+/// The matrices that a mean is taken of.
+template <class T>
+struct samples {
+  explicit samples(arrays<T> typed)
+      : x(typed.input("x")),
+        weights(typed.optional_input("weights")),
+        mean_sizes(weights ? karcher_mean_shape(x.sizes(), weights->sizes())
+                           : karcher_mean_shape(x.sizes())),
+        batch(leading(mean_sizes, 2)) {
+    batch.push_back(x.size(-3));
+  }
+
+  template <class Function, class Params>
+  auto average(const Function& function, const target& on, const view<T>& mean,
+               const Params& params) const {
+    return weights ? function(on, x, *weights, mean, params) : function(on, x, mean, params);
+  }
+
+  view<const T> x;
+  optional_view<const T> weights;
+  shape mean_sizes;
+  shape batch;
+};
+
+template <class T>
+void run_karcher_mean(call& c, arrays<T> typed) {
+  const samples<T> given(typed);
+  mean_params limits;
+  read(c, "max_iterations", limits.max_iterations);
+  read(c, "tolerance", limits.tolerance);
+  if (c.has("initial")) limits.initial = typed.input("initial");
+  const view<T> mean = typed.output(given.mean_sizes);
+  mean_result convergence;
+  const auto body = [&](const target& on, const mean_params& params) {
+    convergence = given.average(GRADKERN_LIFT(karcher_mean), on, mean, params);
+  };
+  launch_spd(c, given.batch, body, limits);
+  c.reply(convergence);
+}
+
+template <class T>
+void run_log_euclidean_mean(call& c, arrays<T> typed) {
+  const samples<T> given(typed);
+  const view<T> mean = typed.output(given.mean_sizes);
+  launch_spd(c, given.batch, [&](const target& on, const spd_params& params) {
+    given.average(GRADKERN_LIFT(log_euclidean_mean), on, mean, params);
+  });
+}
+
+template <class T, class Backward>
+void run_mean_backward(call& c, arrays<T> typed, const Backward& backward) {
+  const view<const T> dmean = typed.input("dmean");
+  const samples<T> given(typed);
+  const view<const T> mean = typed.input("mean");
+  const optional_view<T> dx = typed.optional_output(given.x.sizes());
+  optional_view<T> dweights;
+  if (given.weights) dweights = typed.optional_output(given.weights->sizes());
+  launch_spd(c, given.batch, [&](const target& on, const spd_params& params) {
+    if (given.weights) {
+      backward(on, dmean, given.x, *given.weights, mean, dx, dweights, params);
+    } else {
+      backward(on, dmean, given.x, mean, dx.value(), params);
+    }
+  });
+}
+
+template <class Backward>
+operation mean_backward(Backward backward) {
+  return for_spd_dtypes([=](call& c, auto typed) { run_mean_backward(c, typed, backward); });
+}
+
+}  // namespace
+
+void add_statistics(operation_table& table) {
+  add_covariance(table);
+  table["karcher_mean"] = for_spd_dtypes([](call& c, auto typed) { run_karcher_mean(c, typed); });
+  table["log_euclidean_mean"] =
+      for_spd_dtypes([](call& c, auto typed) { run_log_euclidean_mean(c, typed); });
+  table["karcher_mean_backward"] = mean_backward(GRADKERN_LIFT(karcher_mean_backward));
+  table["log_euclidean_mean_backward"] = mean_backward(GRADKERN_LIFT(log_euclidean_mean_backward));
+}
+
+}  // namespace gradkern::python

@@ -1,0 +1,33 @@
+"""Run by `./dev test wheel`, in an environment with only the wheel and what it requires."""
+
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+
+import gradkern
+from gradkern import _extensions
+
+PROGRAM = """
+import numpy as np, gradkern
+y = gradkern.conv(np.ones((1, 32, 5, 5)), np.ones((32, 32, 3, 3)))
+assert np.allclose(y, 288) and np.allclose(gradkern.sqrtm(4 * np.eye(3)), 2 * np.eye(3))
+print(gradkern.build_info().isa)
+"""
+
+installed = {package.name.lower() for package in importlib.metadata.distributions()}
+assert installed - {"pip", "setuptools"} == {"gradkern", "numpy"}, installed
+info = gradkern.build_info()
+runnable = _extensions.LEVELS[info.best_isa]
+assert info.isa == runnable[0], info
+
+for level in _extensions.LEVELS["avx512" if platform.machine() == "x86_64" else "neon"]:
+    assert _extensions.is_built(level), level
+    if level in runnable:
+        environment = os.environ | {"GRADKERN_ISA": level}
+        ran = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, text=True)
+        assert ran.strip() == level, ran
+        print(f"{level}: passed")
+    else:
+        print(f"{level}: built, but SKIPPED, since this processor lacks it")

@@ -1,0 +1,74 @@
+"""Random inputs, and comparisons with PyTorch."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import torch
+
+
+def normal(rng, *shape, device="cpu"):
+    """A float64 tensor, whose axes lie in memory in a random order."""
+    order = rng.permutation(len(shape))
+    stored = torch.from_numpy(np.asarray(rng.standard_normal([shape[axis] for axis in order])))
+    return stored.to(device).permute(np.argsort(order).tolist())
+
+
+def definite(rng, *batch, n, device="cpu"):
+    samples = normal(rng, *batch, n, 2 * n + 2, device=device)
+    return samples @ samples.mT / n + 0.1 * torch.eye(n, device=device)
+
+
+def integers(rng, low, high, count):
+    """From `low` to `high` inclusive."""
+    return rng.integers(low, high + 1, count).tolist()
+
+
+def plain(tensor):
+    """What `gradkern.*` is given: NumPy's view of the tensor, wherever NumPy has one."""
+    if tensor is None:
+        return None
+    return tensor.detach().numpy() if tensor.is_cpu else tensor.detach()
+
+
+def close(ours, peer, tolerance=1e-9):
+    if isinstance(peer, tuple | list):
+        for mine, theirs in zip(ours, peer, strict=True):
+            close(mine, theirs, tolerance)
+    elif peer is None:
+        assert ours is None
+    else:
+        torch.testing.assert_close(torch.as_tensor(ours), peer, rtol=tolerance, atol=tolerance)
+
+
+def with_gradients(function, inputs, dy=None):
+    """The result, a gradient for it, and the gradient that follows for each input."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    y = function(*leaves)
+    several = isinstance(y, tuple)
+    if dy is None:
+        dy = [torch.randn_like(part) for part in y] if several else torch.randn_like(y)
+    return y, dy, torch.autograd.grad(y, leaves, dy)
+
+
+def same_with_autograd(ours, peer, inputs, tolerance=1e-9):
+    y, dy, gradients = with_gradients(peer, inputs)
+    close(with_gradients(ours, inputs, dy), (y, dy, gradients), tolerance)
+
+
+def run_python(program, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(program)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def output_of(program, **environment):
+    finished = run_python(program, **environment)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout.strip()

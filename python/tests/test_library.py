@@ -1,0 +1,159 @@
+"""What PyTorch expects of an operation that is registered with `torch.library`."""
+
+import copy
+
+import gradkern.torch as gkt
+import pytest
+import torch
+from spd_cases import CASES, random_inputs
+from support import close, with_gradients
+from torch import nn
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# The shapes of each layer's inputs, and the layer.
+LAYERS = {
+    "conv": (
+        [(2, 4, 5, 6), (6, 2, 2, 3), (6,)],
+        lambda *given: gkt.conv(*given, stride=(1, 2), padding=1, groups=2),
+    ),
+    "conv_transpose": (
+        [(2, 4, 3, 2, 3), (4, 2, 2, 3, 1), (2,)],
+        lambda *given: gkt.conv_transpose(*given, stride=2, output_padding=1),
+    ),
+    "max_pool": ([(2, 3, 7, 6)], lambda x: gkt.max_pool(x, 3, 2, 1, ceil_mode=True)),
+    "softmax": ([(2, 3, 4, 5)], lambda x: gkt.softmax(x, 1, scale=0.5)),
+    "log_softmax": ([(2, 3, 4)], gkt.log_softmax),
+}
+NAMES = [*LAYERS, *CASES]
+TWICE_DIFFERENTIABLE = ["conv", "conv_transpose", "max_pool"]
+
+
+def example(name, device):
+    if name in LAYERS:
+        shapes, function = LAYERS[name]
+        inputs = [torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes]
+    else:
+        function, inputs = getattr(gkt, name), random_inputs(name, 1, device, largest=3)
+    return function, [x.requires_grad_() for x in inputs]
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps each call that reaches an operation of gradkern."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "gradkern":
+            self.calls.append((op, args))
+        return op(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_gradcheck(name, device):
+    assert torch.autograd.gradcheck(*example(name, device), fast_mode=name in LAYERS)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opcheck_on_every_call_of_both_passes(name, device):
+    function, inputs = example(name, device)
+    with Recorder() as recorder:
+        with_gradients(function, inputs)
+        function(*(x.detach() for x in inputs))
+    assert any("backward" in op.name() for op, _ in recorder.calls)
+    for op, args in dict(recorder.calls).items():
+        tracked = "backward" not in op.name() or name in TWICE_DIFFERENTIABLE
+        leaves = [
+            x.detach().requires_grad_(tracked and x.is_floating_point())
+            if isinstance(x, torch.Tensor)
+            else x
+            for x in args
+        ]
+        assert set(torch.library.opcheck(op, leaves).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", TWICE_DIFFERENTIABLE)
+def test_a_second_derivative_works(name, device):
+    assert torch.autograd.gradgradcheck(*example(name, device), fast_mode=True)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in TWICE_DIFFERENTIABLE])
+def test_or_else_it_raises(name):
+    function, inputs = example(name, "cpu")
+    y = function(*inputs)
+    loss = (y[0] if isinstance(y, tuple) else y).sum()
+    (gradient,) = torch.autograd.grad(loss, inputs[0], create_graph=True)
+    with pytest.raises(RuntimeError, match=f"{name} has no second derivative"):
+        (gradient.sum() + inputs[0].sum()).backward()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_forward_mode_raises(name):
+    function, (x, *rest) = example(name, "cpu")
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        function(forward_ad.make_dual(x, torch.ones_like(x)), *rest)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: function(x, *rest), (x,), (torch.ones_like(x),))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_function_compiles_as_one_graph(name):
+    function, inputs = example(name, "cpu")
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    y, dy, gradients = with_gradients(function, inputs)
+    close(with_gradients(compiled, inputs, dy), (y, dy, gradients))
+
+
+def mixed_network():
+    return gkt.convert(
+        nn.Sequential(
+            nn.Conv2d(2, 4, 3, padding="same"),
+            nn.ReLU(inplace=True),
+            nn.MaxPool2d(2),
+            nn.ConvTranspose2d(4, 5, 2, stride=2),
+            nn.Softmax(-1),
+            nn.Flatten(2),
+            gkt.Covariance(0.1),
+            gkt.BiMap(5, 3),
+            gkt.SPDBatchNorm(3),
+            gkt.ReEig(),
+            gkt.LogEig(),
+        )
+    )
+
+
+def test_inductor_compiles_a_network_for_any_size(device):
+    eager = mixed_network().to(device, torch.float64)
+    twin = copy.deepcopy(eager)
+    torch.compiler.reset()
+    compiled = torch.compile(twin, fullgraph=True, dynamic=True)
+    for shape in ((6, 2, 8, 10), (7, 2, 12, 14)):
+        x = torch.randn(shape, dtype=torch.float64, device=device)
+        for network in (eager, compiled):
+            network(x).square().sum().backward()
+    close([w.grad for w in twin.parameters()], [w.grad for w in eager.parameters()], 1e-6)
+    close(list(twin.buffers()), list(eager.buffers()), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_gives_the_dtypes_that_pytorch_does(dtype, device):
+    peer = nn.Sequential(nn.Conv2d(2, 4, 3), nn.MaxPool2d(2), nn.Softmax(1)).to(device)
+    ours = gkt.convert(copy.deepcopy(peer))
+    x = torch.randn(2, 2, 8, 8, device=device)
+    with torch.autocast(device, dtype):
+        for layers in (1, 2, 3):
+            close(ours[:layers](x), peer[:layers](x), 2e-2)
+
+
+def test_under_autocast_matrices_stay_in_float32(device):
+    network = mixed_network().to(device)
+    with torch.autocast(device, torch.bfloat16):
+        y = network(torch.randn(6, 2, 8, 8, device=device))
+    y.square().sum().backward()
+    assert y.dtype == torch.float32
+    for weight in network.parameters():
+        assert weight.grad.dtype == torch.float32
+        assert weight.grad.isfinite().all()

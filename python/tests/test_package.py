@@ -1,0 +1,73 @@
+import importlib.metadata
+import importlib.resources
+import re
+from pathlib import Path
+
+import gradkern
+import pytest
+from gradkern import _extensions
+from support import output_of, run_python
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_numpy_is_all_that_it_needs():
+    requirements = importlib.metadata.requires("gradkern")
+    assert [line.split(">")[0] for line in requirements if "extra" not in line] == ["numpy"]
+    program = """
+        import sys
+        sys.modules["torch"] = None
+        import numpy, gradkern
+        print(gradkern.softmax(numpy.zeros(2)))
+        import gradkern.torch
+    """
+    finished = run_python(program)
+    assert finished.stdout == "[0.5 0.5]\n"
+    assert "gradkern.torch needs PyTorch" in finished.stderr
+
+
+def test_it_has_the_library_s_version_and_its_types():
+    assert gradkern.__version__ == importlib.metadata.version("gradkern")
+    for name in ("py.typed", "_host.pyi"):
+        assert (importlib.resources.files("gradkern") / name).is_file()
+
+
+@pytest.mark.parametrize(
+    ("processor", "built", "chosen"),
+    [
+        ("avx512", "sse avx2 avx512", "avx512"),
+        ("avx512", "sse avx2", "avx2"),
+        ("avx2", "sse avx2 avx512", "avx2"),
+        ("avx", "sse avx2 avx512", "sse"),
+    ],
+)
+def test_the_best_level_that_can_run_is_chosen(processor, built, chosen, monkeypatch):
+    monkeypatch.setattr(_extensions, "is_built", built.split().__contains__)
+    assert _extensions.choose_level(processor, None) == chosen
+
+
+def test_a_level_that_cannot_run_is_never_imported(monkeypatch):
+    monkeypatch.setattr(_extensions, "is_built", ["avx2", "avx512"].__contains__)
+    with pytest.raises(ImportError, match="no kernels that this processor"):
+        _extensions.choose_level("sse", None)
+    with pytest.raises(ImportError, match="GRADKERN_ISA is 'avx512'"):
+        _extensions.choose_level("avx2", "avx512")
+
+
+@pytest.mark.parametrize("level", _extensions.LEVELS[gradkern.build_info().best_isa])
+def test_each_level_runs_when_it_is_named(level):
+    if not _extensions.is_built(level):
+        pytest.skip(f"this installation has no kernels for {level}")
+    program = """
+        import numpy as np, gradkern
+        y = gradkern.conv(np.ones((1, 32, 5, 5)), np.ones((32, 32, 3, 3)))
+        print(gradkern.build_info().isa, y.mean().round(6))
+    """
+    assert output_of(program, GRADKERN_ISA=level) == f"{level} 288.0"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_in_the_docs_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert examples
+    output_of("\n".join(examples))
