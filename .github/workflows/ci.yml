@@ -22,6 +22,8 @@ jobs:
           - lint
           - demo --min-dice 0.90
           - test
+          - test python
+          - test wheel
           - test headers
           - test sse2
           - test wide
