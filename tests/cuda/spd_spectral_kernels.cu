@@ -23,8 +23,8 @@ template void run(const gpu&, const batch_problem&,
 template void run(const gpu&, const batch_problem&,
                   internal::function_gradient<internal::inverse_square_root>);
 template void run(const gpu&, const batch_problem&, internal::function_formula<internal::identity>);
-template void run(const gpu&, const batch_problem&,
-                  internal::function_gradient<internal::identity>);
+template void run(const gpu&, const batch_problem&, internal::reeig_formula);
+template void run(const gpu&, const batch_problem&, internal::reeig_gradient);
 template void run(const gpu&, const batch_problem&, internal::power_formula);
 template void run(const gpu&, const batch_problem&, internal::power_gradient);
 template void run(const gpu&, const batch_problem&, internal::bimap_formula);

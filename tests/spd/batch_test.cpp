@@ -59,6 +59,41 @@ TEMPLATE_TEST_CASE("SPD calls match the reference in any strides, from the lower
   }
 }
 
+TEST_CASE("with symmetrize, both triangles of each symmetric input count") {
+  const backend on{GENERATE(0, 2)};
+  generator random(11);
+  const auto skewed = [&](values x) {
+    const values noise = random_normal(x.sizes(), random);
+    for (index_t b = 0; b < x.size(0); ++b) {
+      for (index_t i = 0; i < x.size(1); ++i) {
+        for (index_t j = 0; j < x.size(2); ++j) x(b, i, j) += noise(b, i, j) - noise(b, j, i);
+      }
+    }
+    return x;
+  };
+  std::vector<operation> all = operations;
+  all.insert(all.end(), tools.begin(), tools.end());
+  for (const operation& op : all) {
+    CAPTURE(op.name);
+    const std::vector<values> in = random_inputs(op, {5}, 4, random);
+    std::vector<values> given = in;
+    for (std::size_t k = 0; k < in.size(); ++k) {
+      if (op.inputs[k] == 'p' || op.inputs[k] == 's') given[k] = skewed(in[k]);
+    }
+    const values y = result_of(on, op.name, in);
+    CHECK(relative_error(result_of(on, op.name, given, {.symmetrize = true}), y) < 1e-11);
+    const values dy = random_normal(y.sizes(), random);
+    CHECK(relative_error(gradients_of(on, op.name, dy, given, {.symmetrize = true})[0],
+                         gradients_of(on, op.name, dy, in)[0]) < 1e-10);
+  }
+  const values x = random_matrices('p', {5}, 4, random);
+  const placed<double> expected(values({4, 4}));
+  const placed<double> mean(values({4, 4}));
+  f64::mean(on, {placed<double>(x)}, expected);
+  f64::mean(on, {placed<double>(skewed(x))}, mean, {.symmetrize = true});
+  CHECK(relative_error(mean, values_of(expected)) < 1e-11);
+}
+
 TEST_CASE("SPD results have the same bits on 1, 2 and 3 threads") {
   const index_t n = GENERATE(3, 23);
   generator random(2);

@@ -90,7 +90,7 @@ TEST_CASE("a matrix's result and gradient do not depend on its neighbours") {
   for (index_t i = 0; i < kinds; ++i) matrices.push_back(matrix_of(kind(i), n, random));
   const gk::tensor<gk::spd_status> status({kinds});
   for (const operation& op : operations) {
-    if (op.name == "bimap") continue;  // it has no status
+    if (op.name == "bimap") continue;  // it tests no value
     // The results for a batch of first inputs, beside other inputs that are the same for all.
     const std::vector<values> others = random_inputs(op, {}, n, random);
     const values one_dy = random_normal(result_shape(op.name, others), random);

@@ -138,10 +138,11 @@ TEST_CASE("a Stiefel step is tangent, and lands on orthonormal rows") {
   const backend on{GENERATE(0, 1)};
   const index_t m = GENERATE(1, 3, 6);
   const index_t n = GENERATE(6, 300);
+  const double apart = GENERATE(1e-4, 0.7, 3.0);  // on both sides of needing a second pass
   generator random(6);
   const values identity = diagonal(filled({m}, 1));
   const values start = random_normal({m, n}, random);
-  for (index_t j = 0; j < n && m > 1; ++j) start(1, j) = start(0, j) + 1e-4 * start(1, j);
+  for (index_t j = 0; j < n && m > 1; ++j) start(1, j) = start(0, j) + apart * start(1, j);
   const values w = result_of(on, "stiefel_retract", {start, values({m, n})});
   CHECK(relative_error(outer(w, w), identity) < 1e-14);
 

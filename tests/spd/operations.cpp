@@ -41,7 +41,7 @@ void calls<T>::forward(backend where, const std::string& name, const inputs& in,
     if (name == "reeig") gk::reeig(on, spectral(in), y, params);
     if (name == "logeig") gk::logeig(on, spectral(in), y, params);
     if (name == "powm") gk::powm(on, spectral(in), exponent, y, params);
-    if (name == "bimap") gk::bimap(on, in[0], in[1], y);
+    if (name == "bimap") gk::bimap(on, in[0], in[1], y, params);
     if (name == "spd_batch_norm") gk::spd_batch_norm(on, in[0], in[1], in[2], y, params);
     if (name == "log_map") gk::log_map(on, in[0], in[1], y, params);
     if (name == "exp_map") gk::exp_map(on, in[0], in[1], y, params);
@@ -82,7 +82,7 @@ void calls<T>::backward(backend where, const std::string& name, input dy, const 
     if (name == "reeig") gk::reeig_backward(on, dy, spectral(in), *d[0], params);
     if (name == "logeig") gk::logeig_backward(on, dy, spectral(in), *d[0], params);
     if (name == "powm") gk::powm_backward(on, dy, spectral(in), exponent, d[0], d[1], params);
-    if (name == "bimap") gk::bimap_backward(on, dy, in[0], in[1], d[0], d[1]);
+    if (name == "bimap") gk::bimap_backward(on, dy, in[0], in[1], d[0], d[1], params);
     if (name == "spd_batch_norm") {
       gk::spd_batch_norm_backward(on, dy, in[0], in[1], in[2], d[0], d[1], d[2], params);
     }

@@ -304,6 +304,28 @@ TEST_CASE("a distance is 0 for equal inputs, and has no gradient at rounding lev
         1e-8);
 }
 
+TEST_CASE("reeig passes a matrix above its floor unchanged, and raises one that is just under") {
+  const backend on{GENERATE(0, 1)};
+  const index_t count = GENERATE(1, 9);
+  const double gap = GENERATE(1e-11, 1e-3);
+  generator random(10);
+  const gk::spd_params params{.eps = 0.5};
+  const auto rotated = [&](double least) {
+    generator same_rotation(10);
+    return tiled(with_spectrum({least, 1, 2, 7}, same_rotation), count);
+  };
+  const values dy = random_matrices('s', {count}, 4, random);
+  const values above = rotated(0.5 + gap);
+  CHECK(relative_error(result_of(on, "reeig", {above}, params), above) == 0);
+  CHECK(relative_error(gradients_of(on, "reeig", dy, {above}, params)[0], dy) == 0);
+
+  const values under = rotated(0.5 - gap);
+  CHECK(relative_error(result_of(on, "reeig", {under}, params), rotated(0.5)) < 1e-14);
+  const values lowest = moved(rotated(1.5), -1, rotated(0.5));  // the projector on that vector
+  const values dx = gradients_of(on, "reeig", lowest, {under}, params)[0];
+  CHECK(dot(dx, dx) < 1e-24);
+}
+
 TEST_CASE("eps floors each SPD argument, and never a whitened product") {
   const backend on{GENERATE(0, 1)};
   generator random(9);

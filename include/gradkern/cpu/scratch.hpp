@@ -23,17 +23,19 @@ constexpr index_t spread_pitch(index_t elements) {
 
 /// Asks for huge pages under a large buffer. Fresh small ones can take longer to fault in than a
 /// convolution takes to run.
+inline void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (bytes < 2 * huge_page) return;
+  std::align(huge_page, huge_page, start, bytes);
+  madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // a hint, which may fail
+#endif
+}
+
 template <class T>
 aligned_buffer<T> allocate_scratch(std::size_t count) {
   aligned_buffer<T> buffer = allocate_aligned<T>(count);
-#ifdef MADV_HUGEPAGE
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
-  void* start = buffer.get();
-  if (std::size_t bytes = count * sizeof(T); bytes >= 2 * huge_page) {
-    std::align(huge_page, huge_page, start, bytes);
-    madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // a hint, which may fail
-  }
-#endif
+  advise_huge_pages(buffer.get(), count * sizeof(T));
   return buffer;
 }
 

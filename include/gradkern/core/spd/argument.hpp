@@ -16,6 +16,7 @@ enum class form {
   symmetric,     ///< the lower triangle, mirrored
   base,          ///< the matrix, a factor and its inverse
   spectrum,      ///< its values and vectors
+  floor_test,    ///< the same, unless the floor is below them all: then its diagonal and I stand in
   root,          ///< X^½
   inverse_root,  ///< X^-½
   logarithm,     ///< logm(X)
@@ -40,10 +41,15 @@ struct basic_argument {
   form wanted = form::dense;
   domain allowed = domain::unchecked;
   eigenvalue_floor floor{};
+  bool symmetrized = false;  ///< whether a symmetric matrix is read from both triangles
   /// Where the caller gave a spectrum, its values. `source` then holds its vectors.
   Array given_values{};
 
   GRADKERN_HOST_DEVICE bool decomposed() const { return wanted >= form::spectrum || floor.present; }
+  /// Whether the formula works from the spectrum alone.
+  GRADKERN_HOST_DEVICE bool is_spectral() const {
+    return wanted == form::spectrum || wanted == form::floor_test;
+  }
   /// The columns, of `source.rows` each, that hold it once prepared.
   GRADKERN_HOST_DEVICE index_t columns() const {
     return source.cols * (wanted == form::base ? 3 : 1) + (decomposed() ? source.cols + 2 : 0);
@@ -158,14 +164,35 @@ GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
 template <engine E, class Array>
 GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
                                       const positions_of<E>& position, const matrix_of<E>& to) {
-  const bool whole = arg.wanted == form::dense || arg.wanted == form::gradient;
+  const bool averaged = arg.symmetrized || arg.wanted == form::gradient;
+  const bool whole = averaged || arg.wanted == form::dense;
   if (arg.source.present) {
     load(to, arg.source, position, whole ? triangle::both : triangle::lower);
   } else {
     set_all(to, 0);
   }
-  if (arg.wanted == form::gradient) symmetrize(to);
+  if (averaged) symmetrize(to);
   if (arg.allowed != domain::unchecked) require_finite(e, to);
+}
+
+/// Whether the eigenvalues are above `floor` by more than a decomposition could err. A Cholesky
+/// factorisation tells, at a small part of the cost.
+template <engine E>
+GRADKERN_HOST_DEVICE auto clears_floor(E& e, const matrix_of<E>& x, double floor) {
+  const temporaries scope(e);
+  const real_of<E> bound = floor + 2 * resolution(x.rows, 0) * trace(x);
+  const auto lowered = [&](index_t i, index_t j) { return i == j ? x(i, j) - bound : x(i, j); };
+  return e.clears(fill(e.temporary(x.rows, x.rows), lowered), 0);
+}
+
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void find_spectrum(E& e, const basic_argument<Array>& arg,
+                                        const prepared<real_of<E>>& x) {
+  if (arg.wanted != form::floor_test || any(!clears_floor(e, x.full, arg.floor.value))) {
+    return e.decompose(x.full, x.raw_values, x.vectors);
+  }
+  fill_vector(x.raw_values, [&](index_t i) { return x.full(i, i); });
+  fill(x.vectors, [](index_t i, index_t j) { return real_of<E>(i == j ? 1.0 : 0.0); });
 }
 
 template <engine E, class Array>
@@ -179,7 +206,7 @@ GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
     require_finite(e, x.vectors);
   } else {
     load_matrix(e, arg, position, x.full);
-    e.decompose(x.full, x.raw_values, x.vectors);
+    find_spectrum(e, arg, x);
   }
   if (!arg.floor.present) check_spectrum(e, arg, x);
   const double lowest = arg.allowed == domain::semidefinite ? 0 : -f64_max;
@@ -194,6 +221,17 @@ GRADKERN_HOST_DEVICE void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
   const temporaries scope(e);
   const auto raised = matrix_function(e, identity<real_of<E>>{}, x);
   fill(x.full, [&](index_t i, index_t j) { return select(floored, raised(i, j), x.full(i, j)); });
+}
+
+/// The gradient of `raise_to_floor`.
+template <engine E>
+GRADKERN_HOST_DEVICE matrix_of<E> through_floor(E& e, const prepared<real_of<E>>& x,
+                                                const matrix_of<E>& gradient) {
+  const auto floored = was_floored(x);
+  if (!any(floored)) return gradient;
+  const auto through = matrix_function_gradient(e, identity<real_of<E>>{}, x, gradient);
+  return fill(through,
+              [&](index_t i, index_t j) { return select(floored, through(i, j), gradient(i, j)); });
 }
 
 /// R = U Λ^½, on the lanes in `where`.
@@ -253,7 +291,7 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
     assign(x.full, matrix_function(e, inverse_square_root<real>{}, x));
   } else if (arg.wanted == form::logarithm) {
     assign(x.full, matrix_function(e, logarithm<real>{}, x));
-  } else if (arg.wanted != form::spectrum) {
+  } else if (!arg.is_spectral()) {
     raise_to_floor(e, x);
     if (arg.wanted == form::base)
       factor_from_spectrum(x, x.values, x.vectors, real(0.0) < real(1.0));
@@ -261,13 +299,13 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
 }
 
 /// Turns the gradient of `x.full` into that of the matrix that the caller gave. A formula that
-/// wants a `spectrum` has done this itself.
+/// wants only the spectrum has done this itself.
 template <engine E, class Array>
 GRADKERN_HOST_DEVICE matrix_of<E> pull_back(E& e, const basic_argument<Array>& arg,
                                             const prepared<real_of<E>>& x,
                                             const matrix_of<E>& gradient) {
   using real = real_of<E>;
-  if (!arg.decomposed() || arg.wanted == form::spectrum) return gradient;
+  if (!arg.decomposed() || arg.is_spectral()) return gradient;
   if (arg.wanted == form::root) {
     return matrix_function_gradient(e, square_root<real>{}, x, gradient);
   }
@@ -276,11 +314,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> pull_back(E& e, const basic_argument<Array>& a
   }
   if (arg.wanted == form::logarithm)
     return matrix_function_gradient(e, logarithm<real>{}, x, gradient);
-  const auto floored = was_floored(x);
-  if (!any(floored)) return gradient;
-  const auto through = matrix_function_gradient(e, identity<real>{}, x, gradient);
-  return fill(through,
-              [&](index_t i, index_t j) { return select(floored, through(i, j), gradient(i, j)); });
+  return through_floor(e, x, gradient);
 }
 
 }  // namespace gradkern::detail::spd

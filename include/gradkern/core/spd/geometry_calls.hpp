@@ -16,8 +16,9 @@ namespace detail::spd {
 // Each of these reads the inputs that a call and its backward have in common.
 
 template <class T>
-batch_problem bimap_problem(const char* operation, const view<T>& x, const view<T>& w) {
-  batch_problem p(operation, {});
+batch_problem bimap_problem(const char* operation, const view<T>& x, const view<T>& w,
+                            const spd_params& params = {}) {
+  batch_problem p(operation, params);
   p.read("x", x, form::symmetric, domain::unchecked);
   const array weights(operation, "w", w, entry::matrix);
   if (weights.cols != p.n) {
@@ -116,9 +117,9 @@ inline shape bimap_shape(const shape& x, const shape& w) {
 
 /// y = w x wᵀ, for w [..., m, n] and y [..., m, m]. It decomposes nothing and tests no value.
 template <backend On, dtype T>
-void bimap(const On& on, input<T> x, input<T> w, view<T> y) {
+void bimap(const On& on, input<T> x, input<T> w, view<T> y, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::bimap_problem("bimap", x, w);
+  spd::batch_problem p = spd::bimap_problem("bimap", x, w, params);
   p.write("y", y, {w.size(-2), w.size(-2)});
   spd::submit<spd::bimap_formula>(on, p);
 }
@@ -126,9 +127,9 @@ void bimap(const On& on, input<T> x, input<T> w, view<T> y) {
 /// Gradients of `bimap`.
 template <backend On, detail::spd::readable T>
 void bimap_backward(const On& on, view<T> dy, input<T> x, input<T> w, optional_output<T> dx,
-                    optional_output<T> dw) {
+                    optional_output<T> dw, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::bimap_problem("bimap_backward", x, w);
+  spd::batch_problem p = spd::bimap_problem("bimap_backward", x, w, params);
   p.read_gradient<T>("dy", dy, {w.size(-2), w.size(-2)});
   p.write_gradient("dx", dx);
   p.write_gradient("dw", dw);

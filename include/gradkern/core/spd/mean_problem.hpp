@@ -21,7 +21,7 @@ inline constexpr mean_call log_euclidean_backward{"log_euclidean_mean_backward",
                                                   mean_kind::log_euclidean};
 
 inline mean_params as_mean_params(const spd_params& params) {
-  return {.eps = params.eps, .status = params.status};
+  return {.eps = params.eps, .status = params.status, .symmetrize = params.symmetrize};
 }
 
 /// What is asked of every mean of a call. Where `dmean` is present, `initial` is the mean, and the
@@ -47,8 +47,9 @@ struct mean_problem : mean_call {
                const optional_view<const T>& given_weights, const mean_params& given)
       : mean_call(call),
         params(given),
-        x{square_matrices(operation, "x", given_x), form::symmetric, domain::definite, given.eps},
-        initial{{}, form::base, domain::definite, given.eps},
+        x{square_matrices(operation, "x", given_x), form::symmetric, domain::definite, given.eps,
+          given.symmetrize},
+        initial{{}, form::base, domain::definite, given.eps, given.symmetrize},
         n(x.source.rows),
         samples(x.source.batch) {
     if (samples.rank() == 0 || samples[-1] == 0) {

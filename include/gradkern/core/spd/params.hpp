@@ -54,6 +54,8 @@ struct spd_params {
   std::optional<double> eps{};
   /// Receives one entry per matrix, in place of a `numeric_error`. Shaped as the leading axes.
   optional_view<spd_status> status{};
+  /// Reads each symmetric input as (x + xᵀ) / 2, and not from its lower triangle.
+  bool symmetrize = false;
 };
 
 struct mean_params {
@@ -65,6 +67,7 @@ struct mean_params {
   optional_view<spd_status> status{};
   /// A view [..., n, n] to start from, in place of the library's own estimate.
   std::variant<std::monostate, view<const float>, view<const double>> initial{};
+  bool symmetrize = false;
 };
 
 /// The worst of the means of one call.

@@ -112,12 +112,12 @@ struct batch_problem {
     const array source =
         square_matrices(operation, name, given, input_count > 0 ? std::optional(n) : std::nullopt);
     n = source.rows;
-    add_input({source, wanted, allowed});
+    add_input({source, wanted, allowed, {}, params.symmetrize});
   }
 
   template <class T>
-  void read(const matrices_or_spectrum<T>& x, domain allowed) {
-    read(x.values ? "vectors" : "x", x.matrices, form::spectrum, allowed);
+  void read(const matrices_or_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
+    read(x.values ? "vectors" : "x", x.matrices, wanted, allowed);
     last_input().floor = params.eps;
     if (!x.values) return;
     expect_shape(operation, "values", x.values->sizes(), joined(batch, {n}));
@@ -164,6 +164,13 @@ struct batch_problem {
   template <class T>
   void write(const char* name, const view<T>& given, const shape& each) {
     outputs[output_count++] = {batch_of<T>(name, given, each)};
+  }
+
+  /// The values and vectors that the formula worked from, which a backward takes in place of x.
+  template <class T>
+  void write_spectrum(const optional_view<T>& values, const optional_view<T>& vectors) {
+    outputs[output_count++] = {batch_of("values", values, {n})};
+    outputs[output_count++] = {batch_of("vectors", vectors, {n, n})};
   }
 
   /// The gradient of the next input.

@@ -56,12 +56,19 @@ struct eigh_gradient {
   }
 };
 
-/// x -> y
+template <class Real>
+GRADKERN_HOST_DEVICE void hand_on_spectrum(item<Real>& it) {
+  it.out[1] = it.in[0].raw_values;
+  it.out[2] = it.in[0].vectors;
+}
+
+/// x -> y, values, vectors
 template <template <class> class Function>
 struct function_formula {
   template <engine E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = matrix_function(e, Function<real_of<E>>{}, it.in[0]);
+    hand_on_spectrum(it);
   }
 };
 
@@ -71,6 +78,24 @@ struct function_gradient {
   template <engine E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = matrix_function_gradient(e, Function<real_of<E>>{}, it.in[0], it.in[1].full);
+  }
+};
+
+/// x -> y, values, vectors. A matrix that is above the floor passes unchanged.
+struct reeig_formula {
+  template <engine E>
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
+    raise_to_floor(e, it.in[0]);
+    it.out[0] = it.in[0].full;
+    hand_on_spectrum(it);
+  }
+};
+
+/// x, dy -> dx
+struct reeig_gradient {
+  template <engine E>
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
+    it.out[0] = through_floor(e, it.in[0], it.in[1].full);
   }
 };
 

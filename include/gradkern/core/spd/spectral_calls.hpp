@@ -40,6 +40,34 @@ void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
   submit<function_gradient<Function>>(on, p, in_place::allowed);
 }
 
+// SPDNet's two layers. Each can also store a spectrum for its backward, which for `reeig` may be a
+// stand-in that serves nothing else.
+
+inline batch_problem reeig_problem(const char* operation, const spd_params& params) {
+  return {operation, with_default_eps(params), /*zero_eps_allowed=*/true};
+}
+
+template <backend On, class T>
+void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_output<T> values,
+                  optional_output<T> vectors, const spd_params& params) {
+  batch_problem p = reeig_problem("reeig", params);
+  p.read(x, domain::finite, form::floor_test);
+  p.write("y", y, {p.n, p.n});
+  p.write_spectrum(values, vectors);
+  x.values ? submit<function_formula<identity>>(on, p, in_place::allowed)
+           : submit<reeig_formula>(on, p, in_place::allowed);
+}
+
+template <backend On, class T>
+void submit_logeig(const On& on, spectral_input<T> x, view<T> y, optional_output<T> values,
+                   optional_output<T> vectors, const spd_params& params) {
+  batch_problem p("logeig", with_default_eps(params));
+  p.read(x, domain::finite);
+  p.write("y", y, {p.n, p.n});
+  p.write_spectrum(values, vectors);
+  submit<function_formula<logarithm>>(on, p, in_place::allowed);
+}
+
 }  // namespace detail::spd
 
 /// The shape of the eigenvalues of `x`: [..., n].
@@ -145,10 +173,7 @@ void invsqrtm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> d
 /// U max(Λ, eps) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
 template <backend On, dtype T>
 void reeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::submit_function<spd::identity>(
-      on, {"reeig", spd::with_default_eps(params), /*zero_eps_allowed=*/true}, spd::domain::finite,
-      x, y);
+  detail::spd::submit_reeig(on, x, y, {}, {}, params);
 }
 
 /// Gradient of `reeig`. The slope is 0 below `eps`.
@@ -156,17 +181,17 @@ template <backend On, dtype T>
 void reeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
                     const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_gradient<spd::identity>(
-      on, {"reeig_backward", spd::with_default_eps(params), /*zero_eps_allowed=*/true},
-      spd::domain::finite, dy, x, dx);
+  spd::batch_problem p = spd::reeig_problem("reeig_backward", params);
+  p.read(x, spd::domain::finite, spd::form::floor_test);
+  p.read_gradient(dy);
+  p.write_gradient<T>("dx", dx);
+  spd::submit<spd::reeig_gradient>(on, p, detail::in_place::allowed);
 }
 
 /// U ln(max(Λ, eps)) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
 template <backend On, dtype T>
 void logeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::submit_function<spd::logarithm>(on, {"logeig", spd::with_default_eps(params)},
-                                       spd::domain::finite, x, y);
+  detail::spd::submit_logeig(on, x, y, {}, {}, params);
 }
 
 /// Gradient of `logeig`. The slope is 0 below `eps`.

@@ -65,12 +65,15 @@ GRADKERN_HOST_DEVICE eigensystem<E> gram_spectrum(E& e, const matrix_of<E>& y) {
 struct stiefel_retract_formula {
   template <engine E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
-    auto y = stiefel_step<E>(e, it).y;
+    const inverse_square_root<real_of<E>> f;
+    const auto y = stiefel_step<E>(e, it).y;
+    const auto gram = gram_spectrum(e, y);
+    const auto once = it.out[0] = product(e, gram.function(e, f), y);
     // The Gram matrix squares the condition number. A second pass takes off what that lost.
-    for (int pass = 0; pass < 2; ++pass) {
-      y = product(e, gram_spectrum(e, y).function(e, inverse_square_root<real_of<E>>{}), y);
-    }
-    it.out[0] = y;
+    const auto ill = largest_magnitude(gram.values) > 4.0 * smallest(gram.values);
+    if (!any(ill)) return;
+    const auto twice = product(e, gram_spectrum(e, once).function(e, f), once);
+    fill(once, [&](index_t i, index_t j) { return select(ill, twice(i, j), once(i, j)); });
   }
 };
 

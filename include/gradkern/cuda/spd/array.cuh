@@ -100,7 +100,8 @@ struct batch_array {
 using batch_argument = basic_argument<batch_array>;
 
 inline batch_argument broadcast_to(const shape& all, const argument& arg) {
-  return {{arg.source, all}, arg.wanted, arg.allowed, arg.floor, {arg.given_values, all}};
+  return {{arg.source, all}, arg.wanted,      arg.allowed,
+          arg.floor,         arg.symmetrized, {arg.given_values, all}};
 }
 
 /// The caller's `status`, if there is one.
