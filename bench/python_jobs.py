@@ -107,15 +107,15 @@ def x3d(device: str, channels: int, size: int) -> Job:
     return inner_block(block, volumes(device, 2, channels, 16, size, size))
 
 
-def spdnet(batch: int, sizes: list[int], samples: int | None = None) -> Job:
-    """BiMap and ReEig from each of `sizes` to the next, then LogEig and a linear layer. With
-    `samples`, the input is signals."""
+def spdnet(batch: int, sizes: list[int], samples: int, signals: bool = False) -> Job:
+    """BiMap and ReEig from each of `sizes` to the next, then LogEig and a linear layer. The input
+    is `signals`, or else their covariances. Too few `samples` make those singular."""
     from spd_learn import modules
 
-    x = torch.randn(batch, sizes[0], samples or 2 * sizes[0])
+    x = torch.randn(batch, sizes[0], samples)
     labels = torch.arange(batch) % 4
     ours, peer = nn.Sequential(), nn.Sequential()
-    if samples:
+    if signals:
         ours.append(gkt.Covariance())
         peer.append(modules.CovLayer())
     else:

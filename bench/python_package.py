@@ -33,9 +33,10 @@ def all_jobs(device: str) -> dict[str, Callable[[], Job]]:
     }
     if device == "cpu":
         found |= {
-            "SPDNet, 64 signals of 22 x 500": lambda: jobs.spdnet(64, [22, 16], samples=500),
-            "SPDNet, 256 of 24 to 20, 16": lambda: jobs.spdnet(256, [24, 20, 16]),
-            "SPDNet, 30 of 93 to 70, 50, 30": lambda: jobs.spdnet(30, [93, 70, 50, 30]),
+            "SPDNet, 64 signals of 22 x 500": lambda: jobs.spdnet(64, [22, 16], 500, signals=True),
+            "SPDNet, 256 of 24 to 20, 16": lambda: jobs.spdnet(256, [24, 20, 16], 48),
+            "SPDNet, the same of rank 11": lambda: jobs.spdnet(256, [24, 20, 16], 12),
+            "SPDNet, 30 of 93 to 70, 50, 30": lambda: jobs.spdnet(30, [93, 70, 50, 30], 186),
             "EEG classifier": lambda: jobs.eeg(EEG),
         }
     return found

@@ -1,16 +1,16 @@
 """The calls on several matrices: layers, geometry, distances and the Stiefel manifold.
 
-Matrices are [..., n, n], and only their lower triangle is read. Leading axes broadcast. A backward
-returns one gradient for each input, with `None` where `wanted` is false.
+Matrices are [..., n, n], and without `symmetrize` only their lower triangle is read. Leading axes
+broadcast. A backward returns one gradient for each input, with `None` where `wanted` is false.
 """
 
 from typing import Unpack
 
 from gradkern._call import A, Array, Gradients, Outs, Params, Wanted, one, several
-from gradkern._params import SpdParams
+from gradkern._params import SpdParams, SymmetricParams
 
 
-def bimap(x: A, w: Array, *, out: A | None = None, **params: Unpack[Params]) -> A:
+def bimap(x: A, w: Array, *, out: A | None = None, **params: Unpack[SymmetricParams]) -> A:
     """w x wᵀ, for w [..., m, n]."""
     return one("bimap", out, x=x, w=w, **params)
 
@@ -22,7 +22,7 @@ def bimap_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[Params],
+    **params: Unpack[SymmetricParams],
 ) -> Gradients:
     """Gradients of `bimap` for x and w."""
     return several("bimap_backward", 2, out, wanted, dy=dy, x=x, w=w, **params)

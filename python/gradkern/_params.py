@@ -64,7 +64,11 @@ class StatusParams(Params, total=False):
     status: Array | None
 
 
-class SpdParams(StatusParams, total=False):
+class SymmetricParams(Params, total=False):
+    symmetrize: bool
+
+
+class SpdParams(StatusParams, SymmetricParams, total=False):
     eps: float | None
 
 

@@ -1,6 +1,6 @@
 """Eigendecompositions, and functions of one symmetric matrix.
 
-Matrices are [..., n, n], and only their lower triangle is read.
+Matrices are [..., n, n], and without `symmetrize` only their lower triangle is read.
 """
 
 from typing import Any, Generic, NamedTuple, Unpack

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "device.hpp"
+#include "gradkern/cpu/scratch.hpp"
 
 namespace gradkern::python {
 namespace {
@@ -30,6 +31,20 @@ executor executor_on(std::uintptr_t pool) {
   };
 }
 
+/// Each calling thread keeps its scratch memory, since fresh pages can cost more than a kernel. A
+/// call that needs very much gets none, and allocates its own.
+workspace kept_workspace(std::size_t bytes) {
+  constexpr std::size_t most = std::size_t{128} << 20;
+  thread_local detail::aligned_buffer<std::byte> memory;
+  thread_local std::size_t size = 0;
+  if (bytes > most) return {};
+  if (bytes > size) {
+    memory = detail::allocate_scratch<std::byte>(bytes);
+    size = bytes;
+  }
+  return {memory.get(), size};
+}
+
 }  // namespace
 
 void launch(call& c, kernel body, bool /*tf32*/) {
@@ -37,7 +52,10 @@ void launch(call& c, kernel body, bool /*tf32*/) {
   cpu on{.threads = c.has("threads") ? c.integer("threads") : 0};
   if (on.threads == 0) on.threads = where.threads;
   if (where.pool != 0) on.executor = executor_on(where.pool);
-  c.run([&] { body(on); });
+  c.run([&] {
+    on.workspace = kept_workspace(workspace_size(on, body));
+    body(on);
+  });
 }
 
 void launch_checked(call& c, const shape& /*batch*/, optional_view<spd_status>& /*status*/,

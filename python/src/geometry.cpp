@@ -20,20 +20,24 @@ result_form<ShapeOf> form(ShapeOf shape_of, int entry_rank) {
   return {shape_of, entry_rank};
 }
 
-/// Whether a family takes `spd_params`.
-enum class values { tested, untested };
+/// Which of `spd_params` a family takes. One that tests no value never waits for a GPU.
+enum class takes { all, symmetrize, none };
 
-template <values Rule, class Function, class... Views>
+template <takes Rule, class Function, class... Views>
 void launch_on(call& c, const shape& batch, const Function& function, const Views&... views) {
-  if constexpr (Rule == values::tested) {
+  if constexpr (Rule == takes::all) {
     launch_spd(c, batch,
                [&](const target& on, const spd_params& params) { function(on, views..., params); });
+  } else if constexpr (Rule == takes::symmetrize) {
+    spd_params params;
+    params.symmetrize = c.flag("symmetrize");
+    launch(c, [&](const target& on) { function(on, views..., params); });
   } else {
     launch(c, [&](const target& on) { function(on, views...); });
   }
 }
 
-template <values Rule, class ShapeOf, class Forward, class Backward, std::size_t N>
+template <takes Rule, class ShapeOf, class Forward, class Backward, std::size_t N>
 struct family {
   template <class T, std::size_t... I>
   void run_forward(call& c, arrays<T> typed, std::index_sequence<I...> /*each*/) const {
@@ -57,13 +61,14 @@ struct family {
   Backward backward;
 };
 
-template <values Rule, class ShapeOf, class Forward, class Backward, class... Names>
+template <takes Rule, class ShapeOf, class Forward, class Backward, class... Names>
 void add_family(operation_table& table, const std::string& name, result_form<ShapeOf> result,
                 Forward forward, Backward backward, Names... names) {
   using each = std::index_sequence_for<Names...>;
   const family<Rule, ShapeOf, Forward, Backward, sizeof...(Names)> calls{
       {names...}, result, forward, backward};
-  table[name] = for_spd_dtypes([calls](call& c, auto typed) { calls.run_forward(c, typed, each()); });
+  table[name] =
+      for_spd_dtypes([calls](call& c, auto typed) { calls.run_forward(c, typed, each()); });
   table[name + "_backward"] =
       for_spd_dtypes([calls](call& c, auto typed) { calls.run_backward(c, typed, each()); });
 }
@@ -81,7 +86,7 @@ void add_geodesic(operation_table& table) {
     const auto t = read_position(c, typed);
     const shape t_sizes = t.numbers ? t.numbers->sizes() : shape();
     const auto y = typed.output(geodesic_shape(start.sizes(), end.sizes(), t_sizes));
-    launch_on<values::tested>(c, leading(y.sizes(), 2), GRADKERN_LIFT(geodesic), start, end, t, y);
+    launch_on<takes::all>(c, leading(y.sizes(), 2), GRADKERN_LIFT(geodesic), start, end, t, y);
   });
 
   table["geodesic_backward"] = for_spd_dtypes([](call& c, auto typed) {
@@ -94,16 +99,16 @@ void add_geodesic(operation_table& table) {
     const auto dstart = typed.optional_output(start.sizes());
     const auto dend = typed.optional_output(end.sizes());
     const auto dt = typed.optional_output(t_sizes);
-    launch_on<values::tested>(c, batch, GRADKERN_LIFT(geodesic_backward), dy, start, end, t, dstart,
-                              dend, dt);
+    launch_on<takes::all>(c, batch, GRADKERN_LIFT(geodesic_backward), dy, start, end, t, dstart,
+                          dend, dt);
   });
 }
 
 }  // namespace
 
-#define GRADKERN_ADD_FAMILY(name, rule, result, ...)                  \
-  add_family<values::rule>(table, #name, result, GRADKERN_LIFT(name), \
-                           GRADKERN_LIFT(name##_backward), __VA_ARGS__)
+#define GRADKERN_ADD_FAMILY(name, rule, result, ...)                 \
+  add_family<takes::rule>(table, #name, result, GRADKERN_LIFT(name), \
+                          GRADKERN_LIFT(name##_backward), __VA_ARGS__)
 
 void add_geometry(operation_table& table) {
   const auto matrix = form([](const auto&... x) { return spd_broadcast_shape({x...}); }, 2);
@@ -113,20 +118,20 @@ void add_geometry(operation_table& table) {
   const auto distance = form(GRADKERN_LIFT(spd_distance_shape), 0);
   const auto pairs = form(GRADKERN_LIFT(spd_pairwise_distance_shape), 0);
   const auto frame = form(GRADKERN_LIFT(stiefel_shape), 2);
-  GRADKERN_ADD_FAMILY(bimap, untested, mapped, "x", "w");
-  GRADKERN_ADD_FAMILY(spd_batch_norm, tested, matrix, "x", "mean", "bias");
-  GRADKERN_ADD_FAMILY(log_map, tested, matrix, "base", "x");
-  GRADKERN_ADD_FAMILY(exp_map, tested, matrix, "base", "v");
-  GRADKERN_ADD_FAMILY(parallel_transport, tested, matrix, "start", "end", "v");
-  GRADKERN_ADD_FAMILY(tangent_space, tested, vector, "base", "x");
-  GRADKERN_ADD_FAMILY(untangent_space, tested, unpacked, "base", "v");
-  GRADKERN_ADD_FAMILY(spd_distance, tested, distance, "a", "b");
-  GRADKERN_ADD_FAMILY(spd_squared_distance, tested, distance, "a", "b");
-  GRADKERN_ADD_FAMILY(log_euclidean_distance, tested, distance, "a", "b");
-  GRADKERN_ADD_FAMILY(spd_pairwise_distance, tested, pairs, "a", "b");
-  GRADKERN_ADD_FAMILY(spd_pairwise_squared_distance, tested, pairs, "a", "b");
-  GRADKERN_ADD_FAMILY(stiefel_project, untested, frame, "w", "g");
-  GRADKERN_ADD_FAMILY(stiefel_retract, tested, frame, "w", "v");
+  GRADKERN_ADD_FAMILY(bimap, symmetrize, mapped, "x", "w");
+  GRADKERN_ADD_FAMILY(spd_batch_norm, all, matrix, "x", "mean", "bias");
+  GRADKERN_ADD_FAMILY(log_map, all, matrix, "base", "x");
+  GRADKERN_ADD_FAMILY(exp_map, all, matrix, "base", "v");
+  GRADKERN_ADD_FAMILY(parallel_transport, all, matrix, "start", "end", "v");
+  GRADKERN_ADD_FAMILY(tangent_space, all, vector, "base", "x");
+  GRADKERN_ADD_FAMILY(untangent_space, all, unpacked, "base", "v");
+  GRADKERN_ADD_FAMILY(spd_distance, all, distance, "a", "b");
+  GRADKERN_ADD_FAMILY(spd_squared_distance, all, distance, "a", "b");
+  GRADKERN_ADD_FAMILY(log_euclidean_distance, all, distance, "a", "b");
+  GRADKERN_ADD_FAMILY(spd_pairwise_distance, all, pairs, "a", "b");
+  GRADKERN_ADD_FAMILY(spd_pairwise_squared_distance, all, pairs, "a", "b");
+  GRADKERN_ADD_FAMILY(stiefel_project, none, frame, "w", "g");
+  GRADKERN_ADD_FAMILY(stiefel_retract, all, frame, "w", "v");
   add_geodesic(table);
 }
 

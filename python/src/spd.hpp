@@ -24,10 +24,13 @@ inline shape leading(const shape& sizes, int count) {
   return batch;
 }
 
-/// Adds the caller's `eps` and `status` to `params`, and runs `body(on, params)` over `batch`.
+/// Adds the caller's keywords to `params`, and runs `body(on, params)` over `batch`.
 template <class Params = spd_params, class Body>
 void launch_spd(call& c, const shape& batch, const Body& body, Params params = {}) {
-  if constexpr (requires { params.eps; }) read(c, "eps", params.eps);
+  if constexpr (requires { params.eps; }) {
+    read(c, "eps", params.eps);
+    params.symmetrize = c.flag("symmetrize");
+  }
   if (c.has("status")) {
     params.status = c.argument("status", element::int32, access::write).as<spd_status>();
   }

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from gradkern import _extensions
+from gradkern import _extensions, _host
 from gradkern._errors import LinAlgError
 from gradkern._extensions import Shape
 from gradkern._libraries.base import Library, Placement
@@ -38,9 +38,14 @@ class Torch(Library):
             self.placement = Placement(torch.get_num_threads(), POOL)
 
     def empty(self, shape: Shape, dtype: str, strides: Shape | None) -> Any:
+        kind = getattr(torch, dtype)
         if strides is None:
-            return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
-        return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=self.device)
+            result = torch.empty(shape, dtype=kind, device=self.device)
+        else:
+            result = torch.empty_strided(shape, strides, dtype=kind, device=self.device)
+        if result.is_cpu:
+            _host.advise_huge_pages(result.data_ptr(), result.nbytes)  # as NumPy does
+        return result
 
     def export(self, name: str, array: Any) -> object:
         if not isinstance(array, torch.Tensor) or (array.requires_grad and torch.is_grad_enabled()):

@@ -8,16 +8,8 @@ import torch
 from torch import Tensor
 
 import gradkern
+from gradkern._call import several
 from gradkern.torch._registry import Function, define, differentiate, forbid_second_derivative, ops
-
-# The inputs that are not symmetric matrices.
-GENERAL = {"w", "g", "step", "signals", "vector", "t", "exponent", "weights"}
-
-
-def symmetrized(x: Tensor) -> Tensor:
-    """The kernels read one triangle, but give the gradient of a function of (x + xᵀ) / 2."""
-    is_square = x.dim() >= 2 and x.shape[-1] == x.shape[-2] and x.is_floating_point()
-    return torch.lerp(x, x.mT, 0.5) if is_square else x  # the kernel refuses the others
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +25,12 @@ class Operation:
     saved: str | None = None  #: the inputs, by default
     forward: Function | None = None  #: the function of that name in `gradkern`, by default
     backward: Function | None = None
-
-    def arguments(self, names: list[str], tensors: Sequence[Any]) -> list[Any]:
-        matrices = set(self.inputs.split()) - GENERAL
-        pairs = zip(names, tensors, strict=True)
-        return [symmetrized(x) if name in matrices else x for name, x in pairs]
+    symmetric: bool = True  #: whether any input is a symmetric matrix
 
     def keywords(self, values: Sequence[Any]) -> dict[str, Any]:
-        return {param.split()[1]: value for param, value in zip(self.params, values, strict=True)}
+        given = {param.split()[1]: value for param, value in zip(self.params, values, strict=True)}
+        # The kernels' gradient is that of a function of (x + xᵀ) / 2.
+        return given | {"symmetrize": True} if self.symmetric else given
 
     def register(self) -> None:
         inputs, results = self.inputs.split(), self.results.split()
@@ -50,7 +40,7 @@ class Operation:
         backward = self.backward or getattr(gradkern, f"{self.name}_backward")
 
         def forward_kernel(*given: Any) -> Any:
-            y = forward(*self.arguments(inputs, given[:count]), **self.keywords(given[count:]))
+            y = forward(*given[:count], **self.keywords(given[count:]))
             return tuple(y) if len(results) > 1 else y
 
         def forward_fake(*given: Any) -> Any:
@@ -66,7 +56,7 @@ class Operation:
         def backward_kernel(*given: Any) -> list[Tensor]:
             dys, tensors, wanted, params = split(given)
             keywords = self.keywords(params) | ({"wanted": wanted} if count > 1 else {})
-            gradients = backward(*dys, *self.arguments(saved, tensors), **keywords)
+            gradients = backward(*dys, *tensors, **keywords)
             return [dx for dx in gradients if dx is not None] if count > 1 else [gradients]
 
         def backward_fake(*given: Any) -> list[Tensor]:
@@ -131,14 +121,13 @@ def mean(x: Sizes, weights: Sizes | None) -> list[int]:
 
 
 def floored(name: str) -> Operation:
-    """SPDNet's hot layers also return their spectrum, so that the backward need not find it."""
+    """SPDNet's hot layers also return a spectrum, so that the backward need not find one."""
 
-    def forward(x: Tensor, eps: float | None) -> tuple[Tensor, ...]:
-        spectrum = gradkern.eigh(x)
-        return getattr(gradkern, name)(spectrum, eps=eps), *spectrum
+    def forward(x: Tensor, **keywords: Any) -> tuple[Tensor, ...]:
+        return several(name, 3, None, None, x=x, **keywords)
 
-    def backward(dy: Tensor, _: object, __: object, *spectrum: Tensor, eps: float | None) -> Any:
-        return getattr(gradkern, f"{name}_backward")(dy, gradkern.Spectrum(*spectrum), eps=eps)
+    def backward(dy: Tensor, _: object, __: object, *spectrum: Tensor, **keywords: Any) -> Any:
+        return getattr(gradkern, f"{name}_backward")(dy, gradkern.Spectrum(*spectrum), **keywords)
 
     return Operation(
         name,
@@ -163,8 +152,8 @@ def with_shrinkage(function: Function) -> Function:
     )
 
 
-def karcher_backward(*tensors: Any, wanted: list[bool], eps: float | None, **_: object) -> Any:
-    return gradkern.karcher_mean_backward(*tensors, wanted=wanted, eps=eps)
+def karcher_backward(*tensors: Any, max_iterations: int, tolerance: float, **rest: Any) -> Any:
+    return gradkern.karcher_mean_backward(*tensors, **rest)
 
 
 OPERATIONS = [
@@ -175,6 +164,7 @@ OPERATIONS = [
         params=("float amount", "str? estimator", "bool assume_centered", "bool unbiased"),
         forward=with_shrinkage(gradkern.covariance),
         backward=with_shrinkage(gradkern.covariance_backward),
+        symmetric=False,
     ),
     Operation("eigh", "x", lambda x: [x[:-1], x], "values vectors", (), saved="values vectors"),
     Operation(
@@ -190,7 +180,7 @@ OPERATIONS = [
         "powm",
         "x exponent",
         lambda x, _: x,
-        forward=lambda x, exponent, eps: gradkern.powm(x, exponent.item(), eps=eps),
+        forward=lambda x, exponent, **keywords: gradkern.powm(x, exponent.item(), **keywords),
         backward=power_backward,
     ),
     Operation("bimap", "x w", lambda x, w: [*batch(x, w), w[-2], w[-2]], params=()),
@@ -215,8 +205,8 @@ OPERATIONS = [
         backward=karcher_backward,
     ),
     Operation("log_euclidean_mean", "x weights", mean, saved="x y weights"),
-    Operation("stiefel_project", "w g", matrix, params=()),
-    Operation("stiefel_retract", "w step", matrix, params=()),
+    Operation("stiefel_project", "w g", matrix, params=(), symmetric=False),
+    Operation("stiefel_retract", "w step", matrix, params=(), symmetric=False),
 ]
 
 for operation in OPERATIONS:
