@@ -12,16 +12,18 @@ spectral_input<T> read_matrices(call& c, arrays<T> typed) {
   return typed.input("x");
 }
 
-template <class Backward>
-void add_gradient(operation_table& table, const std::string& name, Backward backward) {
-  table[name + "_backward"] = for_spd_dtypes([=](call& c, auto typed) {
-    const auto dy = typed.input("dy");
-    const auto x = read_matrices(c, typed);
-    const auto dx = typed.output(x.matrices.sizes());
-    launch_spd(c, leading(dx.sizes(), 2), [&](const target& on, const spd_params& params) {
-      backward(on, dy, x, dx, params);
-    });
-  });
+template <class T>
+auto read_kept(call& c, arrays<T> typed) {
+  return detail::spd::matrices_or_spectrum<T, double>(arrays<double>(c).input("kept"),
+                                                      typed.input("vectors"));
+}
+
+template <class T, class Matrices, class Backward>
+void run_gradient(call& c, arrays<T> typed, const Matrices& x, const Backward& backward) {
+  const auto dy = typed.input("dy");
+  const auto dx = typed.output(x.matrices.sizes());
+  launch_spd(c, leading(dx.sizes(), 2),
+             [&](const target& on, const spd_params& params) { backward(on, dy, x, dx, params); });
 }
 
 template <class Forward, class Backward>
@@ -33,23 +35,28 @@ void add_function(operation_table& table, const std::string& name, Forward forwa
     launch_spd(c, leading(y.sizes(), 2),
                [&](const target& on, const spd_params& params) { forward(on, x, y, params); });
   });
-  add_gradient(table, name, backward);
+  table[name + "_backward"] = for_spd_dtypes(
+      [=](call& c, auto typed) { run_gradient(c, typed, read_matrices(c, typed), backward); });
 }
 
-/// For autograd, these two also give the values and vectors that their backward takes.
+/// For autograd, these two also give f64 values and vectors, which their backward takes as `kept`.
 template <class Forward, class Backward>
 void add_layer(operation_table& table, const std::string& name, Forward forward,
                Backward backward) {
-  table[name] = for_spd_dtypes([=](call& c, auto typed) {
+  table[name] = for_spd_dtypes([=]<class T>(call& c, arrays<T> typed) {
     const auto x = read_matrices(c, typed);
     const auto y = typed.output(x.matrices.sizes());
-    const auto values = typed.optional_output(leading(y.sizes(), 1));
-    const auto vectors = values ? typed.optional_output(y.sizes()) : values;
+    const auto values = arrays<double>(c).optional_output(leading(y.sizes(), 1));
+    optional_view<T> vectors;
+    if (values) vectors = typed.optional_output(y.sizes());
     launch_spd(c, leading(y.sizes(), 2), [&](const target& on, const spd_params& params) {
       forward(on, x, y, values, vectors, params);
     });
   });
-  add_gradient(table, name, backward);
+  table[name + "_backward"] = for_spd_dtypes([=](call& c, auto typed) {
+    c.has("kept") ? run_gradient(c, typed, read_kept(c, typed), backward)
+                  : run_gradient(c, typed, read_matrices(c, typed), backward);
+  });
 }
 
 void add_power(operation_table& table) {
@@ -132,9 +139,9 @@ void add_spectral(operation_table& table) {
   GRADKERN_ADD_FUNCTION(sqrtm);
   GRADKERN_ADD_FUNCTION(invsqrtm);
   add_layer(table, "reeig", GRADKERN_LIFT(detail::spd::submit_reeig),
-            GRADKERN_LIFT(reeig_backward));
+            GRADKERN_LIFT(detail::spd::submit_reeig_backward));
   add_layer(table, "logeig", GRADKERN_LIFT(detail::spd::submit_logeig),
-            GRADKERN_LIFT(logeig_backward));
+            GRADKERN_LIFT(detail::spd::submit_logeig_backward));
   add_power(table);
   add_eigh(table);
   add_generalized_eigh(table);

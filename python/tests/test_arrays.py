@@ -116,12 +116,23 @@ def test_the_result_is_of_the_first_argument_s_library():
         np.testing.assert_allclose(y, expected)
 
 
-def test_writing_to_a_tensor_that_autograd_saved_is_noticed():
+@pytest.mark.parametrize("x", [torch.ones(3), np.ones(3, np.float32)], ids=["torch", "numpy"])
+def test_writing_to_a_tensor_that_autograd_saved_is_noticed(x):
     saved = torch.ones(3)
     loss = (torch.ones(3, requires_grad=True) * saved).sum()
-    gradkern.softmax(torch.ones(3), out=saved)
+    gradkern.softmax(x, out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_scratch_memory_that_earlier_calls_left_changes_no_result():
+    rng = np.random.default_rng(0)
+    w = rng.standard_normal((16, 16, 3, 3))
+    for size in (6, 40, 9, 70, 6):
+        x = rng.standard_normal((2, 16, size, size))
+        gradkern.conv(np.full_like(x, np.nan), np.full_like(w, np.nan), padding=1)
+        expected = torch.conv2d(torch.from_numpy(x), torch.from_numpy(w), padding=1)
+        np.testing.assert_allclose(gradkern.conv(x, w, padding=1), expected, atol=1e-11)
 
 
 def test_other_python_threads_run_during_a_call():
@@ -138,6 +149,7 @@ def test_other_python_threads_run_during_a_call():
 
 
 W = np.ones((2, 4, 3, 3))
+NEGATED = torch.ones(W.shape, dtype=torch.complex128).conj().imag
 MISALIGNED = np.frombuffer(bytes(33), np.float64, 4, offset=1)
 
 
@@ -157,6 +169,8 @@ MISALIGNED = np.frombuffer(bytes(33), np.float64, 4, offset=1)
         (lambda: gradkern.softmax(X.astype(">f8")), TypeError, "byte order"),
         (lambda: gradkern.softmax(MISALIGNED), ValueError, "not aligned"),
         (lambda: gradkern.softmax(np.ma.masked_less(X, 0)), TypeError, "mask would be lost"),
+        (lambda: gradkern.softmax(NEGATED), ValueError, "x is negated lazily"),
+        (lambda: gradkern.conv(X, NEGATED), ValueError, "w is negated lazily"),
         (lambda: gradkern.softmax(np.ones([1] * 9)), ValueError, "9 axes"),
         (lambda: gradkern.softmax(X, out=X[0].copy()), ValueError, r"out is \[4, 6, 8\], but"),
         (lambda: gradkern.softmax(X[:, :, 1:], out=X[:, :, :-1]), ValueError, "overlap"),

@@ -2,6 +2,7 @@ import copy
 import io
 
 import gradkern.torch as gkt
+import numpy as np
 import pytest
 import torch
 from support import close, with_gradients
@@ -20,6 +21,7 @@ LAYERS = [
     (nn.ConvTranspose2d(4, 6, 3, stride=(2, 3), padding=1, output_padding=(1, 2)), (4, 5, 6)),
     (nn.ConvTranspose3d(4, 6, 2, stride=2, groups=2), (4, 3, 4, 5)),
     (nn.MaxPool1d(3, 2, 1), (4, 11)),
+    (nn.MaxPool2d(np.int64(2)), (4, 7, 8)),
     (nn.MaxPool2d((2, 3), ceil_mode=True), (4, 7, 8)),
     (nn.MaxPool3d(2, 1, dilation=2), (4, 5, 6, 7)),
     (nn.Softmax(1), (4, 5, 6)),
@@ -98,6 +100,23 @@ def test_a_converted_model_is_saved_whole_and_exported():
     file.seek(0)
     close(torch.load(file, weights_only=False)(x), model(x))
     close(torch.export.export(model, (x,)).module()(x), model(x), 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda model, x: torch.func.grad(lambda x: model(x).sum())(x),
+        lambda model, x: torch.func.jvp(model, (x,), (x,)),
+        lambda model, x: torch.func.hessian(lambda x: model(x).square().sum())(x),
+        lambda model, x: torch.vmap(model)(x[None]),
+        lambda model, x: torch.jit.trace(model, x)(x),
+    ],
+    ids=["grad", "jvp", "hessian", "vmap", "trace"],
+)
+def test_transforms_of_a_converted_model_still_work(transform):
+    peer, x = small_model().double().eval(), torch.randn(2, 1, 6, 6).double()
+    close(transform(gkt.convert(copy.deepcopy(peer)), x), transform(peer, x))
 
 
 def test_weight_norm_after_converting():

@@ -55,6 +55,16 @@ def test_cupy_s_arrays_and_stream():
         np.testing.assert_array_equal(y.get(), np.full((2, 3, 9), 4))
 
 
+def test_an_out_of_another_library_is_ready_on_return():
+    cupy = pytest.importorskip("cupy")
+    x, out = torch.zeros(3, 4, device="cuda"), cupy.zeros((3, 4), "float32")
+    gradkern.softmax(x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(BUSY_CYCLES)
+        gradkern.softmax(x, out=out)
+        np.testing.assert_array_equal(out.get(), np.full((3, 4), 0.25))
+
+
 def test_jax_s_arrays(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")

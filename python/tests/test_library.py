@@ -94,8 +94,26 @@ def test_forward_mode_raises(name):
     function, (x, *rest) = example(name, "cpu")
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         function(forward_ad.make_dual(x, torch.ones_like(x)), *rest)
+    x, *rest = (tensor.detach() for tensor in (x, *rest))
     with pytest.raises(NotImplementedError, match="forward-mode"):
         torch.func.jvp(lambda x: function(x, *rest), (x,), (torch.ones_like(x),))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_tangent_on_an_incoming_gradient_raises(name):
+    function, inputs = example(name, "cpu")
+    y = function(*inputs)
+    y = y[0] if isinstance(y, tuple) else y
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.autograd.grad(y, inputs, forward_ad.make_dual(y.detach(), torch.ones_like(y)))
+
+
+def test_a_tangent_from_an_outer_level_or_into_an_exported_model_raises():
+    x = torch.randn(2, 3)
+    exported = torch.export.export(gkt.Softmax(1), (x,)).module()
+    for function in (exported, lambda x: torch.func.jacfwd(lambda a: a * gkt.softmax(x))(x + 1)):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(function, (x,), (x,))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -146,6 +164,14 @@ def test_autocast_gives_the_dtypes_that_pytorch_does(dtype, device):
     with torch.autocast(device, dtype):
         for layers in (1, 2, 3):
             close(ours[:layers](x), peer[:layers](x), 2e-2)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_autocast_pools_in_the_dtype_that_pytorch_does(axes, device):
+    peer = getattr(nn, f"MaxPool{axes}d")(2)
+    x = torch.randn(2, 3, *[4] * axes, device=device, dtype=torch.bfloat16)
+    with torch.autocast(device, torch.bfloat16):
+        close(gkt.convert(copy.deepcopy(peer))(x), peer(x))
 
 
 def test_under_autocast_matrices_stay_in_float32(device):

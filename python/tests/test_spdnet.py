@@ -61,6 +61,33 @@ def test_batch_norm_is_differentiated_through_the_mean():
     assert torch.autograd.gradcheck(gkt.SPDBatchNorm(3, affine=False, dtype=torch.float64), [x])
 
 
+def test_batch_norm_floors_its_input_and_not_its_bias():
+    x = torch.diag_embed(torch.tensor([[0.0, 9], [400, 4]]).double())
+    floored, plain = (gkt.SPDBatchNorm(2, eps=eps, dtype=torch.float64) for eps in (4, None))
+    y, expected = floored(x), plain(gkt.reeig(x, 4))
+    close(y, expected)
+    close(
+        torch.autograd.grad(y.sum(), floored.log_bias),
+        torch.autograd.grad(expected.sum(), plain.log_bias),
+    )
+
+
+def test_a_pass_in_evaluation_keeps_its_mean_through_later_training():
+    x = definite(np.random.default_rng(0), 4, n=3).requires_grad_()
+    norm = gkt.SPDBatchNorm(3, dtype=torch.float64)
+    loss = norm.eval()(x).sum()
+    norm.train()(x)
+    close(torch.autograd.grad(loss, x)[0], torch.ones_like(x))
+
+
+@pytest.mark.parametrize("name", ["reeig", "logeig"])
+def test_float32_gradients_are_right_within_rounding_of_the_floor(name, device):
+    """The eigenvalues are 1 ± 1e-9, which are both 1 in float32."""
+    x = torch.tensor([[1, 1e-9], [1e-9, 1]], device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(getattr(gkt, name)(x, 1.0).trace(), x)
+    close(gradient, torch.full_like(x, 0.5), 1e-6)
+
+
 def test_bimap_has_a_weight_for_each_channel():
     layer = gkt.BiMap(5, 3, channels=2, dtype=torch.float64)
     x = definite(np.random.default_rng(0), 4, 2, n=5)
@@ -73,7 +100,11 @@ def test_eps_is_the_floor():
     close(gkt.LogEig(0.5)(x), torch.diag(torch.tensor([0.5, 4.0]).log()), 1e-6)
 
 
-def test_bad_sizes_are_refused():
+def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="momentum is None"):
+        gkt.SPDBatchNorm(3, None)
+    with pytest.raises(ValueError, match="shrinkage is ''"):
+        gkt.Covariance("")(torch.ones(2, 3))
     with pytest.raises(ValueError, match="out_features is 4"):
         gkt.BiMap(3, 4)
     with pytest.raises(ValueError, match=r"must be \[B, 3, 3\]"):

@@ -1,5 +1,6 @@
 """What a call needs of an array library. The defaults are NumPy's."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,15 @@ class Placement(NamedTuple):
     wait: bool = False
 
 
+def is_tensor(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def refuse_lazy_negation(name: str, tensor: Any) -> None:
+    if tensor.is_neg():
+        raise ValueError(f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()")
+
+
 class Library:
     kernels = _extensions.cpu
     placement = Placement()
@@ -38,6 +48,10 @@ class Library:
         """Turns what `empty` gave, once it is written, into an array of this library."""
         return result
 
+    def owns(self, array: Any) -> bool:
+        """Whether an array on a GPU is in step with `placement.stream`."""
+        return False
+
     def export(self, name: str, array: Any) -> object:
         """An array of any library, in a form that the extension reads."""
         if isinstance(array, np.ma.MaskedArray):
@@ -46,8 +60,13 @@ class Library:
             raise ValueError(
                 f"{name} requires a gradient, which would be lost: use gradkern.torch or detach()"
             )
+        if is_tensor(array):
+            refuse_lazy_negation(name, array)
         if self.kernels is _extensions.cpu or array.__dlpack_device__()[0] not in GPU_DEVICE_TYPES:
             return array
+        if not self.owns(array):
+            # Its library would read or reuse the memory without regard to our stream.
+            self.placement = self.placement._replace(wait=True)
         # Its library makes our stream wait for the work that writes it.
         stream = self.placement.stream or DEFAULT_STREAM
         try:
@@ -57,7 +76,10 @@ class Library:
 
     def overwrite(self, array: Any) -> object:
         """The same, for the caller's `out`."""
-        return self.export("out", array)
+        exported = self.export("out", array)
+        if is_tensor(array):  # a backward that saved it must fail
+            sys.modules["torch"].autograd.graph.increment_version(array)
+        return exported
 
     def scratch(self, size: int) -> object:
         return self.export("scratch", self.empty((size,), "uint8", None))

@@ -15,6 +15,9 @@ class CuPy(Library):
         self.kernels = _extensions.cuda()
         self.placement = Placement(stream=cupy.cuda.get_current_stream(device.id).ptr)
 
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, cupy.ndarray)
+
     def empty(self, shape: Shape, dtype: str, strides: Shape | None) -> Any:
         with self.device:
             dense = cupy.empty(shape, dtype)

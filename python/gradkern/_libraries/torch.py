@@ -9,7 +9,7 @@ from torch.utils.dlpack import to_dlpack
 from gradkern import _extensions, _host
 from gradkern._errors import LinAlgError
 from gradkern._extensions import Shape
-from gradkern._libraries.base import Library, Placement
+from gradkern._libraries.base import Library, Placement, refuse_lazy_negation
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):
@@ -50,14 +50,5 @@ class Torch(Library):
     def export(self, name: str, array: Any) -> object:
         if not isinstance(array, torch.Tensor) or (array.requires_grad and torch.is_grad_enabled()):
             return super().export(name, array)
-        if array.is_neg():
-            raise ValueError(
-                f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()"
-            )
+        refuse_lazy_negation(name, array)
         return to_dlpack(array)
-
-    def overwrite(self, array: Any) -> object:
-        exported = self.export("out", array)
-        if isinstance(array, torch.Tensor):
-            torch.autograd.graph.increment_version(array)  # a backward that saved it must fail
-        return exported

@@ -9,7 +9,7 @@ from torch import Tensor
 import gradkern
 from gradkern._params import PerAxis
 from gradkern.torch._layout import empty, layout, per_axis
-from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, refuse_tangents
+from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
 
 # The last arguments of each pass, which are called `geometry` below.
 GEOMETRY = "int[] stride, SymInt[] padding, SymInt[] padding_end, int[] dilation, int groups"
@@ -139,7 +139,7 @@ def apply(op: Any, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Ten
 
 
 def spatial_axes(operation: str, x: Tensor, w: Tensor, bias: Tensor | None) -> int:
-    refuse_tangents(x, w, bias)
+    require_tensors(x, w, bias)
     if w.dim() not in (3, 4, 5):
         raise ValueError(f"{operation}: weight is {list(w.shape)}, but must have 3, 4 or 5 axes")
     axes: int = w.dim() - 2

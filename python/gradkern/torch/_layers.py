@@ -1,5 +1,5 @@
 """PyTorch's layers with another `forward`. They hold nothing of their own, so `convert` can change
-the class of a live module. On a device or dtype that gradkern lacks, they run PyTorch's."""
+the class of a live module. Where gradkern cannot serve a call, they run PyTorch's."""
 
 import warnings
 from typing import Any
@@ -11,6 +11,7 @@ from torch.nn import functional
 from gradkern._extensions import has_cuda
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._pool import max_pool
+from gradkern.torch._registry import in_forward_mode
 from gradkern.torch._softmax import log_softmax, softmax
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -21,7 +22,7 @@ def can_run(x: Any) -> bool:
     """Subclasses of tensors, such as a sharded one, may keep their elements elsewhere."""
     if not isinstance(x, Tensor) or x.dtype not in DTYPES or x.dim() > MOST_AXES:
         return False
-    if x.layout != torch.strided or x.is_nested or is_wrapper(x):
+    if x.layout != torch.strided or x.is_nested or is_wrapper(x) or is_transformed():
         return False
     if x.is_cuda and not has_cuda:
         warnings.warn("gradkern was built without CUDA, so PyTorch runs this layer", stacklevel=2)
@@ -29,7 +30,13 @@ def can_run(x: Any) -> bool:
 
 
 def is_wrapper(x: Tensor) -> bool:
-    return hasattr(type(x), "__tensor_flatten__")
+    return hasattr(type(x), "__tensor_flatten__") or isinstance(x, torch.masked.MaskedTensor)
+
+
+def is_transformed() -> bool:
+    """Whether forward mode, `torch.func` or TorchScript's tracer needs PyTorch's own operators."""
+    functional_transform: bool = torch._C._are_functorch_transforms_active()
+    return in_forward_mode() or functional_transform or torch.jit.is_tracing()
 
 
 class Convolution:

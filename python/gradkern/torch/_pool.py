@@ -1,5 +1,6 @@
 """Max pooling."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 import gradkern
 from gradkern._params import PerAxis
 from gradkern.torch._layout import empty, layout, per_axis
-from gradkern.torch._registry import define, differentiate, ops, refuse_tangents
+from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
 
 # The last arguments of each operation, which are called `window` below.
 WINDOW = "SymInt[] kernel, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool ceil_mode"
@@ -103,11 +104,13 @@ def max_pool(
     return_indices: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool1d`, `2d` or `3d`, on an input [N, C, spatial...]."""
-    refuse_tangents(input)
+    require_tensors(input)
     if input.dim() not in (3, 4, 5):
         raise ValueError(f"max_pool: input is {list(input.shape)}, but must be [N, C, 1 to 3 axes]")
-    if stride is None or stride in ((), []):
+    if stride is None or (isinstance(stride, Sequence) and not stride):
         stride = kernel_size
+    if input.is_cpu and input.dim() == 5 and is_autocast(input):
+        input = cast(input, torch.float32)  # as PyTorch does, for these alone
     given = (kernel_size, stride, padding, dilation)
     window = [
         per_axis("max_pool", NAMES[i], value, input.dim() - 2) for i, value in enumerate(given)

@@ -13,10 +13,23 @@ LIBRARY = torch.library.Library("gradkern", "DEF")
 ops: Any = torch.ops.gradkern
 
 
+def in_forward_mode() -> bool:
+    """A kernel cannot tell by its tensors, since `torch.func` hides their tangents from it."""
+    level: int = forward_ad._current_level
+    return level >= 0
+
+
 def define(schema: str, kernel: Function, fake: Function) -> None:
     """`fake` gives the shapes and strides of the results, for tracing."""
+
+    def guarded(*arguments: Any) -> Any:
+        if in_forward_mode():
+            # `torch.library` has none, and would give a tangent of zero in silence.
+            raise NotImplementedError("gradkern.torch has no forward-mode derivatives")
+        return kernel(*arguments)
+
     name = "gradkern::" + LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.register_kernel(name, ["cpu", "cuda"], kernel, lib=LIBRARY)
+    torch.library.register_kernel(name, ["cpu", "cuda"], guarded, lib=LIBRARY)
     torch.library.register_fake(name, fake, lib=LIBRARY)
 
 
@@ -33,17 +46,12 @@ def forbid_second_derivative(name: str) -> None:
     differentiate(f"{name}_backward", None, refuse)
 
 
-def refuse_tangents(*tensors: Tensor | None) -> None:
-    """`torch.library` has no forward mode, and would give a tangent of zero in silence."""
+def require_tensors(*tensors: Tensor | None) -> None:
     for tensor in tensors:
-        if tensor is None:
-            continue
-        if not isinstance(tensor, Tensor):
+        if tensor is not None and not isinstance(tensor, Tensor):
             raise TypeError(
                 f"gradkern.torch takes tensors, but was given a {type(tensor).__name__}"
             )
-        if forward_ad.unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError("gradkern.torch has no forward-mode derivatives")
 
 
 def is_autocast(x: Tensor) -> bool:

@@ -13,7 +13,7 @@ from gradkern.torch._registry import (
     forbid_second_derivative,
     is_autocast,
     ops,
-    refuse_tangents,
+    require_tensors,
 )
 
 PARAMS = "int axis, float scale, bool zero_masked_rows"
@@ -51,7 +51,7 @@ define_family("log_softmax")
 
 
 def apply(op: Any, x: Tensor, *params: Any) -> Tensor:
-    refuse_tangents(x)
+    require_tensors(x)
     y: Tensor = op(cast(x, torch.float32) if x.is_cuda and is_autocast(x) else x, *params)
     return y
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 import gradkern.torch._spd_ops  # noqa: F401
 from gradkern._params import Shrinkage
-from gradkern.torch._registry import cast, is_autocast, ops, refuse_tangents
+from gradkern.torch._registry import cast, is_autocast, ops, require_tensors
 
 
 def apply(op: Any, tensors: list[Any], *params: Any) -> Tensor:
     """Under autocast these run in float32, since 16 bits cannot keep a matrix definite."""
-    refuse_tangents(*tensors)
+    require_tensors(*tensors)
     if is_autocast(tensors[0]):
         tensors = [cast(tensor, torch.float32) for tensor in tensors]
     result: Tensor = op.default(*tensors, *params)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import gradkern
-from gradkern._call import several
+from gradkern._call import one, several
 from gradkern.torch._registry import Function, define, differentiate, forbid_second_derivative, ops
 
 
@@ -26,6 +26,7 @@ class Operation:
     forward: Function | None = None  #: the function of that name in `gradkern`, by default
     backward: Function | None = None
     symmetric: bool = True  #: whether any input is a symmetric matrix
+    keeps_spectrum: bool = False  #: whether f64 values, and vectors, follow y for the backward only
 
     def keywords(self, values: Sequence[Any]) -> dict[str, Any]:
         given = {param.split()[1]: value for param, value in zip(self.params, values, strict=True)}
@@ -47,7 +48,10 @@ class Operation:
             shapes = self.shapes(*(x if x is None else x.shape for x in given[:count]))
             if len(results) == 1:
                 return given[0].new_empty(shapes)
-            return tuple(given[0].new_empty(shape) for shape in shapes)
+            fakes = [given[0].new_empty(shape) for shape in shapes]
+            if self.keeps_spectrum:
+                fakes[1] = fakes[1].double()
+            return tuple(fakes)
 
         def split(given: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Any, Sequence[Any]]:
             end = len(results) + len(saved)
@@ -121,13 +125,15 @@ def mean(x: Sizes, weights: Sizes | None) -> list[int]:
 
 
 def floored(name: str) -> Operation:
-    """SPDNet's hot layers also return a spectrum, so that the backward need not find one."""
+    """SPDNet's hot layers also return a spectrum, so that the backward need not find one. No caller
+    sees it. Marked as non-differentiable, it would make a second derivative zero in silence."""
 
     def forward(x: Tensor, **keywords: Any) -> tuple[Tensor, ...]:
         return several(name, 3, None, None, x=x, **keywords)
 
-    def backward(dy: Tensor, _: object, __: object, *spectrum: Tensor, **keywords: Any) -> Any:
-        return getattr(gradkern, f"{name}_backward")(dy, gradkern.Spectrum(*spectrum), **keywords)
+    def backward(dy: Tensor, *others: Any, **keywords: Any) -> Any:
+        *_, values, vectors = others
+        return one(f"{name}_backward", None, dy=dy, kept=values, vectors=vectors, **keywords)
 
     return Operation(
         name,
@@ -137,6 +143,7 @@ def floored(name: str) -> Operation:
         saved="values vectors",
         forward=forward,
         backward=backward,
+        keeps_spectrum=True,
     )
 
 
@@ -148,7 +155,7 @@ def power_backward(dy: Tensor, x: Tensor, exponent: Tensor, **keywords: Any) -> 
 def with_shrinkage(function: Function) -> Function:
     """A schema has no type for a number or a word."""
     return lambda *tensors, amount, estimator, **rest: function(
-        *tensors, shrinkage=estimator or amount, **rest
+        *tensors, shrinkage=amount if estimator is None else estimator, **rest
     )
 
 

@@ -36,7 +36,8 @@ class BiMap(nn.Module):
     """W x Wᵀ, from [..., in_features, in_features] to [..., out_features, out_features].
 
     `weight` is the nearest matrix with orthonormal rows to the parameter `raw_weight`, so any
-    optimizer keeps it orthogonal. With `channels`, x is [..., channels, n, n], and each has a W.
+    optimizer keeps it orthogonal. It is computed on each access: to set W, write to `raw_weight`.
+    With `channels`, x is [..., channels, n, n], and each has a W.
     """
 
     def __init__(
@@ -102,6 +103,7 @@ class SPDBatchNorm(nn.Module):
 
     In evaluation `running_mean` stands for the batch's. The first batch of training sets it, so the
     data's units do not matter, and each later one moves it by `momentum` along the geodesic.
+    With `eps`, the eigenvalues of x are first raised to at least that.
     """
 
     running_mean: Tensor
@@ -119,7 +121,7 @@ class SPDBatchNorm(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if not 0 <= momentum <= 1:
+        if momentum is None or not 0 <= momentum <= 1:
             raise ValueError(f"SPDBatchNorm: momentum is {momentum}, but must be from 0 to 1")
         self.num_features, self.channels = num_features, channels
         self.momentum, self.eps = momentum, eps
@@ -149,11 +151,14 @@ class SPDBatchNorm(nn.Module):
         if x.shape[1:] != self.running_mean.shape:
             sizes = ", ".join(str(size) for size in self.running_mean.shape)
             raise ValueError(f"SPDBatchNorm: x is {list(x.shape)}, but must be [B, {sizes}]")
-        mean = self.running_mean
+        if self.eps is not None:
+            x = _spd.reeig(x, self.eps)
         if self.training:
-            mean = _spd.karcher_mean(x.movedim(0, -3), eps=self.eps)
+            mean = _spd.karcher_mean(x.movedim(0, -3))
             self.track(mean.detach())
-        return _spd.spd_batch_norm(x, mean, self.bias, eps=self.eps)
+        else:
+            mean = self.running_mean.clone()  # which training may change before the backward
+        return _spd.spd_batch_norm(x, mean, self.bias)
 
     def track(self, mean: Tensor) -> None:
         start = torch.where(self.num_batches_tracked == 0, mean, self.running_mean)

@@ -181,7 +181,10 @@ template <engine E>
 GRADKERN_HOST_DEVICE auto clears_floor(E& e, const matrix_of<E>& x, double floor) {
   const temporaries scope(e);
   const real_of<E> bound = floor + 2 * resolution(x.rows, 0) * trace(x);
-  const auto lowered = [&](index_t i, index_t j) { return i == j ? x(i, j) - bound : x(i, j); };
+  const auto lowered = [&](index_t i, index_t j) -> real_of<E> {
+    if (i == j) return x(i, j) - bound;
+    return x(i, j);
+  };
   return e.clears(fill(e.temporary(x.rows, x.rows), lowered), 0);
 }
 

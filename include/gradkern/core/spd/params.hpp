@@ -107,15 +107,17 @@ struct covariance_params {
 
 namespace detail::spd {
 
-template <class T>
+template <class T, class Value = T>
 struct matrices_or_spectrum {
   template <class U>
   requires std::same_as<std::remove_const_t<U>, T> matrices_or_spectrum(const view<U>& x)
       : matrices(x) {}
   matrices_or_spectrum(const spectrum<T>& x) : matrices(x.vectors), values(x.values) {}
+  explicit matrices_or_spectrum(view<const Value> given_values, view<const T> vectors)
+      : matrices(vectors), values(given_values) {}
 
   view<const T> matrices;
-  optional_view<const T> values;
+  optional_view<const Value> values;
 };
 
 template <class T>

@@ -115,8 +115,8 @@ struct batch_problem {
     add_input({source, wanted, allowed, {}, params.symmetrize});
   }
 
-  template <class T>
-  void read(const matrices_or_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
+  template <class T, class Value>
+  void read(const matrices_or_spectrum<T, Value>& x, domain allowed, form wanted = form::spectrum) {
     read(x.values ? "vectors" : "x", x.matrices, wanted, allowed);
     last_input().floor = params.eps;
     if (!x.values) return;
@@ -167,8 +167,9 @@ struct batch_problem {
   }
 
   /// The values and vectors that the formula worked from, which a backward takes in place of x.
+  /// Rounded to f32, a value could cross the floor.
   template <class T>
-  void write_spectrum(const optional_view<T>& values, const optional_view<T>& vectors) {
+  void write_spectrum(const optional_view<double>& values, const optional_view<T>& vectors) {
     outputs[output_count++] = {batch_of("values", values, {n})};
     outputs[output_count++] = {batch_of("vectors", vectors, {n, n})};
   }

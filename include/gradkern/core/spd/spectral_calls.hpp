@@ -31,9 +31,9 @@ void submit_function(const On& on, batch_problem p, domain allowed, spectral_inp
   submit<function_formula<Function>>(on, p, in_place::allowed);
 }
 
-template <template <class> class Function, backend On, class T>
+template <template <class> class Function, backend On, class T, class Value>
 void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
-                     spectral_input<T> x, view<T> dx) {
+                     const matrices_or_spectrum<T, Value>& x, view<T> dx) {
   p.read(x, allowed);
   p.read_gradient(dy);
   p.write_gradient<T>("dx", dx);
@@ -48,7 +48,7 @@ inline batch_problem reeig_problem(const char* operation, const spd_params& para
 }
 
 template <backend On, class T>
-void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_output<T> values,
+void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> values,
                   optional_output<T> vectors, const spd_params& params) {
   batch_problem p = reeig_problem("reeig", params);
   p.read(x, domain::finite, form::floor_test);
@@ -58,14 +58,31 @@ void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_output<
            : submit<reeig_formula>(on, p, in_place::allowed);
 }
 
+template <backend On, class T, class Value>
+void submit_reeig_backward(const On& on, input<T> dy, const matrices_or_spectrum<T, Value>& x,
+                           view<T> dx, const spd_params& params) {
+  batch_problem p = reeig_problem("reeig_backward", params);
+  p.read(x, domain::finite, form::floor_test);
+  p.read_gradient(dy);
+  p.write_gradient<T>("dx", dx);
+  submit<reeig_gradient>(on, p, in_place::allowed);
+}
+
 template <backend On, class T>
-void submit_logeig(const On& on, spectral_input<T> x, view<T> y, optional_output<T> values,
+void submit_logeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> values,
                    optional_output<T> vectors, const spd_params& params) {
   batch_problem p("logeig", with_default_eps(params));
   p.read(x, domain::finite);
   p.write("y", y, {p.n, p.n});
   p.write_spectrum(values, vectors);
   submit<function_formula<logarithm>>(on, p, in_place::allowed);
+}
+
+template <backend On, class T, class Value>
+void submit_logeig_backward(const On& on, input<T> dy, const matrices_or_spectrum<T, Value>& x,
+                            view<T> dx, const spd_params& params) {
+  submit_gradient<logarithm>(on, {"logeig_backward", with_default_eps(params)}, domain::finite, dy,
+                             x, dx);
 }
 
 }  // namespace detail::spd
@@ -96,7 +113,7 @@ void eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dv
                    input<T> values, input<T> vectors, view<T> dx, const spd_params& params = {}) {
   namespace spd = detail::spd;
   spd::batch_problem p("eigh_backward", spd::without_eps("eigh_backward", params));
-  p.read<T>(spectrum<T>{values, vectors}, spd::domain::finite);
+  p.read(spectral_input<T>(spectrum<T>{values, vectors}), spd::domain::finite);
   p.read_gradient("dvalues", dvalues, {p.n}, spd::form::dense);
   p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::form::dense);
   p.write_gradient<T>("dx", dx);
@@ -180,12 +197,7 @@ void reeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& param
 template <backend On, dtype T>
 void reeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
                     const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::batch_problem p = spd::reeig_problem("reeig_backward", params);
-  p.read(x, spd::domain::finite, spd::form::floor_test);
-  p.read_gradient(dy);
-  p.write_gradient<T>("dx", dx);
-  spd::submit<spd::reeig_gradient>(on, p, detail::in_place::allowed);
+  detail::spd::submit_reeig_backward(on, dy, x, dx, params);
 }
 
 /// U ln(max(Λ, eps)) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
@@ -198,9 +210,7 @@ void logeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& para
 template <backend On, dtype T>
 void logeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
                      const spd_params& params = {}) {
-  namespace spd = detail::spd;
-  spd::submit_gradient<spd::logarithm>(on, {"logeig_backward", spd::with_default_eps(params)},
-                                       spd::domain::finite, dy, x, dx);
+  detail::spd::submit_logeig_backward(on, dy, x, dx, params);
 }
 
 /// x to the power `exponent`, for positive definite x.
