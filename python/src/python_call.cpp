@@ -115,7 +115,8 @@ array python_call::argument(const char* name, element type, access use) {
 
 double python_call::number(const char* name) {
   double value = 0;
-  if (!nb::try_cast(find(name), value)) expected(name, "a number");
+  const nb::handle given = find(name);
+  if (PyBool_Check(given.ptr()) || !nb::try_cast(given, value)) expected(name, "a number");
   return value;
 }
 

@@ -169,6 +169,7 @@ MISALIGNED = np.frombuffer(bytes(33), np.float64, 4, offset=1)
         (lambda: gradkern.softmax(X.astype(">f8")), TypeError, "byte order"),
         (lambda: gradkern.softmax(MISALIGNED), ValueError, "not aligned"),
         (lambda: gradkern.softmax(np.ma.masked_less(X, 0)), TypeError, "mask would be lost"),
+        (lambda: gradkern.covariance(X, shrinkage=True), TypeError, "True, but must be a number"),
         (lambda: gradkern.softmax(NEGATED), ValueError, "x is negated lazily"),
         (lambda: gradkern.conv(X, NEGATED), ValueError, "w is negated lazily"),
         (lambda: gradkern.softmax(np.ones([1] * 9)), ValueError, "9 axes"),

@@ -84,7 +84,9 @@ def test_parameters_state_and_hooks_stay():
     model = small_model()
     parameters, state, seen = list(model.parameters()), copy.deepcopy(model.state_dict()), []
     model[0].register_forward_hook(lambda *_: seen.append("hook"))
+    assert list(gkt.unconverted(model)) == ["0", "2.0"]
     assert gkt.convert(gkt.convert(model)) is model
+    assert "gradkern.Conv2d(1, 2" in str(model)
     assert (type(model[0]), type(model[2][0])) == (gkt.Conv2d, gkt.MaxPool2d)
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
     torch.testing.assert_close(model.state_dict(), state)

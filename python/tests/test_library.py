@@ -117,6 +117,31 @@ def test_a_tangent_from_an_outer_level_or_into_an_exported_model_raises():
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_the_dispatcher_and_the_way_past_it_agree(name):
+    function, inputs = example(name, "cpu")
+    y, dy, gradients = with_gradients(function, inputs)
+    with Recorder():
+        close(with_gradients(function, inputs, dy), (y, dy, gradients), 0)
+
+
+def test_tensors_that_need_the_dispatcher_reach_it():
+    x = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
+    negated = torch.complex(x, x).detach().conj().imag
+    close(gkt.softmax(negated), torch.softmax(-x, -1))
+    assert gkt.softmax(x.to("meta")).shape == x.shape
+    # The gradient of sgn is a tensor of zeros without memory.
+    close(torch.autograd.grad(gkt.softmax(x).sgn().sum(), x)[0], torch.zeros_like(x))
+    jacobian = torch.autograd.functional.jacobian
+    close(jacobian(gkt.softmax, x, vectorize=True), jacobian(lambda x: x.softmax(-1), x))
+
+
+def test_the_profiler_lists_the_operators():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        gkt.softmax(torch.ones(3))
+    assert "gradkern::softmax" in [event.name for event in profile.events()]
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_each_function_compiles_as_one_graph(name):
     function, inputs = example(name, "cpu")
     torch.compiler.reset()

@@ -88,6 +88,16 @@ def test_float32_gradients_are_right_within_rounding_of_the_floor(name, device):
     close(gradient, torch.full_like(x, 0.5), 1e-6)
 
 
+def test_neither_a_failed_call_nor_a_forgotten_batch_is_in_the_running_mean():
+    norm, x = gkt.SPDBatchNorm(2), torch.eye(2)[None]
+    norm(9 * x)
+    norm.reset_running_stats()
+    with pytest.raises(TypeError, match="float64"):
+        norm(5 * x.double())
+    norm(3 * x)
+    close(norm.running_mean, 3 * x[0], 1e-6)
+
+
 def test_bimap_has_a_weight_for_each_channel():
     layer = gkt.BiMap(5, 3, channels=2, dtype=torch.float64)
     x = definite(np.random.default_rng(0), 4, 2, n=5)
@@ -101,6 +111,10 @@ def test_eps_is_the_floor():
 
 
 def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="logeig: eps is None"):
+        gkt.LogEig(None)(torch.eye(2))
+    with pytest.raises(ValueError, match=r"BiMap: x is \[4, 3, 3\], but must be \[B, 4, 3, 3\]"):
+        gkt.BiMap(3, 2, channels=4)(torch.ones(4, 3, 3))
     with pytest.raises(ValueError, match="momentum is None"):
         gkt.SPDBatchNorm(3, None)
     with pytest.raises(ValueError, match="shrinkage is ''"):

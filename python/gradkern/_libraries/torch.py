@@ -33,7 +33,7 @@ class Torch(Library):
         self.device = device
         if device.type == "cuda":
             self.kernels = _extensions.cuda()
-            self.placement = Placement(stream=torch.cuda.current_stream(device).cuda_stream)
+            self.placement = Placement(stream=torch._C._cuda_getCurrentRawStream(device.index))
         else:
             self.placement = Placement(torch.get_num_threads(), POOL)
 

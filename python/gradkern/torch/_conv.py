@@ -61,9 +61,9 @@ class Family:
         define_backward(f"{name}_backward_input", "w")
         define_backward(f"{name}_backward_weight", "x")
         self.passes = {
-            "y": getattr(ops, name).default,
-            "x": getattr(ops, f"{name}_backward_input").default,
-            "w": getattr(ops, f"{name}_backward_weight").default,
+            "y": getattr(ops, name),
+            "x": getattr(ops, f"{name}_backward_input"),
+            "w": getattr(ops, f"{name}_backward_weight"),
         }
         self.differentiate(name, "x", "w", result="y")
         self.differentiate(f"{name}_backward_input", "y", "w", result="x")
@@ -99,7 +99,7 @@ class Family:
                 if ctx.needs_input_grad[i]:
                     gradients[i] = self.solve(role, ctx.shapes[i], known, ctx.geometry)
             if result == "y" and ctx.needs_input_grad[2]:
-                gradients[2] = ops.conv_backward_bias.default(gradient)
+                gradients[2] = ops.conv_backward_bias(gradient)
             return tuple(gradients)
 
         differentiate(name, setup, backward)
@@ -170,7 +170,7 @@ def conv(
         raise ValueError(
             f"conv: padding is {padding!r}, but must be integers, 'valid', or with stride 1 'same'"
         )
-    return apply(ops.conv.default, input, weight, bias, stride, begin, end, dilation, groups)
+    return apply(ops.conv, input, weight, bias, stride, begin, end, dilation, groups)
 
 
 def conv_transpose(
@@ -190,4 +190,4 @@ def conv_transpose(
     padding = per_axis("conv_transpose", "padding", padding, axes)
     dilation = per_axis("conv_transpose", "dilation", dilation, axes)
     geometry = (stride, padding, padding, dilation, groups)
-    return apply(ops.conv_transpose.default, input, weight, bias, extra, *geometry)
+    return apply(ops.conv_transpose, input, weight, bias, extra, *geometry)

@@ -60,13 +60,15 @@ def convert(model: Model) -> Model:
 
 
 def unconverted(model: nn.Module) -> dict[str, str]:
-    """The names of the layers that PyTorch still runs after `convert`, each with the reason."""
+    """The names of the layers that PyTorch still runs, each with the reason."""
     reasons = {}
     for name, module in model.named_modules():
         if hasattr(module, "original_name") and module.original_name in NAMES:
             reasons[name] = "it is TorchScript"
         elif isinstance(module, RELATIVES) and (reason := obstacle(module) or stranded(module)):
             reasons[name] = reason
+        elif type(module) in REPLACEMENTS:
+            reasons[name] = "convert has not been called on it"
     return reasons
 
 

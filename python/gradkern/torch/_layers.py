@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from gradkern._extensions import has_cuda
 from gradkern.torch._conv import conv, conv_transpose
+from gradkern.torch._operator import in_forward_mode
 from gradkern.torch._pool import max_pool
-from gradkern.torch._registry import in_forward_mode
 from gradkern.torch._softmax import log_softmax, softmax
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -39,9 +39,19 @@ def is_transformed() -> bool:
     return in_forward_mode() or functional_transform or torch.jit.is_tracing()
 
 
-class Convolution:
+def can_convolve(x: Any, weight: Tensor) -> bool:
+    return can_run(x) and can_run(weight) and weight.dim() - x.dim() in (0, 1)
+
+
+class Converted:
+    def _get_name(self) -> str:
+        """What `print(model)` shows."""
+        return f"gradkern.{type(self).__name__}"
+
+
+class Convolution(Converted):
     def forward(self: Any, input: Tensor) -> Any:
-        if not (can_run(input) and can_run(self.weight)):
+        if not can_convolve(input, self.weight):
             return super().forward(input)  # type: ignore[misc]
         padding = self.padding
         if self.padding_mode != "zeros":
@@ -50,9 +60,9 @@ class Convolution:
         return conv(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
-class TransposedConvolution:
+class TransposedConvolution(Converted):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Any:
-        if not (can_run(input) and can_run(self.weight)) or self.padding_mode != "zeros":
+        if not can_convolve(input, self.weight) or self.padding_mode != "zeros":
             return super().forward(input, output_size)  # type: ignore[misc]
         axes = len(self.kernel_size)
         extra = self._output_padding(
@@ -70,7 +80,7 @@ class TransposedConvolution:
         )
 
 
-class MaxPooling:
+class MaxPooling(Converted):
     axes: int
 
     def forward(self: Any, input: Tensor) -> Any:
@@ -127,7 +137,7 @@ class MaxPool3d(MaxPooling, nn.MaxPool3d):
     axes = 3
 
 
-class Softmax(nn.Softmax):
+class Softmax(Converted, nn.Softmax):
     """`torch.nn.Softmax` on gradkern."""
 
     def forward(self, input: Tensor) -> Any:
@@ -135,7 +145,7 @@ class Softmax(nn.Softmax):
         return softmax(input, self.dim) if runs else super().forward(input)
 
 
-class LogSoftmax(nn.LogSoftmax):
+class LogSoftmax(Converted, nn.LogSoftmax):
     """`torch.nn.LogSoftmax` on gradkern."""
 
     def forward(self, input: Tensor) -> Any:
@@ -143,7 +153,7 @@ class LogSoftmax(nn.LogSoftmax):
         return log_softmax(input, self.dim) if runs else super().forward(input)
 
 
-class Softmax2d(nn.Softmax2d):
+class Softmax2d(Converted, nn.Softmax2d):
     """`torch.nn.Softmax2d` on gradkern."""
 
     def forward(self, input: Tensor) -> Any:

@@ -47,7 +47,7 @@ def save_winners(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor
 def scatter(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
     dx = None
     if dy is not None:
-        dx = ops.max_pool_backward.default(dy, *ctx.saved_tensors, ctx.shape, *ctx.window)
+        dx = ops.max_pool_backward(dy, *ctx.saved_tensors, ctx.shape, *ctx.window)
     return dx, *[None] * len(NAMES)
 
 
@@ -87,8 +87,8 @@ def save_input(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def find_and_scatter(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
     """For a graph that was traced without gradients, and so recorded no winners."""
     (x,) = ctx.saved_tensors
-    _, indices = ops.max_pool_with_indices.default(x.detach(), *ctx.window)
-    return ops.max_pool_backward.default(dy, indices, x.shape, *ctx.window), *[None] * len(NAMES)
+    _, indices = ops.max_pool_with_indices(x.detach(), *ctx.window)
+    return ops.max_pool_backward(dy, indices, x.shape, *ctx.window), *[None] * len(NAMES)
 
 
 differentiate("max_pool", save_input, find_and_scatter)
@@ -116,6 +116,6 @@ def max_pool(
         per_axis("max_pool", NAMES[i], value, input.dim() - 2) for i, value in enumerate(given)
     ]
     if not return_indices and not (input.requires_grad and torch.is_grad_enabled()):
-        return ops.max_pool.default(input, *window, ceil_mode)
-    y, indices = ops.max_pool_with_indices.default(input, *window, ceil_mode)
+        return ops.max_pool(input, *window, ceil_mode)
+    y, indices = ops.max_pool_with_indices(input, *window, ceil_mode)
     return (y, indices) if return_indices else y

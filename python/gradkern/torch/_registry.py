@@ -1,22 +1,16 @@
 """Registers operations with `torch.library`, and readies the tensors that are passed to them."""
 
-from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-Function = Callable[..., Any]
+from gradkern.torch._operator import Function, Operator, in_forward_mode
 
 LIBRARY = torch.library.Library("gradkern", "DEF")
-ops: Any = torch.ops.gradkern
-
-
-def in_forward_mode() -> bool:
-    """A kernel cannot tell by its tensors, since `torch.func` hides their tangents from it."""
-    level: int = forward_ad._current_level
-    return level >= 0
+#: Each `Operator`, by name.
+ops = SimpleNamespace()
 
 
 def define(schema: str, kernel: Function, fake: Function) -> None:
@@ -28,13 +22,15 @@ def define(schema: str, kernel: Function, fake: Function) -> None:
             raise NotImplementedError("gradkern.torch has no forward-mode derivatives")
         return kernel(*arguments)
 
-    name = "gradkern::" + LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.register_kernel(name, ["cpu", "cuda"], guarded, lib=LIBRARY)
-    torch.library.register_fake(name, fake, lib=LIBRARY)
+    name = LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.register_kernel(f"gradkern::{name}", ["cpu", "cuda"], guarded, lib=LIBRARY)
+    torch.library.register_fake(f"gradkern::{name}", fake, lib=LIBRARY)
+    setattr(ops, name, Operator(name, guarded))
 
 
-def differentiate(name: str, setup: Function | None, backward: Function) -> None:
+def differentiate(name: str, setup: Function, backward: Function) -> None:
     torch.library.register_autograd(f"gradkern::{name}", backward, setup_context=setup, lib=LIBRARY)
+    getattr(ops, name).differentiate(setup, backward)
 
 
 def forbid_second_derivative(name: str) -> None:
@@ -43,7 +39,7 @@ def forbid_second_derivative(name: str) -> None:
     def refuse(*_: object) -> NoReturn:
         raise RuntimeError(f"gradkern.torch.{name} has no second derivative")
 
-    differentiate(f"{name}_backward", None, refuse)
+    torch.library.register_autograd(f"gradkern::{name}_backward", refuse, lib=LIBRARY)
 
 
 def require_tensors(*tensors: Tensor | None) -> None:

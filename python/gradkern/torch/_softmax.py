@@ -29,7 +29,7 @@ def define_family(name: str) -> None:
         ctx.params = inputs[1:]
 
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-        dx = getattr(ops, f"{name}_backward").default(dy, *ctx.saved_tensors, *ctx.params)
+        dx = getattr(ops, f"{name}_backward")(dy, *ctx.saved_tensors, *ctx.params)
         return dx, *[None] * len(NAMES)
 
     define(
@@ -60,11 +60,11 @@ def softmax(
     input: Tensor, dim: int = -1, *, scale: float = 1.0, zero_masked_rows: bool = False
 ) -> Tensor:
     """`torch.softmax` of `scale * input`. With `zero_masked_rows`, a row of -inf gives zeros."""
-    return apply(ops.softmax.default, input, dim, scale, zero_masked_rows)
+    return apply(ops.softmax, input, dim, scale, zero_masked_rows)
 
 
 def log_softmax(
     input: Tensor, dim: int = -1, *, scale: float = 1.0, zero_masked_rows: bool = False
 ) -> Tensor:
     """`torch.log_softmax` of `scale * input`."""
-    return apply(ops.log_softmax.default, input, dim, scale, zero_masked_rows)
+    return apply(ops.log_softmax, input, dim, scale, zero_masked_rows)

@@ -15,7 +15,7 @@ def apply(op: Any, tensors: list[Any], *params: Any) -> Tensor:
     require_tensors(*tensors)
     if is_autocast(tensors[0]):
         tensors = [cast(tensor, torch.float32) for tensor in tensors]
-    result: Tensor = op.default(*tensors, *params)
+    result: Tensor = op(*tensors, *params)
     return result
 
 
@@ -39,14 +39,20 @@ def generalized_eigh(a: Tensor, b: Tensor, *, eps: float | None = None) -> tuple
     return values, vectors
 
 
+def checked_floor(name: str, eps: float | None) -> float:
+    if eps is None:
+        raise ValueError(f"{name}: eps is None, but it always has a floor. logm needs none")
+    return eps
+
+
 def reeig(x: Tensor, eps: float = 1e-4) -> Tensor:
     """x with its eigenvalues raised to at least `eps`."""
-    return apply(ops.reeig, [x], eps)[0]
+    return apply(ops.reeig, [x], checked_floor("reeig", eps))[0]
 
 
 def logeig(x: Tensor, eps: float = 1e-4) -> Tensor:
     """The logarithm of `reeig(x, eps)`."""
-    return apply(ops.logeig, [x], eps)[0]
+    return apply(ops.logeig, [x], checked_floor("logeig", eps))[0]
 
 
 def powm(x: Tensor, exponent: float | Tensor, *, eps: float | None = None) -> Tensor:

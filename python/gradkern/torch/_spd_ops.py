@@ -9,7 +9,8 @@ from torch import Tensor
 
 import gradkern
 from gradkern._call import one, several
-from gradkern.torch._registry import Function, define, differentiate, forbid_second_derivative, ops
+from gradkern.torch._operator import Function
+from gradkern.torch._registry import define, differentiate, forbid_second_derivative, ops
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Operation:
             if all(dy is None for dy in dys):
                 return (None,) * len(ctx.needs_input_grad)
             wanted = list(ctx.needs_input_grad[:count])
-            op = getattr(ops, f"{self.name}_backward").default
+            op = getattr(ops, f"{self.name}_backward")
             found = iter(op(*dys, *ctx.saved_tensors, wanted, *ctx.params))
             return tuple(next(found) if wish else None for wish in ctx.needs_input_grad)
 

@@ -1,5 +1,6 @@
 """The layers of SPDNet (Huang and Van Gool, 2017), and its batch norm (Brooks et al., 2019)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class BiMap(nn.Module):
 
     `weight` is the nearest matrix with orthonormal rows to the parameter `raw_weight`, so any
     optimizer keeps it orthogonal. It is computed on each access: to set W, write to `raw_weight`.
-    With `channels`, x is [..., channels, n, n], and each has a W.
+    With `channels`, x is [B, ..., channels, n, n], and each has a W.
     """
 
     def __init__(
@@ -68,6 +69,9 @@ class BiMap(nn.Module):
         return _spd.stiefel_retract(self.raw_weight, torch.zeros_like(self.raw_weight))
 
     def forward(self, x: Tensor) -> Tensor:
+        each = (*channel_axis(self.channels), self.in_features, self.in_features)
+        if x.shape[-len(each) :] != each or (self.channels is not None and x.dim() < 4):
+            raise wrong_shape("BiMap", x, each)
         return _spd.bimap(x, self.weight)
 
     def extra_repr(self) -> str:
@@ -134,10 +138,14 @@ class SPDBatchNorm(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        self.running_mean.copy_(self.identity())
-        self.num_batches_tracked.zero_()
+        self.reset_running_stats()
         if self.log_bias is not None:
             nn.init.zeros_(self.log_bias)
+
+    def reset_running_stats(self) -> None:
+        """The next batch of training then sets the running mean afresh."""
+        self.running_mean.copy_(self.identity())
+        self.num_batches_tracked.zero_()
 
     def identity(self) -> Tensor:
         like = self.running_mean
@@ -149,16 +157,16 @@ class SPDBatchNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
-            sizes = ", ".join(str(size) for size in self.running_mean.shape)
-            raise ValueError(f"SPDBatchNorm: x is {list(x.shape)}, but must be [B, {sizes}]")
+            raise wrong_shape("SPDBatchNorm", x, self.running_mean.shape)
         if self.eps is not None:
             x = _spd.reeig(x, self.eps)
-        if self.training:
-            mean = _spd.karcher_mean(x.movedim(0, -3))
-            self.track(mean.detach())
-        else:
-            mean = self.running_mean.clone()  # which training may change before the backward
-        return _spd.spd_batch_norm(x, mean, self.bias)
+        if not self.training:
+            # Training may change the running mean before this call's backward.
+            return _spd.spd_batch_norm(x, self.running_mean.clone(), self.bias)
+        mean = _spd.karcher_mean(x.movedim(0, -3))
+        y = _spd.spd_batch_norm(x, mean, self.bias)
+        self.track(mean.detach())
+        return y
 
     def track(self, mean: Tensor) -> None:
         start = torch.where(self.num_batches_tracked == 0, mean, self.running_mean)
@@ -167,6 +175,11 @@ class SPDBatchNorm(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, momentum={self.momentum}, channels={self.channels}"
+
+
+def wrong_shape(layer: str, x: Tensor, each: Sequence[int]) -> ValueError:
+    sizes = ", ".join(str(size) for size in each)
+    return ValueError(f"{layer}: x is {list(x.shape)}, but must be [B, {sizes}]")
 
 
 def channel_axis(channels: int | None) -> tuple[int, ...]:
