@@ -222,6 +222,7 @@ TEMPLATE_TEST_CASE("the bias gradient is exact on small integers in every layout
                                                        {2, 5, 7, 9},
                                                        {1, 300, 5, 6, 7},
                                                        {3, 3, 20, 30, 41},
+                                                       {2, 2, 3, 2500, 1},
                                                        {0, 4, 5}}) {
     const gk::tensor<double> dy = random_integers(sizes, random);
     const gk::tensor<double> old = random_integers({sizes[1]}, random);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cuda/reduce.cuh"
@@ -10,6 +11,7 @@
 namespace gradkern::detail::gpu {
 
 inline constexpr int bias_threads = 256;
+inline constexpr int bias_run = 8;  // the loads that a thread has in flight
 
 template <class T>
 struct bias_job {
@@ -21,11 +23,45 @@ struct bias_job {
   int channel_lanes = 1;  // neighbouring threads that take neighbouring channels: a power of two
 };
 
+/// The same positions in the same order, with the last axis as long as the strides allow.
+template <class T>
+volume<const T> with_long_rows(volume<const T> dy) {
+  for (const std::size_t axis : {3U, 2U, 0U}) {
+    if (dy.sizes[4] == 1) dy.strides[4] = dy.strides[axis];
+    if (dy.sizes[axis] != 1 && dy.strides[axis] != dy.sizes[4] * dy.strides[4]) break;
+    dy.sizes[4] *= std::exchange(dy.sizes[axis], 1);
+  }
+  return dy;
+}
+
+/// The sum of a run of positions, `step` apart from `first`, that lie before `end`.
+template <class T>
+__device__ __forceinline__ accumulator_t<T> sum_run(const bias_job<T>& job, index_t channel,
+                                                    index_t first, int step, index_t end) {
+  const auto cell = [&](index_t n) {
+    const index_t w = job.extent[2].peel(n);
+    const index_t h = job.extent[1].peel(n);
+    const index_t d = job.extent[0].peel(n);
+    return job.dy.at(n, channel, d, h, w);
+  };
+  const index_t row_end = (job.extent[2].quotient(first) + 1) * job.extent[2].value();
+  const index_t last = first + (bias_run - 1) * step;
+  accumulator_t<T> sum = 0;
+  if (last < row_end && last < end) {
+    const T* start = cell(first);
+    const index_t stride = step * job.dy.strides[4];
+#pragma unroll
+    for (int i = 0; i < bias_run; ++i) sum += widen(start[i * stride]);
+  } else {
+    for (index_t n = first; n <= last && n < end; n += step) sum += widen(*cell(n));
+  }
+  return sum;
+}
+
 /// `sums` is by channel, then chunk.
 template <class T>
 __global__ void __launch_bounds__(bias_threads)
     sum_bias_chunks(const __grid_constant__ bias_job<T> job, double* sums) {
-  constexpr int in_flight = 8;
   __shared__ double of_thread[bias_threads];
   const int rows = bias_threads / job.channel_lanes;
   index_t channel = blockIdx.x;
@@ -35,18 +71,8 @@ __global__ void __launch_bounds__(bias_threads)
 
   double sum = 0;
   for (index_t first = own.begin + thread_index() / job.channel_lanes; first < own.end;
-       first += in_flight * rows) {
-    accumulator_t<T> run = 0;
-#pragma unroll
-    for (int i = 0; i < in_flight; ++i) {
-      index_t n = first + i * rows;
-      if (n >= own.end) continue;
-      const index_t w = job.extent[2].peel(n);
-      const index_t h = job.extent[1].peel(n);
-      const index_t d = job.extent[0].peel(n);
-      run += widen(*job.dy.at(n, channel, d, h, w));
-    }
-    sum += run;
+       first += bias_run * rows) {
+    sum += sum_run(job, channel, first, rows, own.end);
   }
   for (int half = bias_threads / 2; half >= job.channel_lanes; half /= 2) {
     if (thread_index() >= half && thread_index() < 2 * half) of_thread[thread_index()] = sum;
@@ -77,17 +103,21 @@ template <class T>
 void run_bias(const cuda& on, const bias_problem<T>& p) {
   const index_t channels = p.dy.sizes[1];
   if (channels == 0) return;
-  bias_job<T> job{
-      .dy = p.dy, .extent = {}, .positions = p.dy.sizes[0] * p.dy.positions(), .chunks = {}};
-  for (std::size_t i = 0; i < 3; ++i) job.extent[i] = std::max<index_t>(p.dy.sizes[i + 2], 1);
+  bias_job<T> job{.dy = with_long_rows(p.dy),
+                  .extent = {},
+                  .positions = p.dy.sizes[0] * p.dy.positions(),
+                  .chunks = {}};
+  for (std::size_t i = 0; i < 3; ++i) job.extent[i] = std::max<index_t>(job.dy.sizes[i + 2], 1);
   if (p.dy.strides[1] == 1) {
     job.channel_lanes = static_cast<int>(
         std::bit_ceil(static_cast<unsigned>(std::min<index_t>(channels, warp_size))));
   }
   const index_t channel_blocks = ceil_div(channels, job.channel_lanes);
-  const index_t enough = ceil_div(8 * current_device(p.operation).multiprocessors, channel_blocks);
+  // One block more than are resident would run alone, after the others.
+  const index_t resident = 6 * current_device(p.operation).multiprocessors;
+  const index_t enough = std::max<index_t>(resident / channel_blocks, 1);
   job.chunk_size =
-      round_up(ceil_div(job.positions + 1, enough), 8 * bias_threads / job.channel_lanes);
+      round_up(ceil_div(job.positions + 1, enough), bias_run * bias_threads / job.channel_lanes);
   const index_t chunks = std::max<index_t>(ceil_div(job.positions, job.chunk_size), 1);
   job.chunks = chunks;
 
