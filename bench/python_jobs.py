@@ -32,7 +32,7 @@ class Job:
 
 def training_step(model: nn.Module, x: Tensor, loss_of: Callable[[Tensor], Tensor]) -> Step:
     """Forward, backward and Adam. It returns the model's output."""
-    adam = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True)
+    adam = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True, capturable=x.is_cuda)
 
     def step() -> Tensor:
         adam.zero_grad()
@@ -43,6 +43,29 @@ def training_step(model: nn.Module, x: Tensor, loss_of: Callable[[Tensor], Tenso
         return y.detach()
 
     return step
+
+
+def captured(step: Step) -> Step:
+    """The step as a CUDA graph, which takes Python's time out of it."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        for _ in range(3):
+            step()
+        torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = step()
+
+    def replay(_owner_of_the_tensors: Step = step) -> Any:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def in_graphs(job: Job) -> Job:
+    ours, peer = ({k: captured(step) for k, step in side.items()} for side in (job.ours, job.peer))
+    return Job(ours, peer, job.tolerance)
 
 
 def converted(model: nn.Module, x: Tensor, loss_of: Callable[[Tensor], Tensor]) -> Job:

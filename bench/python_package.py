@@ -118,7 +118,10 @@ def main() -> None:
     parser.add_argument("-f", "--filter", default="", help="a regex for jobs, 'calls' and 'pools'")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--graphs", action="store_true", help="replay both sides as CUDA graphs")
     options = parser.parse_args()
+    if options.graphs and options.device != "cuda":
+        parser.error("--graphs needs --device cuda")
     if options.rounds < 1 or options.threads < 1:
         parser.error("--rounds and --threads must be 1 or more")
     torch.set_num_threads(options.threads)
@@ -136,7 +139,7 @@ def main() -> None:
             except FileNotFoundError as error:
                 print(f"SKIPPED {name}, for want of {error.filename}", file=sys.stderr)
                 continue
-            time_job(name, job, options.rounds)
+            time_job(name, jobs.in_graphs(job) if options.graphs else job, options.rounds)
     for name, table in (("calls", time_calls), ("pools", time_pools)):
         if options.device == "cpu" and re.search(options.filter, name):
             table(options.rounds)
