@@ -68,7 +68,8 @@ class SymmetricParams(Params, total=False):
     symmetrize: bool
 
 
-class SpdParams(StatusParams, SymmetricParams, total=False):
+class SpdParams(StatusParams, total=False):
+    symmetrize: bool
     eps: float | None
 
 

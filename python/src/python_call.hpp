@@ -62,7 +62,7 @@ class python_call final : public call {
   std::vector<named> arguments_;
   std::vector<const char*> asked_;
   const char* first_name_ = "";
-  imported first_;             // sets the dtype and the device. A capsule can be read only once.
+  imported first_;              // sets the dtype and the device. A capsule can be read only once.
   std::vector<imported> held_;  // keeps every array alive while the GIL is released
   nb::object answer_ = nb::none();
 };
