@@ -38,7 +38,7 @@ void launch_on(call& c, const shape& batch, const Function& function, const View
 }
 
 template <takes Rule, class ShapeOf, class Forward, class Backward, std::size_t N>
-struct family {
+struct call_pair {
   template <class T, std::size_t... I>
   void run_forward(call& c, arrays<T> typed, std::index_sequence<I...> /*each*/) const {
     const std::array<view<const T>, N> x{typed.input(names[I])...};
@@ -65,7 +65,7 @@ template <takes Rule, class ShapeOf, class Forward, class Backward, class... Nam
 void add_family(operation_table& table, const std::string& name, result_form<ShapeOf> result,
                 Forward forward, Backward backward, Names... names) {
   using each = std::index_sequence_for<Names...>;
-  const family<Rule, ShapeOf, Forward, Backward, sizeof...(Names)> calls{
+  const call_pair<Rule, ShapeOf, Forward, Backward, sizeof...(Names)> calls{
       {names...}, result, forward, backward};
   table[name] =
       for_spd_dtypes([calls](call& c, auto typed) { calls.run_forward(c, typed, each()); });

@@ -13,7 +13,7 @@
 namespace gradkern::python {
 namespace {
 
-pool_params read_params(call& c) {
+pool_params read_pool_params(call& c) {
   pool_params params;
   read(c, "kernel", params.kernel);
   read(c, "stride", params.stride);
@@ -25,11 +25,11 @@ pool_params read_params(call& c) {
 }
 
 template <class Forward, class Backward>
-void add_family(operation_table& table, const std::string& name, Forward forward,
-                Backward backward) {
+void add_pooling(operation_table& table, const std::string& name, Forward forward,
+                 Backward backward) {
   table[name] = for_every_dtype([=](call& c, auto typed) {
     const auto x = typed.input("x");
-    const pool_params params = read_params(c);
+    const pool_params params = read_pool_params(c);
     const auto y = typed.output(max_pool_shape(x.sizes(), params), result_layout(c, x));
     if (const auto indices = arrays<index_t>(c).optional_output(y.sizes(), result_layout(c, x))) {
       launch(c, [&](const target& on) { forward(on, x, y, *indices, params); });
@@ -40,7 +40,7 @@ void add_family(operation_table& table, const std::string& name, Forward forward
 
   table[name + "_backward"] = for_every_dtype([=](call& c, auto typed) {
     const auto dy = typed.input("dy");
-    const pool_params params = read_params(c);
+    const pool_params params = read_pool_params(c);
     if (const auto indices = arrays<index_t>(c).optional_input("indices")) {
       const auto dx = typed.output(c.integers("x"), result_layout(c, *indices));
       launch(c, [&](const target& on) { backward(on, dy, *indices, dx, params); });
@@ -55,10 +55,10 @@ void add_family(operation_table& table, const std::string& name, Forward forward
 }  // namespace
 
 void add_pool(operation_table& table) {
-  add_family(table, "max_pool", GRADKERN_LIFT(max_pool), GRADKERN_LIFT(max_pool_backward));
-  add_family(table, "maxpool3d", GRADKERN_LIFT(maxpool3d), GRADKERN_LIFT(maxpool3d_backward));
+  add_pooling(table, "max_pool", GRADKERN_LIFT(max_pool), GRADKERN_LIFT(max_pool_backward));
+  add_pooling(table, "maxpool3d", GRADKERN_LIFT(maxpool3d), GRADKERN_LIFT(maxpool3d_backward));
   table["max_pool_shape"] = [](call& c) {
-    c.reply(max_pool_shape(c.integers("x_shape"), read_params(c)));
+    c.reply(max_pool_shape(c.integers("x_shape"), read_pool_params(c)));
   };
 }
 

@@ -13,7 +13,7 @@
 namespace gradkern::python {
 namespace {
 
-softmax_params read_params(call& c) {
+softmax_params read_softmax_params(call& c) {
   softmax_params params;
   read(c, "axis", params.axis);
   read(c, "scale", params.scale);
@@ -22,11 +22,11 @@ softmax_params read_params(call& c) {
 }
 
 template <class Forward, class Backward>
-void add_family(operation_table& table, const std::string& name, Forward forward,
-                Backward backward) {
+void add_with_backward(operation_table& table, const std::string& name, Forward forward,
+                       Backward backward) {
   table[name] = for_every_dtype([=](call& c, auto typed) {
     const auto x = typed.input("x");
-    const softmax_params params = read_params(c);
+    const softmax_params params = read_softmax_params(c);
     const auto y = typed.output(x.sizes(), result_layout(c, x));
     launch(c, [&](const target& on) { forward(on, x, y, params); });
   });
@@ -34,7 +34,7 @@ void add_family(operation_table& table, const std::string& name, Forward forward
   table[name + "_backward"] = for_every_dtype([=](call& c, auto typed) {
     const auto dy = typed.input("dy");
     const auto y = typed.input("y");
-    const softmax_params params = read_params(c);
+    const softmax_params params = read_softmax_params(c);
     const auto dx = typed.output(y.sizes(), result_layout(c, y));
     launch(c, [&](const target& on) { backward(on, dy, y, dx, params); });
   });
@@ -43,8 +43,9 @@ void add_family(operation_table& table, const std::string& name, Forward forward
 }  // namespace
 
 void add_softmax(operation_table& table) {
-  add_family(table, "softmax", GRADKERN_LIFT(softmax), GRADKERN_LIFT(softmax_backward));
-  add_family(table, "log_softmax", GRADKERN_LIFT(log_softmax), GRADKERN_LIFT(log_softmax_backward));
+  add_with_backward(table, "softmax", GRADKERN_LIFT(softmax), GRADKERN_LIFT(softmax_backward));
+  add_with_backward(table, "log_softmax", GRADKERN_LIFT(log_softmax),
+                    GRADKERN_LIFT(log_softmax_backward));
 }
 
 }  // namespace gradkern::python
