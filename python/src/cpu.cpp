@@ -19,13 +19,15 @@ using parallel_for = std::int32_t(std::int64_t begin, std::int64_t end, std::int
                                   range_body* body, void* context);
 
 void run_jobs(std::int64_t begin, std::int64_t end, void* context) {
-  for (auto i = begin; i < end; ++i) (*static_cast<const job*>(context))(static_cast<int>(i));
+  const job& body = **static_cast<const job**>(context);
+  for (auto i = begin; i < end; ++i) body(static_cast<int>(i));
 }
 
 executor executor_on(std::uintptr_t pool) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the address as a number
   return [spread = reinterpret_cast<parallel_for*>(pool)](int count, const job& body) {
-    if (spread(0, count, 1, run_jobs, const_cast<job*>(&body)) != 0) {
+    const job* context = &body;
+    if (spread(0, count, 1, run_jobs, static_cast<void*>(&context)) != 0) {
       throw std::runtime_error("PyTorch's thread pool failed to run a kernel");
     }
   };

@@ -76,7 +76,7 @@ python_call::python_call(const char* operation, nb::dict arguments, nb::handle p
 }
 
 placement python_call::place() const {
-  const nb::tuple given = nb::borrow<nb::tuple>(library_.attr("placement"));
+  const auto given = nb::borrow<nb::tuple>(library_.attr("placement"));
   return {.threads = nb::cast<int>(given[0]),
           .pool = nb::cast<std::uintptr_t>(given[1]),
           .device = first_.device_id(),
@@ -246,6 +246,7 @@ array python_call::checked(const char* name, const imported& given, element type
                    " bytes of an element: copy it");
   }
   held_.push_back(given);
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `import` has checked what is written
   return {.data = const_cast<void*>(given.data()),
           .sizes = std::span(given.shape_ptr(), given.ndim()),
           .strides = std::span(given.stride_ptr(), given.ndim())};
