@@ -149,7 +149,7 @@ def spdnet(batch: int, sizes: list[int], samples: int, signals: bool = False) ->
         ours.extend([mine, gkt.ReEig(1e-4)])
         peer.extend([theirs, modules.ReEig(1e-4)])
     linear = nn.Linear(sizes[-1] ** 2, 4)
-    ours.extend([gkt.LogEig(), nn.Flatten(), copy.deepcopy(linear)])
+    ours.extend([gkt.LogEig(1e-4), nn.Flatten(), copy.deepcopy(linear)])
     peer.extend([modules.LogEig(upper=False), linear])
 
     def step(model: nn.Module) -> dict[str, Step]:

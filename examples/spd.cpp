@@ -17,8 +17,7 @@ int main() try {
 
   gk::tensor<double> mean(gk::karcher_mean_shape(x.sizes()));
   const gk::mean_result result = gk::karcher_mean(on, x, mean);
-  std::printf("mean: %d iterations, %s\n", result.iterations,
-              result.converged ? "converged" : "not converged");
+  std::printf("mean: %d iterations\n", result.iterations);
 
   // The one mean broadcasts over the batch, and is decomposed once.
   gk::tensor<double> distance({3});

@@ -86,9 +86,7 @@ class spdnet {
   activations forward(const tensor& x, bool find_mean) {
     activations a(x.size(0), size_, job_->classes);
     gk::bimap(on_, x, w_, a.mapped);
-    if (find_mean && !gk::karcher_mean(on_, a.mapped, mean_).converged) {
-      throw std::runtime_error("the mean of a batch did not converge");
-    }
+    if (find_mean) gk::karcher_mean(on_, a.mapped, mean_);
     gk::spd_batch_norm(on_, a.mapped, mean_, bias_, a.normalised);
     gk::reeig(on_, a.normalised, a.rectified, {.eps = floor});
     gk::logeig(on_, a.rectified, a.features);

@@ -14,6 +14,9 @@ class SpdStatus(enum.IntEnum):
     NOT_POSITIVE_DEFINITE = 2
     DECOMPOSITION_FAILED = 3
     INVALID_WEIGHTS = 4
+    EMPTY_MEAN = 5
+    NOT_CONVERGED = 6
+    TIED_EIGENVALUES = 7
 
 
 class LinAlgError(np.linalg.LinAlgError):

@@ -74,15 +74,17 @@ class SpdParams(StatusParams, total=False):
 
 
 class MeanParams(SpdParams, total=False):
-    max_iterations: int
+    max_iterations: int | None
     tolerance: float
     initial: Array | None
 
 
 Shrinkage = float | Literal["ledoit_wolf", "oas"]
+ShrinkageTarget = Literal["identity", "diagonal"]
 
 
 class CovarianceParams(StatusParams, total=False):
     shrinkage: Shrinkage
+    target: ShrinkageTarget
     assume_centered: bool
     unbiased: bool

@@ -35,7 +35,8 @@ def eigh_backward(
     out: A | None = None,
     **params: Unpack[SpdParams],
 ) -> A:
-    """Gradient of `eigh`, from its results. `None` stands for a gradient of zeros."""
+    """Gradient of `eigh`, from its results. `None` stands for a gradient of zeros. A matrix is bad
+    if tied values leave its gradient undetermined."""
     return one(
         "eigh_backward",
         out,
@@ -128,7 +129,8 @@ def invsqrtm_backward(
 
 
 def reeig(x: A | Spectrum[A], *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
-    """x with its eigenvalues raised to at least `eps`, which is 1e-4 by default."""
+    """x with its eigenvalues raised to at least `eps`, or by default to 1e-4 times the mean
+    magnitude of its diagonal."""
     return one("reeig", out, **matrices(x), **params)
 
 
@@ -140,7 +142,7 @@ def reeig_backward(
 
 
 def logeig(x: A | Spectrum[A], *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
-    """The logarithm of `reeig(x)`."""
+    """The logarithm of `reeig(x)`. Without `eps`, a positive definite x gets no floor."""
     return one("logeig", out, **matrices(x), **params)
 
 

@@ -32,8 +32,9 @@ def covariance(
 ) -> Any:
     """The covariances of signals x [..., channels, samples], and on request each one's shrinkage.
 
-    `shrinkage` is a number from 0 to 1, "ledoit_wolf" or "oas". `assume_centered` leaves the means
-    in, and `unbiased` divides by samples - 1.
+    `shrinkage` is a number from 0 to 1, "ledoit_wolf" or "oas". Its `target` is "identity", or for
+    channels in mixed units "diagonal". `assume_centered` leaves the means in, and `unbiased`
+    divides by samples - 1.
     """
     if return_amounts:
         return several("covariance", 2, out, None, x=x, **params)
@@ -75,14 +76,15 @@ def karcher_mean(
 ) -> Any:
     """The Riemannian mean over B of x [..., B, n, n], with `weights` [..., B].
 
-    It starts at `initial`, and stops at a residual of `tolerance` (1e-8) or after `max_iterations`
-    (100). Stopping short gives a `RuntimeWarning`, unless `return_info` asks for a `MeanInfo`.
+    A weight of 0 masks its matrix. It starts at `initial`, and stops at a residual of `tolerance`
+    (1e-8). A mean that needs over 100 iterations is bad. With `max_iterations`, it is the last
+    iterate and gives a `RuntimeWarning`, unless `return_info` asks for a `MeanInfo`.
     """
     (mean,), reply = run("karcher_mean", (out,), (True,), {"x": x, "weights": weights, **params})
     info = MeanInfo(*reply)
     if return_info:
         return mean, info
-    if not info.converged:
+    if not info.converged and params.get("max_iterations") is not None:
         warnings.warn(
             f"karcher_mean stopped at a residual of {info.residual:.1e} "
             f"after {info.iterations} iterations",

@@ -51,11 +51,11 @@ void throw_first_failure(const char* operation, const view<spd_status>& status,
   check(operation, cudaMemcpyAsync(causes.data(), status.data(), causes.size() * sizeof(spd_status),
                                    cudaMemcpyDeviceToHost, stream));
   check(operation, cudaStreamSynchronize(stream));
+  if (std::ranges::find(causes, spd_status::invalid_weights) != causes.end()) {
+    detail::refuse(operation, "each of the weights must be finite and 0 or more");
+  }
   const auto bad = std::ranges::find_if(causes, [](spd_status s) { return s != spd_status::ok; });
   if (bad == causes.end()) return;
-  if (*bad == spd_status::invalid_weights) {
-    detail::refuse(operation, "the weights of each mean must be finite, 0 or more, and not all 0");
-  }
   const index_t index = bad - causes.begin();
   throw numeric_error(
       detail::message(operation, ": a matrix", detail::spd::place_in(status.sizes(), index),

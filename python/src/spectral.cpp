@@ -13,9 +13,8 @@ spectral_input<T> read_matrices(call& c, arrays<T> typed) {
 }
 
 template <class T>
-auto read_kept(call& c, arrays<T> typed) {
-  return detail::spd::matrices_or_spectrum<T, double>(arrays<double>(c).input("kept"),
-                                                      typed.input("vectors"));
+detail::spd::kept_spectrum<T> read_kept(call& c, arrays<T> typed) {
+  return {arrays<double>(c).input("levels"), typed.input("vectors")};
 }
 
 template <class T, class Matrices, class Backward>
@@ -39,23 +38,24 @@ void add_function(operation_table& table, const std::string& name, Forward forwa
       [=](call& c, auto typed) { run_gradient(c, typed, read_matrices(c, typed), backward); });
 }
 
-/// For autograd, these two also give f64 values and vectors, which their backward takes as `kept`.
+/// For autograd, these two also give the parts of a `kept_spectrum`, which their backward takes.
 template <class Forward, class Backward>
 void add_layer(operation_table& table, const std::string& name, Forward forward,
                Backward backward) {
   table[name] = for_spd_dtypes([=]<class T>(call& c, arrays<T> typed) {
     const auto x = read_matrices(c, typed);
     const auto y = typed.output(x.matrices.sizes());
-    const auto values = arrays<double>(c).optional_output(leading(y.sizes(), 1));
+    const auto levels = arrays<double>(c).optional_output(
+        detail::spd::joined(leading(y.sizes(), 1), {detail::spd::level_columns}));
     optional_view<T> vectors;
-    if (values) vectors = typed.optional_output(y.sizes());
+    if (levels) vectors = typed.optional_output(y.sizes());
     launch_spd(c, leading(y.sizes(), 2), [&](const target& on, const spd_params& params) {
-      forward(on, x, y, values, vectors, params);
+      forward(on, x, y, levels, vectors, params);
     });
   });
   table[name + "_backward"] = for_spd_dtypes([=](call& c, auto typed) {
-    c.has("kept") ? run_gradient(c, typed, read_kept(c, typed), backward)
-                  : run_gradient(c, typed, read_matrices(c, typed), backward);
+    c.has("levels") ? run_gradient(c, typed, read_kept(c, typed), backward)
+                    : run_gradient(c, typed, read_matrices(c, typed), backward);
   });
 }
 

@@ -14,6 +14,9 @@ covariance_params read_covariance_params(call& c) {
   } else {
     read(c, "shrinkage", params.shrinkage);
   }
+  if (c.has("target")) {
+    params.target = static_cast<shrinkage_target>(c.choice("target", {"identity", "diagonal"}));
+  }
   params.assume_centered = c.flag("assume_centered");
   params.unbiased = c.flag("unbiased");
   return params;
@@ -70,7 +73,7 @@ template <class T>
 void run_karcher_mean(call& c, arrays<T> typed) {
   const samples<T> given(typed);
   mean_params limits;
-  read(c, "max_iterations", limits.max_iterations);
+  if (c.has("max_iterations")) limits.max_iterations = c.integer("max_iterations");
   read(c, "tolerance", limits.tolerance);
   if (c.has("initial")) limits.initial = typed.input("initial");
   const view<T> mean = typed.output(given.mean_sizes);

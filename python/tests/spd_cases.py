@@ -20,6 +20,17 @@ def spectral(function):
 logm, sqrtm, invsqrtm = spectral(torch.log), spectral(torch.sqrt), spectral(torch.rsqrt)
 
 
+def floored(x, function):
+    """`function` of the eigenvalues, which are first raised to the default floor."""
+    size = x.diagonal(dim1=-2, dim2=-1).abs().mean(-1, keepdim=True)
+    floor = 1e-4 * torch.where(size > 0, size, 1)
+    return spectral(lambda values: function(torch.maximum(values, floor)))(x)
+
+
+def reeig(x):
+    return floored(x, lambda values: values)
+
+
 def expm(x):
     return torch.linalg.matrix_exp(sym(x).contiguous())
 
@@ -118,6 +129,13 @@ def covariance(x, shrinkage=0.0, assume_centered=False, unbiased=False):
     return (s + shrinkage * (target - s)) * (samples / (samples - 1) if unbiased else 1)
 
 
+def covariance_to_diagonal(x, shrinkage, assume_centered=False, unbiased=False):
+    """Shrinks the correlations towards the identity, and gives them their variances back."""
+    deviations = covariance(x, 0.0, assume_centered).diagonal(dim1=-2, dim2=-1).sqrt().unsqueeze(-1)
+    correlations = covariance(x / deviations, shrinkage, assume_centered, unbiased)
+    return deviations * correlations * deviations.mT
+
+
 # The kinds of each operation's inputs, and its formula.
 CASES = {
     "covariance": ("signals", covariance),
@@ -127,7 +145,7 @@ CASES = {
     "expm": ("symmetric", expm),
     "sqrtm": ("definite", sqrtm),
     "invsqrtm": ("definite", invsqrtm),
-    "reeig": ("symmetric", spectral(lambda values: values.clamp(min=1e-4))),
+    "reeig": ("symmetric", reeig),
     "logeig": ("definite", logm),
     "powm": ("definite number", lambda x, exponent: spectral(lambda values: values**exponent)(x)),
     "bimap": ("symmetric frame", bimap),

@@ -5,7 +5,7 @@ import gradkern.torch as gkt
 import numpy as np
 import pytest
 import torch
-from spd_cases import CASES, covariance, random_inputs
+from spd_cases import CASES, covariance, covariance_to_diagonal, random_inputs
 from support import close, definite, plain, same_with_autograd, with_gradients
 
 TOLERANCE = 1e-6  # a Karcher mean stops at 1e-8, and eigenvectors magnify rounding
@@ -51,6 +51,18 @@ def test_autograd_matches_pytorch_on_matrices_that_are_not_symmetric(name, seed,
     same_with_autograd(getattr(gkt, name), CASES[name][1], inputs, TOLERANCE)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_vectorized_jacobian_is_the_plain_one(name, device):
+    function, inputs = getattr(gkt, name), random_inputs(name, 1, device, largest=3)
+    jacobian = torch.autograd.functional.jacobian
+    close(jacobian(function, tuple(inputs), vectorize=True), jacobian(function, tuple(inputs)))
+
+    def of_first(x):
+        return function(x, *inputs[1:])
+
+    close(jacobian(of_first, inputs[0], vectorize=True), jacobian(of_first, inputs[0]))
+
+
 @pytest.mark.parametrize("name", MEANS)
 def test_a_mean_needs_no_weights(name, device):
     x, _ = random_inputs(name, 0, device)
@@ -59,11 +71,14 @@ def test_a_mean_needs_no_weights(name, device):
 
 @pytest.mark.parametrize("shrinkage", [0.3, "ledoit_wolf", "oas"])
 @pytest.mark.parametrize("flags", [{}, {"assume_centered": True}, {"unbiased": True}])
-def test_each_estimator_of_covariance(shrinkage, flags, device):
+@pytest.mark.parametrize("target", ["identity", "diagonal"])
+def test_each_estimator_of_covariance(target, shrinkage, flags, device):
     x = (torch.randn(3, 4, 30).double() * torch.arange(1, 5)[:, None]).to(device)
+    x[:, 1] += 2 * x[:, 0]
+    peer = covariance if target == "identity" else covariance_to_diagonal
     same_with_autograd(
-        lambda x: gkt.covariance(x, shrinkage=shrinkage, **flags),
-        lambda x: covariance(x, shrinkage, **flags),
+        lambda x: gkt.covariance(x, shrinkage=shrinkage, target=target, **flags),
+        lambda x: peer(x, shrinkage, **flags),
         [x],
     )
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gradkern.torch as gkt
 import numpy as np
 import pytest
@@ -89,13 +92,119 @@ def test_float32_gradients_are_right_within_rounding_of_the_floor(name, device):
 
 
 def test_neither_a_failed_call_nor_a_forgotten_batch_is_in_the_running_mean():
-    norm, x = gkt.SPDBatchNorm(2), torch.eye(2)[None]
+    norm, x = gkt.SPDBatchNorm(2), torch.eye(2).repeat(2, 1, 1)
     norm(9 * x)
     norm.reset_running_stats()
     with pytest.raises(TypeError, match="float64"):
         norm(5 * x.double())
     norm(3 * x)
     close(norm.running_mean, 3 * x[0], 1e-6)
+
+
+@pytest.mark.parametrize("channels", [None, 3])
+def test_batch_norm_refuses_to_train_on_one_matrix(channels):
+    norm = gkt.SPDBatchNorm(2, channels=channels)
+    x = 2 * norm.running_mean[None]
+    with pytest.raises(ValueError, match="batch of 2 or more"):
+        norm(x)
+    assert norm.num_batches_tracked == 0
+    close(norm.eval()(x), x)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda network: network,
+        copy.deepcopy,
+        lambda network: pickle.loads(pickle.dumps(network)),
+        nn.SyncBatchNorm.convert_sync_batchnorm,
+        lambda network: torch.optim.swa_utils.AveragedModel(network).module,
+    ],
+)
+def test_update_bn_refits_the_running_mean(prepare, device):
+    network = nn.Sequential(gkt.SPDBatchNorm(2, 0.3, device=device))
+    identities = torch.eye(2, device=device).repeat(4, 1, 1)
+    network(1000 * identities)
+    network = prepare(network).eval()
+    torch.optim.swa_utils.update_bn([size * identities for size in (1, 2, 32)], network)
+    close(network[0].running_mean, 4 * identities[0], 1e-6)
+    assert network[0].momentum == 0.3
+    assert not any(module.training for module in network.modules())
+
+
+WRITES = {
+    "in place": lambda w: w.mul_(2),
+    "operator": lambda w: w.__iadd__(1),
+    "item": lambda w: w.__setitem__(0, 1),
+    "view": lambda w: w.mT[0].zero_(),
+    "rows": lambda w: [row.zero_() for row in w],
+    "data": lambda w: w.data.copy_(torch.ones_like(w)),
+    "new data": lambda w: setattr(w, "data", torch.ones_like(w)),
+    "detached": lambda w: w.detach().fill_(1),
+    "out": lambda w: torch.ones(w.shape, out=w),
+    "list": lambda w: torch._foreach_zero_([w]),
+    "keyword": lambda w: nn.functional.relu(w, inplace=True),
+    "eye_": nn.init.eye_,
+    "orthogonal_": nn.init.orthogonal_,
+    "normal_": nn.init.normal_,
+    "kaiming_uniform_": nn.init.kaiming_uniform_,
+    "xavier_normal_": nn.init.xavier_normal_,
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_write_to_a_computed_attribute_raises(mode, write):
+    bimap, norm = gkt.BiMap(4, 3), gkt.SPDBatchNorm(3)
+    with mode(), pytest.raises(RuntimeError, match="raw_weight"):
+        WRITES[write](bimap.weight)
+    with mode(), pytest.raises(RuntimeError, match="log_bias"):
+        WRITES[write](norm.bias)
+
+
+@pytest.mark.parametrize("value", [torch.eye(3), nn.Parameter(torch.eye(3))])
+def test_an_assignment_to_a_computed_attribute_raises(value):
+    with pytest.raises(RuntimeError, match="raw_weight"):
+        gkt.BiMap(3, 3).weight = value
+    with pytest.raises(RuntimeError, match="log_bias"):
+        gkt.SPDBatchNorm(3).bias = value
+
+
+def test_a_computed_attribute_reads_as_any_tensor():
+    layer, x = gkt.BiMap(4, 3), torch.eye(4) + 1
+    weight = layer.weight
+    loss = gkt.bimap(x, weight).trace()
+    close(torch.autograd.grad(loss, weight, retain_graph=True)[0], 2 * weight @ x, 1e-5)
+    close(
+        torch.autograd.grad(loss, layer.raw_weight),
+        torch.autograd.grad(layer(x).trace(), layer.raw_weight),
+    )
+    detached = weight.detach()
+    for own in (weight.clone(), copy.deepcopy(detached), pickle.loads(pickle.dumps(detached))):
+        assert type(own) is torch.Tensor
+        close(own.mul_(2), 2 * weight)
+    assert not detached.numpy().flags.writeable
+    assert f"{weight[0, 0]:.3f}" == f"{weight[0, 0].item():.3f}"
+    close(nn.init.eye_(nn.Parameter(layer.weight)), torch.eye(3, 4))
+    layer.raw_weight.data.copy_(2 * torch.eye(3, 4))
+    close(layer.weight, torch.eye(3, 4))
+    compiled = torch.compile(lambda: layer.weight.sum(), fullgraph=True, backend="aot_eager")
+    close(compiled(), torch.tensor(3.0))
+
+
+def test_a_state_dict_of_version_0_1_loads_whole():
+    saved = {
+        "0.raw_weight": torch.tensor([[1.0, 0.5, -0.25], [0.25, -1.0, 0.75]]),
+        "1.log_bias": torch.tensor([[0.25, -0.125], [-0.125, 0.5]]),
+        "1.running_mean": torch.tensor([[2.0, 0.5], [0.5, 1.0]]),
+        "1.num_batches_tracked": torch.tensor(7),
+    }
+    network = nn.Sequential(gkt.BiMap(3, 2), gkt.SPDBatchNorm(2), gkt.ReEig(1e-4), gkt.LogEig(1e-4))
+    network.load_state_dict(saved)
+    torch.testing.assert_close(dict(network.state_dict()), saved)
+    x = torch.tensor([[[4.0, 1, 0], [1, 3, 1], [0, 1, 2]]])
+    released = torch.tensor([[[1.065759, -0.48567], [-0.48567, 0.953902]]])
+    close(network.eval()(x), released, 1e-5)
 
 
 def test_bimap_has_a_weight_for_each_channel():
@@ -111,12 +220,14 @@ def test_eps_is_the_floor():
 
 
 def test_bad_arguments_are_refused():
-    with pytest.raises(ValueError, match="logeig: eps is None"):
-        gkt.LogEig(None)(torch.eye(2))
+    with pytest.raises(ValueError, match="logeig: eps is 0"):
+        gkt.LogEig(0)(torch.eye(2))
     with pytest.raises(ValueError, match=r"BiMap: x is \[4, 3, 3\], but must be \[B, 4, 3, 3\]"):
         gkt.BiMap(3, 2, channels=4)(torch.ones(4, 3, 3))
-    with pytest.raises(ValueError, match="momentum is None"):
-        gkt.SPDBatchNorm(3, None)
+    with pytest.raises(ValueError, match="momentum is 2"):
+        gkt.SPDBatchNorm(3, 2)
+    with pytest.raises(ValueError, match="target is 'trace'"):
+        gkt.Covariance(target="trace")(torch.ones(2, 3))
     with pytest.raises(ValueError, match="shrinkage is ''"):
         gkt.Covariance("")(torch.ones(2, 3))
     with pytest.raises(ValueError, match="out_features is 4"):

@@ -70,13 +70,13 @@ TEST_CASE("a mean has more samples than chunks") {
 
 TEST_CASE("bad weights give NaN and a status, to their own mean only") {
   const mean_kind which = GENERATE(mean_kind::karcher, mean_kind::log_euclidean);
-  const double bad = GENERATE(-1.0, nan, inf, 0.0);
+  const double bad = GENERATE(-1.0, nan, inf);
   generator random(6);
   const values x = random_matrices('p', {2, 40}, 3, random);
   const values weights = filled({2, 40}, 1);
   const values good({2, 3, 3});
   weighted_mean(device, which, x, weights, good);
-  for (index_t i = bad == 0 ? 0 : 39; i < 40; ++i) weights(1, i) = bad;
+  weights(1, 39) = bad;
 
   const auto check = [&](const values& result, const gk::tensor<gk::spd_status>& status) {
     CHECK(std::isfinite(dot(result.slice(0, 0, 1), result.slice(0, 0, 1))));

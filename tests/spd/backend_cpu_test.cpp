@@ -35,7 +35,30 @@ TEST_CASE("bad weights are refused before a mean is written") {
   };
   refused(-1, "weights holds -1");
   refused(nan, "weights holds nan");
-  refused(0, "all 0");
+}
+
+TEST_CASE("the error advises the diagonal target where the diagonal spans many decades") {
+  const backend on{GENERATE(0, 1)};
+  const double faint = GENERATE(0.5, 1e-8);
+  const values x = tiled(filled({2, 2}, 1), 5);
+  for (index_t i = 0; i < 5; ++i) {
+    x(i, 0, 1) = x(i, 1, 0) = i == 3 ? faint : 0;
+    x(i, 1, 1) = i == 3 ? faint * faint : 1;
+  }
+  const auto advises = [](const auto& call) {
+    try {
+      call();
+    } catch (const gk::numeric_error& error) {
+      return std::string(error.what()).find("\"diagonal\"") != std::string::npos;
+    }
+    FAIL("nothing was thrown");
+    return false;
+  };
+  const bool mixed = faint < 0.5;
+  CHECK(advises([&] { f64::mean(on, {x}, values({2, 2})); }) == mixed);
+  const values shared = values_of(x.slice(0, 3, 4));
+  CHECK(advises([&] { result_of(on, "spd_distance", {shared, x}); }) == mixed);
+  CHECK(advises([&] { f64::forward(on, "logm", {x}, {x}); }) == mixed);
 }
 
 }  // namespace test::spd

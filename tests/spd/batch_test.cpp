@@ -165,6 +165,7 @@ TEST_CASE("spectral functions run in place, and from a spectrum") {
     f64::backward(on, op.name, out, {in[0]}, {out});
     CHECK(same_bits(out, dx));
     f64::forward(on, "eigh", {in[0]}, {eigenvalues, vectors});
+    if (op.name == "reeig") continue;  // its default floor comes from the diagonal
     f64::forward(on, op.name, {eigenvalues, vectors}, {out});
     CHECK(same_bits(out, y));
     f64::backward(on, op.name, y, {eigenvalues, vectors}, {out});

@@ -8,13 +8,19 @@
 namespace test::spd {
 namespace {
 
+constexpr auto to_diagonal = gk::shrinkage_target::diagonal;
+
 const std::vector<gk::covariance_params> settings{
     {},
     {.shrinkage = 0.3, .unbiased = true},
     {.shrinkage = gk::ledoit_wolf},
     {.shrinkage = gk::ledoit_wolf, .assume_centered = true, .unbiased = true},
     {.shrinkage = gk::oas},
-    {.shrinkage = gk::oas, .assume_centered = true}};
+    {.shrinkage = gk::oas, .assume_centered = true},
+    {.shrinkage = 0.3, .target = to_diagonal},
+    {.shrinkage = gk::ledoit_wolf, .target = to_diagonal},
+    {.shrinkage = gk::ledoit_wolf, .assume_centered = true, .target = to_diagonal},
+    {.shrinkage = gk::oas, .unbiased = true, .target = to_diagonal}};
 
 /// Channels of unequal power and mean, so that an estimated shrinkage is neither 0 nor 1.
 values signals(index_t trials, index_t channels, index_t samples, generator& random) {
@@ -45,14 +51,14 @@ TEST_CASE("covariance gives scikit-learn's values") {
   const backend on{GENERATE(0, 1)};
   const double data[]{1, 4, -2, 0, 3, 7, -5, 2, 2, 9, -3, 1, 5, 12, -8, 0, 0, 1, 1, -1, 0, 2, 0, 1};
   const gk::view x(data, {3, 8});
-  // From version 1.9: the amount, y(0, 0) and y(1, 0), for each of `settings`.
+  // From version 1.9: the amount, y(0, 0) and y(1, 0), for the first `settings`.
   const double expected[][3]{{0.0, 11.9375, 20.0625},
                              {0.3, 15.107142857142858, 16.05},
                              {0.2582801001091842, 13.040571260882974, 14.880755491559494},
                              {0.2779518013473492, 17.016867436270566, 18.876402907633583},
                              {0.3495219053831137, 13.430249804240383, 13.050216773251282},
                              {0.3487305771615988, 15.243652885807993, 14.89778804742843}};
-  for (std::size_t k = 0; k < settings.size(); ++k) {
+  for (std::size_t k = 0; k < std::size(expected); ++k) {
     const values y({3, 3});
     const values amount = filled({}, nan);
     f64::covariance(on, x, y, amount, settings[k]);
@@ -73,6 +79,44 @@ TEST_CASE("the gradient of covariance matches finite differences") {
     check_slope(x, gradient_of(on, dy, x, params), 'w', random,
                 [&](const values& changed) { return dot(dy, covariance_of(on, changed, params)); });
   }
+}
+
+TEST_CASE("shrinking towards the diagonal is shrinking the correlations, in any channel's units") {
+  const backend on{GENERATE(0, 2)};
+  const gk::shrinkage rule = GENERATE(gk::shrinkage(0.3), gk::ledoit_wolf, gk::oas);
+  generator random(6);
+  const values x = random_normal({4, 500}, random);
+  for (index_t t = 0; t < 500; ++t) x(1, t) += 0.3 * x(0, t);
+  const values s = covariance_of(on, x);
+  const values standard(x.sizes());
+  const values mixed(x.sizes());
+  const auto unit = [](index_t c) { return c % 2 == 0 ? 1e-5 : 1e-13; };
+  for (index_t i = 0; i < x.size(); ++i) {
+    standard.flat(i) = x.flat(i) / std::sqrt(s(i / 500, i / 500));
+    mixed.flat(i) = standard.flat(i) * unit(i / 500);
+  }
+  const values expected({4, 4});
+  const values y({4, 4});
+  const values expected_amount({});
+  const values amount({});
+  f64::covariance(on, standard, expected, expected_amount, {rule});
+  const gk::covariance_params params{.shrinkage = rule, .target = to_diagonal};
+  f64::covariance(on, mixed, y, amount, params);
+  for (index_t i = 0; i < 16; ++i) y.flat(i) /= unit(i / 4) * unit(i % 4);
+  CHECK(relative_error(y, expected) < 1e-13);
+  CHECK((amount() > 0 && amount() < 1 && std::abs(amount() / expected_amount() - 1) < 1e-11));
+
+  const values dy = random_normal({4, 4}, random);
+  check_slope(x, gradient_of(on, dy, x, params), 'w', random,
+              [&](const values& changed) { return dot(dy, covariance_of(on, changed, params)); });
+
+  // A flat channel stays flat, and has no part in the amount.
+  for (index_t t = 0; t < 500; ++t) mixed(3, t) = 7;
+  f64::covariance(on, mixed, y, amount, params);
+  f64::covariance(on, mixed.slice(0, 0, 3), values({3, 3}), expected_amount, params);
+  CHECK((y(3, 3) == 0 && std::abs(amount() / expected_amount() - 1) < 1e-11));
+  const values dx = gradient_of(on, dy, mixed, params);
+  CHECK(std::isfinite(dot(dx, dx)));
 }
 
 TEMPLATE_TEST_CASE("covariance matches the reference in any strides", "", float, double) {

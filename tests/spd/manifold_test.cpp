@@ -131,7 +131,10 @@ TEST_CASE("the gradient of generalized_eigh holds where all values tie") {
   const auto gradients = gradients_of(on, "generalized_vectors", vectors, in);
   CHECK(relative_error(gradients[1], scaled(outer(inverse, inverse), -0.5)) < 1e-10);
   const values any = random_normal({4, 4}, random);
-  CHECK(same(gradients_of(on, "generalized_vectors", any, in)[0], values({4, 4})));
+  gk::spd_status status{};
+  CHECK(all_nan(
+      gradients_of(on, "generalized_vectors", any, in, {.status = gk::view(&status, {})})[0]));
+  CHECK(status == gk::spd_status::tied_eigenvalues);
 }
 
 TEST_CASE("a Stiefel step is tangent, and lands on orthonormal rows") {

@@ -59,6 +59,34 @@ TEST_CASE("the mean converges from a far start, or says that it did not") {
   }
 }
 
+TEST_CASE("a mean that does not converge is bad, unless the caller has set its iterations") {
+  const backend on{GENERATE(0, 2)};
+  generator random(6);
+  // Rounding keeps the second mean's residual far above the tolerance.
+  const values x = random_matrices('p', {2, 5}, 3, random);
+  for (index_t i = 0; i < 5; ++i) {
+    generator same_rotation(7);
+    const double step = 1 + static_cast<double>(i);
+    const values one = with_spectrum({1e-13 * step, 1 / step, step}, same_rotation);
+    std::copy(one.begin(), one.end(), &x(1, i, 0, 0));
+  }
+  const values mean({2, 3, 3});
+  const gk::tensor<gk::spd_status> status({2, 5});
+  const gk::mean_result result = f64::mean(on, {x}, mean, {.status = status});
+  CHECK((!result.converged && result.iterations == 100 && result.residual > 1e-8));
+  CHECK(std::count(status.begin(), status.begin() + 5, gk::spd_status::ok) == 5);
+  CHECK(std::count(status.begin() + 5, status.end(), gk::spd_status::not_converged) == 5);
+  CHECK(std::isfinite(dot(mean.slice(0, 0, 1), mean.slice(0, 0, 1))));
+  CHECK(all_nan(mean.slice(0, 1, 2)));
+  CHECK_THROWS_AS(f64::mean(on, {x}, mean), gk::numeric_error);
+
+  gk::mean_params params;
+  CHECK(params.max_iterations == 100);
+  params.max_iterations = 100;
+  CHECK(!f64::mean(on, {x}, mean, params).converged);
+  CHECK(std::isfinite(dot(mean, mean)));
+}
+
 TEMPLATE_TEST_CASE("the weighted mean of two matrices lies on their geodesic", "", float, double) {
   const backend on{GENERATE(0, 2)};
   generator random(2);

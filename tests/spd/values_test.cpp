@@ -157,7 +157,8 @@ TEST_CASE("the SPD calls agree with their definitions") {
   CHECK(same(of("expm", {of("logm", {p})}), p));
   CHECK(same(colour(whiten(p)), p));
   CHECK(same(of("powm", {p}), of("expm", {scaled(of("logm", {p}), exponent)})));
-  CHECK(same(of("logeig", {v}), result_of(on, "logm", {v}, {.eps = 1e-4})));
+  CHECK(
+      same(result_of(on, "logeig", {v}, {.eps = 1e-4}), result_of(on, "logm", {v}, {.eps = 1e-4})));
   CHECK(same(of("reeig", {v}), of("expm", {of("logeig", {v})})));
   CHECK(same(of("log_map", {p, q}), colour(logs)));
   CHECK(same(of("exp_map", {p, v}), colour(of("expm", {whiten(v)}))));
@@ -224,7 +225,8 @@ TEST_CASE("the gradients hold at tied and nearly tied eigenvalues") {
   }
 }
 
-TEST_CASE("the gradient of eigh matches finite differences, and drops tied pairs") {
+TEST_CASE(
+    "the gradient of eigh matches finite differences, and drops a tied pair that is not read") {
   const backend on{GENERATE(0, 2)};
   const bool tied = GENERATE(false, true);
   generator random(5);
@@ -235,8 +237,6 @@ TEST_CASE("the gradient of eigh matches finite differences, and drops tied pairs
   const placed<double> vectors(filled({4, 4}, nan));
   const placed<double> dx(filled({4, 4}, nan));
   f64::forward(on, "eigh", {x}, {eigenvalues, vectors});
-  f64::eigh_backward(on, {}, dvectors, {eigenvalues, vectors}, dx);
-  CHECK(dot(dx, dx) < dot(dvectors, dvectors));  // every gap that counts is 1 or more
   if (tied) {
     // Only a loss that treats the tied pair alike has a derivative.
     dvalues(1) = dvalues(0);
@@ -247,6 +247,55 @@ TEST_CASE("the gradient of eigh matches finite differences, and drops tied pairs
     f64::forward(on, "eigh", {changed}, {eigenvalues, vectors});
     return dot(dvalues, eigenvalues) + dot(dvectors, vectors);
   });
+}
+
+TEMPLATE_TEST_CASE("at a tie, the gradient of eigh is right or the matrix is bad", "", float,
+                   double) {
+  const backend on{GENERATE(0, 2)};
+  const index_t count = GENERATE(1, 9);
+  const double unit = GENERATE(1e-12, 1.0);
+  generator random(13);
+  const values x = tiled(scaled(with_spectrum({2, 2, 5, 7}, random), unit), count);
+  const values g = random_matrices('s', {count}, 4, random);
+  const placed<TestType> eigenvalues(filled({count, 4}, nan));
+  const placed<TestType> vectors(x);
+  const placed<TestType> dx(x);
+  calls<TestType>::forward(on, "eigh", {vectors}, {eigenvalues, vectors});
+
+  // The loss is <g, U Uᵀ>, over the first `read` columns of U.
+  const auto backward = [&](index_t read, const values& dvalues) {
+    const values dvectors(x.sizes());
+    for (index_t b = 0; b < count; ++b) {
+      for (index_t i = 0; i < 4; ++i) {
+        for (index_t j = 0; j < read; ++j) {
+          for (index_t k = 0; k < 4; ++k) dvectors(b, i, j) += 2 * g(b, i, k) * vectors(b, k, j);
+        }
+      }
+    }
+    calls<TestType>::eigh_backward(on, placed<TestType>(dvalues), placed<TestType>(dvectors),
+                                   {eigenvalues, vectors}, dx);
+  };
+  const auto is_refused = [&](index_t read, const values& dvalues) {
+    try {
+      backward(read, dvalues);
+    } catch (const gk::numeric_error& error) {
+      return error.cause() == gk::spd_status::tied_eigenvalues && all_nan(values_of(dx)) &&
+             std::string(error.what()).find("logm") != std::string::npos;
+    }
+    return false;
+  };
+  const values none({count, 4});
+  CHECK(is_refused(1, none));
+  CHECK(is_refused(2, filled({count, 4}, 1)));
+  CHECK(!is_refused(0, filled({count, 4}, 1)));
+
+  // The projector on the pair is the derivative of reeig along a floor between 2 and 5.
+  backward(2, none);
+  const auto at_floor = [&](double eps) {
+    return gradients_of(on, "reeig", g, {x}, {.eps = eps * unit})[0];
+  };
+  CHECK(relative_error(dx, scaled(moved(at_floor(4), -1, at_floor(3)), 1 / unit)) <
+        (sizeof(TestType) == 4 ? 1e-5 : 1e-12));
 }
 
 TEST_CASE("results and gradients do not depend on the units") {
@@ -290,18 +339,25 @@ TEST_CASE("a distance does not depend on the units of each channel") {
 
 TEST_CASE("a distance is 0 for equal inputs, and has no gradient at rounding level") {
   const backend on{GENERATE(0, 1)};
+  const std::string name = GENERATE("spd_distance", "log_euclidean_distance");
   generator random(8);
   const values a = with_spectrum({1e-6, 1e-3, 1, 2}, random);
   const values one = filled({}, 1);
   const auto gradient = [&](double factor) {
-    const values db = gradients_of(on, "spd_distance", one, {a, scaled(a, factor)})[1];
+    const values db = gradients_of(on, name, one, {a, scaled(a, factor)})[1];
     return dot(db, db);
   };
-  CHECK(result_of(on, "spd_distance", {a, a})() == 0);
+  CHECK(result_of(on, name, {a, a})() == 0);
   CHECK(gradient(1 + 4e-16) == 0);
   CHECK(gradient(1 + 1e-7) > 1);
-  CHECK(std::abs(result_of(on, "spd_distance", {a, scaled(a, 1e-30)})() + 2 * std::log(1e-30)) <
-        1e-8);
+  CHECK(std::abs(result_of(on, name, {a, scaled(a, 1e-30)})() + 2 * std::log(1e-30)) < 1e-8);
+
+  // Mixed units make a matrix ill-conditioned, but cost none of its digits.
+  const values units({4, 4});
+  for (index_t i = 0; i < 4; ++i) units(i, i) = i < 2 ? 1 : 1e-8;
+  const values mixed = result_of(on, "bimap", {random_matrices('p', {}, 4, random), units});
+  const values db = gradients_of(on, name, one, {mixed, scaled(mixed, 1 + 1e-10)})[1];
+  CHECK(dot(db, db) > 1);
 }
 
 TEST_CASE("reeig passes a matrix above its floor unchanged, and raises one that is just under") {

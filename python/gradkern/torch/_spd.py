@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import gradkern.torch._spd_ops  # noqa: F401
-from gradkern._params import Shrinkage
+from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch._registry import cast, is_autocast, ops, require_tensors
 
 
@@ -20,15 +20,22 @@ def apply(op: Any, tensors: list[Any], *params: Any) -> Tensor:
 
 
 def covariance(
-    x: Tensor, *, shrinkage: Shrinkage = 0.0, assume_centered: bool = False, unbiased: bool = False
+    x: Tensor,
+    *,
+    shrinkage: Shrinkage = 0.0,
+    target: ShrinkageTarget = "identity",
+    assume_centered: bool = False,
+    unbiased: bool = False,
 ) -> Tensor:
-    """The covariances of x [..., channels, samples]. `shrinkage` may be "ledoit_wolf" or "oas"."""
+    """The covariances of x [..., channels, samples]. `shrinkage` may be "ledoit_wolf" or "oas".
+    For channels in mixed units, make its `target` "diagonal"."""
     amount, estimator = (0.0, shrinkage) if isinstance(shrinkage, str) else (shrinkage, None)
-    return apply(ops.covariance, [x], amount, estimator, assume_centered, unbiased)
+    return apply(ops.covariance, [x], amount, estimator, target, assume_centered, unbiased)
 
 
 def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Ascending values, and vectors as columns. The gradient stays finite where values tie."""
+    """Ascending values, and vectors as columns. Where values tie and that leaves the gradient
+    undetermined, the backward raises. That of `logm` and its kin is right there."""
     values, vectors = apply(ops.eigh, [x])
     return values, vectors
 
@@ -39,20 +46,15 @@ def generalized_eigh(a: Tensor, b: Tensor, *, eps: float | None = None) -> tuple
     return values, vectors
 
 
-def checked_floor(name: str, eps: float | None) -> float:
-    if eps is None:
-        raise ValueError(f"{name}: eps is None, but it always has a floor. logm needs none")
-    return eps
+def reeig(x: Tensor, eps: float | None = None) -> Tensor:
+    """x with its eigenvalues raised to at least `eps`, or by default to 1e-4 times the mean
+    magnitude of its diagonal."""
+    return apply(ops.reeig, [x], eps)[0]
 
 
-def reeig(x: Tensor, eps: float = 1e-4) -> Tensor:
-    """x with its eigenvalues raised to at least `eps`."""
-    return apply(ops.reeig, [x], checked_floor("reeig", eps))[0]
-
-
-def logeig(x: Tensor, eps: float = 1e-4) -> Tensor:
-    """The logarithm of `reeig(x, eps)`."""
-    return apply(ops.logeig, [x], checked_floor("logeig", eps))[0]
+def logeig(x: Tensor, eps: float | None = None) -> Tensor:
+    """The logarithm of `reeig(x, eps)`. By default, a positive definite x gets no floor."""
+    return apply(ops.logeig, [x], eps)[0]
 
 
 def powm(x: Tensor, exponent: float | Tensor, *, eps: float | None = None) -> Tensor:
@@ -73,11 +75,12 @@ def karcher_mean(
     x: Tensor,
     weights: Tensor | None = None,
     *,
-    max_iterations: int = 100,
+    max_iterations: int | None = None,
     tolerance: float = 1e-8,
     eps: float | None = None,
 ) -> Tensor:
-    """The Riemannian mean over B of x [..., B, n, n]. It warns if it stops short of `tolerance`."""
+    """The Riemannian mean over B of x [..., B, n, n], of which a weight of 0 masks one. It raises
+    if 100 iterations do not reach `tolerance`. With `max_iterations`, it only warns."""
     return apply(ops.karcher_mean, [x, weights], max_iterations, tolerance, eps)
 
 

@@ -16,7 +16,8 @@ from gradkern.torch._registry import define, differentiate, forbid_second_deriva
 @dataclasses.dataclass(frozen=True)
 class Operation:
     """Registers `name(*inputs, *params)` and its backward, which takes the gradients of the
-    results, then the `saved` ones of the inputs and results, `wanted`, and the parameters."""
+    results, then the `saved` ones of the inputs and results, `wanted`, and the parameters. That
+    returns a tensor for each input, since vmap takes no list. One that is not wanted is empty."""
 
     name: str
     inputs: str
@@ -27,7 +28,7 @@ class Operation:
     forward: Function | None = None  #: the function of that name in `gradkern`, by default
     backward: Function | None = None
     symmetric: bool = True  #: whether any input is a symmetric matrix
-    keeps_spectrum: bool = False  #: whether f64 values, and vectors, follow y for the backward only
+    keeps_spectrum: bool = False  #: whether f64 levels, and vectors, follow y for the backward only
 
     def keywords(self, values: Sequence[Any]) -> dict[str, Any]:
         given = {param.split()[1]: value for param, value in zip(self.params, values, strict=True)}
@@ -58,18 +59,24 @@ class Operation:
             end = len(results) + len(saved)
             return given[: len(results)], given[len(results) : end], given[end], given[end + 1 :]
 
-        def backward_kernel(*given: Any) -> list[Tensor]:
+        def backward_kernel(*given: Any) -> Any:
             dys, tensors, wanted, params = split(given)
             keywords = self.keywords(params) | ({"wanted": wanted} if count > 1 else {})
             gradients = backward(*dys, *tensors, **keywords)
-            return [dx for dx in gradients if dx is not None] if count > 1 else [gradients]
+            if count == 1:
+                return gradients
+            return tuple(tensors[0].new_empty(0) if dx is None else dx for dx in gradients)
 
-        def backward_fake(*given: Any) -> list[Tensor]:
+        def backward_fake(*given: Any) -> Any:
             _, tensors, wanted, _ = split(given)
             known = dict(zip(saved, tensors, strict=True))
             # An input that is not saved has the shape of its eigenvectors.
             likes = [known[name if name in known else "vectors"] for name in inputs]
-            return [x.new_empty(x.shape) for x, wish in zip(likes, wanted, strict=True) if wish]
+            fakes = tuple(
+                x.new_empty(x.shape) if wish else tensors[0].new_empty(0)
+                for x, wish in zip(likes, wanted, strict=True)
+            )
+            return fakes if count > 1 else fakes[0]
 
         def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
             tensors = (*inputs[:count], *(output if len(results) > 1 else [output]))
@@ -83,22 +90,21 @@ class Operation:
                 return (None,) * len(ctx.needs_input_grad)
             wanted = list(ctx.needs_input_grad[:count])
             op = getattr(ops, f"{self.name}_backward")
-            found = iter(op(*dys, *ctx.saved_tensors, wanted, *ctx.params))
-            return tuple(next(found) if wish else None for wish in ctx.needs_input_grad)
+            found = op(*dys, *ctx.saved_tensors, wanted, *ctx.params)
+            found = found if count > 1 else [found]
+            return tuple(found[k] if wish else None for k, wish in enumerate(ctx.needs_input_grad))
 
-        def schema(name: str, arguments: list[str], returned: str) -> str:
+        def schema(name: str, arguments: list[str], returns: int) -> str:
+            returned = "Tensor" if returns == 1 else f"({', '.join(['Tensor'] * returns)})"
             return f"{name}({', '.join([*arguments, *self.params])}) -> {returned}"
 
         def typed(names: list[str]) -> list[str]:
             return [f"Tensor{'?' if name == 'weights' else ''} {name}" for name in names]
 
-        returned = "Tensor" if len(results) == 1 else f"({', '.join(['Tensor'] * len(results))})"
         incoming = [f"Tensor? d{name}" for name in results]
-        define(schema(self.name, typed(inputs), returned), forward_kernel, forward_fake)
+        define(schema(self.name, typed(inputs), len(results)), forward_kernel, forward_fake)
         define(
-            schema(
-                f"{self.name}_backward", [*incoming, *typed(saved), "bool[] wanted"], "Tensor[]"
-            ),
+            schema(f"{self.name}_backward", [*incoming, *typed(saved), "bool[] wanted"], count),
             backward_kernel,
             backward_fake,
         )
@@ -133,15 +139,15 @@ def floored(name: str) -> Operation:
         return several(name, 3, None, None, x=x, **keywords)
 
     def backward(dy: Tensor, *others: Any, **keywords: Any) -> Any:
-        *_, values, vectors = others
-        return one(f"{name}_backward", None, dy=dy, kept=values, vectors=vectors, **keywords)
+        *_, levels, vectors = others
+        return one(f"{name}_backward", None, dy=dy, levels=levels, vectors=vectors, **keywords)
 
     return Operation(
         name,
         "x",
-        lambda x: [x, x[:-1], x],
-        results="y values vectors",
-        saved="values vectors",
+        lambda x: [x, [*x[:-1], 3], x],
+        results="y levels vectors",
+        saved="levels vectors",
         forward=forward,
         backward=backward,
         keeps_spectrum=True,
@@ -160,7 +166,9 @@ def with_shrinkage(function: Function) -> Function:
     )
 
 
-def karcher_backward(*tensors: Any, max_iterations: int, tolerance: float, **rest: Any) -> Any:
+def karcher_backward(
+    *tensors: Any, max_iterations: int | None, tolerance: float, **rest: Any
+) -> Any:
     return gradkern.karcher_mean_backward(*tensors, **rest)
 
 
@@ -169,7 +177,13 @@ OPERATIONS = [
         "covariance",
         "signals",
         lambda x: [*x[:-1], x[-2]],
-        params=("float amount", "str? estimator", "bool assume_centered", "bool unbiased"),
+        params=(
+            "float amount",
+            "str? estimator",
+            "str target",
+            "bool assume_centered",
+            "bool unbiased",
+        ),
         forward=with_shrinkage(gradkern.covariance),
         backward=with_shrinkage(gradkern.covariance_backward),
         symmetric=False,
@@ -208,7 +222,7 @@ OPERATIONS = [
         "karcher_mean",
         "x weights",
         mean,
-        params=("int max_iterations", "float tolerance", "float? eps"),
+        params=("int? max_iterations", "float tolerance", "float? eps"),
         saved="x y weights",
         backward=karcher_backward,
     ),

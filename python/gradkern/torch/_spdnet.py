@@ -1,23 +1,31 @@
 """The layers of SPDNet (Huang and Van Gool, 2017), and its batch norm (Brooks et al., 2019)."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from gradkern._params import Shrinkage
+from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch import _spd
+from gradkern.torch._spd_computed import ReadOnly, lost_write
 
 
 class Covariance(nn.Module):
     """Signals [..., channels, samples] to their covariances [..., channels, channels]."""
 
     def __init__(
-        self, shrinkage: Shrinkage = 0.0, *, assume_centered: bool = False, unbiased: bool = False
+        self,
+        shrinkage: Shrinkage = 0.0,
+        *,
+        target: ShrinkageTarget = "identity",
+        assume_centered: bool = False,
+        unbiased: bool = False,
     ) -> None:
         super().__init__()
         self.shrinkage = shrinkage
+        self.target = target
         self.assume_centered = assume_centered
         self.unbiased = unbiased
 
@@ -25,21 +33,24 @@ class Covariance(nn.Module):
         return _spd.covariance(
             x,
             shrinkage=self.shrinkage,
+            target=self.target,
             assume_centered=self.assume_centered,
             unbiased=self.unbiased,
         )
 
     def extra_repr(self) -> str:
-        return f"shrinkage={self.shrinkage!r}"
+        return f"shrinkage={self.shrinkage!r}, target={self.target!r}"
 
 
 class BiMap(nn.Module):
     """W x Wᵀ, from [..., in_features, in_features] to [..., out_features, out_features].
 
     `weight` is the nearest matrix with orthonormal rows to the parameter `raw_weight`, so any
-    optimizer keeps it orthogonal. It is computed on each access: to set W, write to `raw_weight`.
-    With `channels`, x is [B, ..., channels, n, n], and each has a W.
+    optimizer keeps it orthogonal. It is computed on each access, and refuses writes: to set W,
+    write to `raw_weight`. With `channels`, x is [B, ..., channels, n, n], and each has a W.
     """
+
+    ADVICE = "BiMap computes weight from raw_weight, so write to that"
 
     def __init__(
         self,
@@ -66,20 +77,28 @@ class BiMap(nn.Module):
 
     @property
     def weight(self) -> Tensor:
+        return ReadOnly.of(self.orthonormal_rows(), self.ADVICE)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise lost_write(self.ADVICE)
+        super().__setattr__(name, value)
+
+    def orthonormal_rows(self) -> Tensor:
         return _spd.stiefel_retract(self.raw_weight, torch.zeros_like(self.raw_weight))
 
     def forward(self, x: Tensor) -> Tensor:
         each = (*channel_axis(self.channels), self.in_features, self.in_features)
         if x.shape[-len(each) :] != each or (self.channels is not None and x.dim() < 4):
             raise wrong_shape("BiMap", x, each)
-        return _spd.bimap(x, self.weight)
+        return _spd.bimap(x, self.orthonormal_rows())
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, channels={self.channels}"
 
 
 class Floored(nn.Module):
-    def __init__(self, eps: float = 1e-4) -> None:
+    def __init__(self, eps: float | None = None) -> None:
         super().__init__()
         self.eps = eps
 
@@ -88,17 +107,34 @@ class Floored(nn.Module):
 
 
 class ReEig(Floored):
-    """Raises the eigenvalues to at least `eps`, which is in the units of the matrices."""
+    """Raises the eigenvalues to at least `eps`, which is in the units of the matrices. The default
+    is 1e-4 times the mean magnitude of each matrix's diagonal."""
 
     def forward(self, x: Tensor) -> Tensor:
         return _spd.reeig(x, self.eps)
 
 
 class LogEig(Floored):
-    """The matrix logarithm, of eigenvalues that are first raised to at least `eps`."""
+    """The matrix logarithm, of eigenvalues that are first raised to at least `eps`. By default,
+    only a matrix that is not positive definite gets a floor, which is that of `ReEig`."""
 
     def forward(self, x: Tensor) -> Tensor:
         return _spd.logeig(x, self.eps)
+
+
+class Averaging(_BatchNorm):
+    """What `torch.optim.swa_utils.update_bn` needs of a batch norm: a `momentum` and a reset, on an
+    instance of PyTorch's base class. `SPDBatchNorm` cannot be one itself, since
+    `convert_sync_batchnorm` would replace it with an elementwise norm."""
+
+    momentum: float | None
+
+    def __init__(self, momentum: float | None, reset: Callable[[], None]) -> None:
+        super().__init__(0, momentum=momentum, affine=False, track_running_stats=False)
+        self.reset_running_stats: Callable[[], None] = reset
+
+    def extra_repr(self) -> str:
+        return f"momentum={self.momentum}"
 
 
 class SPDBatchNorm(nn.Module):
@@ -107,8 +143,11 @@ class SPDBatchNorm(nn.Module):
 
     In evaluation `running_mean` stands for the batch's. The first batch of training sets it, so the
     data's units do not matter, and each later one moves it by `momentum` along the geodesic.
-    With `eps`, the eigenvalues of x are first raised to at least that.
+    A `momentum` of `None` weighs all batches alike. With `eps`, the eigenvalues of x are first
+    raised to at least that, and in float32 also above its rounding.
     """
+
+    ADVICE = "SPDBatchNorm computes bias from log_bias, so write to that"
 
     running_mean: Tensor
     num_batches_tracked: Tensor
@@ -116,7 +155,7 @@ class SPDBatchNorm(nn.Module):
     def __init__(
         self,
         num_features: int,
-        momentum: float = 0.1,
+        momentum: float | None = 0.1,
         affine: bool = True,
         *,
         channels: int | None = None,
@@ -125,10 +164,11 @@ class SPDBatchNorm(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if momentum is None or not 0 <= momentum <= 1:
+        if momentum is not None and not 0 <= momentum <= 1:
             raise ValueError(f"SPDBatchNorm: momentum is {momentum}, but must be from 0 to 1")
         self.num_features, self.channels = num_features, channels
-        self.momentum, self.eps = momentum, eps
+        self.eps = eps
+        self.averaging: Averaging = Averaging(momentum, self.reset_running_stats)
         matrices = torch.empty(
             *channel_axis(channels), num_features, num_features, device=device, dtype=dtype
         )
@@ -136,6 +176,23 @@ class SPDBatchNorm(nn.Module):
         self.register_buffer("running_mean", matrices)
         self.register_buffer("num_batches_tracked", matrices.new_empty((), dtype=torch.int64))
         self.reset_parameters()
+
+    @property
+    def momentum(self) -> float | None:
+        return self.averaging.momentum
+
+    @momentum.setter
+    def momentum(self, value: float | None) -> None:
+        self.averaging.momentum = value
+
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
+        """`update_bn` finds `averaging` among `modules()`. What replaces children must not."""
+        return (child for child in super().named_children() if child[1] is not self.averaging)
+
+    def train(self, mode: bool = True) -> Self:
+        self.averaging.train(mode)
+        super().train(mode)
+        return self
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
@@ -153,28 +210,57 @@ class SPDBatchNorm(nn.Module):
 
     @property
     def bias(self) -> Tensor:
+        return ReadOnly.of(self.definite_bias(), self.ADVICE)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "bias":
+            raise lost_write(self.ADVICE)
+        super().__setattr__(name, value)
+
+    def definite_bias(self) -> Tensor:
         return self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
             raise wrong_shape("SPDBatchNorm", x, self.running_mean.shape)
+        if self.training and x.shape[0] < 2:
+            raise ValueError(
+                f"SPDBatchNorm: x is {list(x.shape)}, but training needs a batch of 2 or more: one "
+                "matrix is its own mean, so nothing of it would pass. Call eval(), or drop it"
+            )
         if self.eps is not None:
-            x = _spd.reeig(x, self.eps)
+            x = above_rounding(_spd.reeig(x, self.eps))
         if not self.training:
             # Training may change the running mean before this call's backward.
-            return _spd.spd_batch_norm(x, self.running_mean.clone(), self.bias)
-        mean = _spd.karcher_mean(x.movedim(0, -3))
-        y = _spd.spd_batch_norm(x, mean, self.bias)
+            return _spd.spd_batch_norm(x, self.running_mean.clone(), self.definite_bias())
+        # In float64, eps may lie so far under the data that rounding keeps the mean from settling.
+        limit = None if self.eps is None else 100
+        mean = _spd.karcher_mean(x.movedim(0, -3), max_iterations=limit)
+        y = _spd.spd_batch_norm(x, mean, self.definite_bias())
         self.track(mean.detach())
         return y
 
     def track(self, mean: Tensor) -> None:
-        start = torch.where(self.num_batches_tracked == 0, mean, self.running_mean)
-        self.running_mean.copy_(_spd.geodesic(start, mean, self.momentum))
-        self.num_batches_tracked.add_(1)
+        count = self.num_batches_tracked
+        start = torch.where(count == 0, mean, self.running_mean)
+        step = 1 / (count + 1).to(mean.dtype) if self.momentum is None else self.momentum
+        self.running_mean.copy_(_spd.geodesic(start, mean, step))
+        count.add_(1)
 
     def extra_repr(self) -> str:
-        return f"{self.num_features}, momentum={self.momentum}, channels={self.channels}"
+        return f"{self.num_features}, eps={self.eps}, channels={self.channels}"
+
+
+def above_rounding(x: Tensor) -> Tensor:
+    """An `eps` far under the data is lost when float32 rounds the floored matrix. This floors the
+    eigenvalues of the correlation matrix, whose rounding has no units, at a few times that. Means
+    and geodesics keep such a bound, so the running mean is positive definite too."""
+    if x.dtype != torch.float32:
+        return x
+    limits = torch.finfo(x.dtype)
+    deviations = x.diagonal(dim1=-2, dim2=-1).double().clamp(min=limits.tiny).sqrt()
+    scales = deviations.unsqueeze(-1) * deviations.unsqueeze(-2)
+    return (_spd.reeig(x / scales, 4 * x.shape[-1] * limits.eps) * scales).float()
 
 
 def wrong_shape(layer: str, x: Tensor, each: Sequence[int]) -> ValueError:

@@ -31,6 +31,11 @@ GRADKERN_HOST_DEVICE matrix_of<E> each(E& e, const matrix_of<E>& v, const F& f) 
   return fill_vector(e.temporary(v.rows, 1), [&](index_t i) { return f(v[i]); });
 }
 
+template <engine E>
+GRADKERN_HOST_DEVICE matrix_of<E> diagonal_of(E& e, const matrix_of<E>& a) {
+  return fill_vector(e.temporary(a.rows, 1), [&](index_t i) { return a(i, i); });
+}
+
 /// (A + Aᵀ) / 2, in place.
 template <class Real>
 GRADKERN_HOST_DEVICE matrix<Real> symmetrize(const matrix<Real>& a) {
@@ -105,21 +110,28 @@ GRADKERN_HOST_DEVICE void require_finite(E& e, const matrix_of<E>& m) {
   e.require(is_finite(m), spd_status::non_finite);
 }
 
-/// Positive definite: λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
+/// Whether λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
 template <engine E>
-GRADKERN_HOST_DEVICE void require_definite(E& e, const matrix_of<E>& x, double threshold) {
+GRADKERN_HOST_DEVICE mask_of<real_of<E>> is_definite(E& e, const matrix_of<E>& x,
+                                                     double threshold) {
   // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
   const auto clear = e.clears(x, 2 * static_cast<double>(x.rows) * threshold);
-  if (!any(!clear)) return;
+  if (!any(!clear)) return clear;
   const temporaries scope(e);
   const auto unit = fill_symmetric(e.temporary(x.rows, x.rows), [&](index_t i, index_t j) {
     return x(i, j) / sqrt(x(i, i)) / sqrt(x(j, j));
   });
+  // A diagonal element that is not positive has left a NaN. Zeros fail the test, but decompose.
+  const auto finite = is_finite(unit);
+  fill(unit, [&](index_t i, index_t j) { return select(finite, unit(i, j), real_of<E>(0.0)); });
   const auto values = e.temporary(x.rows, 1);
-  // A diagonal element that is not positive has left a NaN.
-  e.require(is_finite(unit), spd_status::not_positive_definite);
   e.eigenvalues(unit, values);
-  e.require(clear || values[0] > threshold * values[x.rows - 1], spd_status::not_positive_definite);
+  return clear || values[0] > threshold * values[x.rows - 1];
+}
+
+template <engine E>
+GRADKERN_HOST_DEVICE void require_definite(E& e, const matrix_of<E>& x, double threshold) {
+  e.require(is_definite(e, x, threshold), spd_status::not_positive_definite);
 }
 
 /// S = U Λ Uᵀ, for a symmetric S that a formula has computed.

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "gradkern/core/spd/algebra.hpp"
+#include "gradkern/core/spd/default_floor.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -25,14 +26,28 @@ enum class form {
 /// What an argument must be. Under a floor, finite is enough.
 enum class domain { unchecked, finite, semidefinite, definite };
 
+enum class floor_rule {
+  none,
+  absolute,              ///< the caller's `eps`
+  relative,              ///< the default floor
+  relative_if_singular,  ///< the same, but none for a positive definite matrix
+};
+
 /// An `eps`, in a form that device code can read.
 struct eigenvalue_floor {
   eigenvalue_floor() = default;
-  eigenvalue_floor(std::optional<double> eps) : present(eps.has_value()), value(eps.value_or(0)) {}
+  eigenvalue_floor(std::optional<double> eps, floor_rule otherwise = floor_rule::none)
+      : rule(eps ? floor_rule::absolute : otherwise), value(eps.value_or(0)) {}
 
-  bool present = false;
+  GRADKERN_HOST_DEVICE bool present() const { return rule != floor_rule::none; }
+  GRADKERN_HOST_DEVICE bool is_relative() const { return rule >= floor_rule::relative; }
+
+  floor_rule rule = floor_rule::none;
   double value = 0;
 };
+
+/// The columns of `prepared::levels`.
+inline constexpr index_t level_columns = 3;
 
 /// `Array` is `array`, or what a device sees of one.
 template <class Array>
@@ -42,17 +57,21 @@ struct basic_argument {
   domain allowed = domain::unchecked;
   eigenvalue_floor floor{};
   bool symmetrized = false;  ///< whether a symmetric matrix is read from both triangles
-  /// Where the caller gave a spectrum, its values. `source` then holds its vectors.
+  /// Where the caller gave a spectrum, its values, or all the `levels` that a forward call kept.
+  /// `source` then holds its vectors.
   Array given_values{};
 
-  GRADKERN_HOST_DEVICE bool decomposed() const { return wanted >= form::spectrum || floor.present; }
+  GRADKERN_HOST_DEVICE bool decomposed() const {
+    return wanted >= form::spectrum || floor.present();
+  }
   /// Whether the formula works from the spectrum alone.
   GRADKERN_HOST_DEVICE bool is_spectral() const {
     return wanted == form::spectrum || wanted == form::floor_test;
   }
   /// The columns, of `source.rows` each, that hold it once prepared.
   GRADKERN_HOST_DEVICE index_t columns() const {
-    return source.cols * (wanted == form::base ? 3 : 1) + (decomposed() ? source.cols + 2 : 0);
+    return source.cols * (wanted == form::base ? 3 : 1) +
+           (decomposed() ? source.cols + level_columns : 0);
   }
 };
 
@@ -79,6 +98,12 @@ struct prepared {
     vectors = next(full.rows);
     values = next(1);
     raw_values = next(1);
+    floor_slopes = next(1);
+  }
+
+  /// `values`, `raw_values` and `floor_slopes`, side by side.
+  GRADKERN_HOST_DEVICE matrix<Real> levels() const {
+    return {values.data, values.rows, level_columns};
   }
 
   matrix<Real> full;
@@ -86,7 +111,8 @@ struct prepared {
   matrix<Real> whitener;  ///< W = R^-ᵀ, so that Wᵀ X W = I
   matrix<Real> vectors;
   matrix<Real> values;
-  matrix<Real> raw_values;  ///< before the floor
+  matrix<Real> raw_values;    ///< before the floor
+  matrix<Real> floor_slopes;  ///< the floor's derivatives along the diagonal of X
 };
 
 template <class Real>
@@ -114,6 +140,22 @@ GRADKERN_HOST_DEVICE auto slopes_of(E& e, const Function& f, const matrix_of<E>&
   }
 }
 
+/// Adds to `dx` what reaches X through a floor that depends on it.
+template <class Real, class Function>
+GRADKERN_HOST_DEVICE void add_floor_gradient(const matrix<Real>& dx, const Function& f,
+                                             const prepared<Real>& x, const matrix<Real>& rotated) {
+  const auto moves = was_floored(x) && largest_magnitude(x.floor_slopes) > Real(0.0);
+  if (!any(moves)) return;
+  const Real floor = smallest(x.values);
+  const Real dfloor =
+      f.divided_difference(floor, floor) * sum_over(x.values, [&](index_t i, index_t) {
+        return select(x.raw_values[i] < floor, rotated(i, i), Real(0.0));
+      });
+  for_each_column(dx, [&](index_t i) {
+    dx(i, i) = select(moves, dx(i, i) + dfloor * x.floor_slopes[i], dx(i, i));
+  });
+}
+
 /// The Daleckii-Krein gradient of U f(max(Λ, floor)) Uᵀ, given `rotated` = Uᵀ dY U.
 template <engine E, class Function>
 GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
@@ -122,7 +164,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
   using real = real_of<E>;
   const bool floored = any(was_floored(x));
   const auto slope_at = slopes_of(e, f, x.values);
-  return weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) -> real {
+  const auto dx = weighted_congruence(e, x.vectors, rotated, [&](index_t i, index_t j) -> real {
     const real slope = slope_at(i, j);
     if (!floored) return slope;
     // Divided differences obey the chain rule. The floor's is exactly 1 where both are above it.
@@ -131,6 +173,8 @@ GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
     const real of_floor = select(gap == real(0.0), at_tie, (x.values[i] - x.values[j]) / gap);
     return select(of_floor == real(0.0), of_floor, of_floor * slope);
   });
+  if (floored) add_floor_gradient(dx, f, x, rotated);
+  return dx;
 }
 
 template <engine E, class Function>
@@ -140,24 +184,36 @@ GRADKERN_HOST_DEVICE matrix_of<E> matrix_function_gradient(E& e, const Function&
   return gradient_from_rotated(e, f, x, congruence(e, x.vectors.transposed(), dy));
 }
 
+/// `is_definite`, for a matrix whose spectrum is known.
 template <engine E, class Array>
-GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
-                                         const prepared<real_of<E>>& x) {
+GRADKERN_HOST_DEVICE mask_of<real_of<E>> has_definite_spectrum(E& e,
+                                                               const basic_argument<Array>& arg,
+                                                               const prepared<real_of<E>>& x) {
   using real = real_of<E>;
   const auto n = static_cast<double>(x.full.rows);
   const double threshold = resolution(x.full.rows, arg.source.epsilon());
   const real least = smallest(x.raw_values);
-  const real largest = largest_magnitude(x.raw_values);
+  // Scaling to a unit diagonal lowers λmin / λmax by at most n.
+  const auto clear = least > 2 * n * threshold * largest_magnitude(x.raw_values);
+  const auto marginal = !clear && least > real(0.0);
+  if (!any(marginal)) return clear;
+  const temporaries scope(e);
+  const auto same = [](real value) { return value; };
+  const auto full = arg.given_values.present ? compose(e, x.vectors, x.raw_values, same) : x.full;
+  return clear || (marginal && is_definite(e, full, threshold));
+}
+
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
+                                         const prepared<real_of<E>>& x) {
   if (arg.allowed == domain::semidefinite) {
-    const double rounding = max(threshold, n * arg.source.epsilon());
-    e.require(least >= -rounding * largest, spd_status::not_positive_definite);
-  } else if (arg.allowed == domain::definite && any(least <= 2 * n * threshold * largest)) {
-    // Scaling to a unit diagonal lowers λmin / λmax by at most n, so the others need no test.
-    e.require(least > real(0.0), spd_status::not_positive_definite);
-    const auto same = [](real value) { return value; };
-    require_definite(e,
-                     arg.given_values.present ? compose(e, x.vectors, x.raw_values, same) : x.full,
-                     threshold);
+    const double epsilon = arg.source.epsilon();
+    const double rounding =
+        max(resolution(x.full.rows, epsilon), static_cast<double>(x.full.rows) * epsilon);
+    e.require(smallest(x.raw_values) >= -rounding * largest_magnitude(x.raw_values),
+              spd_status::not_positive_definite);
+  } else if (arg.allowed == domain::definite) {
+    e.require(has_definite_spectrum(e, arg, x), spd_status::not_positive_definite);
   }
 }
 
@@ -175,13 +231,21 @@ GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
   if (arg.allowed != domain::unchecked) require_finite(e, to);
 }
 
-/// Whether the eigenvalues are above `floor` by more than a decomposition could err. A Cholesky
+/// Whether the eigenvalues are above the floor by more than a decomposition could err. A Cholesky
 /// factorisation tells, at a small part of the cost.
-template <engine E>
-GRADKERN_HOST_DEVICE auto clears_floor(E& e, const matrix_of<E>& x, double floor) {
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE auto clears_floor(E& e, const basic_argument<Array>& arg,
+                                       const matrix_of<E>& x) {
+  using real = real_of<E>;
   const temporaries scope(e);
-  const real_of<E> bound = floor + 2 * resolution(x.rows, 0) * trace(x);
-  const auto lowered = [&](index_t i, index_t j) -> real_of<E> {
+  real floor(arg.floor.value);
+  if (arg.floor.is_relative()) {
+    const auto diagonal = diagonal_of(e, x);
+    floor = max(nominal_floor(diagonal),
+                safe_eigenvalue<real>(x.rows, largest_magnitude(diagonal), arg.source.epsilon()));
+  }
+  const real bound = floor + 2 * resolution(x.rows, 0) * trace(x);
+  const auto lowered = [&](index_t i, index_t j) -> real {
     if (i == j) return x(i, j) - bound;
     return x(i, j);
   };
@@ -191,11 +255,35 @@ GRADKERN_HOST_DEVICE auto clears_floor(E& e, const matrix_of<E>& x, double floor
 template <engine E, class Array>
 GRADKERN_HOST_DEVICE void find_spectrum(E& e, const basic_argument<Array>& arg,
                                         const prepared<real_of<E>>& x) {
-  if (arg.wanted != form::floor_test || any(!clears_floor(e, x.full, arg.floor.value))) {
+  if (arg.wanted != form::floor_test || any(!clears_floor(e, arg, x.full))) {
     return e.decompose(x.full, x.raw_values, x.vectors);
   }
   fill_vector(x.raw_values, [&](index_t i) { return x.full(i, i); });
   fill(x.vectors, [](index_t i, index_t j) { return real_of<E>(i == j ? 1.0 : 0.0); });
+}
+
+/// What the eigenvalues are raised to. Sets `x.floor_slopes`.
+template <engine E, class Array>
+GRADKERN_HOST_DEVICE real_of<E> find_floor(E& e, const basic_argument<Array>& arg,
+                                           const prepared<real_of<E>>& x) {
+  using real = real_of<E>;
+  const real none(arg.allowed == domain::semidefinite ? 0 : -f64_max);
+  set_all(x.floor_slopes, 0);
+  if (!arg.floor.is_relative()) return arg.floor.present() ? real(arg.floor.value) : none;
+  auto wanted = real(0.0) < real(1.0);
+  if (arg.floor.rule == floor_rule::relative_if_singular) {
+    wanted = !has_definite_spectrum(e, arg, x);
+  }
+  if (!any(wanted)) return none;
+  const temporaries scope(e);
+  const double epsilon = arg.source.epsilon();
+  const auto diagonal =
+      arg.given_values.present
+          ? diagonal_from_spectrum(e, x.raw_values, x.vectors, 4 * resolution(x.full.rows, epsilon))
+          : diagonal_of(e, x.full);
+  const real floor = default_floor(e, x.raw_values, x.vectors, diagonal, epsilon, wanted);
+  find_floor_slopes(x.floor_slopes, diagonal, floor);
+  return select(wanted, floor, none);
 }
 
 template <engine E, class Array>
@@ -203,17 +291,18 @@ GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
                                         const positions_of<E>& position,
                                         const prepared<real_of<E>>& x) {
   if (arg.given_values.present) {
-    load(x.raw_values, arg.given_values, position, triangle::both);
+    const bool kept = arg.given_values.cols == level_columns;
+    load(kept ? x.levels() : x.raw_values, arg.given_values, position, triangle::both);
     load(x.vectors, arg.source, position, triangle::both);
     require_finite(e, x.raw_values);
     require_finite(e, x.vectors);
+    if (kept) return;
   } else {
     load_matrix(e, arg, position, x.full);
     find_spectrum(e, arg, x);
   }
-  if (!arg.floor.present) check_spectrum(e, arg, x);
-  const double lowest = arg.allowed == domain::semidefinite ? 0 : -f64_max;
-  const real_of<E> floor(arg.floor.present ? arg.floor.value : lowest);
+  if (!arg.floor.present()) check_spectrum(e, arg, x);
+  const real_of<E> floor = find_floor(e, arg, x);
   fill_vector(x.values, [&](index_t i) { return max(x.raw_values[i], floor); });
 }
 

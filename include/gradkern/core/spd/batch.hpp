@@ -105,10 +105,14 @@ class batch_job {
     });
   }
 
-  /// Keeps the first cause on each lane.
-  static void blame(outcomes& all, const typename E::statuses& causes, const char* name) {
+  /// Keeps the first cause on each lane. A null `input` stands for the formula.
+  void blame(outcomes& all, const typename E::statuses& causes, const argument* input,
+             const group<real>& g) const {
     for (std::size_t lane = 0; lane < all.size(); ++lane) {
-      if (!all[lane]) all[lane] = {causes[lane], name};
+      if (all[lane] || causes[lane] == spd_status::ok) continue;
+      all[lane] = input != nullptr
+                      ? failure_of(causes[lane], *input, input->source.position(g[lane], p_.batch))
+                      : failure{causes[lane]};
     }
   }
 
@@ -118,7 +122,7 @@ class batch_job {
     if (x.full.data != record.data) x = {input, record.data};  // it lies where the last one did
     if (shared_[k].count == 0) {
       prepare(e, input, g.positions(), x);
-      if (e.failed()) blame(all, e.take_status(), input.source.name());
+      if (e.failed()) blame(all, e.take_status(), &input, g);
       return;
     }
     const auto positions =
@@ -127,16 +131,17 @@ class batch_job {
     typename E::statuses causes;
     for (std::size_t lane = 0; lane < causes.size(); ++lane)
       causes[lane] = shared_[k].status[positions[lane]];
-    blame(all, causes, input.source.name());
+    blame(all, causes, &input, g);
   }
 
   // Every input is read before any output is written, which is what lets a call run in place.
   void run_group(E& e, const group<real>& g, item<real>& it, index_t wave_begin, int worker) const {
     outcomes all{};
     for (std::size_t k = 0; k < p_.input_count; ++k) fetch(e, k, g, it.in[k], all);
+    const auto masked = (p_.weighted ? it.in[1].full[0] : real(1.0)) == real(0.0);
 
     formula_(e, it);
-    if (e.failed()) blame(all, e.take_status(), nullptr);
+    if (e.failed()) blame(all, e.take_status(), nullptr, g);
     for (std::size_t k = 0; k < p_.output_count; ++k) {
       if (!it.wanted[k]) continue;
       const temporaries scope(e);
@@ -146,11 +151,14 @@ class batch_job {
       for (std::size_t lane = 0; lane < all.size(); ++lane) {
         if (all[lane]) set_all(matrix_on(value, lane), not_a_number);
       }
+      for_each_lane_in<real>(masked, [&](std::size_t lane) {
+        if (k == 0 || all[lane]) set_all(matrix_on(value, lane), 0);
+      });
       is_summed(k) ? scatter(sums_[k].terms, wave_begin, g, value)
                    : store(p_.outputs[k].target, g, value);
     }
-    for (std::size_t lane = 0; lane < g.size(); ++lane)
-      log_.note(worker, failure{all[lane].cause, all[lane].argument, g[lane]});
+    for_each_lane_in<real>(masked, [&](std::size_t lane) { all[lane] = {}; });
+    for (std::size_t lane = 0; lane < g.size(); ++lane) log_.note(worker, all[lane].at(g[lane]));
   }
 
   void add_terms(std::size_t k, interval wave) const {
@@ -166,7 +174,13 @@ class batch_job {
       const matrix<real> record = gather(record_for(e, k), shared_[k].records, g.positions());
       const matrix<real> total =
           gather(e.temporary(target.rows, target.cols), sums_[k].totals, g.positions());
-      store(target, g, pull_back(e, p_.inputs[k], {p_.inputs[k], record.data}, total));
+      const matrix<real> gradient = pull_back(e, p_.inputs[k], {p_.inputs[k], record.data}, total);
+      for (std::size_t lane = 0; lane < lanes_of<real>; ++lane) {
+        // The sum for a bad matrix is NaN already, or 0 if it is masked everywhere.
+        if (shared_[k].status[g[lane]] == spd_status::ok) continue;
+        assign(matrix_on(gradient, lane), matrix_on(total, lane));
+      }
+      store(target, g, gradient);
     });
   }
 

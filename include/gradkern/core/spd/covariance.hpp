@@ -3,7 +3,7 @@
 // `Passes` has:
 //   Passes(arena&, channels)     takes its scratch memory
 //   survey(x, m)                 sets m.mean, and returns the largest |x - m.origin|
-//   accumulate(x, m, higher)     sets m.second, and with `higher` m.third and m.fourth
+//   accumulate(x, m, wanted)     sets the moments of the orders that are wanted
 //   scatter(x, m, slopes, dx)    writes the gradient of each sample
 #pragma once
 
@@ -24,13 +24,22 @@ struct moments {
   matrix<double> origin;
   matrix<double> mean;    ///< of x - origin
   matrix<double> second;  ///< of z zᵀ
-  matrix<double> third;   ///< of ‖z‖² z
-  double fourth = 0;      ///< of ‖z‖⁴
+  /// Of each channel in a sample's energy, Σ weight z².
+  matrix<double> weights;
+  matrix<double> third;           ///< of energy z
+  matrix<double> channel_fourth;  ///< of energy z², for each channel
+  double fourth = 0;              ///< of energy²
   /// A power of two near the largest sample, so that fourth powers stay in range.
   double unit = 1;
 };
 
-/// A sample's gradient is unit * (linear z + cubic * (‖z‖² z - third)).
+/// The moments that one pass takes: the second, and the higher ones, which read the weights.
+struct orders {
+  bool second = false;
+  bool higher = false;
+};
+
+/// A sample's gradient is unit * (linear z + cubic * weights * (energy z - third)).
 struct sample_slopes {
   matrix<double> linear;
   double cubic = 0;
@@ -43,7 +52,7 @@ class covariance_worker {
   covariance_worker(arena& memory, index_t channels)
       : passes_(memory, channels),
         m_{take(memory, channels, 1), take(memory, channels, 1), take(memory, channels, channels),
-           take(memory, channels, 1)},
+           take(memory, channels, 1), take(memory, channels, 1), take(memory, channels, 1)},
         gradient_(take(memory, channels, channels)) {}
 
   static index_t bytes(index_t channels) {
@@ -83,9 +92,20 @@ class covariance_worker {
   }
 
   template <class T>
+  void find_moments(const matrix<const T>& x, const shrinkage_rule& rule) {
+    // Weights that depend on the variances put the higher moments in a pass of their own.
+    const bool later = rule.uses_energy() && rule.to_diagonal;
+    set_all(m_.weights, 1);
+    passes_.accumulate(x, m_, {.second = true, .higher = rule.uses_energy() && !later});
+    if (!later) return;
+    fill_vector(m_.weights, [&](index_t c) { return rule.weight(m_.second(c, c)); });
+    passes_.accumulate(x, m_, {.higher = true});
+  }
+
+  template <class T>
   void forward(const covariance_problem<T>& p, index_t trial) {
-    passes_.accumulate(p.at(p.x, trial), m_, p.params.shrinkage.estimator == ledoit_wolf);
-    const shrinker<double> shrunk(p.params.shrinkage, m_.second, m_.fourth, p.samples);
+    find_moments(p.at(p.x, trial), p.params);
+    const shrinker<double> shrunk(p.params, m_.second, m_.fourth, p.samples);
     const double factor = p.correction();
     fill_symmetric(p.at(*p.y, trial), [&](index_t i, index_t j) {
       return static_cast<T>(factor * shrunk(i, j) * m_.unit * m_.unit);
@@ -95,23 +115,23 @@ class covariance_worker {
 
   template <class T>
   void backward(const covariance_problem<T>& p, index_t trial) {
-    const shrinkage& rule = p.params.shrinkage;
+    const shrinkage_rule rule(p.params);
     const matrix<const T> x = p.at(p.x, trial);
     const matrix<const T> dy = p.at(*p.dy, trial);
-    if (rule.estimator) {
-      passes_.accumulate(x, m_, rule.estimator == ledoit_wolf);
+    if (rule.estimated) {
+      find_moments(x, rule);
     } else {
       set_all(m_.second, 0);  // a fixed amount's gradient does not depend on it
     }
     // The third moment is what centring takes off the cubic term.
-    if (rule.estimator != ledoit_wolf || p.params.assume_centered) set_all(m_.third, 0);
+    if (p.params.assume_centered) set_all(m_.third, 0);
     const double factor = p.correction() / static_cast<double>(p.samples);
     fill_symmetric(gradient_, [&](index_t i, index_t j) {
       return factor * double{dy(i, j)} + factor * double{dy(j, i)};
     });
-    // That is 2 / samples times the gradient, as z zᵀ needs. ‖z‖⁴ needs 4 / samples.
-    const double dfourth =
-        shrinker<double>(rule, m_.second, m_.fourth, p.samples).pull_back(gradient_);
+    // That is 2 / samples times the gradient, as z zᵀ needs. energy² needs 4 / samples.
+    const shrinker<double> shrunk(rule, m_.second, m_.fourth, p.samples);
+    const double dfourth = shrunk.pull_back(gradient_, m_.channel_fourth);
     passes_.scatter(x, m_, {gradient_, 2 * dfourth}, p.at(*p.dx, trial));
   }
 

@@ -11,8 +11,9 @@ inline shape covariance_shape(const shape& x) {
   return spd::covariance_problem<float>("covariance", spd::outline(x), {}).result_shape();
 }
 
-/// y = (1 - ρ) S + ρ (trace S / channels) I, where S is the covariance of the rows of
-/// x [..., channels, samples], and ρ is the amount of `params.shrinkage`.
+/// y = (1 - ρ) S + ρ F, where S is the covariance of the rows of x [..., channels, samples], and ρ
+/// is the amount of `params.shrinkage`. F is (trace S / channels) I, or with the diagonal as
+/// `params.target`, the diagonal of S.
 template <backend On, dtype T>
 void covariance(const On& on, input<T> x, view<T> y, const covariance_params& params = {}) {
   detail::spd::covariance_problem<T> p("covariance", x, params);

@@ -40,8 +40,7 @@ void generalized_eigh(const On& on, input<T> a, input<T> b, output<T> values, vi
 }
 
 /// Gradients of `generalized_eigh`, from its inputs. `{}` stands for a `dvalues` or `dvectors` of
-/// zeros, and skips `da` or `db`. Vectors whose values are equal to rounding are taken not to turn
-/// about each other.
+/// zeros, and skips `da` or `db`. Tied values are treated as in `eigh_backward`.
 template <backend On, detail::spd::readable T>
 void generalized_eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dvectors,
                                view<T> a, input<T> b, optional_output<T> da, optional_output<T> db,

@@ -43,6 +43,7 @@ class mean_solvers {
   mean_result solve(single& e, sample_set<Host>& samples, index_t problem) const {
     const mean_task<array> task = p_.task();
     mean_state state;
+    if (p_.is_empty(problem)) state.fail(spd_status::empty_mean);
     mean_solver<single, array> solver(e, task, state, e.temporary(p_.n, task.columns()).data,
                                       problem, p_.initial.source.position(problem, p_.batch));
     for (solver.begin(); state.wanted != pass::none;) {

@@ -1,6 +1,7 @@
 // The means of SPD matrices, with their gradients.
 //
 // A mean runs over B of x [..., B, n, n]. Weights [..., B] are not negative, and need not sum to 1.
+// A matrix of weight 0 is masked: it may hold anything, and its gradient is 0.
 #pragma once
 
 #include "gradkern/core/dtype.hpp"
@@ -20,8 +21,8 @@ inline shape karcher_mean_shape(const shape& x, const shape& weights) {
   return spd::mean_problem(spd::karcher, spd::outline(x), given, {}).mean_shape();
 }
 
-/// The Riemannian mean: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes. Running out of iterations is
-/// no error, so look at `converged`.
+/// The Riemannian mean: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes. A mean that does not converge
+/// is bad, unless `max_iterations` is set: then it is the last iterate, and `converged` tells.
 template <backend On, dtype T>
 mean_result karcher_mean(const On& on, input<T> x, view<T> mean, const mean_params& params = {}) {
   return detail::spd::submit_mean(on, detail::spd::karcher, x, {}, mean, params);

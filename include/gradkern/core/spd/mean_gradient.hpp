@@ -18,18 +18,33 @@ class mean_gradient_job {
         solvers_(host, memory, p_),
         terms_(host, memory, p_.terms,
                p_.kind == mean_kind::karcher ? &karcher_gradient::apply<E>
-                                             : &log_euclidean_mean_gradient::apply<E>) {}
+                                             : &log_euclidean_mean_gradient::apply<E>),
+        log_(memory, 1, p_.params.status) {}
 
   /// The second step meets the same bad matrices as the first, and reports them.
   void run() const {
     solvers_.solve_each([](const mean_result&, const sample_set<Host>&, int) {});
     terms_.run();
+    report_empty_means();
   }
 
  private:
+  /// The second step passes over their matrices, which are all masked.
+  void report_empty_means() const {
+    log_.clear();
+    for (index_t problem = 0; p_.weights.present && problem < p_.batch.count(); ++problem) {
+      if (!p_.is_empty(problem)) continue;
+      for (index_t i = 0; i < p_.count; ++i) {
+        log_.note(0, {spd_status::empty_mean, nullptr, problem * p_.count + i});
+      }
+    }
+    log_.throw_first(p_.operation, p_.samples);
+  }
+
   mean_gradient_problem p_;
   mean_solvers<Host> solvers_;
   batch_job<Host> terms_;
+  failure_log log_;
 };
 
 template <class Host>

@@ -32,7 +32,7 @@ struct mean_task {
   basic_argument<Array> initial;
   basic_argument<Array> dmean;
   double tolerance;
-  int max_iterations;
+  iteration_limit max_iterations;
 
   /// The columns, of n each, that a solver keeps its matrices in: two iterates, and five more.
   GRADKERN_HOST_DEVICE index_t columns() const {
@@ -90,19 +90,20 @@ struct mean_problem : mean_call {
     return value;
   }
 
+  /// Whether the weights of mean `problem` are all 0.
+  bool is_empty(index_t problem) const {
+    for (index_t i = 0; i < count; ++i) {
+      if (weight(problem, i) > 0) return false;
+    }
+    return true;
+  }
+
   /// The one check that reads elements, so a back end makes it. A GPU has its own.
   void check_weights() const {
-    for (index_t problem = 0; weights.present && problem < batch.count(); ++problem) {
-      bool some_positive = false;
-      for (index_t i = 0; i < count; ++i) {
-        const double value = weight(problem, i);
-        if (!std::isfinite(value) || value < 0) {
-          refuse(operation, "weights holds ", value, ", but each must be finite and 0 or more");
-        }
-        some_positive = some_positive || value > 0;
-      }
-      if (!some_positive) {
-        refuse(operation, "the weights of mean ", problem, " are all 0, but one must be positive");
+    for (index_t i = 0; weights.present && i < samples.count(); ++i) {
+      const double value = weight(i / count, i % count);
+      if (!std::isfinite(value) || value < 0) {
+        refuse(operation, "weights holds ", value, ", but each must be finite and 0 or more");
       }
     }
   }
@@ -138,7 +139,8 @@ struct mean_problem : mean_call {
   void check_params() const {
     check_eps(operation, params.eps);
     if (params.max_iterations < 0) {
-      refuse(operation, "max_iterations is ", params.max_iterations, ", but must be 0 or more");
+      refuse(operation, "max_iterations is ", params.max_iterations.count,
+             ", but must be 0 or more");
     }
     if (!(params.tolerance >= 0)) {
       refuse(operation, "tolerance is ", params.tolerance, ", but must be 0 or more");
@@ -163,6 +165,7 @@ struct mean_gradient_problem : mean_problem {
     const bool logs = kind == mean_kind::log_euclidean;
     terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
     terms.add_input({weights_or_one()});
+    terms.weighted = weights.present;
     terms.read_spd("mean", with_unit_axis(given_mean, -3), logs ? form::logarithm : form::base);
   }
 

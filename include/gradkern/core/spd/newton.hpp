@@ -24,13 +24,19 @@ struct mean_state {
   enum class step { first, newton, safe };
 
   GRADKERN_HOST_DEVICE mean_result result(double tolerance) const {
-    const double reported = healthy ? residual : not_a_number;
+    const bool measured = healthy || own_failure.cause == spd_status::not_converged;
+    const double reported = measured ? residual : not_a_number;
     return {iterations, reported, reported <= tolerance};
+  }
+
+  GRADKERN_HOST_DEVICE void fail(spd_status cause) {
+    own_failure.cause = cause;
+    healthy = false;
   }
 
   pass wanted = pass::none;
   bool healthy = true;
-  failure own_failure;       ///< of the iterate itself, which is blamed on every sample
+  failure own_failure;       ///< of the mean itself, which is blamed on every sample
   step trial = step::first;  ///< what led to the candidate
   int current = 0;           ///< which of the two iterates is not the candidate
   int iterations = 0;
@@ -66,6 +72,7 @@ class mean_solver {
   }
 
   GRADKERN_HOST_DEVICE void begin() {
+    if (!s_.healthy) return;
     if (task_.kind == mean_kind::karcher) return want(pass::keep);
     is_adjoint() ? log_euclidean_adjoint() : want(pass::logarithms);
   }
@@ -170,7 +177,11 @@ class mean_solver {
     s_.residual = residual;
     s_.steepest = steepest;
     if (is_adjoint()) return solve_hessian(adjoint_right(), 1e-14, 500);
-    if (!(residual > task_.tolerance) || s_.iterations >= task_.max_iterations) return;
+    if (!(residual > task_.tolerance)) return;
+    if (s_.iterations >= task_.max_iterations.count) {
+      if (task_.max_iterations.is_default) s_.fail(spd_status::not_converged);
+      return;
+    }
     ++s_.iterations;
     // The step itself leaves an error of the order of the residual's square.
     const double enough = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));

@@ -19,7 +19,10 @@ enum class spd_status : std::int32_t {
   non_finite = 1,
   not_positive_definite = 2,
   decomposition_failed = 3,
-  invalid_weights = 4,  ///< of a mean on `cuda`. The other back ends refuse such a call.
+  invalid_weights = 4,  ///< negative or not finite, on `cuda`. The other back ends refuse the call.
+  empty_mean = 5,       ///< the weights of its mean are all 0
+  not_converged = 6,    ///< its mean did not converge within the default number of iterations
+  tied_eigenvalues = 7,  ///< the gradient through their eigenvectors is not determined
 };
 
 /// A matrix was bad and the call had no `status`. The rest of the batch has been computed.
@@ -49,8 +52,8 @@ template <class T, class U>
 spectrum(view<T>, view<U>) -> spectrum<std::remove_const_t<T>>;
 
 struct spd_params {
-  /// Raises the eigenvalues of each SPD argument to at least this. Unset, there is no floor,
-  /// except in `reeig` and `logeig`, where it is 1e-4.
+  /// Raises the eigenvalues of each SPD argument to at least this, in the matrices' own units.
+  /// Unset, only `reeig` and `logeig` have a floor, which is relative to each matrix.
   std::optional<double> eps{};
   /// Receives one entry per matrix, in place of a `numeric_error`. Shaped as the leading axes.
   optional_view<spd_status> status{};
@@ -58,8 +61,23 @@ struct spd_params {
   bool symmetrize = false;
 };
 
+namespace detail::spd {
+
+/// An `int` that knows whether the caller has set it.
+struct iteration_limit {
+  iteration_limit() = default;
+  constexpr iteration_limit(int given) : count(given), is_default(false) {}
+  constexpr operator int() const { return count; }
+
+  int count = 100;
+  bool is_default = true;
+};
+
+}  // namespace detail::spd
+
 struct mean_params {
-  int max_iterations = 100;
+  /// Set, it ends the call with the last iterate. Unset, a mean that needs over 100 is bad.
+  detail::spd::iteration_limit max_iterations{};
   /// The residual at which to stop.
   double tolerance = 1e-8;
   std::optional<double> eps{};
@@ -95,6 +113,12 @@ struct shrinkage {
   std::optional<shrinkage_estimator> estimator{};
 };
 
+/// What a covariance S is shrunk towards.
+enum class shrinkage_target {
+  identity,  ///< times the mean variance, which suits channels in the same units
+  diagonal,  ///< that of S, which keeps each variance, and suits channels in any units
+};
+
 struct covariance_params {
   gradkern::shrinkage shrinkage{};
   /// Leaves each channel's mean in.
@@ -103,21 +127,20 @@ struct covariance_params {
   bool unbiased = false;
   /// Receives one entry per matrix, in place of a `numeric_error`. Shaped as the leading axes.
   optional_view<spd_status> status{};
+  shrinkage_target target = shrinkage_target::identity;
 };
 
 namespace detail::spd {
 
-template <class T, class Value = T>
+template <class T>
 struct matrices_or_spectrum {
   template <class U>
   requires std::same_as<std::remove_const_t<U>, T> matrices_or_spectrum(const view<U>& x)
       : matrices(x) {}
   matrices_or_spectrum(const spectrum<T>& x) : matrices(x.vectors), values(x.values) {}
-  explicit matrices_or_spectrum(view<const Value> given_values, view<const T> vectors)
-      : matrices(vectors), values(given_values) {}
 
   view<const T> matrices;
-  optional_view<const Value> values;
+  optional_view<const T> values;
 };
 
 template <class T>

@@ -92,6 +92,14 @@ inline void check_eps(const char* operation, std::optional<double> eps, bool zer
   }
 }
 
+/// What the forward call of `reeig` or `logeig` worked from, which its backward takes in place of
+/// x. The `prepared::levels` stay in f64, since rounding could move a value across the floor.
+template <class T>
+struct kept_spectrum {
+  view<const double> levels;
+  view<const T> matrices;  ///< of eigenvectors
+};
+
 struct result {
   array target{};
   /// The input whose gradient this is.
@@ -115,13 +123,20 @@ struct batch_problem {
     add_input({source, wanted, allowed, {}, params.symmetrize});
   }
 
-  template <class T, class Value>
-  void read(const matrices_or_spectrum<T, Value>& x, domain allowed, form wanted = form::spectrum) {
+  template <class T>
+  void read(const matrices_or_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
     read(x.values ? "vectors" : "x", x.matrices, wanted, allowed);
     last_input().floor = params.eps;
     if (!x.values) return;
     expect_shape(operation, "values", x.values->sizes(), joined(batch, {n}));
     last_input().given_values = array(operation, "values", *x.values, entry::vector);
+  }
+
+  template <class T>
+  void read(const kept_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
+    read("vectors", x.matrices, wanted, allowed);
+    expect_shape(operation, "levels", x.levels.sizes(), joined(batch, {n, level_columns}));
+    last_input().given_values = array(operation, "levels", x.levels, entry::matrix);
   }
 
   /// Matrices that `eps` applies to.
@@ -166,11 +181,10 @@ struct batch_problem {
     outputs[output_count++] = {batch_of<T>(name, given, each)};
   }
 
-  /// The values and vectors that the formula worked from, which a backward takes in place of x.
-  /// Rounded to f32, a value could cross the floor.
+  /// The parts of a `kept_spectrum`.
   template <class T>
-  void write_spectrum(const optional_view<double>& values, const optional_view<T>& vectors) {
-    outputs[output_count++] = {batch_of("values", values, {n})};
+  void write_spectrum(const optional_view<double>& levels, const optional_view<T>& vectors) {
+    outputs[output_count++] = {batch_of("levels", levels, {n, level_columns})};
     outputs[output_count++] = {batch_of("vectors", vectors, {n, n})};
   }
 
@@ -195,6 +209,9 @@ struct batch_problem {
   std::array<result, max_outputs> outputs{};
   std::size_t input_count = 0;
   std::size_t output_count = 0;
+  /// Whether the second input is a weight, which masks its entry at 0. Such an entry never fails:
+  /// its first output is 0, and so are the others where they cannot be computed.
+  bool weighted = false;
 
  private:
   template <class T>

@@ -71,10 +71,14 @@ class sample_set {
       const auto lanes = set_all(e.temporary(sum.rows, sum.cols), 0);
       const interval chunk = piece(c, memory_.chunk, memory_.groups);
       for (index_t g = chunk.begin; g < chunk.end; ++g) {
+        if (!any(counts(g))) continue;
         const temporaries scope(e);
         const auto read_as = [&](form wanted) { return read(e, wanted, g); };
-        add_scaled(lanes, weights_[g], term_of(e, terms, (*this)[g], common, read_as));
-        if (e.failed()) blame(g, e.take_status(), reads_samples(terms) ? "x" : nullptr);
+        const auto term = term_of(e, terms, (*this)[g], common, read_as);
+        for_each_lane_in<real>(!counts(g),
+                               [&](std::size_t lane) { set_all(matrix_on(term, lane), 0); });
+        add_scaled(lanes, weights_[g], term);
+        if (e.failed()) blame(g, e.take_status(), terms);
       }
       for (index_t i = 0; i < sum.size(); ++i) partial(c)[i] = sum_of_lanes(lanes[i]);
     });
@@ -86,7 +90,9 @@ class sample_set {
   /// Σ wᵢ steepestᵢ, after a pass of tangents.
   double steepest() const {
     real sum(0.0);
-    for (index_t g = 0; g < memory_.groups; ++g) sum += weights_[g] * (*this)[g].steepest();
+    for (index_t g = 0; g < memory_.groups; ++g) {
+      if (any(counts(g))) sum += weights_[g] * select(counts(g), (*this)[g].steepest(), real(0.0));
+    }
     return sum_of_lanes(sum);
   }
 
@@ -96,23 +102,27 @@ class sample_set {
   }
 
   void report(const failure_log& log) const {
-    for (index_t i = 0; i < p_.count; ++i) {
-      log.note(slot_, failure{outcomes_[i].cause, outcomes_[i].argument, problem_ * p_.count + i});
-    }
+    for (index_t i = 0; i < p_.count; ++i)
+      log.note(slot_, outcomes_[i].at(problem_ * p_.count + i));
   }
 
  private:
   bool healthy() const { return !failed_; }
+
+  /// The lanes of group `g` that have a weight. The others may hold anything.
+  mask_of<real> counts(index_t g) const { return weights_[g] > real(0.0); }
+
+  /// Where sample `i` lies among the caller's matrices.
+  index_t position(index_t i) const {
+    return p_.x.source.position(problem_ * p_.count + i, p_.samples);
+  }
 
   /// Reads and checks group `g` of the caller's matrices.
   matrix<real> read(engine_type& e, form wanted, index_t g) const {
     argument arg = p_.x;
     arg.wanted = wanted;
     const prepared<real> x(arg, e.temporary(p_.n, arg.columns()).data);
-    const auto position = [&](index_t i) {
-      return arg.source.position(problem_ * p_.count + i, p_.samples);
-    };
-    prepare(e, arg, group<real>(g, p_.count).positions(position), x);
+    prepare(e, arg, group<real>(g, p_.count).positions([&](index_t i) { return position(i); }), x);
     return x.full;
   }
 
@@ -138,11 +148,15 @@ class sample_set {
     }
   }
 
-  void blame(index_t g, const typename engine_type::statuses& causes, const char* name) {
+  void blame(index_t g, const typename engine_type::statuses& causes, pass terms) {
     const group<real> members(g, p_.count);
-    for (std::size_t lane = 0; lane < members.size(); ++lane)
-      outcomes_[members[lane]] = {causes[lane], name};
-    failed_ = true;
+    for_each_lane_in<real>(counts(g), [&](std::size_t lane) {
+      if (causes[lane] == spd_status::ok) return;
+      const index_t i = members[lane];
+      outcomes_[i] = reads_samples(terms) ? failure_of(causes[lane], p_.x, position(i))
+                                          : failure{causes[lane]};
+      failed_ = true;
+    });
   }
 
   /// Lanes that are left over get no weight.

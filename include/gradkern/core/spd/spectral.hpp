@@ -30,17 +30,65 @@ struct eigh_formula {
   }
 };
 
+/// The eigenvalues that are equal to rounding, if each may be off by `blur` times the largest.
+template <class Real>
+class ties {
+ public:
+  GRADKERN_HOST_DEVICE ties(const matrix<Real>& values, Real blur)
+      : values_(values), width_(2.0 * blur * largest_magnitude(values)) {}
+
+  GRADKERN_HOST_DEVICE mask_of<Real> operator()(index_t i, index_t j) const {
+    return abs(values_[j] - values_[i]) <= width_;
+  }
+
+ private:
+  matrix<Real> values_;
+  Real width_;
+};
+
+/// A tied pair's term is a quotient by a gap of 0. Its limit is 0 where the loss does not read the
+/// pair's vectors, or reads only their span and not their values. Otherwise it is infinite, or it
+/// depends on derivatives of the loss that `turn` = Uᵀ dU and `dvalues` do not hold.
+template <engine E>
+GRADKERN_HOST_DEVICE void require_harmless_ties(E& e, const ties<real_of<E>>& tied,
+                                                const matrix_of<E>& dvalues,
+                                                const matrix_of<E>& turn, real_of<E> blur) {
+  using real = real_of<E>;
+  const auto some_pair = [&](const auto& holds) {
+    return sum_over(turn, [&](index_t i, index_t j) -> real {
+             if (i <= j) return real(0.0);
+             return select(holds(i, j), real(1.0), real(0.0));
+           }) > real(0.0);
+  };
+  if (!any(some_pair(tied))) return;
+  const temporaries scope(e);
+  const auto column_rounding = fill_vector(e.temporary(turn.cols, 1), [&](index_t j) {
+    real sum(0.0);
+    for (index_t i = 0; i < turn.rows; ++i) sum += abs(turn(i, j));
+    return 8.0 * blur * sum;
+  });
+  const real value_rounding = blur * largest_magnitude(dvalues);
+  const auto undetermined = [&](index_t i, index_t j) {
+    const real rounding = column_rounding[i] + column_rounding[j];
+    const real block = abs(turn(i, i)) + abs(turn(i, j)) + abs(turn(j, i)) + abs(turn(j, j));
+    const auto turns = abs(turn(i, j) - turn(j, i)) > rounding;
+    const auto reads_values = max(abs(dvalues[i]), abs(dvalues[j])) > value_rounding;
+    return tied(i, j) && (turns || (reads_values && block > rounding));
+  };
+  e.require(!some_pair(undetermined), spd_status::tied_eigenvalues);
+}
+
 /// Uᵀ dX U, given `turn` = Uᵀ dU. Each eigenvalue may be off by `blur` times the largest.
 template <engine E>
 GRADKERN_HOST_DEVICE matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>& values,
                                                         const matrix_of<E>& dvalues,
                                                         const matrix_of<E>& turn, real_of<E> blur) {
   using real = real_of<E>;
-  const real tie = 2.0 * blur * largest_magnitude(values);
+  const ties<real> tied(values, blur);
+  require_harmless_ties(e, tied, dvalues, turn, blur);
   return fill_symmetric(e.temporary(turn.rows, turn.rows), [&](index_t i, index_t j) -> real {
     if (i == j) return dvalues[i];
-    const real gap = values[j] - values[i];
-    return select(abs(gap) <= tie, real(0.0), 0.5 * (turn(i, j) - turn(j, i)) / gap);
+    return select(tied(i, j), real(0.0), 0.5 * (turn(i, j) - turn(j, i)) / (values[j] - values[i]));
   });
 }
 
@@ -58,11 +106,11 @@ struct eigh_gradient {
 
 template <class Real>
 GRADKERN_HOST_DEVICE void hand_on_spectrum(item<Real>& it) {
-  it.out[1] = it.in[0].raw_values;
+  it.out[1] = it.in[0].levels();
   it.out[2] = it.in[0].vectors;
 }
 
-/// x -> y, values, vectors
+/// x -> y, levels, vectors
 template <template <class> class Function>
 struct function_formula {
   template <engine E>
@@ -81,7 +129,7 @@ struct function_gradient {
   }
 };
 
-/// x -> y, values, vectors. A matrix that is above the floor passes unchanged.
+/// x -> y, levels, vectors. A matrix that is above the floor passes unchanged.
 struct reeig_formula {
   template <engine E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {

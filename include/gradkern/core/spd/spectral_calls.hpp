@@ -10,12 +10,6 @@
 namespace gradkern {
 namespace detail::spd {
 
-/// `reeig` and `logeig` always have a floor.
-inline spd_params with_default_eps(spd_params params) {
-  params.eps = params.eps.value_or(1e-4);
-  return params;
-}
-
 /// A function that takes any symmetric matrix has no SPD argument for `eps` to floor.
 inline spd_params without_eps(const char* operation, spd_params params) {
   check_eps(operation, params.eps);
@@ -31,58 +25,69 @@ void submit_function(const On& on, batch_problem p, domain allowed, spectral_inp
   submit<function_formula<Function>>(on, p, in_place::allowed);
 }
 
-template <template <class> class Function, backend On, class T, class Value>
+template <template <class> class Function, backend On, class T>
 void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
-                     const matrices_or_spectrum<T, Value>& x, view<T> dx) {
+                     spectral_input<T> x, view<T> dx) {
   p.read(x, allowed);
   p.read_gradient(dy);
   p.write_gradient<T>("dx", dx);
   submit<function_gradient<Function>>(on, p, in_place::allowed);
 }
 
-// SPDNet's two layers. Each can also store a spectrum for its backward, which for `reeig` may be a
-// stand-in that serves nothing else.
+// SPDNet's two layers. Each can also store a `kept_spectrum` for its backward, which for `reeig`
+// may be a stand-in that serves nothing else.
 
-inline batch_problem reeig_problem(const char* operation, const spd_params& params) {
-  return {operation, with_default_eps(params), /*zero_eps_allowed=*/true};
+template <class Matrices>
+batch_problem reeig_problem(const char* operation, const Matrices& x, const spd_params& params) {
+  batch_problem p(operation, params, /*zero_eps_allowed=*/true);
+  p.read(x, domain::finite, form::floor_test);
+  p.last_input().floor = {params.eps, floor_rule::relative};
+  return p;
+}
+
+template <class Matrices>
+batch_problem logeig_problem(const char* operation, const Matrices& x, const spd_params& params) {
+  batch_problem p(operation, params);
+  p.read(x, domain::finite);
+  p.last_input().floor = {params.eps, floor_rule::relative_if_singular};
+  return p;
 }
 
 template <backend On, class T>
-void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> values,
+void submit_reeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> levels,
                   optional_output<T> vectors, const spd_params& params) {
-  batch_problem p = reeig_problem("reeig", params);
-  p.read(x, domain::finite, form::floor_test);
+  batch_problem p = reeig_problem("reeig", x, params);
   p.write("y", y, {p.n, p.n});
-  p.write_spectrum(values, vectors);
+  p.write_spectrum(levels, vectors);
   x.values ? submit<function_formula<identity>>(on, p, in_place::allowed)
            : submit<reeig_formula>(on, p, in_place::allowed);
 }
 
-template <backend On, class T, class Value>
-void submit_reeig_backward(const On& on, input<T> dy, const matrices_or_spectrum<T, Value>& x,
-                           view<T> dx, const spd_params& params) {
-  batch_problem p = reeig_problem("reeig_backward", params);
-  p.read(x, domain::finite, form::floor_test);
+template <backend On, class T, class Matrices>
+void submit_reeig_backward(const On& on, input<T> dy, const Matrices& x, view<T> dx,
+                           const spd_params& params) {
+  batch_problem p = reeig_problem("reeig_backward", x, params);
   p.read_gradient(dy);
   p.write_gradient<T>("dx", dx);
   submit<reeig_gradient>(on, p, in_place::allowed);
 }
 
 template <backend On, class T>
-void submit_logeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> values,
+void submit_logeig(const On& on, spectral_input<T> x, view<T> y, optional_view<double> levels,
                    optional_output<T> vectors, const spd_params& params) {
-  batch_problem p("logeig", with_default_eps(params));
-  p.read(x, domain::finite);
+  batch_problem p = logeig_problem("logeig", x, params);
   p.write("y", y, {p.n, p.n});
-  p.write_spectrum(values, vectors);
+  p.write_spectrum(levels, vectors);
   submit<function_formula<logarithm>>(on, p, in_place::allowed);
 }
 
-template <backend On, class T, class Value>
-void submit_logeig_backward(const On& on, input<T> dy, const matrices_or_spectrum<T, Value>& x,
-                            view<T> dx, const spd_params& params) {
-  submit_gradient<logarithm>(on, {"logeig_backward", with_default_eps(params)}, domain::finite, dy,
-                             x, dx);
+template <backend On, class T, class Matrices>
+void submit_logeig_backward(const On& on, input<T> dy, const Matrices& x, view<T> dx,
+                            const spd_params& params) {
+  batch_problem p = logeig_problem("logeig_backward", x, params);
+  p.read_gradient(dy);
+  p.write_gradient<T>("dx", dx);
+  submit<function_gradient<logarithm>>(on, p, in_place::allowed);
 }
 
 }  // namespace detail::spd
@@ -106,8 +111,9 @@ void eigh(const On& on, input<T> x, output<T> values, view<T> vectors,
   spd::submit<spd::eigh_formula>(on, p, detail::in_place::allowed);
 }
 
-/// Gradient of `eigh`, from its outputs. `{}` stands for a `dvalues` or `dvectors` of zeros. A pair
-/// of eigenvalues that are equal to rounding adds nothing through `dvectors`.
+/// Gradient of `eigh`, from its outputs. `{}` stands for a `dvalues` or `dvectors` of zeros. Where
+/// the loss reads the vectors of tied values, and these outputs cannot determine its gradient, the
+/// matrix is bad. The backward of `logm` and its kin is right there.
 template <backend On, dtype T>
 void eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dvectors,
                    input<T> values, input<T> vectors, view<T> dx, const spd_params& params = {}) {
@@ -187,26 +193,28 @@ void invsqrtm_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> d
                                                  spd::domain::definite, dy, x, dx);
 }
 
-/// U max(Λ, eps) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
+/// U max(Λ, eps) Uᵀ, for any symmetric x. Without `eps`, the floor is 1e-4 times the mean magnitude
+/// of the diagonal of x, doubled as often as y needs to be positive definite in its dtype.
 template <backend On, dtype T>
 void reeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
   detail::spd::submit_reeig(on, x, y, {}, {}, params);
 }
 
-/// Gradient of `reeig`. The slope is 0 below `eps`.
+/// Gradient of `reeig`. The slope is 0 below the floor, and a default floor moves with x.
 template <backend On, dtype T>
 void reeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
                     const spd_params& params = {}) {
   detail::spd::submit_reeig_backward(on, dy, x, dx, params);
 }
 
-/// U ln(max(Λ, eps)) Uᵀ, for any symmetric x. `eps` is 1e-4 by default.
+/// U ln(max(Λ, eps)) Uᵀ, for any symmetric x. Without `eps`, it is `logm` of a positive definite x,
+/// and gives any other x the default floor of `reeig`.
 template <backend On, dtype T>
 void logeig(const On& on, spectral_input<T> x, view<T> y, const spd_params& params = {}) {
   detail::spd::submit_logeig(on, x, y, {}, {}, params);
 }
 
-/// Gradient of `logeig`. The slope is 0 below `eps`.
+/// Gradient of `logeig`. The slope is 0 below the floor, and a default floor moves with x.
 template <backend On, dtype T>
 void logeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
                      const spd_params& params = {}) {

@@ -50,20 +50,19 @@ class simd_passes {
   }
 
   template <class T>
-  void accumulate(const matrix<const T>& x, moments& m, bool higher) const {
+  void accumulate(const matrix<const T>& x, moments& m, orders wanted) const {
     const auto samples = static_cast<double>(x.cols);
-    for (const matrix<double>& sums : {m.second, m.third, lost_}) set_all(sums, 0);
-    m.fourth = 0;
+    if (wanted.second) set_all(m.second, 0);
+    for (const matrix<double>& sums : {m.third, m.channel_fourth, lost_}) set_all(sums, 0);
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
-      for (index_t j = 0; j < x.rows; j += tile) {
+      for (index_t j = 0; wanted.second && j < x.rows; j += tile) {
         for (index_t i = j; i < x.rows; i += tile) add_products(m.second, i, j, count);
       }
-      if (!higher) continue;
-      find_energy(x.rows, count);
-      for (index_t c = 0; c < x.rows; ++c) m.third[c] += times_energy(row(c), count) / samples;
-      m.fourth += times_energy(energy_, count) / samples;
+      if (wanted.higher) add_higher_moments(m, count, samples);
     }
+    m.fourth = dot(m.weights, m.channel_fourth);
+    if (!wanted.second) return;
     fill_symmetric(m.second, [&](index_t i, index_t j) { return m.second(i, j) / samples; });
   }
 
@@ -72,7 +71,7 @@ class simd_passes {
                const matrix<T>& dx) const {
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
-      if (slopes.cubic != 0) find_energy(x.rows, count);
+      if (slopes.cubic != 0) find_energy(m.weights, count);
       for (index_t t = 0; t < count; t += tile * lanes) {
         for (index_t c = 0; c < x.rows; c += tile) scatter_tile(m, slopes, dx, c, first, t);
       }
@@ -116,24 +115,31 @@ class simd_passes {
     return count;
   }
 
-  /// ‖z‖² of each sample.
-  void find_energy(index_t channels, index_t count) const {
+  void find_energy(const matrix<double>& weights, index_t count) const {
     for (index_t t = 0; t < count; t += lanes) {
       batch sum(0.0);
-      for (index_t c = 0; c < channels; ++c) {
+      for (index_t c = 0; c < weights.rows; ++c) {
         const batch z = vector::load(row(c) + t);
-        sum = xsimd::fma(z, z, sum);
+        sum = xsimd::fma(weights[c] * z, z, sum);
       }
       vector::store(energy_ + t, sum);
     }
   }
 
-  double times_energy(const double* factors, index_t count) const {
-    batch sum(0.0);
-    for (index_t t = 0; t < count; t += lanes) {
-      sum = xsimd::fma(vector::load(factors + t), vector::load(energy_ + t), sum);
+  void add_higher_moments(const moments& m, index_t count, double samples) const {
+    find_energy(m.weights, count);
+    for (index_t c = 0; c < m.weights.rows; ++c) {
+      batch third(0.0);
+      batch fourth(0.0);
+      for (index_t t = 0; t < count; t += lanes) {
+        const batch z = vector::load(row(c) + t);
+        const batch term = z * vector::load(energy_ + t);
+        third += term;
+        fourth = xsimd::fma(term, z, fourth);
+      }
+      m.third[c] += sum_lanes(third) / samples;
+      m.channel_fourth[c] += sum_lanes(fourth) / samples;
     }
-    return sum_lanes(sum);
   }
 
   // Past the last channel, both kinds of tile compute it again and drop the result.
@@ -186,7 +192,8 @@ class simd_passes {
       if (c >= dx.rows || first + at >= dx.cols) return;
       batch sum = sums[cell / tile][cell % tile];
       if (slopes.cubic != 0) {
-        sum += slopes.cubic * (vector::load(energy_ + at) * vector::load(row(c) + at) - m.third[c]);
+        sum += slopes.cubic * m.weights[c] *
+               (vector::load(energy_ + at) * vector::load(row(c) + at) - m.third[c]);
       }
       write(dx, c, first + at, sum * m.unit);
     });

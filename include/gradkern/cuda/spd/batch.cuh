@@ -40,6 +40,7 @@ struct batch_plan {
   batch_output outputs[max_outputs];
   std::size_t input_count = 0;
   status_view status;
+  bool weighted = false;
 };
 
 /// Stores the gradient of the caller's matrix, given that of its record.
@@ -77,19 +78,20 @@ __global__ void __launch_bounds__(largest_team, 1)
       if (k < plan.input_count) it.in[k] = fetch(e, plan.inputs[k], entry);
       if (k < max_outputs) it.wanted[k] = plan.outputs[k].target.present;
     }
+    const bool masked = plan.weighted && it.in[1].full[0] == 0;
     Formula::apply(e, it);
     const spd_status cause = e.take_cause();
-    if (t.rank == 0) plan.status.note(entry, cause);
+    if (t.rank == 0) plan.status.note(entry, masked ? spd_status::ok : cause);
 #pragma unroll
     for (std::size_t k = 0; k < max_outputs; ++k) {
       if (!it.wanted[k]) continue;
       const batch_output& output = plan.outputs[k];
       const team_matrix value = it.out[k];
-      const bool failed = cause != spd_status::ok;
-      if (failed) set_all(value, not_a_number);
+      const bool replaced = cause != spd_status::ok || (masked && k == 0);
+      if (replaced) set_all(value, masked ? 0 : not_a_number);
       if (output.terms != nullptr) {
         assign({output.terms + (entry - wave.begin) * value.size(), value.rows, value.cols}, value);
-      } else if (output.is_gradient && !failed) {
+      } else if (output.is_gradient && !replaced) {
         store_gradient(e, plan.inputs[k].arg, it.in[k].full.data, value, output.target, entry);
       } else {
         store(output.target, entry, value);
@@ -122,10 +124,13 @@ __global__ void __launch_bounds__(largest_team, 1)
     const temporaries scope(e);
     if (sums.chunks == 0) {
       store(target, position, set_all(e.temporary(target.rows, target.cols), 0));
-    } else {
-      store_gradient(e, arg, records[position], {sums.total(position), target.rows, target.cols},
-                     target, position);
+      continue;
     }
+    const team_matrix total{sums.total(position), target.rows, target.cols};
+    // The sum for a bad matrix is NaN already, or 0 if it is masked everywhere.
+    const bool bad = records.status != nullptr && records.status[position] != spd_status::ok;
+    bad ? store(target, position, total)
+        : store_gradient(e, arg, records[position], total, target, position);
   }
 }
 
@@ -225,7 +230,7 @@ class batch_launcher {
   }
 
   batch_plan plan_for(const gpu::queue& queue, const batch_problem& p) const {
-    batch_plan plan{{}, {}, p.input_count, p.params.status};
+    batch_plan plan{{}, {}, p.input_count, p.params.status, p.weighted};
     for (std::size_t k = 0; k < p.input_count; ++k) {
       const argument& input = p.inputs[k];
       plan.inputs[k].arg = broadcast_to(p.batch, input);

@@ -1,7 +1,7 @@
 // The covariance of each trial, and its gradient, from products of its samples on the tensor cores.
 //
 // Samples are z = (x - origin - mean) / unit, as in core/spd/covariance.hpp. Ledoit-Wolf's rule
-// adds the energy ‖z‖² as one more channel, so that the same product gives its higher moments.
+// adds a sample's energy as one more channel, so that the same product gives its higher moments.
 #pragma once
 
 #include <algorithm>
@@ -45,7 +45,7 @@ struct covariance_plan {
   }
 
   /// The side of the matrix of moments.
-  GRADKERN_HOST_DEVICE int side() const { return channels + (with_energy ? 1 : 0); }
+  GRADKERN_HOST_DEVICE int side() const { return channels + (rule.uses_energy() ? 1 : 0); }
   GRADKERN_HOST_DEVICE index_t tiles_across() const { return ceil_div(side(), product_tile::side); }
   GRADKERN_HOST_DEVICE index_t lower_tiles() const {
     return tiles_across() * (tiles_across() + 1) / 2;
@@ -54,8 +54,16 @@ struct covariance_plan {
   __device__ team_matrix moments_of(index_t trial) const {
     return {moments.total(trial), side(), side()};
   }
+  __device__ team_matrix channel_fourths_of(index_t trial) const {
+    if (channel_fourths == nullptr) return {};
+    return {channel_fourths + trial * channels, channels, 1};
+  }
   __device__ team_matrix slopes_of(index_t trial) const {
     return {slopes + trial * channels * channels, channels, channels};
+  }
+
+  __device__ double weight(index_t trial, int channel) const {
+    return variances != nullptr ? rule.weight(variances[trial * channels + channel]) : 1;
   }
 
   index_t trials;
@@ -63,7 +71,6 @@ struct covariance_plan {
   index_t samples;
   shrinkage_rule rule;
   bool centres;
-  bool with_energy;
   double correction;  ///< for an unbiased estimate
   batch_array x, y, amounts, dy, dx;
   status_view status;
@@ -71,8 +78,11 @@ struct covariance_plan {
   channel_survey* surveys = nullptr;
   double* scales = nullptr;  ///< 1 / unit, or NaN for a trial that is not finite
   double* energies = nullptr;
+  // Of each channel, only where an energy's weights depend on its variance.
+  real* variances = nullptr;
+  real* channel_fourths = nullptr;
   chunked_sums moments{};
-  // A sample's gradient is unit * (slopes z + cubic * (‖z‖² z - third moment)).
+  // A sample's gradient is unit * (slopes z + cubic * weight * (energy z - third moment)).
   real* slopes = nullptr;
   double* cubics = nullptr;
 };
@@ -110,12 +120,33 @@ __global__ void scale_kernel(const __grid_constant__ covariance_plan<T> p) {
   }
 }
 
+/// A team takes one channel's mean of z², or of `factors` times z².
+template <class T>
+__global__ void mean_square_kernel(const __grid_constant__ covariance_plan<T> p,
+                                   const double* factors, real* means, int team_size) {
+  const team t = team::form(team_size);
+  for (index_t k = t.index(); k < p.trials * p.channels; k += t.count()) {
+    const index_t trial = k / p.channels;
+    const auto channel = static_cast<int>(k % p.channels);
+    const auto z = p.samples_of(trial, 0);
+    double sum = 0;
+    double lost = 0;
+    for (index_t i = t.rank; i < p.samples; i += t.size) {
+      const double factor = factors != nullptr ? factors[trial * p.samples + i] : 1;
+      add_compensated(sum, lost, factor * z(channel, i) * z(channel, i));
+    }
+    sum = t.sum(sum);
+    if (t.rank == 0) means[k] = sum / static_cast<double>(p.samples);
+  }
+}
+
 template <class T>
 __global__ void energy_kernel(const __grid_constant__ covariance_plan<T> p) {
   for (index_t k = gpu::grid_index(); k < p.trials * p.samples; k += gpu::grid_size()) {
-    const auto z = p.samples_of(k / p.samples, k % p.samples);
+    const index_t trial = k / p.samples;
+    const auto z = p.samples_of(trial, k % p.samples);
     double energy = 0;
-    for (int c = 0; c < p.channels; ++c) energy += z(c, 0) * z(c, 0);
+    for (int c = 0; c < p.channels; ++c) energy += p.weight(trial, c) * z(c, 0) * z(c, 0);
     p.energies[k] = energy;
   }
 }
@@ -169,7 +200,7 @@ __global__ void __launch_bounds__(largest_team, 1)
     fill(all,
          [&](int i, int j) { return p.y.present || p.rule.estimated ? all(i, j) / samples : 0; });
     const team_matrix second{all.data, p.channels, p.channels, 1, all.col_stride};
-    const double fourth = p.with_energy ? all(p.channels, p.channels).value : 0;
+    const double fourth = p.rule.uses_energy() ? all(p.channels, p.channels).value : 0;
     const shrinker<real> shrunk(p.rule, second, fourth, p.samples);
     const double unit = 1 / p.scales[trial];
     if (p.y.present) {
@@ -181,13 +212,13 @@ __global__ void __launch_bounds__(largest_team, 1)
       if (p.amounts.present) store(p.amounts, trial, {&amount, 1, 1});
       continue;
     }
-    // 2 / samples times the gradient, as z zᵀ needs. ‖z‖⁴ needs 4 / samples.
+    // 2 / samples times the gradient, as z zᵀ needs. energy² needs 4 / samples.
     const team_matrix slopes = p.slopes_of(trial);
     const double factor = p.correction / samples;
     load(slopes, p.dy, trial, triangle::both);
     fill_symmetric(slopes,
                    [&](int i, int j) { return factor * slopes(i, j) + factor * slopes(j, i); });
-    const double dfourth = shrunk.pull_back(slopes);
+    const double dfourth = shrunk.pull_back(slopes, p.channel_fourths_of(trial));
     if (t.rank == 0) p.cubics[trial] = 2 * dfourth;
   }
 }
@@ -211,10 +242,10 @@ __global__ void scatter_kernel(const __grid_constant__ covariance_plan<T> p) {
     T* dx = static_cast<T*>(p.dx.data) + p.dx.offsets(trial) + own.begin * p.dx.col_stride;
     const double unit = 1 / z.scale;
     tile.store(rows, p.channels, [&](int t, int channel, double sum) {
-      if (p.with_energy) {
+      if (p.rule.uses_energy()) {
         // The third moment is what centring takes off the cubic term.
         const double third = p.centres ? p.moments_of(trial)(channel, p.channels).value : 0;
-        sum += p.cubics[trial] *
+        sum += p.cubics[trial] * p.weight(trial, channel) *
                (p.energies[trial * p.samples + own.begin + t] * z(channel, t) - third);
       }
       dx[channel * p.dx.row_stride + t * p.dx.col_stride] = static_cast<T>(unit * sum);
@@ -231,9 +262,8 @@ covariance_plan<T> plan_for(const covariance_problem<T>& p) {
   covariance_plan<T> plan{p.batch.count(),
                           static_cast<int>(p.channels),
                           p.samples,
-                          p.params.shrinkage,
+                          p.params,
                           !p.params.assume_centered,
-                          p.params.shrinkage.estimator == ledoit_wolf,
                           p.correction(),
                           on_device(p.x, entry::matrix),
                           on_device(p.y, entry::matrix),
@@ -261,7 +291,10 @@ void run_covariance(const cuda& on, const covariance_problem<T>& p) {
   const auto surveys = layout.reserve<device::channel_survey>(trials * p.channels);
   const auto scales = layout.reserve<double>(trials);
   const auto energies =
-      layout.reserve<double>(plan.with_energy ? capped_product(trials, p.samples) : 0);
+      layout.reserve<double>(plan.rule.uses_energy() ? capped_product(trials, p.samples) : 0);
+  const bool weighs = plan.rule.uses_energy() && plan.rule.to_diagonal;
+  const auto variances = layout.reserve<device::real>(weighs ? trials * p.channels : 0);
+  const auto fourths = layout.reserve<device::real>(weighs ? trials * p.channels : 0);
   const auto moments = layout.reserve<device::real>(plan.moments.elements());
   const auto slopes = layout.reserve<device::real>(p.dx ? p.result_shape().count() : 0);
   const auto cubics = layout.reserve<double>(p.dx ? trials : 0);
@@ -269,6 +302,8 @@ void run_covariance(const cuda& on, const covariance_problem<T>& p) {
     plan.surveys = queue(surveys);
     plan.scales = queue(scales);
     plan.energies = queue(energies);
+    plan.variances = weighs ? queue(variances) : nullptr;
+    plan.channel_fourths = weighs ? queue(fourths) : nullptr;
     plan.moments.data = queue(moments);
     plan.slopes = queue(slopes);
     plan.cubics = queue(cubics);
@@ -277,11 +312,16 @@ void run_covariance(const cuda& on, const covariance_problem<T>& p) {
     };
 
     const int surveyors = device::team_size_for(ceil_div(p.samples, 16));
-    queue.launch(device::survey_kernel<T>, device::team_launch(trials * p.channels, surveyors),
-                 plan, surveyors);
+    const gpu::launch_shape by_channel = device::team_launch(trials * p.channels, surveyors);
+    const auto mean_squares = [&](const double* factors, device::real* means) {
+      queue.launch(device::mean_square_kernel<T>, by_channel, plan, factors, means, surveyors);
+    };
+    queue.launch(device::survey_kernel<T>, by_channel, plan, surveyors);
     queue.launch(device::scale_kernel<T>, gpu::strided_launch(trials), plan);
-    if (plan.with_energy)
+    if (weighs) mean_squares(nullptr, plan.variances);
+    if (plan.rule.uses_energy())
       queue.launch(device::energy_kernel<T>, gpu::strided_launch(trials * p.samples), plan);
+    if (weighs && p.dx) mean_squares(plan.energies, plan.channel_fourths);
     if (p.y || plan.rule.estimated) {
       queue.launch(device::moments_kernel<T>,
                    warps(trials * plan.moments.chunks * plan.lower_tiles()), plan);

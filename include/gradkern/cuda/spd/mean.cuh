@@ -68,8 +68,8 @@ __global__ void weigh_kernel(const __grid_constant__ Plan p, int team_size) {
       weights.total = t.sum(weights.total);
     }
     mean_state state;
-    state.healthy = weights.largest > 0 && weights.largest <= f64_max;
-    if (!state.healthy) state.own_failure.cause = spd_status::invalid_weights;
+    if (weights.largest == 0) state.fail(spd_status::empty_mean);
+    if (weights.largest > f64_max) state.fail(spd_status::invalid_weights);
     if (t.rank == 0) p.records[mean] = {state, weights};
   }
 }
@@ -92,6 +92,11 @@ __global__ void __launch_bounds__(largest_team, 1)
     double failures = 0;
     double steepest = 0;
     for (index_t i = mean * p.count + chunk; i < (mean + 1) * p.count; i += p.sums.chunks) {
+      const double weight = record.weights.divide(p.weight(i));
+      if (weight == 0) {
+        if (t.rank == 0) p.status.note(i, spd_status::ok);
+        continue;
+      }
       const temporaries scope(e);
       const auto read = [&](form wanted) {
         const batch_argument& arg = wanted == form::logarithm ? p.logarithm : p.x;
@@ -100,7 +105,6 @@ __global__ void __launch_bounds__(largest_team, 1)
         return x.full;
       };
       const sample<real> kept = p.kept_sample(i);
-      const double weight = record.weights.divide(p.weight(i));
       add_scaled(sum, weight, term_of(e, terms, kept, given, read));
       if (terms == pass::tangent) steepest += weight * kept.steepest();
       const spd_status cause = e.take_cause();
@@ -125,7 +129,7 @@ __global__ void __launch_bounds__(largest_team, 1)
     auto solver = p.solver(e, state, mean);
     const temporaries scope(e);
     if (first) {
-      if (state.healthy) solver.begin();
+      solver.begin();
     } else {
       if (state.wanted == pass::none) continue;
       const team_matrix total{p.sums.total(mean), p.n(), p.n()};
@@ -163,15 +167,13 @@ __global__ void progress_kernel(const Record* records, index_t means, double tol
 }
 
 /// Blames a mean's own failure on each of its samples. A gradient's formula has found all but
-/// invalid weights for itself.
+/// those of the weights for itself.
 template <class Plan>
 __global__ void blame_kernel(const __grid_constant__ Plan p) {
   for (index_t i = gpu::grid_index(); i < p.sums.count * p.count; i += gpu::grid_size()) {
     const spd_status cause = p.records[i / p.count].state.own_failure.cause;
-    if (p.task.dmean.source.present ? cause == spd_status::invalid_weights
-                                    : cause != spd_status::ok) {
-      p.status.note(i, cause);
-    }
+    const bool of_weights = cause == spd_status::invalid_weights || cause == spd_status::empty_mean;
+    if (p.task.dmean.source.present ? of_weights : cause != spd_status::ok) p.status.note(i, cause);
   }
 }
 
@@ -183,7 +185,7 @@ class mean_launcher {
       : means_(p.batch.count()),
         sums_{means_, chunks_for(means_, p.count, team_size_of(p.n)), p.n * p.n + Plan::numbers},
         teams_(p.operation, layout, means_ * sums_.chunks,
-               team_needs{p.n, p.n, 2 * p.n * (p.n + 1), 6}),
+               team_needs{p.n, p.n, p.n * (2 * p.n + level_columns), 6}),
         partial_sums_(layout.reserve<real>(sums_.elements())),
         records_(layout.reserve<mean_record>(means_)),
         solvers_(layout.reserve<real>(capped_product(means_, p.n * p.task().columns()))),

@@ -27,13 +27,19 @@ class plain_passes {
   }
 
   template <class T>
-  static void accumulate(const matrix<const T>& x, moments& m, bool higher) {
-    fill_symmetric(m.second, [&](index_t i, index_t j) {
-      return average(x.cols, [&](index_t t) { return z(x, m, i, t) * z(x, m, j, t); });
-    });
-    if (!higher) return;
+  static void accumulate(const matrix<const T>& x, moments& m, orders wanted) {
+    if (wanted.second) {
+      fill_symmetric(m.second, [&](index_t i, index_t j) {
+        return average(x.cols, [&](index_t t) { return z(x, m, i, t) * z(x, m, j, t); });
+      });
+    }
+    if (!wanted.higher) return;
     fill(m.third, [&](index_t c, index_t) {
       return average(x.cols, [&](index_t t) { return energy(x, m, t) * z(x, m, c, t); });
+    });
+    fill(m.channel_fourth, [&](index_t c, index_t) {
+      return average(x.cols,
+                     [&](index_t t) { return energy(x, m, t) * z(x, m, c, t) * z(x, m, c, t); });
     });
     m.fourth = average(x.cols, [&](index_t t) { return energy(x, m, t) * energy(x, m, t); });
   }
@@ -42,7 +48,10 @@ class plain_passes {
   static void scatter(const matrix<const T>& x, const moments& m, const sample_slopes& slopes,
                       const matrix<T>& dx) {
     fill(dx, [&](index_t c, index_t t) {
-      double sum = slopes.cubic * (energy(x, m, t) * z(x, m, c, t) - m.third[c]);
+      double sum = 0;
+      if (slopes.cubic != 0) {
+        sum = slopes.cubic * m.weights[c] * (energy(x, m, t) * z(x, m, c, t) - m.third[c]);
+      }
       for (index_t k = 0; k < x.rows; ++k) sum += slopes.linear(c, k) * z(x, m, k, t);
       return static_cast<T>(m.unit * sum);
     });
@@ -62,11 +71,10 @@ class plain_passes {
     return (x(c, t) - m.origin[c] - m.mean[c]) / m.unit;
   }
 
-  /// ‖z‖²
   template <class T>
   static double energy(const matrix<const T>& x, const moments& m, index_t t) {
     double sum = 0;
-    for (index_t c = 0; c < x.rows; ++c) sum += z(x, m, c, t) * z(x, m, c, t);
+    for (index_t c = 0; c < x.rows; ++c) sum += m.weights[c] * z(x, m, c, t) * z(x, m, c, t);
     return sum;
   }
 };
