@@ -30,6 +30,20 @@ void check_accuracy(const values& any_x, const values& any_dy, const variant& v,
   }
 }
 
+/// How many cells are further from `exact` than the tolerance and the rounding of `T` allow.
+template <class T>
+index_t inaccurate_cells(const values& found, const values& exact) {
+  const bool is_bf16 = std::is_same_v<T, gk::bfloat16>;
+  const double relative = is_bf16 ? 0x1p-8 + 1e-4 : tolerance<T>;
+  const double least = is_bf16 ? 0x1p-133 : std::numeric_limits<gk::accumulator_t<T>>::denorm_min();
+  index_t count = 0;
+  for (index_t i = 0; i < exact.size(); ++i) {
+    const double error = std::abs(found.data()[i] - exact.data()[i]);
+    if (!(error <= relative * std::abs(exact.data()[i]) + least)) ++count;
+  }
+  return count;
+}
+
 /// A case's tensor, repeated along axis 0.
 values repeated(const json& given, index_t times) {
   const values once = tensor_of(given);
@@ -167,15 +181,34 @@ TEMPLATE_TEST_CASE("the reference rounds 16-bit results once", "", gk::bfloat16,
   CHECK(same_bits(dx_of<TestType>(on, x, y, {}), rounded<TestType>(dx_of<double>(on, x, y, {}))));
 }
 
-TEMPLATE_TEST_CASE("each small probability is accurate, until it underflows", "", float, double) {
-  const double least = std::numeric_limits<TestType>::min();
-  const values x({3200});
-  for (index_t i = 0; i < x.size(); ++i) x(i) = -0.25 * static_cast<double>(i);
-  const values y = y_of<TestType>(tested{}, x, {});
-  const values exact = y_of<double>(gk::reference{}, x, {});
-  for (index_t i = 0; i < x.size(); ++i) {
-    CHECK(std::abs(y(i) - exact(i)) <= tolerance<TestType> * exact(i) + least);
+TEMPLATE_TEST_CASE("each small probability is accurate, in the subnormal range too", "", float,
+                   double, gk::bfloat16) {
+  // Rows of two lie across the lanes, and the longest are cut into chunks.
+  for (const gk::shape& sizes : {gk::shape{3200, 2}, gk::shape{2, 3200}, gk::shape{1, 140001}}) {
+    const values x = filled(sizes, -1e9);
+    for (index_t row = 0; row < sizes[0]; ++row) {
+      x(row, 0) = 0;
+      for (index_t i = 1; i < std::min<index_t>(sizes[1], 3200); ++i) {
+        x(row, sizes[1] - i) = -0.25 * static_cast<double>(row + i);
+      }
+    }
+    const values stored = rounded<TestType>(x);
+    const values exact = y_of<double>(gk::reference{}, stored, {});
+    CHECK(inaccurate_cells<TestType>(y_of<TestType>(tested{}, stored, {}), exact) == 0);
   }
+}
+
+TEMPLATE_TEST_CASE("log-softmax's gradient is accurate wherever exp(y) is finite", "", float,
+                   double, gk::bfloat16) {
+  const double top =
+      std::floor(std::log(std::numeric_limits<gk::accumulator_t<TestType>>::max())) - 1;
+  const values ramp({6000});
+  for (index_t i = 0; i < ramp.size(); ++i) ramp(i) = top - 0.25 * static_cast<double>(i);
+  const values y = rounded<TestType>(ramp);
+  const values dy = filled(y.sizes(), 0);
+  dy(0) = 1;
+  const values exact = dx_of<double>(gk::reference{}, dy, y, {.log = true});
+  CHECK(inaccurate_cells<TestType>(dx_of<TestType>(tested{}, dy, y, {.log = true}), exact) == 0);
 }
 
 TEMPLATE_TEST_CASE("masked rows follow their rules at every length", "", float, double,

@@ -72,7 +72,8 @@ struct forward_formula {
   }
 
   GRADKERN_INLINE Batch weight(Batch x, Batch shift) const {
-    return exp_below_overflow((x - shift) * scale);
+    // Log-softmax only adds these, to a sum of at least 1.
+    return exp_of_negative<!Log>((x - shift) * scale);
   }
 };
 
@@ -104,8 +105,7 @@ struct backward_formula {
   /// dx in a row that is not to be zeroed.
   GRADKERN_INLINE Batch gradient(Batch dy, Batch y, Batch sum) const {
     if constexpr (Log) {
-      const Batch most(exp_overflow<scalar>);
-      return fnma(exp_below_overflow(select(y > most, most, y)), sum, dy) * scale;
+      return fnma(exponential(y), sum, dy) * scale;
     } else {
       return y * (dy - sum) * scale;
     }

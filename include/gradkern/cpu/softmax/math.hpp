@@ -29,16 +29,17 @@ template <class Batch>
   return xsimd::log(x);
 }
 
-/// exp(r) for |r| up to ln(2) / 2, by as much of its series as brings the error to about one ulp.
-template <class Batch>
+/// exp(r) / 2^Shift for |r| up to ln(2) / 2, by as much of its series as brings the error to about
+/// one ulp.
+template <int Shift, class Batch>
 GRADKERN_INLINE inline Batch exp_series(Batch r) {
   using scalar = typename Batch::value_type;
   constexpr int degree = sizeof(scalar) == 4 ? 6 : 12;
   static constexpr auto terms = [] {
     std::array<scalar, degree + 1> inverse{};
-    double factorial = 1;
-    for (std::size_t i = 0; i < inverse.size(); factorial *= static_cast<double>(++i)) {
-      inverse[i] = static_cast<scalar>(1 / factorial);
+    auto divisor = static_cast<double>(index_t{1} << Shift);
+    for (std::size_t i = 0; i < inverse.size(); divisor *= static_cast<double>(++i)) {
+      inverse[i] = static_cast<scalar>(1 / divisor);
     }
     return inverse;
   }();
@@ -47,25 +48,23 @@ GRADKERN_INLINE inline Batch exp_series(Batch r) {
   return sum;
 }
 
-/// The x at which `exp_below_overflow` reaches infinity.
-template <class Scalar>
-inline constexpr Scalar exp_overflow =
-    std::numeric_limits<Scalar>::max_exponent* std::numbers::ln2_v<Scalar>;
-
-/// exp(x) for x up to `exp_overflow`. It keeps NaN, gives exactly 1 at 0, and gives 0 in place of
-/// subnormal results, which would slow all that follows.
-template <class Batch>
-GRADKERN_INLINE inline Batch exp_below_overflow(Batch x) {
+/// exp(x) for x up to 0. It keeps NaN, and gives exactly 1 at 0. Without `Subnormals` it gives 0 in
+/// their place, since a processor takes longer over each.
+template <bool Subnormals, class Batch>
+GRADKERN_INLINE inline Batch exp_of_negative(Batch x) {
   using scalar = typename Batch::value_type;
   using limits = std::numeric_limits<scalar>;
   constexpr int fraction_bits = limits::digits - 1;
-  // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
+  // With x = n ln(2) + r, the result is (exp(r) / 2^shift) * 2^(n + shift). The shift keeps both
+  // factors normal where their product is not, and being folded into constants it costs nothing.
+  constexpr int shift = Subnormals ? limits::digits : 0;
+  // Adding this rounds to an integer, and leaves n + shift in the low bits as a biased exponent.
   constexpr auto rounder =
-      static_cast<scalar>((index_t{3} << (fraction_bits - 1)) + limits::max_exponent - 1);
+      static_cast<scalar>((index_t{3} << (fraction_bits - 1)) + limits::max_exponent - 1 + shift);
   // ln(2) in two parts. The first has so few bits that its product with n is exact.
   constexpr double ln2_high = 355.0 / 512;
   constexpr double ln2_low = -2.1219444005469058e-4;
-  constexpr scalar underflow = (limits::min_exponent - 1) * std::numbers::ln2_v<scalar>;
+  constexpr scalar underflow = (limits::min_exponent - 1 - shift) * std::numbers::ln2_v<scalar>;
 
   const Batch rounded = fma(x, Batch(std::numbers::log2e_v<scalar>), Batch(rounder));
   const Batch n = rounded - rounder;
@@ -73,7 +72,18 @@ GRADKERN_INLINE inline Batch exp_below_overflow(Batch x) {
   const Batch r = fma(n, Batch(static_cast<scalar>(-ln2_low)), rough);
   const auto power =
       std::bit_cast<Batch>(std::bit_cast<integer_batch<Batch>>(rounded) << fraction_bits);
-  return select(x < Batch(underflow), Batch(scalar{0}), exp_series(r) * power);
+  return select(x < Batch(underflow), Batch(scalar{0}), exp_series<shift>(r) * power);
+}
+
+/// exp(x) for any x. No log-probability is positive, so that case may be slow.
+template <class Batch>
+GRADKERN_INLINE inline Batch exponential(Batch x) {
+  using scalar = typename Batch::value_type;
+  const auto positive = x > Batch(scalar{0});
+  if (!any(positive)) [[likely]]
+    return exp_of_negative<true>(x);
+  const Batch small = exp_of_negative<true>(select(positive, -x, x));
+  return select(positive, scalar{1} / small, small);
 }
 
 }  // namespace gradkern::detail::rowwise

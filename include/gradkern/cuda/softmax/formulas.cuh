@@ -21,7 +21,9 @@ inline constexpr S minus_infinity = -static_cast<S>(INFINITY);
 template <class T>
 __device__ __forceinline__ accumulator_t<T> exponential(accumulator_t<T> x) {
   if constexpr (sizeof(T) == 2) {
-    return quick_exp2(x * 1.442695041F);
+    // The instruction flushes subnormal results, which bf16 can hold. A product keeps them.
+    const float root = quick_exp2(x * (1.442695041F / 2));
+    return root * root;
   } else {
     return exp(x);
   }
