@@ -31,6 +31,9 @@ class Kernels(Protocol):
 
     def empty(self, shape: Shape, dtype: str, strides: Shape | None, device: int) -> Any: ...
 
+    def probe(self, device: int) -> str:
+        """The GPU's extension alone: why its kernels do not load on a device, or nothing."""
+
 
 class BuildInfo(NamedTuple):
     """What this installation runs on."""

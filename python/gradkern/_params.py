@@ -7,6 +7,8 @@ from gradkern._call import Array, Params
 
 #: One number for every spatial axis, or a number for each.
 PerAxis = int | Sequence[int]
+#: How a convolution is computed.
+Algorithm = Literal["automatic", "direct", "winograd"]
 
 
 class LayoutParams(Params, total=False):
@@ -34,7 +36,7 @@ class BiasParams(Params, total=False):
 
 class PassParams(ConvGeometry, LayoutParams, total=False):
     accumulate: bool
-    algorithm: Literal["automatic", "direct", "winograd"]
+    algorithm: Algorithm
     tf32: bool
 
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 #include "call.hpp"
 
@@ -32,5 +33,10 @@ void launch_checked(call& c, const shape& batch, optional_view<spd_status>& stat
 /// Memory for the results of a library that cannot be asked for any.
 void* allocate(std::size_t bytes, int device);
 void deallocate(void* memory) noexcept;
+
+#ifdef GRADKERN_PYTHON_CUDA
+/// Why the kernels do not load on `device`, or nothing if they do. It is in probe.cu.
+std::string probe(int device);
+#endif
 
 }  // namespace gradkern::python

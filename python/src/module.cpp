@@ -6,9 +6,11 @@
 #include <vector>
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "device.hpp"
 #include "dlpack.hpp"
 #include "operation.hpp"
 #include "python_call.hpp"
@@ -70,4 +72,7 @@ GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
              arg("provide").none(), arg("library").none());
   module.def("empty", gradkern::python::empty, arg("shape"), arg("dtype"), arg("strides").none(),
              arg("device"));
+#ifdef GRADKERN_PYTHON_CUDA
+  module.def("probe", gradkern::python::probe, arg("device"));
+#endif
 }

@@ -1,12 +1,15 @@
 """Random inputs, and comparisons with PyTorch."""
 
+import copy
 import os
 import subprocess
 import sys
 import textwrap
 
+import gradkern.torch as gkt
 import numpy as np
 import torch
+from torch import nn
 
 
 def normal(rng, *shape, device="cpu"):
@@ -72,3 +75,38 @@ def output_of(program, **environment):
     finished = run_python(program, **environment)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout.strip()
+
+
+def converted(model):
+    return gkt.convert(copy.deepcopy(model))
+
+
+def every_layer():
+    """A network for [N, 2, 8, 8] in float64. Its forward runs `EVERY_KERNEL`."""
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3, padding=1),
+        nn.Tanh(),
+        nn.MaxPool2d(2),
+        nn.ConvTranspose2d(4, 3, 2, stride=2),
+        nn.Softmax(-1),
+        nn.LogSoftmax(1),
+    ).double()
+
+
+EVERY_KERNEL = ["conv", "max_pool", "conv_transpose", "softmax", "log_softmax"]
+
+
+def images(count=2, device="cpu"):
+    return torch.randn(count, 2, 8, 8, dtype=torch.float64, device=device)
+
+
+def same_in_both_passes(ours, peer, x, tolerance=1e-9):
+    x = x.detach().requires_grad_()
+    y, expected = ours(x), peer(x)
+    close(y, expected, tolerance)
+    dy = torch.randn_like(y)
+    close(
+        torch.autograd.grad(y, [x, *ours.parameters()], dy),
+        torch.autograd.grad(expected, [x, *peer.parameters()], dy),
+        tolerance,
+    )

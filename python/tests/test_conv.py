@@ -105,3 +105,23 @@ def test_padding_words_clamp_and_accumulate():
 def test_depthwise_needs_no_groups():
     x, w = torch.randn(1, 3, 6, 6).double(), torch.randn(6, 1, 3, 3).double()
     close(gradkern.depthwise_conv2d(x, w), functional.conv2d(x, w, groups=3))
+
+
+@pytest.mark.parametrize("algorithm", ["automatic", "direct", "winograd"])
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("family", ["conv", "conv_transpose"])
+def test_the_algorithm_reaches_every_pass(family, compiled, algorithm, kernels):
+    def layer(x, w):
+        return getattr(gkt, family)(x, w, algorithm=algorithm)
+
+    torch.compiler.reset()
+    layer = torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
+    inputs = [torch.randn(2, 4, 8, 8).double(), torch.randn(4, 4, 3, 3).double()]
+    same_with_autograd(layer, getattr(functional, f"{family}2d"), inputs)
+    assert [params["algorithm"] for _, params in kernels] == [algorithm] * 3
+
+
+@pytest.mark.parametrize("family", ["conv", "conv_transpose"])
+def test_an_unknown_algorithm_is_refused(family):
+    with pytest.raises(ValueError, match=f"{family}: algorithm is 'fft', but must be .*'direct'"):
+        getattr(gkt, family)(torch.ones(1, 1, 3), torch.ones(1, 1, 1), algorithm="fft")

@@ -1,11 +1,21 @@
-"""Streams, graphs and other libraries' arrays."""
+"""Streams, graphs, TF32, the probe and other libraries' arrays, on a GPU."""
 
 import gradkern
 import gradkern.torch as gkt
 import numpy as np
 import pytest
 import torch
-from support import close
+from gradkern import _extensions
+from gradkern.torch import _gpu
+from support import (
+    EVERY_KERNEL,
+    close,
+    converted,
+    every_layer,
+    images,
+    output_of,
+    same_in_both_passes,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -82,9 +92,56 @@ def test_arrays_on_two_devices_are_refused():
         gradkern.conv(x, w.cuda())
 
 
-@pytest.mark.parametrize("tf32", [False, True])
-def test_tf32_follows_pytorch_s_setting(tf32, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", tf32)
+@pytest.mark.parametrize("cudnn", [False, True])
+@pytest.mark.parametrize("library", ["cudnn", "cublas"])
+def test_tf32_is_used_where_pytorch_s_library_may_use_it(library, cudnn, allow_tf32):
+    allow_tf32(library, with_cudnn=cudnn)
     x, w = torch.randn(2, 32, 8, 8, device="cuda"), torch.randn(32, 32, 3, 3, device="cuda")
-    error = (gkt.conv(x, w) - gkt.conv(x.double(), w.double())).abs().max()
-    assert (error > 1e-3) == tf32
+    exact, allowed = gkt.conv(x.double(), w.double()), cudnn == (library == "cudnn")
+    assert ((gkt.conv(x, w) - exact).abs().max() > 1e-3) == allowed
+    assert allowed or (torch.conv2d(x, w) - exact).abs().max() < 1e-3
+
+
+def test_nvidia_s_override_forbids_tf32():
+    program = """
+        import torch, gradkern.torch as gkt
+        layer = gkt.convert(torch.nn.Conv2d(32, 32, 3)).cuda()
+        x = torch.randn(2, 32, 8, 8, device="cuda")
+        y = layer(x)
+        print(y.grad_fn, (y - layer.double()(x.double())).abs().max().item())
+    """
+    node, error = output_of(program, NVIDIA_TF32_OVERRIDE="0").rsplit(maxsplit=1)
+    assert "gradkern" in node
+    assert float(error) < 2e-5
+
+
+def test_the_probe_takes_this_card_and_survives_one_that_is_not_there():
+    assert "invalid device" in _extensions.cuda().probe(torch.cuda.device_count())
+    assert _extensions.cuda().probe(0) == ""
+    assert gkt.softmax(torch.zeros(2, device="cuda")).tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_pytorch_runs_a_model_on_a_card_that_fails_the_probe(compiled, probe, kernels):
+    peer, x = every_layer().cuda(), images(device="cuda")
+    ours = converted(peer)
+    torch.compiler.reset()
+    model = torch.compile(ours, fullgraph=True, backend="aot_eager") if compiled else ours
+    probe.return_value = "no kernel image"
+    with pytest.warns(UserWarning, match="no kernel image"):
+        same_in_both_passes(model, peer, x)
+    assert not kernels
+    assert "no kernel image" in gkt.unconverted(ours)["0"]
+
+
+def test_a_converted_model_s_first_call_can_be_captured(kernels):
+    peer, x = every_layer().cuda(), images(device="cuda")
+    ours, graph = converted(peer), torch.cuda.CUDAGraph()
+    _gpu.obstacle.cache_clear()
+    _gpu.is_served.cache_clear()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        y = ours(x)
+    x.normal_()
+    graph.replay()
+    close(y, peer(x))
+    assert kernels.take() == EVERY_KERNEL

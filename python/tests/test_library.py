@@ -26,7 +26,7 @@ LAYERS = {
     "log_softmax": ([(2, 3, 4)], gkt.log_softmax),
 }
 NAMES = [*LAYERS, *CASES]
-TWICE_DIFFERENTIABLE = ["conv", "conv_transpose", "max_pool"]
+TWICE_DIFFERENTIABLE = [*LAYERS]
 
 
 def example(name, device):
@@ -110,7 +110,12 @@ def test_a_tangent_on_an_incoming_gradient_raises(name):
 
 def test_a_tangent_from_an_outer_level_or_into_an_exported_model_raises():
     x = torch.randn(2, 3)
-    exported = torch.export.export(gkt.Softmax(1), (x,)).module()
+
+    class Model(nn.Module):
+        def forward(self, x):
+            return gkt.softmax(x)
+
+    exported = torch.export.export(Model(), (x,)).module()
     for function in (exported, lambda x: torch.func.jacfwd(lambda a: a * gkt.softmax(x))(x + 1)):
         with pytest.raises(NotImplementedError, match="forward-mode"):
             torch.func.jvp(function, (x,), (x,))

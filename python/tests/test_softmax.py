@@ -30,3 +30,34 @@ def test_a_masked_row_is_nan_or_on_request_zero(device):
 
 def test_a_tensor_without_axes_is_one_row(device):
     same_with_autograd(gkt.softmax, lambda x: x.softmax(-1), [torch.tensor(2.0, device=device)])
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_masked_row_has_a_second_derivative_of_zero(name, device):
+    x = torch.tensor([[-torch.inf] * 3, [1, 2, 3]], dtype=torch.float64, device=device)
+    dy = torch.randn_like(x).requires_grad_()
+    y = getattr(gkt, name)(x.requires_grad_(), zero_masked_rows=True)
+    (dx,) = torch.autograd.grad(y, x, dy, create_graph=True)
+    for second in torch.autograd.grad(dx, (x, dy), torch.randn_like(x)):
+        assert second[0].tolist() == [0, 0, 0]
+        assert second[1].all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "logits"),
+    [
+        (torch.float32, [0, -88, -95, -102]),
+        (torch.float64, [0, -709, -720, -744]),
+        (torch.bfloat16, [0, -88, -90, -92]),
+        (torch.float16, [0, -10, -12, -16]),
+    ],
+)
+def test_subnormal_results_are_kept(dtype, logits, device):
+    x = torch.tensor(logits, dtype=dtype, device=device)
+    info = torch.finfo(dtype)
+    exact, step = x.double().exp(), info.smallest_normal * info.eps
+    y = gkt.softmax(x)
+    assert (y > 0).all()
+    torch.testing.assert_close(y.double(), exact / exact.sum(), rtol=4 * info.eps, atol=step)
+    dx = gradkern.log_softmax_backward((x == 0).to(dtype), x)
+    torch.testing.assert_close(-dx[1:].double(), exact[1:], rtol=4 * info.eps, atol=step)

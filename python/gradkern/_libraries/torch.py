@@ -23,7 +23,14 @@ def find_pool() -> int:
     return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
 
 
+def ask_for_stream(index: int) -> int:
+    stream: int = torch.cuda.current_stream(index).cuda_stream
+    return stream
+
+
 POOL = find_pool()
+# The private function is much the quicker.
+current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", ask_for_stream)
 
 
 class Torch(Library):
@@ -33,7 +40,7 @@ class Torch(Library):
         self.device = device
         if device.type == "cuda":
             self.kernels = _extensions.cuda()
-            self.placement = Placement(stream=torch._C._cuda_getCurrentRawStream(device.index))
+            self.placement = Placement(stream=current_stream(device.index))
         else:
             self.placement = Placement(torch.get_num_threads(), POOL)
 

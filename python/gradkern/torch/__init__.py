@@ -13,7 +13,7 @@ if torch.__version__ < "2.10.dev0":  # a TorchVersion, which compares as a versi
     )
 
 from gradkern.torch._conv import conv, conv_transpose
-from gradkern.torch._convert import convert, unconverted
+from gradkern.torch._convert import convert, revert, unconverted
 from gradkern.torch._layers import (
     Conv1d,
     Conv2d,
@@ -101,6 +101,7 @@ __all__ = [
     "parallel_transport",
     "powm",
     "reeig",
+    "revert",
     "softmax",
     "spd_batch_norm",
     "spd_distance",

@@ -1,31 +1,57 @@
 """Convolution. Its three passes are one another's gradients, so it has derivatives of any order."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 import gradkern
-from gradkern._params import PerAxis
+from gradkern._call import one
+from gradkern._params import Algorithm, PerAxis
+from gradkern.torch._gpu import convolves_in_tf32
 from gradkern.torch._layout import empty, layout, per_axis
 from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
 
 # The last arguments of each pass, which are called `geometry` below.
-GEOMETRY = "int[] stride, SymInt[] padding, SymInt[] padding_end, int[] dilation, int groups"
-NAMES = ("stride", "padding", "padding_end", "dilation", "groups")
+GEOMETRY = (
+    "int[] stride, SymInt[] padding, SymInt[] padding_end, int[] dilation, int groups, "
+    "str algorithm"
+)
+GEOMETRY_SIZE = len(GEOMETRY.split(","))
+ALGORITHMS = get_args(Algorithm)
 
 
-def keywords(a: Tensor, b: Tensor, geometry: Sequence[Any]) -> dict[str, Any]:
-    tf32 = a.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
-    return dict(zip(NAMES, geometry, strict=True), layout=layout(a, b), tf32=tf32)
+def keywords(
+    a: Tensor, b: Tensor, w_shape: Sequence[int], geometry: Sequence[Any]
+) -> dict[str, Any]:
+    stride, padding, padding_end, dilation, groups, algorithm = geometry
+    return {
+        "stride": stride,
+        "padding": padding,
+        "padding_end": padding_end,
+        "dilation": dilation,
+        "groups": groups,
+        "algorithm": algorithm,
+        "layout": layout(a, b),
+        # PyTorch has a depthwise kernel of its own, which never uses TF32.
+        "tf32": a.is_cuda and not (groups > 1 and w_shape[1] == 1) and convolves_in_tf32(),
+    }
 
 
 def conv_kernel(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    return gradkern.conv(x, w, bias, **keywords(x, w, geometry))
+    return one("conv", None, x=x, w=w, bias=bias, **keywords(x, w, w.shape, geometry))
+
+
+def check_operands(x: Tensor, w: Tensor, channels: int) -> None:
+    """Refuses while a graph is traced, as PyTorch does, and not only once it runs."""
+    if x.shape[1] != channels or x.dtype != w.dtype or x.device != w.device:
+        x_is, w_is = (f"{list(t.shape)} of {t.dtype} on {t.device}" for t in (x, w))
+        raise RuntimeError(f"x is {x_is}, which does not suit a weight that is {w_is}")
 
 
 def conv_fake(x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any) -> Tensor:
+    check_operands(x, w, w.shape[1] * geometry[4])
     axes = zip(x.shape[2:], w.shape[2:], *geometry[:4], strict=True)
     sizes = [(n + begin + end - d * (k - 1) - 1) // s + 1 for n, k, s, begin, end, d in axes]
     return empty([x.shape[0], w.shape[0], *sizes], x, w)
@@ -34,12 +60,14 @@ def conv_fake(x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any) -> Tensor:
 def transpose_kernel(
     x: Tensor, w: Tensor, bias: Tensor | None, extra: list[int], *geometry: Any
 ) -> Tensor:
-    return gradkern.conv_transpose(x, w, bias, output_padding=extra, **keywords(x, w, geometry))
+    params = keywords(x, w, w.shape, geometry)
+    return one("conv_transpose", None, x=x, w=w, bias=bias, output_padding=extra, **params)
 
 
 def transpose_fake(
     x: Tensor, w: Tensor, _: Tensor | None, extra: list[int], *geometry: Any
 ) -> Tensor:
+    check_operands(x, w, w.shape[0])
     axes = zip(x.shape[2:], w.shape[2:], extra, *geometry[:4], strict=True)
     sizes = [(n - 1) * s + d * (k - 1) + 1 - begin - end + e for n, k, e, s, begin, end, d in axes]
     return empty([x.shape[0], w.shape[1] * geometry[4], *sizes], x, w)
@@ -47,7 +75,8 @@ def transpose_fake(
 
 def define_backward(name: str, factor: str) -> None:
     def kernel(dy: Tensor, other: Tensor, shape: list[int], *geometry: Any) -> Any:
-        return getattr(gradkern, name)(dy, other, shape, **keywords(dy, other, geometry))
+        params = keywords(dy, other, other.shape if factor == "w" else shape, geometry)
+        return getattr(gradkern, name)(dy, other, shape, **params)
 
     schema = f"{name}(Tensor dy, Tensor {factor}, SymInt[] shape, {GEOMETRY}) -> Tensor"
     define(schema, kernel, lambda dy, other, shape, *_: empty(shape, dy, other))
@@ -90,7 +119,7 @@ class Family:
             # Each factor serves only the other's gradient.
             ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
             ctx.shapes = a.shape, b.shape
-            ctx.geometry = inputs[-len(NAMES) :]
+            ctx.geometry = inputs[-GEOMETRY_SIZE:]
 
         def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
             known = dict(zip((first, second, result), (*ctx.saved_tensors, gradient), strict=True))
@@ -138,6 +167,13 @@ def apply(op: Any, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Ten
     return y.squeeze(0) if unbatched else y
 
 
+def check_algorithm(operation: str, algorithm: Algorithm) -> None:
+    if algorithm not in ALGORITHMS:
+        raise ValueError(
+            f"{operation}: algorithm is {algorithm!r}, but must be one of {ALGORITHMS}"
+        )
+
+
 def spatial_axes(operation: str, x: Tensor, w: Tensor, bias: Tensor | None) -> int:
     require_tensors(x, w, bias)
     if w.dim() not in (3, 4, 5):
@@ -154,8 +190,14 @@ def conv(
     padding: PerAxis | str = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    *,
+    algorithm: Algorithm = "automatic",
 ) -> Tensor:
-    """`torch.nn.functional.conv1d`, `conv2d` or `conv3d`, as the weight's axes say."""
+    """`torch.nn.functional.conv1d`, `conv2d` or `conv3d`, as the weight's axes say.
+
+    `algorithm` is "automatic", "direct" or "winograd", and holds for the gradients too.
+    """
+    check_algorithm("conv", algorithm)
     axes = spatial_axes("conv", input, weight, bias)
     stride = per_axis("conv", "stride", stride, axes)
     dilation = per_axis("conv", "dilation", dilation, axes)
@@ -170,7 +212,7 @@ def conv(
         raise ValueError(
             f"conv: padding is {padding!r}, but must be integers, 'valid', or with stride 1 'same'"
         )
-    return apply(ops.conv, input, weight, bias, stride, begin, end, dilation, groups)
+    return apply(ops.conv, input, weight, bias, stride, begin, end, dilation, groups, algorithm)
 
 
 def conv_transpose(
@@ -182,12 +224,18 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     groups: int = 1,
     dilation: PerAxis = 1,
+    *,
+    algorithm: Algorithm = "automatic",
 ) -> Tensor:
-    """`torch.nn.functional.conv_transpose1d`, `2d` or `3d`, as the weight's axes say."""
+    """`torch.nn.functional.conv_transpose1d`, `2d` or `3d`, as the weight's axes say.
+
+    `algorithm` is as for `conv`.
+    """
+    check_algorithm("conv_transpose", algorithm)
     axes = spatial_axes("conv_transpose", input, weight, bias)
     extra = per_axis("conv_transpose", "output_padding", output_padding, axes)
     stride = per_axis("conv_transpose", "stride", stride, axes)
     padding = per_axis("conv_transpose", "padding", padding, axes)
     dilation = per_axis("conv_transpose", "dilation", dilation, axes)
-    geometry = (stride, padding, padding, dilation, groups)
+    geometry = (stride, padding, padding, dilation, groups, algorithm)
     return apply(ops.conv_transpose, input, weight, bias, extra, *geometry)

@@ -1,80 +1,136 @@
-"""Moves the layers of a model onto gradkern."""
+"""Moves the layers of a model onto gradkern, and back.
 
-from typing import TypeVar
+Attribution, fusion, quantization and counting tools look a layer up by its type, so the type stays.
+A layer gets a mark, and a hook on the lowest method that calls PyTorch's function.
+"""
 
+import inspect
+from typing import Any, TypeVar
+
+import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
-from gradkern._extensions import has_cuda
-from gradkern.torch import _layers
+from gradkern._params import Algorithm
+from gradkern.torch import _gpu
+from gradkern.torch._conv import check_algorithm
+from gradkern.torch._hook import PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
+from gradkern.torch._layers import Layer
+from gradkern.torch._methods import MARK, algorithm_of
+from gradkern.torch._operator import Function
+from gradkern.torch._reroute import DTYPES, Rerouting
 
 Model = TypeVar("Model", bound=nn.Module)
 
-NAMES = [
-    *(f"{kind}{axes}d" for kind in ("Conv", "ConvTranspose", "MaxPool") for axes in (1, 2, 3)),
-    *("Softmax", "LogSoftmax", "Softmax2d"),
-]
-REPLACEMENTS = {getattr(nn, name): getattr(_layers, name) for name in NAMES}
+#: Our layer for each of PyTorch's.
+OURS = {getattr(nn, layer.__name__): layer for layer in Layer.__subclasses__()}
+KINDS = tuple(OURS)
 # What a user might expect to be converted.
 RELATIVES = (
-    *REPLACEMENTS,
     *(getattr(nn, f"AdaptiveMaxPool{axes}d") for axes in (1, 2, 3)),
     *(nn.FractionalMaxPool2d, nn.FractionalMaxPool3d, nn.Softmin),
 )
 
 
-def obstacle(module: nn.Module) -> str | None:
-    """Why gradkern does not run this relative of its layers, if it does not."""
-    kind = type(module)
-    if not isinstance(module, tuple(REPLACEMENTS.values())):
-        if parametrize.is_parametrized(module):
-            return "it is parametrized: convert it before registering the parametrization"
-        if isinstance(module, nn.modules.lazy.LazyModuleMixin):
-            return "it is lazy: run the model once, then convert it"
-        if not isinstance(module, tuple(REPLACEMENTS)):
-            return f"gradkern has no {kind.__name__}"
-        if kind not in REPLACEMENTS:
-            return f"{kind.__name__} is a subclass, which may compute something else"
-    if "forward" in vars(module) or "_conv_forward" in vars(module):
-        return "its forward has been replaced"
-    if getattr(module, "dim", 0) is None:
-        return "its dim is None"
-    weight = getattr(module, "weight", None)
-    if weight is not None and weight.dtype not in _layers.DTYPES:
-        return f"its weight is {weight.dtype}"
-    return None
+def known_methods() -> dict[Function, Function]:
+    """Our version of each of PyTorch's methods, unless someone has patched that in its class."""
+    known: dict[Function, Function] = {}
+    for theirs, ours in OURS.items():
+        for name in vars(ours).keys() & {"forward", "_conv_forward"}:
+            method = getattr(theirs, name, None)
+            if inspect.isfunction(method) and inspect.getfile(method).startswith(PYTORCH_LAYERS):
+                known[method] = getattr(ours, name)
+    return known
 
 
-def convert(model: Model) -> Model:
+KNOWN_METHODS = known_methods()
+CONVOLUTION_FORWARDS = (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward)
+
+
+def run(layer: nn.Module, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The body of each hook. A method that we do not know is run, and its calls are rerouted."""
+    if not hasattr(layer, MARK):  # a wrapper has kept the hook of a layer that is now reverted
+        return method(layer, *args, **kwargs)
+    if (ours := KNOWN_METHODS.get(method)) is not None:
+        return ours(layer, *args, **kwargs)
+    if torch.compiler.is_compiling():
+        return method(layer, *args, **kwargs)
+    with Rerouting(algorithm_of(layer)):
+        return method(layer, *args, **kwargs)
+
+
+def hooked_methods(layer: nn.Module) -> list[str]:
+    kind = type(layer)
+    convolves = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)
+    if not convolves or not hasattr(kind, "_conv_forward"):
+        return ["forward"]
+    if kind.forward in CONVOLUTION_FORWARDS:
+        return ["_conv_forward"]
+    return ["forward", "_conv_forward"]  # its own forward may call the function itself
+
+
+def layers_of(operation: str, model: nn.Module) -> list[nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{operation}: model is a {type(model).__name__}, but must be an nn.Module")
+    return [module for module in model.modules() if isinstance(module, KINDS)]
+
+
+def convert(model: Model, *, algorithm: Algorithm = "automatic") -> Model:
     """Makes the convolution, max-pool and softmax modules of `model` run on gradkern.
 
-    It changes `model` in place and returns it. Parameters, hooks and the `state_dict` stay as they
-    are, so an optimizer that was made earlier still works. `unconverted` lists what is left alone.
+    It changes `model` in place and returns it. Types, parameters, hooks and the `state_dict` stay
+    as they are. `algorithm` is that of every convolution and its gradients: "automatic", "direct"
+    or "winograd". `unconverted` lists the layers that PyTorch still runs.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"convert: model is a {type(model).__name__}, but must be an nn.Module")
-    for module in model.modules():
-        if type(module) in REPLACEMENTS and obstacle(module) is None:
-            module.__class__ = REPLACEMENTS[type(module)]
+    check_algorithm("convert", algorithm)
+    for layer in layers_of("convert", model):
+        vars(layer)[MARK] = algorithm
+        if not isinstance(layer, Layer):
+            for name in hooked_methods(layer):
+                hook(layer, name, run)
+            follow_copies(layer)
+    return model
+
+
+def revert(model: Model) -> Model:
+    """Undoes `convert`, in place, and returns `model`."""
+    for layer in layers_of("revert", model):
+        vars(layer).pop(MARK, None)
+        unhook(layer)
     return model
 
 
 def unconverted(model: nn.Module) -> dict[str, str]:
     """The names of the layers that PyTorch still runs, each with the reason."""
-    reasons = {}
-    for name, module in model.named_modules():
-        if hasattr(module, "original_name") and module.original_name in NAMES:
-            reasons[name] = "it is TorchScript"
-        elif isinstance(module, RELATIVES) and (reason := obstacle(module) or stranded(module)):
-            reasons[name] = reason
-        elif type(module) in REPLACEMENTS:
-            reasons[name] = "convert has not been called on it"
-    return reasons
+    reasons = {name: obstacle(module) for name, module in model.named_modules()}
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
-def stranded(module: nn.Module) -> str | None:
-    """Such a layer is converted all the same, since it may yet be moved."""
-    weight = getattr(module, "weight", None)
-    if weight is None or weight.is_cpu or (weight.is_cuda and has_cuda):
+def obstacle(module: nn.Module) -> str | None:
+    if getattr(module, "original_name", None) in [kind.__name__ for kind in KINDS]:
+        return "it is TorchScript"
+    if isinstance(module, RELATIVES):
+        return f"gradkern has no {type(module).__name__}"
+    if not isinstance(module, KINDS):
         return None
-    return f"its weight is on {weight.device}, for which this gradkern has no kernels"
+    if not isinstance(module, Layer):
+        if not hasattr(module, MARK):
+            return "convert has not been called on it"
+        if not hooks_of(module).keys() & (names := hooked_methods(module)):
+            return f"its {' and '.join(names)} has been replaced"
+    if getattr(module, "dim", 0) is None:
+        return "its dim is None"
+    # Reading `weight` would run a parametrization, which may have state.
+    weight = next(module.parameters(), None)
+    return None if weight is None else weight_obstacle(weight)
+
+
+def weight_obstacle(weight: torch.Tensor) -> str | None:
+    """Such a layer is converted all the same, since it may yet be cast or moved."""
+    if weight.dtype not in DTYPES:
+        return f"its weight is {weight.dtype}"
+    if weight.is_cpu:
+        return None
+    if not weight.is_cuda:
+        return f"its weight is on {weight.device}, for which gradkern has no kernels"
+    reason = _gpu.obstacle(weight.device.index)
+    return reason and f"its weight is on {weight.device}, and {reason}"

@@ -16,7 +16,7 @@ def is_channels_last(x: Tensor) -> bool:
 
 
 def layout(*tensors: Tensor) -> Literal["channels_first", "channels_last"]:
-    return "channels_last" if any(is_channels_last(x) for x in tensors) else "channels_first"
+    return "channels_last" if any(map(is_channels_last, tensors)) else "channels_first"
 
 
 def empty(shape: Sequence[int], *tensors: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -29,7 +29,10 @@ def empty(shape: Sequence[int], *tensors: Tensor, dtype: torch.dtype | None = No
 
 
 def per_axis(operation: str, name: str, value: int | Sequence[int], axes: int) -> list[int]:
-    values = list(value) if isinstance(value, Sequence) else [value]
+    if isinstance(value, int):
+        return [value] * axes
+    # The test for a `Sequence` is slow, so the usual types come first.
+    values = list(value) if isinstance(value, (tuple, list, Sequence)) else [value]
     if isinstance(value, str) or len(values) not in (1, axes):
         raise ValueError(f"{operation}: {name} is {value!r}, but must be one integer or {axes}")
     return values if len(values) == axes else values * axes

@@ -1,12 +1,13 @@
 """Max pooling."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import gradkern
+from gradkern._call import one
 from gradkern._params import PerAxis
 from gradkern.torch._layout import empty, layout, per_axis
 from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
@@ -17,7 +18,15 @@ NAMES = ("kernel", "stride", "padding", "dilation", "ceil_mode")
 
 
 def keywords(like: Tensor, window: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(NAMES, window, strict=True), layout=layout(like))
+    kernel, stride, padding, dilation, ceil_mode = window
+    return {
+        "kernel": kernel,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "ceil_mode": ceil_mode,
+        "layout": layout(like),
+    }
 
 
 def pooled_size(ceil: bool, n: int, kernel: int, stride: int, padding: int, dilation: int) -> Any:
@@ -31,7 +40,10 @@ def pooled_size(ceil: bool, n: int, kernel: int, stride: int, padding: int, dila
 
 def pool_fake(x: Tensor, *window: Any, dtype: torch.dtype | None = None) -> Tensor:
     axes = zip(x.shape[2:], *window[:4], strict=True)
-    return empty([*x.shape[:2], *(pooled_size(window[4], *axis) for axis in axes)], x, dtype=dtype)
+    sizes = [pooled_size(window[4], *axis) for axis in axes]
+    if any(size < 1 for size in sizes):
+        raise RuntimeError(f"max_pool: x is {list(x.shape)}, which is too small for a window")
+    return empty([*x.shape[:2], *sizes], x, dtype=dtype)
 
 
 def backward_kernel(dy: Tensor, indices: Tensor, shape: list[int], *window: Any) -> Tensor:
@@ -54,13 +66,15 @@ def scatter(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
 def gather(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     """The transpose of the scatter. An index of -1 marks a window without a cell."""
     (indices,) = ctx.saved_tensors
-    picked = gradient.flatten(2).gather(2, indices.clamp(min=0).flatten(2)).view(indices.shape)
+    # The batching of `is_grads_batched` has a rule for `reshape`, but none for `flatten`.
+    cells = gradient.reshape(*gradient.shape[:2], math.prod(gradient.shape[2:]))
+    picked = cells.gather(2, indices.clamp(min=0).flatten(2)).view(indices.shape)
     return picked.masked_fill(indices < 0, 0), None, None, *[None] * len(NAMES)
 
 
 define(
     f"max_pool(Tensor x, {WINDOW}) -> Tensor",
-    lambda x, *window: gradkern.max_pool(x, **keywords(x, window)),
+    lambda x, *window: one("max_pool", None, x=x, **keywords(x, window)),
     pool_fake,
 )
 define(
@@ -107,9 +121,9 @@ def max_pool(
     require_tensors(input)
     if input.dim() not in (3, 4, 5):
         raise ValueError(f"max_pool: input is {list(input.shape)}, but must be [N, C, 1 to 3 axes]")
-    if stride is None or (isinstance(stride, Sequence) and not stride):
+    if stride is None or (isinstance(stride, (tuple, list)) and not stride):
         stride = kernel_size
-    if input.is_cpu and input.dim() == 5 and is_autocast(input):
+    if input.is_cpu and input.dim() == 5 and not return_indices and is_autocast(input):
         input = cast(input, torch.float32)  # as PyTorch does, for these alone
     given = (kernel_size, stride, padding, dilation)
     window = [

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gradkern.torch._operator import Function, Operator, in_forward_mode
+from gradkern.torch._internals import in_forward_mode
+from gradkern.torch._operator import Function, Operator
 
 LIBRARY = torch.library.Library("gradkern", "DEF")
 #: Each `Operator`, by name.
@@ -51,7 +52,7 @@ def require_tensors(*tensors: Tensor | None) -> None:
 
 
 def is_autocast(x: Tensor) -> bool:
-    return x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type)
+    return bool(x.is_cuda or x.is_cpu) and torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
 
 
 def cast(tensor: Tensor | None, dtype: torch.dtype) -> Any:

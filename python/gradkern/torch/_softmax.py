@@ -5,24 +5,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import gradkern
-from gradkern.torch._registry import (
-    cast,
-    define,
-    differentiate,
-    forbid_second_derivative,
-    is_autocast,
-    ops,
-    require_tensors,
-)
+from gradkern._call import one
+from gradkern.torch._operator import Function
+from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
 
 PARAMS = "int axis, float scale, bool zero_masked_rows"
-NAMES = ("axis", "scale", "zero_masked_rows")
+LAYOUT = "channels_first"  # as PyTorch's
 
 
-def define_family(name: str) -> None:
-    def keywords(params: tuple[Any, ...]) -> dict[str, Any]:
-        return dict(zip(NAMES, params, strict=True), layout="channels_first")  # as PyTorch's
+def softmax_curvature(
+    g: Tensor, dy: Tensor, y: Tensor, axis: int, scale: float, _: bool
+) -> tuple[Tensor, Tensor]:
+    """The gradients for dy and y of dx = scale * y * (dy - sum(dy * y)), given g for dx."""
+    g = scale * g
+    mean_g, mean_dy = (g * y).sum(axis, keepdim=True), (dy * y).sum(axis, keepdim=True)
+    return y * (g - mean_g), g * (dy - mean_dy) - dy * mean_g
+
+
+def log_softmax_curvature(
+    g: Tensor, dy: Tensor, y: Tensor, axis: int, scale: float, zero_masked_rows: bool
+) -> tuple[Tensor, Tensor]:
+    """The gradients for dy and y of dx = scale * (dy - exp(y) * sum(dy)), given g for dx."""
+    g = scale * g
+    if zero_masked_rows:
+        g = g.masked_fill(y.isneginf().all(axis, keepdim=True), 0)
+    weighted = g * y.exp()
+    return g - weighted.sum(axis, keepdim=True), -weighted * dy.sum(axis, keepdim=True)
+
+
+def define_family(name: str, curvature: Function) -> None:
+    def kernel(x: Tensor, axis: int, scale: float, zero: bool) -> Tensor:
+        return one(name, None, x=x, axis=axis, scale=scale, zero_masked_rows=zero, layout=LAYOUT)
+
+    def backward_kernel(dy: Tensor, y: Tensor, axis: int, scale: float, zero: bool) -> Tensor:
+        params = {"axis": axis, "scale": scale, "zero_masked_rows": zero, "layout": LAYOUT}
+        return one(f"{name}_backward", None, dy=dy, y=y, **params)
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(output)
@@ -30,24 +47,31 @@ def define_family(name: str) -> None:
 
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
         dx = getattr(ops, f"{name}_backward")(dy, *ctx.saved_tensors, *ctx.params)
-        return dx, *[None] * len(NAMES)
+        return dx, *[None] * len(ctx.params)
+
+    def setup_second(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.params = inputs[2:]
+
+    def backward_second(ctx: Any, g: Tensor) -> tuple[Any, ...]:
+        return *curvature(g, *ctx.saved_tensors, *ctx.params), *[None] * len(ctx.params)
 
     define(
         f"{name}(Tensor x, {PARAMS}) -> Tensor",
-        lambda x, *params: getattr(gradkern, name)(x, **keywords(params)),
+        kernel,
         lambda x, *_: x.new_empty(x.shape),
     )
     define(
         f"{name}_backward(Tensor dy, Tensor y, {PARAMS}) -> Tensor",
-        lambda dy, y, *params: getattr(gradkern, f"{name}_backward")(dy, y, **keywords(params)),
+        backward_kernel,
         lambda dy, y, *_: y.new_empty(y.shape),
     )
     differentiate(name, setup, backward)
-    forbid_second_derivative(name)
+    differentiate(f"{name}_backward", setup_second, backward_second)
 
 
-define_family("softmax")
-define_family("log_softmax")
+define_family("softmax", softmax_curvature)
+define_family("log_softmax", log_softmax_curvature)
 
 
 def apply(op: Any, x: Tensor, *params: Any) -> Tensor:

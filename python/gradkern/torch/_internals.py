@@ -1,0 +1,90 @@
+"""What we ask of PyTorch's state, by names that are private or on their way out.
+
+Any release may drop one of those. So each answer has a second way, by public names, which is slower
+or more cautious.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def private(path: str) -> Any:
+    """`torch.<path>`, or `None` if this release lacks it."""
+    return functools.reduce(lambda found, name: getattr(found, name, None), path.split("."), torch)
+
+
+def read_forward_level() -> bool:
+    level: int = forward_ad._current_level
+    return level >= 0
+
+
+def probe_forward_level() -> bool:
+    """Outside forward mode, unpacking a tensor gives the tensor itself."""
+    probe = torch.empty(0)
+    try:
+        return forward_ad.unpack_dual(probe).primal is not probe
+    except RuntimeError:  # in forward mode, and below autograd
+        return True
+
+
+def probe_transforms() -> bool:
+    """The transforms that differentiate wrap each new tensor. The operators can bear the others."""
+    probe = torch.empty(0)
+    return torch.func.debug_unwrap(probe) is not probe
+
+
+#: A kernel cannot tell by its tensors, since `torch.func` hides their tangents from it.
+in_forward_mode = (
+    probe_forward_level
+    if private("autograd.forward_ad._current_level") is None
+    else read_forward_level
+)
+#: Whether a transform of `torch.func` is running.
+in_transform: Callable[[], bool] = (
+    private("_C._are_functorch_transforms_active") or probe_transforms
+)
+#: Whether the profiler may be running.
+in_profiler: Callable[[], bool] = private("autograd._profiler_enabled") or (lambda: True)
+#: Whether `torch.jit.trace` is running, in the releases that have it.
+in_jit_trace: Callable[[], bool] = private("jit.is_tracing") or (lambda: False)
+#: The number of `TorchDispatchMode`s. If that cannot be told, they see our operators.
+dispatch_modes: Callable[[], int] = private("_C._len_torch_dispatch_stack") or (lambda: 0)
+#: Whether a tensor's axes have names, in the releases that have those.
+has_names: Callable[[Tensor], bool] = private("Tensor.has_names") or (lambda _: False)
+#: The active `TorchFunctionMode`s, or if they cannot be told a stranger in their place.
+function_modes: Callable[[], list[object]] = private(
+    "overrides._get_current_function_mode_stack"
+) or (lambda: [object()])
+
+# The dispatch keys of a dense tensor that holds its own values, and of a thread in no special mode.
+PLAIN_KEYS = (
+    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+)
+
+
+def special_key_reader() -> Callable[[Sequence[Tensor]], bool]:
+    try:
+        of_thread, of_tensor = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys
+        plain = (torch.DispatchKeySet(getattr(torch.DispatchKey, k)) for k in PLAIN_KEYS.split())
+        special = ~functools.reduce(operator.or_, (keys.raw_repr() for keys in plain))
+    except AttributeError:
+        return lambda _: True
+
+    def read(tensors: Sequence[Tensor]) -> bool:
+        keys = of_thread().raw_repr()
+        for tensor in tensors:
+            keys |= of_tensor(tensor).raw_repr()
+        return bool(keys & special)
+
+    return read
+
+
+#: Whether a tracer, a transform, a dispatch mode or an unusual tensor may have a part in a call on
+#: these tensors.
+has_special_keys = special_key_reader()
