@@ -23,6 +23,7 @@ jobs:
           - demo --min-dice 0.90
           - test
           - test python
+          - test pytorch
           - test wheel
           - test headers
           - test sse2
