@@ -44,6 +44,7 @@ gradkern_test_folder(spd operations.cpp)
 gradkern_test_folder(core simd_test.cpp)
 if(GRADKERN_BUILD_EXAMPLES)
   gradkern_test_folder(examples)
+  target_sources(test_examples PRIVATE ${PROJECT_SOURCE_DIR}/examples/unet/scan.cpp)
   target_link_libraries(test_examples PRIVATE example_support)
 endif()
 

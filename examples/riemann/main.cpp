@@ -6,6 +6,7 @@
 
 #include "riemann/classifiers.hpp"
 #include "riemann/smooth.hpp"
+#include "support/output_path.hpp"
 
 namespace riemann {
 namespace {
@@ -53,7 +54,10 @@ void declare_smooth(CLI::App& command, smoothing_plan& plan) {
   command.add_option("--scan", plan.scan, "A 3-D .npy of any size");
   command.add_option("--picture", plan.picture, "The PNG to write");
   command.add_option("--rounds", plan.rounds, "Of the filter")->check(CLI::Range(1, 1000));
-  command.callback([&] { smooth_scan(plan); });
+  command.callback([&] {
+    example::check_output_path(plan.picture, {plan.scan});
+    smooth_scan(plan);
+  });
 }
 
 }  // namespace

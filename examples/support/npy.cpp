@@ -42,6 +42,22 @@ gradkern::view<T> transposed(const gradkern::view<T>& array) {
   return array.permute(axes);
 }
 
+/// Drops axes of size 1 from the end, then from the start, where scanners and loaders put one for
+/// time or for channels.
+gradkern::shape squeezed(const gradkern::shape& sizes, int rank) {
+  int first = 0;
+  int end = sizes.rank();
+  while (end - first > rank && sizes[end - 1] == 1) --end;
+  while (end - first > rank && sizes[first] == 1) ++first;
+  if (end - first != rank) {
+    throw npy_error("its shape is " + to_string(sizes) + ", but must have " + std::to_string(rank) +
+                    " axes");
+  }
+  gradkern::shape kept;
+  for (int axis = first; axis < end; ++axis) kept.push_back(sizes[axis]);
+  return kept;
+}
+
 std::string contents_of(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     throw npy_error("it is a folder");
@@ -57,11 +73,7 @@ std::string contents_of(const std::filesystem::path& path) {
 template <std::floating_point T>
 gradkern::tensor<T> parse_npy(std::string_view bytes, std::optional<int> rank) {
   const npy_header header = parse_npy_header(bytes);
-  if (rank && header.sizes.rank() != *rank) {
-    throw npy_error("its shape is " + to_string(header.sizes) + ", but must have " +
-                    std::to_string(*rank) + " axes");
-  }
-  gradkern::tensor<T> array(header.sizes);
+  gradkern::tensor<T> array(rank ? squeezed(header.sizes, *rank) : header.sizes);
   const gradkern::view<T> columns = transposed<T>(array);
   const char* next = bytes.data() + header.data_offset;
   for (index_t i = 0, count = array.size(); i < count; ++i, next += header.width) {

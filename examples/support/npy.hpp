@@ -19,7 +19,7 @@ class npy_error : public std::runtime_error {
 };
 
 /// The array in a file, row-major, with its values converted to `T`: `float` or `double`.
-/// With a `rank`, an array with another number of axes is refused.
+/// With a `rank`, outer axes of size 1 are dropped to reach it, and any other array is refused.
 template <std::floating_point T>
 gradkern::tensor<T> read_npy(const std::filesystem::path& path, std::optional<int> rank = {});
 

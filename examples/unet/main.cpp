@@ -1,10 +1,10 @@
 // Trains a small 3D U-Net on one half of a scan, and scores it on the other.
 #include <cstdint>
 #include <cstdio>
-#include <filesystem>
 
 #include <CLI/CLI.hpp>
 
+#include "support/output_path.hpp"
 #include "unet/picture.hpp"
 #include "unet/segment.hpp"
 #include "unet/training.hpp"
@@ -23,21 +23,13 @@ struct options {
   double min_dice = 0;
 };
 
-/// Found out now, and not after training.
-std::string check_picture_path(const std::string& text) {
-  const std::filesystem::path path(text);
-  if (std::filesystem::is_directory(path)) return text + " is a folder";
-  if (!path.has_parent_path() || std::filesystem::is_directory(path.parent_path())) return "";
-  return "there is no folder " + path.parent_path().string();
-}
-
 void declare(CLI::App& app, options& given) {
   auto* scan = app.add_option("--scan", given.scan, "Your own volume: a 3-D .npy of any size");
   auto* mask = app.add_option("--mask", given.mask, "Its mask: the same shape, 0 for background");
   scan->needs(mask);
   mask->needs(scan);
   app.option_defaults()->always_capture_default();
-  app.add_option("--picture", given.picture, "The PNG to write")->check(check_picture_path);
+  app.add_option("--picture", given.picture, "The PNG to write");
   app.add_option("--steps", given.plan.steps, "Adam steps")->check(CLI::Range(1, 100'000'000));
   app.add_option("--rate", given.plan.rate, "The learning rate")->check(CLI::Range(0.0, 1.0));
   app.add_option("--patch", given.plan.patch, "The side of a patch")->check(CLI::Range(1, 1024));
@@ -50,6 +42,7 @@ void declare(CLI::App& app, options& given) {
 }
 
 bool run(const options& given) {
+  example::check_output_path(given.picture, {given.scan, given.mask});
   const std::unique_ptr<device> on = given.gpu ? open_gpu() : open_cpu(given.threads);
   const scan data = load_scan(given.scan, given.mask);
   std::printf("Scan %s: training on the slices before %s of axis 0, and scoring those after it.\n",

@@ -52,8 +52,10 @@ scan load_scan(const std::string& image_path, const std::string& mask_path) {
   }
   standardise(data.image, image_path);
   binarise(data.mask, mask_path);
-  if (sum_of(data.training_half(data.mask)) == 0 || sum_of(data.held_out_half(data.mask)) == 0) {
-    reject(mask_path, "must mark voxels both before and after slice " +
+  for (const view& half : {data.training_half(data.mask), data.held_out_half(data.mask)}) {
+    const double marked = sum_of(half);
+    if (marked > 0 && marked < static_cast<double>(half.size())) continue;
+    reject(mask_path, "must have both background (0) and marked voxels on each side of slice " +
                           std::to_string(data.middle()) +
                           " of axis 0, since one half trains and the other is scored");
   }
