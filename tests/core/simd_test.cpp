@@ -22,6 +22,14 @@ TEMPLATE_TEST_CASE("a square of vectors transposes", "", float, double) {
   }
 }
 
+#ifdef __FMA__
+TEST_CASE("an extension of AVX2 keeps the fused multiply-add") {
+  struct like_avxvnni : xsimd::avx2 {};
+  STATIC_REQUIRE(std::is_same_v<decltype(gradkern::detail::kernel_arch<like_avxvnni>()),
+                                xsimd::fma3<xsimd::avx2>>);
+}
+#endif
+
 TEMPLATE_TEST_CASE("a tail touches only its own lanes", "", float, double, gradkern::bfloat16,
                    gradkern::float16) {
   using io = simd<TestType, native_arch>;

@@ -1,6 +1,10 @@
 #include "gradkern/cpu/threads.hpp"
 
+#include <atomic>
+#include <cfenv>
 #include <stdexcept>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "gradkern/cpu/scratch.hpp"
@@ -26,6 +30,44 @@ TEST_CASE("an exception in a task reaches the caller") {
   const gk::cpu on{.threads = 2};
   const auto fail = [](gk::index_t, int) { throw std::range_error("task"); };
   CHECK_THROWS_AS(team("test", on, 2).for_each(2, fail), std::range_error);
+}
+
+TEST_CASE("OpenMP keeps its threads while the number of tasks changes") {
+  thread_local bool seen = false;
+  std::atomic<int> threads = 0;
+  const gk::cpu on{.threads = 8};
+  for (const gk::index_t tasks : {8, 2, 8, 3, 8, 2, 8}) {
+    team("test", on, tasks).for_each(tasks, [&](gk::index_t, int) {
+      if (!std::exchange(seen, true)) ++threads;
+    });
+  }
+  CHECK(threads <= 8);
+}
+
+TEST_CASE("workers take the caller's floating-point mode, and get their own back") {
+  std::atomic<int> restored = 0;
+  const gk::executor on_new_threads = [&](int count, const auto& job) {
+    for (int i = 0; i < count; ++i) {
+      std::thread([&] {
+        std::fesetround(FE_UPWARD);
+        job(i);
+        restored += std::fegetround() == FE_UPWARD;
+      }).join();
+    }
+  };
+  for (const gk::cpu& on :
+       {gk::cpu{.threads = 3}, gk::cpu{.threads = 3, .executor = on_new_threads}}) {
+    const team workers("test", on, 3);
+    std::vector<int> modes(3);
+    for (const int mode : {FE_TONEAREST, FE_TOWARDZERO, FE_TONEAREST}) {
+      std::fesetround(mode);
+      workers.for_each(3,
+                       [&](gk::index_t task, int) { *(modes.begin() + task) = std::fegetround(); });
+      std::fesetround(FE_TONEAREST);
+      CHECK(modes == std::vector<int>(3, mode));
+    }
+  }
+  CHECK(restored == 9);
 }
 
 TEST_CASE("a negative number of threads is refused") {

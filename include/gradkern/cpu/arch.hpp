@@ -18,10 +18,30 @@
 
 namespace gradkern::detail {
 
-/// The architecture that the compiler's flags select. xsimd 8's `select` for AVX-512 BW does not
-/// compile under g++ -O0, and BW adds only lanes of 8 and 16 bits, which no batch here has.
-using native_arch = std::conditional_t<std::is_same_v<xsimd::default_arch, xsimd::avx512bw>,
-                                       xsimd::avx512dq, xsimd::default_arch>;
+/// The architecture for the kernels, where xsimd's own choice is `Best`.
+template <class Best>
+constexpr auto kernel_arch() {
+#if defined(__ARM_FEATURE_SVE)
+  // The tiles and the 16-bit conversions are NEON's, which every processor with SVE has.
+  return xsimd::neon64{};
+#else
+  if constexpr (std::is_same_v<Best, xsimd::avx512bw>) {
+    // xsimd 8's `select` for it does not compile under g++ -O0, and no batch here has the lanes of
+    // 8 and 16 bits that it adds.
+    return xsimd::avx512dq{};
+  } else if constexpr (std::is_base_of_v<xsimd::avx2, Best> &&
+                       xsimd::fma3<xsimd::avx2>::supported()) {
+    // From xsimd 12.1 to 14.2, `avxvnni` derives from plain `avx2`, and so has no fused
+    // multiply-add.
+    return xsimd::fma3<xsimd::avx2>{};
+  } else {
+    return Best{};
+  }
+#endif
+}
+
+/// The architecture that the compiler's flags select.
+using native_arch = decltype(kernel_arch<xsimd::default_arch>());
 
 template <class Arch>
 struct arch_traits {

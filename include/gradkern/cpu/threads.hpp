@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <exception>
 #include <functional>
 
@@ -40,7 +41,8 @@ class team {
   /// A team for at most `tasks` tasks at a time.
   team(const char* operation, const cpu& on, index_t tasks)
       : executor_(&on.executor),
-        size_(static_cast<int>(std::clamp<index_t>(tasks, 1, thread_count(operation, on)))) {}
+        threads_(thread_count(operation, on)),
+        size_(static_cast<int>(std::clamp<index_t>(tasks, 1, threads_))) {}
 
   int size() const { return size_; }
 
@@ -64,19 +66,27 @@ class team {
     if (workers == 1) return share(0);
     std::exception_ptr failure;
     std::atomic<bool> failed = false;
+    // Rounding and flush-to-zero belong to each thread, and change the bits of a result.
+    std::fenv_t callers_mode;
+    std::fegetenv(&callers_mode);
     const auto job = [&](int worker) noexcept {
+      std::fenv_t own_mode;
+      std::fegetenv(&own_mode);
+      std::fesetenv(&callers_mode);
       try {
         share(worker);
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
       }
+      std::fesetenv(&own_mode);
     };
     if (*executor_) {
       (*executor_)(workers, std::cref(job));
     } else {
-      // OpenMP may give fewer threads than asked, as it does inside a caller's parallel region.
+      // Always ask for every thread: libgomp ends those that a smaller team leaves out, and has to
+      // create them again. OpenMP may give fewer, as it does inside a caller's parallel region.
 #ifdef _OPENMP
-#pragma omp parallel for num_threads(workers) schedule(static, 1)
+#pragma omp parallel for num_threads(threads_) schedule(static, 1)
 #endif
       for (int worker = 0; worker < workers; ++worker) job(worker);
     }
@@ -84,6 +94,7 @@ class team {
   }
 
   const executor* executor_;
+  int threads_;
   int size_;
 };
 
