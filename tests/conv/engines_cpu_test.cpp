@@ -13,8 +13,18 @@ test::arrangement any_arrangement(test::generator& random) {
   return test::arrangements[static_cast<std::size_t>((pick(random, 0, 6) + 2) / 4)];
 }
 
+/// Halves between small integers.
+test::layer_values fractional_values(const test::layer& l, test::generator& random) {
+  test::layer_values values = test::integer_values(l, random);
+  for (auto* factor : {&values.x, &values.w}) {
+    for (double& value : *factor) value += 0.5;
+  }
+  return values;
+}
+
 /// Runs all passes of `trials` layers, in random layouts and with random fused steps, on small
-/// integers. `choice(random)` gives the engine.
+/// integers. `choice(random)` gives the engine. Where a `tolerance` allows for Winograd, the
+/// factors are not whole, or its guard would take the direct sum.
 template <class T, class Choice>
 void check_engine(const test::layer_limits& limits, int trials, double tolerance, Choice choice) {
   test::generator random(sizeof(T) + static_cast<unsigned>(limits.x_channels[1]));
@@ -23,7 +33,8 @@ void check_engine(const test::layer_limits& limits, int trials, double tolerance
     l.params.algorithm = gk::conv_algorithm::direct;  // for a pass that the engine does not admit
     l.params.accumulate = pick(random, 0, 3) == 0;
     if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
-    const test::layer_values values = test::integer_values(l, random);
+    const test::layer_values values =
+        tolerance > 0 ? fractional_values(l, random) : test::integer_values(l, random);
     for (const test::pass which : test::passes) {
       const test::method how{.threads = static_cast<int>(pick(random, 1, 3)),
                              .bias = pick(random, 0, 1) == 1,
@@ -92,7 +103,7 @@ TEST_CASE("a dilation far beyond the input stays within the depthwise engines' m
 TEST_CASE("Winograd takes thousands of channels in one block") {
   test::generator random(1);
   const test::layer l = test::plain_layer({1, 4, 4, 4}, {4096, 4, 3, 3}, {.padding = 1});
-  const test::layer_values values = test::integer_values(l, random);
+  const test::layer_values values = fractional_values(l, random);
   const test::method how{
       .threads = 1, .bias = true, .engine = engine_choice{engine_kind::winograd, {1, 2, 2}, true}};
   CHECK(test::relative_error(test::compute<float>(l, test::pass::forward, values, how),

@@ -87,6 +87,8 @@ TEST_CASE("one volume makes tasks for 64 threads, in every pass", "[heavy]") {
       gk::tensor<float> w(l.w);
       gk::tensor<float> y(l.y, order);
       for (const pass which : passes) {
+        // Zeros would send Winograd's weight gradient to the direct engine.
+        for (auto* factor : {&x, &w, &y}) std::fill(factor->begin(), factor->end(), 0.5F);
         int most_jobs = 0;
         const auto count_jobs = [&](int count, const auto& job) {
           most_jobs = std::max(most_jobs, count);

@@ -95,7 +95,6 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
     l.params.algorithm = static_cast<gk::conv_algorithm>(pick(random, 0, 2));
     l.params.accumulate = pick(random, 0, 3) == 0;
     if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
-    const bool exact = l.params.algorithm == gk::conv_algorithm::direct;
     const layer_values values = integer_values(l, random);
     for (const pass which : passes) {
       const method how{.backend = pick(random, 0, 1) == 0 ? method::tested : method::plan,
@@ -104,8 +103,7 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
                        .output = any_arrangement()};
       CAPTURE(attempt, describe(l), l.params.algorithm, which, describe(how));
       CHECK(relative_error(compute<TestType>(l, which, values, how),
-                           expected(l, which, values, how.bias)) <=
-            (exact ? 0 : 4 * accuracy<TestType>));
+                           expected(l, which, values, how.bias)) == 0);
     }
   }
 }
@@ -175,6 +173,14 @@ TEST_CASE("a sum of a million products keeps its accuracy") {
     CAPTURE(describe(how));
     CHECK(relative_error(compute<float>(l, pass::forward, values, how), want) <= accuracy<float>);
   }
+}
+
+TEST_CASE("a depthwise kernel of very many taps keeps its accuracy") {
+  generator random(2);
+  const layer l = plain_layer({1, 2, 400032}, {2, 1, 400000}, {.groups = 2});
+  const layer_values values = normal_values(l, random);
+  CHECK(relative_error(compute<float>(l, pass::forward, values),
+                       expected(l, pass::forward, values)) <= accuracy<float>);
 }
 
 TEMPLATE_TEST_CASE("a 16-bit weight gradient over 4096 ones is 4096", "", gk::bfloat16,

@@ -10,10 +10,10 @@ namespace gradkern {
 enum class conv_algorithm {
   /// The fastest, by a model of the problem and the processor.
   automatic,
-  /// The plain sum of products, whose rounding error is relative to each output's own terms.
+  /// The plain sum of products.
   direct,
-  /// Winograd's wherever it saves multiplies, and the direct one elsewhere. Its rounding error is
-  /// relative to the largest input of a tile.
+  /// Winograd's wherever it saves multiplies, and the direct one elsewhere. Results that its
+  /// rounding could spoil are computed directly.
   winograd,
 };
 

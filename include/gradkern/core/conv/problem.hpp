@@ -55,6 +55,7 @@ struct weight_problem {
   volume<T> dw;
   conv_algorithm algorithm = conv_algorithm::automatic;
   bool accumulate = false;
+  bool transposed = false;  // then `dy` is the caller's input, and `x` the caller's gradient
 
   // Both count one group.
   index_t x_channels() const { return dw.sizes[1]; }
@@ -159,7 +160,8 @@ weight_problem<T> describe_backward_weight(const conv_call& call, input<T> dy, i
           .dy = lift(plain ? dy : x),
           .dw = lift(dw),
           .algorithm = params.algorithm,
-          .accumulate = params.accumulate};
+          .accumulate = params.accumulate,
+          .transposed = !plain};
 }
 
 template <class T>

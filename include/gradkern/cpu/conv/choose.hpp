@@ -63,7 +63,9 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   constexpr index_t lanes = simd<S, Arch>::lanes;
   if (pass.empty()) return {};
   const cost_model<S, Arch> model(pass);
-  if (admits(pass, {engine_kind::depthwise_width}, lanes)) {
+  // The depthwise gathers add all taps in one accumulator.
+  const bool short_sums = pass.weight_gradient || pass.win.taps() <= longest_sum;
+  if (short_sums && admits(pass, {engine_kind::depthwise_width}, lanes)) {
     const bool by_channels = admits(pass, {engine_kind::depthwise_channels}, lanes) &&
                              model.depthwise_channels().cycles() < model.depthwise_width().cycles();
     return {by_channels ? engine_kind::depthwise_channels : engine_kind::depthwise_width};

@@ -1,8 +1,8 @@
 // Keeps NaN and infinity local in weight gradients.
 //
-// The fast kernels multiply some cells of x by zeros that are not in the definition, or mix them
-// in a transform. That is harmless unless a cell is not finite, and then the sum is not either. So
-// each sum that comes out non-finite is taken again, term by term.
+// The planar and depthwise kernels multiply some cells of x by zeros that are not in the
+// definition. That is harmless unless a cell is not finite, and then the sum is NaN. So each sum
+// that comes out NaN is taken again, term by term.
 #pragma once
 
 #include <cmath>
@@ -29,24 +29,29 @@ bool all_finite(const S* values, index_t count) {
   return xsimd::all(xsimd::isfinite((sum[0] + sum[1]) + (sum[2] + sum[3])));
 }
 
-/// One element of dw, summed over `cells` of sample `n`. `k` is a channel of dy, and `c` one of its
-/// group in x.
+/// One element of dw, summed over the positions in `b`. `k` is a channel of dy, and `c` one of its
+/// group in x. It stops at the first row that makes it NaN, and leaves that row in `culprit`.
 template <class T>
-double exact_weight_sum(const weight_problem<T>& p, index_t n, const spatial<progression>& cells,
-                        index_t k, index_t c, const spatial<index_t>& tap) {
-  volume<const T> dy = p.dy.cut(0, n, 1).cut(1, k, 1);
-  volume<const T> x = p.x.cut(0, n, 1).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
+double exact_weight_sum(const weight_problem<T>& p, box b, index_t k, index_t c,
+                        const spatial<index_t>& tap, box& culprit) {
+  volume<const T> x = p.x.cut(0, b.batch).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
   for (std::size_t i = 0; i < 3; ++i) {
     const window_axis& axis = p.win.axes[i];
-    const progression read{axis.input_at(cells[i].first, tap[i]), cells[i].step * axis.stride,
-                           cells[i].count};
-    const interval inside = steps_inside(read.first, read.step, read.count, p.x.sizes[i + 2]);
-    dy = cut(dy, i + 2, cells[i].part(inside));
-    x = cut(x, i + 2, read.part(inside));
+    b.cells[i] =
+        intersect(b.cells[i], axis.outputs_inside(tap[i], p.dy.sizes[i + 2], p.x.sizes[i + 2]));
+    x = x.cut(i + 2, axis.input_at(b.cells[i].begin, tap[i]), b.cells[i].size(), axis.stride);
   }
+  const volume<const T> dy = cut(p.dy, b).cut(1, k, 1);
   double sum = 0;
-  for_each_index(dy.extent(), [&](index_t d, index_t h, index_t w) {
-    sum += double{widen(dy(0, 0, d, h, w))} * double{widen(x(0, 0, d, h, w))};
+  for_each_index({dy.sizes[0], dy.sizes[2], dy.sizes[3]}, [&](index_t n, index_t d, index_t h) {
+    if (std::isnan(sum)) return;
+    for (index_t w = 0; w < dy.sizes[4]; ++w)
+      sum += double{widen(dy(n, 0, d, h, w))} * double{widen(x(n, 0, d, h, w))};
+    const auto one = [](interval range, index_t i) {
+      return interval{range.begin + i, range.begin + i + 1};
+    };
+    if (std::isnan(sum))
+      culprit = box{one(b.batch, n), {one(b.cells[0], d), one(b.cells[1], h), b.cells[2]}};
   });
   return sum;
 }
@@ -60,40 +65,25 @@ volume<T> cut(volume<T> dw, const weight_block& block) {
   return dw;
 }
 
-/// Takes each non-finite element of `partial` again. `positions(visit)` calls `visit(n, cells)`
-/// for each piece of dy that the partial covers.
-template <class T, class Positions>
-void repair(const weight_problem<T>& p, const weight_block& block,
-            const volume<accumulator_t<T>>& partial, const Positions& positions) {
-  for (index_t k = 0; k < block[0].count; ++k) {
-    for (index_t c = 0; c < block[1].count; ++c) {
-      for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
-        accumulator_t<T>& value = partial(k, c, d, h, w);
-        if (std::isfinite(value)) return;
-        double sum = 0;
-        positions([&](index_t n, const spatial<progression>& cells) {
-          if (std::isnan(sum)) return;  // it cannot change, and a diverged network should not crawl
-          sum += exact_weight_sum(p, n, cells, block[0][k], block[1][c],
-                                  {block[2][d], block[3][h], block[4][w]});
-        });
-        value = static_cast<accumulator_t<T>>(sum);
-      });
-    }
-  }
-}
-
-/// The same, for a partial that covers `steps` of `boxes`.
+/// Takes each NaN in `partial` again. It covers `steps` of `boxes`.
 template <class T>
 void repair(const weight_problem<T>& p, const weight_block& block,
             const volume<accumulator_t<T>>& partial, const box_grid& boxes, interval steps) {
-  repair(p, block, partial, [&](const auto& visit) {
-    for (index_t step = steps.begin; step < steps.end; ++step) {
-      const box b = boxes[step];
-      const auto all = [&](std::size_t i) {
-        return progression{b.cells[i].begin, 1, b.cells[i].size()};
+  // A real NaN spoils many sums. Trying its row first keeps a diverged network from crawling.
+  box culprit{};
+  for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
+    for_each_index({1, block[0].count, block[1].count}, [&](index_t, index_t k, index_t c) {
+      accumulator_t<T>& value = partial(k, c, d, h, w);
+      const auto sum_over = [&](const box& b) {
+        return exact_weight_sum(p, b, block[0][k], block[1][c],
+                                {block[2][d], block[3][h], block[4][w]}, culprit);
       };
-      for (index_t n = b.batch.begin; n < b.batch.end; ++n) visit(n, {all(0), all(1), all(2)});
-    }
+      if (!std::isnan(value) || std::isnan(sum_over(culprit))) return;
+      double sum = 0;
+      for (index_t step = steps.begin; step < steps.end && !std::isnan(sum); ++step)
+        sum += sum_over(boxes[step]);
+      value = static_cast<accumulator_t<T>>(sum);
+    });
   });
 }
 

@@ -12,6 +12,7 @@
 #include "gradkern/cpu/conv/planar_gather.hpp"
 #include "gradkern/cpu/conv/planar_weight.hpp"
 #include "gradkern/cpu/conv/winograd/gather.hpp"
+#include "gradkern/cpu/conv/winograd/term_sample.hpp"
 #include "gradkern/cpu/conv/winograd/weight.hpp"
 
 namespace gradkern::detail {
@@ -54,8 +55,18 @@ void run_with(const cpu& on, const weight_problem<T>& p, const engine_choice& ch
   switch (choice.kind) {
     case engine_kind::planar:
       return use(planar_weight<T, Arch>(p));
-    case engine_kind::winograd:
-      return use(winograd_weight<T, Arch>(p, choice.tile, thread_count(p.operation, on)));
+    case engine_kind::winograd: {
+      // A workspace query may not read the data, and must make room for either way.
+      const bool query = is_dry_run(on.workspace);
+      const term_sample terms = query ? term_sample{} : sample_terms(p);
+      if (query || terms.suits_winograd) {
+        use(winograd_weight<T, Arch>(p, choice.tile, terms.typical_input,
+                                     thread_count(p.operation, on)));
+      }
+      if (terms.suits_winograd) return;
+      return run_with<Arch>(
+          on, p, choose<accumulator_t<T>, Arch>(pass_outline::of(p), conv_algorithm::direct));
+    }
     case engine_kind::depthwise_channels:
       return use(depthwise_channels_weight<T, Arch>(p));
     case engine_kind::depthwise_width:

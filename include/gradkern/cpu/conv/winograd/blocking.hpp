@@ -48,8 +48,7 @@ class winograd_blocker {
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, lanes)};
     // Beside the tiles lie their sums, one partial result, and two that the driver carries.
-    const index_t taps =
-        product(per_axis_of(axes_, [](const auto& a) { return a.parts()[0].cells.taps.count; }));
+    const index_t taps = most_piece_taps(axes_);
     const auto tiles_that_fit = [&] {
       return (budget - (points_ + 3 * taps) * block.c_block * block.k_block) / per_tile(block);
     };

@@ -2,22 +2,29 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
+#include "gradkern/cpu/conv/winograd/direct_targets.hpp"
 #include "gradkern/cpu/conv/winograd/tile_writer.hpp"
+#include "gradkern/cpu/conv/winograd/weight_peaks.hpp"
 
 namespace gradkern::detail {
 
 /// A task is a block of one phase's tiles, and a block of their channels. It transforms the
-/// source, multiplies at each point, and transforms back, all in its own scratch memory.
+/// source, multiplies at each point, and transforms back, all in its own scratch memory. Then it
+/// takes the direct sum for the targets that the guard suspects.
 ///
-/// The packed weights are the direct panels, then [group][panel][point][source channel][width].
-/// With `late_weights` there is no second part: each task transforms a panel as it comes to it.
+/// The packed weights are the direct panels, then each target channel's peak, then the transformed
+/// weights as [group][panel][point][source channel][width]. With `late_weights` there is no third
+/// part: each task transforms a panel as it comes to it.
 template <class T, class Arch>
 class winograd_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  using io = simd<S, Arch>;
   using transform = cube_transform<S, Arch>;
+  static constexpr index_t lanes = io::lanes;
 
  public:
   winograd_gather(const gather_problem<T>& p, const spatial<index_t>& tile, bool late_weights,
@@ -28,6 +35,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
         size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).gather(late_weights, threads)),
         reader_(axes_, this->layout),
         writer_(p, panels_, axes_, size_.k_block, this->layout),
+        direct_(p, panels_, axes_, size_, this->layout),
         late_weights_(late_weights),
         points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
         phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),
@@ -40,7 +48,11 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     source_start_ = sums_pitch_ * (size_.overlaid ? 1 : points);
 
     scratch_layout& room = this->layout;
-    matrices_ = room.reserve<S>(source_start_ + source_pitch_ * points);
+    // The direct sums begin when the transformed tiles are dead.
+    matrices_ =
+        room.reserve<S>(std::max(source_start_ + source_pitch_ * points, direct_.arena_size()));
+    source_peaks_ = room.reserve<S>(size_.tiles * 2 * lanes);
+    suspects_ = room.reserve<target_set>(size_.tiles * size_.k_block / lanes);
     weights_ = room.reserve<S>(late_weights ? points * late_pitch() : 0);
     rows_ = room.reserve<gemm_row>(size_.tiles);
     this->packed_size = transformed_offset(late_weights ? 0 : panels_.count);
@@ -50,6 +62,8 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
 
   void pack(index_t task, S* packed, scratch memory) const override {
     panels_.pack<Arch>(p_, task, packed);
+    find_weight_peaks<Arch>(packed + task * panels_.panel_pitch, panels_, p_.win.taps(),
+                            p_.source_channels(), packed + peaks_offset(task));
     if (late_weights_) return;
     for_each_piece(
         {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const winograd_piece& piece) {
@@ -59,16 +73,83 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
-    const place here = place_of(task);
+    const winograd_task here = place_of(task);
     if (here.tiles.empty()) return;
+    const task_guard<S> guard{
+        {{memory(source_peaks_), 0}, memory(source_peaks_) + lanes, 2 * lanes},
+        packed + peaks_offset(first_panel(here)),
+        packed + first_panel(here) * panels_.panel_pitch,
+        {memory(suspects_), ceil_div(here.channels.size(), lanes)}};
+    const winograd_task next = place_of(std::min(task + 1, this->tasks - 1));
     const point_matrices<S> sums{memory(matrices_), size_.k_block, sums_pitch_, size_.streams};
+    lookahead ahead;
+    if (suspect_special_weights(guard, here.tiles.size()) &&
+        multiply_tiles(here, next, packed, sums, guard, memory)) {
+      writer_.write(sums, here, guard, memory);
+    } else {
+      queue(here, next, ahead);
+    }
+    direct_(here, guard, ahead, memory(matrices_), memory);
+  }
+
+ private:
+  /// One product for each point.
+  struct products {
+    spatial<index_t> points;
+    cube<const S> source;
+    cube<S> sums;
+    std::span<const gemm_row> rows;
+  };
+
+  /// Starts the table of suspects with the vectors whose weights need the direct sum. Returns
+  /// whether any is left for Winograd.
+  static bool suspect_special_weights(const task_guard<S>& guard, index_t tiles) {
+    bool any_left = false;
+    for (index_t v = 0; v < guard.suspects.vectors; ++v) {
+      const bool usual = xsimd::all(xsimd::isfinite(io::load(guard.weight_peaks + v * lanes)));
+      for (index_t slot = 0; slot < tiles; ++slot)
+        guard.suspects.of(slot)[v] = usual ? 0 : every_target;
+      any_left = any_left || usual;
+    }
+    return any_left;
+  }
+
+  /// Gives each tile's peak to all lanes of its vector.
+  static void fold_peaks(const tile_peaks<S>& peaks, index_t tiles) {
+    for (index_t slot = 0; slot < tiles; ++slot) {
+      S* peak = peaks.of_all_cells.data + slot * peaks.tile_pitch;
+      io::store(peak, largest_lane(io::load(peak)));
+    }
+  }
+
+  /// Lists the tiles that are worth their products. All targets of the others become suspects.
+  static std::span<const gemm_row> hopeful_tiles(const task_guard<S>& guard, index_t tiles,
+                                                 gemm_row pitch, gemm_row* rows) {
+    gemm_row* end = rows;
+    for (index_t slot = 0; slot < tiles; ++slot) {
+      const index_t at = slot * guard.sources.tile_pitch;
+      if (winograd_guard<S, Arch>::is_hopeless(io::load(guard.sources.of_all_cells.data + at),
+                                               io::load(guard.sources.of_centre + at))) {
+        std::fill_n(guard.suspects.of(slot), guard.suspects.vectors, every_target);
+      } else {
+        *end++ = {slot * pitch.a, slot * pitch.c};
+      }
+    }
+    return {rows, end};
+  }
+
+  /// Transforms the source, and leaves the products in `sums`. Returns false if it gave up on
+  /// every tile.
+  bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
+                      const point_matrices<S>& sums, const task_guard<S>& guard,
+                      scratch memory) const {
     const point_matrices<S> source{sums.data + source_start_, size_.c_block, source_pitch_};
-    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(here.tiles.size()));
-    for (index_t i = 0; i < here.tiles.size(); ++i)
-      rows.data()[i] = {i * source.tile_pitch, i * sums.tile_pitch};
+    tile_peaks<S> peaks = guard.sources;
+    std::fill_n(peaks.of_all_cells.data, here.tiles.size() * peaks.tile_pitch, S{});
+    std::span<const gemm_row> rows;
 
     lookahead ahead;
-    if (!size_.streams) queue(here, place_of(std::min(task + 1, this->tasks - 1)), ahead);
+    if (!size_.streams) queue(here, next, ahead);
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,
                     .c = nullptr,
@@ -80,47 +161,43 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     for_each_piece(here.parts, [&](const winograd_piece& part) {
       const auto apply = transform::template of<winograd_matrix::input>(
           part.points(), part.points(), size_.streams);
-      const products at{part.points(),
-                        {source.data, source.strides(part.points())},
-                        {sums.data, sums.strides(here.first.points())},
-                        rows};
       for (index_t c = 0; c < p_.source_channels(); c += size_.c_block) {
+        const bool first = !job.last.add;
+        if (!first && rows.empty()) return;
         job.length = std::min(size_.c_block, p_.source_channels() - c);
         reader_.read(source_of(here).cut(1, c, job.length), part, &winograd_part::sources,
-                     here.tiles, apply, source, memory);
-        const index_t panel = here.group * panels_.per_group + here.channels.begin / panels_.width;
-        if (late_weights_) {
-          multiply_late(job, at, part, packed + panel * panels_.panel_pitch + c * panels_.width,
-                        here.channels.size(), memory);
-        } else {
-          multiply(job, at,
-                   weights_of(part, packed + transformed_offset(panel) + c * panels_.width),
-                   here.channels.size());
+                     here.tiles, apply, source, peaks, memory);
+        fold_peaks(peaks, here.tiles.size());
+        if (first) {
+          rows = hopeful_tiles(guard, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
+                               memory(rows_));
+          peaks.of_centre = nullptr;
         }
+        const products at{part.points(),
+                          {source.data, source.strides(part.points())},
+                          {sums.data, sums.strides(here.first.points())},
+                          rows};
+        if (!rows.empty()) multiply_block(job, at, part, c, here, packed, memory);
         job.last.add = true;
       }
     });
-    writer_.write(sums, here.first, here.tiles, {here.group, here.channels, packed}, memory);
+    return !rows.empty();
   }
 
- private:
-  struct place {
-    spatial<std::span<const winograd_part>> parts;  // of its phase
-    winograd_piece first;
-    interval tiles;
-    index_t group;
-    interval channels;
-  };
+  /// The products of one piece, for the block of source channels that starts at `c`.
+  void multiply_block(const gemm_job<S>& job, const products& at, const winograd_piece& part,
+                      index_t c, const winograd_task& here, const S* packed, scratch memory) const {
+    const index_t panel = first_panel(here);
+    if (late_weights_) {
+      multiply_late(job, at, part, packed + panel * panels_.panel_pitch + c * panels_.width,
+                    here.channels.size(), memory);
+    } else {
+      multiply(job, at, weights_of(part, packed + transformed_offset(panel) + c * panels_.width),
+               here.channels.size());
+    }
+  }
 
-  /// One product for each point.
-  struct products {
-    spatial<index_t> points;
-    cube<const S> source;
-    cube<S> sums;
-    std::span<const gemm_row> rows;
-  };
-
-  place place_of(index_t task) const {
+  winograd_task place_of(index_t task) const {
     // The phases of a block read the same source, and write the same cache lines.
     const index_t phase_index = task % product(phases_);
     const index_t rest = task / product(phases_);
@@ -135,11 +212,11 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
             piece(rest / tile_blocks_ % k_blocks_, size_.k_block, p_.target_channels())};
   }
 
-  volume<const T> source_of(const place& at) const {
+  volume<const T> source_of(const winograd_task& at) const {
     return p_.source.cut(1, at.group * p_.source_channels(), p_.source_channels());
   }
 
-  void queue(const place& here, const place& next, lookahead& ahead) const {
+  void queue(const winograd_task& here, const winograd_task& next, lookahead& ahead) const {
     const volume<T> target =
         p_.target.cut(1, in_group(here.group, p_.target_channels(), here.channels));
     reader_.queue(target, here.first, &winograd_part::targets, here.tiles, ahead);
@@ -148,8 +225,13 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
                       tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
   }
 
+  index_t first_panel(const winograd_task& at) const {
+    return at.group * panels_.per_group + at.channels.begin / panels_.width;
+  }
+  index_t peaks_offset(index_t panel) const { return panels_.size() + panel * panels_.width; }
   index_t transformed_offset(index_t panel) const {
-    return panels_.size() + panel * product(points_) * panels_.tap_pitch;
+    return round_up(peaks_offset(panels_.count), cache_line / sizeof(S)) +
+           panel * product(points_) * panels_.tap_pitch;
   }
   index_t late_pitch() const { return spread_pitch<S>(size_.c_block * panels_.width); }
 
@@ -215,6 +297,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   winograd_blocking size_;
   tile_reader<T, Arch> reader_;
   tile_writer<T, Arch> writer_;
+  direct_targets<T, Arch> direct_;
   bool late_weights_;
   spatial<index_t> points_;  // of all parts
   spatial<index_t> phases_;
@@ -223,7 +306,8 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   index_t source_pitch_;
   index_t sums_pitch_;
   index_t source_start_;
-  slot<S> matrices_, weights_;
+  slot<S> matrices_, weights_, source_peaks_;
+  slot<target_set> suspects_;
   slot<gemm_row> rows_;
 };
 

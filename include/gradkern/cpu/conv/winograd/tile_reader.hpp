@@ -23,16 +23,22 @@ struct point_matrices {
   }
 };
 
+/// The magnitudes that a read raises for the guard. Those of two tiles lie `tile_pitch` apart.
+template <class S>
+struct tile_peaks {
+  peak_vectors<S> of_all_cells;
+  S* of_centre = nullptr;  // one vector for the two middle cells, in any channel
+  index_t tile_pitch = 0;
+};
+
 template <class T, class Arch>
 class tile_reader {
   using S = accumulator_t<T>;
+  using io = simd<S, Arch>;
   using transform = cube_transform<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  /// `winograd_part::sources` or `winograd_part::targets`.
-  using cells_of = progression (winograd_part::*)(index_t) const;
-
   tile_reader() = default;
   tile_reader(const winograd_axes& axes, scratch_layout& room)
       : buffer_(room.reserve<S>(transform::buffer_size)),
@@ -43,7 +49,7 @@ class tile_reader {
   S* buffer(scratch memory) const { return memory(buffer_); }
 
   /// Queues the cells of `v` that the tiles in `block` cover.
-  static void queue(const volume<const T>& v, const winograd_piece& piece, cells_of cells,
+  static void queue(const volume<const T>& v, const winograd_piece& piece, tile_cells cells,
                     interval block, lookahead& ahead) {
     piece.for_each_strip(block, [&](const tile_strip& strip) {
       spatial<interval> present{};
@@ -53,8 +59,9 @@ class tile_reader {
 
   /// Transforms every channel of `v` on the tiles in `block`. Channels-last vectors are read where
   /// they lie. Anything else is packed, a strip of one vector of channels at a time.
-  void read(const volume<const T>& v, const winograd_piece& piece, cells_of cells, interval block,
-            const transform& apply, const point_matrices<S>& to, scratch memory) const {
+  void read(const volume<const T>& v, const winograd_piece& piece, tile_cells cells, interval block,
+            const transform& apply, const point_matrices<S>& to, const tile_peaks<S>& peaks,
+            scratch memory) const {
     const index_t in_place = has_channel_vectors(v, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
     const spatial<index_t> strides = to.strides(piece.points());
     piece.for_each_strip(block, [&](const tile_strip& strip) {
@@ -63,14 +70,35 @@ class tile_reader {
       // `from` holds the cells `span` of the width.
       const auto transform_strip = [&](const volume<const S>& from, interval span, index_t c,
                                        index_t count) {
+        typename transform::prepared passes;
+        interval prepared_for;  // the cells present along the width, which most tiles share
+        index_t prepared_channels = 0;
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
           const progression all = (piece.parts[2].*cells)(w);
           present[2] = steps_inside(all.first, all.step, all.count, v.sizes[4]);
-          const index_t first = present[2].empty() ? 0 : all[present[2].begin] - span.begin;
-          apply({from.data + first * from.strides[4],
-                 {from.strides[2], from.strides[3], all.step * from.strides[4]}},
-                present, {to.data + (strip.slot + w - strip.w.begin) * to.tile_pitch + c, strides},
-                count, memory(buffer_));
+          const index_t slot = strip.slot + w - strip.w.begin;
+          S* points = to.data + slot * to.tile_pitch + c;
+          if (present[0].empty() || present[1].empty() || present[2].empty()) {
+            apply.fill_zeros({points, strides}, count);
+            continue;
+          }
+          const cube<const S> tile{
+              from.data + (all[present[2].begin] - span.begin) * from.strides[4],
+              {from.strides[2], from.strides[3], all.step * from.strides[4]}};
+          for (index_t i = 0; i < count; i += apply.width()) {
+            const index_t channels = std::min(apply.width(), count - i);
+            const auto [peak, step] = peaks.of_all_cells;
+            const index_t step_within = channels > lanes ? step : 0;
+            if (present[2] != prepared_for || channels != prepared_channels) {
+              passes = apply.prepare(tile.strides, present, strides, channels, step_within != 0);
+              prepared_for = present[2];
+              prepared_channels = channels;
+            }
+            passes(tile.data + i, points + i, memory(buffer_),
+                   {peak + slot * peaks.tile_pitch + (c + i) / lanes * step, step_within});
+          }
+          if (peaks.of_centre != nullptr)
+            measure_centre(tile, present, count, peaks.of_centre + slot * peaks.tile_pitch);
         }
       };
       if (in_place > 0) transform_strip(as_accumulators(rows), {0, v.sizes[4]}, 0, in_place);
@@ -89,9 +117,20 @@ class tile_reader {
   }
 
  private:
+  static void measure_centre(const cube<const S>& tile, const spatial<interval>& present,
+                             index_t channels, S* peak) {
+    const auto [d, h, w] = per_axis_of(present, [](interval cells) { return cells.size(); });
+    const S* before = tile.at((d - 1) / 2, (h - 1) / 2, (w - 1) / 2);
+    const S* after = tile.at(d / 2, h / 2, w / 2);
+    auto most = io::load(peak);
+    for (index_t c = 0; c < channels; c += lanes)
+      most = larger(most, larger(magnitude(io::load(before + c)), magnitude(io::load(after + c))));
+    io::store(peak, most);
+  }
+
   /// The rows of `v` that a strip covers. `present` gets their places in a tile.
   static volume<const T> rows_of(const volume<const T>& v, const winograd_piece& piece,
-                                 cells_of cells, const tile_strip& strip,
+                                 tile_cells cells, const tile_strip& strip,
                                  spatial<interval>& present) {
     volume<const T> rows = v.cut(0, strip.n, 1);
     for (std::size_t i = 0; i < 2; ++i) {
@@ -103,7 +142,7 @@ class tile_reader {
   }
 
   /// The cells of those rows from its first to its last.
-  static interval span_of(const volume<const T>& v, const winograd_piece& piece, cells_of cells,
+  static interval span_of(const volume<const T>& v, const winograd_piece& piece, tile_cells cells,
                           const tile_strip& strip) {
     interval span{(piece.parts[2].*cells)(strip.w.begin).first, 0};
     for (index_t w = std::max(strip.w.begin, strip.w.end - 2 * piece.parts[2].lattices);

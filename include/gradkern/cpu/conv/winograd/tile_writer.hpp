@@ -1,10 +1,18 @@
-// Takes a block of tiles from the transformed domain to the target.
+// Takes a block of tiles from the transformed domain to the target, past the guard.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+#include <memory>
+#include <span>
+#include <utility>
 
 #include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/repair.hpp"
+#include "gradkern/cpu/conv/winograd/acquittal.hpp"
+#include "gradkern/cpu/conv/winograd/guard.hpp"
+#include "gradkern/cpu/conv/winograd/suspects.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 
 namespace gradkern::detail {
@@ -13,17 +21,12 @@ template <class T, class Arch>
 class tile_writer {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  using vector_guard = winograd_guard<S, Arch>;
   using transform = cube_transform<S, Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
-  /// Which target channels a block holds, and the weights from which they can be taken again.
-  struct channels {
-    index_t group;
-    interval range;
-    const S* panels;
-  };
-
   tile_writer(const gather_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
               index_t most_channels, scratch_layout& room)
       : p_(p),
@@ -31,22 +34,32 @@ class tile_writer {
         buffer_(room.reserve<S>(transform::buffer_size)),
         tile_(room.reserve<S>(transform::buffer_size)),
         bias_(room.reserve<S>(round_up(most_channels, lanes))),
+        guards_(room.reserve<vector_guard>(
+            std::min(transform::buffer_size, round_up(most_channels, lanes)) / lanes)),
         strip_(room.reserve<S>(index_t{most_tile} * most_tile * widest_strip(axes[2]) * lanes)) {}
 
-  /// `piece` is the first of its phase. Channels-last vectors are written where they lie. Anything
-  /// else is staged, a strip of one vector of channels at a time.
-  void write(const point_matrices<S>& from, const winograd_piece& piece, interval block,
-             const channels& ks, scratch memory) const {
+  /// Channels-last vectors are written where they lie. Anything else is staged, a strip of one
+  /// vector of channels at a time.
+  ///
+  /// Results that the guard does not trust join its suspects. Their targets are left for the direct
+  /// sum, and keep their old values if it will add to them.
+  void write(const point_matrices<S>& from, const winograd_task& task, const task_guard<S>& guard,
+             scratch memory) const {
+    const winograd_piece& piece = task.first;
     const auto apply =
         transform::template of<winograd_matrix::output>(piece.points(), piece.tile(), from.streams);
-    const interval all = in_group(ks.group, p_.target_channels(), ks.range);
+    const interval all = in_group(task.group, p_.target_channels(), task.channels);
     const index_t in_place =
         has_channel_vectors(p_.target, lanes, lanes) ? all.size() / lanes * lanes : 0;
     const finish<S> last(p_.accumulate, p_.clamp);
+    const index_t tile_size = product(piece.tile());
     const winograd_part& across = piece.parts[2];
+    const volume<const T> source =
+        p_.source.cut(1, task.group * p_.source_channels(), p_.source_channels());
     copy_bias(p_, all, memory(bias_), round_up(all.size(), lanes));
+    target_list targets;
 
-    piece.for_each_strip(block, [&](const tile_strip& strip) {
+    piece.for_each_strip(task.tiles, [&](const tile_strip& strip) {
       const progression depth = piece.parts[0].targets(strip.d);
       const progression height = piece.parts[1].targets(strip.h);
       const interval span = across.targets_of_rounds(strip.w);
@@ -54,92 +67,148 @@ class tile_writer {
                                    across.cells.targets.part(span))
                                    .cut(1, all);
       // Writes `count` channels from channel `k` on, to the first channels of `to`.
-      const auto write_strip = [&](const volume<S>& to, index_t k, index_t count,
-                                   const finish<S>& how) {
-        const spatial<index_t> size = piece.tile();
-        const cube<S> tile{memory(tile_), {size[1] * size[2] * count, size[2] * count, count}};
+      const auto write_strip = [&](const volume<S>& to, index_t k, index_t count) {
+        const cube<S> tile = dense_cube(memory(tile_), piece.tile(), count);
+        const auto transform_back =
+            apply.prepare(from.strides(piece.points()), tile.strides, count);
+        const spatial<index_t> strides{to.strides[2], to.strides[3],
+                                       to.strides[4] * across.lattices};
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
-          const S* sums = from.data + (strip.slot + w - strip.w.begin) * from.tile_pitch + k;
-          apply({sums, from.strides(piece.points())}, tile, count, memory(buffer_));
-          if (!all_finite<Arch>(tile.data, product(size) * count)) {
-            sum_directly(strip.n, {depth, height, across.targets(w)}, ks, {k, k + count}, tile);
+          const index_t slot = strip.slot + w - strip.w.begin;
+          const progression members = across.members(w);
+          target_set* suspects = guard.suspects.of(slot) + k / lanes;
+          if (members.count == 0 || guard.suspects.has_given_up(slot, k / lanes, count / lanes))
+            continue;
+          transform_back(from.data + slot * from.tile_pitch + k, tile.data, memory(buffer_));
+          targets.set({depth.count, height.count, members.count}, tile.strides, strides);
+          const batch source_peak =
+              S{0.5} * io::load(guard.sources.of_all_cells.data + slot * guard.sources.tile_pitch);
+          vector_guard* guards = memory(guards_);
+          for (index_t j = 0; j < count; j += lanes) {
+            std::construct_at(guards + j / lanes, peak_of(tile.data + j, tile_size, count),
+                              source_peak * io::load(guard.weight_peaks + k + j));
           }
-          progression members = across.members(w);
-          members.first -= span.begin;
-          store(tile, cut(to, 4, members), memory(bias_) + k, count, how);
+          const tile_results results{
+              tile.data,         to.data + (members.first - span.begin) * to.strides[4],
+              memory(bias_) + k, guards,
+              suspects,          count / lanes};
+          const bool all_stored = last.changes_values() ? results.store_trusted(targets, last)
+                                                        : results.store_trusted(targets, {});
+          if (all_stored) [[likely]]
+            continue;
+          for (index_t v = 0; v < results.vectors; ++v) {
+            // Where suspects are many, the cause is the data and not chance.
+            if (std::popcount(suspects[v]) > 2 + tile_size / 8) continue;
+            const index_t j = v * lanes;
+            const S* weights = guard.panels + panels_.offset(0, k + j) + (k + j) % panels_.width;
+            for_each_target(suspects[v], [&](index_t d, index_t h, index_t i) {
+              const batch sums = io::load(tile.at(d, h, i) + j);
+              if (!acquits_target(p_.win, source.cut(0, strip.n, 1), weights, panels_, piece,
+                                  {strip.d, strip.h, w}, {d, h, i}, sums, guards[v]))
+                return;
+              last.store(cube<S>{results.to + j, strides}.at(d, h, i),
+                         sums + io::load(results.bias + j));
+              suspects[v] &= ~target_bit(d, h, i);
+            });
+          }
         }
       };
       for (index_t k = 0; k < in_place; k += apply.width()) {
         const index_t count = std::min(apply.width(), in_place - k);
-        write_strip(as_accumulators(target).cut(1, k, count), k, count, last);
+        write_strip(as_accumulators(target).cut(1, k, count), k, count);
       }
       for (index_t k = in_place; k < all.size(); k += lanes) {
         const index_t count = std::min(lanes, all.size() - k);
         const box shape{{0, 1}, {{{0, depth.count}, {0, height.count}, span}}};
         const volume<S> staged = channels_last_volume(memory(strip_), shape, count, lanes);
-        write_strip(staged, k, lanes, {});
-        copy_block<Arch>(staged, target.cut(1, k, count), last);
+        if (last.add) copy_block<Arch>(target.cut(1, k, count), staged);
+        write_strip(staged, k, lanes);
+        copy_block<Arch>(staged, target.cut(1, k, count));
       }
     });
   }
 
  private:
-  static void store(const cube<S> tile, const volume<S> to, const S* bias, index_t count,
-                    const finish<S> how) {
-    for_each_index(to.extent(), [&](index_t d, index_t h, index_t w) {
-      const S* in = tile.at(d, h, w);
-      S* out = &to(0, 0, d, h, w);
-      for (index_t k = 0; k < count; k += lanes)
-        how.store(out + k, io::load(in + k) + io::load(bias + k));
-    });
-  }
+  /// Where each target of a tile lies among its sums and in the tensor. Most tiles are alike, and
+  /// one flat loop over this is much faster than three short ones.
+  class target_list {
+   public:
+    struct entry {
+      index_t from;
+      index_t to;
+      target_set bit;
+    };
 
-  /// The transforms spread a NaN or an infinity over a whole tile. The direct sum keeps it local.
-  void sum_directly(index_t n, const spatial<progression>& cells, const channels& ks,
-                    interval within, const cube<S>& tile) const {
-    const volume<const T> source =
-        p_.source.cut(0, n, 1).cut(1, ks.group * p_.source_channels(), p_.source_channels());
-    for_each_index({cells[0].count, cells[1].count, cells[2].count}, [&](index_t d, index_t h,
-                                                                         index_t w) {
-      const auto one = [&](std::size_t axis, index_t i) {
-        return interval{cells[axis][i], cells[axis][i] + 1};
-      };
-      S* out = tile.at(d, h, w);
-      for_each_unpadded_phase(p_.win, p_.way, {one(0, d), one(1, h), one(2, w)}, source.extent(),
-                              [&](const spatial<phase>& cell) {
-                                for (index_t k = within.begin; k < within.end; k += lanes) {
-                                  S* sum = out + (k - within.begin);
-                                  if (all_finite<Arch>(sum, lanes)) continue;
-                                  const index_t channel = ks.range.begin + k;
-                                  const S* weights = ks.panels + panels_.offset(ks.group, channel) +
-                                                     channel % panels_.width;
-                                  io::store(sum, sum_of_cell(source, cell, weights));
-                                }
-                              });
-    });
-  }
+    GRADKERN_INLINE void set(const spatial<index_t>& counts, const spatial<index_t>& from,
+                             const spatial<index_t>& to) {
+      const std::array<index_t, 7> key{counts[0], counts[1], counts[2], from[2],
+                                       to[0],     to[1],     to[2]};
+      index_t differs = 0;
+      GRADKERN_UNROLL (i, 7) differs |= key.data()[i] ^ key_.data()[i];
+      if (differs == 0) return;
+      key_ = key;
+      size_ = 0;
+      for_each_index(counts, [&](index_t d, index_t h, index_t w) {
+        entries_[size_++] = {d * from[0] + h * from[1] + w * from[2],
+                             d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w)};
+      });
+    }
+    std::span<const entry> entries() const { return {entries_.data(), size_}; }
 
-  typename io::batch sum_of_cell(const volume<const T>& source, const spatial<phase>& cell,
-                                 const S* weights) const {
-    typename io::batch total(S{});
-    for_each_index(tap_counts(cell), [&](index_t d, index_t h, index_t w) {
-      const T* x =
-          &source(0, 0, cell[0].source_at(0, d), cell[1].source_at(0, h), cell[2].source_at(0, w));
-      const S* tap = weights + panels_.tap_pitch * tap_number(p_.win, cell[0].taps[d],
-                                                              cell[1].taps[h], cell[2].taps[w]);
-      typename io::batch sum(S{});
-      for (index_t c = 0; c < source.sizes[1]; ++c) {
-        sum = xsimd::fma(typename io::batch(widen(x[c * source.strides[1]])),
-                         io::load(tap + c * panels_.width), sum);
+   private:
+    std::array<index_t, 7> key_{};
+    std::array<entry, std::numeric_limits<target_set>::digits> entries_;
+    std::size_t size_ = 0;
+  };
+
+  /// Some vectors of channels of one tile, fresh from the output transform.
+  struct tile_results {
+    const S* sums;
+    S* to;
+    const S* bias;
+    const vector_guard* guards;
+    target_set* suspects;
+    index_t vectors;
+
+    /// Stores what the guards trust, and adds the rest to the suspects. Returns whether that was
+    /// all.
+    GRADKERN_INLINE bool store_trusted(const target_list& targets, const finish<S> last) const {
+      target_set any = 0;
+      for (index_t v = 0; v < vectors; ++v) {
+        const vector_guard guard = guards[v];
+        const batch offset = io::load(bias + v * lanes);
+        target_set doubted = 0;
+        for (const auto& target : targets.entries()) {
+          const batch results = io::load(sums + v * lanes + target.from);
+          if (guard.trusts(results)) [[likely]] {
+            last.store(to + v * lanes + target.to, results + offset);
+          } else {
+            doubted |= target.bit;
+          }
+        }
+        any |= suspects[v] |= doubted;
       }
-      total += sum;
-    });
-    return total;
+      return any == 0;
+    }
+  };
+
+  /// The largest magnitudes among `count` vectors that lie `pitch` apart.
+  GRADKERN_INLINE static batch peak_of(const S* values, index_t count, index_t pitch) {
+    const auto next = [&]() GRADKERN_INLINE {
+      return magnitude(io::load(std::exchange(values, values + pitch)));
+    };
+    batch peak(S{});
+    for (; count >= 4; count -= 4)
+      peak = larger(peak, larger(larger(next(), next()), larger(next(), next())));
+    for (; count > 0; --count) peak = larger(peak, next());
+    return peak;
   }
 
   const gather_problem<T>& p_;
   panel_layout panels_;
-  slot<S> buffer_, tile_, bias_, strip_;
+  slot<S> buffer_, tile_, bias_;
+  slot<vector_guard> guards_;
+  slot<S> strip_;
 };
 
 }  // namespace gradkern::detail

@@ -18,7 +18,8 @@ struct winograd_part {
   index_t lattices = 1;     // a tile takes every `lattices`th target, as dilation asks
   index_t first_point = 0;  // among those of all parts of the axis
 
-  index_t points() const { return tile + cells.taps.count - 1; }
+  index_t taps() const { return cells.taps.count; }
+  index_t points() const { return tile + taps() - 1; }
 
   /// Tiles come in rounds: one for each lattice, which together cover consecutive targets.
   index_t round() const { return lattices; }
@@ -43,6 +44,9 @@ struct winograd_part {
             m.count > 0 ? m.count + cells.taps.count - 1 : 0};
   }
 };
+
+/// `winograd_part::sources` or `winograd_part::targets`.
+using tile_cells = progression (winograd_part::*)(index_t) const;
 
 /// One axis, cut for one size of tile.
 class winograd_axis {
@@ -143,6 +147,16 @@ inline index_t most_tile_points(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
 }
 
+/// The most taps in any piece.
+inline index_t most_piece_taps(const winograd_axes& axes) {
+  return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::taps); }));
+}
+
+/// The targets of a whole tile.
+inline index_t tile_targets(const winograd_axes& axes) {
+  return product(per_axis_of(axes, [](const auto& a) { return a.parts()[0].tile; }));
+}
+
 /// The most tiles in one sample of any phase.
 inline index_t most_tiles(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::tiles); }));
@@ -150,9 +164,18 @@ inline index_t most_tiles(const winograd_axes& axes) {
 
 /// Whether the axes can be run, and some axis has a tile of more than one target.
 inline bool is_tiled(const winograd_axes& axes) {
-  return axes[0].valid() && axes[1].valid() && axes[2].valid() &&
-         product(per_axis_of(axes, [](const auto& a) { return a.parts()[0].tile; })) > 1;
+  return axes[0].valid() && axes[1].valid() && axes[2].valid() && tile_targets(axes) > 1;
 }
+
+/// A tile's sample, and its place along each axis.
+struct tile_index {
+  index_t n;
+  spatial<index_t> at;
+
+  bool is_in_row_of(const tile_index& other) const {
+    return n == other.n && at[0] == other.at[0] && at[1] == other.at[1];
+  }
+};
 
 /// Tiles that lie side by side along the width.
 struct tile_strip {
@@ -171,13 +194,30 @@ struct winograd_piece {
     return per_axis_of(parts, [](const auto& p) { return p.tile; });
   }
   spatial<index_t> taps() const {
-    return per_axis_of(parts, [](const auto& p) { return p.cells.taps.count; });
+    return per_axis_of(parts, [](const auto& p) { return p.taps(); });
   }
   spatial<index_t> points() const {
     return per_axis_of(parts, [](const auto& p) { return p.points(); });
   }
   spatial<index_t> tiles() const {
     return per_axis_of(parts, [](const auto& p) { return p.tiles(); });
+  }
+
+  [[gnu::noinline]] tile_index tile_at(index_t number) const {
+    const auto [depth, height, width] = tiles();
+    const index_t row = number / width;
+    return {row / height / depth, {row / height % depth, row % height, number % width}};
+  }
+
+  /// How many of a tile's targets exist.
+  spatial<index_t> target_counts(const tile_index& tile) const {
+    return {parts[0].members(tile.at[0]).count, parts[1].members(tile.at[1]).count,
+            parts[2].members(tile.at[2]).count};
+  }
+  /// The cells of a tile that a box of its targets reads.
+  spatial<interval> sources_of(spatial<interval> targets) const {
+    for (std::size_t i = 0; i < 3; ++i) targets[i].end += parts[i].taps() - 1;
+    return targets;
   }
 
   /// `block` starts and ends on a round of the width, and so does each strip.
@@ -197,6 +237,15 @@ struct winograd_piece {
       index += count;
     }
   }
+};
+
+/// One task of a gather: a block of one phase's tiles, and a block of their channels.
+struct winograd_task {
+  spatial<std::span<const winograd_part>> parts;  // of its phase
+  winograd_piece first;
+  interval tiles;
+  index_t group;
+  interval channels;
 };
 
 /// Calls `visit(piece)` for each combination of parts, the first parts first.

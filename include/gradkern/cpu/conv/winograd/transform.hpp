@@ -3,14 +3,24 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/copy.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
+#include "gradkern/cpu/magnitude.hpp"
 
 namespace gradkern::detail {
+
+/// Where a transform of raw cells raises the guard's peaks: about the largest magnitude that it
+/// reads. The vectors of channels lie `step` apart, so that with a step of 0 they all share one.
+template <class S>
+struct peak_vectors {
+  S* data = nullptr;
+  index_t step = 0;
+};
 
 /// One axis of a transform, over many lines.
 struct line_pass {
@@ -55,21 +65,34 @@ class line_transform {
   using batch = typename io::batch;
 
  public:
-  static void run(const S* from, S* to, const line_pass& pass) {
+  /// Where each vector has its own peak, the pass's inner loop must be the one over vectors.
+  static void run(const S* from, S* to, const line_pass& pass, peak_vectors<S> peaks) {
     if constexpr (Matrix == winograd_matrix::input || Matrix == winograd_matrix::output_gradient) {
-      if (pass.present.size() < Columns) return each_line<true>(from, to, pass);
+      const bool at_edge = pass.present.size() < Columns;
+      const auto with = [&](auto kept) GRADKERN_INLINE {
+        at_edge ? each_line<true, kept>(from, to, pass, peaks)
+                : each_line<false, kept>(from, to, pass, peaks);
+      };
+      if (peaks.data == nullptr) return with(std::integral_constant<keeps, keeps::no_peak>{});
+      if (peaks.step == 0) return with(std::integral_constant<keeps, keeps::one_peak>{});
+      with(std::integral_constant<keeps, keeps::each_peak>{});
+    } else {
+      each_line<false, keeps::no_peak>(from, to, pass, peaks);
     }
-    each_line<false>(from, to, pass);
   }
 
  private:
+  enum class keeps { no_peak, one_peak, each_peak };
+
   static constexpr constant_matrix<S, Rows, Columns> matrix{Matrix};
   static constexpr int points = std::max(Rows, Columns);
 
   /// `pass` is a copy, which stores cannot alias.
-  template <bool AtEdge>
-  GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass pass) {
+  template <bool AtEdge, keeps Kept>
+  GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass pass,
+                                        peak_vectors<S> peaks) {
     const auto [inner, middle, outer] = pass.lines;
+    batch peak = Kept == keeps::one_peak ? io::load(peaks.data) : batch(S{});
     for (index_t i = 0; i < outer.count; ++i) {
       for (index_t j = 0; j < middle.count; ++j) {
         for (index_t k = 0; k < inner.count; ++k) {
@@ -86,8 +109,26 @@ class line_transform {
                                    : io::load(in + cell * pass.from_step));
           }
           GRADKERN_UNROLL (r, Rows) io::store(out + r * pass.to_step, matrix.times(r, x));
+          if constexpr (Kept == keeps::one_peak) peak = larger(peak, peak_of(x));
+          if constexpr (Kept == keeps::each_peak) {
+            S* own = peaks.data + k * io::lanes;
+            io::store(own, larger(io::load(own), peak_of(x)));
+          }
         }
       }
+    }
+    if constexpr (Kept == keeps::one_peak) io::store(peaks.data, peak);
+  }
+
+  /// The input's first two points weigh every cell between them, by about 1 to 3. They stand for
+  /// the cells at a third of the cost.
+  GRADKERN_INLINE static batch peak_of(const batch (&x)[Columns]) {
+    if constexpr (Matrix == winograd_matrix::input) {
+      return larger(magnitude(matrix.times(0, x)), magnitude(matrix.times(1, x)));
+    } else {
+      batch peak = magnitude(x[0]);
+      GRADKERN_UNROLL (c, Columns - 1) peak = larger(peak, magnitude(x[c + 1]));
+      return peak;
     }
   }
 
@@ -105,14 +146,21 @@ struct cube {
   S* data;
   spatial<index_t> strides;
 
-  S* at(index_t d, index_t h, index_t w) const {
-    return data + d * strides[0] + h * strides[1] + w * strides[2];
+  index_t offset(index_t d, index_t h, index_t w) const {
+    return d * strides[0] + h * strides[1] + w * strides[2];
   }
+  S* at(index_t d, index_t h, index_t w) const { return data + offset(d, h, w); }
 };
+
+/// Scratch memory as a cube of `sizes` cells that lie `pitch` apart.
+template <class S>
+cube<S> dense_cube(S* data, const spatial<index_t>& sizes, index_t pitch) {
+  return {data, {sizes[1] * sizes[2] * pitch, sizes[2] * pitch, pitch}};
+}
 
 template <class S, class Arch>
 class cube_transform {
-  using kernel = void (*)(const S*, S*, const line_pass&);
+  using kernel = void (*)(const S*, S*, const line_pass&, peak_vectors<S>);
   static constexpr index_t lanes = simd<S, Arch>::lanes;
 
  public:
@@ -137,22 +185,76 @@ class cube_transform {
   /// The most channels that one call of the passes takes.
   index_t width() const { return width_; }
 
-  /// `from` points at the first cell that is `present`. `channels` is a whole number of vectors.
-  void operator()(const cube<const S>& from, const spatial<interval>& present, const cube<S>& to,
-                  index_t channels, S* buffer) const {
-    if (present[0].empty() || present[1].empty() || present[2].empty()) {
-      return for_each_index(to_, [&](index_t d, index_t h, index_t w) {
-        std::fill_n(to.at(d, h, w), channels, S{});
-      });
+  /// The passes for cubes of one shape, worked out once.
+  class prepared {
+   public:
+    /// `from` points at the first cell that is present.
+    GRADKERN_INLINE void operator()(const S* from, S* to, S* buffer,
+                                    peak_vectors<S> peaks = {}) const {
+      for (std::size_t i = 0; i < count_; ++i) {
+        S* next = i + 1 == count_ ? to : buffer;
+        kernels_[i](from, next, passes_[i], std::exchange(peaks, {}));
+        from = next;
+      }
     }
+
+   private:
+    friend cube_transform;
+    spatial<kernel> kernels_;
+    spatial<line_pass> passes_;
+    std::size_t count_ = 0;
+  };
+
+  /// For cubes with these strides, in which some cells are `present` on every axis. `channels` is
+  /// a whole number of vectors, and at most `width()`. A pass skips the lines that are zero, and
+  /// between the first and the last works in place.
+  prepared prepare(spatial<index_t> from, const spatial<interval>& present,
+                   const spatial<index_t>& to, index_t channels, bool peak_per_vector) const {
+    prepared result;
+    spatial<index_t> counts{present[0].size(), present[1].size(), present[2].size()};
+    const spatial<index_t> between{cells_[0] * channels, cells_[1] * channels, channels};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      if (!kernels_[axis]) continue;
+      const spatial<index_t>& next = axis == last_ ? to : between;
+      line_pass& pass = result.passes_[result.count_];
+      pass = line_pass{from[axis],
+                       next[axis],
+                       present[axis],
+                       {{{channels / lanes, lanes, lanes}}},
+                       axis == streamed_};
+      auto line = pass.lines.begin() + (peak_per_vector && result.count_ == 0 ? 1 : 0);
+      for (std::size_t other = 3; other-- > 0;) {
+        if (other == axis || counts[other] == 1) continue;
+        const loop outer{counts[other], from[other], next[other]};
+        if (!line->absorb(outer)) *++line = outer;
+      }
+      result.kernels_[result.count_++] = kernels_[axis];
+      counts[axis] = to_[axis];
+      from = next;
+    }
+    return result;
+  }
+
+  /// The same, for whole cubes.
+  prepared prepare(const spatial<index_t>& from, const spatial<index_t>& to,
+                   index_t channels) const {
+    return prepare(from, {{{0, from_[0]}, {0, from_[1]}, {0, from_[2]}}}, to, channels, false);
+  }
+
+  /// Transforms one whole cube, of any whole number of vectors.
+  void operator()(const cube<const S>& from, const cube<S>& to, index_t channels, S* buffer) const {
+    prepared passes;
     for (index_t c = 0; c < channels; c += width_) {
-      passes({from.data + c, from.strides}, present, {to.data + c, to.strides},
-             std::min(width_, channels - c) / lanes, buffer);
+      if (c == 0 || channels - c < width_)
+        passes = prepare(from.strides, to.strides, std::min(width_, channels - c));
+      passes(from.data + c, to.data + c, buffer);
     }
   }
 
-  void operator()(const cube<const S>& from, const cube<S>& to, index_t channels, S* buffer) const {
-    (*this)(from, {{{0, from_[0]}, {0, from_[1]}, {0, from_[2]}}}, to, channels, buffer);
+  /// What a cube with no cell present gives.
+  void fill_zeros(const cube<S>& to, index_t channels) const {
+    for_each_index(
+        to_, [&](index_t d, index_t h, index_t w) { std::fill_n(to.at(d, h, w), channels, S{}); });
   }
 
  private:
@@ -178,32 +280,6 @@ class cube_transform {
     }
     (std::make_integer_sequence<int, most_points * most_points>{});
     return table[static_cast<std::size_t>((rows - 1) * most_points + columns - 1)];
-  }
-
-  /// A pass skips the lines that are zero, and between the first and the last works in place.
-  void passes(cube<const S> from, const spatial<interval>& present, const cube<S>& to,
-              index_t vectors, S* buffer) const {
-    spatial<index_t> counts{present[0].size(), present[1].size(), present[2].size()};
-    const index_t cell = vectors * lanes;
-    const cube<S> between{buffer, {cells_[0] * cell, cells_[1] * cell, cell}};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      if (!kernels_[axis]) continue;
-      const cube<S> next = axis == last_ ? to : between;
-      line_pass pass{from.strides[axis],
-                     next.strides[axis],
-                     present[axis],
-                     {{{vectors, lanes, lanes}}},
-                     axis == streamed_};
-      auto line = pass.lines.begin();
-      for (std::size_t other = 3; other-- > 0;) {
-        if (other == axis || counts[other] == 1) continue;
-        const loop outer{counts[other], from.strides[other], next.strides[other]};
-        if (!line->absorb(outer)) *++line = outer;
-      }
-      kernels_[axis](from.data, next.data, pass);
-      counts[axis] = to_[axis];
-      from = {next.data, next.strides};
-    }
   }
 
   spatial<index_t> from_;

@@ -2,73 +2,143 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/repair.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
+#include "gradkern/cpu/conv/winograd/direct_taps.hpp"
+#include "gradkern/cpu/conv/winograd/point_gains.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 
 namespace gradkern::detail {
 
 /// A block is the taps of one piece, for some channels of x by some of dy. A chunk sums a few
-/// blocks of tiles in the transformed domain, and transforms that sum back once.
+/// blocks of tiles in the transformed domain, and transforms that sum back once. Then it takes the
+/// direct sum for the results that the guard suspects.
 template <class T, class Arch>
 class winograd_weight final : public weight_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
   using transform = cube_transform<S, Arch>;
-  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t lanes = io::lanes;
 
  public:
-  winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile, int threads)
+  winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile, double typical_input,
+                  int threads)
       : p_(p),
+        outlier_(static_cast<S>(
+            std::min<double>(typical_input * 0x1p10, std::numeric_limits<S>::max()))),
         axes_(cut_axes(p.win, direction::forward, p.dy.extent(), tile)),
         size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(threads)),
         reader_(axes_, this->layout),
+        direct_(p, axes_, size_, this->layout),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), size_.c_block)),
         k_blocks_(ceil_div(p.y_channels(), size_.k_block)),
         tiles_(p.dy.sizes[0] * most_tiles(axes_)) {
     const index_t points = most_tile_points(axes_);
-    scratch_layout& room = this->layout;
-    x_ = room.reserve<S>(points * pitch(size_.tiles * size_.c_block));
-    dy_ = room.reserve<S>(points * pitch(size_.tiles * size_.k_block));
-    sums_ = room.reserve<S>(points * pitch(size_.c_block * size_.k_block));
-    rows_ = room.reserve<gemm_row>(size_.c_block);
+    dy_start_ = points * pitch(size_.tiles * size_.c_block);
     this->blocks = p.groups * product(parts_) * c_blocks_ * k_blocks_;
-    this->partial_size = product(block_of(0).piece.taps()) * size_.c_block * size_.k_block;
+    this->partial_size = most_piece_taps(axes_) * size_.c_block * size_.k_block;
     this->set_chunks(ceil_div(tiles_, size_.tiles), ceil_div(size_.chunk_tiles, size_.tiles));
+
+    scratch_layout& room = this->layout;
+    // The direct sums begin when the transformed tiles are dead.
+    factors_ = room.reserve<S>(
+        std::max(dy_start_ + points * pitch(size_.tiles * size_.k_block), direct_.arena_size()));
+    sums_ = room.reserve<S>(points * pitch(size_.c_block * size_.k_block));
+    x_peaks_ = room.reserve<S>(size_.c_block);
+    dy_peaks_ = room.reserve<S>(size_.k_block);
+    suspects_ = room.reserve<bool>(this->partial_size / lanes);
+    rows_ = room.reserve<gemm_row>(size_.c_block);
   }
 
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
     const block_place block = block_of(index);
-    const winograd_piece& part = block.piece;
+    const interval steps = this->steps_of(chunk);
+    const weight_task<T> task{
+        block.piece, intersect({steps.begin * size_.tiles, steps.end * size_.tiles}, {0, tiles_}),
+        p_.x.cut(1, in_group(block.group, p_.x_channels(), block.cs)),
+        p_.dy.cut(1, in_group(block.group, p_.y_channels(), block.ks)),
+        round_up(block.ks.size(), lanes)};
+    const index_t used = task.rows() * task.columns;
+    const point_matrices<S> sums{memory(sums_), task.columns,
+                                 pitch(block.cs.size() * task.columns)};
+    const bool transformed = multiply_tiles(task, steps, sums, memory);
+    std::fill_n(memory(suspects_), used / lanes, !transformed);
+    if (!transformed || transform_back(task, sums, partial, memory))
+      direct_(task, memory(suspects_), partial, sums.data, memory(factors_), memory);
+    std::fill(partial + used, partial + this->partial_size, S{});
+  }
+
+  void store(index_t index, const S* total) const override {
+    const block_place block = block_of(index);
+    volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
+    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.piece.parts[i].cells.taps);
+    copy_block<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
+                     finish<S>(p_.accumulate));
+  }
+
+ private:
+  struct block_place {
+    winograd_piece piece;
+    index_t group;
+    interval cs;  // channels of x, within the group
+    interval ks;  // channels of dy
+  };
+
+  /// The peaks of x and dy seldom meet in one term, so their product is a loose bound.
+  static constexpr S term_share = S{0x1p-7};
+
+  static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
+
+  block_place block_of(index_t index) const {
+    block_place block{};
+    for (std::size_t axis = 3; axis-- > 0; index /= parts_[axis])
+      block.piece.parts[axis] = axes_[axis].parts().data()[index % parts_[axis]];
+    block.group = index / c_blocks_ / k_blocks_;
+    block.cs = piece(index % c_blocks_, size_.c_block, p_.x_channels());
+    block.ks = piece(index / c_blocks_ % k_blocks_, size_.k_block, p_.y_channels());
+    return block;
+  }
+
+  /// Leaves the task's sum in `sums`, in the transformed domain. Returns false if it gave up,
+  /// because every filter is hopeless.
+  bool multiply_tiles(const weight_task<T>& task, interval steps, const point_matrices<S>& sums,
+                      scratch memory) const {
+    const winograd_piece& part = task.piece;
+    const index_t sources = task.x.sizes[1];
     const auto to_x =
         transform::template of<winograd_matrix::input>(part.points(), part.points(), size_.streams);
     const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
         part.tile(), part.points(), size_.streams);
-    const point_matrices<S> x{memory(x_), size_.c_block, pitch(size_.tiles * size_.c_block)};
-    const point_matrices<S> dy{memory(dy_), size_.k_block, pitch(size_.tiles * size_.k_block)};
-    const index_t columns = round_up(block.ys.size(), lanes);
-    const point_matrices<S> sums{memory(sums_), columns, pitch(block.xs.size() * columns)};
-    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(block.xs.size()));
-    for (index_t c = 0; c < block.xs.size(); ++c) rows.data()[c] = {c, c * columns};
+    const point_matrices<S> x{memory(factors_), size_.c_block, pitch(size_.tiles * size_.c_block)};
+    const point_matrices<S> dy{x.data + dy_start_, size_.k_block,
+                               pitch(size_.tiles * size_.k_block)};
+    std::fill_n(memory(x_peaks_), size_.c_block, S{});
+    std::fill_n(memory(dy_peaks_), size_.k_block, S{});
+    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(sources));
+    for (index_t c = 0; c < sources; ++c) rows.data()[c] = {c, c * task.columns};
 
-    const index_t width = panel_width<S, Arch>(columns);
-    const wide_gemm<S, Arch> multiply(rows, columns, width);
+    const index_t width = panel_width<S, Arch>(task.columns);
+    const wide_gemm<S, Arch> multiply(rows, task.columns, width);
 
-    const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const interval tiles = piece(step, size_.tiles, tiles_);
-      reader_.read(p_.x.cut(1, block.xs), part, &winograd_part::sources, tiles, to_x, x, memory);
-      reader_.read(p_.dy.cut(1, block.ys), part, &winograd_part::targets, tiles, to_dy, dy, memory);
+      reader_.read(task.x, part, &winograd_part::sources, tiles, to_x, x,
+                   {{memory(x_peaks_), lanes}}, memory);
+      reader_.read(task.dy, part, &winograd_part::targets, tiles, to_dy, dy,
+                   {{memory(dy_peaks_), lanes}}, memory);
+      if (all_hopeless(task, memory)) return false;
       lookahead ahead;
       const interval next = piece(step + 1, size_.tiles, tiles_);
       if (!size_.streams) {
-        reader_.queue(p_.x.cut(1, block.xs), part, &winograd_part::sources, next, ahead);
-        reader_.queue(p_.dy.cut(1, block.ys), part, &winograd_part::targets, next, ahead);
+        reader_.queue(task.x, part, &winograd_part::sources, next, ahead);
+        reader_.queue(task.dy, part, &winograd_part::targets, next, ahead);
       }
-      ahead.spread_over(product(part.points()) * tile_count<S, Arch>(block.xs.size(), columns));
+      ahead.spread_over(product(part.points()) * tile_count<S, Arch>(sources, task.columns));
       gemm_job<S> job{.a = nullptr,
                       .b = nullptr,
                       .c = nullptr,
@@ -87,74 +157,89 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
           ahead.add(job.a + x.point_pitch, x.point_pitch);
           ahead.add(job.b + dy.point_pitch, dy.point_pitch);
           ahead.add(job.c + sums.point_pitch, sums.point_pitch);
-          ahead.spread_over(tile_count<S, Arch>(block.xs.size(), columns));
+          ahead.spread_over(tile_count<S, Arch>(sources, task.columns));
         }
         multiply(job, width);
       }
     }
-
-    const volume<S> result = tap_major_volume(partial, cut(p_.dw, block.held), columns);
-    const index_t used = product(part.taps()) * block.xs.size() * columns;
-    transform::template of<winograd_matrix::weight_gradient>(part.points(), part.taps(),
-                                                             size_.streams)(
-        {sums.data, sums.strides(part.points())},
-        {partial, {result.strides[2], result.strides[3], result.strides[4]}},
-        block.xs.size() * columns, reader_.buffer(memory));
-    std::fill(partial + used, partial + this->partial_size, S{});
-    if (all_finite<Arch>(partial, used)) return;
-    const interval tiles =
-        intersect({steps.begin * size_.tiles, steps.end * size_.tiles}, {0, tiles_});
-    repair(p_, block.held, result, [&](const auto& visit) {
-      part.for_each_strip(tiles, [&](const tile_strip& strip) {
-        visit(strip.n,
-              {part.parts[0].targets(strip.d), part.parts[1].targets(strip.h),
-               part.parts[2].cells.targets.part(part.parts[2].targets_of_rounds(strip.w))});
-      });
-    });
+    return true;
   }
 
-  void store(index_t index, const S* total) const override {
-    const block_place block = block_of(index);
-    const volume<T> dw = cut(p_.dw, block.held);
-    copy_block<Arch>(tap_major_volume(total, dw, round_up(block.ys.size(), lanes)), dw,
-                     finish<S>(p_.accumulate));
+  // A filter is hopeless, and all its taps are suspects, once a factor has shown a value that is
+  // not finite, or the layer's input an outlier, such as a fill value. Gradients often have
+  // outliers, and as long as the input has none, every tap sees them alike.
+
+  bool x_is_hopeless(S peak) const {
+    return !(peak <= (p_.transposed ? std::numeric_limits<S>::max() : outlier_));
+  }
+  bool dy_is_hopeless(batch peaks) const {
+    return !xsimd::all(peaks <= batch(p_.transposed ? outlier_ : std::numeric_limits<S>::max()));
   }
 
- private:
-  struct block_place {
-    winograd_piece piece;
-    interval xs;  // channels of x
-    interval ys;  // channels of dy
-    weight_block held;
-  };
-
-  static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
-
-  block_place block_of(index_t index) const {
-    block_place block{};
-    for (std::size_t axis = 3; axis-- > 0; index /= parts_[axis]) {
-      block.piece.parts[axis] = axes_[axis].parts().data()[index % parts_[axis]];
-      block.held[axis + 2] = block.piece.parts[axis].cells.taps;
+  bool all_hopeless(const weight_task<T>& task, scratch memory) const {
+    const S* x = memory(x_peaks_);
+    if (std::all_of(x, x + task.x.sizes[1], [&](S peak) { return x_is_hopeless(peak); }))
+      return true;
+    for (index_t k = 0; k < task.columns; k += lanes) {
+      if (!dy_is_hopeless(io::load(memory(dy_peaks_) + k))) return false;
     }
-    const index_t group = index / c_blocks_ / k_blocks_;
-    const interval cs = piece(index % c_blocks_, size_.c_block, p_.x_channels());
-    const interval ks = piece(index / c_blocks_ % k_blocks_, size_.k_block, p_.y_channels());
-    block.xs = in_group(group, p_.x_channels(), cs);
-    block.ys = in_group(group, p_.y_channels(), ks);
-    block.held[0] = {block.ys.begin, 1, ks.size()};
-    block.held[1] = {cs.begin, 1, cs.size()};
-    return block;
+    return true;
+  }
+
+  /// Transforms `sums` into `results`, and flags the suspects. Returns whether there is one.
+  bool transform_back(const weight_task<T>& task, const point_matrices<S>& sums, S* results,
+                      scratch memory) const {
+    const winograd_piece& part = task.piece;
+    const index_t filters = task.x.sizes[1] * task.columns;
+    const index_t taps = product(part.taps());
+    const cube<S> by_tap = dense_cube(results, part.taps(), filters);
+    const auto apply = transform::template of<winograd_matrix::weight_gradient>(
+        part.points(), part.taps(), size_.streams);
+    const point_gains<S, Arch> gains(part.points(), part.taps());
+    typename direct_taps<T, Arch>::sample sample{memory(factors_), memory};
+    typename transform::prepared passes;
+    bool any = false;
+    index_t c = 0;
+    index_t k = 0;
+    for (index_t first = 0; first < filters; first += apply.width()) {
+      const index_t count = std::min(apply.width(), filters - first);
+      if (first == 0 || count < apply.width())
+        passes = apply.prepare(sums.strides(part.points()), by_tap.strides, count);
+      passes(sums.data + first, results + first, reader_.buffer(memory));
+      for (index_t i = first; i < first + count; i += lanes) {
+        const S x_peak = memory(x_peaks_)[c];
+        const batch dy_peaks = io::load(memory(dy_peaks_) + k);
+        const bool hopeless = x_is_hopeless(x_peak) || dy_is_hopeless(dy_peaks);
+        const winograd_guard<S, Arch> guard(gains.spread(sums.data + i, sums.point_pitch),
+                                            x_peak * term_share * dy_peaks);
+        for (index_t tap = 0; tap < taps; ++tap) {
+          const batch values = io::load(results + tap * filters + i);
+          if (!hopeless && guard.trusts(values)) [[likely]]
+            continue;
+          if (hopeless ||
+              !direct_.acquits(task, sample, tap * task.x.sizes[1] + c, k, values, guard))
+            memory(suspects_)[(tap * filters + i) / lanes] = any = true;
+        }
+        k += lanes;
+        if (k == task.columns) k = 0, ++c;
+      }
+    }
+    return any;
   }
 
   const weight_problem<T>& p_;
+  S outlier_;
   winograd_axes axes_;
   winograd_blocking size_;
   tile_reader<T, Arch> reader_;
+  direct_taps<T, Arch> direct_;
   spatial<index_t> parts_;
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  slot<S> x_, dy_, sums_;
+  index_t dy_start_;  // among the factors
+  slot<S> factors_, sums_, x_peaks_, dy_peaks_;
+  slot<bool> suspects_;
   slot<gemm_row> rows_;
 };
 

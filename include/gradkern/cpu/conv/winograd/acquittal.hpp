@@ -1,0 +1,51 @@
+// Clears a suspect target by a look at a few of its terms.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/conv/winograd/guard.hpp"
+#include "gradkern/cpu/conv/winograd/tiling.hpp"
+
+namespace gradkern::detail {
+
+/// Whether the first terms of one target acquit its `results`. `source` is one sample of one
+/// group, `member` the target's place in `tile`, and `weights` one vector of a direct panel.
+template <class Arch, class T, class S>
+[[gnu::noinline]] bool acquits_target(const window& win, const volume<const T>& source,
+                                      const S* weights, const panel_layout& panels,
+                                      const winograd_piece& piece, const spatial<index_t>& tile,
+                                      const spatial<index_t>& member,
+                                      typename simd<S, Arch>::batch results,
+                                      const winograd_guard<S, Arch>& guard) {
+  constexpr index_t between_verdicts = 16;
+  const index_t channels = source.sizes[1];
+  index_t budget = std::max(2 * between_verdicts, product(piece.taps()) * channels / 8);
+  term_tally<S, Arch> terms;
+  for (index_t number = 0; number < product(piece.taps()); ++number) {
+    spatial<index_t> cell{};
+    spatial<index_t> tap{};
+    bool inside = true;
+    index_t rest = number;
+    for (std::size_t i = 0; i < 3; rest /= piece.parts[i++].taps()) {
+      const winograd_part& part = piece.parts[i];
+      cell[i] = part.sources(tile[i])[member[i] + rest % part.taps()];
+      tap[i] = part.cells.taps[rest % part.taps()];
+      inside = inside && interval{0, source.sizes[i + 2]}.contains(cell[i]);
+    }
+    if (!inside) continue;
+    const T* x = &source(0, 0, cell[0], cell[1], cell[2]);
+    const S* w = weights + tap_number(win, tap[0], tap[1], tap[2]) * panels.tap_pitch;
+    for (index_t first = 0; first < channels; first += between_verdicts) {
+      const index_t end = std::min(first + between_verdicts, channels);
+      for (index_t c = first; c < end; ++c)
+        terms.add(widen(x[c * source.strides[1]]) * simd<S, Arch>::load(w + c * panels.width));
+      if (guard.trusts(results, terms)) return true;
+      budget -= end - first;
+      if (budget <= 0) return false;
+    }
+  }
+  return false;
+}
+
+}  // namespace gradkern::detail

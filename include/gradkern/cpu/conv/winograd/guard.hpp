@@ -1,0 +1,82 @@
+// Decides which of Winograd's results can be trusted.
+//
+// The transforms mix all cells of a tile, so each result carries rounding errors in proportion to
+// the largest of them, and not to its own terms. A result far below its tile's scale may then have
+// the wrong sign, miss an exact zero, or show a cell that its window never reads. Such a result is
+// a suspect, and the engines compute it again by the direct sum.
+//
+// One verdict covers one vector of channels at one position (in a weight gradient, at one tap). It
+// looks no further, because the blocks of channels around it follow the number of threads.
+#pragma once
+
+#include <limits>
+
+#include "gradkern/cpu/magnitude.hpp"
+
+namespace gradkern::detail {
+
+/// The magnitudes of some terms of a vector of sums, by sign.
+template <class S, class Arch>
+struct term_tally {
+  using batch = typename simd<S, Arch>::batch;
+
+  GRADKERN_INLINE void add(batch term) {
+    positive += xsimd::max(term, batch(S{}));
+    negative += xsimd::max(-term, batch(S{}));
+  }
+
+  batch positive = S{};
+  batch negative = S{};
+};
+
+template <class S, class Arch>
+class winograd_guard {
+  using batch = typename simd<S, Arch>::batch;
+
+ public:
+  /// `spread` is the size of what the output transform mixed in each channel. `term` bounds any
+  /// one product of the direct sum, and stands in for `spread` where those products cancel.
+  GRADKERN_INLINE winograd_guard(batch spread, batch term) {
+    const batch scale = larger(spread, magnitude(term));
+    const batch widest = largest_lane(scale);
+    // An infinite scale gives NaN, which no result reaches.
+    strong_ = widest * strong_share + (widest - widest);
+    // A channel of nothing but zeros has no sign to lose.
+    noise_ =
+        xsimd::select(spread == batch(S{}), spread, xsimd::max(scale * noise_share, batch(faint)));
+  }
+
+  GRADKERN_INLINE bool trusts(batch results) const {
+    const batch size = xsimd::abs(results);
+    return xsimd::any(size >= strong_) && !xsimd::any(size < noise_);
+  }
+
+  /// The same, given some `terms` of each result. Terms of both signs promise no sign, and large
+  /// terms allow a large error. In dense data nearly every suspect is small only because its terms
+  /// cancel, and a few of them show that for far less than the whole sum costs.
+  bool trusts(batch results, const term_tally<S, Arch>& terms) const {
+    const auto [positive, negative] = terms;
+    const batch size = xsimd::abs(results);
+    return xsimd::any(xsimd::max(size, positive + negative) >= strong_) &&
+           !xsimd::any((size < noise_) & (xsimd::min(positive, negative) == batch(S{})));
+  }
+
+  /// Whether most of a tile's results would be suspects, so that it is faster not to compute them.
+  /// `peak` is that of all its source cells, in every lane, and `centre` has the magnitudes of
+  /// those in its middle. A centre of zeros says nothing: the direct sum skips windows of zeros.
+  static bool is_hopeless(batch peak, batch centre) {
+    if (xsimd::any(centre > peak * S{0x1p-9})) return false;
+    return xsimd::any(centre != batch(S{})) || !xsimd::all(xsimd::isfinite(peak));
+  }
+
+ private:
+  static constexpr S strong_share = sizeof(S) == 4 ? S{0x1p-3} : S{0x1p-5};
+  static constexpr S noise_share = sizeof(S) == 4 ? S{0x1p-14} : S{0x1p-40};
+  /// Near underflow, errors stop shrinking with the data.
+  static constexpr S faint = std::numeric_limits<S>::min() * S{0x1p10};
+
+  batch strong_;  // if any channel reaches this, all are accurate enough
+  batch noise_;   // under this, a result's sign is unknown, and so is whether it should be zero
+};
+
+}  // namespace gradkern::detail

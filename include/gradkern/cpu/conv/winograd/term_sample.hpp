@@ -1,0 +1,62 @@
+// A quick look at the terms of a weight gradient, before Winograd spends time on them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+
+#include "gradkern/core/conv/problem.hpp"
+
+namespace gradkern::detail {
+
+struct term_sample {
+  /// Whether some term is finite, not zero, and not a product of whole numbers. If none is, the
+  /// direct sum is the better way: it counts exactly, and in such data most of Winograd's results
+  /// would be suspects.
+  bool suits_winograd = false;
+  /// A magnitude that a quarter of the layer's inputs reach, not counting zeros.
+  double typical_input = 0;
+};
+
+/// Draws terms until a few have counted, which in usual data the first do. The draws are the same
+/// on every run.
+template <class T>
+term_sample sample_terms(const weight_problem<T>& p) {
+  std::uint64_t state = 0;
+  const auto below = [&](index_t count) {
+    state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's generator
+    return static_cast<index_t>(state >> 16) % count;
+  };
+  term_sample sample;
+  std::array<double, 16> inputs{};
+  std::size_t found = 0;
+  index_t tries = std::clamp<index_t>(p.dy.sizes[0] * p.dy.positions() / 8, 64, 1024);
+  for (; tries > 0 && (found < inputs.size() || !sample.suits_winograd); --tries) {
+    spatial<index_t> in{};
+    spatial<index_t> out{};
+    bool inside = true;
+    for (std::size_t i = 0; i < 3; ++i) {
+      out[i] = below(p.dy.sizes[i + 2]);
+      in[i] = p.win.axes[i].input_at(out[i], below(p.win.axes[i].kernel));
+      inside = inside && interval{0, p.x.sizes[i + 2]}.contains(in[i]);
+    }
+    if (!inside) continue;
+    const index_t n = below(p.dy.sizes[0]);
+    const index_t k = below(p.dy.sizes[1]);
+    const index_t c = k / p.y_channels() * p.x_channels() + below(p.x_channels());
+    const double x = widen(p.x(n, c, in[0], in[1], in[2]));
+    const double dy = widen(p.dy(n, k, out[0], out[1], out[2]));
+    if (!std::isfinite(x) || !std::isfinite(dy)) continue;
+    if (x != 0 && dy != 0 && (x != std::trunc(x) || dy != std::trunc(dy)))
+      sample.suits_winograd = true;
+    const double input = p.transposed ? dy : x;
+    if (input != 0 && found < inputs.size()) inputs[found++] = std::abs(input);
+  }
+  std::ranges::sort(inputs, std::greater{});
+  sample.typical_input = inputs[found / 4];
+  return sample;
+}
+
+}  // namespace gradkern::detail

@@ -1,0 +1,48 @@
+// What Winograd's guard needs to know of the weights.
+#pragma once
+
+#include <limits>
+
+#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/magnitude.hpp"
+
+namespace gradkern::detail {
+
+/// Writes the largest magnitude among the weights of each target channel of a packed panel.
+///
+/// Weights that are all whole numbers, or that have a tap of zeros, are a filter or a mask made on
+/// purpose, and their user expects exact counts or no leak at all. Their peak is infinity, which
+/// makes every result a suspect. The peak of weights that are not finite is NaN.
+template <class Arch, class S>
+void find_weight_peaks(const S* panel, const panel_layout& layout, index_t taps, index_t sources,
+                       S* peaks) {
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  const batch zero(S{});
+  for (index_t k = 0; k < layout.width; k += io::lanes) {
+    const auto weights = [&](index_t tap, index_t c) {
+      return io::load(panel + tap * layout.tap_pitch + c * layout.width + k);
+    };
+    batch peak = zero;
+    batch weakest_tap(std::numeric_limits<S>::infinity());
+    for (index_t tap = 0; tap < taps; ++tap) {
+      batch of_tap = zero;
+      for (index_t c = 0; c < sources; ++c) of_tap = larger(of_tap, magnitude(weights(tap, c)));
+      peak = larger(peak, of_tap);
+      weakest_tap = xsimd::min(weakest_tap, of_tap);
+    }
+
+    // A channel of zeros is neither: Winograd gives it exactly.
+    auto whole = peak > zero;
+    const auto masked = whole & (weakest_tap == zero);
+    for (index_t i = 0; i < taps * sources && xsimd::any(whole); ++i) {
+      const batch w = weights(i / sources, i % sources);
+      whole = whole & (w == xsimd::trunc(w));
+    }
+    const batch marked =
+        xsimd::select(whole | masked, batch(std::numeric_limits<S>::infinity()), peak);
+    io::store(peaks + k, marked + (peak - peak));
+  }
+}
+
+}  // namespace gradkern::detail
