@@ -9,6 +9,7 @@ import gradkern.torch as gkt
 import numpy as np
 import pytest
 import torch
+from gradkern.torch import _convert
 from support import (
     EVERY_KERNEL,
     close,
@@ -403,6 +404,10 @@ def test_what_pytorch_still_runs_is_listed():
     assert reasons.keys() == left.keys()
     for word, reason in reasons.items():
         assert word in reason
+
+
+def test_each_of_pytorch_s_methods_has_a_quick_twin():
+    assert len(_convert.KNOWN_METHODS) == len(_convert.KINDS)
 
 
 def test_it_works_on_a_pytorch_without_the_private_names():

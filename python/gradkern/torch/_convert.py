@@ -31,15 +31,22 @@ RELATIVES = (
 )
 
 
+def mirrors(ours: Function, theirs: object) -> bool:
+    """Whether `theirs` is PyTorch's own, and still uses each private name that `ours` does."""
+    if not inspect.isfunction(theirs) or not inspect.getfile(theirs).startswith(PYTORCH_LAYERS):
+        return False
+    private = {name for name in ours.__code__.co_names if name.startswith("_")}
+    return private <= set(theirs.__code__.co_names)
+
+
 def known_methods() -> dict[Function, Function]:
-    """Our version of each of PyTorch's methods, unless someone has patched that in its class."""
-    known: dict[Function, Function] = {}
-    for theirs, ours in OURS.items():
-        for name in vars(ours).keys() & {"forward", "_conv_forward"}:
-            method = getattr(theirs, name, None)
-            if inspect.isfunction(method) and inspect.getfile(method).startswith(PYTORCH_LAYERS):
-                known[method] = getattr(ours, name)
-    return known
+    """Our version of each of PyTorch's methods."""
+    pairs = [
+        (getattr(ours, name), getattr(theirs, name, None))
+        for theirs, ours in OURS.items()
+        for name in vars(ours).keys() & {"forward", "_conv_forward"}
+    ]
+    return {theirs: ours for ours, theirs in pairs if theirs and mirrors(ours, theirs)}
 
 
 KNOWN_METHODS = known_methods()
