@@ -46,6 +46,14 @@ class winograd_guard {
         xsimd::select(spread == batch(S{}), spread, xsimd::max(scale * noise_share, batch(faint)));
   }
 
+  /// For results whose errors are `gain` times the usual.
+  GRADKERN_INLINE winograd_guard with_gain(S gain) const {
+    winograd_guard stricter = *this;
+    stricter.strong_ *= gain;
+    stricter.noise_ *= gain;
+    return stricter;
+  }
+
   GRADKERN_INLINE bool trusts(batch results) const {
     const batch size = xsimd::abs(results);
     return xsimd::any(size >= strong_) && !xsimd::any(size < noise_);
@@ -70,8 +78,8 @@ class winograd_guard {
   }
 
  private:
-  static constexpr S strong_share = sizeof(S) == 4 ? S{0x1p-3} : S{0x1p-5};
-  static constexpr S noise_share = sizeof(S) == 4 ? S{0x1p-14} : S{0x1p-40};
+  static constexpr S strong_share = sizeof(S) == 4 ? S{0x1p-5} : S{0x1p-7};
+  static constexpr S noise_share = sizeof(S) == 4 ? S{0x1p-16} : S{0x1p-42};
   /// Near underflow, errors stop shrinking with the data.
   static constexpr S faint = std::numeric_limits<S>::min() * S{0x1p10};
 

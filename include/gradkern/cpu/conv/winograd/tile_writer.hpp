@@ -11,6 +11,7 @@
 
 #include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/winograd/acquittal.hpp"
+#include "gradkern/cpu/conv/winograd/gains.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/suspects.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
@@ -57,7 +58,7 @@ class tile_writer {
     const volume<const T> source =
         p_.source.cut(1, task.group * p_.source_channels(), p_.source_channels());
     copy_bias(p_, all, memory(bias_), round_up(all.size(), lanes));
-    target_list targets;
+    target_list targets(piece);
 
     piece.for_each_strip(task.tiles, [&](const tile_strip& strip) {
       const progression depth = piece.parts[0].targets(strip.d);
@@ -104,7 +105,8 @@ class tile_writer {
             for_each_target(suspects[v], [&](index_t d, index_t h, index_t i) {
               const batch sums = io::load(tile.at(d, h, i) + j);
               if (!acquits_target(p_.win, source.cut(0, strip.n, 1), weights, panels_, piece,
-                                  {strip.d, strip.h, w}, {d, h, i}, sums, guards[v]))
+                                  {strip.d, strip.h, w}, {d, h, i}, sums,
+                                  guards[v].with_gain(targets.gain(d, h, i))))
                 return;
               last.store(cube<S>{results.to + j, strides}.at(d, h, i),
                          sums + io::load(results.bias + j));
@@ -137,7 +139,21 @@ class tile_writer {
       index_t from;
       index_t to;
       target_set bit;
+      S gain;
     };
+
+    explicit target_list(const winograd_piece& piece) {
+      for (std::size_t i = 0; i < 3; ++i) {
+        const winograd_part& part = piece.parts[i];
+        for (index_t j = 0; j < part.tile; ++j)
+          gains_[i][j] = static_cast<S>(target_gain(part.tile, part.points(), j));
+      }
+    }
+
+    /// The guard's thresholds suit errors of up to five times the direct sum's.
+    S gain(index_t d, index_t h, index_t w) const {
+      return std::max(gains_[0][d] * gains_[1][h] * gains_[2][w] / 5, S{1});
+    }
 
     GRADKERN_INLINE void set(const spatial<index_t>& counts, const spatial<index_t>& from,
                              const spatial<index_t>& to) {
@@ -150,12 +166,13 @@ class tile_writer {
       size_ = 0;
       for_each_index(counts, [&](index_t d, index_t h, index_t w) {
         entries_[size_++] = {d * from[0] + h * from[1] + w * from[2],
-                             d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w)};
+                             d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w), gain(d, h, w)};
       });
     }
     std::span<const entry> entries() const { return {entries_.data(), size_}; }
 
    private:
+    S gains_[3][most_tile] = {};
     std::array<index_t, 7> key_{};
     std::array<entry, std::numeric_limits<target_set>::digits> entries_;
     std::size_t size_ = 0;
@@ -180,7 +197,7 @@ class tile_writer {
         target_set doubted = 0;
         for (const auto& target : targets.entries()) {
           const batch results = io::load(sums + v * lanes + target.from);
-          if (guard.trusts(results)) [[likely]] {
+          if (guard.with_gain(target.gain).trusts(results)) [[likely]] {
             last.store(to + v * lanes + target.to, results + offset);
           } else {
             doubted |= target.bit;

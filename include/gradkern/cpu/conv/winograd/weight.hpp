@@ -8,7 +8,7 @@
 #include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/direct_taps.hpp"
-#include "gradkern/cpu/conv/winograd/point_gains.hpp"
+#include "gradkern/cpu/conv/winograd/gains.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 
 namespace gradkern::detail {
@@ -90,7 +90,7 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   };
 
   /// The peaks of x and dy seldom meet in one term, so their product is a loose bound.
-  static constexpr S term_share = S{0x1p-7};
+  static constexpr S term_share = S{0x1p-5};
 
   static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
 

@@ -10,9 +10,10 @@ namespace gradkern::detail {
 
 /// Writes the largest magnitude among the weights of each target channel of a packed panel.
 ///
-/// Weights that are all whole numbers, or that have a tap of zeros, are a filter or a mask made on
-/// purpose, and their user expects exact counts or no leak at all. Their peak is infinity, which
-/// makes every result a suspect. The peak of weights that are not finite is NaN.
+/// Weights that are all whole numbers, or alike in every source channel, or that have a tap of
+/// zeros, are a filter or a mask made on purpose. Their user expects exact counts or no leak at
+/// all, and their rounding errors would add up and not cancel. Their peak is infinity, which makes
+/// every result a suspect. The peak of weights that are not finite is NaN.
 template <class Arch, class S>
 void find_weight_peaks(const S* panel, const panel_layout& layout, index_t taps, index_t sources,
                        S* peaks) {
@@ -32,15 +33,17 @@ void find_weight_peaks(const S* panel, const panel_layout& layout, index_t taps,
       weakest_tap = xsimd::min(weakest_tap, of_tap);
     }
 
-    // A channel of zeros is neither: Winograd gives it exactly.
+    // A channel of zeros is none of these: Winograd gives it exactly.
+    const auto masked = (peak > zero) & (weakest_tap == zero);
     auto whole = peak > zero;
-    const auto masked = whole & (weakest_tap == zero);
-    for (index_t i = 0; i < taps * sources && xsimd::any(whole); ++i) {
+    auto alike = whole & (batch(static_cast<S>(sources)) > batch(S{1}));
+    for (index_t i = 0; i < taps * sources && xsimd::any(whole | alike); ++i) {
       const batch w = weights(i / sources, i % sources);
       whole = whole & (w == xsimd::trunc(w));
+      alike = alike & (w == weights(i / sources, 0));
     }
     const batch marked =
-        xsimd::select(whole | masked, batch(std::numeric_limits<S>::infinity()), peak);
+        xsimd::select(whole | alike | masked, batch(std::numeric_limits<S>::infinity()), peak);
     io::store(peaks + k, marked + (peak - peak));
   }
 }

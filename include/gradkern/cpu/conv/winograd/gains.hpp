@@ -1,7 +1,8 @@
-// How much of each of Winograd's points reaches the taps of a weight gradient.
+// How much Winograd's transforms magnify rounding errors, for the guard.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
@@ -9,9 +10,38 @@
 
 namespace gradkern::detail {
 
-/// Gives the guard its `spread`. In a gather that is a tile's largest result, since some target
-/// reads each cell. But every tap of a filter misses a large cell of x if dy is zero around it, and
-/// then only the points show how large it was.
+/// The rounding error of one target of F(tile, points + 1 - tile), as a multiple of the direct
+/// sum's, on random data. In F(4, 3) it is 2.9 and 2.5 at the ends of a tile, and 1.5 in its
+/// middle.
+inline double target_gain(index_t tile, index_t points, index_t target) {
+  // By the tile less one, the points less one, and the target.
+  struct table {
+    constexpr table() {
+      for (std::size_t m = 1; m <= most_tile; ++m) {
+        for (std::size_t n = m; n <= most_points; ++n) {
+          const std::size_t taps = n + 1 - m;
+          for (std::size_t point = 0; point < n; ++point) {
+            const auto square = [](double x) { return x * x; };
+            double source = 0;
+            double weight = 0;
+            for (const double entry : vanishing(point, n)) source += square(entry);
+            for (std::size_t tap = 0; tap < taps; ++tap)
+              weight += square(scaled_evaluation(point, tap, taps, n)) / static_cast<double>(taps);
+            for (std::size_t i = 0; i < m; ++i)
+              variance[m - 1][n - 1][i] += source * weight * square(evaluation(point, i, m));
+          }
+        }
+      }
+    }
+    double variance[most_tile][most_points][most_tile] = {};
+  };
+  static constexpr table known{};
+  return std::sqrt(known.variance[tile - 1][points - 1][target]);
+}
+
+/// Gives the guard the `spread` of a weight gradient. In a gather that is a tile's largest result,
+/// since some target reads each cell. But every tap of a filter misses a large cell of x if dy is
+/// zero around it, and then only the points show how large it was.
 template <class S, class Arch>
 class point_gains {
   using io = simd<S, Arch>;
@@ -45,7 +75,7 @@ class point_gains {
 
  private:
   /// A sum of magnitudes is a far looser bound than the largest result of a tile.
-  static constexpr S share = S{0x1p-7};
+  static constexpr S share = S{0x1p-5};
 
   /// The largest entry of each column of G', by the points less one, and the taps less one.
   struct table {
