@@ -174,3 +174,23 @@ def test_the_diagonal_target_keeps_faint_channels(shrinkage, meg_beside_eeg):
         signals / signals.std((0, 2))[:, None], shrinkage=shrinkage, target="diagonal"
     )
     close(gkt.spd_distance(y[0], y[1:]), gkt.spd_distance(same_units[0], same_units[1:]))
+
+
+@pytest.mark.parametrize("n", [32, 128])
+def test_batch_norm_s_eps_leaves_an_ill_conditioned_float32_matrix_alone(n):
+    axes = torch.linalg.qr(torch.randn(n, n).double()).Q * torch.logspace(0, -3, n)
+    signals = axes @ torch.randn(4, n, 4 * n).double()
+    x = (signals @ signals.mT).float()
+    right = gkt.SPDBatchNorm(n, dtype=torch.float64)(x.double())
+    assert (gkt.SPDBatchNorm(n, eps=1e-30)(x) - right).norm() < 5e-3 * right.norm()
+
+
+def test_loops_over_every_batch_norm_initialise_and_freeze_ours():
+    layer = gkt.SPDBatchNorm(4)
+    for module in layer.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            nn.init.ones_(module.weight)
+            module.bias.data.zero_()
+            module.eval()
+    layer(gkt.covariance(torch.randn(8, 4, 32)))
+    assert layer.num_batches_tracked == 0

@@ -3,6 +3,7 @@
 // Every value here has few digits. So a direct sum in f64 is exact in any order, and a result that
 // is off at all has come through Winograd's transforms.
 
+#include <array>
 #include <map>
 #include <string>
 
@@ -38,6 +39,7 @@ gk::tensor<double> eighths(const gk::shape& sizes, bool positive, generator& ran
 constexpr std::array data_kinds{
     "sparse", "sparse by channel", "hot pixels", "hot elements", "filled", "ramped", "masked"};
 
+/// One of `data_kinds`, or "dense", which changes nothing.
 gk::tensor<double> awkward_data(const std::string& kind, const gk::shape& sizes,
                                 generator& random) {
   gk::tensor<double> values = eighths(sizes, pick(random, 0, 1) == 1, random);
@@ -275,6 +277,25 @@ TEST_CASE("a fill value that cancels in every channel reaches no other window") 
     check_safe<float>(l, which, values, how, expected(l, which, values),
                       term_magnitudes(l, which, values));
   }
+}
+
+TEST_CASE("a tap of zero terms stays zero where the other taps' terms cancel") {
+  generator random(5);
+  const layer l = plain_layer({2, 16, 10, 18, 18}, {16, 16, 3, 3, 3});
+  layer_values values{eighths(l.x, true, random), filled(l.w, 0), eighths(l.y, true, random),
+                      filled({16}, 0)};
+  // The samples have the same x, and in one channel opposite gradients, which meet only its zeros
+  // in the first tap.
+  for_each_indexed(values.x, [&](double& x, const gk::shape& at) {
+    x = at[4] % 3 == 0 ? 0 : values.x(0, at[1], at[2], at[3], at[4]);
+  });
+  for_each_indexed(values.y, [&](double& dy, const gk::shape& at) {
+    if (at[1] == 0 && at[4] % 3 != 0) dy = 0;
+    if (at[1] == 0 && at[0] == 1) dy = -values.y(0, 0, at[2], at[3], at[4]);
+  });
+  const pass which = pass::backward_weight;
+  check_safe<float>(l, which, values, {.engine = engine_choice{engine_kind::winograd, {4, 4, 4}}},
+                    expected(l, which, values), term_magnitudes(l, which, values));
 }
 
 TEST_CASE("zeros times a weight or a cell that is not finite give NaN") {

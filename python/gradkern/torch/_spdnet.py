@@ -132,6 +132,9 @@ class Averaging(_BatchNorm):
     def __init__(self, momentum: float | None, reset: Callable[[], None]) -> None:
         super().__init__(0, momentum=momentum, affine=False, track_running_stats=False)
         self.reset_running_stats: Callable[[], None] = reset
+        # Loops that initialise every batch norm write to these.
+        del self.weight, self.bias
+        vars(self).update(weight=torch.empty(0), bias=torch.empty(0))
 
     def extra_repr(self) -> str:
         return f"momentum={self.momentum}"
@@ -223,14 +226,16 @@ class SPDBatchNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
             raise wrong_shape("SPDBatchNorm", x, self.running_mean.shape)
-        if self.training and x.shape[0] < 2:
+        # A loop that freezes every batch norm reaches only `averaging`.
+        training = self.training and self.averaging.training
+        if training and x.shape[0] < 2:
             raise ValueError(
                 f"SPDBatchNorm: x is {list(x.shape)}, but training needs a batch of 2 or more: one "
                 "matrix is its own mean, so nothing of it would pass. Call eval(), or drop it"
             )
         if self.eps is not None:
             x = above_rounding(_spd.reeig(x, self.eps))
-        if not self.training:
+        if not training:
             # Training may change the running mean before this call's backward.
             return _spd.spd_batch_norm(x, self.running_mean.clone(), self.definite_bias())
         # In float64, eps may lie so far under the data that rounding keeps the mean from settling.
@@ -252,15 +257,19 @@ class SPDBatchNorm(nn.Module):
 
 
 def above_rounding(x: Tensor) -> Tensor:
-    """An `eps` far under the data is lost when float32 rounds the floored matrix. This floors the
-    eigenvalues of the correlation matrix, whose rounding has no units, at a few times that. Means
-    and geodesics keep such a bound, so the running mean is positive definite too."""
+    """An `eps` far under the data is lost when float32 rounds the floored matrix. Where that leaves
+    it barely definite or worse, this floors the eigenvalues of the correlation matrix, whose
+    rounding has no units, at a few times that rounding."""
     if x.dtype != torch.float32:
         return x
     limits = torch.finfo(x.dtype)
     deviations = x.diagonal(dim1=-2, dim2=-1).double().clamp(min=limits.tiny).sqrt()
     scales = deviations.unsqueeze(-1) * deviations.unsqueeze(-2)
-    return (_spd.reeig(x / scales, 4 * x.shape[-1] * limits.eps) * scales).float()
+    correlations = x / scales
+    values, _ = _spd.eigh(correlations.detach())
+    definite = values[..., 0] > 2 * limits.eps * values[..., -1]
+    floored = _spd.reeig(correlations, 4 * x.shape[-1] * limits.eps) * scales
+    return torch.where(definite[..., None, None], x, floored.float())
 
 
 def wrong_shape(layer: str, x: Tensor, each: Sequence[int]) -> ValueError:

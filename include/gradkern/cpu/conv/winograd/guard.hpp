@@ -41,9 +41,10 @@ class winograd_guard {
     const batch widest = largest_lane(scale);
     // An infinite scale gives NaN, which no result reaches.
     strong_ = widest * strong_share + (widest - widest);
+    // A spread far under a single term is all that rounding has left of sums that cancelled.
+    const batch noise = xsimd::select(spread < scale * cancelled_share, scale, scale * noise_share);
     // A channel of nothing but zeros has no sign to lose.
-    noise_ =
-        xsimd::select(spread == batch(S{}), spread, xsimd::max(scale * noise_share, batch(faint)));
+    noise_ = xsimd::select(spread == batch(S{}), spread, xsimd::max(noise, batch(faint)));
   }
 
   /// For results whose errors are `gain` times the usual.
@@ -80,6 +81,7 @@ class winograd_guard {
  private:
   static constexpr S strong_share = sizeof(S) == 4 ? S{0x1p-5} : S{0x1p-7};
   static constexpr S noise_share = sizeof(S) == 4 ? S{0x1p-16} : S{0x1p-42};
+  static constexpr S cancelled_share = S{0x1p-7};
   /// Near underflow, errors stop shrinking with the data.
   static constexpr S faint = std::numeric_limits<S>::min() * S{0x1p10};
 
