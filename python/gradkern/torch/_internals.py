@@ -4,6 +4,7 @@ Any release may drop one of those. So each answer has a second way, by public na
 or more cautious.
 """
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -39,6 +40,26 @@ def probe_transforms() -> bool:
     return torch.func.debug_unwrap(probe) is not probe
 
 
+def read_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def probe_saved_tensor_hooks() -> bool:
+    """Hooks cannot be disabled while a pair of them is set."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("gradkern is probing for hooks"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def share_storage(a: Tensor, b: Tensor) -> bool:
+    try:
+        return a.untyped_storage() is b.untyped_storage()
+    except RuntimeError:  # a sparse or a wrapped tensor has none
+        return False
+
+
 #: A kernel cannot tell by its tensors, since `torch.func` hides their tangents from it.
 in_forward_mode = (
     probe_forward_level
@@ -61,6 +82,18 @@ has_names: Callable[[Tensor], bool] = private("Tensor.has_names") or (lambda _: 
 function_modes: Callable[[], list[object]] = private(
     "overrides._get_current_function_mode_stack"
 ) or (lambda: [object()])
+#: Whether `saved_tensors_hooks` are set, as they are in both runs of a checkpointed function.
+has_saved_tensor_hooks = (
+    probe_saved_tensor_hooks
+    if private("_C._autograd._top_saved_tensors_default_hooks") is None
+    else read_saved_tensor_hooks
+)
+#: Whether two tensors are views of one storage.
+is_alias_of: Callable[[Tensor, Tensor], bool] = private("_C._is_alias_of") or share_storage
+#: A profiler's event with a name and arguments. The public kind cannot take arguments.
+profiler_event: Callable[[str, list[Any]], contextlib.AbstractContextManager[Any]] = private(
+    "_C._profiler._RecordFunctionFast"
+) or (lambda *_: contextlib.nullcontext())
 
 # The dispatch keys of a dense tensor that holds its own values, and of a thread in no special mode.
 PLAIN_KEYS = (

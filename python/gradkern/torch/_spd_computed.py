@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from gradkern.torch._internals import is_alias_of
+
 IN_PLACE_OPERATORS = frozenset(
     f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")
 )
@@ -41,12 +43,16 @@ class ReadOnly(Tensor):
         kwargs = kwargs or {}
         for target in read_only_among(written_by(func, args, kwargs)):
             raise lost_write(target.advice)
-        with torch._C.DisableTorchFunctionSubclass():
+
+        def call() -> Any:
             result = func(*args, **kwargs)
             sources = read_only_among([*args, *kwargs.values()])
             if type(result) in (tuple, list):
                 return type(result)(guard_alias(part, sources) for part in result)
             return guard_alias(result, sources)
+
+        # The base class runs a function with the overrides of subclasses switched off.
+        return Tensor.__torch_function__(call, ())
 
     def numpy(self, *, force: bool = False) -> Any:
         array = self.as_subclass(Tensor).numpy(force=force)
@@ -88,6 +94,6 @@ def read_only_among(values: Sequence[Any]) -> list[ReadOnly]:
 
 def guard_alias(result: Any, sources: list[ReadOnly]) -> Any:
     for source in sources:
-        if type(result) is Tensor and torch._C._is_alias_of(result, source):
+        if type(result) is Tensor and is_alias_of(result, source):
             return ReadOnly.of(result, source.advice)
     return result
