@@ -100,6 +100,19 @@ def images(count=2, device="cpu"):
     return torch.randn(count, 2, 8, 8, dtype=torch.float64, device=device)
 
 
+def saved_by(function, x):
+    """The tensors that autograd saves, in order."""
+    saved = []
+
+    def pack(tensor):
+        saved.append(tensor.detach())
+        return saved[-1]
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        function(x)
+    return saved
+
+
 def same_in_both_passes(ours, peer, x, tolerance=1e-9):
     x = x.detach().requires_grad_()
     y, expected = ours(x), peer(x)

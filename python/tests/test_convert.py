@@ -418,6 +418,9 @@ def test_it_works_on_a_pytorch_without_the_private_names():
             (torch._C, "_dispatch_keys"),
             (torch._C, "_len_torch_dispatch_stack"),
             (torch._C, "_are_functorch_transforms_active"),
+            (torch._C, "_is_alias_of"),
+            (torch._C._autograd, "_top_saved_tensors_default_hooks"),
+            (torch._C._profiler, "_RecordFunctionFast"),
             (torch.autograd, "_profiler_enabled"),
             (torch.overrides, "_get_current_function_mode_stack"),
             (forward_ad, "_current_level"),
@@ -437,6 +440,14 @@ def test_it_works_on_a_pytorch_without_the_private_names():
         close(*(torch.vmap(model)(x) for model in (ours, peer)))
         with forward_ad.dual_level():
             close(*(forward_ad.unpack_dual(m(forward_ad.make_dual(x, x))) for m in (ours, peer)))
+
+        pool, row = nn.MaxPool1d(2), x[0].requires_grad_()
+        close(saved_by(converted(pool), row), saved_by(pool, row))
+        assert "gradkern" in str(converted(pool)(row).grad_fn)
+
+        weight = gkt.BiMap(3, 2).weight
+        assert type(weight.T) is type(weight)
+        assert type(weight + 1) is type(weight.to_sparse()) is torch.Tensor
         print(ours(x).grad_fn)
     """
     assert "gradkern" in output_of(program.replace("TESTS", repr(str(Path(__file__).parent))))

@@ -4,6 +4,7 @@ import copy
 import io
 
 import gradkern.torch as gkt
+import numpy as np
 import pytest
 import torch
 from support import EVERY_KERNEL, close, converted, every_layer, images, same_in_both_passes
@@ -167,6 +168,21 @@ def test_the_flop_counter_counts_the_same():
             model(images()).sum().backward()
         counts.append(counter.get_total_flops())
     assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 8, 8), (2, 8, 8)])
+def test_so_does_the_profiler_which_still_lists_our_kernels(shape):
+    strided = nn.Conv2d(2, 4, 3, (1, 2), (2, 1), (2, 1), groups=np.int64(2))
+    layers = [strided, nn.Conv2d(4, 2, 3, padding="same")]
+    peer, counts = nn.Sequential(*layers, *every_layer()).double(), []
+    for model in (peer, converted(peer)):
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=activities, with_flops=True) as profile:
+            model(torch.randn(shape).double()).sum().backward()
+        counts.append(sum(event.flops for event in profile.key_averages()))
+    assert counts[0] == counts[1]
+    assert counts[0] > 0 or len(shape) == 3
+    assert [event.name for event in profile.events()].count("gradkern::conv") == 3
 
 
 WATCHED = [

@@ -99,7 +99,36 @@ def test_forward_mode_raises(name):
         torch.func.jvp(lambda x: function(x, *rest), (x,), (torch.ones_like(x),))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_tangent_on_an_incoming_gradient_passes_through_a_layer(name):
+    function, inputs = example(name, "cpu")
+    y = function(*inputs)
+    dy, tangent = torch.randn_like(y), torch.randn_like(y)
+    expected = [torch.autograd.grad(y, inputs, x, retain_graph=True) for x in (dy, tangent)]
+    with forward_ad.dual_level():
+        duals = torch.autograd.grad(y, inputs, forward_ad.make_dual(dy, tangent))
+        close([forward_ad.unpack_dual(dual) for dual in duals], list(zip(*expected, strict=True)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: gkt.max_pool(x, 2, padding=2),
+        lambda x: gkt.softmax(x, scale=2, zero_masked_rows=True),
+        lambda x: gkt.log_softmax(x, scale=2, zero_masked_rows=True),
+    ],
+)
+def test_a_mode_around_the_backward_keeps_what_pytorch_has_no_argument_for(function):
+    x = torch.randn(2, 3, 4, dtype=torch.float64)
+    x[0, 0] = -torch.inf
+    y = function(x.requires_grad_())
+    dy = torch.randn_like(y)
+    expected = torch.autograd.grad(y, x, dy, retain_graph=True)
+    with Recorder():
+        close(torch.autograd.grad(y, x, dy), expected)
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_a_tangent_on_an_incoming_gradient_raises(name):
     function, inputs = example(name, "cpu")
     y = function(*inputs)

@@ -5,13 +5,23 @@ from typing import Any, get_args
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import gradkern
 from gradkern._call import one
 from gradkern._params import Algorithm, PerAxis
 from gradkern.torch._gpu import convolves_in_tf32
 from gradkern.torch._layout import empty, layout, per_axis
-from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
+from gradkern.torch._registry import (
+    cast,
+    define,
+    differentiate,
+    differentiate_either,
+    is_autocast,
+    must_save_as_pytorch,
+    ops,
+    require_tensors,
+)
 
 # The last arguments of each pass, which are called `geometry` below.
 GEOMETRY = (
@@ -82,6 +92,12 @@ def define_backward(name: str, factor: str) -> None:
     define(schema, kernel, lambda dy, other, shape, *_: empty(shape, dy, other))
 
 
+def pad_excess(x: Tensor, begin: Sequence[int], end: Sequence[int]) -> Tensor:
+    """PyTorch's kernels pad both ends alike, so it appends the rest of an uneven padding to x."""
+    pads = [pad for b, e in zip(begin[::-1], end[::-1], strict=True) for pad in (0, e - b)]
+    return functional.pad(x, pads) if any(pads) else x
+
+
 class Family:
     """The passes of a plain or a transposed layer. From two of x, w and y, each gives the third."""
 
@@ -113,11 +129,31 @@ class Family:
         y = self.passes["y"](x, w, None, most, *geometry)
         return y[(..., *(slice(size) for size in shape[2:]))]
 
+    def solve_by_aten(
+        self, roles: set[str], known: dict[str, Tensor], geometry: Sequence[Any]
+    ) -> dict[str, Tensor]:
+        """Each of `roles`, which may include "bias", from the other tensors in `known`."""
+        stride, begin, end, dilation, groups, _ = geometry
+        x, w, y = pad_excess(known["x"], begin, end), known["w"], known["y"]
+        extra = [0] * len(stride)
+        if self.transposed:
+            axes = zip(y.shape[2:], x.shape[2:], w.shape[2:], stride, begin, dilation, strict=True)
+            extra = [m - ((n - 1) * s + d * (k - 1) + 1 - 2 * p) for m, n, k, s, p, d in axes]
+        params = (stride, begin, dilation, self.transposed, extra, groups)
+        solved = {}
+        if "y" in roles:
+            solved["y"] = torch.ops.aten.convolution(x, w, None, *params)
+        if any(mask := [role in roles for role in ("x", "w", "bias")]):
+            results = torch.ops.aten.convolution_backward(y, x, w, [y.shape[1]], *params, mask)
+            solved.update(zip(("x", "w", "bias"), results, strict=True))
+        if "x" in roles:
+            solved["x"] = pad_excess(solved["x"], end, begin)  # which crops
+        return solved
+
     def differentiate(self, name: str, first: str, second: str, result: str) -> None:
         def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             a, b = inputs[:2]
-            # Each factor serves only the other's gradient.
-            ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+            ctx.save_for_backward(a, b)  # even if one is not needed: see `must_save_as_pytorch`
             ctx.shapes = a.shape, b.shape
             ctx.geometry = inputs[-GEOMETRY_SIZE:]
 
@@ -131,7 +167,15 @@ class Family:
                 gradients[2] = ops.conv_backward_bias(gradient)
             return tuple(gradients)
 
-        differentiate(name, setup, backward)
+        def aten_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+            known = dict(zip((first, second, result), (*ctx.saved_tensors, gradient), strict=True))
+            inputs = (first, second, "bias") if result == "y" else (first, second)
+            wanted = {i: role for i, role in enumerate(inputs) if ctx.needs_input_grad[i]}
+            solved = self.solve_by_aten(set(wanted.values()), known, ctx.geometry)
+            count = len(ctx.needs_input_grad)
+            return tuple(solved[wanted[i]] if i in wanted else None for i in range(count))
+
+        differentiate_either(name, setup, backward, aten_backward)
 
 
 def save_shape(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -208,6 +252,8 @@ def conv(
     elif padding == "same" and stride == [1] * axes:
         totals = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True)]
         begin, end = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        if begin != end and must_save_as_pytorch():
+            input, end = pad_excess(input, begin, end), begin
     else:
         raise ValueError(
             f"conv: padding is {padding!r}, but must be integers, 'valid', or with stride 1 'same'"

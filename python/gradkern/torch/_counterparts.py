@@ -4,7 +4,8 @@ Each takes the convolution's algorithm, and then PyTorch's arguments. Ours are m
 gives `None` for a call that PyTorch should refuse, or that it computes in a way of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -12,23 +13,52 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradkern._params import Algorithm, PerAxis
+from gradkern.torch import _internals
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
-from gradkern.torch._pool import max_pool
+from gradkern.torch._pool import has_cells, lift_window, max_pool
+from gradkern.torch._registry import must_save_as_pytorch
 from gradkern.torch._softmax import log_softmax, softmax
+
+Window = tuple[PerAxis, PerAxis | None, PerAxis, PerAxis, bool]
 
 
 def convolution(ours: Function, axes: int) -> Function:
+    has_flops = ours is conv and axes == 2  # the only kind that the profiler counts
+
     def counterpart(
         algorithm: Algorithm, input: Tensor, weight: Tensor, *args: Any, **kwargs: Any
     ) -> Any:
         if weight.dim() != axes + 2:
             return None
-        y = ours(input, weight, *args, **kwargs, algorithm=algorithm)
+        if has_flops and not torch.compiler.is_compiling() and _internals.in_profiler():
+            with conv2d_event(input, weight, *args, **kwargs):
+                y = ours(input, weight, *args, **kwargs, algorithm=algorithm)
+        else:
+            y = ours(input, weight, *args, **kwargs, algorithm=algorithm)
         return y if y.numel() else None
 
     return counterpart
+
+
+def conv2d_event(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> AbstractContextManager[Any]:
+    """The profiler counts a convolution's FLOPs from the arguments of an event of this name, if
+    the input has a batch axis and the padding is in integers. Our kernel's event lies inside it."""
+    if isinstance(padding, str) or input.dim() != 4:
+        return nullcontext()
+    geometry = [
+        [*map(int, per_axis("conv", "geometry", x, 2))] for x in (stride, padding, dilation)
+    ]
+    return _internals.profiler_event("aten::conv2d", [input, weight, bias, *geometry, int(groups)])
 
 
 def pooling(axes: int, with_indices: bool) -> Function:
@@ -48,21 +78,20 @@ def pooling(axes: int, with_indices: bool) -> Function:
             return None
         indexed = with_indices or return_indices
         window = (kernel_size, stride, padding, dilation, ceil_mode)
-        if input.dim() == axes + 2:
-            return max_pool(input, *window, indexed)
-        result = max_pool(input.unsqueeze(0), *window, indexed)
-        return tuple(part.squeeze(0) for part in result) if indexed else result.squeeze(0)
+        if input.dim() == axes + 1:
+            # PyTorch saves these without a batch axis, which our operator cannot.
+            return None if must_save_as_pytorch() else pool_with_axis(0, input, window, indexed)
+        if axes == 1 and must_save_as_pytorch():
+            sizes = lift_window(kernel_size, stride, padding, dilation)
+            return pool_with_axis(-2, input, (*sizes, ceil_mode), indexed)
+        return max_pool(input, *window, indexed)
 
     return counterpart
 
 
-def has_cells(sizes: Sequence[int], kernel: PerAxis, padding: PerAxis, dilation: PerAxis) -> bool:
-    """Whether each window reaches the input. PyTorch refuses padding of more than half a kernel,
-    and has indices of its own for a window whose taps step over the whole input."""
-    if isinstance(kernel, int) and isinstance(padding, int) and dilation == 1:  # the usual case
-        return 2 * padding <= kernel
-    window = [per_axis("max_pool", "window", x, len(sizes)) for x in (kernel, padding, dilation)]
-    return all(2 * p <= k and d <= n for n, k, p, d in zip(sizes, *window, strict=True))
+def pool_with_axis(axis: int, x: Tensor, window: Window, indexed: bool) -> Any:
+    result = max_pool(x.unsqueeze(axis), *window, indexed)
+    return tuple(part.squeeze(axis) for part in result) if indexed else result.squeeze(axis)
 
 
 def normalization(ours: Callable[[Tensor, int], Tensor]) -> Function:

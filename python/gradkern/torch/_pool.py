@@ -1,6 +1,7 @@
 """Max pooling."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,15 @@ import gradkern
 from gradkern._call import one
 from gradkern._params import PerAxis
 from gradkern.torch._layout import empty, layout, per_axis
-from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
+from gradkern.torch._registry import (
+    cast,
+    define,
+    differentiate,
+    differentiate_either,
+    is_autocast,
+    ops,
+    require_tensors,
+)
 
 # The last arguments of each operation, which are called `window` below.
 WINDOW = "SymInt[] kernel, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool ceil_mode"
@@ -38,6 +47,26 @@ def pooled_size(ceil: bool, n: int, kernel: int, stride: int, padding: int, dila
     return size - 1 if starts_in_padding else size
 
 
+def has_cells(sizes: Sequence[int], kernel: PerAxis, padding: PerAxis, dilation: PerAxis) -> bool:
+    """Whether each window reaches the input. PyTorch refuses padding of more than half a kernel,
+    and has indices of its own for a window whose taps step over the whole input."""
+    if isinstance(kernel, int) and isinstance(padding, int) and dilation == 1:  # the usual case
+        return 2 * padding <= kernel
+    window = [per_axis("max_pool", "window", x, len(sizes)) for x in (kernel, padding, dilation)]
+    return all(2 * p <= k and d <= n for n, k, p, d in zip(sizes, *window, strict=True))
+
+
+def lift_window(
+    kernel: PerAxis, stride: PerAxis | None, padding: PerAxis, dilation: PerAxis
+) -> tuple[PerAxis, PerAxis, PerAxis, PerAxis]:
+    """A 1-D window as a 2-D one of height 1, which is how PyTorch pools along one axis."""
+    if stride is None or (isinstance(stride, (tuple, list)) and not stride):
+        stride = kernel
+    given = (kernel, stride, padding, dilation)
+    (k,), (s,), (p,), (d,) = (per_axis("max_pool", "window", x, 1) for x in given)
+    return (1, k), (1, s), (0, p), (1, d)
+
+
 def pool_fake(x: Tensor, *window: Any, dtype: torch.dtype | None = None) -> Tensor:
     axes = zip(x.shape[2:], *window[:4], strict=True)
     sizes = [pooled_size(window[4], *axis) for axis in axes]
@@ -51,7 +80,7 @@ def backward_kernel(dy: Tensor, indices: Tensor, shape: list[int], *window: Any)
 
 
 def save_winners(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1])
+    ctx.save_for_backward(inputs[0], output[1])  # for x, see `must_save_as_pytorch`
     ctx.set_materialize_grads(False)
     ctx.shape, ctx.window = inputs[0].shape, inputs[1:]
 
@@ -59,8 +88,21 @@ def save_winners(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor
 def scatter(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
     dx = None
     if dy is not None:
-        dx = ops.max_pool_backward(dy, *ctx.saved_tensors, ctx.shape, *ctx.window)
+        dx = ops.max_pool_backward(dy, ctx.saved_tensors[1], ctx.shape, *ctx.window)
     return dx, *[None] * len(NAMES)
+
+
+def scatter_by_aten(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
+    kernel, stride, padding, dilation, ceil_mode = ctx.window
+    if dy is None or not has_cells(ctx.shape[2:], kernel, padding, dilation):
+        return scatter(ctx, dy, None)
+    x, indices = ctx.saved_tensors
+    if x.dim() == 3:
+        dy, x, indices = (tensor.unsqueeze(-2) for tensor in (dy, x, indices))
+        kernel, stride, padding, dilation = lift_window(kernel, stride, padding, dilation)
+    backward = getattr(torch.ops.aten, f"max_pool{x.dim() - 2}d_with_indices_backward")
+    dx = backward(dy, x, kernel, stride, padding, dilation, ceil_mode, indices)
+    return dx.squeeze(-2) if len(ctx.shape) == 3 else dx, *[None] * len(NAMES)
 
 
 def gather(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -87,7 +129,7 @@ define(
     backward_kernel,
     lambda dy, indices, shape, *_: empty(shape, indices, dtype=dy.dtype),
 )
-differentiate("max_pool_with_indices", save_winners, scatter)
+differentiate_either("max_pool_with_indices", save_winners, scatter, scatter_by_aten)
 differentiate(
     "max_pool_backward", lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]), gather
 )

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from gradkern.torch._internals import in_forward_mode
+from gradkern.torch import _internals
 from gradkern.torch._operator import Function, Operator
 
 LIBRARY = torch.library.Library("gradkern", "DEF")
@@ -18,7 +18,7 @@ def define(schema: str, kernel: Function, fake: Function) -> None:
     """`fake` gives the shapes and strides of the results, for tracing."""
 
     def guarded(*arguments: Any) -> Any:
-        if in_forward_mode():
+        if _internals.in_forward_mode():
             # `torch.library` has none, and would give a tangent of zero in silence.
             raise NotImplementedError("gradkern.torch has no forward-mode derivatives")
         return kernel(*arguments)
@@ -32,6 +32,43 @@ def define(schema: str, kernel: Function, fake: Function) -> None:
 def differentiate(name: str, setup: Function, backward: Function) -> None:
     torch.library.register_autograd(f"gradkern::{name}", backward, setup_context=setup, lib=LIBRARY)
     getattr(ops, name).differentiate(setup, backward)
+
+
+def differentiate_either(name: str, setup: Function, ours: Function, aten: Function) -> None:
+    """As `differentiate`, with a second backward on PyTorch's operators for `needs_aten`."""
+
+    def either(ctx: Any, *gradients: Any) -> Any:
+        return (aten if needs_aten() else ours)(ctx, *gradients)
+
+    def setup_dispatched(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        setup(ctx, inputs, output)
+        # A mode that saw our forward, such as the compiler's, gets our backward too.
+        ctx.derivative = ours if _internals.dispatch_modes() else either
+
+    torch.library.register_autograd(
+        f"gradkern::{name}",
+        lambda ctx, *gradients: ctx.derivative(ctx, *gradients),
+        setup_context=setup_dispatched,
+        lib=LIBRARY,
+    )
+    getattr(ops, name).differentiate(setup, either)
+
+
+def needs_aten() -> bool:
+    """Whether a backward pass is under a mode or a transform, has tangents, or builds a graph
+    that must save what PyTorch's does."""
+    if torch.compiler.is_compiling():
+        return False
+    if _internals.dispatch_modes() or _internals.in_forward_mode() or _internals.in_transform():
+        return True
+    return torch.is_grad_enabled() and must_save_as_pytorch()
+
+
+def must_save_as_pytorch() -> bool:
+    """Checkpointing pairs the tensors that two runs save by their order alone, and a mode may
+    hand just one of the runs to PyTorch. So under its hooks we save the same tensors as PyTorch,
+    in the same order and shapes, even where that takes an extra step."""
+    return not torch.compiler.is_compiling() and _internals.has_saved_tensor_hooks()
 
 
 def forbid_second_derivative(name: str) -> None:

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from gradkern._call import one
 from gradkern.torch._operator import Function
-from gradkern.torch._registry import cast, define, differentiate, is_autocast, ops, require_tensors
+from gradkern.torch._registry import (
+    cast,
+    define,
+    differentiate,
+    differentiate_either,
+    is_autocast,
+    ops,
+    require_tensors,
+)
 
 PARAMS = "int axis, float scale, bool zero_masked_rows"
 LAYOUT = "channels_first"  # as PyTorch's
@@ -49,6 +57,13 @@ def define_family(name: str, curvature: Function) -> None:
         dx = getattr(ops, f"{name}_backward")(dy, *ctx.saved_tensors, *ctx.params)
         return dx, *[None] * len(ctx.params)
 
+    def aten_backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        (y,), (axis, scale, zero_masked_rows) = ctx.saved_tensors, ctx.params
+        dx = getattr(torch.ops.aten, f"_{name}_backward_data")(dy, y, axis, y.dtype)
+        if zero_masked_rows and name == "log_softmax":
+            dx = dx.masked_fill(y.isneginf().all(axis, keepdim=True), 0)
+        return dx if scale == 1 else scale * dx, *[None] * len(ctx.params)
+
     def setup_second(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:2])
         ctx.params = inputs[2:]
@@ -66,7 +81,7 @@ def define_family(name: str, curvature: Function) -> None:
         backward_kernel,
         lambda dy, y, *_: y.new_empty(y.shape),
     )
-    differentiate(name, setup, backward)
+    differentiate_either(name, setup, backward, aten_backward)
     differentiate(f"{name}_backward", setup_second, backward_second)
 
 
