@@ -103,6 +103,16 @@ def test_functional_call_uses_the_parameters_that_it_is_given(kernels):
     assert kernels.take() == EVERY_KERNEL
 
 
+def test_a_reverted_model_loads_with_only_its_own_types_allowed(kernels):
+    peer, x, file = every_layer(), images(), io.BytesIO()
+    torch.save(gkt.revert(converted(peer)), file)
+    file.seek(0)
+    with torch.serialization.safe_globals([type(layer) for layer in peer.modules()]):
+        loaded = torch.load(file, weights_only=True)
+    close(gkt.convert(loaded)(x), peer(x))
+    assert kernels.take() == EVERY_KERNEL
+
+
 def test_a_saved_model_loads_in_a_new_process(tmp_path):
     torch.save(converted(every_layer()), tmp_path / "model.pt")
     program = f"""
