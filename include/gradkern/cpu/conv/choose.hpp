@@ -85,6 +85,8 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
   constexpr double worth_a_search = 1e5;
   if (algorithm == conv_algorithm::winograd) least = std::numeric_limits<double>::infinity();
   if (algorithm == conv_algorithm::direct || least < worth_a_search) return best;
+  // The model does not see the data. On a network's own, the guard would eat a narrow lead.
+  least *= 0.8;
   for_each_useful_tile(pass, [&](const spatial<index_t>& tile, const winograd_axes& axes) {
     consider({engine_kind::winograd, tile}, model.winograd(axes, false));
     if (!pass.weight_gradient)
