@@ -40,7 +40,7 @@ class winograd_guard {
     const batch scale = larger(spread, magnitude(term));
     const batch widest = largest_lane(scale);
     // An infinite scale gives NaN, which no result reaches.
-    strong_ = widest * strong_share + (widest - widest);
+    strong_ = widest * strong_share + widest * S{0};
     // A spread far under a single term is all that rounding has left of sums that cancelled.
     const batch noise = xsimd::select(spread < scale * cancelled_share, scale, scale * noise_share);
     // A channel of nothing but zeros has no sign to lose.

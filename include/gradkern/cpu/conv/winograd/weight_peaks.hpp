@@ -44,7 +44,7 @@ void find_weight_peaks(const S* panel, const panel_layout& layout, index_t taps,
     }
     const batch marked =
         xsimd::select(whole | alike | masked, batch(std::numeric_limits<S>::infinity()), peak);
-    io::store(peaks + k, marked + (peak - peak));
+    io::store(peaks + k, marked + peak * S{0});  // NaN, unless the peak is finite
   }
 }
 
