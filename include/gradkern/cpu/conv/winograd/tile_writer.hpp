@@ -2,18 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <limits>
 #include <memory>
-#include <span>
 #include <utility>
 
 #include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/winograd/acquittal.hpp"
-#include "gradkern/cpu/conv/winograd/gains.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/suspects.hpp"
+#include "gradkern/cpu/conv/winograd/target_list.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 
 namespace gradkern::detail {
@@ -55,10 +52,8 @@ class tile_writer {
     const finish<S> last(p_.accumulate, p_.clamp);
     const index_t tile_size = product(piece.tile());
     const winograd_part& across = piece.parts[2];
-    const volume<const T> source =
-        p_.source.cut(1, task.group * p_.source_channels(), p_.source_channels());
     copy_bias(p_, all, memory(bias_), round_up(all.size(), lanes));
-    target_list targets(piece);
+    target_list<S> targets(piece);
 
     piece.for_each_strip(task.tiles, [&](const tile_strip& strip) {
       const progression depth = piece.parts[0].targets(strip.d);
@@ -82,6 +77,7 @@ class tile_writer {
             continue;
           transform_back(from.data + slot * from.tile_pitch + k, tile.data, memory(buffer_));
           targets.set({depth.count, height.count, members.count}, tile.strides, strides);
+          // The peak that the input transform measures is about twice the largest cell.
           const batch source_peak =
               S{0.5} * io::load(guard.sources.of_all_cells.data + slot * guard.sources.tile_pitch);
           vector_guard* guards = memory(guards_);
@@ -89,30 +85,14 @@ class tile_writer {
             std::construct_at(guards + j / lanes, peak_of(tile.data + j, tile_size, count),
                               source_peak * io::load(guard.weight_peaks + k + j));
           }
-          const tile_results results{
-              tile.data,         to.data + (members.first - span.begin) * to.strides[4],
-              memory(bias_) + k, guards,
-              suspects,          count / lanes};
+          S* first = to.data + (members.first - span.begin) * to.strides[4];
+          const tile_results results{tile,   {first, strides}, memory(bias_) + k,
+                                     guards, suspects,         count / lanes};
           const bool all_stored = last.changes_values() ? results.store_trusted(targets, last)
                                                         : results.store_trusted(targets, {});
-          if (all_stored) [[likely]]
-            continue;
-          for (index_t v = 0; v < results.vectors; ++v) {
-            // Where suspects are many, the cause is the data and not chance.
-            if (std::popcount(suspects[v]) > 2 + tile_size / 8) continue;
-            const index_t j = v * lanes;
-            const S* weights = guard.panels + panels_.offset(0, k + j) + (k + j) % panels_.width;
-            for_each_target(suspects[v], [&](index_t d, index_t h, index_t i) {
-              const batch sums = io::load(tile.at(d, h, i) + j);
-              if (!acquits_target(p_.win, source.cut(0, strip.n, 1), weights, panels_, piece,
-                                  {strip.d, strip.h, w}, {d, h, i}, sums,
-                                  guards[v].with_gain(targets.gain(d, h, i))))
-                return;
-              last.store(cube<S>{results.to + j, strides}.at(d, h, i),
-                         sums + io::load(results.bias + j));
-              suspects[v] &= ~target_bit(d, h, i);
-            });
-          }
+          if (!all_stored) [[unlikely]]
+            store_acquitted(results, targets, task, {strip.n, {strip.d, strip.h, w}}, guard.panels,
+                            k);
         }
       };
       for (index_t k = 0; k < in_place; k += apply.width()) {
@@ -131,57 +111,10 @@ class tile_writer {
   }
 
  private:
-  /// Where each target of a tile lies among its sums and in the tensor. Most tiles are alike, and
-  /// one flat loop over this is much faster than three short ones.
-  class target_list {
-   public:
-    struct entry {
-      index_t from;
-      index_t to;
-      target_set bit;
-      S gain;
-    };
-
-    explicit target_list(const winograd_piece& piece) {
-      for (std::size_t i = 0; i < 3; ++i) {
-        const winograd_part& part = piece.parts[i];
-        for (index_t j = 0; j < part.tile; ++j)
-          gains_[i][j] = static_cast<S>(target_gain(part.tile, part.points(), j));
-      }
-    }
-
-    /// The guard's thresholds suit errors of up to five times the direct sum's.
-    S gain(index_t d, index_t h, index_t w) const {
-      return std::max(gains_[0][d] * gains_[1][h] * gains_[2][w] / 5, S{1});
-    }
-
-    GRADKERN_INLINE void set(const spatial<index_t>& counts, const spatial<index_t>& from,
-                             const spatial<index_t>& to) {
-      const std::array<index_t, 7> key{counts[0], counts[1], counts[2], from[2],
-                                       to[0],     to[1],     to[2]};
-      index_t differs = 0;
-      GRADKERN_UNROLL (i, 7) differs |= key.data()[i] ^ key_.data()[i];
-      if (differs == 0) return;
-      key_ = key;
-      size_ = 0;
-      for_each_index(counts, [&](index_t d, index_t h, index_t w) {
-        entries_[size_++] = {d * from[0] + h * from[1] + w * from[2],
-                             d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w), gain(d, h, w)};
-      });
-    }
-    std::span<const entry> entries() const { return {entries_.data(), size_}; }
-
-   private:
-    S gains_[3][most_tile] = {};
-    std::array<index_t, 7> key_{};
-    std::array<entry, std::numeric_limits<target_set>::digits> entries_;
-    std::size_t size_ = 0;
-  };
-
   /// Some vectors of channels of one tile, fresh from the output transform.
   struct tile_results {
-    const S* sums;
-    S* to;
+    cube<S> sums;
+    cube<S> to;
     const S* bias;
     const vector_guard* guards;
     target_set* suspects;
@@ -189,16 +122,16 @@ class tile_writer {
 
     /// Stores what the guards trust, and adds the rest to the suspects. Returns whether that was
     /// all.
-    GRADKERN_INLINE bool store_trusted(const target_list& targets, const finish<S> last) const {
+    GRADKERN_INLINE bool store_trusted(const target_list<S>& targets, const finish<S> last) const {
       target_set any = 0;
       for (index_t v = 0; v < vectors; ++v) {
         const vector_guard guard = guards[v];
         const batch offset = io::load(bias + v * lanes);
         target_set doubted = 0;
         for (const auto& target : targets.entries()) {
-          const batch results = io::load(sums + v * lanes + target.from);
+          const batch results = io::load(sums.data + v * lanes + target.from);
           if (guard.with_gain(target.gain).trusts(results)) [[likely]] {
-            last.store(to + v * lanes + target.to, results + offset);
+            last.store(to.data + v * lanes + target.to, results + offset);
           } else {
             doubted |= target.bit;
           }
@@ -208,6 +141,30 @@ class tile_writer {
       return any == 0;
     }
   };
+
+  /// Stores the suspects that a few of their terms acquit. `results` start at channel `first` of
+  /// the task, and `panels` at its channel 0.
+  [[gnu::noinline]] void store_acquitted(const tile_results results, const target_list<S>& targets,
+                                         const winograd_task& task, const tile_index& tile,
+                                         const S* panels, index_t first) const {
+    const volume<const T> source =
+        p_.source.cut(0, tile.n, 1).cut(1, task.group * p_.source_channels(), p_.source_channels());
+    const finish<S> last(p_.accumulate, p_.clamp);
+    for (index_t v = 0; v < results.vectors; ++v) {
+      // Where suspects are many, the cause is the data and not chance.
+      if (std::popcount(results.suspects[v]) > 2 + product(task.first.tile()) / 8) continue;
+      const index_t k = v * lanes;
+      const S* weights = panels + panels_.offset(0, first + k) + (first + k) % panels_.width;
+      for_each_target(results.suspects[v], [&](index_t d, index_t h, index_t w) {
+        const batch sums = io::load(results.sums.at(d, h, w) + k);
+        if (!acquits_target(p_.win, source, weights, panels_, task.first, tile.at, {d, h, w}, sums,
+                            results.guards[v].with_gain(targets.gain(d, h, w))))
+          return;
+        last.store(results.to.at(d, h, w) + k, sums + io::load(results.bias + k));
+        results.suspects[v] &= ~target_bit(d, h, w);
+      });
+    }
+  }
 
   /// The largest magnitudes among `count` vectors that lie `pitch` apart.
   GRADKERN_INLINE static batch peak_of(const S* values, index_t count, index_t pitch) {

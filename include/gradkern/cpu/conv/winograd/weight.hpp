@@ -220,8 +220,8 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
               !direct_.acquits(task, sample, tap * task.x.sizes[1] + c, k, values, guard))
             memory(suspects_)[(tap * filters + i) / lanes] = any = true;
         }
-        k += lanes;
-        if (k == task.columns) k = 0, ++c;
+        k = k + lanes < task.columns ? k + lanes : 0;
+        if (k == 0) ++c;
       }
     }
     return any;

@@ -1,0 +1,61 @@
+// The targets of a tile, as a flat list for the loop that judges and stores them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <span>
+
+#include "gradkern/cpu/conv/winograd/gains.hpp"
+#include "gradkern/cpu/conv/winograd/suspects.hpp"
+
+namespace gradkern::detail {
+
+/// Where each target of a tile lies among its sums and in the tensor. Most tiles are alike, and
+/// one flat loop over this is much faster than three short ones.
+template <class S>
+class target_list {
+ public:
+  struct entry {
+    index_t from;
+    index_t to;
+    target_set bit;
+    S gain;
+  };
+
+  explicit target_list(const winograd_piece& piece) {
+    for (std::size_t i = 0; i < 3; ++i) {
+      const winograd_part& part = piece.parts[i];
+      for (index_t j = 0; j < part.tile; ++j)
+        gains_[i][j] = static_cast<S>(target_gain(part.tile, part.points(), j));
+    }
+  }
+
+  /// The guard's thresholds suit errors of up to five times the direct sum's.
+  S gain(index_t d, index_t h, index_t w) const {
+    return std::max(gains_[0][d] * gains_[1][h] * gains_[2][w] / 5, S{1});
+  }
+
+  GRADKERN_INLINE void set(const spatial<index_t>& counts, const spatial<index_t>& from,
+                           const spatial<index_t>& to) {
+    const std::array<index_t, 7> key{counts[0], counts[1], counts[2], from[2], to[0], to[1], to[2]};
+    index_t differs = 0;
+    GRADKERN_UNROLL (i, 7) differs |= key.data()[i] ^ key_.data()[i];
+    if (differs == 0) return;
+    key_ = key;
+    size_ = 0;
+    for_each_index(counts, [&](index_t d, index_t h, index_t w) {
+      entries_[size_++] = {d * from[0] + h * from[1] + w * from[2],
+                           d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w), gain(d, h, w)};
+    });
+  }
+  std::span<const entry> entries() const { return {entries_.data(), size_}; }
+
+ private:
+  S gains_[3][most_tile] = {};
+  std::array<index_t, 7> key_{};
+  std::array<entry, std::numeric_limits<target_set>::digits> entries_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace gradkern::detail
