@@ -34,7 +34,8 @@ def by_position(a: Array) -> Array:
 
 
 def with_hot_lattice(a: Array) -> Array:
-    a[(..., *[slice(3, None, 8)] * (a.ndim - 2))] *= 1e6
+    lattice = [slice(None)] * 2 + [slice(3, None, 8)] * (a.ndim - 2)
+    a[tuple(lattice)] *= 1e6
     return a
 
 
@@ -60,7 +61,7 @@ def laid_out(a: Array, channels_last: bool) -> Array:
     return np.moveaxis(dense, -1, 1) if channels_last else dense
 
 
-def ratio(call: Callable[..., object], arguments: tuple[Any, ...], **keywords: Any) -> float:
+def ratio(call: Callable[..., object], arguments: tuple[Any, ...], **keywords: object) -> float:
     def seconds(algorithm: str) -> float:
         start = time.perf_counter()
         call(*arguments, algorithm=algorithm, threads=1, **keywords)

@@ -134,7 +134,8 @@ class Averaging(_BatchNorm):
         self.reset_running_stats: Callable[[], None] = reset
         # Loops that initialise every batch norm write to these.
         del self.weight, self.bias
-        vars(self).update(weight=torch.empty(0), bias=torch.empty(0))
+        for name in ("weight", "bias"):
+            setattr(self, name, torch.empty(0))
 
     def extra_repr(self) -> str:
         return f"momentum={self.momentum}"
