@@ -35,10 +35,10 @@ def test_the_gradient_of_a_default_floor_follows_the_diagonal(name, dtype, devic
 
 
 def test_logeig_leaves_real_eeg_alone():
-    folder = os.environ.get("GRADKERN_EEG_DIR")
-    if not folder:
+    path = Path(os.environ.get("GRADKERN_EEG_DIR", "")) / "ssvep_covs.npy"
+    if not path.exists():
         pytest.skip("GRADKERN_EEG_DIR does not name the folder of ssvep_covs.npy")
-    x = np.load(Path(folder) / "ssvep_covs.npy")
+    x = np.load(path)
     for given in (x, x.astype(np.float32)):
         np.testing.assert_array_equal(gradkern.logeig(given), gradkern.logm(given))
 
