@@ -77,8 +77,8 @@ def output_of(program, **environment):
     return finished.stdout.strip()
 
 
-def converted(model):
-    return gkt.convert(copy.deepcopy(model))
+def converted(model, algorithm="automatic"):
+    return gkt.convert(copy.deepcopy(model), algorithm=algorithm)
 
 
 def every_layer():

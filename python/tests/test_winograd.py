@@ -2,15 +2,11 @@
 
 import copy
 
-import gradkern.torch as gkt
 import pytest
 import torch
+from support import converted
 from torch import nn
 from torch.testing import assert_close
-
-
-def converted(model, algorithm="automatic"):
-    return gkt.convert(copy.deepcopy(model), algorithm=algorithm)
 
 
 def test_these_layers_do_run_on_winograd():

@@ -34,13 +34,11 @@ class direct_taps {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   static constexpr index_t lanes = io::lanes;
-  static constexpr index_t most_tiles = 32;
 
  public:
   direct_taps(const weight_problem<T>& p, const winograd_axes& axes, const winograd_blocking& size,
               scratch_layout& room)
-      : tiles_(std::min(
-            {most_tiles, raw_batch_cells / most_tile_points(axes), 256 / tile_targets(axes)})),
+      : tiles_(std::min(raw_batch_tiles(axes), 256 / tile_targets(axes))),
         x_(p.x, axes, &winograd_part::sources, tiles_, size.c_block),
         dy_(p.dy, axes, &winograd_part::targets, tiles_, size.k_block),
         rows_(room.reserve<gemm_row>(most_piece_taps(axes) * size.c_block)),
@@ -155,8 +153,8 @@ class direct_taps {
   gemm_run* copy_tiles(const weight_task<T>& task, interval numbers, index_t slot, S* arena,
                        gemm_run* runs) const {
     const winograd_piece& piece = task.piece;
-    std::array<raw_tile, most_tiles> sources;
-    std::array<raw_tile, most_tiles> targets;
+    std::array<raw_tile, most_raw_tiles> sources;
+    std::array<raw_tile, most_raw_tiles> targets;
     std::size_t count = 0;
     for (index_t number = numbers.begin; number < numbers.end; ++number) {
       const tile_index tile = piece.tile_at(number);

@@ -30,7 +30,6 @@ class direct_targets {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   static constexpr index_t lanes = io::lanes;
-  static constexpr index_t most_tiles = 32;
   static constexpr index_t most_cells = index_t{most_points} * most_points * most_points;
 
  public:
@@ -40,7 +39,7 @@ class direct_targets {
         panels_(panels),
         c_block_(even_piece(p.source_channels(), 256 / sizeof(S), lanes)),
         k_block_(even_piece(size.k_block, 1024 / sizeof(S), panels.width)),
-        tiles_(std::min({most_tiles, size.tiles, raw_batch_cells / most_tile_points(axes)})),
+        tiles_(std::min(raw_batch_tiles(axes), size.tiles)),
         tile_(per_axis_of(axes, [](const winograd_axis& a) { return a.parts()[0].tile; })),
         sources_(p.source, axes, &winograd_part::sources, tiles_, c_block_),
         rows_(room.reserve<gemm_row>(tiles_ * product(tile_))),
@@ -93,8 +92,8 @@ class direct_targets {
     S* cells;
     cube<S> sums;  // the tiles lie side by side along the width
     std::size_t count = 0;
-    std::array<suspect_tile, most_tiles> tiles{};
-    std::array<raw_tile, most_tiles> raw{};
+    std::array<suspect_tile, most_raw_tiles> tiles{};
+    std::array<raw_tile, most_raw_tiles> raw{};
 
     index_t vectors() const { return ceil_div(channels.size(), lanes); }
     cube<S> sums_of(std::size_t tile) const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"

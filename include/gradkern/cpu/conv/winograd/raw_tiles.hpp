@@ -10,8 +10,13 @@
 
 namespace gradkern::detail {
 
-/// The cells that are copied at a time. With a block of channels each, they fit the L2 cache.
-inline constexpr index_t raw_batch_cells = index_t{4} * most_points * most_points * most_points;
+inline constexpr index_t most_raw_tiles = 32;
+
+/// The tiles that are copied at a time. With a block of channels each, they fit the L2 cache.
+inline index_t raw_batch_tiles(const winograd_axes& axes) {
+  constexpr index_t cells = index_t{4} * most_points * most_points * most_points;
+  return std::min(most_raw_tiles, cells / most_tile_points(axes));
+}
 
 /// The least interval that holds both, either of which may be empty.
 constexpr interval hull(interval a, interval b) {
