@@ -59,7 +59,7 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
       const patch<S> x = patch_for(b).fill_padded(p_.x.cut(1, xs), memory(patch_));
       const volume<S> dy = planes_for(memory(planes_), b);
       std::fill_n(dy.data, dy.sizes[1] * dy.strides[1], S{});
-      copy_block<Arch>(cut(cut(p_.dy, b), 1, held[0]), dy);
+      copy_block<Arch>(cut(p_.dy, b).cut(1, held.ks), dy);
       for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
         multiply(whole, x, dy, groups.size(), cs.size(), partial, memory);
       });
@@ -79,8 +79,8 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
 
   weight_block block_of(index_t block) const {
     const interval groups = groups_of(block);
-    return with_every_tap(p_.win, {groups.begin * p_.y_channels(), groups.end * p_.y_channels()},
-                          piece(block % c_blocks_, c_block_, p_.x_channels()));
+    return {{groups.begin * p_.y_channels(), groups.end * p_.y_channels()},
+            piece(block % c_blocks_, c_block_, p_.x_channels())};
   }
 
   patch_layout<S, Arch> patch_for(const box& b) const {

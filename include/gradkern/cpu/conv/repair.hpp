@@ -56,13 +56,15 @@ double exact_weight_sum(const weight_problem<T>& p, box b, index_t k, index_t c,
   return sum;
 }
 
-/// The elements of dw that a partial sum holds, along each of dw's axes.
-using weight_block = std::array<progression, 5>;
+/// The filters of dw that a partial sum holds.
+struct weight_block {
+  interval ks;  // channels of dy
+  interval cs;  // channels of x, within their groups
+};
 
 template <class T>
-volume<T> cut(volume<T> dw, const weight_block& block) {
-  for (std::size_t axis = 0; axis < 5; ++axis) dw = cut(dw, axis, block[axis]);
-  return dw;
+volume<T> cut(const volume<T>& dw, const weight_block& block) {
+  return dw.cut(0, block.ks).cut(1, block.cs);
 }
 
 /// Takes each NaN in `partial` again. It covers `steps` of `boxes`.
@@ -72,11 +74,10 @@ void repair(const weight_problem<T>& p, const weight_block& block,
   // A real NaN spoils many sums. Trying its row first keeps a diverged network from crawling.
   box culprit{};
   for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
-    for_each_index({1, block[0].count, block[1].count}, [&](index_t, index_t k, index_t c) {
+    for_each_index({1, block.ks.size(), block.cs.size()}, [&](index_t, index_t k, index_t c) {
       accumulator_t<T>& value = partial(k, c, d, h, w);
       const auto sum_over = [&](const box& b) {
-        return exact_weight_sum(p, b, block[0][k], block[1][c],
-                                {block[2][d], block[3][h], block[4][w]}, culprit);
+        return exact_weight_sum(p, b, block.ks.begin + k, block.cs.begin + c, {d, h, w}, culprit);
       };
       if (!std::isnan(value) || std::isnan(sum_over(culprit))) return;
       double sum = 0;
@@ -85,15 +86,6 @@ void repair(const weight_problem<T>& p, const weight_block& block,
       value = static_cast<accumulator_t<T>>(sum);
     });
   });
-}
-
-/// Channels `ks` of dy by channels `cs` of their groups, with every tap.
-inline weight_block with_every_tap(const window& win, interval ks, interval cs) {
-  return {{{ks.begin, 1, ks.size()},
-           {cs.begin, 1, cs.size()},
-           {0, 1, win.axes[0].kernel},
-           {0, 1, win.axes[1].kernel},
-           {0, 1, win.axes[2].kernel}}};
 }
 
 }  // namespace gradkern::detail

@@ -94,8 +94,8 @@ class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
       std::copy(last + lanes - tail, last + lanes, last);
     }
     if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, with_every_tap(p_.win, cs, {0, 1}),
-           tap_major_volume(partial, p_.dw.cut(0, cs), tap_pitch_), rows_.boxes, steps);
+    repair(p_, {cs, {0, 1}}, tap_major_volume(partial, p_.dw.cut(0, cs), tap_pitch_), rows_.boxes,
+           steps);
   }
 
   void store(index_t block, const S* total) const override {

@@ -232,8 +232,7 @@ class depthwise_width_weight final : public weight_engine<accumulator_t<T>> {
     for (index_t i = 0; i < cs.size() * taps; ++i)
       partial[i] = sum_lanes(simd<S, Arch>::load(sums + i * lanes));
     if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, with_every_tap(p_.win, cs, {0, 1}), channel_major_volume(partial, p_.dw.cut(0, cs)),
-           planes_.boxes, steps);
+    repair(p_, {cs, {0, 1}}, channel_major_volume(partial, p_.dw.cut(0, cs)), planes_.boxes, steps);
   }
 
   void store(index_t block, const S* total) const override {
