@@ -1,6 +1,6 @@
 #include "support/layers.hpp"
 
-#include "gradkern/core/pool/calls.hpp"
+#include "gradkern/ops/pool/calls.hpp"
 
 namespace bench {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "gradkern/core/conv/calls.hpp"
-#include "gradkern/core/pool/params.hpp"
+#include "gradkern/ops/conv/calls.hpp"
+#include "gradkern/ops/pool/params.hpp"
 #include "support/contender.hpp"
 #include "support/rows.hpp"
 

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "gradkern/core/conv/calls.hpp"
-#include "gradkern/core/conv/named_calls.hpp"
-#include "gradkern/core/pool/calls.hpp"
-#include "gradkern/core/softmax/calls.hpp"
+#include "gradkern/ops/conv/calls.hpp"
+#include "gradkern/ops/conv/named_calls.hpp"
+#include "gradkern/ops/pool/calls.hpp"
+#include "gradkern/ops/softmax/calls.hpp"
 #include "unet/device.hpp"
 #include "unet/layers.hpp"
 

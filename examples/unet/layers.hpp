@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "gradkern/core/conv/params.hpp"
+#include "gradkern/ops/conv/params.hpp"
 #include "unet/device.hpp"
 
 namespace unet {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gradkern/build_info.hpp"
-#include "gradkern/core/conv/calls.hpp"
-#include "gradkern/core/conv/named_calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/conv/plan.hpp"
+#include "gradkern/ops/conv/calls.hpp"
+#include "gradkern/ops/conv/named_calls.hpp"
 #include "gradkern/reference/conv.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gradkern/build_info.hpp"
-#include "gradkern/core/softmax/calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/softmax/run.hpp"
+#include "gradkern/ops/softmax/calls.hpp"
 #include "gradkern/reference/softmax.hpp"

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "gradkern/build_info.hpp"
-#include "gradkern/core/spd/calls.hpp"
 #include "gradkern/core/tensor.hpp"
 #include "gradkern/cpu/spd/covariance.hpp"
 #include "gradkern/cpu/spd/run.hpp"
+#include "gradkern/ops/spd/calls.hpp"
 #include "gradkern/reference/spd.hpp"
 #include "gradkern/reference/spd/covariance.hpp"

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "gradkern/core/callback.hpp"
-#include "gradkern/core/conv/params.hpp"
-#include "gradkern/core/spd/params.hpp"
 #include "gradkern/core/view.hpp"
+#include "gradkern/ops/conv/params.hpp"
+#include "gradkern/ops/spd/params.hpp"
 
 namespace gradkern::python {
 

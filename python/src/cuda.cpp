@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "device.hpp"
-#include "gradkern/core/spd/failure.hpp"
+#include "gradkern/spd/batching/failure.hpp"
 
 namespace gradkern::python {
 namespace {

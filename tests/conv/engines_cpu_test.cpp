@@ -57,7 +57,8 @@ void check_exact(engine_kind kind, const test::layer_limits& limits, int trials)
 
 TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, double,
                    gk::bfloat16, gk::float16) {
-  for (const engine_kind kind : {engine_kind::direct, engine_kind::planar, engine_kind::dot}) {
+  for (const engine_kind kind :
+       {engine_kind::direct, engine_kind::width_lanes, engine_kind::input_channel_lanes}) {
     CAPTURE(kind);
     check_exact<TestType>(kind, {.groups = {1, 5}, .dilation = 7}, 150);
     check_exact<TestType>(

@@ -139,16 +139,16 @@ inline gk::tensor<double> expected(const layer& l, pass which, const layer_value
 // The CPU kernels are slow to compile. So methods_cpu.cpp alone instantiates the functions that
 // lead to them, and every test that includes this file links to those.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
-#define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                 \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::gather_problem<T>&);     \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::weight_problem<T>&);     \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::bias_problem<T>&);       \
-  INSTANTIATE void gk::detail::run_with<gk::detail::native_arch>(                             \
-      const gk::cpu&, const gk::detail::gather_problem<T>&, const gk::detail::engine_choice&, \
-      const gk::detail::gather_steps<gk::accumulator_t<T>>&);                                 \
-  INSTANTIATE test::planner<T> gk::plan_conv<T>;                                              \
-  INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                               \
-  INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                    \
+#define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                    \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_data_problem<T>&);     \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_weight_problem<T>&);   \
+  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_bias_problem<T>&);     \
+  INSTANTIATE void gk::detail::run_with<gk::detail::native_arch>(                                \
+      const gk::cpu&, const gk::detail::conv_data_problem<T>&, const gk::detail::engine_choice&, \
+      const gk::detail::gather_steps<gk::accumulator_t<T>>&);                                    \
+  INSTANTIATE test::planner<T> gk::plan_conv<T>;                                                 \
+  INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                                  \
+  INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                       \
   INSTANTIATE test::planner<T> gk::plan_conv_transpose_backward_input<T>
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -13,8 +13,8 @@ using gk::detail::engine_kind;
 using gk::detail::native_arch;
 
 constexpr std::array<engine_choice, 7> engines{{{engine_kind::direct},
-                                                {engine_kind::planar},
-                                                {engine_kind::dot},
+                                                {engine_kind::width_lanes},
+                                                {engine_kind::input_channel_lanes},
                                                 {engine_kind::depthwise_channels},
                                                 {engine_kind::depthwise_width},
                                                 {engine_kind::winograd, {1, 2, 2}},
@@ -116,7 +116,8 @@ TEST_CASE("the small and the large layers each reach every engine in every pass"
     for (const engine_choice& engine : engines) {
       for (const pass which : passes) {
         // The dot engine has no weight gradient of its own.
-        if (engine.kind == engine_kind::dot && which == pass::backward_weight) continue;
+        if (engine.kind == engine_kind::input_channel_lanes && which == pass::backward_weight)
+          continue;
         CAPTURE(engine.kind, which);
         CHECK(std::any_of(layers.begin(), layers.end(),
                           [&](const layer& l) { return reaches(l, which, engine); }));

@@ -190,8 +190,8 @@ TEST_CASE("every engine runs on more than 2^31 elements", "[.long]") {
       plain_layer({1, 16, 36, 250}, {16, 1, 3, 3}, {.padding = 1, .groups = 16});
   check(dense, arrangement::channels_last, {engine_kind::direct});
   check(dense, arrangement::channels_first, {engine_kind::winograd, {1, 4, 4}});
-  check(thin, arrangement::channels_first, {engine_kind::planar});
-  check(narrowing, arrangement::channels_last, {engine_kind::dot});
+  check(thin, arrangement::channels_first, {engine_kind::width_lanes});
+  check(narrowing, arrangement::channels_last, {engine_kind::input_channel_lanes});
   check(depthwise, arrangement::channels_last, {engine_kind::depthwise_channels});
   check(depthwise, arrangement::channels_first, {engine_kind::depthwise_width});
 }

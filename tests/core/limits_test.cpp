@@ -2,10 +2,10 @@
 #include <functional>
 #include <new>
 
-#include "gradkern/core/conv/calls.hpp"
-#include "gradkern/core/pool/calls.hpp"
-#include "gradkern/core/softmax/calls.hpp"
-#include "gradkern/core/spd/calls.hpp"
+#include "gradkern/ops/conv/calls.hpp"
+#include "gradkern/ops/pool/calls.hpp"
+#include "gradkern/ops/softmax/calls.hpp"
+#include "gradkern/ops/spd/calls.hpp"
 #include "support/memory_cap.hpp"
 #include "support/refusal.hpp"
 

@@ -1,8 +1,8 @@
 // The ways to run a convolution on the GPU, beside `test::gpu`.
 #pragma once
 
-#include "gradkern/core/conv/params.hpp"
 #include "gradkern/core/view.hpp"
+#include "gradkern/ops/conv/params.hpp"
 #include "support/gpu.hpp"
 
 namespace test {

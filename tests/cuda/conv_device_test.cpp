@@ -7,11 +7,11 @@
 // conv_kernels.cuh instantiates these.
 namespace gradkern::detail {
 template <class T>
-void run(const cuda& on, const gather_problem<T>& p);
+void run(const cuda& on, const conv_data_problem<T>& p);
 template <class T>
-void run(const cuda& on, const weight_problem<T>& p);
+void run(const cuda& on, const conv_weight_problem<T>& p);
 template <class T>
-void run(const cuda& on, const bias_problem<T>& p);
+void run(const cuda& on, const conv_bias_problem<T>& p);
 }  // namespace gradkern::detail
 
 namespace test {

@@ -14,7 +14,7 @@ namespace test {
 namespace detail = gradkern::detail;
 
 template <class T>
-void add_tensors(mirror& copies, detail::gather_problem<T>& p) {
+void add_tensors(mirror& copies, detail::conv_data_problem<T>& p) {
   copies.add(p.source);
   copies.add(p.weights);
   copies.add(p.target);
@@ -22,14 +22,14 @@ void add_tensors(mirror& copies, detail::gather_problem<T>& p) {
 }
 
 template <class T>
-void add_tensors(mirror& copies, detail::weight_problem<T>& p) {
+void add_tensors(mirror& copies, detail::conv_weight_problem<T>& p) {
   copies.add(p.x);
   copies.add(p.dy);
   copies.add(p.dw);
 }
 
 template <class T>
-void add_tensors(mirror& copies, detail::bias_problem<T>& p) {
+void add_tensors(mirror& copies, detail::conv_bias_problem<T>& p) {
   copies.add(p.dy);
   copies.add(p.dbias, p.dy.sizes[1], p.stride);
 }
@@ -98,11 +98,11 @@ void run_planned(const plan_request<T>& r) {
 }  // namespace test
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
-#define GRADKERN_TEST_CONV_KERNELS(T)                                                     \
-  GRADKERN_TEST_PROBLEM(gradkern::detail::gather_problem<T>);                             \
-  GRADKERN_TEST_PROBLEM(gradkern::detail::weight_problem<T>);                             \
-  GRADKERN_TEST_PROBLEM(gradkern::detail::bias_problem<T>);                               \
-  template void test::run_planned(const plan_request<T>&);                                \
-  template void test::run(const any_tiling&, const gradkern::detail::gather_problem<T>&); \
-  template void test::run(const any_tiling&, const gradkern::detail::weight_problem<T>&)
+#define GRADKERN_TEST_CONV_KERNELS(T)                                                        \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::conv_data_problem<T>);                             \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::conv_weight_problem<T>);                           \
+  GRADKERN_TEST_PROBLEM(gradkern::detail::conv_bias_problem<T>);                             \
+  template void test::run_planned(const plan_request<T>&);                                   \
+  template void test::run(const any_tiling&, const gradkern::detail::conv_data_problem<T>&); \
+  template void test::run(const any_tiling&, const gradkern::detail::conv_weight_problem<T>&)
 // NOLINTEND(bugprone-macro-parentheses)

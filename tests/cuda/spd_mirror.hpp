@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "gradkern/core/spd/failure.hpp"
+#include "gradkern/spd/batching/failure.hpp"
 #include "spd/gpu.hpp"
 #include "support/mirror.hpp"
 

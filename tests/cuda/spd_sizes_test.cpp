@@ -1,7 +1,7 @@
 // The sizes at which the GPU's SPD kernels change their ways, and what they do unlike the CPU's.
 #include <cmath>
 
-#include "gradkern/core/spd/mean_calls.hpp"
+#include "gradkern/ops/spd/calls/mean.hpp"
 #include "spd/operations.hpp"
 #include "support/catch.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "gradkern/core/spd/params.hpp"
+#include "gradkern/ops/spd/params.hpp"
 #include "support/refusal.hpp"
 
 namespace {

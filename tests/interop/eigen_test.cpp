@@ -3,7 +3,7 @@
 #include <unsupported/Eigen/CXX11/Tensor>
 #include <utility>
 
-#include "gradkern/core/softmax/calls.hpp"
+#include "gradkern/ops/softmax/calls.hpp"
 #include "gradkern/reference/softmax.hpp"
 #include "support/refusal.hpp"
 

@@ -1,7 +1,7 @@
 // Runs every pooling call on the same values.
 #pragma once
 
-#include "gradkern/core/pool/calls.hpp"
+#include "gradkern/ops/pool/calls.hpp"
 #include "gradkern/reference/pool.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"

@@ -1,7 +1,7 @@
 // Runs softmax or log-softmax, and its gradient, on placed copies of given values.
 #pragma once
 
-#include "gradkern/core/softmax/calls.hpp"
+#include "gradkern/ops/softmax/calls.hpp"
 #include "gradkern/reference/softmax.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"

@@ -4,8 +4,8 @@
 // it one and throws what that holds, so that the same tests serve every back end.
 #pragma once
 
-#include "gradkern/core/spd/covariance_problem.hpp"
-#include "gradkern/core/spd/mean_problem.hpp"
+#include "gradkern/ops/spd/covariance_problem.hpp"
+#include "gradkern/ops/spd/mean_problem.hpp"
 #include "support/gpu.hpp"
 
 namespace test {

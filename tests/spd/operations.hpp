@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gradkern/core/backend.hpp"
-#include "gradkern/core/spd/params.hpp"
+#include "gradkern/ops/spd/params.hpp"
 #include "support/tensors.hpp"
 #include "support/tested.hpp"
 

@@ -1,6 +1,6 @@
 // Convolution, depthwise and transposed convolution, and their gradients, on a GPU.
 #pragma once
 
-#include "gradkern/core/conv/calls.hpp"
-#include "gradkern/core/conv/named_calls.hpp"
 #include "gradkern/cuda/conv/plan.cuh"
+#include "gradkern/ops/conv/calls.hpp"
+#include "gradkern/ops/conv/named_calls.hpp"

@@ -1,7 +1,7 @@
 // Functions and geometry of symmetric positive definite matrices on a GPU, with their gradients.
 #pragma once
 
-#include "gradkern/core/spd/calls.hpp"
 #include "gradkern/cuda/spd/batch.cuh"
 #include "gradkern/cuda/spd/covariance.cuh"
 #include "gradkern/cuda/spd/mean.cuh"
+#include "gradkern/ops/spd/calls.hpp"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "gradkern/core/conv/problem.hpp"
+#include "gradkern/ops/conv/problem.hpp"
 #include "gradkern/reference/backend.hpp"
 
 namespace gradkern::detail {
@@ -53,7 +53,7 @@ T rounded(double value) {
 }
 
 template <class T>
-double gather_sum(const gather_problem<T>& p, index_t n, index_t channel,
+double gather_sum(const conv_data_problem<T>& p, index_t n, index_t channel,
                   const spatial<index_t>& at) {
   const index_t group = channel / p.target_channels();
   const index_t k = channel % p.target_channels();
@@ -73,7 +73,7 @@ double gather_sum(const gather_problem<T>& p, index_t n, index_t channel,
 }
 
 template <class T>
-void run(const reference& /*on*/, const gather_problem<T>& p) {
+void run(const reference& /*on*/, const conv_data_problem<T>& p) {
   if (p.target.size() == 0) return;
   for (index_t n = 0; n < p.target.sizes[0]; ++n) {
     for (index_t channel = 0; channel < p.target.sizes[1]; ++channel) {
@@ -89,7 +89,7 @@ void run(const reference& /*on*/, const gather_problem<T>& p) {
 }
 
 template <class T>
-void run(const reference& /*on*/, const weight_problem<T>& p) {
+void run(const reference& /*on*/, const conv_weight_problem<T>& p) {
   if (p.dw.size() == 0) return;
   const spatial<index_t> cells = p.dy.size() > 0 ? p.dy.extent() : spatial<index_t>{};
   for (index_t k = 0; k < p.dw.sizes[0]; ++k) {
@@ -112,7 +112,7 @@ void run(const reference& /*on*/, const weight_problem<T>& p) {
 }
 
 template <class T>
-void run(const reference& /*on*/, const bias_problem<T>& p) {
+void run(const reference& /*on*/, const conv_bias_problem<T>& p) {
   for (index_t k = 0; k < p.dy.sizes[1]; ++k) {
     T& out = p.dbias[k * p.stride];
     double sum = p.accumulate ? exact(out) : 0;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gradkern/core/dtype.hpp"
-#include "gradkern/core/pool/problem.hpp"
+#include "gradkern/ops/pool/problem.hpp"
 #include "gradkern/reference/backend.hpp"
 
 namespace gradkern::detail {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "gradkern/core/softmax/problem.hpp"
+#include "gradkern/ops/softmax/problem.hpp"
 #include "gradkern/reference/backend.hpp"
 
 namespace gradkern::detail {

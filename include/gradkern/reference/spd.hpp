@@ -14,9 +14,9 @@
 #pragma GCC diagnostic pop
 
 #include "gradkern/core/aligned_buffer.hpp"
-#include "gradkern/core/spd/batch.hpp"
-#include "gradkern/core/spd/mean_gradient.hpp"
 #include "gradkern/reference/backend.hpp"
+#include "gradkern/spd/batching/batch.hpp"
+#include "gradkern/spd/means/gradient.hpp"
 
 namespace gradkern::detail::spd {
 

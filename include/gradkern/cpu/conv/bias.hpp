@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "gradkern/core/conv/phase.hpp"
-#include "gradkern/cpu/conv/box.hpp"
-#include "gradkern/cpu/conv/copy.hpp"
+#include "gradkern/cpu/blocks/box.hpp"
+#include "gradkern/cpu/blocks/copy.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 
@@ -19,7 +19,7 @@ class bias_sum final : public weight_engine<accumulator_t<T>> {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  explicit bias_sum(const bias_problem<T>& p)
+  explicit bias_sum(const conv_bias_problem<T>& p)
       : p_(p), k_block_(channels_last() ? even_piece(p.dy.sizes[1], 256, lanes) : 1) {
     boxes_ = box_grid(
         p.dy, 1, [&](const box& b) { return b.positions() <= (channels_last() ? 512 : 8192); });
@@ -76,7 +76,7 @@ class bias_sum final : public weight_engine<accumulator_t<T>> {
     return total;
   }
 
-  const bias_problem<T>& p_;
+  const conv_bias_problem<T>& p_;
   index_t k_block_;
   box_grid boxes_;
 };

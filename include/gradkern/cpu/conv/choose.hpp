@@ -8,7 +8,14 @@
 
 namespace gradkern::detail {
 
-enum class engine_kind { direct, planar, dot, winograd, depthwise_channels, depthwise_width };
+enum class engine_kind {
+  direct,
+  width_lanes,
+  input_channel_lanes,
+  winograd,
+  depthwise_channels,
+  depthwise_width
+};
 
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
@@ -22,9 +29,9 @@ inline bool admits(const pass_outline& pass, const engine_choice& choice, index_
   if (choice.kind == engine_kind::direct) return true;
   if (pass.empty()) return false;
   switch (choice.kind) {
-    case engine_kind::planar:
+    case engine_kind::width_lanes:
       return pass.size.out <= few_channels;
-    case engine_kind::dot:
+    case engine_kind::input_channel_lanes:
       return pass.size.out <= few_channels && !pass.weight_gradient;
     case engine_kind::winograd:
       return is_tiled(cut_axes(pass.win, pass.way, pass.target, choice.tile));
@@ -78,8 +85,10 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
     best = choice;
     least = needs.cycles();
   };
-  if (admits(pass, {engine_kind::planar}, lanes)) consider({engine_kind::planar}, model.planar());
-  if (admits(pass, {engine_kind::dot}, lanes)) consider({engine_kind::dot}, model.dot());
+  if (admits(pass, {engine_kind::width_lanes}, lanes))
+    consider({engine_kind::width_lanes}, model.planar());
+  if (admits(pass, {engine_kind::input_channel_lanes}, lanes))
+    consider({engine_kind::input_channel_lanes}, model.dot());
 
   // On a tiny pass, the search for a tile would take longer than the tile could save.
   constexpr double worth_a_search = 1e5;

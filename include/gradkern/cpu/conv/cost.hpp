@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
+#include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail {
 
@@ -29,7 +29,7 @@ struct pass_outline {
   }
 
   template <class T>
-  static pass_outline of(const gather_problem<T>& p, bool planned = false) {
+  static pass_outline of(const conv_data_problem<T>& p, bool planned = false) {
     return {p.win,
             p.way,
             false,
@@ -42,7 +42,7 @@ struct pass_outline {
   }
 
   template <class T>
-  static pass_outline of(const weight_problem<T>& p) {
+  static pass_outline of(const conv_weight_problem<T>& p) {
     return {p.win,
             direction::forward,
             true,

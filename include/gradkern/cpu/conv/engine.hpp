@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cpu/scratch.hpp"
+#include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail {
 
@@ -16,16 +16,16 @@ struct layer_size {
   index_t out;
 
   template <class T>
-  static layer_size of(const gather_problem<T>& p) {
+  static layer_size of(const conv_data_problem<T>& p) {
     return {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
   }
   template <class T>
-  static layer_size of(const weight_problem<T>& p) {
+  static layer_size of(const conv_weight_problem<T>& p) {
     return {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
   }
 };
 
-/// An algorithm for a `gather_problem`, which must outlive it. Tasks write disjoint targets. How
+/// An algorithm for a `conv_data_problem`, which must outlive it. Tasks write disjoint targets. How
 /// they are cut may follow the number of threads, but the packed weights and the order of each
 /// sum may not.
 template <class S>
@@ -43,7 +43,7 @@ class gather_engine {
   scratch_layout layout;  // of one worker
 };
 
-/// An algorithm for a `weight_problem`, which must outlive it. It cuts dw into blocks and each
+/// An algorithm for a `conv_weight_problem`, which must outlive it. It cuts dw into blocks and each
 /// block's sum into chunks. The blocks may follow the number of threads, but the chunks may not.
 template <class S>
 class weight_engine {

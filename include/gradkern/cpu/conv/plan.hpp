@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "gradkern/core/aligned_buffer.hpp"
-#include "gradkern/core/conv/planned.hpp"
 #include "gradkern/cpu/conv/run.hpp"
+#include "gradkern/ops/conv/planned.hpp"
 
 namespace gradkern {
 inline namespace GRADKERN_ISA {
@@ -38,7 +38,7 @@ class conv_plan {
 
   /// Packs new weights of the same sizes, as after a step of training. No call may be running.
   void set_weights(const cpu& on, input<T> w) {
-    pass_.set_weights(on, w, packed_ != nullptr, [&](const detail::gather_problem<T>& problem) {
+    pass_.set_weights(on, w, packed_ != nullptr, [&](const detail::conv_data_problem<T>& problem) {
       detail::run_with<arch>(on, problem, choice_, {.pack_into = packed_.get()});
     });
   }

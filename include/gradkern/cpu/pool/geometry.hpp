@@ -5,8 +5,8 @@
 #include <array>
 #include <cstddef>
 
-#include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cpu/unroll.hpp"
+#include "gradkern/ops/pool/problem.hpp"
 
 namespace gradkern::detail::pooling {
 

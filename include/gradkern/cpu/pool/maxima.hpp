@@ -4,8 +4,8 @@
 #include <bit>
 #include <limits>
 
-#include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cpu/strided.hpp"
+#include "gradkern/ops/pool/problem.hpp"
 
 namespace gradkern::detail::pooling {
 

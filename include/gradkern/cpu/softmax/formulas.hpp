@@ -4,9 +4,9 @@
 // chunks, and the summaries merged. It reaches the elements through a walk: see walks.hpp.
 #pragma once
 
-#include "gradkern/core/softmax/problem.hpp"
 #include "gradkern/cpu/softmax/math.hpp"
 #include "gradkern/cpu/softmax/reduce.hpp"
+#include "gradkern/ops/softmax/problem.hpp"
 
 namespace gradkern::detail::rowwise {
 

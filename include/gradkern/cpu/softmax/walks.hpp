@@ -13,9 +13,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "gradkern/core/softmax/problem.hpp"
 #include "gradkern/cpu/softmax/reduce.hpp"
 #include "gradkern/cpu/strided.hpp"
+#include "gradkern/ops/softmax/problem.hpp"
 
 namespace gradkern::detail::rowwise {
 

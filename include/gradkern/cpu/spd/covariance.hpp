@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "gradkern/core/spd/covariance.hpp"
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/simd.hpp"
 #include "gradkern/cpu/threads.hpp"
+#include "gradkern/spd/formulas/covariance.hpp"
 
 namespace gradkern::detail::spd {
 

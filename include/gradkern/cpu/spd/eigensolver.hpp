@@ -13,7 +13,7 @@
 #include <Eigen/Eigenvalues>
 #pragma GCC diagnostic pop
 
-#include "gradkern/core/spd/matrix.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 namespace gradkern::detail::spd {
 

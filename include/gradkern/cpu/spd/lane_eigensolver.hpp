@@ -6,8 +6,8 @@
 #include <array>
 #include <limits>
 
-#include "gradkern/core/spd/lanes.hpp"
 #include "gradkern/cpu/spd/lane_householder.hpp"
+#include "gradkern/spd/linalg/lanes.hpp"
 
 namespace gradkern::detail::spd {
 

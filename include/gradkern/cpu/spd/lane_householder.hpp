@@ -1,8 +1,8 @@
 // Householder's reduction of eight symmetric matrices to tridiagonal form, one on each lane.
 #pragma once
 
-#include "gradkern/core/spd/matrix.hpp"
 #include "gradkern/cpu/spd/pack.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "gradkern/core/spd/matrix.hpp"
 #include "gradkern/cpu/spd/pack.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 namespace gradkern::detail::spd {
 

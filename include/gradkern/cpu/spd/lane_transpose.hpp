@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gradkern/core/spd/lanes.hpp"
 #include "gradkern/cpu/spd/pack.hpp"
+#include "gradkern/spd/linalg/lanes.hpp"
 
 namespace gradkern::detail::spd {
 

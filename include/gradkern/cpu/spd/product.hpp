@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "gradkern/core/spd/matrix.hpp"
 #include "gradkern/cpu/simd.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -5,8 +5,6 @@
 #include <concepts>
 #include <cstddef>
 
-#include "gradkern/core/spd/batch.hpp"
-#include "gradkern/core/spd/mean_gradient.hpp"
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/spd/eigensolver.hpp"
 #include "gradkern/cpu/spd/lane_eigensolver.hpp"
@@ -14,6 +12,8 @@
 #include "gradkern/cpu/spd/lane_transpose.hpp"
 #include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
+#include "gradkern/spd/batching/batch.hpp"
+#include "gradkern/spd/means/gradient.hpp"
 
 namespace gradkern::detail::spd {
 

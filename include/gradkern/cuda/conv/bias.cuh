@@ -5,8 +5,8 @@
 #include <bit>
 #include <utility>
 
-#include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cuda/reduce.cuh"
+#include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail::gpu {
 
@@ -100,7 +100,7 @@ __global__ void add_bias_chunks(const double* sums, index_t chunks, index_t chan
 }
 
 template <class T>
-void run_bias(const cuda& on, const bias_problem<T>& p) {
+void run_bias(const cuda& on, const conv_bias_problem<T>& p) {
   const index_t channels = p.dy.sizes[1];
   if (channels == 0) return;
   bias_job<T> job{.dy = with_long_rows(p.dy),

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "gradkern/core/conv/planned.hpp"
 #include "gradkern/cuda/conv/run.cuh"
+#include "gradkern/ops/conv/planned.hpp"
 
 namespace gradkern {
 namespace detail::gpu {
@@ -38,7 +38,7 @@ class cuda_conv_plan {
   /// For `plan_conv` and its siblings only.
   cuda_conv_plan(const cuda& on, const detail::planned_pass<T>& pass, input<T> w)
       : pass_(pass), tf32_(on.tf32) {
-    const detail::gather_problem<T>& problem = pass.problem();
+    const detail::conv_data_problem<T>& problem = pass.problem();
     detail::scratch_layout layout;
     plain_ = layout.reserve<T>(std::max<index_t>(w.size(), 1));
     with_engine(problem, [&](const auto& engine) {
@@ -58,7 +58,7 @@ class cuda_conv_plan {
 
   /// Packs new weights of the same sizes, as after a step of training.
   void set_weights(const cuda& on, input<T> w) {
-    pass_.set_weights(on, w, memory_ != nullptr, [&](const detail::gather_problem<T>& problem) {
+    pass_.set_weights(on, w, memory_ != nullptr, [&](const detail::conv_data_problem<T>& problem) {
       detail::gpu::enqueue(problem.operation, on, {}, [&](const detail::gpu::queue& q) {
         q.launch(detail::gpu::copy_weights<T>, detail::gpu::strided_launch(w.size()),
                  problem.weights, own(plain_), w.size());
@@ -84,14 +84,14 @@ class cuda_conv_plan {
   }
 
  private:
-  static bool has_small_groups(const detail::gather_problem<T>& p) {
+  static bool has_small_groups(const detail::conv_data_problem<T>& p) {
     return detail::gpu::depthwise::has_small_groups(p.groups, p.source_channels(),
                                                     p.target_channels());
   }
 
   /// Only the dense kernels pack their weights.
   template <class Use>
-  void with_engine(const detail::gather_problem<T>& problem, const Use& use) const {
+  void with_engine(const detail::conv_data_problem<T>& problem, const Use& use) const {
     if (!has_small_groups(problem)) detail::gpu::with_dense_engine(tf32_, problem, use);
   }
 

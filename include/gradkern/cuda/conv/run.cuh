@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gradkern/cuda/conv/bias.cuh"
-#include "gradkern/cuda/conv/dense/run.cuh"
 #include "gradkern/cuda/conv/depthwise/run.cuh"
+#include "gradkern/cuda/conv/mma/run.cuh"
 
 namespace gradkern::detail {
 namespace gpu {
@@ -19,17 +19,17 @@ void run_layer(cuda on, const Problem& p, index_t source_channels, index_t targe
 }  // namespace gpu
 
 template <class T>
-void run(const cuda& on, const gather_problem<T>& p) {
+void run(const cuda& on, const conv_data_problem<T>& p) {
   gpu::run_layer(on, p, p.source_channels(), p.target_channels());
 }
 
 template <class T>
-void run(const cuda& on, const weight_problem<T>& p) {
+void run(const cuda& on, const conv_weight_problem<T>& p) {
   gpu::run_layer(on, p, p.x_channels(), p.y_channels());
 }
 
 template <class T>
-void run(const cuda& on, const bias_problem<T>& p) {
+void run(const cuda& on, const conv_bias_problem<T>& p) {
   gpu::run_bias(on, p);
 }
 

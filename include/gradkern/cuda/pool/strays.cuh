@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cuda/index.cuh"
 #include "gradkern/cuda/queue.cuh"
+#include "gradkern/ops/pool/problem.hpp"
 
 namespace gradkern::detail::gpu::pooling {
 

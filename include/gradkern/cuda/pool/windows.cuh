@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "gradkern/core/pool/problem.hpp"
 #include "gradkern/cuda/index.cuh"
+#include "gradkern/ops/pool/problem.hpp"
 
 namespace gradkern::detail::gpu::pooling {
 

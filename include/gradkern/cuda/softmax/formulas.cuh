@@ -8,8 +8,8 @@
 #include <cmath>
 #include <type_traits>
 
-#include "gradkern/core/softmax/problem.hpp"
 #include "gradkern/cuda/element.cuh"
+#include "gradkern/ops/softmax/problem.hpp"
 
 namespace gradkern::detail::gpu::rowwise {
 

@@ -1,8 +1,8 @@
 // An argument of an SPD call as kernels see it, and moving its entries to and from a team.
 #pragma once
 
-#include "gradkern/core/spd/argument.hpp"
 #include "gradkern/cuda/spd/engine.cuh"
+#include "gradkern/spd/batching/argument.hpp"
 
 namespace gradkern::detail::spd::device {
 

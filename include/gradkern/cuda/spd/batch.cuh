@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "gradkern/core/spd/problem.hpp"
 #include "gradkern/cuda/spd/array.cuh"
 #include "gradkern/cuda/spd/launch.cuh"
 #include "gradkern/cuda/spd/sums.cuh"
+#include "gradkern/ops/spd/problem.hpp"
 
 namespace gradkern::detail::spd::device {
 

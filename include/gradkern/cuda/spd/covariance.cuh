@@ -1,15 +1,15 @@
 // The covariance of each trial, and its gradient, from products of its samples on the tensor cores.
 //
-// Samples are z = (x - origin - mean) / unit, as in core/spd/covariance.hpp. Ledoit-Wolf's rule
+// Samples are z = (x - origin - mean) / unit, as in spd/formulas/covariance.hpp. Ledoit-Wolf's rule
 // adds a sample's energy as one more channel, so that the same product gives its higher moments.
 #pragma once
 
 #include <algorithm>
 
-#include "gradkern/core/spd/covariance_problem.hpp"
-#include "gradkern/core/spd/shrinkage.hpp"
 #include "gradkern/cuda/spd/array.cuh"
 #include "gradkern/cuda/spd/sums.cuh"
+#include "gradkern/ops/spd/covariance_problem.hpp"
+#include "gradkern/spd/formulas/shrinkage.hpp"
 
 namespace gradkern::detail::spd::device {
 

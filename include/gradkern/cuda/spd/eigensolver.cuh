@@ -1,12 +1,12 @@
 // The spectrum of one symmetric matrix, by a team.
 #pragma once
 
-#include "gradkern/core/spd/engine.hpp"
 #include "gradkern/cuda/spd/cholesky.cuh"
 #include "gradkern/cuda/spd/householder.cuh"
 #include "gradkern/cuda/spd/jacobi.cuh"
 #include "gradkern/cuda/spd/qr.cuh"
 #include "gradkern/cuda/spd/room.cuh"
+#include "gradkern/spd/linalg/engine.hpp"
 
 namespace gradkern::detail::spd::device {
 

@@ -1,9 +1,9 @@
 // What formulas compute with on a GPU.
 #pragma once
 
-#include "gradkern/core/spd/algebra.hpp"
 #include "gradkern/cuda/spd/eigensolver.cuh"
 #include "gradkern/cuda/spd/product.cuh"
+#include "gradkern/spd/linalg/algebra.hpp"
 
 namespace gradkern::detail::spd::device {
 

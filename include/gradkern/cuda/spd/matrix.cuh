@@ -1,4 +1,4 @@
-// The loops of core/spd/matrix.hpp, for a matrix that a team shares. Each thread takes a row.
+// The loops of spd/linalg/matrix.hpp, for a matrix that a team shares. Each thread takes a row.
 //
 // A loop that writes lies between two barriers. So any thread may read any element at any time.
 #pragma once

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <concepts>
 
-#include "gradkern/core/spd/newton.hpp"
 #include "gradkern/cuda/spd/batch.cuh"
+#include "gradkern/spd/means/newton.hpp"
 
 namespace gradkern::detail::spd::device {
 

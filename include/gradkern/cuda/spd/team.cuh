@@ -4,8 +4,8 @@
 // threads take the same branches, since all of them hold the same scalars.
 #pragma once
 
-#include "gradkern/core/spd/matrix.hpp"
 #include "gradkern/cuda/reduce.cuh"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 /// Marks the steps that a formula takes many times. Calling them keeps its kernel small.
 #define GRADKERN_OUT_OF_LINE __attribute__((noinline)) __device__ inline

@@ -5,8 +5,8 @@
 #include <cstddef>
 
 #include "gradkern/core/aligned_buffer.hpp"
-#include "gradkern/core/spd/covariance.hpp"
 #include "gradkern/reference/backend.hpp"
+#include "gradkern/spd/formulas/covariance.hpp"
 
 namespace gradkern::detail::spd {
 

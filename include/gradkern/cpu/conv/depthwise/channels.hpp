@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/repair.hpp"
 #include "gradkern/cpu/conv/depthwise/rows.hpp"
-#include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/repair.hpp"
 
 namespace gradkern::detail {
 
@@ -15,7 +15,7 @@ class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
 
  public:
-  depthwise_channels_gather(const gather_problem<T>& p, int threads)
+  depthwise_channels_gather(const conv_data_problem<T>& p, int threads)
       : p_(p),
         tap_pitch_(spread_pitch<S>(p.groups)),
         rows_(p.win, p.way, p.source, p.target, threads),
@@ -46,7 +46,7 @@ class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
   }
 
  private:
-  const gather_problem<T>& p_;
+  const conv_data_problem<T>& p_;
   index_t tap_pitch_;
   depthwise_rows<T, Arch> rows_;
   slot<S> bias_;
@@ -61,7 +61,7 @@ class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
   static constexpr int threads_assumed = 4;
 
  public:
-  explicit depthwise_channels_weight(const weight_problem<T>& p)
+  explicit depthwise_channels_weight(const conv_weight_problem<T>& p)
       : p_(p),
         rows_(p.win, direction::forward, p.x, p.dy, threads_assumed),
         tap_pitch_(spread_pitch<S>(round_up(rows_.widest, lanes))) {
@@ -104,7 +104,7 @@ class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
   }
 
  private:
-  const weight_problem<T>& p_;
+  const conv_weight_problem<T>& p_;
   depthwise_rows<T, Arch> rows_;
   index_t tap_pitch_;
 };

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <span>
 
-#include "gradkern/cpu/conv/depthwise/slide.hpp"
 #include "gradkern/cpu/scratch.hpp"
+#include "gradkern/cpu/ukernels/slide.hpp"
 
 namespace gradkern::detail {
 

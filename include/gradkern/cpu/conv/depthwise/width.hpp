@@ -7,8 +7,8 @@
 
 #include "gradkern/cpu/conv/engine.hpp"
 
-#include "gradkern/cpu/conv/panels.hpp"
-#include "gradkern/cpu/conv/repair.hpp"
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/repair.hpp"
 
 namespace gradkern::detail {
 
@@ -133,7 +133,7 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
   using S = accumulator_t<T>;
 
  public:
-  depthwise_width_gather(const gather_problem<T>& p, int threads)
+  depthwise_width_gather(const conv_data_problem<T>& p, int threads)
       : p_(p), planes_(p.win, p.way, p.source, p.target, 1, this->layout) {
     const index_t shares = least_boxes(threads, planes_.boxes.count());
     c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.group);
@@ -176,7 +176,7 @@ class depthwise_width_gather final : public gather_engine<accumulator_t<T>> {
   }
 
  private:
-  const gather_problem<T>& p_;
+  const conv_data_problem<T>& p_;
 
   depthwise_planes<T, Arch> planes_;
   index_t c_block_;
@@ -190,7 +190,7 @@ class depthwise_width_weight final : public weight_engine<accumulator_t<T>> {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  explicit depthwise_width_weight(const weight_problem<T>& p)
+  explicit depthwise_width_weight(const conv_weight_problem<T>& p)
       : p_(p),
         planes_(p.win, direction::forward, p.x, p.dy, lanes, this->layout),
         sums_(this->layout.template reserve<S>(planes_.group * p.win.taps() * lanes)) {
@@ -242,7 +242,7 @@ class depthwise_width_weight final : public weight_engine<accumulator_t<T>> {
   }
 
  private:
-  const weight_problem<T>& p_;
+  const conv_weight_problem<T>& p_;
   depthwise_planes<T, Arch> planes_;
   slot<S> sums_;
 };

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 

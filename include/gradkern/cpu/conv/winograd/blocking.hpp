@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/gemm.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 

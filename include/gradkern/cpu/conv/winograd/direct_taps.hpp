@@ -36,8 +36,8 @@ class direct_taps {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  direct_taps(const weight_problem<T>& p, const winograd_axes& axes, const winograd_blocking& size,
-              scratch_layout& room)
+  direct_taps(const conv_weight_problem<T>& p, const winograd_axes& axes,
+              const winograd_blocking& size, scratch_layout& room)
       : tiles_(std::min(raw_batch_tiles(axes), 256 / tile_targets(axes))),
         x_(p.x, axes, &winograd_part::sources, tiles_, size.c_block),
         dy_(p.dy, axes, &winograd_part::targets, tiles_, size.k_block),

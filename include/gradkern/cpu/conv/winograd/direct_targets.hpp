@@ -8,8 +8,8 @@
 #include <span>
 #include <utility>
 
+#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
 #include "gradkern/cpu/conv/winograd/suspects.hpp"
@@ -33,8 +33,8 @@ class direct_targets {
   static constexpr index_t most_cells = index_t{most_points} * most_points * most_points;
 
  public:
-  direct_targets(const gather_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
-                 const winograd_blocking& size, scratch_layout& room)
+  direct_targets(const conv_data_problem<T>& p, const panel_layout& panels,
+                 const winograd_axes& axes, const winograd_blocking& size, scratch_layout& room)
       : p_(p),
         panels_(panels),
         c_block_(even_piece(p.source_channels(), 256 / sizeof(S), lanes)),
@@ -282,7 +282,7 @@ class direct_targets {
     }
   }
 
-  const gather_problem<T>& p_;
+  const conv_data_problem<T>& p_;
   panel_layout panels_;
   index_t c_block_;
   index_t k_block_;

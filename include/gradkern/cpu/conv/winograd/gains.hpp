@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradkern/core/conv/phase.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
 #include "gradkern/cpu/magnitude.hpp"
+#include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "gradkern/core/conv/problem.hpp"
+#include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail {
 
@@ -23,7 +23,7 @@ struct term_sample {
 /// Draws terms until a few have counted, which in usual data the first do. The draws are the same
 /// on every run.
 template <class T>
-term_sample sample_terms(const weight_problem<T>& p) {
+term_sample sample_terms(const conv_weight_problem<T>& p) {
   std::uint64_t state = 0;
   const auto below = [&](index_t count) {
     state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's generator

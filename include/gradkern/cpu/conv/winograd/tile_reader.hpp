@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "gradkern/cpu/blocks/prefetcher.hpp"
 #include "gradkern/cpu/conv/engine.hpp"
-#include "gradkern/cpu/conv/lookahead.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/conv/winograd/transform.hpp"
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/conv/winograd/acquittal.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/suspects.hpp"
@@ -25,7 +25,7 @@ class tile_writer {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  tile_writer(const gather_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
+  tile_writer(const conv_data_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
               index_t most_channels, scratch_layout& room)
       : p_(p),
         panels_(panels),
@@ -178,7 +178,7 @@ class tile_writer {
     return peak;
   }
 
-  const gather_problem<T>& p_;
+  const conv_data_problem<T>& p_;
   panel_layout panels_;
   slot<S> buffer_, tile_, bias_;
   slot<vector_guard> guards_;

@@ -5,9 +5,9 @@
 #include <array>
 #include <span>
 
-#include "gradkern/core/conv/phase.hpp"
-#include "gradkern/cpu/conv/box.hpp"
+#include "gradkern/cpu/blocks/box.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
+#include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 

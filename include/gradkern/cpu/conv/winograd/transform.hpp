@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "gradkern/core/aligned_buffer.hpp"
-#include "gradkern/core/conv/phase.hpp"
-#include "gradkern/cpu/conv/copy.hpp"
+#include "gradkern/cpu/blocks/copy.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
 #include "gradkern/cpu/magnitude.hpp"
+#include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "gradkern/cpu/conv/gemm.hpp"
-#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/direct_taps.hpp"
 #include "gradkern/cpu/conv/winograd/gains.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
@@ -25,8 +25,8 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  winograd_weight(const weight_problem<T>& p, const spatial<index_t>& tile, double typical_input,
-                  int threads)
+  winograd_weight(const conv_weight_problem<T>& p, const spatial<index_t>& tile,
+                  double typical_input, int threads)
       : p_(p),
         outlier_(static_cast<S>(
             std::min<double>(typical_input * 0x1p10, std::numeric_limits<S>::max()))),
@@ -227,7 +227,7 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     return any;
   }
 
-  const weight_problem<T>& p_;
+  const conv_weight_problem<T>& p_;
   S outlier_;
   winograd_axes axes_;
   winograd_blocking size_;

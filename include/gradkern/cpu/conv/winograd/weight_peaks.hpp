@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "gradkern/cpu/conv/panels.hpp"
+#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/magnitude.hpp"
 
 namespace gradkern::detail {

@@ -131,12 +131,12 @@ layer<Source, Weight, Target> arrange(const window& win, direction way, index_t 
 }
 
 template <class T>
-gather_layer<T> arrange(const gather_problem<T>& p) {
+gather_layer<T> arrange(const conv_data_problem<T>& p) {
   return arrange(p.win, p.way, p.groups, p.source, p.weights, p.target);
 }
 
 template <class T>
-weight_layer<T> arrange(const weight_problem<T>& p) {
+weight_layer<T> arrange(const conv_weight_problem<T>& p) {
   return arrange(p.win, direction::forward, p.groups, p.x, p.dw, p.dy);
 }
 

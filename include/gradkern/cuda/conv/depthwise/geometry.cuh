@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "gradkern/core/conv/problem.hpp"
 #include "gradkern/cuda/index.cuh"
+#include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail::gpu::depthwise {
 

@@ -90,7 +90,8 @@ __global__ void __launch_bounds__(roll_threads, Roller::blocks)
 
 /// False if the layer is not of the roller's kind.
 template <class Roller, class T>
-bool try_roll_weight(const cuda& on, const weight_problem<T>& problem, const weight_layer<T>& l) {
+bool try_roll_weight(const cuda& on, const conv_weight_problem<T>& problem,
+                     const weight_layer<T>& l) {
   if (!Roller::fits(l)) return false;
   const roll_grid grid(l, Roller{}, current_device(problem.operation));
   if (grid.segments > max_blocks / 2) return false;

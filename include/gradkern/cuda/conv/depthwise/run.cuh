@@ -2,9 +2,9 @@
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/arrange.cuh"
-#include "gradkern/cuda/conv/depthwise/roll_gather.cuh"
+#include "gradkern/cuda/conv/depthwise/roll_data.cuh"
 #include "gradkern/cuda/conv/depthwise/roll_weight.cuh"
-#include "gradkern/cuda/conv/depthwise/tile_gather.cuh"
+#include "gradkern/cuda/conv/depthwise/tile_data.cuh"
 #include "gradkern/cuda/conv/depthwise/tile_weight.cuh"
 
 namespace gradkern::detail::gpu {
@@ -44,7 +44,7 @@ bool try_rollers(const cuda& on, index_t groups, volume<const T> source, volume<
 }
 
 template <class T>
-bool try_run(const cuda& on, const gather_problem<T>& p) {
+bool try_run(const cuda& on, const conv_data_problem<T>& p) {
   if (!has_small_groups(p.groups, p.source_channels(), p.target_channels()) ||
       !has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) {
     return false;
@@ -63,7 +63,7 @@ bool try_run(const cuda& on, const gather_problem<T>& p) {
 }
 
 template <class T>
-bool try_run(const cuda& on, const weight_problem<T>& p) {
+bool try_run(const cuda& on, const conv_weight_problem<T>& p) {
   if (!has_small_groups(p.groups, p.x_channels(), p.y_channels()) ||
       !has_small_coordinates(p.win, p.groups, p.x, p.dw, p.dy)) {
     return false;

@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(share_warps* warp_size)
 
 /// Calls `launch(queue, sink)` for the first stage, and then runs the second.
 template <class T, class Launch>
-void sum_in_shares(const cuda& on, const weight_problem<T>& problem, const operand<T>& dw,
+void sum_in_shares(const cuda& on, const conv_weight_problem<T>& problem, const operand<T>& dw,
                    int shares, const Launch& launch) {
   const index_t size = problem.dw.size();
   scratch_layout layout;

@@ -93,7 +93,7 @@ struct finish {
   A low, high;
   bool clamps, accumulates;
 
-  explicit finish(const gather_problem<T>& p)
+  explicit finish(const conv_data_problem<T>& p)
       : bias(p.bias),
         bias_stride(p.bias_stride),
         low(static_cast<A>(p.clamp.min)),

@@ -166,7 +166,8 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
 
 /// False if no tile fits shared memory.
 template <class Strip, class T>
-bool try_tile_weight(const cuda& on, const weight_problem<T>& problem, const weight_layer<T>& l) {
+bool try_tile_weight(const cuda& on, const conv_weight_problem<T>& problem,
+                     const weight_layer<T>& l) {
   using A = accumulator_t<T>;
   const device_limits& device = current_device(problem.operation);
   constexpr int threads = Strip::threads;

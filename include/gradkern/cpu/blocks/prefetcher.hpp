@@ -1,0 +1,116 @@
+// Fetches the memory of the next step of an engine, a few lines at a time, while a kernel computes.
+//
+// Packing and transforms wait on memory, and products do not touch it. Without this the two would
+// take turns.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "gradkern/core/aligned_buffer.hpp"
+#include "gradkern/core/window.hpp"
+#include "gradkern/cpu/blocks/loops.hpp"
+#include "gradkern/cpu/intrinsics.hpp"
+
+namespace gradkern::detail {
+
+class lookahead {
+ public:
+  /// Queues the cells of `v`. It is only a hint: a scattered volume, or one too many, is dropped.
+  template <class T>
+  [[gnu::noinline]] void add(const volume<T>& v) {
+    if (v.size() > 0) add_region(v.data, copy_loops(v.sizes, v.strides, v.strides), sizeof(T));
+  }
+
+  /// Queues `rows` arrays of `count` elements that lie `pitch` apart.
+  template <class T>
+  void add(const T* data, index_t count, index_t rows = 1, index_t pitch = 0) {
+    add_region(data, {{{count, 1}, {rows, pitch}}}, sizeof(T));
+  }
+
+  void clear() {
+    count_ = current_ = 0;
+    lines_ = left_ = 0;
+  }
+
+  /// Shares what is queued among this many calls of `step`.
+  void spread_over(index_t steps) {
+    // A longer burst would wait for a free miss buffer.
+    constexpr index_t longest_burst = 32;
+    burst_ = std::min(ceil_div(lines_, std::max<index_t>(steps, 1)), longest_burst);
+  }
+
+  [[gnu::noinline]] void step() {
+    for (index_t wanted = burst_; wanted > 0;) {
+      if (left_ == 0 && !next_row()) {
+        burst_ = 0;
+        return;
+      }
+      const index_t lines = std::min(wanted, left_);
+      const std::uintptr_t end = at_ + static_cast<std::uintptr_t>(lines * line);
+      for (std::uintptr_t address = at_; address != end; address += line) prefetch(address);
+      at_ = end;
+      left_ -= lines;
+      wanted -= lines;
+    }
+  }
+
+ private:
+  static constexpr index_t line = cache_line;
+
+  struct walk {
+    index_t count;
+    index_t pitch;
+    index_t taken;
+  };
+
+  /// Rows of `bytes`.
+  struct region {
+    index_t address;
+    index_t bytes;
+    std::array<walk, 4> loops;
+  };
+
+  [[gnu::noinline]] void add_region(const void* data, const std::array<loop, 5>& loops,
+                                    index_t element) {
+    const index_t pitch = loops[0].from * element;
+    // Walking short rows costs more than fetching them early saves.
+    const bool long_rows = pitch <= line && loops[0].count * pitch >= 8 * line;
+    if (count_ == regions_.size() || !long_rows) return;
+    region& next = regions_[count_++];
+    next.address = static_cast<index_t>(reinterpret_cast<std::uintptr_t>(data));
+    next.bytes = loops[0].count * pitch;
+    index_t lines = next.bytes / line + 1;
+    for (std::size_t i = 0; i < 4; ++i) {
+      next.loops[i] = {loops[i + 1].count, loops[i + 1].from * element, 0};
+      lines *= loops[i + 1].count;
+    }
+    lines_ += lines;
+  }
+
+  bool next_row() {
+    if (current_ == count_) return false;
+    region& r = regions_[current_];
+    at_ = static_cast<std::uintptr_t>(r.address);
+    left_ = ((r.address & (line - 1)) + r.bytes + line - 1) / line;
+    for (walk& l : r.loops) {
+      r.address += l.pitch;
+      if (++l.taken < l.count) return true;
+      r.address -= l.count * l.pitch;
+      l.taken = 0;
+    }
+    ++current_;
+    return true;
+  }
+
+  std::array<region, 12> regions_;
+  std::size_t count_ = 0;
+  std::size_t current_ = 0;
+  index_t lines_ = 0;
+  index_t burst_ = 0;
+  std::uintptr_t at_ = 0;
+  index_t left_ = 0;  // lines of the current row
+};
+
+}  // namespace gradkern::detail

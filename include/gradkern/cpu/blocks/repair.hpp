@@ -1,0 +1,91 @@
+// Keeps NaN and infinity local in weight gradients.
+//
+// The planar and depthwise kernels multiply some cells of x by zeros that are not in the
+// definition. That is harmless unless a cell is not finite, and then the sum is NaN. So each sum
+// that comes out NaN is taken again, term by term.
+#pragma once
+
+#include <cmath>
+
+#include "gradkern/cpu/blocks/box.hpp"
+#include "gradkern/cpu/simd.hpp"
+#include "gradkern/ops/conv/phase.hpp"
+
+namespace gradkern::detail {
+
+/// False if one of `count` values, a multiple of the lanes, is not finite. Their sum can also
+/// overflow, which only costs a needless repair.
+template <class Arch, class S>
+bool all_finite(const S* values, index_t count) {
+  using io = simd<S, Arch>;
+  constexpr int chains = 4;
+  typename io::batch sum[chains];
+  GRADKERN_UNROLL (j, chains) sum[j] = S{};
+  index_t i = 0;
+  for (; i + chains * io::lanes <= count; i += chains * io::lanes) {
+    GRADKERN_UNROLL (j, chains) sum[j] += io::load(values + i + j * io::lanes);
+  }
+  for (; i < count; i += io::lanes) sum[0] += io::load(values + i);
+  return xsimd::all(xsimd::isfinite((sum[0] + sum[1]) + (sum[2] + sum[3])));
+}
+
+/// One element of dw, summed over the positions in `b`. `k` is a channel of dy, and `c` one of its
+/// group in x. It stops at the first row that makes it NaN, and leaves that row in `culprit`.
+template <class T>
+double exact_weight_sum(const conv_weight_problem<T>& p, box b, index_t k, index_t c,
+                        const spatial<index_t>& tap, box& culprit) {
+  volume<const T> x = p.x.cut(0, b.batch).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
+  for (std::size_t i = 0; i < 3; ++i) {
+    const window_axis& axis = p.win.axes[i];
+    b.cells[i] =
+        intersect(b.cells[i], axis.outputs_inside(tap[i], p.dy.sizes[i + 2], p.x.sizes[i + 2]));
+    x = x.cut(i + 2, axis.input_at(b.cells[i].begin, tap[i]), b.cells[i].size(), axis.stride);
+  }
+  const volume<const T> dy = cut(p.dy, b).cut(1, k, 1);
+  double sum = 0;
+  for_each_index({dy.sizes[0], dy.sizes[2], dy.sizes[3]}, [&](index_t n, index_t d, index_t h) {
+    if (std::isnan(sum)) return;
+    for (index_t w = 0; w < dy.sizes[4]; ++w)
+      sum += double{widen(dy(n, 0, d, h, w))} * double{widen(x(n, 0, d, h, w))};
+    const auto one = [](interval range, index_t i) {
+      return interval{range.begin + i, range.begin + i + 1};
+    };
+    if (std::isnan(sum))
+      culprit = box{one(b.batch, n), {one(b.cells[0], d), one(b.cells[1], h), b.cells[2]}};
+  });
+  return sum;
+}
+
+/// The filters of dw that a partial sum holds.
+struct weight_block {
+  interval ks;  // channels of dy
+  interval cs;  // channels of x, within their groups
+};
+
+template <class T>
+volume<T> cut(const volume<T>& dw, const weight_block& block) {
+  return dw.cut(0, block.ks).cut(1, block.cs);
+}
+
+/// Takes each NaN in `partial` again. It covers `steps` of `boxes`.
+template <class T>
+void repair(const conv_weight_problem<T>& p, const weight_block& block,
+            const volume<accumulator_t<T>>& partial, const box_grid& boxes, interval steps) {
+  // A real NaN spoils many sums. Trying its row first keeps a diverged network from crawling.
+  box culprit{};
+  for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
+    for_each_index({1, block.ks.size(), block.cs.size()}, [&](index_t, index_t k, index_t c) {
+      accumulator_t<T>& value = partial(k, c, d, h, w);
+      const auto sum_over = [&](const box& b) {
+        return exact_weight_sum(p, b, block.ks.begin + k, block.cs.begin + c, {d, h, w}, culprit);
+      };
+      if (!std::isnan(value) || std::isnan(sum_over(culprit))) return;
+      double sum = 0;
+      for (index_t step = steps.begin; step < steps.end && !std::isnan(sum); ++step)
+        sum += sum_over(boxes[step]);
+      value = static_cast<accumulator_t<T>>(sum);
+    });
+  });
+}
+
+}  // namespace gradkern::detail

@@ -1,0 +1,150 @@
+// Direct convolution with target channels on the lanes: rows are positions, and runs are taps.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/tables.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
+
+namespace gradkern::detail {
+
+/// A task is a box of targets and a block of their channels. Channels-last tensors are read and
+/// written where they lie. Others pass through a packed patch and a staged box.
+template <class T, class Arch>
+class direct_gather final : public gather_engine<accumulator_t<T>> {
+  using S = accumulator_t<T>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+
+ public:
+  static bool reads_in_place(const conv_data_problem<T>& p) {
+    // So few channels are as many streams, wherever they lie.
+    return std::is_same_v<T, S> && p.source.size() > 0 &&
+           (p.source.strides[1] == 1 || p.source_channels() <= 4);
+  }
+  static bool writes_in_place(const conv_data_problem<T>& p) {
+    return has_channel_vectors(p.target, p.target_channels(), lanes);
+  }
+
+  direct_gather(const conv_data_problem<T>& p, int threads)
+      : p_(p), panels_(p, panel_width<S, Arch>(p.target_channels())) {
+    const index_t taps = p.win.taps();
+    c_block_ = even_piece(p.source_channels(), l2 / 4 / (taps * panels_.width), lanes);
+    c_block_ = std::min(c_block_, std::max<index_t>(p.source_channels(), 1));
+    // Weights that cannot stay in cache are read once per box, so then boxes must be large.
+    const bool cached = panels_.per_group * panels_.panel_pitch <= l2 / 2;
+    const index_t k_limit = (cached ? 8 : reads_in_place(p) ? 1 : 2) * panels_.width;
+    k_block_ = even_piece(p.target_channels(), k_limit, panels_.width);
+    k_blocks_ = ceil_div(p.target_channels(), k_block_);
+    boxes_ = box_grid(p.target, least_boxes(threads, p.groups * k_blocks_), [&](const box& b) {
+      return b.positions() <= 4096 &&
+             patch_for(b).size() + b.positions() * k_block_ <= (cached ? l2 / 2 : 3 * l2 / 4);
+    });
+
+    const box largest = boxes_.largest();
+    scratch_layout& room = this->layout;
+    patch_ = room.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
+    staged_ = room.reserve<S>(writes_in_place(p) ? 0 : largest.positions() * k_block_);
+    bias_ = room.reserve<S>(k_block_);
+    rows_ = room.reserve<gemm_row>(largest.positions());
+    runs_ = room.reserve<gemm_run>(taps * gemm_job<S>::short_run);
+    this->packed_size = panels_.size();
+    this->pack_tasks = panels_.count;
+    this->tasks = boxes_.count() * p.groups * k_blocks_;
+  }
+
+  void pack(index_t task, S* packed, scratch /*memory*/) const override {
+    panels_.pack<Arch>(p_, task, packed);
+  }
+
+  void run(index_t task, const S* packed, scratch memory) const override {
+    const place here = place_of(task);
+    const index_t group = here.group;
+    const box& b = here.targets;
+    const interval ks = here.channels;
+    const interval channels = in_group(group, p_.target_channels(), ks);
+    const volume<T> target = cut(p_.target, b).cut(1, channels);
+    const bool in_place = writes_in_place(p_);
+    const volume<S> sums = in_place ? as_accumulators(target)
+                                    : channels_last_volume(memory(staged_), b, ks.size(), k_block_);
+    copy_bias(p_, channels, memory(bias_), k_block_);
+
+    const index_t c_blocks = std::max<index_t>(ceil_div(p_.source_channels(), c_block_), 1);
+    lookahead ahead;
+    if (!in_place) ahead.add(target);
+    if (task + 1 < this->tasks) queue(place_of(task + 1), ahead);
+    ahead.spread_over(c_blocks * tile_count<S, Arch>(b.positions(), ks.size()));
+
+    for (index_t block = 0; block < c_blocks; ++block) {
+      const interval cs = piece(block, c_block_, p_.source_channels());
+      const patch<S> source = fetch(b, in_group(group, p_.source_channels(), cs), memory);
+      const bool done = block + 1 == c_blocks;
+      const gemm_job<S> job{
+          .a = source.cells.data,
+          .b = packed + panels_.offset(group, ks.begin) + cs.begin * panels_.width,
+          .c = sums.data,
+          .runs = {},
+          .length = cs.size(),
+          .a_step = source.cells.strides[1],
+          .b_step = panels_.width,
+          .bias = done && p_.bias != nullptr ? memory(bias_) : nullptr,
+          .last = finish<S>(block > 0 || (in_place && p_.accumulate),
+                            done && in_place ? p_.clamp : clamp_range{}),
+          .ahead = &ahead};
+      for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
+        gemm_job<S> product = job;
+        product.set_runs(list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_)));
+        wide_gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), ks.size(),
+                           panels_.width)(product, panels_.panel_pitch);
+      });
+    }
+    if (!in_place) copy_block<Arch>(sums, target, finish<S>(p_.accumulate, p_.clamp));
+  }
+
+ private:
+  struct place {
+    index_t group;
+    box targets;
+    interval channels;  // within the group
+  };
+
+  place place_of(index_t task) const {
+    return {task / k_blocks_ % p_.groups, boxes_[task / k_blocks_ / p_.groups],
+            piece(task % k_blocks_, k_block_, p_.target_channels())};
+  }
+
+  void queue(const place& next, lookahead& ahead) const {
+    const index_t in = p_.source_channels();
+    if (next.channels.begin == 0) {
+      ahead.add(cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
+    }
+    if (writes_in_place(p_)) {
+      ahead.add(cut(p_.target, next.targets)
+                    .cut(1, in_group(next.group, p_.target_channels(), next.channels)));
+    }
+  }
+
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
+  }
+
+  patch<S> fetch(const box& b, interval channels, scratch memory) const {
+    const volume<const T> source = p_.source.cut(1, channels);
+    if (reads_in_place(p_)) return {{}, as_accumulators(source).cut(0, b.batch)};
+    return patch_for(b).fill(source, memory(patch_));
+  }
+
+  const conv_data_problem<T>& p_;
+  panel_layout panels_;
+  index_t c_block_;
+  index_t k_block_;
+  index_t k_blocks_;
+  box_grid boxes_;
+  slot<S> patch_, staged_, bias_;
+  slot<gemm_row> rows_;
+  slot<gemm_run> runs_;
+};
+
+}  // namespace gradkern::detail

@@ -1,0 +1,177 @@
+// The direct weight gradient with dy's channels on the lanes: rows are taps and channels of x, and
+// runs are rows of positions.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/patch.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
+
+namespace gradkern::detail {
+
+/// A block is some channels of x by some of dy, with every tap. A chunk is a few boxes of dy.
+template <class T, class Arch>
+class direct_weight final : public weight_engine<accumulator_t<T>> {
+  using S = accumulator_t<T>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+
+ public:
+  explicit direct_weight(const conv_weight_problem<T>& p)
+      : p_(p), width_(panel_width<S, Arch>(p.y_channels())) {
+    // Each side is packed once for each block of the other, so blocks are as large as cache allows.
+    const index_t taps = p.win.taps();
+    k_block_ = even_piece(
+        p.y_channels(),
+        std::min<index_t>(l2 / 2 / (taps * std::min<index_t>(p.x_channels(), 64)), 256), width_);
+    c_block_ =
+        even_piece(p.x_channels(), std::min<index_t>(l2 / 2 / (taps * k_block_), 256), lanes);
+    c_block_ = std::min(c_block_, p.x_channels());
+    k_blocks_ = ceil_div(p.y_channels(), k_block_);
+    c_blocks_ = ceil_div(p.x_channels(), c_block_);
+    boxes_ = box_grid(p.dy, 1, [&](const box& b) {
+      return b.positions() <= 2048 && patch_for(b).size() + b.positions() * k_block_ <= l2 / 2;
+    });
+
+    const box largest = boxes_.largest();
+    scratch_layout& room = this->layout;
+    patch_ = room.reserve<S>(patch_for(largest).size());
+    panels_ = room.reserve<S>(spread_pitch<S>(largest.positions() * width_) * k_block_ / width_);
+    rows_ = room.reserve<gemm_row>(taps * c_block_);
+    runs_ = room.reserve<gemm_run>(largest.positions());
+    this->blocks = p.groups * k_blocks_ * c_blocks_;
+    this->partial_size = taps * c_block_ * k_block_;
+    this->set_chunks(boxes_.count(), ceil_div(1024, largest.positions()));
+  }
+
+  void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
+    const auto [xs, ys, cs] = channels_of(block);
+    const volume<const T> x = p_.x.cut(1, xs);
+    std::fill_n(partial, this->partial_size, S{});
+    const interval steps = this->steps_of(chunk);
+    for (index_t step = steps.begin; step < steps.end; ++step) {
+      const box b = boxes_[step];
+      // With many channels each tap is a product of its own, over only the positions at which it
+      // falls inside. With few, the taps must share a product to fill its rows.
+      const bool by_tap = xs.size() >= 16;
+      const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
+                                     : patch_for(b).fill_padded(x, memory(patch_));
+      const panels dy = panels_of(cut(p_.dy, b).cut(1, ys), b, memory);
+      lookahead ahead;
+      if (step + 1 < boxes_.count()) {
+        ahead.add(cells_read(x, p_.win, direction::forward, boxes_[step + 1]));
+        ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
+        ahead.spread_over(tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
+      }
+      const auto add = [&](const spatial<phase>& part) {
+        multiply(part, b, source, x.sizes[1], dy, partial, ahead, memory);
+      };
+      for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
+        if (!by_tap) return add(whole);
+        for_each_index(tap_counts(whole), [&](index_t d, index_t h, index_t w) {
+          add({inside(whole, 0, d), inside(whole, 1, h), inside(whole, 2, w)});
+        });
+      });
+    }
+  }
+
+  void store(index_t block, const S* total) const override {
+    const auto [xs, ys, cs] = channels_of(block);
+    const volume<T> dw = p_.dw.cut(0, ys).cut(1, cs);
+    copy_block<Arch>(tap_major_volume(total, dw, k_block_), dw, finish<S>(p_.accumulate));
+  }
+
+ private:
+  /// A box of dy. `cells` has the strides of one panel, and the channels of all.
+  struct panels {
+    volume<const S> cells;
+    index_t pitch;
+  };
+
+  /// Positions that lie further apart would crowd a few sets of the L1 cache.
+  bool reads_dy_in_place() const {
+    return has_channel_vectors(p_.dy, p_.y_channels(), lanes) &&
+           std::abs(p_.dy.strides[4]) <= 4 * width_;
+  }
+
+  panels panels_of(const volume<const T>& dy, const box& b, scratch memory) const {
+    if (reads_dy_in_place()) return {as_accumulators(dy), width_};
+    const index_t pitch = spread_pitch<S>(b.positions() * width_);
+    for (index_t k = 0; k < dy.sizes[1]; k += width_) {
+      const index_t columns = std::min(width_, dy.sizes[1] - k);
+      const volume<S> to =
+          channels_last_volume(memory(panels_) + k / width_ * pitch, b, columns, width_);
+      if (columns % lanes != 0) std::fill_n(to.data, b.positions() * width_, S{});
+      copy_block<Arch>(dy.cut(1, k, columns), to);
+    }
+    return {channels_last_volume(memory(panels_), b, dy.sizes[1], width_), pitch};
+  }
+
+  /// A block's channels of x, of dy, and of dw's axis 1.
+  std::array<interval, 3> channels_of(index_t block) const {
+    const index_t group = block / c_blocks_ / k_blocks_;
+    const interval cs = piece(block % c_blocks_, c_block_, p_.x_channels());
+    const interval ks = piece(block / c_blocks_ % k_blocks_, k_block_, p_.y_channels());
+    return {in_group(group, p_.x_channels(), cs), in_group(group, p_.y_channels(), ks), cs};
+  }
+
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    // Rows step through positions, so a pitch of a power of two would crowd a few cache sets.
+    const index_t pitch = c_block_ % (4 * lanes) == 0 ? c_block_ + lanes : c_block_;
+    return {p_.win, direction::forward, b, pitch, lanes_hold::channels};
+  }
+
+  /// One tap of an axis, with the targets for which it falls inside x.
+  phase inside(const spatial<phase>& whole, std::size_t axis, index_t tap) const {
+    const phase one = whole[axis].with_taps({tap, tap + 1});
+    return one.with_targets(
+        steps_inside(one.source, one.source_per_target, one.targets.count, p_.x.sizes[axis + 2]));
+  }
+
+  void multiply(const spatial<phase>& part, const box& b, const patch<S>& x, index_t channels,
+                const panels& dy, S* partial, lookahead& ahead, scratch memory) const {
+    if (product(target_counts(part)) == 0) return;
+    gemm_row* rows_end = memory(rows_);
+    for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
+      const index_t tap = tap_number(p_.win, part[0].taps[d], part[1].taps[h], part[2].taps[w]);
+      const index_t offset = x.tap_offset(part, d, h, w);
+      for (index_t c = 0; c < channels; ++c)
+        *rows_end++ = {offset + c, (tap * channels + c) * k_block_};
+    });
+    const auto first = [&](std::size_t i) { return part[i].targets.first - b.cells[i].begin; };
+    const spatial<index_t> step{x.target_step(part[0], 0), x.target_step(part[1], 1),
+                                x.target_step(part[2], 2)};
+    gemm_run* runs_end = memory(runs_);
+    for_each_index({b.batch.size(), part[0].targets.count, part[1].targets.count},
+                   [&](index_t n, index_t d, index_t h) {
+                     *runs_end++ = {n * x.cells.strides[0] + d * step[0] + h * step[1],
+                                    dy.cells.offset(n, 0, first(0) + d, first(1) + h, first(2))};
+                   });
+    const gemm_job<S> job{.a = x.cells.data,
+                          .b = dy.cells.data,
+                          .c = partial,
+                          .runs = {memory(runs_), runs_end},
+                          .length = part[2].targets.count,
+                          .a_step = step[2],
+                          .b_step = dy.cells.strides[4],
+                          .last = finish<S>(true),
+                          .ahead = &ahead};
+    wide_gemm<S, Arch>({memory(rows_), rows_end}, dy.cells.sizes[1], width_)(job, dy.pitch);
+  }
+
+  const conv_weight_problem<T>& p_;
+  index_t width_;
+  index_t c_block_;
+  index_t k_block_;
+  index_t c_blocks_;
+  index_t k_blocks_;
+  box_grid boxes_;
+  slot<S> patch_, panels_;
+  slot<gemm_row> rows_;
+  slot<gemm_run> runs_;
+};
+
+}  // namespace gradkern::detail

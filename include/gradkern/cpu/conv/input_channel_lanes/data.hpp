@@ -1,0 +1,101 @@
+// Direct convolution with source channels on the lanes, for layers that go from many channels to
+// a few: an RGB output, or the input gradient of a stem.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/tables.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/ukernels/dot.hpp"
+
+namespace gradkern::detail {
+
+/// A task is a box of one group's targets. The weights are [group][tap][target][source channel].
+template <class T, class Arch>
+class dot_gather final : public gather_engine<accumulator_t<T>> {
+  using S = accumulator_t<T>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+
+ public:
+  static bool reads_in_place(const conv_data_problem<T>& p) {
+    return has_channel_vectors(p.source, lanes, lanes);
+  }
+
+  dot_gather(const conv_data_problem<T>& p, int threads)
+      : p_(p),
+        pitch_(round_up(p.source_channels(), lanes)),
+        tap_pitch_(p.target_channels() * pitch_),
+        c_block_(even_piece(p.source_channels(), 128, lanes)),
+        boxes_(p.target, least_boxes(threads, p.groups), [&](const box& b) {
+          return b.positions() <= 8192 && patch_for(b).size() <= l2 / 2;
+        }) {
+    const box largest = boxes_.largest();
+    scratch_layout& room = this->layout;
+    patch_ = room.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
+    staged_ = room.reserve<S>(largest.positions() * p.target_channels());
+    rows_ = room.reserve<gemm_row>(largest.positions());
+    runs_ = room.reserve<gemm_run>(p.win.taps());
+    this->packed_size = p.groups * p.win.taps() * tap_pitch_;
+    this->pack_tasks = p.groups;
+    this->tasks = boxes_.count() * p.groups;
+  }
+
+  void pack(index_t group, S* packed, scratch /*memory*/) const override {
+    volume<const T> weights = group_weights(p_, group);
+    std::swap(weights.sizes[0], weights.sizes[1]);
+    std::swap(weights.strides[0], weights.strides[1]);
+    S* to = packed + group * p_.win.taps() * tap_pitch_;
+    std::fill_n(to, p_.win.taps() * tap_pitch_, S{});
+    copy_block<Arch>(weights, tap_major_volume(to, weights, pitch_));
+  }
+
+  void run(index_t task, const S* packed, scratch memory) const override {
+    const index_t group = task % p_.groups;
+    const box b = boxes_[task / p_.groups];
+    const index_t out = p_.target_channels();
+    const interval channels = in_group(group, out, {0, out});
+    const volume<S> sums = channels_last_volume(memory(staged_), b, out, out);
+    copy_bias(p_, channels, sums.data, p_.bias ? out : b.positions() * out);
+    for (index_t done = out, all = b.positions() * out; p_.bias && done < all; done *= 2) {
+      std::copy_n(sums.data, std::min(done, all - done), sums.data + done);
+    }
+
+    for (index_t c = 0; c < p_.source_channels(); c += c_block_) {
+      const interval cs = intersect({c, c + c_block_}, {0, p_.source_channels()});
+      const volume<const T> from = p_.source.cut(1, in_group(group, p_.source_channels(), cs));
+      const patch<S> source = reads_in_place(p_)
+                                  ? patch<S>{{}, as_accumulators(from).cut(0, b.batch)}
+                                  : patch_for(b).fill(from, memory(patch_));
+      for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
+        dot_products<Arch>(
+            gemm_job<S>{.a = source.cells.data,
+                        .b = packed + group * p_.win.taps() * tap_pitch_ + c,
+                        .c = sums.data,
+                        .runs = list_taps(p_.win, part, source, tap_pitch_, memory(runs_)),
+                        .length = cs.size(),
+                        .a_step = 1,
+                        .b_step = pitch_},
+            list_targets(part, b, source, sums, memory(rows_)), out);
+      });
+    }
+    copy_block<Arch>(sums, cut(p_.target, b).cut(1, channels), finish<S>(p_.accumulate, p_.clamp));
+  }
+
+ private:
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
+  }
+
+  const conv_data_problem<T>& p_;
+  index_t pitch_;  // of one target channel's weights
+  index_t tap_pitch_;
+  index_t c_block_;
+  box_grid boxes_;
+  slot<S> patch_, staged_;
+  slot<gemm_row> rows_;
+  slot<gemm_run> runs_;
+};
+
+}  // namespace gradkern::detail

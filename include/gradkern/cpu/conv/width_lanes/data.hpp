@@ -1,0 +1,153 @@
+// Direct convolution with width on the lanes, for groups with few target channels: rows are those
+// channels, and the columns run through a whole plane.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/tables.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
+
+namespace gradkern::detail {
+
+/// A task is a box of targets in a few groups. The sums of a plane have the patch's row pitch, so
+/// vectors cross the ends of rows and stay full. The lanes that fall between rows are dropped.
+template <class T, class Arch>
+class planar_gather final : public gather_engine<accumulator_t<T>> {
+  using S = accumulator_t<T>;
+  using traits = arch_traits<Arch>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
+
+ public:
+  planar_gather(const conv_data_problem<T>& p, int threads)
+      : p_(p), panels_(p, p.target_channels()) {
+    // A transposing copy needs a vector's worth of channels, so small groups go together.
+    const index_t fewest = std::min(p.source_channels(), p.target_channels());
+    const bool transposes = p.source.strides[1] == 1 || p.target.strides[1] == 1;
+    c_block_ = std::min(even_piece(p.source_channels(), 32, lanes), p.source_channels());
+    g_block_ = transposes && c_block_ == p.source_channels()
+                   ? std::clamp<index_t>(std::min(lanes / fewest, 64 / c_block_), 1, p.groups)
+                   : 1;
+    g_blocks_ = ceil_div(p.groups, g_block_);
+    boxes_ = box_grid(p.target, least_boxes(threads, g_blocks_),
+                      [&](const box& b) { return patch_for(b).size() + staged_size(b) <= l2 / 2; });
+
+    scratch_layout& room = this->layout;
+    patch_ = room.reserve<S>(patch_for(boxes_.largest()).size());
+    staged_ = room.reserve<S>(staged_size(boxes_.largest()));
+    bias_ = room.reserve<S>(g_block_ * p.target_channels());
+    rows_ = room.reserve<gemm_row>(p.target_channels());
+    runs_ = room.reserve<gemm_run>(p.win.taps() * gemm_job<S>::short_run);
+    this->packed_size = panels_.size();
+    this->pack_tasks = panels_.count;
+    this->tasks = boxes_.count() * g_blocks_;
+  }
+
+  void pack(index_t task, S* packed, scratch /*memory*/) const override {
+    panels_.pack<Arch>(p_, task, packed);
+  }
+
+  void run(index_t task, const S* packed, scratch memory) const override {
+    const box b = boxes_[task / g_blocks_];
+    const interval groups = piece(task % g_blocks_, g_block_, p_.groups);
+    const index_t in = p_.source_channels();
+    const interval channels{groups.begin * p_.target_channels(), groups.end * p_.target_channels()};
+    const patch_layout<S, Arch> shape = patch_for(b);
+    copy_bias(p_, channels, memory(bias_), channels.size());
+
+    for (index_t c = 0; c < in; c += c_block_) {
+      const interval cs = intersect({c, c + c_block_}, {0, in});
+      const interval read{groups.begin * in + cs.begin, (groups.end - 1) * in + cs.end};
+      const patch<S> source = shape.fill_padded(p_.source.cut(1, read), memory(patch_));
+      S* staged = memory(staged_);
+      for_each_phase(p_.win, p_.way, b.cells, [&](const spatial<phase>& part) {
+        const volume<S> sums = sums_for(staged, b, target_counts(part), shape.stride(3));
+        staged += sums.strides[1] * sums.sizes[1];
+        if (c == 0 && p_.bias != nullptr) start_from_bias(sums, channels.size(), memory(bias_));
+        multiply(part, source, groups, cs, packed, sums, memory);
+        if (cs.end < in) return;
+        volume<T> target = p_.target.cut(0, b.batch).cut(1, channels);
+        for (std::size_t i = 0; i < 3; ++i) target = cut(target, i + 2, part[i].targets);
+        copy_block<Arch>(sums.cut(1, 0, channels.size()), target,
+                         finish<S>(p_.accumulate, p_.clamp), gaps_of(p_.target));
+      });
+    }
+  }
+
+ private:
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    return {p_.win, p_.way, b, g_block_ * c_block_, lanes_hold::width};
+  }
+
+  volume<S> sums_for(S* data, const box& b, const spatial<index_t>& counts, index_t pitch) const {
+    const index_t plane = round_up((counts[1] - 1) * pitch + counts[2], lanes);
+    const index_t channel = (b.batch.size() * counts[0] * plane / lanes | 1) * lanes;
+    return {data,
+            {b.batch.size(), g_block_ * p_.target_channels(), counts[0], counts[1], counts[2]},
+            {counts[0] * plane, channel, plane, pitch, 1}};
+  }
+
+  /// Room for the sums of every phase. The first phase of an axis is its longest.
+  index_t staged_size(const box& b) const {
+    spatial<index_t> counts{};
+    index_t phases = 1;
+    for (std::size_t i = 0; i < 3; ++i) {
+      phases *= phase_count(p_.win.axes[i], p_.way, b.cells[i].size());
+      counts[i] =
+          ceil_div(b.cells[i].size(), p_.way == direction::forward ? 1 : p_.win.axes[i].stride);
+    }
+    const volume<S> sums = sums_for(nullptr, b, counts, patch_for(b).stride(3));
+    return phases * sums.sizes[1] * sums.strides[1];
+  }
+
+  static void start_from_bias(const volume<S>& sums, index_t channels, const S* bias) {
+    for (index_t k = 0; k < channels; ++k) {
+      std::fill_n(sums.data + k * sums.strides[1], sums.strides[1], bias[k]);
+    }
+  }
+
+  /// Adds source channels `cs` of `groups` to the sums of one phase.
+  void multiply(const spatial<phase>& part, const patch<S>& source, interval groups, interval cs,
+                const S* packed, const volume<S>& sums, scratch memory) const {
+    const index_t out = p_.target_channels();
+    const auto taps = list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_));
+    for (gemm_run& run : taps) std::swap(run.a, run.b);  // here the weights are A
+    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(out));
+    for (index_t k = 0; k < out; ++k) rows.data()[k] = {k, k * sums.strides[1]};
+
+    const index_t columns = sums.strides[2];
+    const index_t width = even_piece(columns, traits::widest_tile(out) * lanes, lanes);
+    const wide_gemm<S, Arch> product(rows, columns, width);
+    gemm_job<S> job{.a = nullptr,
+                    .b = nullptr,
+                    .c = nullptr,
+                    .runs = {},
+                    .length = cs.size(),
+                    .a_step = out,
+                    .b_step = source.cells.strides[1],
+                    .last = finish<S>(cs.begin > 0 || p_.bias != nullptr)};
+    job.set_runs(taps);
+    for_each_index({groups.size(), sums.sizes[0], sums.sizes[2]},
+                   [&](index_t g, index_t n, index_t d) {
+                     job.a = packed + panels_.offset(groups.begin + g, 0) + cs.begin * out;
+                     job.b = &source.cells(n, g * c_block_, d, 0, 0);
+                     job.c = &sums(n, g * out, d, 0, 0);
+                     product(job, width);
+                   });
+  }
+
+  const conv_data_problem<T>& p_;
+  panel_layout panels_;
+  index_t c_block_;
+  index_t g_block_;
+  index_t g_blocks_;
+  box_grid boxes_;
+  slot<S> patch_, staged_, bias_;
+  slot<gemm_row> rows_;
+  slot<gemm_run> runs_;
+};
+
+}  // namespace gradkern::detail

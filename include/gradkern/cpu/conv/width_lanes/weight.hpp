@@ -1,0 +1,137 @@
+// The direct weight gradient with width on the lanes, for groups with few channels of dy: each
+// weight is a dot product of two planes.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/blocks/patch.hpp"
+#include "gradkern/cpu/blocks/repair.hpp"
+#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/ukernels/dot.hpp"
+
+namespace gradkern::detail {
+
+/// A block is a few groups, or some channels of x in one. A chunk is a few boxes of dy.
+template <class T, class Arch>
+class planar_weight final : public weight_engine<accumulator_t<T>> {
+  using S = accumulator_t<T>;
+  using traits = arch_traits<Arch>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
+
+ public:
+  explicit planar_weight(const conv_weight_problem<T>& p) : p_(p) {
+    const index_t fewest = std::min(p.x_channels(), p.y_channels());
+    const bool transposes = p.x.strides[1] == 1 || p.dy.strides[1] == 1;
+    c_block_ = std::min<index_t>(p.x_channels(), 16);
+    c_blocks_ = ceil_div(p.x_channels(), c_block_);
+    g_block_ = transposes && c_blocks_ == 1
+                   ? std::clamp<index_t>(std::min(lanes / fewest, 64 / c_block_), 1, p.groups)
+                   : 1;
+    boxes_ = box_grid(p.dy, 1, [&](const box& b) {
+      const volume<S> dy = planes_for(nullptr, b);
+      return b.positions() <= 8192 && patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= l2 / 2;
+    });
+
+    const box largest = boxes_.largest();
+    const volume<S> dy = planes_for(nullptr, largest);
+    scratch_layout& room = this->layout;
+    patch_ = room.reserve<S>(patch_for(largest).size());
+    planes_ = room.reserve<S>(dy.sizes[1] * dy.strides[1]);
+    rows_ = room.reserve<gemm_row>(p.win.taps() * c_block_);
+    runs_ = room.reserve<gemm_run>(dy.sizes[0] * dy.sizes[2]);
+    this->blocks = ceil_div(p.groups, g_block_) * c_blocks_;
+    this->partial_size = round_up(p.win.taps() * c_block_ * pitch(), lanes);
+    this->set_chunks(boxes_.count(), 1);
+  }
+
+  void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
+    const interval groups = groups_of(block);
+    const interval cs = piece(block % c_blocks_, c_block_, p_.x_channels());
+    const interval xs{groups.begin * p_.x_channels() + cs.begin,
+                      (groups.end - 1) * p_.x_channels() + cs.end};
+    const weight_block held = block_of(block);
+    std::fill_n(partial, this->partial_size, S{});
+    const interval steps = this->steps_of(chunk);
+    for (index_t step = steps.begin; step < steps.end; ++step) {
+      const box b = boxes_[step];
+      const patch<S> x = patch_for(b).fill_padded(p_.x.cut(1, xs), memory(patch_));
+      const volume<S> dy = planes_for(memory(planes_), b);
+      std::fill_n(dy.data, dy.sizes[1] * dy.strides[1], S{});
+      copy_block<Arch>(cut(p_.dy, b).cut(1, held.ks), dy);
+      for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
+        multiply(whole, x, dy, groups.size(), cs.size(), partial, memory);
+      });
+    }
+    if (all_finite<Arch>(partial, this->partial_size)) return;
+    repair(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()), boxes_, steps);
+  }
+
+  void store(index_t block, const S* total) const override {
+    const volume<T> dw = cut(p_.dw, block_of(block));
+    copy_block<Arch>(tap_major_volume(total, dw, pitch()), dw, finish<S>(p_.accumulate));
+  }
+
+ private:
+  index_t pitch() const { return g_block_ * p_.y_channels(); }
+  interval groups_of(index_t block) const { return piece(block / c_blocks_, g_block_, p_.groups); }
+
+  weight_block block_of(index_t block) const {
+    const interval groups = groups_of(block);
+    return {{groups.begin * p_.y_channels(), groups.end * p_.y_channels()},
+            piece(block % c_blocks_, c_block_, p_.x_channels())};
+  }
+
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    return {p_.win, direction::forward, b, g_block_ * c_block_, lanes_hold::width};
+  }
+
+  /// dy with the row pitch of x's patch, so that a whole plane is one dot product.
+  volume<S> planes_for(S* data, const box& b) const {
+    const index_t row = patch_for(b).stride(3);
+    const index_t depth = b.cells[0].size();
+    const index_t plane = round_up((b.cells[1].size() - 1) * row + b.cells[2].size(), lanes);
+    return {data,
+            {b.batch.size(), pitch(), depth, b.cells[1].size(), b.cells[2].size()},
+            {depth * plane, (b.batch.size() * depth * plane / lanes | 1) * lanes, plane, row, 1}};
+  }
+
+  void multiply(const spatial<phase>& whole, const patch<S>& x, const volume<S>& dy, index_t groups,
+                index_t channels, S* partial, scratch memory) const {
+    // Taps come innermost, so that the rows of a tile share cache lines.
+    gemm_row* rows_end = memory(rows_);
+    for (index_t c = 0; c < channels; ++c) {
+      for_each_index(tap_counts(whole), [&](index_t d, index_t h, index_t w) {
+        *rows_end++ = {x.tap_offset(whole, d, h, w) + c * x.cells.strides[1],
+                       (tap_number(p_.win, d, h, w) * channels + c) * pitch()};
+      });
+    }
+    gemm_run* runs_end = memory(runs_);
+    for_each_index({1, dy.sizes[0], dy.sizes[2]}, [&](index_t, index_t n, index_t d) {
+      *runs_end++ = {x.cells.offset(n, 0, d, 0, 0), dy.offset(n, 0, d, 0, 0)};
+    });
+    const index_t out = p_.y_channels();
+    for (index_t g = 0; g < groups; ++g) {
+      dot_products<Arch>(gemm_job<S>{.a = &x.cells(0, g * c_block_, 0, 0, 0),
+                                     .b = &dy(0, g * out, 0, 0, 0),
+                                     .c = partial + g * out,
+                                     .runs = {memory(runs_), runs_end},
+                                     .length = dy.strides[2],
+                                     .a_step = 1,
+                                     .b_step = dy.strides[1]},
+                         {memory(rows_), rows_end}, out);
+    }
+  }
+
+  const conv_weight_problem<T>& p_;
+  index_t c_block_;
+  index_t c_blocks_;
+  index_t g_block_;
+  box_grid boxes_;
+  slot<S> patch_, planes_;
+  slot<gemm_row> rows_;
+  slot<gemm_run> runs_;
+};
+
+}  // namespace gradkern::detail

@@ -1,0 +1,106 @@
+// A register-tiled product whose lanes run along the sum, for results too narrow to fill a vector.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "gradkern/cpu/ukernels/gemm.hpp"
+
+namespace gradkern::detail {
+
+/// Stores the sum of each vector's lanes. Vectors are added in pairs, which halves their number at
+/// each step, and costs less than half of summing each alone. `to` holds whole vectors.
+template <int Spread, class Batch, int Count>
+GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
+                                            typename Batch::value_type* to) {
+  if constexpr (Spread == 1) {
+    GRADKERN_UNROLL (i, Count) values[i].store_unaligned(to + i * index_t{Batch::size});
+  } else {
+    Batch pairs[(Count + 1) / 2];
+    GRADKERN_UNROLL (i, (Count + 1) / 2) {
+      const Batch a = values[2 * i];
+      const Batch b = values[2 * i + 1 < Count ? 2 * i + 1 : 2 * i];
+      pairs[i] = deinterleave<0>(a, b) + deinterleave<1>(a, b);
+    }
+    store_lane_sums<Spread / 2>(pairs, to);
+  }
+}
+
+/// A tile with fewer than `Rows` rows repeats its last one.
+template <class S, class Arch, int Rows, int Columns>
+void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  const index_t whole = job.length / io::lanes * io::lanes;
+  const index_t tail = job.length - whole;
+  const index_t b_step = job.b_step;
+  for (; count > 0; count -= Rows, rows += Rows) {
+    batch sum[Rows * Columns];
+    const S* a[Rows];
+    GRADKERN_UNROLL (m, Rows) a[m] = in_register(job.a + rows[m < count ? m : count - 1].a);
+    GRADKERN_UNROLL (i, Rows * Columns) sum[i] = batch(S{});
+    const auto step = [&](index_t at, const S* b, auto... lanes) GRADKERN_INLINE {
+      const auto x = [&](int m)
+                         GRADKERN_INLINE { return in_register(io::load(a[m] + at, lanes...)); };
+      const auto y = [&](int j) GRADKERN_INLINE { return in_register(io::load(b + j * b_step)); };
+      // The shorter side is held, and the other passes through one register.
+      constexpr bool holds_rows = Rows < Columns;
+      constexpr int shorter = std::min(Rows, Columns);
+      constexpr int longer = std::max(Rows, Columns);
+      batch held[shorter];
+      GRADKERN_UNROLL (i, shorter) held[i] = holds_rows ? x(i) : y(i);
+      GRADKERN_UNROLL (k, longer) {
+        const batch passing = holds_rows ? y(k) : x(k);
+        GRADKERN_UNROLL (i, shorter) {
+          const int cell = holds_rows ? i * Columns + k : k * Columns + i;
+          sum[cell] = xsimd::fma(passing, held[i], sum[cell]);
+        }
+      }
+    };
+    for (const gemm_run& run : job.runs) {
+      const S* b = job.b + run.b;
+      index_t at = run.a;
+      for (const index_t end = at + whole; at < end;
+           at = in_register(at + io::lanes), b += io::lanes)
+        step(at, b);
+      if (tail > 0) step(at, b, tail);
+    }
+    S totals[round_up(index_t{Rows} * Columns, io::lanes)];
+    store_lane_sums<io::lanes>(sum, totals);
+    for (index_t m = 0; m < std::min<index_t>(count, Rows); ++m) {
+      S* c = job.c + rows[m].c;
+      GRADKERN_UNROLL (j, Columns) c[j] += totals[m * Columns + j];
+    }
+  }
+}
+
+/// For each row and each of `columns` columns `j`,
+///
+///     c[row.c + j] += sum over runs and i < length of
+///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
+///
+/// The runs of B are padded with zeros to whole vectors.
+template <class Arch, class S>
+void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
+  using traits = arch_traits<Arch>;
+  const index_t width = even_piece(columns, traits::most_tile_vectors);
+  const std::span<const gemm_run> runs = job.runs;
+  const index_t run_terms = job.length / simd<S, Arch>::lanes + 1;  // of one lane, at most
+  const auto most_runs = static_cast<std::size_t>(ceil_div(longest_sum, run_terms));
+  for (index_t j = 0; j < columns; j += width) {
+    if (j > 0) {
+      job.b += width * job.b_step;
+      job.c += width;
+    }
+    for (std::size_t first = 0; first < runs.size(); first += most_runs) {
+      job.runs = runs.subspan(first, std::min(most_runs, runs.size() - first));
+      unroll<traits::most_tile_vectors>([&](auto i) {
+        if (i + 1 == std::min(width, columns - j)) {
+          dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
+        }
+      });
+    }
+  }
+}
+
+}  // namespace gradkern::detail

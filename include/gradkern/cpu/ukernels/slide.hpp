@@ -1,0 +1,308 @@
+// The micro-kernels of depthwise convolution. They hold a line of output vectors in registers and
+// slide a few taps along it, so that each load of the input serves all of those taps.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "gradkern/cpu/blocks/epilogue.hpp"
+#include "gradkern/cpu/blocks/patch.hpp"
+#include "gradkern/cpu/blocks/prefetcher.hpp"
+
+namespace gradkern::detail {
+
+/// Where a tap lies in the source and in the weights.
+struct slide_offset {
+  index_t source;
+  index_t weight;
+};
+
+/// Taps that are neighbours along the line. Output `i` and tap `j` meet cell `i + j`.
+struct slide_run {
+  slide_offset first;
+  int taps;
+  std::uint32_t skipped;  // a bit for each cell that is padding, or that no output needs
+};
+
+/// With three taps or fewer, to find out what the runs are costs as much as to multiply. So these
+/// patterns, the taps of a first and a second run, are compiled alone. The last stands for any.
+inline constexpr std::array<std::array<int, 2>, 5> slide_patterns{
+    {{3, 0}, {2, 1}, {2, 0}, {1, 0}, {0, 0}}};
+
+inline std::size_t slide_pattern_of(std::span<const slide_run> runs) {
+  std::array<int, 2> taps{};
+  for (std::size_t i = 0; i < runs.size() && runs.size() <= 2; ++i) taps[i] = runs[i].taps;
+  std::size_t pattern = 0;
+  while (pattern + 1 < slide_patterns.size() && slide_patterns[pattern] != taps) ++pattern;
+  return pattern;
+}
+
+/// Up to `slide_outputs` outputs of a line, by `columns` elements along the lanes.
+struct slide_band {
+  std::span<const slide_run> runs;
+  std::size_t pattern;
+  index_t first;  // the offset of the first output
+  index_t outputs;
+  index_t output_step;
+  index_t cell_step;
+  index_t tap_step;
+};
+
+/// The bands of a line, and the taps of the other two axes, each of which repeats every run.
+struct slide_line {
+  std::span<const slide_band> bands;
+  std::span<const slide_offset> across;
+  index_t columns;
+  lookahead* ahead = nullptr;  // takes a step at each vector of a band
+};
+
+/// One pointer and three multiples of a step address four elements without arithmetic.
+struct four_steps {
+  GRADKERN_INLINE explicit four_steps(index_t step)
+      : one(step), two(in_register(2 * step)), three(in_register(3 * step)) {}
+
+  /// Element `i`, when it is asked for after `i - 1`. `four` starts at element 0.
+  template <class T>
+  GRADKERN_INLINE T* reach(T*& four, int i) const {
+    if (i > 0 && i % 4 == 0) four = in_register(four + 2 * two);
+    return four + (i % 4 == 0 ? 0 : i % 4 == 1 ? one : i % 4 == 2 ? two : three);
+  }
+
+  index_t one, two, three;
+};
+
+/// With channels on the lanes, the source is read in place, and there is at least a vector of
+/// columns. With width there, it is a patch that has room for whole bands of whole vectors.
+template <class T, class Arch, lanes_hold Lanes>
+class slide {
+  using S = accumulator_t<T>;
+  using io = simd<S, Arch>;
+  using batch = typename io::batch;
+  static constexpr bool in_place = Lanes == lanes_hold::channels;
+  using Source = std::conditional_t<in_place, T, S>;
+  static constexpr int outputs = arch_traits<Arch>::slide_outputs;
+  static constexpr index_t lanes = io::lanes;
+
+ public:
+  template <class To>
+  static void forward(const slide_line& line, const Source* source, const S* weights, const S* bias,
+                      To* target, const finish<S>& last) {
+    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
+      forward_bands<pattern>(alike, source, weights, bias, target, last);
+    });
+  }
+
+  /// Adds x times dy to `sums`, which hold vectors where the weights hold numbers. With channels on
+  /// the lanes, a partial last vector of `sums` holds the last `lanes` channels.
+  template <class Dy>
+  static void weight_gradient(const slide_line& line, const Source* x, const Dy* dy, S* sums) {
+    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
+      gradient_bands<pattern>(alike, x, dy, sums);
+    });
+  }
+
+ private:
+  /// Calls `visit(line, pattern)` for each stretch of bands that have one pattern.
+  template <class Visit>
+  static void for_each_pattern(slide_line line, const Visit& visit) {
+    for (std::span<const slide_band> rest = line.bands; !rest.empty();
+         rest = rest.subspan(line.bands.size())) {
+      const std::size_t pattern = rest[0].pattern;
+      std::size_t alike = 1;
+      while (alike < rest.size() && rest[alike].pattern == pattern) ++alike;
+      line.bands = rest.first(alike);
+      unroll<slide_patterns.size()>([&](auto i) {
+        if (pattern == std::size_t{i}) visit(line, i);
+      });
+    }
+  }
+
+  template <int Pattern, class To>
+  [[gnu::noinline]] static void forward_bands(const slide_line& given, const Source* source,
+                                              const S* weights, const S* bias, To* target,
+                                              const finish<S>& how) {
+    // Copies, which a store cannot change.
+    const slide_line line = given;
+    const finish<S> last = how;
+    const bool whole_vectors = !last.add && line.columns >= lanes;
+    for (const slide_band band : line.bands) {
+      for (index_t next = 0; next < line.columns; next += lanes) {
+        fetch_ahead(line);
+        const index_t column = overlapping(next, line.columns);
+        batch sum[outputs];
+        const batch start = of_channel(bias + (in_place ? column : 0));
+        GRADKERN_UNROLL (i, outputs) sum[i] = start;
+        run_all<Pattern>(sum, line, band, source + column, weights + (in_place ? column : 0));
+        if (whole_vectors) [[likely]] {
+          store_vectors(sum, band, target + band.first + column, last);
+        } else {
+          S spilled[outputs * lanes];
+          GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
+          store_lanes(spilled + (next - column), std::min(lanes, line.columns - next), band,
+                      target + band.first + next, how);
+        }
+      }
+    }
+  }
+
+  template <int Pattern, class Dy>
+  [[gnu::noinline]] static void gradient_bands(const slide_line& given, const Source* x,
+                                               const Dy* dy, S* sums) {
+    const slide_line line = given;
+    for (const slide_band band : line.bands) {
+      for (index_t next = 0; next < line.columns; next += lanes) {
+        fetch_ahead(line);
+        const index_t column = in_place ? overlapping(next, line.columns) : next;
+        batch factor[outputs];
+        if (in_place || column + lanes <= line.columns) {
+          load_vectors(factor, band, dy + band.first + column);
+        } else {
+          load_vectors(factor, band, dy + band.first + column, line.columns - column);
+        }
+        run_all<Pattern>(factor, line, band, x + column, sums + (in_place ? next : 0));
+      }
+    }
+  }
+
+  GRADKERN_INLINE static void fetch_ahead(const slide_line& line) {
+    if (in_place && line.ahead != nullptr) [[unlikely]]
+      line.ahead->step();
+  }
+
+  /// The last vector overlaps the one before, which is cheaper than a partial one.
+  static index_t overlapping(index_t column, index_t columns) {
+    return std::min(column, std::max<index_t>(columns - lanes, 0));
+  }
+
+  /// A weight or a bias, for each lane.
+  GRADKERN_INLINE static batch of_channel(const S* value) {
+    return in_place ? io::load(value) : batch(*value);
+  }
+
+  // `held` has a vector for each output: its sum if the weights are const, and otherwise its dy. It
+  // goes down as an argument, because GCC leaves what nested lambdas capture in memory.
+
+  template <int Pattern, class Weight>
+  GRADKERN_INLINE static void run_all(batch (&held)[outputs], const slide_line& line,
+                                      const slide_band& band, const Source* cells,
+                                      Weight* weights) {
+    constexpr int first = slide_patterns[Pattern][0];
+    constexpr int second = slide_patterns[Pattern][1];
+    if constexpr (first > 0) {
+      run_across<first, first>(held, line.across, band, band.runs[0], cells, weights);
+      if constexpr (second > 0)
+        run_across<second, second>(held, line.across, band, band.runs[1], cells, weights);
+    } else {
+      for (const slide_run& run : band.runs) {
+        run_across<1, arch_traits<Arch>::slide_taps>(held, line.across, band, run, cells, weights);
+      }
+    }
+  }
+
+  /// The run has from `Taps` to `Most` taps.
+  template <int Taps, int Most, class Weight>
+  GRADKERN_INLINE static void run_across(batch (&held)[outputs],
+                                         std::span<const slide_offset> across,
+                                         const slide_band& band, const slide_run& run,
+                                         const Source* cells, Weight* weights) {
+    if constexpr (Taps < Most) {
+      if (run.taps > Taps)
+        return run_across<Taps + 1, Most>(held, across, band, run, cells, weights);
+    }
+    const four_steps cell_steps(band.cell_step);
+    const index_t tap_step = band.tap_step;
+    std::uint32_t skipped = in_place ? run.skipped : 0;
+    cells = in_register(cells + run.first.source);
+    weights = in_register(weights + run.first.weight);
+    // Only the short patterns gain from a second copy of the loop that tests no cell.
+    if (!in_place || (Most <= 3 && skipped == 0)) {
+      for (const slide_offset& at : across)
+        meet<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
+    } else {
+      for (const slide_offset& at : across) {
+        skipped =
+            in_register(skipped);  // or each of its bits would be tested beforehand, and spilled
+        meet<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight, tap_step);
+      }
+    }
+  }
+
+  template <int Taps, class Weight>
+  GRADKERN_INLINE static void meet(batch (&held)[outputs], const Source* cells,
+                                   four_steps cell_steps, std::uint32_t skipped, Weight* weights,
+                                   index_t tap_step) {
+    constexpr bool gathers = std::is_const_v<Weight>;
+    batch tap[Taps];
+    GRADKERN_UNROLL (j, Taps) {
+      tap[j] = gathers ? of_channel(weights) : batch(S{});
+      if (gathers) weights = in_register(weights + tap_step);
+    }
+    GRADKERN_UNROLL (cell, outputs + Taps - 1) {
+      const Source* from = cell_steps.reach(cells, cell);
+      if ((skipped & (1U << cell)) != 0) [[unlikely]]
+        continue;
+      const batch x = in_register(simd<Source, Arch>::load(from));
+      GRADKERN_UNROLL (j, Taps) {
+        const int i = cell - j;
+        if (i < 0 || i >= outputs) continue;
+        if constexpr (gathers) {
+          held[i] = xsimd::fma(x, tap[j], held[i]);
+        } else {
+          tap[j] = xsimd::fma(x, held[i], tap[j]);
+        }
+      }
+      end_step();
+    }
+    if constexpr (!gathers) {
+      GRADKERN_UNROLL (j, Taps) {
+        io::store(weights, io::load(weights) + tap[j]);
+        weights = in_register(weights + tap_step);
+      }
+    }
+  }
+
+  /// Zeros stand for the outputs that a band lacks.
+  template <class Dy, class... Count>
+  GRADKERN_INLINE static void load_vectors(batch (&held)[outputs], const slide_band& band,
+                                           const Dy* from, Count... count) {
+    for_each_output(band, from, [&](int i, const Dy* at, bool present) GRADKERN_INLINE {
+      held[i] = present ? simd<Dy, Arch>::load(at, count...) : batch(S{});
+    });
+  }
+
+  template <class To>
+  GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
+                                            const finish<S>& last) {
+    if (last.clamps) {
+      GRADKERN_UNROLL (i, outputs) held[i] = last.clamp(held[i]);
+    }
+    for_each_output(band, to, [&](int i, To* at, bool present) GRADKERN_INLINE {
+      if (present) simd<To, Arch>::store(at, held[i]);
+    });
+  }
+
+  /// Nearly every band lacks at most one output, and needs only that test.
+  template <class Element, class Body>
+  GRADKERN_INLINE static void for_each_output(const slide_band& band, Element* at, Body body) {
+    const index_t count = band.outputs;
+    const four_steps steps(band.output_step);
+    const auto walk = [=](int certain) GRADKERN_INLINE {
+      Element* four = at;
+      GRADKERN_UNROLL (i, outputs) body(i, steps.reach(four, i), i < certain || i < count);
+    };
+    count >= outputs - 1 ? walk(outputs - 1) : walk(1);
+  }
+
+  template <class To>
+  [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
+                                            const finish<S>& last) {
+    for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
+      count == lanes ? last.store(to, io::load(sums))
+                     : last.store(to, io::load(sums, count), count);
+    }
+  }
+};
+
+}  // namespace gradkern::detail

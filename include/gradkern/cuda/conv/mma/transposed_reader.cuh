@@ -1,0 +1,45 @@
+// Fragments whose depth runs over positions, as a weight gradient needs them.
+#pragma once
+
+#include "gradkern/cuda/conv/mma/math.cuh"
+
+namespace gradkern::detail::gpu {
+
+/// Reads 16 channels by one step of positions, from cells whose channels are innermost, as the
+/// two word pairs of rows g and g + 8.
+template <class T>
+struct transposed_reader {
+  /// The bytes that one access takes from each position.
+  static constexpr int span = sizeof(T) == 2 ? 16 : 32;
+  static constexpr int reads = sizeof(T) == 4 ? 2 : 1;
+
+  // Where a lane points its reads.
+  __device__ static int position(int lane, int read) {
+    return sizeof(T) == 2 ? lane % 8 + lane / 16 * 8 : lane % 4 + 4 * read;
+  }
+  __device__ static int channel(int lane) {
+    return sizeof(T) == 2 ? lane / 8 % 2 * 8 : lane / 4 * 2;
+  }
+
+  /// Of each 16 slots, `2g` is the channel that becomes row g, and `2g + 1` that of row g + 8.
+  __device__ static int channel_in(int slot) {
+    return sizeof(T) == 2 ? (slot & ~15) | (slot >> 1 & 7) | (slot & 1) << 3 : slot;
+  }
+
+  __device__ __forceinline__ static packet<word_pair, 2> read(const unsigned char* patch,
+                                                              const int (&places)[reads]) {
+    if constexpr (sizeof(T) == 2) {
+      unsigned words[4];
+      load_transposed(words, patch + places[0]);
+      return {{{{words[0], words[2]}}, {{words[1], words[3]}}}};
+    } else if constexpr (sizeof(T) == 4) {
+      const word_pair near = *reinterpret_cast<const word_pair*>(patch + places[0]);
+      const word_pair far = *reinterpret_cast<const word_pair*>(patch + places[1]);
+      return {{{{near[0], far[0]}}, {{near[1], far[1]}}}};
+    } else {
+      return *reinterpret_cast<const packet<word_pair, 2>*>(patch + places[0]);
+    }
+  }
+};
+
+}  // namespace gradkern::detail::gpu

@@ -1,0 +1,119 @@
+// The host's side of a dense weight gradient.
+#pragma once
+
+#include "gradkern/cuda/conv/mma/weight_tiling.cuh"
+#include "gradkern/cuda/conv/mma/weight_total.cuh"
+
+namespace gradkern::detail::gpu {
+
+/// A problem with something to write.
+template <class Math>
+class dense_weight {
+  using T = typename Math::element;
+  using S = accumulator_t<T>;
+
+ public:
+  using tiling = weight_tiling<Math>;
+
+  explicit dense_weight(const conv_weight_problem<T>& p)
+      : p_(p),
+        x_fold_(channel_fold::choose(p.x_channels(), p.win.axes[2].kernel, p.win.axes[2].dilation,
+                                     fragment_rows)),
+        dy_fold_{p.y_channels()},
+        axes_{window_axis{}, p.win.axes[0], p.win.axes[1], p.win.axes[2]} {
+    check_counts(p.operation, p.win, std::max(p.x_channels(), p.y_channels()));
+    axes_[3].kernel /= x_fold_.taps;
+    for (std::size_t axis = 0; axis < 4; ++axis) {
+      outline_.targets[axis] = std::max<index_t>(p.dy.sizes[axis == 0 ? 0 : axis + 1], 1);
+      outline_.taps[axis] = axes_[axis].kernel;
+      outline_.steps[axis] = {axes_[axis].stride, axes_[axis].dilation};
+      outline_.all_taps *= axes_[axis].kernel;
+    }
+    outline_.groups = p.groups;
+    outline_.source_channels = x_fold_.channels();
+    outline_.target_channels = p.y_channels();
+    outline_.source_in_packets = x_fold_.reads_packets(p.x);
+    outline_.target_in_packets = dy_fold_.reads_packets(p.dy);
+    outline_.set_device(current_device(p.operation));
+  }
+
+  const dense_outline& outline() const { return outline_; }
+
+  void run(const cuda& on, const tiling& cut) const {
+    partial_sums<S> sums{.groups = p_.groups,
+                         .y_slots = static_cast<int>(round_up(p_.y_channels(), fragment_rows)),
+                         .taps = static_cast<int>(outline_.all_taps),
+                         .x_slots = static_cast<int>(round_up(x_fold_.channels(), fragment_rows))};
+    const index_t shares = p_.dy.size() > 0 ? cut.block_shares * cut.position_warps : 0;
+    scratch_layout layout;
+    const auto place = layout.reserve<S>(capped_product(sums.share_size(), shares));
+    enqueue(p_.operation, on, layout, [&](const queue& q) {
+      sums.data = q(place);
+      if (shares > 0) multiply(q, cut, sums);
+      add_up(q, sums, shares);
+    });
+  }
+
+ private:
+  void multiply(const queue& q, const tiling& cut, const partial_sums<S>& sums) const {
+    const patch_layout x = cut.x_patch(outline_);
+    const patch_layout dy = cut.dy_patch();
+    const index_t boxes = cover(outline_.targets, cut.box);
+    const int threads = cut.warps() * warp_size;
+    weight_job<T> job{.x = {p_.x, x_fold_, x, threads},
+                      .dy = {p_.dy, dy_fold_, dy, threads},
+                      .sums = sums,
+                      .memory = cut.memory(x, dy),
+                      .x_blocks = ceil_div(x_fold_.channels(), cut.x_channels()),
+                      .y_blocks = ceil_div(p_.y_channels(), cut.y_channels()),
+                      .groups = p_.groups,
+                      .x_fragments = cut.x_fragments,
+                      .x_warps = cut.x_warps,
+                      .y_warps = cut.y_warps,
+                      .position_warps = cut.position_warps,
+                      .steps = cut.steps(),
+                      .warp_steps = static_cast<int>(ceil_div(cut.steps(), cut.position_warps)),
+                      .block_shares = cut.block_shares,
+                      .stages = static_cast<int>(boxes / cut.block_shares),
+                      .longer_shares = static_cast<int>(boxes % cut.block_shares)};
+    for (std::size_t axis = 0; axis < 4; ++axis) {
+      job.axes[axis] = axes_[axis];
+      job.run[axis] = cut.run[axis];
+      job.runs[axis] = ceil_div(outline_.taps[axis], cut.run[axis]);
+      job.box[axis] = cut.box[axis];
+      job.boxes[axis] = ceil_div(outline_.targets[axis], cut.box[axis]);
+    }
+    with_constant<weight_tiles<Math>.size()>(cut.tile, [&](auto index) {
+      constexpr warp_tile tile = weight_tiles<Math>[decltype(index)::value];
+      q.launch(weight_kernel<Math, tile.rows, tile.columns, tile.registers>,
+               {cut.owners(outline_) * cut.block_shares, threads, job.memory.bytes}, job);
+    });
+  }
+
+  void add_up(const queue& q, const partial_sums<S>& sums, index_t shares) const {
+    const weight_total<T> job{
+        .inputs = weight_inputs<T>(p_),
+        .dw = p_.dw,
+        .sums = sums.data,
+        .shares = shares,
+        .share_size = sums.share_size(),
+        .x_slots = sums.x_slots,
+        .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
+        .y_slots = sums.y_slots,
+        .real_x_channels = p_.x_channels(),
+        .x_channels = static_cast<int>(x_fold_.channels()),
+        .y_channels = static_cast<int>(p_.y_channels()),
+        .accumulate = p_.accumulate,
+        .ways = total_ways(sums.share_size(), shares, outline_.multiprocessors)};
+    q.launch(add_weight_shares<T>,
+             {ceil_div(job.share_size / total_slots, total_threads / job.ways), total_threads},
+             job);
+  }
+
+  conv_weight_problem<T> p_;
+  channel_fold x_fold_, dy_fold_;
+  boxed<window_axis> axes_;
+  dense_outline outline_;
+};
+
+}  // namespace gradkern::detail::gpu

@@ -1,0 +1,206 @@
+// Checks and describes a call of a mean, or of its gradient.
+#pragma once
+
+#include <cmath>
+#include <variant>
+
+#include "gradkern/ops/spd/problem.hpp"
+
+namespace gradkern::detail::spd {
+
+enum class mean_kind { karcher, log_euclidean };
+
+struct mean_call {
+  const char* operation;
+  mean_kind kind;
+};
+inline constexpr mean_call karcher{"karcher_mean", mean_kind::karcher};
+inline constexpr mean_call karcher_backward{"karcher_mean_backward", mean_kind::karcher};
+inline constexpr mean_call log_euclidean{"log_euclidean_mean", mean_kind::log_euclidean};
+inline constexpr mean_call log_euclidean_backward{"log_euclidean_mean_backward",
+                                                  mean_kind::log_euclidean};
+
+inline mean_params as_mean_params(const spd_params& params) {
+  return {.eps = params.eps, .status = params.status, .symmetrize = params.symmetrize};
+}
+
+/// What is asked of every mean of a call. Where `dmean` is present, `initial` is the mean, and the
+/// answer is the adjoint Z from which each sample's gradient follows alone.
+template <class Array>
+struct mean_task {
+  mean_kind kind;
+  basic_argument<Array> initial;
+  basic_argument<Array> dmean;
+  double tolerance;
+  iteration_limit max_iterations;
+
+  /// The columns, of n each, that a solver keeps its matrices in: two iterates, and five more.
+  GRADKERN_HOST_DEVICE index_t columns() const {
+    return 2 * initial.columns() + 5 * initial.source.rows;
+  }
+};
+
+/// A batch of means, each of `count` matrices.
+struct mean_problem : mean_call {
+  template <class T>
+  mean_problem(const mean_call& call, const view<const T>& given_x,
+               const optional_view<const T>& given_weights, const mean_params& given)
+      : mean_call(call),
+        params(given),
+        x{square_matrices(operation, "x", given_x), form::symmetric, domain::definite, given.eps,
+          given.symmetrize},
+        initial{{}, form::base, domain::definite, given.eps, given.symmetrize},
+        n(x.source.rows),
+        samples(x.source.batch) {
+    if (samples.rank() == 0 || samples[-1] == 0) {
+      refuse(operation, "x is ", given_x.sizes(), ", but must be [..., B, n, n] with B at least 1");
+    }
+    count = samples[-1];
+    initial.source.rows = initial.source.cols = n;
+    if (given_weights) read_weights(array(operation, "weights", *given_weights, entry::number));
+    for (int axis = 0; axis + 1 < samples.rank(); ++axis) batch.push_back(samples[axis]);
+    if (const auto* f32 = std::get_if<view<const float>>(&params.initial)) read_initial(*f32);
+    if (const auto* f64 = std::get_if<view<const double>>(&params.initial)) read_initial(*f64);
+    check_params();
+  }
+
+  shape mean_shape() const { return shape_of_result(operation, batch, {n, n}); }
+
+  template <class T>
+  void write(const view<T>& given) {
+    expect_shape(operation, "mean", given.sizes(), mean_shape());
+    mean = array(operation, "mean", given, entry::matrix);
+  }
+
+  mean_task<array> task() const {
+    return {kind, initial, dmean, params.tolerance, params.max_iterations};
+  }
+
+  array weights_or_one() const {
+    static constexpr double one = 1;
+    return weights.present ? weights : array::constant(operation, "weights", one);
+  }
+
+  /// The weight of matrix `i` of mean `problem`, before it is normalised.
+  double weight(index_t problem, index_t i) const {
+    double value = 1;
+    if (!weights.present) return value;
+    weights.visit_entry(weights.position(problem * count + i, samples),
+                        [&](const auto& number) { value = static_cast<double>(number[0]); });
+    return value;
+  }
+
+  /// Whether the weights of mean `problem` are all 0.
+  bool is_empty(index_t problem) const {
+    for (index_t i = 0; i < count; ++i) {
+      if (weight(problem, i) > 0) return false;
+    }
+    return true;
+  }
+
+  /// The one check that reads elements, so a back end makes it. A GPU has its own.
+  void check_weights() const {
+    for (index_t i = 0; weights.present && i < samples.count(); ++i) {
+      const double value = weight(i / count, i % count);
+      if (!std::isfinite(value) || value < 0) {
+        refuse(operation, "weights holds ", value, ", but each must be finite and 0 or more");
+      }
+    }
+  }
+
+  mean_params params;
+  argument x;
+  argument initial;
+  argument dmean{{}, form::gradient};  ///< present in a backward call
+  array weights;
+  array mean;
+  index_t n;
+  index_t count = 0;
+  shape samples;  ///< [..., B]
+  shape batch;    ///< [...]
+
+ private:
+  void read_weights(const array& given) {
+    if (given.batch.rank() == 0 || given.batch[-1] != count) {
+      refuse(operation, "weights is ", given.sizes(), ", but must be [..., ", count, "]");
+    }
+    weights = given;
+    samples = broadcast(operation, samples, weights);
+  }
+
+  template <class T>
+  void read_initial(const view<T>& given) {
+    initial.source = square_matrices(operation, "initial", given, n);
+    if (broadcast(operation, batch, initial.source) != batch) {
+      refuse(operation, "initial is ", given.sizes(), ", but must broadcast to ", mean_shape());
+    }
+  }
+
+  void check_params() const {
+    check_eps(operation, params.eps);
+    if (params.max_iterations < 0) {
+      refuse(operation, "max_iterations is ", params.max_iterations.count,
+             ", but must be 0 or more");
+    }
+    if (!(params.tolerance >= 0)) {
+      refuse(operation, "tolerance is ", params.tolerance, ", but must be 0 or more");
+    }
+    if (params.status) expect_shape(operation, "status", params.status->sizes(), samples);
+  }
+};
+
+/// The means' problem, with the mean as `initial` and the adjoints Z in its place, and a formula
+/// over the samples.
+struct mean_gradient_problem : mean_problem {
+  template <class T>
+  mean_gradient_problem(const mean_call& call, const view<const T>& given_dmean,
+                        const view<const T>& given_x, const optional_view<const T>& given_weights,
+                        const view<const T>& given_mean, const spd_params& given)
+      : mean_problem(call, given_x, given_weights, as_mean_params(given)), terms(operation, given) {
+    expect_shape(operation, "dmean", given_dmean.sizes(), mean_shape());
+    expect_shape(operation, "mean", given_mean.sizes(), mean_shape());
+    dmean.source = array(operation, "dmean", given_dmean, entry::matrix);
+    initial.source = array(operation, "mean", given_mean, entry::matrix);
+
+    const bool logs = kind == mean_kind::log_euclidean;
+    terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
+    terms.add_input({weights_or_one()});
+    terms.weighted = weights.present;
+    terms.read_spd("mean", with_unit_axis(given_mean, -3), logs ? form::logarithm : form::base);
+  }
+
+  /// The whole problem, given memory for the adjoints.
+  mean_gradient_problem with_adjoints(double* memory) const {
+    mean_gradient_problem whole = *this;
+    const view<double> z(memory, mean_shape());
+    whole.write(z);
+    whole.terms.add_input({array(operation, "z", with_unit_axis(z, -3), entry::matrix)});
+    return whole;
+  }
+
+  batch_problem terms;
+};
+
+template <backend On, class T>
+void submit_mean_gradient(const On& on, const mean_call& call, input<T> dmean, input<T> x,
+                          optional_input<T> weights, input<T> mean, optional_view<T> dx,
+                          optional_view<T> dweights, const spd_params& params) {
+  mean_gradient_problem p(call, dmean, x, weights, mean, params);
+  p.terms.write_gradient("dx", dx);
+  p.terms.write_gradient("dweights", dweights);
+  check_memory(p.operation, on, {{"dmean", dmean}, {"x", x}, {"weights", weights}, {"mean", mean}},
+               {{"dx", dx}, {"dweights", dweights}, {"status", params.status}});
+  run(on, p);
+}
+
+template <backend On, class T>
+mean_result submit_mean(const On& on, const mean_call& call, input<T> x, optional_input<T> weights,
+                        view<T> mean, const mean_params& params) {
+  mean_problem p(call, x, weights, params);
+  p.write(mean);
+  check_memory(p.operation, on, {p.x.source.whole, p.weights.whole, p.initial.source.whole},
+               {p.mean.whole, {"status", params.status}});
+  return run(on, p);
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,109 @@
+// An argument of an SPD call, seen as a batch of matrices, vectors or numbers.
+//
+// All arithmetic is in f64, so the dtype matters only here, and the rest is compiled once.
+#pragma once
+
+#include <type_traits>
+
+#include "gradkern/core/call.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
+
+namespace gradkern::detail::spd {
+
+/// The number of trailing axes that make one entry of a batch.
+enum class entry : int { number = 0, vector = 1, matrix = 2 };
+
+struct array {
+  array() = default;
+
+  template <class T>
+  array(const char* operation, const char* name, const view<T>& given, entry kind)
+      : whole(name, given), present(true) {
+    static_assert(std::is_floating_point_v<T>,
+                  "SPD calls take float or double: bfloat16 and float16 cannot resolve a spectrum");
+    const int leading = given.rank() - static_cast<int>(kind);
+    if (leading < 0) {
+      refuse(operation, name, " is ", given.sizes(), ", but must be ",
+             kind == entry::matrix ? "matrices, with two axes or more" : "[..., n]");
+    }
+    for (int axis = 0; axis < leading; ++axis) batch.push_back(given.size(axis));
+    if (kind != entry::number) {
+      rows = given.size(leading);
+      row_stride = given.stride(leading);
+    }
+    if (kind == entry::matrix) {
+      cols = given.size(-1);
+      col_stride = given.stride(-1);
+    }
+  }
+
+  /// One number that is no tensor of the caller's. It must outlive the array.
+  static array constant(const char* operation, const char* name, const double& number) {
+    array one(operation, name, view(&number, {}), entry::number);
+    one.is_constant = true;
+    return one;
+  }
+
+  const char* name() const { return whole.name; }
+  const shape& sizes() const { return whole.memory.sizes; }
+  // An operand forgets constness. Only arrays made from writable views are stored to.
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+  void* data() const { return const_cast<void*>(whole.memory.data); }
+  bool is_f32() const { return whole.memory.element_size == sizeof(float); }
+  double epsilon() const { return is_f32() ? f32_epsilon : f64_epsilon; }
+
+  /// Whether an entry is one run of at least `least` elements, row after row.
+  bool is_row_major(index_t least) const {
+    return rows * cols >= least && (cols == 1 || col_stride == 1) &&
+           (rows == 1 || row_stride == cols);
+  }
+
+  /// Which of its own entries this array gives to entry `item` of the broadcast batch `all`.
+  index_t position(index_t item, const shape& all) const {
+    if (batch.rank() == 1 && all.rank() == 1) return batch[0] > 1 ? item : 0;
+    index_t own = 0;
+    index_t step = 1;
+    for (int axis = -1; axis >= -batch.rank(); --axis) {
+      if (batch[axis] > 1) own += item % all[axis] * step;
+      step *= batch[axis];
+      item /= all[axis];
+    }
+    return own;
+  }
+
+  /// Calls `visit(matrix<float or double>)` on an entry.
+  template <class Visit>
+  void visit_entry(index_t position, const Visit& visit) const {
+    if (rows == 0 || cols == 0) return;
+    if (is_f32()) return visit(entry_at<float>(position));
+    visit(entry_at<double>(position));
+  }
+
+  template <class T>
+  matrix<T> entry_at(index_t position) const {
+    const shape& strides = whole.memory.strides;
+    index_t offset = 0;
+    for (int axis = batch.rank() - 1; axis > 0; --axis) {
+      offset += position % batch[axis] * strides[axis];
+      position /= batch[axis];
+    }
+    if (batch.rank() > 0) offset += position * strides[0];
+    return {static_cast<T*>(data()) + offset, rows, cols, row_stride, col_stride};
+  }
+
+  operand whole{"", optional_view<float>{}};
+  bool present = false;
+  bool is_constant = false;  ///< and so in the host's memory, whatever the back end
+  shape batch;
+  index_t rows = 1;
+  index_t cols = 1;
+  index_t row_stride = 0;
+  index_t col_stride = 0;
+};
+
+/// The relative size under which an eigenvalue of an n x n matrix is rounding error.
+GRADKERN_HOST_DEVICE inline double resolution(index_t n, double epsilon) {
+  return max(epsilon, 4 * static_cast<double>(n) * f64_epsilon);
+}
+
+}  // namespace gradkern::detail::spd

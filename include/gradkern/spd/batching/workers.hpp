@@ -1,0 +1,79 @@
+// The workers of one call, each with an engine.
+//
+// A back end lends a `Host`, which has:
+//   engine                          the type to compute a batch with
+//   single_engine                   one with a single lane
+//   workers()
+//   for_each(tasks, body)           calls body(task, worker), on any threads
+//   with_memory(bytes, body)        calls body(std::byte*), unless only the size is asked for
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/spd/linalg/algebra.hpp"
+
+namespace gradkern::detail::spd {
+
+/// The most workers that `count` matrices of n x n repay waking.
+inline index_t useful_workers(index_t count, index_t n, index_t lanes) {
+  const index_t side = std::max<index_t>(n, 1);
+  return ceil_div(count, lanes * std::max<index_t>(128 / side / side, 1));
+}
+
+template <class Host, engine E = typename Host::engine>
+class crew {
+ public:
+  crew(const Host& host, arena& memory, index_t n, int workers)
+      : host_(host),
+        n_(n),
+        pitch_(E::memory_size(n)),
+        memory_(memory.take<real_of<E>>(workers, pitch_)) {}
+
+  /// An empty engine.
+  E engine_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
+
+  /// Calls `body(engine, i, worker)` for each i in `range`, each with an empty engine. A worker has
+  /// its own copy of `body`.
+  template <class Body>
+  void for_each(interval range, const Body& body) const {
+    const index_t share = std::max<index_t>(ceil_div(range.size(), host_.workers()), 1);
+    host_.for_each(ceil_div(range.size(), share), [&](index_t task, int worker) {
+      E e = engine_of(worker);
+      Body own_body = body;
+      const interval own = piece(task, share, range.size());
+      for (index_t i = own.begin; i < own.end; ++i) {
+        const temporaries scope(e);
+        own_body(e, range.begin + i, worker);
+      }
+    });
+  }
+
+  /// The same with a `group` for `i`, over the entries in `range`, which begins one.
+  template <class Body>
+  void for_each_group(interval range, const Body& body) const {
+    constexpr index_t lanes = group_of<E>::lanes;
+    for_each({range.begin / lanes, ceil_div(range.end, lanes)},
+             [own = body, range](E& e, index_t i, int worker) mutable {
+               own(e, group_of<E>(i, range.end), worker);
+             });
+  }
+
+ private:
+  const Host& host_;
+  index_t n_;
+  index_t pitch_;
+  real_of<E>* memory_;
+};
+
+/// Builds a `Job` once to learn how much memory it takes, and again to run it.
+template <class Job, class Host, class... Arguments>
+void launch(const Host& host, Arguments&... arguments) {
+  arena measure;
+  [[maybe_unused]] const Job dry(host, measure, arguments...);
+  host.with_memory(measure.bytes(), [&](std::byte* bytes) {
+    arena memory(bytes);
+    Job(host, memory, arguments...).run();
+  });
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,45 @@
+// Cholesky's factor of a positive definite matrix, and its inverse.
+#pragma once
+
+#include "gradkern/spd/linalg/matrix.hpp"
+
+namespace gradkern::detail::spd {
+
+/// Replaces column-major X = L Lᵀ with L, and returns where that exists.
+template <class Real>
+auto cholesky(const matrix<Real>& x) {
+  const index_t n = x.rows;
+  auto positive = Real(0.0) < Real(1.0);
+  for (index_t j = 0; j < n; ++j) {
+    Real* column = &x(0, j);
+    for (index_t k = 0; k < j; ++k) {
+      const Real* done = &x(0, k);
+      const Real factor = done[j];
+      for (index_t i = j; i < n; ++i) column[i] -= factor * done[i];
+      column[k] = Real(0.0);
+    }
+    positive = positive && column[j] > Real(0.0);
+    const Real inverse = 1.0 / sqrt(column[j]);
+    for (index_t i = j; i < n; ++i) column[i] *= inverse;
+  }
+  return positive;
+}
+
+/// W = L^-ᵀ, for a lower triangular L. Both are column-major.
+template <class Real>
+void invert_transposed(const matrix<Real>& w, const matrix<Real>& l) {
+  const index_t n = l.rows;
+  for (index_t j = 0; j < n; ++j) {
+    Real* column = &w(0, j);
+    for (index_t i = j + 1; i < n; ++i) column[i] = Real(0.0);
+    column[j] = 1.0 / l(j, j);
+    for (index_t i = j - 1; i >= 0; --i) {
+      const Real* below = &l(0, i);
+      Real sum(0.0);
+      for (index_t k = j; k > i; --k) sum -= below[k] * column[k];
+      column[i] = sum * w(i, i);
+    }
+  }
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,105 @@
+// Runs a batch of means: many of them a worker each, and a few of them on all workers. Both ways
+// add the same chunks in the same order, and so give the same bits.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "gradkern/spd/means/newton.hpp"
+#include "gradkern/spd/means/samples.hpp"
+
+namespace gradkern::detail::spd {
+
+/// The memory and the workers for a solver of each mean.
+template <class Host>
+class mean_solvers {
+  using single = typename Host::single_engine;
+
+ public:
+  mean_solvers(const Host& host, arena& memory, const mean_problem& problem)
+      : p_(problem),
+        means_(p_.n == 0 && !p_.params.status && !p_.weights.present ? 0 : p_.batch.count()),
+        one_each_(means_ >= index_t{4} * host.workers()),
+        crew_(host, memory, means_ > 0 ? p_.n + 1 : 0, host.workers()),
+        leaders_(host, memory, means_ > 0 ? p_.n + 1 : 0, one_each_ ? host.workers() : 1),
+        memory_(memory, p_, one_each_ ? host.workers() : std::min<index_t>(means_, 1)) {}
+
+  /// Writes each mean, or its adjoint, and then calls `body(result, samples, worker)`.
+  template <class Body>
+  void solve_each(const Body& body) const {
+    p_.check_weights();
+    const auto lead = [&](single& e, index_t problem, int worker) {
+      sample_set<Host> samples(crew_, one_each_, worker, p_, memory_, problem);
+      body(solve(e, samples, problem), samples, worker);
+    };
+    if (one_each_) return leaders_.for_each({0, means_}, lead);
+    for (index_t problem = 0; problem < means_; ++problem) {
+      auto e = leaders_.engine_of(0);
+      lead(e, problem, 0);
+    }
+  }
+
+ private:
+  mean_result solve(single& e, sample_set<Host>& samples, index_t problem) const {
+    const mean_task<array> task = p_.task();
+    mean_state state;
+    if (p_.is_empty(problem)) state.fail(spd_status::empty_mean);
+    mean_solver<single, array> solver(e, task, state, e.temporary(p_.n, task.columns()).data,
+                                      problem, p_.initial.source.position(problem, p_.batch));
+    for (solver.begin(); state.wanted != pass::none;) {
+      const bool healthy = samples.weighted_sum(solver.sum(), state.wanted, solver.given());
+      solver.resume(healthy, state.wanted == pass::tangent ? samples.steepest() : 0);
+    }
+    if (state.own_failure) samples.blame_all(state.own_failure);
+    store(p_.mean, group<double>(problem, p_.batch.count()), solver.answer(samples.divisor()));
+    return state.result(task.tolerance);
+  }
+
+  const mean_problem& p_;
+  index_t means_;  // 0 if there is nothing to write, however long the other axes are
+  bool one_each_;
+  crew<Host> crew_;
+  crew<Host, single> leaders_;
+  mean_memory<real_of<typename Host::engine>> memory_;
+};
+
+template <class Host>
+class mean_job {
+ public:
+  mean_job(const Host& host, arena& memory, const mean_problem& problem, mean_result& worst)
+      : p_(problem),
+        worst_(worst),
+        workers_(host.workers()),
+        solvers_(host, memory, p_),
+        log_(memory, workers_, p_.params.status),
+        results_(memory.take<mean_result>(workers_)) {}
+
+  void run() const {
+    log_.clear();
+    std::uninitialized_fill_n(results_, workers_, mean_result{});
+    solvers_.solve_each(
+        [&](const mean_result& result, const sample_set<Host>& samples, int worker) {
+          results_[worker] = worse_of(results_[worker], result);
+          samples.report(log_);
+        });
+    for (int worker = 0; worker < workers_; ++worker) worst_ = worse_of(worst_, results_[worker]);
+    log_.throw_first(p_.operation, p_.samples);
+  }
+
+ private:
+  const mean_problem& p_;
+  mean_result& worst_;
+  int workers_;
+  mean_solvers<Host> solvers_;
+  failure_log log_;
+  mean_result* results_;
+};
+
+template <class Host>
+mean_result run_means(const Host& host, const mean_problem& problem) {
+  mean_result worst;
+  launch<mean_job<Host>>(host, problem, worst);
+  return worst;
+}
+
+}  // namespace gradkern::detail::spd

@@ -1,0 +1,267 @@
+// One mean. The Karcher mean is found by Newton's method, from a cheaper estimate.
+//
+// Everything lives in the whitened frame of the iterate M = R Rᵀ. There the descent direction is
+// T = Σ wᵢ log(Wᵀ Xᵢ W), and a step V leads to R exp(V) Rᵀ.
+//
+// The solver never meets the samples. It stops whenever it wants a sum over them, and its back end
+// resumes it with that sum: on a GPU, in another kernel.
+#pragma once
+
+#include "gradkern/ops/spd/mean_problem.hpp"
+#include "gradkern/spd/batching/failure.hpp"
+#include "gradkern/spd/means/terms.hpp"
+
+namespace gradkern::detail::spd {
+
+GRADKERN_HOST_DEVICE inline mean_result worse_of(const mean_result& a, const mean_result& b) {
+  return {a.iterations < b.iterations ? b.iterations : a.iterations,
+          std::isnan(b.residual) ? b.residual : max(a.residual, b.residual),
+          a.converged && b.converged};
+}
+
+/// Where a solver stands.
+struct mean_state {
+  enum class step { first, newton, safe };
+
+  GRADKERN_HOST_DEVICE mean_result result(double tolerance) const {
+    const bool measured = healthy || own_failure.cause == spd_status::not_converged;
+    const double reported = measured ? residual : not_a_number;
+    return {iterations, reported, reported <= tolerance};
+  }
+
+  GRADKERN_HOST_DEVICE void fail(spd_status cause) {
+    own_failure.cause = cause;
+    healthy = false;
+  }
+
+  pass wanted = pass::none;
+  bool healthy = true;
+  failure own_failure;       ///< of the mean itself, which is blamed on every sample
+  step trial = step::first;  ///< what led to the candidate
+  int current = 0;           ///< which of the two iterates is not the candidate
+  int iterations = 0;
+  double residual = 0;
+  double steepest = 0;  ///< the Hessian's eigenvalues lie between 1 and this
+
+  // Conjugate gradients on H V = right, until what is left of that is `enough`.
+  int steps_left = 0;
+  double enough = 0;
+  double left_squared = 0;
+  double unit = 1;  ///< that `right` was divided by
+};
+
+/// `E` has one lane. Call `begin`, then `resume` for as long as the state wants a pass.
+template <engine E, class Array>
+class mean_solver {
+  using real = real_of<E>;
+  using step = mean_state::step;
+
+ public:
+  /// `dmean` is read at position `problem`, and `initial` at `start`.
+  GRADKERN_HOST_DEVICE mean_solver(E& e, const mean_task<Array>& task, mean_state& state,
+                                   real* memory, index_t problem, index_t start)
+      : e_(e), task_(task), s_(state), memory_(memory), problem_(problem), start_(start) {}
+
+  /// Where the sum that is wanted goes.
+  GRADKERN_HOST_DEVICE matrix<real> sum() const { return square(0); }
+
+  /// The matrix that its terms depend on.
+  GRADKERN_HOST_DEVICE matrix<real> given() const {
+    if (s_.wanted == pass::tangent) return candidate().whitener;
+    return s_.wanted == pass::hessian ? direction() : matrix<real>{};
+  }
+
+  GRADKERN_HOST_DEVICE void begin() {
+    if (!s_.healthy) return;
+    if (task_.kind == mean_kind::karcher) return want(pass::keep);
+    is_adjoint() ? log_euclidean_adjoint() : want(pass::logarithms);
+  }
+
+  /// `healthy` says that no term failed. `steepest` is the samples' mean, after their tangents.
+  GRADKERN_HOST_DEVICE void resume(bool healthy, double steepest) {
+    const temporaries scope(e_);
+    const pass done = s_.wanted;
+    s_.wanted = pass::none;
+    s_.healthy = healthy;
+    if (done == pass::tangent) return judge_candidate(steepest);
+    if (done == pass::hessian) return conjugate_gradient_step();
+    if (!healthy) return;
+    if (done == pass::keep) return start();
+    if (done == pass::inverses && !halfway_to_harmonic()) return want(pass::logarithms);
+    if (done == pass::logarithms) exponential_of({}, sum());
+    if (task_.kind == mean_kind::karcher) return evaluate_candidate();
+    check_iterate(nullptr);
+  }
+
+  /// The mean, or its adjoint. It is NaN if anything has failed.
+  GRADKERN_HOST_DEVICE matrix<real> answer(const weight_divisor& weights) const {
+    const matrix<real> z = sum();
+    if (!s_.healthy) return set_all(z, not_a_number);
+    if (is_adjoint()) return fill(z, [&](index_t i, index_t j) { return weights.divide(z(i, j)); });
+    return task_.kind == mean_kind::karcher ? current().full : candidate().full;
+  }
+
+ private:
+  GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
+  GRADKERN_HOST_DEVICE void want(pass terms) { s_.wanted = terms; }
+
+  GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
+    const auto n = task_.initial.source.rows;
+    return {memory_ + k * n * n, n, n};
+  }
+  GRADKERN_HOST_DEVICE matrix<real> tangent() const { return square(1); }
+  GRADKERN_HOST_DEVICE matrix<real> solution() const { return square(2); }
+  GRADKERN_HOST_DEVICE matrix<real> left() const { return square(3); }
+  GRADKERN_HOST_DEVICE matrix<real> direction() const { return square(4); }
+
+  GRADKERN_HOST_DEVICE prepared<real> iterate(int which) const {
+    const index_t size = task_.initial.source.rows * task_.initial.columns();
+    return {task_.initial, square(5).data + which * size};
+  }
+  GRADKERN_HOST_DEVICE prepared<real> current() const { return iterate(s_.current); }
+  GRADKERN_HOST_DEVICE prepared<real> candidate() const { return iterate(1 - s_.current); }
+
+  GRADKERN_HOST_DEVICE bool check_iterate(const char* name) {
+    s_.own_failure = {e_.take_cause(), name};
+    s_.healthy = !s_.own_failure;
+    return s_.healthy;
+  }
+
+  /// The candidate becomes R exp(V) Rᵀ, where an empty R stands for the identity.
+  GRADKERN_HOST_DEVICE void exponential_of(const matrix<real>& factor, const matrix<real>& v) {
+    const temporaries scope(e_);
+    const eigensystem<E> of_v(e_, v);
+    const auto basis = factor.size() > 0 ? product(e_, factor, of_v.vectors) : of_v.vectors;
+    assign(candidate().full, compose(e_, basis, of_v.values, [](double x) { return exp(x); }));
+  }
+
+  /// With the arithmetic mean as the sum.
+  GRADKERN_HOST_DEVICE void start() {
+    if (!task_.initial.source.present) {
+      assign(candidate().full, sum());
+      return want(pass::inverses);
+    }
+    prepare(e_, task_.initial, positions_of<E>{start_}, candidate());
+    if (check_iterate("initial")) want(pass::tangent);
+  }
+
+  /// Moves the candidate from the arithmetic mean halfway to the harmonic one, which takes no
+  /// spectra of the samples. The Karcher mean lies between the two, so this succeeds only where
+  /// they are close.
+  GRADKERN_HOST_DEVICE bool halfway_to_harmonic() {
+    const temporaries scope(e_);
+    const prepared<real> m = candidate();
+    factorise(e_, m, spd_status::decomposition_failed);
+    const eigensystem<E> ratios(e_, congruence(e_, m.factor.transposed(), sum()));
+    assign(m.full, compose(e_, product(e_, m.factor, ratios.vectors), ratios.values,
+                           [](double ratio) { return 1 / sqrt(ratio); }));
+    constexpr double close = 10;
+    return e_.take_cause() == spd_status::ok && smallest(ratios.values) > 0.5 &&
+           largest_magnitude(ratios.values) < close;
+  }
+
+  /// Asks for T at the candidate, which also leaves the Hessian there in the samples.
+  GRADKERN_HOST_DEVICE void evaluate_candidate() {
+    factorise(e_, candidate(), spd_status::decomposition_failed);
+    if (check_iterate(nullptr)) want(pass::tangent);
+  }
+
+  /// Keeps Newton's step if that lowers the residual, and otherwise takes the safe one.
+  GRADKERN_HOST_DEVICE void judge_candidate(double steepest) {
+    const double residual = sqrt(dot(sum(), sum()));
+    if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
+      return take(step::safe);
+    }
+    if (!s_.healthy) return;
+    s_.current = 1 - s_.current;
+    s_.residual = residual;
+    s_.steepest = steepest;
+    if (is_adjoint()) return solve_hessian(adjoint_right(), 1e-14, 500);
+    if (!(residual > task_.tolerance)) return;
+    if (s_.iterations >= task_.max_iterations.count) {
+      if (task_.max_iterations.is_default) s_.fail(spd_status::not_converged);
+      return;
+    }
+    ++s_.iterations;
+    // The step itself leaves an error of the order of the residual's square.
+    const double enough = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
+    solve_hessian(assign(tangent(), sum()), enough, 5);
+  }
+
+  GRADKERN_HOST_DEVICE void take(step first_choice) {
+    for (s_.trial = first_choice;; s_.trial = step::safe) {
+      const bool safe = s_.trial == step::safe;
+      if (safe) add_scaled(set_all(solution(), 0), real(2 / (1 + s_.steepest)), tangent());
+      exponential_of(current().factor, solution());
+      evaluate_candidate();
+      if (s_.healthy || safe) return;
+    }
+  }
+
+  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& right, double enough,
+                                          int most_steps) {
+    set_all(solution(), 0);
+    assign(direction(), assign(left(), right));
+    s_.left_squared = dot(right, right);
+    s_.enough = enough;
+    s_.steps_left = most_steps;
+    continue_solving();
+  }
+
+  /// With H times the direction as the sum.
+  GRADKERN_HOST_DEVICE void conjugate_gradient_step() {
+    const matrix<real> rest = left();
+    const matrix<real> along = direction();
+    const double before = s_.left_squared;
+    const double length = before / dot(along, sum());
+    add_scaled(solution(), real(length), along);
+    add_scaled(rest, real(-length), sum());
+    s_.left_squared = dot(rest, rest);
+    const double kept = s_.left_squared / before;
+    fill(along, [&](index_t i, index_t j) { return rest(i, j) + kept * along(i, j); });
+    continue_solving();
+  }
+
+  GRADKERN_HOST_DEVICE void continue_solving() {
+    if (s_.steps_left-- > 0 && sqrt(s_.left_squared) > s_.enough) return want(pass::hessian);
+    if (!is_adjoint()) return take(step::newton);
+    // T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
+    add_scaled(set_all(sum(), 0), real(s_.unit), congruence(e_, current().factor, solution()));
+    s_.healthy = s_.left_squared <= f64_max;
+  }
+
+  GRADKERN_HOST_DEVICE matrix<real> read_dmean() {
+    const prepared<real> dmean(task_.dmean, tangent().data);
+    prepare(e_, task_.dmean, positions_of<E>{problem_}, dmean);
+    return dmean.full;
+  }
+
+  /// Rᵀ dM R, scaled so that its square stays in range.
+  GRADKERN_HOST_DEVICE matrix<real> adjoint_right() {
+    const matrix<real> right = congruence(e_, current().factor.transposed(), read_dmean());
+    const double unit = s_.unit = max(largest_magnitude(right), f64_min);
+    return fill(right, [&](index_t i, index_t j) { return right(i, j) / unit; });
+  }
+
+  /// The derivative of exp at log M, which is the inverse of that of log at M.
+  GRADKERN_HOST_DEVICE void log_euclidean_adjoint() {
+    basic_argument<Array> arg = task_.initial;
+    arg.wanted = form::spectrum;
+    const prepared<real> m(arg, iterate(0).full.data);
+    prepare(e_, arg, positions_of<E>{start_}, m);
+    const auto rotated = congruence(e_, m.vectors.transposed(), read_dmean());
+    assign(sum(), weighted_congruence(e_, m.vectors, rotated, [&](index_t i, index_t j) {
+             return 1 / slope_between(logarithm<real>{}, m.values[i], m.values[j]);
+           }));
+    check_iterate("mean");
+  }
+
+  E& e_;
+  const mean_task<Array>& task_;
+  mean_state& s_;
+  real* memory_;
+  index_t problem_;
+  index_t start_;
+};
+
+}  // namespace gradkern::detail::spd
