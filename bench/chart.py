@@ -1,47 +1,144 @@
-"""Draws the convolution benchmark's ratios to oneDNN, one panel for each CSV file."""
+"""Draws the manual's charts from docs/timings, and prints the summaries that its pages quote.
+
+A CPU benchmark's `--csv` output can replace the file of its family and number of threads.
+"""
 
 import argparse
 import csv
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PASSES = {"forward": "o", "dx": "s", "dw": "^"}
-TICKS = [0.5, 1, 2, 4, 8, 16, 32]
+TIMINGS = Path(__file__).resolve().parents[1] / "docs/timings"
+MARKERS = "os^D"
+TICKS = [0.25, 0.5, 1, 2, 4, 8, 16, 32, 64]
 
 
-def draw(axes: Axes, path: Path) -> None:
-    with path.open(newline="") as file:
-        results = sorted(csv.DictReader(file), key=lambda result: result["kind"])
-    rows = list(dict.fromkeys(result["row"] for result in results))
-    for name, marker in PASSES.items():
-        mine = [result for result in results if result["pass"] == name]
-        ratios = [float(result["ratio best"]) for result in mine]
-        axes.plot(ratios, [rows.index(result["row"]) for result in mine], marker, label=name)
+@dataclass(frozen=True)
+class Ratio:
+    """The peer's time over ours, for one row. A series is usually a pass."""
+
+    row: str
+    kind: str
+    series: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The ratios in `column` of a CSV file, from the lines whose cells match `where`."""
+
+    title: str
+    file: str
+    column: str = "ratio"
+    series: str = "pass"
+    where: dict[str, str] = field(default_factory=dict)
+
+    def read(self, folder: Path) -> list[Ratio]:
+        with (folder / f"{self.file}.csv").open(newline="", encoding="utf-8") as file:
+            return [
+                Ratio(line["row"], line.get("kind", ""), line[self.series], float(value))
+                for line in csv.DictReader(file)
+                if (value := line[self.column]) and self.where.items() <= line.items()
+            ]
+
+
+CHARTS = {
+    "conv": [
+        Panel("oneDNN, one thread", "conv-1-thread", "ratio best"),
+        Panel("oneDNN, two threads", "conv-2-threads", "ratio best"),
+    ],
+    "pool": [
+        Panel("oneDNN, channels-first, one thread", "pool-1-thread", "ratio first"),
+        Panel("oneDNN, channels-last, one thread", "pool-1-thread", "ratio last"),
+    ],
+    "spd": [
+        Panel("Eigen, one thread", "spd-1-thread"),
+        Panel("pyRiemann, one thread", "spd-mean", where={"threads": "1"}),
+    ],
+    "cuda-conv": [
+        Panel(f"cuDNN, {precision}", "cuda-conv", "ratio best", where={"precision": precision})
+        for precision in ["f32", "tf32", "bf16"]
+    ],
+    "python": [Panel("PyTorch, spd_learn or pyRiemann", "python-cpu", series="machine")],
+}
+
+# These are summarised, but not drawn.
+OTHER_PANELS = [
+    Panel("oneDNN, channels-first, one thread", "conv-1-thread", "ratio first"),
+    Panel("oneDNN, channels-last, one thread", "conv-1-thread", "ratio last"),
+    Panel("oneDNN, one thread", "softmax-1-thread"),
+    Panel("cuDNN", "cuda-pool", "ratio best"),
+    Panel("cuDNN", "cuda-softmax"),
+    Panel("cuSOLVER", "cuda-spd"),
+]
+
+
+def draw(panels: list[Panel], folder: Path) -> Figure:
+    """One plot for each panel, side by side. A series keeps its marker in all of them."""
+    tables = [panel.read(folder) for panel in panels]
+    ratios = [ratio for table in tables for ratio in table]
+    rows = list(dict.fromkeys(ratio.row for ratio in sorted(ratios, key=lambda r: r.kind)))
+    series = list(dict.fromkeys(ratio.series for ratio in ratios))
+
+    size = (max(7.5, 1.5 + 3.3 * len(panels)), 1.5 + 0.22 * len(rows))
+    figure = Figure(figsize=size, layout="constrained")
+    plots = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, panel, table in zip(plots, panels, tables, strict=True):
+        plot(axes, table, rows, series)
+        axes.set_title(f"Beside {panel.title}", fontsize="medium")
+    values = [1, *(ratio.value for ratio in ratios)]
+    plots[0].set_xlim(min(values) / 1.2, max(values) * 1.2)
+    figure.legend(plots[0].lines[: len(series)], series, loc="outside upper right", ncols=4)
+    figure.supxlabel("The peer's time over ours: right of 1x, gradkern is faster", size="medium")
+    return figure
+
+
+def plot(axes: Axes, table: list[Ratio], rows: list[str], series: list[str]) -> None:
+    for name, marker in zip(series, MARKERS[: len(series)], strict=True):
+        own = [ratio for ratio in table if ratio.series == name]
+        axes.plot([r.value for r in own], [rows.index(r.row) for r in own], marker, alpha=0.8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log")
-    axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
+    axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS], fontsize="small")
     axes.minorticks_off()
     axes.set_yticks(range(len(rows)), rows)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(alpha=0.3)
-    axes.set_title(path.stem.replace("-", " "))
+
+
+def summary(panel: Panel, folder: Path) -> Iterator[str]:
+    """A Markdown table with a line for each kind of row and series. Means are rounded down."""
+    groups: dict[tuple[str, str], list[Ratio]] = {}
+    for ratio in panel.read(folder):
+        groups.setdefault((ratio.kind, ratio.series), []).append(ratio)
+    yield f"{panel.file}.csv, beside {panel.title}:\n"
+    yield f"| kind | {panel.series} | rows | under 1x | geometric mean | best | worst | worst row |"
+    yield "| --- " * 8 + "|"
+    for (kind, series), group in groups.items():
+        values = [ratio.value for ratio in group]
+        # The inner rounding keeps a mean of 0.96 from falling to 0.95 by floating-point error.
+        mean = math.floor(round(100 * statistics.geometric_mean(values), 6)) / 100
+        losses = sum(value < 1 for value in values)
+        worst = min(group, key=lambda ratio: ratio.value)
+        cells = [kind, series, len(group), losses, f"{mean:.2f}", max(values), worst.value]
+        yield f"| {' | '.join(map(str, cells))} | {worst.row} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="+", type=Path, help="from --csv; each name is a title")
-    parser.add_argument("--output", type=Path, required=True, help="the picture")
-    options = parser.parse_args()
+    parser.add_argument("folder", nargs="?", type=Path, default=TIMINGS, help="of the CSV files")
+    folder = parser.parse_args().folder
 
-    figure = Figure(figsize=(1 + 4 * len(options.tables), 6), layout="constrained")
-    panels = figure.subplots(1, len(options.tables), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, path in zip(panels, options.tables, strict=True):
-        draw(axes, path)
-    panels[-1].legend(loc="upper right")
-    figure.supxlabel("oneDNN's best time over gradkern's: right of 1x, gradkern is faster")
-    figure.savefig(options.output)
+    for name, panels in CHARTS.items():
+        draw(panels, folder).savefig(folder / f"{name}.png", dpi=90, metadata={"Software": None})
+    for panel in [*(panel for panels in CHARTS.values() for panel in panels), *OTHER_PANELS]:
+        print(*summary(panel, folder), sep="\n", end="\n\n")
 
 
 if __name__ == "__main__":
