@@ -1,4 +1,4 @@
-"""Checks that links lead somewhere, that the README lists every page, and that prose is wrapped."""
+"""Checks that links lead somewhere, that every page and timing is linked, and that prose wraps."""
 
 import re
 from collections.abc import Iterator
@@ -39,6 +39,11 @@ def faults(pages: list[Page]) -> Iterator[str]:
     for page in pages:
         if page.path not in listed:
             yield f"README.md: no link leads to docs/{page.path.name}"
+
+    # A figure means little without the machine and method, which the page that links to it gives.
+    linked = {file for page in pages for _, file, _ in links(page)}
+    for file in sorted(set(ROOT.glob("docs/timings/*")) - linked):
+        yield f"no page links to {file.relative_to(ROOT)}"
 
 
 if __name__ == "__main__":
