@@ -8,6 +8,9 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/gradkern/
 project(gradkern VERSION ${version} LANGUAGES CXX
         DESCRIPTION "Header-only tensor kernels with their gradients")
 
+option(GRADKERN_COMPILED "Build gradkern::compiled, which picks an instruction set at run time" OFF)
+set(GRADKERN_LEVELS all CACHE STRING
+    "Its instruction sets: all, native, or on x86-64 some of sse, avx2 and avx512")
 option(GRADKERN_OPENMP "Run on OpenMP's threads, where the compiler has it" ON)
 option(GRADKERN_EIGEN "Provide Eigen, which only SPD matrices need" ON)
 set(GRADKERN_CUDA OFF CACHE STRING
@@ -20,16 +23,25 @@ option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(GRADKERN_PYTHON "Build the extensions of the Python package, as pip does" OFF)
 
-if(NOT GRADKERN_EIGEN
-   AND (GRADKERN_BUILD_TESTS OR GRADKERN_BUILD_EXAMPLES OR GRADKERN_BUILD_BENCHMARKS
-        OR GRADKERN_PYTHON))
-  message(FATAL_ERROR "The tests, examples, benchmarks and Python package need GRADKERN_EIGEN=ON.")
+if(GRADKERN_PYTHON)
+  set(GRADKERN_COMPILED ON)
 endif()
+foreach(option COMPILED BUILD_TESTS BUILD_EXAMPLES BUILD_BENCHMARKS)
+  if(GRADKERN_${option} AND NOT GRADKERN_EIGEN)
+    message(FATAL_ERROR "GRADKERN_${option} needs GRADKERN_EIGEN=ON.")
+  endif()
+endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
   endif()
+  find_program(GRADKERN_CCACHE ccache DOC "Speeds up a second build. OFF does without it")
+  foreach(language CXX CUDA)
+    if(GRADKERN_CCACHE AND NOT DEFINED CMAKE_${language}_COMPILER_LAUNCHER)
+      set(CMAKE_${language}_COMPILER_LAUNCHER ${GRADKERN_CCACHE})
+    endif()
+  endforeach()
 endif()
 
 include(cmake/consumer.cmake)
@@ -66,6 +78,15 @@ target_compile_options(gradkern_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
 
 include(cmake/cuda.cmake)
+
+# This project's own programs link to gradkern_kernels, and so share one build of each kernel.
+if(GRADKERN_COMPILED)
+  include(cmake/levels.cmake)
+  add_subdirectory(src)
+  add_library(gradkern_kernels ALIAS gradkern_compiled)
+else()
+  add_library(gradkern_kernels ALIAS gradkern)
+endif()
 
 if(GRADKERN_INSTALL)
   include(cmake/install.cmake)

@@ -2,12 +2,11 @@ gradkern_require(CLI11)
 
 # What the CPU's programs and the GPU's share.
 add_library(bench_rows STATIC support/layers.cpp support/report.cpp support/rows.cpp)
-target_include_directories(bench_rows PUBLIC . ../include)
+target_include_directories(bench_rows PUBLIC .)
 target_compile_definitions(bench_rows PUBLIC GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_features(bench_rows PUBLIC cxx_std_20)
 target_compile_options(bench_rows PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>
                                          $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fopenmp-simd>)
-target_link_libraries(bench_rows PUBLIC gradkern_warnings)
+target_link_libraries(bench_rows PUBLIC gradkern_kernels gradkern_warnings)
 
 add_custom_target(benchmarks)
 if(TARGET gradkern::cuda)
@@ -35,6 +34,9 @@ if(dnnl_FOUND AND dnnl_VERSION VERSION_GREATER_EQUAL 3 AND DNNL_CPU_THREADING_RU
   # conda-forge's build needs the newer libstdc++ and libgomp that lie beside it. The whole program
   # then runs on those, so both sides still share one pool of threads.
   set(CMAKE_SKIP_BUILD_RPATH ON)
+  if(GRADKERN_COMPILED)
+    target_link_options(bench_support INTERFACE LINKER:-rpath,$<TARGET_FILE_DIR:gradkern_compiled>)
+  endif()
   target_link_options(bench_support INTERFACE LINKER:-rpath,$<TARGET_FILE_DIR:DNNL::dnnl>
                       $<$<PLATFORM_ID:Linux>:LINKER:--allow-shlib-undefined>)
 else()

@@ -1,5 +1,5 @@
-# The headers, the CMake package and the pkg-config file. Each refers to the others by a relative
-# path, so the prefix can be moved.
+# The headers, the compiled library, the CMake package and the pkg-config files. Each refers to the
+# others by a relative path, so the prefix can be moved.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -15,6 +15,12 @@ install(DIRECTORY include/gradkern DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${licence_dir})
 install(TARGETS gradkern gradkern_native gradkern_cuda EXPORT gradkern-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(GRADKERN_COMPILED)
+  install(TARGETS gradkern_compiled EXPORT gradkern-targets
+          LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  gradkern_install_modules(${CMAKE_INSTALL_LIBDIR})
+endif()
 install(EXPORT gradkern-targets NAMESPACE gradkern:: DESTINATION ${config_dir})
 
 # A dependency that was downloaded would vanish with the build folder, so the folders of its headers
@@ -58,9 +64,20 @@ endif()
 configure_file(cmake/gradkern.pc.in gradkern.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/gradkern.pc DESTINATION ${CMAKE_INSTALL_DATADIR}/pkgconfig)
 
+if(GRADKERN_COMPILED)
+  file(RELATIVE_PATH pc_to_lib ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR})
+  get_target_property(pc_macros gradkern_compiled INTERFACE_COMPILE_DEFINITIONS)
+  list(JOIN pc_macros " -D" pc_macros)
+  configure_file(cmake/gradkern-compiled.pc.in gradkern-compiled.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/gradkern-compiled.pc
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/pkgconfig)
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
-  set(CPACK_PACKAGE_FILE_NAME gradkern-${PROJECT_VERSION})  # one archive serves every system
+  if(NOT GRADKERN_COMPILED)
+    set(CPACK_PACKAGE_FILE_NAME gradkern-${PROJECT_VERSION})  # one archive serves every system
+  endif()
   set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
   set(CPACK_SOURCE_GENERATOR TGZ)
   set(CPACK_SOURCE_IGNORE_FILES /\\.git ^${PROJECT_SOURCE_DIR}/build ^${PROJECT_BINARY_DIR}/)

@@ -4,7 +4,7 @@ add_library(example_support STATIC support/npy.cpp support/npy_header.cpp)
 target_include_directories(example_support PUBLIC .)
 target_compile_definitions(example_support
   PUBLIC GRADKERN_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(example_support PUBLIC gradkern gradkern_warnings Threads::Threads)
+target_link_libraries(example_support PUBLIC gradkern_kernels gradkern_warnings Threads::Threads)
 
 # Each file here is a whole program, and a test when run without arguments. Status 77 is a skip.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -21,4 +21,3 @@ endforeach()
 
 add_subdirectory(unet)
 add_subdirectory(riemann)
-add_subdirectory(dispatch)

@@ -9,11 +9,10 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GRADKERN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(test_support PRIVATE -O0)
 target_link_libraries(test_support
-  PUBLIC gradkern gradkern_warnings Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
+  PUBLIC gradkern_kernels gradkern_warnings Catch2::Catch2 nlohmann_json::nlohmann_json Threads::Threads)
 
 # Tests gain little from the optimiser, and most of their cost is in the headers that they share.
-# So a program's are one unit, in which each name must be unique. Its kernels are a library that
-# keeps the build's own level.
+# So a program's are one unit, in which each name must be unique.
 function(gradkern_add_test_program name)
   add_executable(${name} ${ARGN})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -21,27 +20,20 @@ function(gradkern_add_test_program name)
   target_link_libraries(${name} PRIVATE test_support)
 endfunction()
 
-# A program for a folder, of which a second argument names the file that compiles kernels.
+# A program for a folder.
 function(gradkern_test_folder folder)
   file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(ARGN)
-    add_library(test_${folder}_kernels OBJECT ${folder}/${ARGN})
-    target_link_libraries(test_${folder}_kernels PRIVATE test_support)
-    add_dependencies(test_kernels test_${folder}_kernels)
-    list(TRANSFORM sources REPLACE ${folder}/${ARGN} $<TARGET_OBJECTS:test_${folder}_kernels>)
-  endif()
   gradkern_add_test_program(test_${folder} ${sources})
   add_dependencies(tests test_${folder})
   add_test(NAME ${folder} COMMAND test_${folder} ${GRADKERN_TEST_FILTER}~[long]~[heap])
 endfunction()
 
 set(GRADKERN_TEST_FILTER "" CACHE STRING "Catch2 tags to run, or with ~ to leave out")
-add_custom_target(test_kernels)
-gradkern_test_folder(conv methods_cpu.cpp)
-gradkern_test_folder(pool kernels_cpu.cpp)
-gradkern_test_folder(softmax kernels_cpu.cpp)
-gradkern_test_folder(spd operations.cpp)
-gradkern_test_folder(core simd_test.cpp)
+set(families conv pool softmax spd)
+foreach(folder IN LISTS families ITEMS core)
+  gradkern_test_folder(${folder})
+endforeach()
+target_link_libraries(test_core PRIVATE gradkern)  # it tests the CPU's own building blocks
 if(GRADKERN_BUILD_EXAMPLES)
   gradkern_test_folder(examples)
   target_sources(test_examples PRIVATE ${PROJECT_SOURCE_DIR}/examples/unet/scan.cpp)
@@ -56,7 +48,7 @@ function(gradkern_test_tag folder tag)
 endfunction()
 
 gradkern_test_tag(core memory_cap)
-foreach(family conv pool softmax spd)
+foreach(family IN LISTS families)
   gradkern_test_tag(${family} heap)
   gradkern_test_tag(${family} long CONFIGURATIONS long)
   set_tests_properties(long_${family} PROPERTIES RUN_SERIAL ON)

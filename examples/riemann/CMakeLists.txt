@@ -3,7 +3,7 @@ gradkern_require(stb)
 
 add_executable(riemann main.cpp mdm.cpp picture.cpp smooth.cpp spdnet.cpp trials.cpp)
 target_link_libraries(riemann PRIVATE example_support CLI11::CLI11 stb::stb)
-# As one unit, the files compile the eigensolvers once. CLI11 gains nothing from the optimiser.
+# As one unit, the files share their headers. CLI11 gains nothing from the optimiser.
 set_target_properties(riemann PROPERTIES UNITY_BUILD ON)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -10,8 +10,11 @@
 
 #include "gradkern/core/error.hpp"
 #include "gradkern/cpu/isa.hpp"
-#include "gradkern/cpu/threads.hpp"
 #include "gradkern/version.hpp"
+
+#ifndef GRADKERN_COMPILED
+#include "gradkern/cpu/threads.hpp"
+#endif
 
 namespace gradkern {
 
@@ -34,7 +37,7 @@ inline std::string to_string(isa level) {
 struct build_description {
   /// As in "1.2.3".
   const char* version;
-  /// The kernels that the flags of the calling file select.
+  /// The kernels in use: those that the calling file's flags select, or the compiled library chose.
   isa compiled_isa;
   /// The highest level that this processor and its operating system support in full.
   isa best_isa;
@@ -108,16 +111,19 @@ inline isa best_isa() {
 }  // namespace GRADKERN_ISA
 }  // namespace detail
 
-inline namespace GRADKERN_ISA {
+inline namespace GRADKERN_KERNELS {
 
-/// Describes the build of the calling file, and the machine. Compiled for `isa::sse`, it runs on
-/// any x86-64 processor, so it can choose which build of the kernels to load.
+/// Describes the kernels that the calling file runs, and the machine.
+#ifdef GRADKERN_COMPILED
+[[gnu::visibility("default")]] build_description build_info();
+#else
 inline build_description build_info() {
   return {.version = GRADKERN_VERSION_STRING,
           .compiled_isa = isa::GRADKERN_ISA,
           .best_isa = detail::best_isa(),
           .threads = detail::default_threads()};
 }
+#endif
 
-}  // namespace GRADKERN_ISA
+}  // namespace GRADKERN_KERNELS
 }  // namespace gradkern

@@ -3,6 +3,11 @@
 
 #include "gradkern/build_info.hpp"
 #include "gradkern/core/tensor.hpp"
-#include "gradkern/cpu/softmax/run.hpp"
 #include "gradkern/ops/softmax/calls.hpp"
+
+#ifdef GRADKERN_COMPILED
+#include "gradkern/compiled/run.hpp"
+#else
+#include "gradkern/cpu/softmax/run.hpp"
 #include "gradkern/reference/softmax.hpp"
+#endif

@@ -3,8 +3,13 @@
 
 #include "gradkern/build_info.hpp"
 #include "gradkern/core/tensor.hpp"
+#include "gradkern/ops/spd/calls.hpp"
+
+#ifdef GRADKERN_COMPILED
+#include "gradkern/compiled/run.hpp"
+#else
 #include "gradkern/cpu/spd/covariance.hpp"
 #include "gradkern/cpu/spd/run.hpp"
-#include "gradkern/ops/spd/calls.hpp"
 #include "gradkern/reference/spd.hpp"
 #include "gradkern/reference/spd/covariance.hpp"
+#endif

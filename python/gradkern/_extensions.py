@@ -1,4 +1,4 @@
-"""Finds the compiled kernels that this machine can run."""
+"""The extension modules, through which Python reaches the compiled library."""
 
 import functools
 import importlib
@@ -7,19 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from gradkern import _host
-
 Shape = tuple[int, ...]
 Provide = Callable[[Shape, str, Shape | None], object]
-
-# From each level that a processor may have, to those that it can run, best first.
-LEVELS = {
-    "avx512": ("avx512", "avx2", "sse"),
-    "avx2": ("avx2", "sse"),
-    "avx": ("sse",),
-    "sse": ("sse",),
-    "neon": ("neon",),
-}
 
 
 class Kernels(Protocol):
@@ -31,8 +20,22 @@ class Kernels(Protocol):
 
     def empty(self, shape: Shape, dtype: str, strides: Shape | None, device: int) -> Any: ...
 
+
+class CpuKernels(Kernels, Protocol):
+    """The CPU's extension, with what `src/cpu.cpp` adds."""
+
+    def build_info(self) -> tuple[str, str, str, int]: ...
+
+    def advise_huge_pages(self, start: int, size: int, /) -> None: ...
+
+    def release_threads(self) -> None: ...
+
+
+class CudaKernels(Kernels, Protocol):
+    """The GPU's extension, with what `src/cuda.cpp` adds."""
+
     def probe(self, device: int) -> str:
-        """The GPU's extension alone: why its kernels do not load on a device, or nothing."""
+        """Why its kernels do not load on a device, or nothing."""
 
 
 class BuildInfo(NamedTuple):
@@ -45,30 +48,17 @@ class BuildInfo(NamedTuple):
     cuda: bool  #: whether the GPU's kernels were built
 
 
-def is_built(name: str) -> bool:
-    return importlib.util.find_spec(f"gradkern._{name}") is not None
-
-
-def choose_level(best: str, asked: str | None) -> str:
-    usable = [level for level in LEVELS[best] if is_built(level)]
-    if not usable:
-        raise ImportError(
-            f"gradkern was built with no kernels that this processor ({best}) can run. "
-            "Install it again without GRADKERN_PYTHON_LEVELS."
-        )
-    if asked and asked not in usable:
-        raise ImportError(f"GRADKERN_ISA is {asked!r}, but here it must be one of {usable}")
-    return asked or usable[0]
-
-
-isa = choose_level(_host.best_isa(), os.environ.get("GRADKERN_ISA"))
-cpu: Kernels = importlib.import_module(f"gradkern._{isa}")
-has_cuda = is_built("cuda")
-os.register_at_fork(before=_host.release_threads)
+cpu: CpuKernels = importlib.import_module("gradkern._cpu")
+try:
+    cpu.build_info()  # which chooses the instruction set
+except RuntimeError as error:
+    raise ImportError(str(error)) from None
+has_cuda = importlib.util.find_spec("gradkern._cuda") is not None
+os.register_at_fork(before=cpu.release_threads)
 
 
 @functools.cache
-def cuda() -> Kernels:
+def cuda() -> CudaKernels:
     if not has_cuda:
         raise RuntimeError(
             "an array is on a GPU, but gradkern was built without CUDA. Install it again where "
@@ -79,4 +69,4 @@ def cuda() -> Kernels:
 
 def build_info() -> BuildInfo:
     """Describes this installation, and the machine."""
-    return BuildInfo(_host.version, isa, _host.best_isa(), _host.threads(), has_cuda)
+    return BuildInfo(*cpu.build_info(), has_cuda)

@@ -1,4 +1,4 @@
-// One call from Python, as an operation sees it. Nothing here names Python, so nvcc can read it.
+// One call from Python, as an operation sees it. Nothing here names Python.
 #pragma once
 
 #include <cstddef>
@@ -67,7 +67,7 @@ class call {
 
   /// The caller's `out`, or else new memory. Empty if the caller does not want this result.
   virtual std::optional<array> result(const shape& sizes, element type, layout order) = 0;
-  /// Memory from the caller's library, for the work that this call enqueues.
+  /// Memory from the caller's library, for the work that this call enqueues. It takes the GIL.
   virtual void* scratch(std::size_t bytes) = 0;
   /// What the call returns beside its arrays.
   virtual void reply(const shape& sizes) = 0;

@@ -1,5 +1,5 @@
 // Convolution's operations.
-#ifdef __CUDACC__
+#ifdef GRADKERN_PYTHON_CUDA
 #include "gradkern/cuda/conv.cuh"
 #else
 #include "gradkern/conv.hpp"

@@ -4,7 +4,15 @@
 #include <new>
 #include <stdexcept>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+
 #include "device.hpp"
+#include "gradkern/build_info.hpp"
 #include "gradkern/cpu/scratch.hpp"
 
 namespace gradkern::python {
@@ -35,16 +43,16 @@ executor executor_on(std::uintptr_t pool) {
 
 /// Each calling thread keeps its scratch memory, since fresh pages can cost more than a kernel. A
 /// call that needs very much gets none, and allocates its own.
-workspace kept_workspace(std::size_t bytes) {
+void* kept_scratch(std::size_t bytes) {
   constexpr std::size_t most = std::size_t{128} << 20;
   thread_local detail::aligned_buffer<std::byte> memory;
   thread_local std::size_t size = 0;
-  if (bytes > most) return {};
+  if (bytes > most) return nullptr;
   if (bytes > size) {
     memory = detail::allocate_scratch<std::byte>(bytes);
     size = bytes;
   }
-  return {memory.get(), size};
+  return memory.get();
 }
 
 }  // namespace
@@ -54,10 +62,10 @@ void launch(call& c, kernel body, bool /*tf32*/) {
   cpu on{.threads = c.has("threads") ? c.integer("threads") : 0};
   if (on.threads == 0) on.threads = where.threads;
   if (where.pool != 0) on.executor = executor_on(where.pool);
-  c.run([&] {
-    on.workspace = kept_workspace(workspace_size(on, body));
-    body(on);
-  });
+  const auto lend = [](std::size_t bytes) { return kept_scratch(bytes); };
+  const detail::scratch_source source(lend);
+  on.workspace = detail::workspace_access::on_demand(source);
+  c.run([&] { body(on); });
 }
 
 void launch_checked(call& c, const shape& /*batch*/, optional_view<spd_status>& /*status*/,
@@ -71,6 +79,24 @@ void* allocate(std::size_t bytes, int /*device*/) {
 
 void deallocate(void* memory) noexcept {
   operator delete(memory, cache_line);
+}
+
+void add_own_functions(nanobind::module_& module) {
+  module.def("build_info", [] {
+    const build_description info = build_info();
+    return nanobind::make_tuple(info.version, to_string(info.compiled_isa),
+                                to_string(info.best_isa), info.threads);
+  });
+  module.def("advise_huge_pages", [](std::uintptr_t start, std::size_t bytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the address as a number
+    detail::advise_huge_pages(reinterpret_cast<void*>(start), bytes);
+  });
+  // A forked child would wait for ever on the threads of its parent's pool.
+  module.def("release_threads", [] {
+#ifdef _OPENMP
+    omp_pause_resource_all(omp_pause_soft);
+#endif
+  });
 }
 
 }  // namespace gradkern::python

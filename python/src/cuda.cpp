@@ -3,7 +3,11 @@
 #include <string>
 #include <vector>
 
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+
 #include "device.hpp"
+#include "gradkern/compiled/run.cuh"
 #include "gradkern/spd/batching/failure.hpp"
 
 namespace gradkern::python {
@@ -68,13 +72,25 @@ void enqueue(call& c, kernel body, bool tf32, detail::callback<void()> after) {
   const placement where = c.place();
   c.given("threads");  // accepted, so that one call serves both devices
   const device_scope scope(c.operation(), where.device);
-  cuda on{.stream = stream_of(where), .tf32 = tf32};
-  if (const std::size_t bytes = workspace_size(on, body)) on.workspace = {c.scratch(bytes), bytes};
+  const auto lend = [&](std::size_t bytes) { return c.scratch(bytes); };
+  const detail::scratch_source source(lend);
+  const cuda on{stream_of(where), detail::workspace_access::on_demand(source), tf32};
   c.run([&] {
     body(on);
     after();
     if (where.wait) check(c.operation(), cudaStreamSynchronize(on.stream));
   });
+}
+
+/// Why the kernels do not load on `device`, or nothing if they do.
+std::string probe(int device) {
+  try {
+    const device_scope scope("cudaSetDevice", device);
+    check("loading the kernels", detail::probe_cuda_kernels());
+    return {};
+  } catch (const cuda_error& error) {
+    return cudaGetErrorString(error.code());
+  }
 }
 
 }  // namespace
@@ -105,6 +121,10 @@ void* allocate(std::size_t bytes, int device) {
 
 void deallocate(void* memory) noexcept {
   cudaFree(memory);
+}
+
+void add_own_functions(nanobind::module_& module) {
+  module.def("probe", probe, nanobind::arg("device"));
 }
 
 }  // namespace gradkern::python

@@ -1,8 +1,7 @@
-// What differs between the CPU's extensions and the GPU's: cpu.cpp or cuda.cpp defines these.
+// What differs between the CPU's extension and the GPU's: cpu.cpp or cuda.cpp defines these.
 #pragma once
 
 #include <cstddef>
-#include <string>
 
 #include "call.hpp"
 
@@ -11,6 +10,10 @@
 #else
 #include "gradkern/cpu/backend.hpp"
 #endif
+
+namespace nanobind {
+class module_;
+}
 
 namespace gradkern::python {
 
@@ -34,9 +37,7 @@ void launch_checked(call& c, const shape& batch, optional_view<spd_status>& stat
 void* allocate(std::size_t bytes, int device);
 void deallocate(void* memory) noexcept;
 
-#ifdef GRADKERN_PYTHON_CUDA
-/// Why the kernels do not load on `device`, or nothing if they do. It is in probe.cu.
-std::string probe(int device);
-#endif
+/// Adds the functions that only this back end's extension has.
+void add_own_functions(nanobind::module_& module);
 
 }  // namespace gradkern::python

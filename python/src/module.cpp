@@ -1,4 +1,4 @@
-// An extension of kernels. It is built once for each instruction set, and once for the GPU.
+// An extension's entry points. It is built once for the CPU, and once for the GPU.
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -72,7 +72,5 @@ GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
              arg("provide").none(), arg("library").none());
   module.def("empty", gradkern::python::empty, arg("shape"), arg("dtype"), arg("strides").none(),
              arg("device"));
-#ifdef GRADKERN_PYTHON_CUDA
-  module.def("probe", gradkern::python::probe, arg("device"));
-#endif
+  gradkern::python::add_own_functions(module);
 }

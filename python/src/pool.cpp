@@ -1,5 +1,5 @@
 // Max pooling's operations.
-#ifdef __CUDACC__
+#ifdef GRADKERN_PYTHON_CUDA
 #include "gradkern/cuda/pool.cuh"
 #else
 #include "gradkern/pool.hpp"

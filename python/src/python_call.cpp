@@ -183,6 +183,7 @@ std::optional<array> python_call::result(const shape& sizes, element type, layou
 }
 
 void* python_call::scratch(std::size_t bytes) {
+  const nb::gil_scoped_acquire held;
   const nb::object memory = library_.attr("scratch")(bytes);
   return checked("scratch", import("scratch", memory, access::write), element::uint8).data;
 }

@@ -1,5 +1,5 @@
 // Softmax's operations.
-#ifdef __CUDACC__
+#ifdef GRADKERN_PYTHON_CUDA
 #include "gradkern/cuda/softmax.cuh"
 #else
 #include "gradkern/softmax.hpp"

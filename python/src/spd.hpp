@@ -1,7 +1,7 @@
 // What the operations on SPD matrices share.
 #pragma once
 
-#ifdef __CUDACC__
+#ifdef GRADKERN_PYTHON_CUDA
 #include "gradkern/cuda/spd.cuh"
 #else
 #include "gradkern/spd.hpp"

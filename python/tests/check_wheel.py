@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import gradkern
-from gradkern import _extensions
+from levels import RUNNABLE, built_levels
 
 PROGRAM = """
 import numpy as np, gradkern
@@ -19,11 +19,11 @@ print(gradkern.build_info().isa)
 installed = {package.name.lower() for package in importlib.metadata.distributions()}
 assert installed - {"pip", "setuptools"} == {"gradkern", "numpy"}, installed
 info = gradkern.build_info()
-runnable = _extensions.LEVELS[info.best_isa]
+runnable = RUNNABLE[info.best_isa]
 assert info.isa == runnable[0], info
 
-for level in _extensions.LEVELS["avx512" if platform.machine() == "x86_64" else "neon"]:
-    assert _extensions.is_built(level), level
+for level in RUNNABLE["avx512" if platform.machine() == "x86_64" else "neon"]:
+    assert level in built_levels(), level
     if level in runnable:
         environment = os.environ | {"GRADKERN_ISA": level}
         ran = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, text=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gradkern
 import pytest
-from gradkern import _extensions
+from levels import RUNNABLE, built_levels
 from support import output_of, run_python
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,35 +28,17 @@ def test_numpy_is_all_that_it_needs():
 
 def test_it_has_the_library_s_version_and_its_types():
     assert gradkern.__version__ == importlib.metadata.version("gradkern")
-    for name in ("py.typed", "_host.pyi"):
-        assert (importlib.resources.files("gradkern") / name).is_file()
+    assert (importlib.resources.files("gradkern") / "py.typed").is_file()
 
 
-@pytest.mark.parametrize(
-    ("processor", "built", "chosen"),
-    [
-        ("avx512", "sse avx2 avx512", "avx512"),
-        ("avx512", "sse avx2", "avx2"),
-        ("avx2", "sse avx2 avx512", "avx2"),
-        ("avx", "sse avx2 avx512", "sse"),
-    ],
-)
-def test_the_best_level_that_can_run_is_chosen(processor, built, chosen, monkeypatch):
-    monkeypatch.setattr(_extensions, "is_built", built.split().__contains__)
-    assert _extensions.choose_level(processor, None) == chosen
+def test_a_level_that_cannot_run_stops_the_import():
+    finished = run_python("import gradkern", GRADKERN_ISA="vax")
+    assert "ImportError: GRADKERN_ISA is 'vax', but here it must be one of" in finished.stderr
 
 
-def test_a_level_that_cannot_run_is_never_imported(monkeypatch):
-    monkeypatch.setattr(_extensions, "is_built", ["avx2", "avx512"].__contains__)
-    with pytest.raises(ImportError, match="no kernels that this processor"):
-        _extensions.choose_level("sse", None)
-    with pytest.raises(ImportError, match="GRADKERN_ISA is 'avx512'"):
-        _extensions.choose_level("avx2", "avx512")
-
-
-@pytest.mark.parametrize("level", _extensions.LEVELS[gradkern.build_info().best_isa])
+@pytest.mark.parametrize("level", RUNNABLE[gradkern.build_info().best_isa])
 def test_each_level_runs_when_it_is_named(level):
-    if not _extensions.is_built(level):
+    if level not in built_levels():
         pytest.skip(f"this installation has no kernels for {level}")
     program = """
         import numpy as np, gradkern

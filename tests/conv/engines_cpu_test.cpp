@@ -1,6 +1,6 @@
 // Every engine against the reference, on seeded random geometries.
 
-#include "layer.hpp"
+#include "conv/compute.hpp"
 #include "support/catch.hpp"
 
 namespace {
@@ -22,15 +22,15 @@ test::layer_values fractional_values(const test::layer& l, test::generator& rand
   return values;
 }
 
-/// Runs all passes of `trials` layers, in random layouts and with random fused steps, on small
-/// integers. `choice(random)` gives the engine. Where a `tolerance` allows for Winograd, the
-/// factors are not whole, or its guard would take the direct sum.
+/// Runs each pass that the engine admits of `trials` layers, in random layouts and with random
+/// fused steps, on small integers. `choice(random)` gives the engine. Where a `tolerance` allows
+/// for Winograd, the factors are not whole, or its guard would take the direct sum.
 template <class T, class Choice>
 void check_engine(const test::layer_limits& limits, int trials, double tolerance, Choice choice) {
   test::generator random(sizeof(T) + static_cast<unsigned>(limits.x_channels[1]));
+  int ran = 0;
   for (int trial = 0; trial < trials; ++trial) {
     test::layer l = test::random_layer(random, limits);
-    l.params.algorithm = gk::conv_algorithm::direct;  // for a pass that the engine does not admit
     l.params.accumulate = pick(random, 0, 3) == 0;
     if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
     const test::layer_values values =
@@ -41,11 +41,14 @@ void check_engine(const test::layer_limits& limits, int trials, double tolerance
                              .inputs = any_arrangement(random),
                              .output = any_arrangement(random),
                              .engine = choice(random)};
+      if (!test::admits<T>(l, which, how)) continue;
+      ++ran;
       CAPTURE(trial, describe(l), which, how.threads, how.bias, how.inputs, how.output);
       REQUIRE(test::accumulator_error<T>(test::compute<T>(l, which, values, how),
                                          test::expected(l, which, values, how.bias)) <= tolerance);
     }
   }
+  CHECK(ran >= trials);
 }
 
 template <class T>

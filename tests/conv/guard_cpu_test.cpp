@@ -216,12 +216,15 @@ TEMPLATE_TEST_CASE("whole numbers give exact sums with Winograd", "", float, dou
   generator random(2);
   for (int trial = 0; trial < 12; ++trial) {
     layer l = tiled_layer(random);
+    l.params.algorithm = gk::conv_algorithm::winograd;
     l.params.accumulate = pick(random, 0, 1) == 0;
     if (pick(random, 0, 1) == 0) l.params.clamp = {-20, 30};
     const layer_values values = integer_values(l, random);
     for (const pass which : passes) {
       method how = any_winograd(random);
       how.bias = true;
+      // A weight gradient is exact by leaving whole numbers to the direct sum, so it is not forced.
+      if (which == pass::backward_weight) how.engine.reset();
       CAPTURE(describe(l), which, describe(how));
       CHECK(accumulator_error<TestType>(compute<TestType>(l, which, values, how),
                                         expected(l, which, values, true)) == 0);

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "support/catch.hpp"
-
 namespace test {
 namespace {
 
@@ -89,29 +87,5 @@ std::string describe(const method& how) {
                  layouts.at(static_cast<std::size_t>(how.output)), how.bias ? ", with bias" : "",
                  how.tiling ? message(", tiling ", *how.tiling) : "", how.tf32 ? ", TF32" : "");
 }
-
-template <class T>
-gk::tensor<double> compute(const layer& l, pass which, const layer_values& values,
-                           const method& how) {
-  const auto place = [&](const gk::tensor<double>& given, pass writer) {
-    if (which != writer) return placed<T>(given, how.inputs);
-    return placed<T>(l.params.accumulate ? given : filled(given.sizes(), nan), how.output);
-  };
-  const struct {
-    placed<T> x, w, y, bias;
-  } all{place(values.x, pass::backward_input), place(values.w, pass::backward_weight),
-        place(values.y, pass::forward), placed<T>(values.bias, how.inputs)};
-  const auto bias = how.bias ? gk::optional_input<T>(all.bias) : std::nullopt;
-  run_pass<T>(l, which, {all.x, all.w, all.y, bias}, how);
-  CHECK(written_by(which, all).surroundings_intact());
-  return values_of(written_by(which, all));
-}
-
-template gk::tensor<double> compute<float>(const layer&, pass, const layer_values&, const method&);
-template gk::tensor<double> compute<double>(const layer&, pass, const layer_values&, const method&);
-template gk::tensor<double> compute<gk::bfloat16>(const layer&, pass, const layer_values&,
-                                                  const method&);
-template gk::tensor<double> compute<gk::float16>(const layer&, pass, const layer_values&,
-                                                 const method&);
 
 }  // namespace test

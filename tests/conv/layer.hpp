@@ -1,4 +1,4 @@
-// A layer's geometry, and its three passes on any back end or engine.
+// A layer's geometry, and the public calls of its three passes.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <string>
 
 #include "gradkern/conv.hpp"
+#include "gradkern/ops/conv/trial.hpp"
 #include "support/tensors.hpp"
 #include "support/tested.hpp"
 
@@ -64,7 +65,7 @@ struct method {
   bool bias = false;
   arrangement inputs = arrangement::channels_first;
   arrangement output = arrangement::channels_first;
-  /// Forces an engine of the CPU, where the problem admits it.
+  /// Forces an engine of the CPU. The test fails if that engine does not admit the pass.
   std::optional<gk::detail::engine_choice> engine{};
   gk::workspace workspace{};
   gk::executor executor{};
@@ -74,9 +75,6 @@ struct method {
 };
 
 std::string describe(const method& how);
-
-/// Whether `how.engine` would run, and not fall back. The arrangements must be dense.
-bool admits(const layer& l, pass which, const method& how);
 
 /// A layer's tensors, or their gradients, wherever they lie.
 template <class T>
@@ -109,50 +107,4 @@ void call(const On& on, const layer& l, pass which, const operands<T>& tensors) 
   }
 }
 
-/// Runs one pass on `on`, whatever the arrangements and the bias of `how` say.
-template <class T>
-void run_pass(const layer& l, pass which, const operands<T>& on, const method& how);
-
-/// The output of one pass in dtype `T`. It starts as NaN unless the layer accumulates, and a write
-/// outside it fails the test.
-template <class T>
-gk::tensor<double> compute(const layer& l, pass which, const layer_values& values,
-                           const method& how = {});
-
-/// The type of `gk::plan_conv` and its siblings.
-template <class T>
-using planner = gk::conv_plan<T>(const gk::cpu&, gk::input<T>, gk::input<T>, gk::view<T>,
-                                 const gk::conv_params&);
-
-/// Plans the forward or the backward-input pass.
-template <class T>
-gk::conv_plan<T> plan_pass(const layer& l, pass which, const operands<T>& on);
-
-/// The same output from the reference, in f64.
-inline gk::tensor<double> expected(const layer& l, pass which, const layer_values& values,
-                                   bool bias = false) {
-  return compute<double>(l, which, values, {.backend = method::reference, .bias = bias});
-}
-
 }  // namespace test
-
-// The CPU kernels are slow to compile. So methods_cpu.cpp alone instantiates the functions that
-// lead to them, and every test that includes this file links to those.
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
-#define GRADKERN_TEST_KERNELS(INSTANTIATE, T)                                                    \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_data_problem<T>&);     \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_weight_problem<T>&);   \
-  INSTANTIATE void gk::detail::run(const gk::cpu&, const gk::detail::conv_bias_problem<T>&);     \
-  INSTANTIATE void gk::detail::run_with<gk::detail::native_arch>(                                \
-      const gk::cpu&, const gk::detail::conv_data_problem<T>&, const gk::detail::engine_choice&, \
-      const gk::detail::gather_steps<gk::accumulator_t<T>>&);                                    \
-  INSTANTIATE test::planner<T> gk::plan_conv<T>;                                                 \
-  INSTANTIATE test::planner<T> gk::plan_conv_backward_input<T>;                                  \
-  INSTANTIATE test::planner<T> gk::plan_conv_transpose<T>;                                       \
-  INSTANTIATE test::planner<T> gk::plan_conv_transpose_backward_input<T>
-// NOLINTEND(bugprone-macro-parentheses)
-
-GRADKERN_TEST_KERNELS(extern template, float);
-GRADKERN_TEST_KERNELS(extern template, double);
-GRADKERN_TEST_KERNELS(extern template, gk::bfloat16);
-GRADKERN_TEST_KERNELS(extern template, gk::float16);

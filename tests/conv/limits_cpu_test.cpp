@@ -1,5 +1,5 @@
 // Layers that pass the checks, but whose sizes no memory bounds. libFuzzer found such ones.
-#include "layer.hpp"
+#include "conv/compute.hpp"
 #include "support/catch.hpp"
 #include "support/memory_cap.hpp"
 

@@ -114,6 +114,42 @@ TEST_CASE("a plan that was made in a dry run waits for its weights") {
                        expected(l, pass::forward, values)) == 0);
 }
 
+TEST_CASE("a plan can be a member before it is made") {
+  generator random(6);
+  const layer l = plain_layer({1, 4, 6, 6}, {4, 4, 3, 3});
+  const layer_values values = integer_values(l, random);
+  const placed<float> x(values.x);
+  const placed<float> w(values.w);
+  const placed<float> y(values.y);
+  struct {
+    gk::conv_plan<float> plan;
+  } network;
+  CHECK(!network.plan);
+  check_refused(y, [&] { network.plan({}, x, y); }, {"conv_plan: the plan is empty"});
+  check_refused([&] { network.plan.set_weights({}, w); }, {"set_weights: the plan is empty"});
+  check_refused([&] { network.plan.algorithm(); }, {"the plan is empty"});
+  network.plan = gk::plan_conv(gk::cpu{}, x, w, y);
+  CHECK(static_cast<bool>(network.plan));
+  CHECK(relative_error(result_of(network.plan, pass::forward, values),
+                       expected(l, pass::forward, values)) == 0);
+}
+
+TEST_CASE("making a plan needs no workspace, and set_weights only that of packing") {
+  const layer l = plain_layer({1, 32, 16, 16, 16}, {32, 32, 3, 3, 3},
+                              {.algorithm = gk::conv_algorithm::winograd});
+  const gk::view<float> x(nullptr, l.x);
+  const gk::view<float> y(nullptr, l.y);
+  const gk::tensor<float> w(l.w);
+  std::array<std::byte, 1> little{};
+  const gk::cpu on{.threads = 1, .workspace = little};
+  auto plan = gk::plan_conv(on, x, w, y, l.params);
+  const auto to_run = gk::workspace_size(on, [&](const gk::cpu& dry) { plan(dry, x, y); });
+  const auto to_pack =
+      gk::workspace_size(on, [&](const gk::cpu& dry) { plan.set_weights(dry, w); });
+  CHECK(to_pack < to_run / 4);
+  check_refused([&] { gk::plan_conv(on, x, w, x); }, {"plan_conv: y is"});
+}
+
 TEST_CASE("a plan refuses a bad call before it writes, and still works afterwards") {
   generator random(4);
   const layer l = plain_layer({2, 4, 6, 6}, {4, 4, 3, 3}, {.padding = 1});

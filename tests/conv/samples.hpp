@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "layer.hpp"
+#include "conv/compute.hpp"
 
 namespace test {
 

@@ -67,7 +67,7 @@ struct planned_layer {
   explicit planned_layer(generator random)
       : x(random_normal({1, 32, 6, 8, 8}, random)),
         w(random_normal({32, 32, 3, 3, 3}, random)),
-        plan(gk::plan_conv({.threads = 1}, x, w, gk::view<float>(nullptr, x.sizes()),
+        plan(gk::plan_conv(gk::cpu{.threads = 1}, x, w, gk::view<float>(nullptr, x.sizes()),
                            {.padding = 1, .algorithm = gk::conv_algorithm::winograd})) {}
 
   outputs operator()(const gk::cpu& on) const {

@@ -6,7 +6,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "layer.hpp"
+#include "conv/compute.hpp"
+#include "gradkern/cpu/threads.hpp"
 #include "support/catch.hpp"
 
 namespace test {

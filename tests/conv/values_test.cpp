@@ -21,7 +21,7 @@ layer layer_of(const json& item) {
 }
 
 template <class T, class On>
-void check_case(const On& on, const json& item, method how) {
+void check_case(const On& on, const json& item, pass which, method how) {
   const layer l = layer_of(item);
   const json& inputs = item["inputs"];
   const auto given = [&](const char* name, const gk::shape& sizes) {
@@ -35,9 +35,9 @@ void check_case(const On& on, const json& item, method how) {
   const layer_values values{given("x", l.x), given("w", l.w), given("dy", l.y),
                             given("bias", {l.y[1]})};
   how.bias = inputs.contains("bias");
-  check("y", compute<T>(l, pass::forward, values, how));
-  check("dx", compute<T>(l, pass::backward_input, values, how));
-  check("dw", compute<T>(l, pass::backward_weight, values, how));
+  constexpr std::array results{"y", "dx", "dw"};
+  check(results.at(static_cast<std::size_t>(which)), compute<T>(l, which, values, how));
+  if (which != pass::forward) return;
 
   const placed<T> dbias(filled({l.y[1]}, nan));
   gk::conv_backward_bias(on, placed<T>(values.y, how.inputs), dbias);
@@ -74,9 +74,11 @@ TEMPLATE_TEST_CASE("convolution gives the recorded cases on both back ends", "",
        load_cases("tensor.json", {"conv3d", "depthwise_conv2d", "conv_transpose2d"})) {
     // The cases that a formula gives are about size, which views_test.cpp covers.
     if (item["inputs"]["x"].contains("formula")) continue;
-    check_case<TestType>(gk::reference{}, item, {.backend = method::reference});
-    for (const method& how : methods_for(layer_of(item), pass::forward)) {
-      check_case<TestType>(tested{}, item, how);
+    for (const pass which : passes) {
+      check_case<TestType>(gk::reference{}, item, which, {.backend = method::reference});
+      for (const method& how : methods_for(layer_of(item), which)) {
+        check_case<TestType>(tested{}, item, which, how);
+      }
     }
   }
 }

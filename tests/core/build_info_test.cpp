@@ -3,6 +3,7 @@
 #include <limits>
 #include <sstream>
 
+#include "gradkern/cpu/threads.hpp"
 #include "support/catch.hpp"
 
 namespace gk = gradkern;

@@ -1,24 +1,20 @@
 # A program for each family: the tests of ../FAMILY on `test::gpu`, and this folder's FAMILY_*
-# files. Only the .cu files hold kernels. Files named *_cpu* are about the CPU alone.
-add_library(test_mirror OBJECT)
-gradkern_add_kernels(test_mirror ../support/mirror.cpp)
+# files. Files named *_cpu* are about the CPU alone. The C++ compiler builds them all, and the
+# kernels are the compiled library's.
+if(NOT GRADKERN_COMPILED)
+  message(FATAL_ERROR "The GPU's tests need GRADKERN_COMPILED=ON.")
+endif()
+
+add_library(test_mirror OBJECT ../support/mirror.cpp)
 target_link_libraries(test_mirror PUBLIC test_support)
 target_compile_definitions(test_mirror PUBLIC GRADKERN_TEST_CUDA)
 
-file(GLOB families RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *_*.cu)
-list(TRANSFORM families REPLACE "_.*" "")
-list(REMOVE_DUPLICATES families)
 foreach(family IN LISTS families)
-  file(GLOB kernels CONFIGURE_DEPENDS ${family}_*.cu)
   file(GLOB own CONFIGURE_DEPENDS ${family}_*.cpp)
   file(GLOB shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${family}/*.cpp)
   list(FILTER shared EXCLUDE REGEX "_cpu(_test)?\\.cpp$")
-  add_library(test_cuda_${family}_kernels OBJECT)
-  gradkern_add_kernels(test_cuda_${family}_kernels ${kernels})
-  target_link_libraries(test_cuda_${family}_kernels PUBLIC test_mirror)
-  gradkern_add_test_program(test_cuda_${family} ${shared})
-  gradkern_add_kernels(test_cuda_${family} ${own})
-  target_link_libraries(test_cuda_${family} PRIVATE test_cuda_${family}_kernels test_mirror)
+  gradkern_add_test_program(test_cuda_${family} ${shared} ${own})
+  target_link_libraries(test_cuda_${family} PRIVATE test_mirror)
   add_dependencies(cuda_tests test_cuda_${family})
   add_test(NAME cuda_${family} COMMAND test_cuda_${family})
   add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family} ~[huge])

@@ -1,12 +1,16 @@
-// Points an SPD problem at device copies of its tensors.
+// The SPD problems on device copies of host tensors.
+//
+// `gk::cuda` tells of a bad matrix only through `status`. Where a call has none, `test::gpu` lends
+// it one and throws what that holds, so that the same tests serve every back end.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <vector>
 
+#include "gradkern/cuda/spd.cuh"
 #include "gradkern/spd/batching/failure.hpp"
-#include "spd/gpu.hpp"
+#include "support/gpu.hpp"
 #include "support/mirror.hpp"
 
 namespace test {
@@ -86,5 +90,49 @@ class spd_mirror {
   std::vector<std::shared_ptr<void>> pointers_;
   std::vector<std::function<void()>> repoint_;
 };
+
+template <class Formula>
+void run(const gpu& /*on*/, const internal::formula_problem<Formula>& problem) {
+  internal::batch_problem p = problem.batch;
+  spd_mirror copies(p.operation, p.batch, p.params.status);
+  copies.add(p);
+  copies.run([&] { internal::run(gk::cuda{}, internal::formula_problem<Formula>{p}); });
+}
+
+inline void add_inputs(spd_mirror& copies, internal::mean_problem& p) {
+  for (internal::argument* input : {&p.x, &p.initial, &p.dmean}) copies.read(input->source);
+  copies.read(p.weights);
+}
+
+inline gk::mean_result run(const gpu& /*on*/, const internal::mean_problem& problem) {
+  internal::mean_problem p = problem;
+  spd_mirror copies(p.operation, p.samples, p.params.status);
+  add_inputs(copies, p);
+  copies.write(p.mean);
+  gk::mean_result result;
+  copies.run([&] { result = internal::run(gk::cuda{}, p); });
+  return result;
+}
+
+inline void run(const gpu& /*on*/, const internal::mean_gradient_problem& problem) {
+  internal::mean_gradient_problem p = problem;
+  spd_mirror copies(p.operation, p.samples, p.params.status);
+  add_inputs(copies, p);
+  copies.add(p.terms);
+  copies.run([&] {
+    p.terms.params.status = p.params.status;
+    internal::run(gk::cuda{}, p);
+  });
+}
+
+template <class T>
+void run(const gpu& /*on*/, const internal::covariance_problem<T>& problem) {
+  internal::covariance_problem<T> p = problem;
+  spd_mirror copies(p.operation, p.batch, p.params.status);
+  copies.add(p.x);
+  copies.add(p.dy);
+  for (gk::optional_view<T>* output : {&p.y, &p.amounts, &p.dx}) copies.add(*output);
+  copies.run([&] { internal::run(gk::cuda{}, p); });
+}
 
 }  // namespace test

@@ -1,13 +1,12 @@
 // The sizes at which the GPU's SPD kernels change their ways, and what they do unlike the CPU's.
 #include <cmath>
 
-#include "gradkern/ops/spd/calls/mean.hpp"
+#include "cuda/spd_mirror.hpp"
 #include "spd/operations.hpp"
 #include "support/catch.hpp"
 
 namespace test::spd {
 
-constexpr backend reference{0};
 constexpr backend device{1};
 
 TEST_CASE("matrices outgrow shared memory, and then their team") {

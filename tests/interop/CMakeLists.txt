@@ -5,6 +5,7 @@ find_package(mdspan CONFIG QUIET)
 gradkern_add_test_program(test_interop span_test.cpp eigen_test.cpp)
 # Once it optimises Eigen, g++ 12 warns of its own AVX-512 header.
 target_compile_options(test_interop PRIVATE -O0)
+target_link_libraries(test_interop PRIVATE gradkern)  # for Eigen
 add_dependencies(tests test_interop)
 
 # Runs the cases with this tag. Catch2 finds none where the library is absent or too old.

@@ -3,8 +3,7 @@
 #include <unsupported/Eigen/CXX11/Tensor>
 #include <utility>
 
-#include "gradkern/ops/softmax/calls.hpp"
-#include "gradkern/reference/softmax.hpp"
+#include "gradkern/softmax.hpp"
 #include "support/refusal.hpp"
 
 namespace {

@@ -1,5 +1,5 @@
 // Windows that pass the checks, but whose sizes no memory bounds.
-#include "kernels_cpu.hpp"
+#include "gradkern/pool.hpp"
 #include "support/catch.hpp"
 #include "support/memory_cap.hpp"
 #include "support/tensors.hpp"

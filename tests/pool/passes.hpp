@@ -1,10 +1,13 @@
 // Runs every pooling call on the same values.
 #pragma once
 
-#include "gradkern/ops/pool/calls.hpp"
-#include "gradkern/reference/pool.hpp"
+#include "gradkern/pool.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
+
+#ifdef GRADKERN_TEST_CUDA
+#include "cuda/pool_mirror.hpp"
+#endif
 
 namespace test {
 

@@ -1,7 +1,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "pool/kernels_cpu.hpp"
+#include "gradkern/pool.hpp"
 #include "pool/passes.hpp"
 #include "support/refusal.hpp"
 

@@ -7,7 +7,7 @@
 #include "support/tested.hpp"
 
 #ifndef GRADKERN_TEST_CUDA
-#include "pool/kernels_cpu.hpp"
+#include "gradkern/pool.hpp"
 #endif
 
 namespace test {

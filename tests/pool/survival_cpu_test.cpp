@@ -1,7 +1,6 @@
 // Pooling short of memory, on many threads, and at great sizes.
 
-#include "gradkern/reference/pool.hpp"
-#include "pool/kernels_cpu.hpp"
+#include "gradkern/pool.hpp"
 #include "support/scale.hpp"
 #include "support/survival.hpp"
 

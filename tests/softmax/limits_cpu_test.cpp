@@ -1,8 +1,10 @@
 // Empty tensors, whose other axes no memory bounds. libFuzzer found such ones.
 #include "gradkern/core/tensor.hpp"
-#include "kernels_cpu.hpp"
+#include "gradkern/softmax.hpp"
 #include "support/catch.hpp"
 #include "support/memory_cap.hpp"
+
+namespace gk = gradkern;
 
 TEST_CASE_METHOD(test::memory_cap, "an empty softmax takes no memory, however long its rows") {
   const gk::tensor<float> x({0, gk::index_t{1} << 43, 2});

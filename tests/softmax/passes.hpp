@@ -1,10 +1,13 @@
 // Runs softmax or log-softmax, and its gradient, on placed copies of given values.
 #pragma once
 
-#include "gradkern/ops/softmax/calls.hpp"
-#include "gradkern/reference/softmax.hpp"
+#include "gradkern/softmax.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
+
+#ifdef GRADKERN_TEST_CUDA
+#include "cuda/softmax_mirror.hpp"
+#endif
 
 namespace test {
 

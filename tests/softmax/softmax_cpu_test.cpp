@@ -1,7 +1,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "softmax/kernels_cpu.hpp"
+#include "gradkern/softmax.hpp"
 #include "softmax/passes.hpp"
 #include "support/refusal.hpp"
 

@@ -6,7 +6,7 @@
 #include "support/tested.hpp"
 
 #ifndef GRADKERN_TEST_CUDA
-#include "softmax/kernels_cpu.hpp"
+#include "gradkern/softmax.hpp"
 #endif
 
 namespace test {

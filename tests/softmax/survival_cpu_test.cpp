@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "softmax/kernels_cpu.hpp"
+#include "gradkern/softmax.hpp"
 #include "softmax/passes.hpp"
 #include "support/scale.hpp"
 #include "support/survival.hpp"

@@ -5,7 +5,10 @@
 #include <deque>
 
 #include "gradkern/spd.hpp"
-#include "spd/gpu.hpp"
+
+#ifdef GRADKERN_TEST_CUDA
+#include "cuda/spd_mirror.hpp"
+#endif
 
 namespace test::spd {
 namespace {

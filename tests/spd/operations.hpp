@@ -20,6 +20,7 @@ using values = gk::tensor<double>;
 struct backend {
   int threads = 1;
   gk::workspace workspace{};
+inline constexpr backend reference{0};
   /// A `gk::executor`, whose header nvcc cannot read.
   const std::function<void(int, const std::function<void(int)>&)>* executor = nullptr;
 };

@@ -1,4 +1,5 @@
 // A back end that takes host tensors, and runs each problem on copies of them through `gk::cuda`.
+// Its `run` for a family is in tests/cuda/FAMILY_mirror.hpp.
 #pragma once
 
 namespace test {
@@ -8,9 +9,5 @@ struct gpu {
 
   bool tf32 = false;
 };
-
-/// Defined and instantiated in tests/cuda/FAMILY_kernels.cu, so that only those files need nvcc.
-template <class Problem>
-void run(const gpu& on, const Problem& problem);
 
 }  // namespace test

@@ -6,6 +6,8 @@
 #include <span>
 #include <utility>
 
+#include "gradkern/core/callback.hpp"
+
 namespace gradkern {
 
 /// The first argument of every call: `cpu`, `cuda` or `reference`.
@@ -16,6 +18,9 @@ concept backend = requires {
 
 namespace detail {
 struct workspace_access;
+
+/// Gives a call at least so many bytes of scratch memory, or null to let it allocate its own.
+using scratch_source = callback<void*(std::size_t)>;
 }  // namespace detail
 
 /// Scratch memory that a caller lends to one call at a time. It needs no alignment. Without one,
@@ -41,12 +46,27 @@ class workspace {
 
   std::span<std::byte> bytes_;
   std::size_t* tally_ = nullptr;  // when set, calls report their need here and do not run
+  const detail::scratch_source* source_ = nullptr;  // when set, calls take their memory from it
 };
 
 namespace detail {
 struct workspace_access {
-  static std::size_t*& tally(workspace& space) { return space.tally_; }
+  /// A workspace under which calls do not run, but raise `need` to the bytes that they would use.
+  static workspace dry_run(std::size_t& need) {
+    workspace space;
+    space.tally_ = &need;
+    return space;
+  }
+
+  /// A workspace whose size need not be known beforehand, which spares a dry run.
+  static workspace on_demand(const scratch_source& source) {
+    workspace space;
+    space.source_ = &source;
+    return space;
+  }
+
   static std::size_t* tally(const workspace& space) { return space.tally_; }
+  static const scratch_source* source(const workspace& space) { return space.source_; }
 };
 
 /// Whether calls are only being asked their `workspace_size`.
@@ -62,8 +82,7 @@ inline bool is_dry_run(const workspace& space) {
 template <backend On, std::invocable<const On&> Calls>
 std::size_t workspace_size(On on, Calls&& calls) {
   std::size_t bytes = 0;
-  on.workspace = {};
-  detail::workspace_access::tally(on.workspace) = &bytes;
+  on.workspace = detail::workspace_access::dry_run(bytes);
   std::forward<Calls>(calls)(std::as_const(on));
   return bytes;
 }

@@ -80,7 +80,11 @@ inline bool report_need(const workspace& space, const scratch_layout& layout) {
 inline void* borrow(const char* operation, const workspace& space, const scratch_layout& layout) {
   void* base = space.data();
   std::size_t given = space.size();
-  if (given == 0) return nullptr;
+  if (const scratch_source* source = workspace_access::source(space)) {
+    given = layout.workspace_bytes();
+    base = given > 0 ? (*source)(given) : nullptr;
+  }
+  if (given == 0 || base == nullptr) return nullptr;
   if (given < layout.workspace_bytes()) {
     refuse(operation, "the workspace has ", given, " bytes, but the call needs ",
            layout.workspace_bytes());

@@ -12,10 +12,10 @@ namespace gradkern {
 /// in any order, and return when all are done. Jobs never wait for each other and never throw.
 using executor = std::function<void(int count, const std::function<void(int)>& job)>;
 
-inline namespace GRADKERN_ISA {
+inline namespace GRADKERN_KERNELS {
 
-/// Runs on the instruction set that the compiler's flags select. Results have the same bits on
-/// any number of threads.
+/// Runs on the instruction set that the compiler's flags select, or with the compiled library on
+/// the best that the processor has. Results have the same bits on any number of threads.
 struct cpu {
   using is_backend = void;
 
@@ -27,5 +27,5 @@ struct cpu {
   gradkern::executor executor{};
 };
 
-}  // namespace GRADKERN_ISA
+}  // namespace GRADKERN_KERNELS
 }  // namespace gradkern

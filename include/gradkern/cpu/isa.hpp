@@ -1,8 +1,6 @@
 // The instruction set that the compiler's flags select.
 #pragma once
 
-// Entry points live in an inline namespace of this name, so that code built for two instruction
-// sets does not link under one symbol.
 #if defined(__AVX512F__)
 #define GRADKERN_ISA avx512
 #elif defined(__AVX2__)
@@ -15,4 +13,12 @@
 #define GRADKERN_ISA neon
 #else
 #error "gradkern's CPU back end needs x86-64 or AArch64"
+#endif
+
+// `gk::cpu` lives in an inline namespace of this name, so that calls whose kernels differ do not
+// link under one symbol. The compiled library's modules share the name that its callers use.
+#if defined(GRADKERN_COMPILED) || defined(GRADKERN_MODULE_BACKEND)
+#define GRADKERN_KERNELS compiled
+#else
+#define GRADKERN_KERNELS GRADKERN_ISA
 #endif

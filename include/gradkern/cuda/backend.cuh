@@ -12,6 +12,10 @@
 #error "gradkern needs compute capability 8.0 or newer: compile with -arch=sm_80 or -arch=native"
 #endif
 
+#if defined(GRADKERN_COMPILED) && !defined(GRADKERN_COMPILED_CUDA) && !defined(__CUDACC__)
+#error "this gradkern::compiled has no GPU kernels: build it with GRADKERN_CUDA=ON, or use nvcc"
+#endif
+
 namespace gradkern {
 
 /// Runs on the current device, on views of its memory. Calls enqueue their work and return, so a

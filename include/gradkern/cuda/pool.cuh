@@ -2,5 +2,10 @@
 #pragma once
 
 #include "gradkern/core/tensor.hpp"
-#include "gradkern/cuda/pool/run.cuh"
 #include "gradkern/ops/pool/calls.hpp"
+
+#ifdef GRADKERN_COMPILED_CUDA
+#include "gradkern/compiled/run.cuh"
+#else
+#include "gradkern/cuda/pool/run.cuh"
+#endif

@@ -2,5 +2,10 @@
 #pragma once
 
 #include "gradkern/core/tensor.hpp"
-#include "gradkern/cuda/softmax/run.cuh"
 #include "gradkern/ops/softmax/calls.hpp"
+
+#ifdef GRADKERN_COMPILED_CUDA
+#include "gradkern/compiled/run.cuh"
+#else
+#include "gradkern/cuda/softmax/run.cuh"
+#endif

@@ -1,7 +1,12 @@
 // Functions and geometry of symmetric positive definite matrices on a GPU, with their gradients.
 #pragma once
 
+#include "gradkern/ops/spd/calls.hpp"
+
+#ifdef GRADKERN_COMPILED_CUDA
+#include "gradkern/compiled/run.cuh"
+#else
 #include "gradkern/cuda/spd/batch.cuh"
 #include "gradkern/cuda/spd/covariance.cuh"
 #include "gradkern/cuda/spd/mean.cuh"
-#include "gradkern/ops/spd/calls.hpp"
+#endif

@@ -66,8 +66,8 @@ struct reference_host {
 };
 
 template <class Formula>
-void run(const reference& /*on*/, const batch_problem& problem, Formula /*formula*/) {
-  run_batch<Formula>(reference_host<double>{}, problem);
+void run(const reference& /*on*/, const formula_problem<Formula>& problem) {
+  run_batch<Formula>(reference_host<double>{}, problem.batch);
 }
 
 template <std::derived_from<mean_problem> Problem>

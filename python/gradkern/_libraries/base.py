@@ -33,7 +33,7 @@ def refuse_lazy_negation(name: str, tensor: Any) -> None:
 
 
 class Library:
-    kernels = _extensions.cpu
+    kernels: _extensions.Kernels = _extensions.cpu
     placement = Placement()
     error = LinAlgError
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from gradkern import _extensions, _host
+from gradkern import _extensions
 from gradkern._errors import LinAlgError
 from gradkern._extensions import Shape
 from gradkern._libraries.base import Library, Placement, refuse_lazy_negation
@@ -51,7 +51,7 @@ class Torch(Library):
         else:
             result = torch.empty_strided(shape, strides, dtype=kind, device=self.device)
         if result.is_cpu:
-            _host.advise_huge_pages(result.data_ptr(), result.nbytes)  # as NumPy does
+            _extensions.cpu.advise_huge_pages(result.data_ptr(), result.nbytes)  # as NumPy does
         return result
 
     def export(self, name: str, array: Any) -> object:

@@ -5,23 +5,9 @@
 #include <limits>
 
 #include "gradkern/cpu/conv/cost.hpp"
+#include "gradkern/ops/conv/trial.hpp"
 
 namespace gradkern::detail {
-
-enum class engine_kind {
-  direct,
-  width_lanes,
-  input_channel_lanes,
-  winograd,
-  depthwise_channels,
-  depthwise_width
-};
-
-struct engine_choice {
-  engine_kind kind = engine_kind::direct;
-  spatial<index_t> tile{1, 1, 1};  // Winograd's
-  bool late_weights = false;       // whether it transforms the weights as it runs
-};
 
 /// Whether an engine can run a pass at all.
 inline bool admits(const pass_outline& pass, const engine_choice& choice, index_t lanes) {

@@ -10,31 +10,35 @@
 
 namespace gradkern::detail {
 
-/// What a gather does about its weights, and whether it goes on to compute.
+/// Packs an engine's weights into `packed`, for a plan.
 template <class S>
-struct gather_steps {
-  const S* packed = nullptr;  // weights that are packed already
-  S* pack_into = nullptr;     // only pack, and to here
-};
-
-template <class S>
-void drive(const char* operation, const cpu& on, const gather_engine<S>& engine,
-           const gather_steps<S>& steps = {}) {
-  const team workers(operation, on, std::max(engine.tasks, engine.pack_tasks));
-  const bool one_shot = steps.packed == nullptr && steps.pack_into == nullptr;
+void pack_weights(const char* operation, const cpu& on, const gather_engine<S>& engine, S* packed) {
+  const team workers(operation, on, engine.pack_tasks);
   scratch_layout layout;
-  const auto weights = layout.reserve<S>(one_shot ? engine.packed_size : 0);
-  const auto own = layout.reserve_for_workers<std::byte>(engine.layout.bytes(), workers.size());
+  const auto own =
+      layout.reserve_for_workers<std::byte>(engine.pack_layout.bytes(), workers.size());
   with_scratch(operation, on, layout, [&](const scratch& memory) {
-    const S* packed = steps.packed;
+    workers.for_each(engine.pack_tasks, [&](index_t task, int worker) {
+      engine.pack(task, packed, scratch(memory(own, worker)));
+    });
+  });
+}
+
+/// Runs an engine on a plan's `packed` weights, or if that is null packs them first.
+template <class S>
+void drive(const char* operation, const cpu& on, const gather_engine<S>& engine, const S* packed) {
+  const team workers(operation, on, std::max(engine.tasks, engine.pack_tasks));
+  scratch_layout layout;
+  const auto weights = layout.reserve<S>(packed == nullptr ? engine.packed_size : 0);
+  const auto own = layout.reserve_for_workers<std::byte>(
+      std::max(engine.layout.bytes(), engine.pack_layout.bytes()), workers.size());
+  with_scratch(operation, on, layout, [&](const scratch& memory) {
     if (packed == nullptr) {
-      S* to = one_shot ? memory(weights) : steps.pack_into;
       workers.for_each(engine.pack_tasks, [&](index_t task, int worker) {
-        engine.pack(task, to, scratch(memory(own, worker)));
+        engine.pack(task, memory(weights), scratch(memory(own, worker)));
       });
-      packed = to;
+      packed = memory(weights);
     }
-    if (steps.pack_into != nullptr) return;
     workers.for_each(engine.tasks, [&](index_t task, int worker) {
       engine.run(task, packed, scratch(memory(own, worker)));
     });

@@ -40,7 +40,8 @@ class gather_engine {
   index_t packed_size = 0;
   index_t pack_tasks = 0;
   index_t tasks = 0;
-  scratch_layout layout;  // of one worker
+  scratch_layout layout;       // of one worker, as it runs
+  scratch_layout pack_layout;  // and as it packs
 };
 
 /// An algorithm for a `conv_weight_problem`, which must outlive it. It cuts dw into blocks and each

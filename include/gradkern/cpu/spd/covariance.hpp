@@ -219,7 +219,7 @@ class simd_passes {
 };
 
 template <class T>
-void run_covariance(const cpu& on, const covariance_problem<T>& p) {
+void run(const cpu& on, const covariance_problem<T>& p) {
   using worker = covariance_worker<simd_passes<native_arch>>;
   constexpr index_t elements_per_worker = 4096;  // fewer do not repay waking one
   // An empty x puts no bound on its other axes, so they must cost neither time nor memory.

@@ -92,7 +92,8 @@ auto with_host(const char* operation, const cpu& on, index_t total, index_t coun
 }
 
 template <class Formula>
-void run(const cpu& on, const batch_problem& p, Formula /*formula*/) {
+void run(const cpu& on, const formula_problem<Formula>& problem) {
+  const batch_problem& p = problem.batch;
   const index_t count = p.batch.count();
   with_host<native_arch>(p.operation, on, count, count, longest_side(p),
                          [&](const auto& host) { run_batch<Formula>(host, p); });

@@ -1,9 +1,12 @@
 // The GPU's entry points for convolution.
 #pragma once
 
+#include <vector>
+
 #include "gradkern/cuda/conv/bias.cuh"
 #include "gradkern/cuda/conv/depthwise/run.cuh"
 #include "gradkern/cuda/conv/mma/run.cuh"
+#include "gradkern/ops/conv/trial.hpp"
 
 namespace gradkern::detail {
 namespace gpu {
@@ -31,6 +34,15 @@ void run(const cuda& on, const conv_weight_problem<T>& p) {
 template <class T>
 void run(const cuda& on, const conv_bias_problem<T>& p) {
   gpu::run_bias(on, p);
+}
+
+template <class Problem>
+void run(const cuda& on, const tiling_trial<Problem>& trial) {
+  gpu::with_dense_engine(on.tf32, trial.problem, [&]<class Engine>(const Engine& engine) {
+    std::vector<typename Engine::tiling> all;
+    Engine::tiling::for_each(engine.outline(), [&](const auto& next) { all.push_back(next); });
+    engine.run(on, all[trial.number % all.size()]);
+  });
 }
 
 }  // namespace gradkern::detail

@@ -259,7 +259,8 @@ class batch_launcher {
 namespace gradkern::detail::spd {
 
 template <class Formula>
-void run(const cuda& on, const batch_problem& p, Formula /*formula*/) {
+void run(const cuda& on, const formula_problem<Formula>& problem) {
+  const batch_problem& p = problem.batch;
   scratch_layout layout;
   const device::batch_launcher<Formula> launcher(layout, p);
   gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& queue) { launcher.run(queue, p); });

@@ -284,7 +284,7 @@ covariance_plan<T> plan_for(const covariance_problem<T>& p) {
 namespace gradkern::detail::spd {
 
 template <class T>
-void run_covariance(const cuda& on, const covariance_problem<T>& p) {
+void run(const cuda& on, const covariance_problem<T>& p) {
   device::covariance_plan<T> plan = device::plan_for(p);
   const index_t trials = plan.trials;
   scratch_layout layout;

@@ -63,7 +63,7 @@ void submit(const On& on, const covariance_problem<T>& p) {
   if (p.dx) expect_shape(p.operation, "dx", p.dx->sizes(), p.x.sizes());
   check_memory(p.operation, on, {{"x", p.x}, {"dy", p.dy}},
                {{"y", p.y}, {"amounts", p.amounts}, {"dx", p.dx}, {"status", p.params.status}});
-  run_covariance(on, p);
+  run(on, p);
 }
 
 }  // namespace gradkern::detail::spd

@@ -42,6 +42,8 @@ struct mean_task {
 
 /// A batch of means, each of `count` matrices.
 struct mean_problem : mean_call {
+  using outcome = mean_result;
+
   template <class T>
   mean_problem(const mean_call& call, const view<const T>& given_x,
                const optional_view<const T>& given_weights, const mean_params& given)
@@ -152,6 +154,8 @@ struct mean_problem : mean_call {
 /// The means' problem, with the mean as `initial` and the adjoints Z in its place, and a formula
 /// over the samples.
 struct mean_gradient_problem : mean_problem {
+  using outcome = void;
+
   template <class T>
   mean_gradient_problem(const mean_call& call, const view<const T>& given_dmean,
                         const view<const T>& given_x, const optional_view<const T>& given_weights,

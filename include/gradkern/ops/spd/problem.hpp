@@ -242,6 +242,12 @@ inline bool has_empty_results(const batch_problem& p) {
          std::all_of(p.outputs.begin(), p.outputs.end(), empty);
 }
 
+/// A batch, and the `Formula` that each of its entries goes through.
+template <class Formula>
+struct formula_problem {
+  const batch_problem& batch;
+};
+
 /// Makes the last checks, and runs `Formula` over the batch.
 template <class Formula, backend On>
 void submit(const On& on, const batch_problem& p, in_place rule = in_place::refused) {
@@ -252,7 +258,7 @@ void submit(const On& on, const batch_problem& p, in_place rule = in_place::refu
       p.operation, on,
       {a.source.whole, a.given_values.whole, b.source.whole, c.source.whole, d.source.whole},
       {x.target.whole, y.target.whole, z.target.whole, {"status", p.params.status}}, rule);
-  run(on, p, Formula{});
+  run(on, formula_problem<Formula>{p});
 }
 
 /// One entry of a batch, as a formula sees it.

@@ -80,7 +80,7 @@ class plain_passes {
 };
 
 template <class T>
-void run_covariance(const reference& /*on*/, const covariance_problem<T>& p) {
+void run(const reference& /*on*/, const covariance_problem<T>& p) {
   using worker = covariance_worker<plain_passes>;
   arena measure;
   [[maybe_unused]] const failure_log dry(measure, 1, p.params.status);

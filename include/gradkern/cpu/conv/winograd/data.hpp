@@ -54,6 +54,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     suspects_ = room.reserve<target_set>(size_.tiles * size_.k_block / lanes);
     weights_ = room.reserve<S>(late_weights ? points * late_pitch() : 0);
     rows_ = room.reserve<gemm_row>(size_.tiles);
+    pack_buffer_ = this->pack_layout.template reserve<S>(late_weights ? 0 : transform::buffer_size);
     this->packed_size = transformed_offset(late_weights ? 0 : panels_.count);
     this->pack_tasks = panels_.count;
     this->tasks = product(phases_) * p.groups * k_blocks_ * tile_blocks_;
@@ -67,7 +68,8 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     for_each_piece(
         {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const winograd_piece& piece) {
           transform_weights(piece, packed + task * panels_.panel_pitch, p_.source_channels(),
-                            weights_of(piece, packed + transformed_offset(task)), memory);
+                            weights_of(piece, packed + transformed_offset(task)),
+                            memory(pack_buffer_));
         });
   }
 
@@ -245,7 +247,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   }
 
   void transform_weights(const winograd_piece& piece, const S* panel, index_t channels,
-                         const cube<S>& to, scratch memory) const {
+                         const cube<S>& to, S* buffer) const {
     const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0), tap_number(p_.win, 0, 1, 0), 1};
     cube<const S> from{panel, {}};
     for (std::size_t i = 0; i < 3; ++i) {
@@ -253,7 +255,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
       from.strides[i] = piece.parts[i].cells.taps.step * tap[i] * panels_.tap_pitch;
     }
     transform::template of<winograd_matrix::weight>(piece.taps(), piece.points(), size_.streams)(
-        from, to, channels * panels_.width, reader_.buffer(memory));
+        from, to, channels * panels_.width, buffer);
   }
 
   void multiply(gemm_job<S> job, const products& at, const cube<const S>& weights,
@@ -284,7 +286,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     S* sums = at.sums.data;
     for (index_t k = 0; k < columns; k += panels_.width) {
       transform_weights(piece, panels + panels_.offset(0, k), job.length, {weights.data, strides},
-                        memory);
+                        reader_.buffer(memory));
       at.sums.data = sums + k;
       multiply(job, at, {weights.data, strides}, std::min(panels_.width, columns - k));
     }
@@ -305,7 +307,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   index_t source_pitch_;
   index_t sums_pitch_;
   index_t source_start_;
-  slot<S> matrices_, weights_, source_peaks_;
+  slot<S> matrices_, weights_, source_peaks_, pack_buffer_;
   slot<target_set> suspects_;
   slot<gemm_row> rows_;
 };

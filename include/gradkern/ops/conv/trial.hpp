@@ -1,0 +1,42 @@
+// Convolution with the choice of kernel overruled, so that tests and tuning can reach every one.
+#pragma once
+
+#include "gradkern/core/window.hpp"
+
+namespace gradkern::detail {
+
+/// The CPU's engines, each in a folder of `cpu/conv`.
+enum class engine_kind {
+  direct,
+  width_lanes,
+  input_channel_lanes,
+  winograd,
+  depthwise_channels,
+  depthwise_width,
+};
+
+struct engine_choice {
+  engine_kind kind = engine_kind::direct;
+  spatial<index_t> tile{1, 1, 1};  ///< of Winograd's outputs
+  bool late_weights = false;       ///< whether Winograd transforms the weights as it runs
+};
+
+/// Runs a data or weight problem on this engine of the CPU, and on no other. The outcome is false,
+/// and nothing is written, if the engine does not admit the problem.
+template <class Problem>
+struct engine_trial {
+  using outcome = bool;
+
+  const Problem& problem;
+  engine_choice engine;
+};
+
+/// Runs a data or weight problem on the GPU's tensor cores, with the candidate tiling that has
+/// this `number`, modulo how many there are.
+template <class Problem>
+struct tiling_trial {
+  const Problem& problem;
+  unsigned number;
+};
+
+}  // namespace gradkern::detail

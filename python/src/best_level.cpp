@@ -1,8 +1,0 @@
-// Tells a build for this machine alone which instruction set to compile.
-#include <iostream>
-
-#include "gradkern/build_info.hpp"
-
-int main() {
-  std::cout << gradkern::build_info().best_isa;
-}

@@ -1,0 +1,18 @@
+// What every module exports: the function that fills the loader's table.
+#include "parts.hpp"
+
+namespace gradkern::detail::library {
+namespace {
+
+template <class On, class... Parts>
+void append_parts(any_kernel* table, list<Parts...> /*parts*/) {
+  ((table = append_kernels<On, Parts>(table)), ...);
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] void gradkern_kernels(any_kernel* table) {
+  append_parts<GRADKERN_MODULE_BACKEND>(table, parts<GRADKERN_MODULE_BACKEND>{});
+}
+
+}  // namespace gradkern::detail::library

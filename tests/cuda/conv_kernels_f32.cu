@@ -1,3 +1,0 @@
-#include "cuda/conv_kernels.cuh"
-
-GRADKERN_TEST_CONV_KERNELS(float);
