@@ -1,4 +1,4 @@
-// Views and tensors with no operation, for a program's own interfaces. It needs no xsimd.
+// Views, tensors and `copy`, with no kernel, for a program's own interfaces. It needs no xsimd.
 #pragma once
 
 #include "gradkern/core/tensor.hpp"

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "gradkern/core/aligned_buffer.hpp"
+#include "gradkern/core/copy.hpp"  // every header that gives tensors gives `copy` too
 #include "gradkern/core/view.hpp"
 
 namespace gradkern {

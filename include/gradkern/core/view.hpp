@@ -54,6 +54,57 @@ inline void check_strides(const shape& sizes, const shape& strides) {
   }
 }
 
+/// `wanted`, with its -1 replaced by the size that gives it as many elements as `sizes` has.
+inline shape reshaped_sizes(const shape& sizes, const shape& wanted) {
+  shape result = wanted;
+  index_t* inferred = nullptr;
+  for (int axis = 0; axis < wanted.rank(); ++axis) {
+    if (wanted[axis] >= 0) continue;
+    if (wanted[axis] != -1 || inferred != nullptr) {
+      refuse("reshape", "the new shape is ", wanted, ", but its only negative size may be one -1");
+    }
+    inferred = &result[axis];
+    *inferred = 1;
+  }
+  check_sizes("reshape", "the new shape", result);
+  if (inferred != nullptr) {
+    if (result.count() == 0) {
+      refuse("reshape", "the new shape is ", wanted, ", but beside a 0 the -1 could be any size");
+    }
+    *inferred = sizes.count() / result.count();
+  }
+  if (result.count() != sizes.count()) {
+    refuse("reshape", "the new shape is ", wanted, ", but must hold the ", sizes.count(),
+           " elements of the shape ", sizes);
+  }
+  return result;
+}
+
+/// The strides under which `wanted` lists a view's elements in the same row-major order.
+///
+/// From the last axis to the first, each new axis is split off a run of evenly spaced elements.
+/// Where it does not divide the run, the run takes in the next old axis, which must continue it.
+inline shape reshaped_strides(const shape& sizes, const shape& strides, const shape& wanted) {
+  if (sizes.count() == 0) return dense_strides(wanted, channels_first);
+  shape result = wanted;
+  index_t run = 1;
+  index_t step = 1;
+  for (int axis = wanted.rank() - 1, old = sizes.rank() - 1; axis >= 0; --axis) {
+    for (; run % wanted[axis] != 0; run *= sizes[old--]) {
+      if (sizes[old] == 1) continue;
+      if (run == 1) step = strides[old];
+      if (strides[old] != step * run) {
+        refuse("reshape", "the shape ", sizes, " with strides ", strides, " has no view of shape ",
+               wanted, ": copy it to a channels-first tensor first, with gradkern::copy");
+      }
+    }
+    result[axis] = step;
+    step *= wanted[axis];
+    run /= wanted[axis];
+  }
+  return result;
+}
+
 }  // namespace detail
 
 /// A pointer with sizes and strides, the strides in elements. It is as cheap to pass, and as
@@ -140,6 +191,13 @@ class view {
                      sizes_, " once");
     }
     return turned;
+  }
+
+  /// The same elements in the same row-major order, under new sizes, of which one may be -1 to have
+  /// it inferred. It never copies: where NumPy's `reshape` would, it throws `invalid_argument`.
+  view reshape(const shape& sizes) const {
+    const shape known = detail::reshaped_sizes(sizes_, sizes);
+    return {data_, known, detail::reshaped_strides(sizes_, strides_, known)};
   }
 
  private:
