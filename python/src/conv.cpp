@@ -25,7 +25,7 @@ conv_params read_params(call& c, family layers, const shape& x, const shape& w) 
   if (layers.depthwise && x.rank() > 1) params.groups = std::max<index_t>(x[1], 1);
   read(c, "stride", params.stride);
   read(c, "dilation", params.dilation);
-  read(c, "groups", params.groups);
+  if (c.has("groups")) params.groups = c.integer("groups");
   if (c.has("algorithm")) {
     params.algorithm =
         static_cast<conv_algorithm>(c.choice("algorithm", {"automatic", "direct", "winograd"}));

@@ -1,7 +1,7 @@
 """Finds the public declarations of the headers.
 
 This is no C++ parser. It relies on the library's own style: balanced braces under every `#if`, and
-no macro that declares a name.
+macros that declare names only where a use has a line to itself, in the file that defines the macro.
 """
 
 import re
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|^#(?:\\\n|[^\n])*', re.DOTALL | re.M)
+MACRO = re.compile(r"^#define (\w+)\((.*?)\)((?:\\\n|[^\n])*)", re.M)
 TOKEN = re.compile(r"\w+|::|->|==|\S")
 CLOSER = {"(": ")", "[": "]", "{": "}", "<": ">"}
 TYPE_WORDS = {"class", "struct", "enum"}
@@ -111,8 +112,18 @@ def scope(
             yield from scope(body, found.name, public="struct" in kinds)
 
 
+def expand_macros(text: str) -> str:
+    for name, parameters, body in MACRO.findall(text):
+        for use, arguments in re.findall(rf"^({name}\((.*)\))$", text, re.M):
+            expanded = body.replace("\\\n", " ")
+            for old, new in zip(parameters.split(", "), arguments.split(", "), strict=True):
+                expanded = re.sub(rf"\b{old}\b", new, expanded)
+            text = text.replace(use, expanded.replace("##", ""))
+    return text
+
+
 def public_declarations(header: Path) -> Iterator[Declaration]:
-    tokens = TOKEN.findall(NOT_CODE.sub(" ", header.read_text(encoding="utf-8")))
+    tokens = TOKEN.findall(NOT_CODE.sub(" ", expand_macros(header.read_text(encoding="utf-8"))))
     for head, body in statements(tokens):
         if head == ["namespace", "gradkern"]:
             yield from scope(body)

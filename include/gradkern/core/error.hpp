@@ -42,6 +42,8 @@ class message_part {
       std::array<char, 32> digits{};
       std::snprintf(digits.data(), digits.size(), "%g", static_cast<double>(part));
       return digits.data();
+    } else if constexpr (std::convertible_to<Part, long long>) {
+      return std::to_string(static_cast<long long>(part));
     } else if constexpr (std::convertible_to<Part, std::string_view>) {
       return std::string(part);
     } else {

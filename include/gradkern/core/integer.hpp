@@ -51,10 +51,42 @@ constexpr index_t capped_product(index_t a, index_t b) {
   return product_fits(a, b) ? a * b : max_extent;
 }
 
+/// An integer of any width, or something that converts to one, such as an unscoped enumerator.
+template <class I>
+concept integer_like = std::convertible_to<I, index_t> && requires(I number) {
+  number % 2;
+};
+
+/// An `index_t` that a designated initialiser may set from any integer, with no narrowing error. A
+/// number out of range becomes the nearest in range, so it cannot wrap into one that a call
+/// accepts.
+class saturated_index {
+ public:
+  constexpr saturated_index() = default;
+  template <integer_like I>
+  constexpr saturated_index(I number) : value_(static_cast<index_t>(number)) {
+    const auto given = +number;
+    if (static_cast<decltype(+number)>(value_) != given || (value_ > 0) != (given > 0)) {
+      value_ = given > 0 ? INT64_MAX : INT64_MIN;
+    }
+  }
+
+  constexpr operator index_t() const { return value_; }
+
+  constexpr saturated_index& operator+=(index_t other) { return *this = value_ + other; }
+  constexpr saturated_index& operator-=(index_t other) { return *this = value_ - other; }
+  constexpr saturated_index& operator*=(index_t other) { return *this = value_ * other; }
+  constexpr saturated_index& operator/=(index_t other) { return *this = value_ / other; }
+
+ private:
+  index_t value_ = 0;
+};
+
 /// Lets one braced list mix `int`, `std::size_t` and the rest without narrowing errors.
 struct any_integer {
   template <std::integral I>
   constexpr any_integer(I number) : value(static_cast<index_t>(number)) {}
+  constexpr any_integer(saturated_index number) : value(number) {}
   index_t value;
 };
 

@@ -94,7 +94,8 @@ inline int spatial_rank(const char* operation, const char* name, const shape& si
 inline void expect_spatial_rank(const char* operation, const char* name, const shape& sizes,
                                 int rank) {
   if (sizes.rank() != rank + 2) {
-    refuse(operation, name, " is ", sizes, ", but must be [N, C] and ", rank, " spatial axes");
+    refuse(operation, name, " is ", sizes, ", but must be [N, C] and ", rank,
+           rank == 1 ? " spatial axis" : " spatial axes");
   }
 }
 

@@ -13,6 +13,7 @@ namespace detail {
 inline conv_params depthwise_params(const char* operation, const char* name, const shape& x,
                                     conv_params params) {
   expect_spatial_rank(operation, name, x, 2);
+  check_groups(operation, params.groups);
   if (params.groups != 1 && params.groups != x[1]) {
     refuse(operation, "groups is ", params.groups, ", but ", name, " ", x, " makes it ", x[1]);
   }
@@ -22,38 +23,46 @@ inline conv_params depthwise_params(const char* operation, const char* name, con
 
 }  // namespace detail
 
-/// `conv` on x of [N, Cin, D, H, W].
-template <backend On, dtype T>
-void conv3d(const On& on, input<T> x, input<T> w, optional_input<T> bias, view<T> y,
-            const conv_params& params = {}) {
-  detail::conv_forward_pass({"conv3d", detail::layer_kind::plain, 3}, on, x, w, bias, y, params);
-}
+// Declares `name`, with and without a bias, and `name`_backward_input, _backward_weight and
+// _backward_bias. Only a macro can stamp out overloaded functions. Function objects would not be
+// found by argument-dependent lookup, and would collide with a program's own `conv2d`.
+#define GRADKERN_NAMED_LAYER(name, kind, rank)                                                 \
+  template <backend On, dtype T>                                                               \
+  void name(const On& on, input<T> x, input<T> w, optional_input<T> bias, view<T> y,           \
+            const conv_params& params = {}) {                                                  \
+    detail::conv_forward_pass({#name, kind, rank}, on, x, w, bias, y, params);                 \
+  }                                                                                            \
+  template <backend On, dtype T>                                                               \
+  void name(const On& on, input<T> x, input<T> w, view<T> y, const conv_params& params = {}) { \
+    detail::conv_forward_pass({#name, kind, rank}, on, x, w, std::nullopt, y, params);         \
+  }                                                                                            \
+  template <backend On, dtype T>                                                               \
+  void name##_backward_input(const On& on, input<T> dy, input<T> w, view<T> dx,                \
+                             const conv_params& params = {}) {                                 \
+    detail::conv_input_pass({#name "_backward_input", kind, rank}, on, dy, w, dx, params);     \
+  }                                                                                            \
+  template <backend On, dtype T>                                                               \
+  void name##_backward_weight(const On& on, input<T> dy, input<T> x, view<T> dw,               \
+                              const conv_params& params = {}) {                                \
+    detail::conv_weight_pass({#name "_backward_weight", kind, rank}, on, dy, x, dw, params);   \
+  }                                                                                            \
+  template <backend On, dtype T>                                                               \
+  void name##_backward_bias(const On& on, input<T> dy, view<T> dbias,                          \
+                            const conv_params& params = {}) {                                  \
+    detail::conv_bias_pass({#name "_backward_bias", kind, rank}, on, dy, dbias, params);       \
+  }
 
-template <backend On, dtype T>
-void conv3d(const On& on, input<T> x, input<T> w, view<T> y, const conv_params& params = {}) {
-  conv3d(on, x, w, std::nullopt, y, params);
-}
+/// `conv` and its gradients, for an x of [N, Cin, W], [N, Cin, H, W] or [N, Cin, D, H, W].
+GRADKERN_NAMED_LAYER(conv1d, detail::layer_kind::plain, 1)
+GRADKERN_NAMED_LAYER(conv2d, detail::layer_kind::plain, 2)
+GRADKERN_NAMED_LAYER(conv3d, detail::layer_kind::plain, 3)
 
-template <backend On, dtype T>
-void conv3d_backward_input(const On& on, input<T> dy, input<T> w, view<T> dx,
-                           const conv_params& params = {}) {
-  detail::conv_input_pass({"conv3d_backward_input", detail::layer_kind::plain, 3}, on, dy, w, dx,
-                          params);
-}
+/// `conv_transpose` and its gradients, for the same three shapes of x.
+GRADKERN_NAMED_LAYER(conv_transpose1d, detail::layer_kind::transposed, 1)
+GRADKERN_NAMED_LAYER(conv_transpose2d, detail::layer_kind::transposed, 2)
+GRADKERN_NAMED_LAYER(conv_transpose3d, detail::layer_kind::transposed, 3)
 
-template <backend On, dtype T>
-void conv3d_backward_weight(const On& on, input<T> dy, input<T> x, view<T> dw,
-                            const conv_params& params = {}) {
-  detail::conv_weight_pass({"conv3d_backward_weight", detail::layer_kind::plain, 3}, on, dy, x, dw,
-                           params);
-}
-
-template <backend On, dtype T>
-void conv3d_backward_bias(const On& on, input<T> dy, view<T> dbias,
-                          const conv_params& params = {}) {
-  detail::conv_bias_pass({"conv3d_backward_bias", detail::layer_kind::plain, 3}, on, dy, dbias,
-                         params);
-}
+#undef GRADKERN_NAMED_LAYER
 
 /// `conv` on x of [N, C, H, W] with C groups. w is [C * multiplier, 1, kernel...].
 template <backend On, dtype T>
@@ -90,41 +99,6 @@ void depthwise_conv2d_backward_bias(const On& on, input<T> dy, view<T> dbias,
                                     const conv_params& params = {}) {
   detail::conv_bias_pass({"depthwise_conv2d_backward_bias", detail::layer_kind::plain, 2}, on, dy,
                          dbias, params);
-}
-
-/// `conv_transpose` on x of [N, Cin, H, W].
-template <backend On, dtype T>
-void conv_transpose2d(const On& on, input<T> x, input<T> w, optional_input<T> bias, view<T> y,
-                      const conv_params& params = {}) {
-  detail::conv_forward_pass({"conv_transpose2d", detail::layer_kind::transposed, 2}, on, x, w, bias,
-                            y, params);
-}
-
-template <backend On, dtype T>
-void conv_transpose2d(const On& on, input<T> x, input<T> w, view<T> y,
-                      const conv_params& params = {}) {
-  conv_transpose2d(on, x, w, std::nullopt, y, params);
-}
-
-template <backend On, dtype T>
-void conv_transpose2d_backward_input(const On& on, input<T> dy, input<T> w, view<T> dx,
-                                     const conv_params& params = {}) {
-  detail::conv_input_pass({"conv_transpose2d_backward_input", detail::layer_kind::transposed, 2},
-                          on, dy, w, dx, params);
-}
-
-template <backend On, dtype T>
-void conv_transpose2d_backward_weight(const On& on, input<T> dy, input<T> x, view<T> dw,
-                                      const conv_params& params = {}) {
-  detail::conv_weight_pass({"conv_transpose2d_backward_weight", detail::layer_kind::transposed, 2},
-                           on, dy, x, dw, params);
-}
-
-template <backend On, dtype T>
-void conv_transpose2d_backward_bias(const On& on, input<T> dy, view<T> dbias,
-                                    const conv_params& params = {}) {
-  detail::conv_bias_pass({"conv_transpose2d_backward_bias", detail::layer_kind::transposed, 2}, on,
-                         dy, dbias, params);
 }
 
 }  // namespace gradkern

@@ -28,11 +28,11 @@ inline constexpr clamp_range relu{.min = 0};
 inline constexpr clamp_range relu6{.min = 0, .max = 6};
 
 struct conv_params {
-  per_axis stride{};       ///< 1 by default
-  per_axis padding{};      ///< zeros before the input; 0 by default
-  per_axis padding_end{};  ///< zeros after it; `padding` by default
-  per_axis dilation{};     ///< 1 by default
-  index_t groups = 1;
+  per_axis stride{};                   ///< 1 by default
+  per_axis padding{};                  ///< zeros before the input; 0 by default
+  per_axis padding_end{};              ///< zeros after it; `padding` by default
+  per_axis dilation{};                 ///< 1 by default
+  detail::saturated_index groups = 1;  ///< set from any integer, and read as an `index_t`
   conv_algorithm algorithm = conv_algorithm::automatic;
   clamp_range clamp{};      ///< applied last; forward calls only
   bool accumulate = false;  ///< add to the output instead of overwriting it

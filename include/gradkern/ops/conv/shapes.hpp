@@ -28,6 +28,12 @@ inline void check_layer_sizes(const char* operation, const named_shape& given) {
   }
 }
 
+inline void check_groups(const char* operation, index_t groups) {
+  if (groups < 1) refuse(operation, "groups is ", groups, ", but must be 1 or more");
+  // The number is not quoted, since it may have been saturated.
+  if (groups > max_extent) refuse(operation, "groups is over 2^56, but must divide the channels");
+}
+
 /// The window of a layer with input `x` and weight `w`, plain or transposed.
 inline window conv_window(const char* operation, const named_shape& x, const named_shape& w,
                           const conv_params& params) {
@@ -38,7 +44,7 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
     refuse(operation, w.name, " is ", w.sizes, ", but must have ", rank + 2, " axes, like ", x,
            ", which starts with N and C");
   }
-  if (params.groups < 1) refuse(operation, "groups is ", params.groups, ", but must be 1 or more");
+  check_groups(operation, params.groups);
   if (w.sizes[0] % params.groups != 0 || x.sizes[1] % params.groups != 0) {
     refuse(operation, "groups is ", params.groups, ", but must divide axis 1 of ", x,
            " and axis 0 of ", w);
