@@ -15,7 +15,7 @@ void slide_both_ways(const slide_line& line, const float* from, float* to) {
 template void slide_both_ways<lanes_hold::channels>(const slide_line&, const float*, float*);
 template void slide_both_ways<lanes_hold::width>(const slide_line&, const float*, float*);
 
-template class line_transform<float, native_arch, winograd_matrix::input, most_points, most_points>;
-template class line_transform<float, native_arch, winograd_matrix::output, most_tile, most_points>;
+template class line_transform<float, native_arch, winograd_matrix::input, max_points, max_points>;
+template class line_transform<float, native_arch, winograd_matrix::output, max_tile, max_points>;
 
 }  // namespace gradkern::detail

@@ -15,6 +15,10 @@
 
 #include "gradkern/core/integer.hpp"
 #include "gradkern/cpu/isa.hpp"
+#include "gradkern/cpu/tuning/avx2.hpp"
+#include "gradkern/cpu/tuning/avx512.hpp"
+#include "gradkern/cpu/tuning/neon.hpp"
+#include "gradkern/cpu/tuning/sse.hpp"
 
 namespace gradkern::detail {
 
@@ -43,30 +47,43 @@ constexpr auto kernel_arch() {
 /// The architecture that the compiler's flags select.
 using native_arch = decltype(kernel_arch<xsimd::default_arch>());
 
+/// The tuning table of `Arch`. Those of x86 go by the vector's width, so that xsimd's emulated
+/// architectures get the table of the instruction set that they stand in for.
+template <class Arch>
+constexpr cpu_tuning tuning_for() {
+  constexpr auto bytes = sizeof(xsimd::batch<float, Arch>);
+  if (std::is_base_of_v<xsimd::neon, Arch>) return neon_tuning;
+  return bytes == 64 ? avx512_tuning : bytes == 32 ? avx2_tuning : sse_tuning;
+}
+
+/// An architecture's tuning table, and the tile shapes that follow from it.
 template <class Arch>
 struct arch_traits {
+  static constexpr cpu_tuning tuning = tuning_for<Arch>();
+
   static constexpr int vector_bytes = sizeof(xsimd::batch<float, Arch>);
-  static constexpr int registers =
-      vector_bytes == 64 || std::is_base_of_v<xsimd::neon, Arch> ? 32 : 16;
+  static constexpr int registers = tuning.registers.count;
+  static constexpr bool multiplies_by_lane = tuning.registers.multiplies_by_lane;
+  static constexpr int max_tile_vectors = tuning.tiles.max_vectors;
+  static constexpr int panel_vectors = tuning.tiles.panel_vectors;
+  static constexpr int slide_outputs = tuning.tiles.slide_outputs;
+  static constexpr int slide_taps = tuning.tiles.slide_taps;
+  static constexpr index_t l1_bytes = tuning.caches.l1;
+  static constexpr index_t l2_bytes = tuning.caches.l2;
+  static constexpr index_t l3_bytes = tuning.caches.l3;
 
-  /// NEON multiplies by any lane of a register for nothing, where x86 broadcasts from memory.
-  static constexpr bool multiplies_by_lane = std::is_base_of_v<xsimd::neon, Arch>;
-
-  /// A GEMM tile holds rows x vectors accumulators and one row of B. Of A it holds one broadcast,
-  /// or, to multiply by lane, a vector for each row: GCC then spills unless two registers are free.
-  /// Eight rows are as many as x86 has address registers for.
-  static constexpr int most_tile_vectors = 4;
+  /// The rows of a GEMM tile that is `vectors` wide. The registers hold rows x vectors
+  /// accumulators, one row of B and one broadcast of A. To multiply by lane they hold a vector of A
+  /// for each row instead, and GCC then spills unless two registers stay free.
   static constexpr int tile_rows(int vectors) {
-    return std::min(8, multiplies_by_lane ? (registers - vectors - 2) / (vectors + 1)
-                                          : (registers - vectors - 1) / vectors);
+    return std::min(tuning.tiles.max_rows, multiplies_by_lane
+                                               ? (registers - vectors - 2) / (vectors + 1)
+                                               : (registers - vectors - 1) / vectors);
   }
-  /// The width at which a tile loads least per multiply. That tile is 6 x 2 in 16 registers,
-  /// 6 x 4 in 32, and 5 x 4 on NEON.
-  static constexpr int panel_vectors = registers / 8;
 
   /// The width for a product with only so many rows.
   static constexpr int widest_tile(index_t rows) {
-    int vectors = most_tile_vectors;
+    int vectors = max_tile_vectors;
     while (vectors > panel_vectors && tile_rows(vectors) < rows) --vectors;
     return vectors;
   }
@@ -75,16 +92,6 @@ struct arch_traits {
   static constexpr int dot_rows(int columns) {
     return std::max(tile_rows(columns), std::min(columns, (registers - 1) / (columns + 1)));
   }
-
-  /// A sliding tile holds a line of outputs, the taps that slide along it, and one input.
-  static constexpr int slide_outputs = registers / 2;
-  static constexpr int slide_taps = 7;
-
-  // Cache sizes are the smallest that are usual for the instruction set. They are not read from
-  // the machine, because blocking sets the order of sums, and so the bits of a result.
-  static constexpr index_t l1_bytes = index_t{32} << 10;
-  static constexpr index_t l2_bytes = index_t{vector_bytes == 64 ? 1024 : 512} << 10;
-  static constexpr index_t l3_bytes = index_t{8} << 20;
 };
 
 }  // namespace gradkern::detail

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "gradkern/core/window.hpp"
-#include "gradkern/cpu/blocks/epilogue.hpp"
 #include "gradkern/cpu/blocks/loops.hpp"
+#include "gradkern/cpu/blocks/output_op.hpp"
 #include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {
@@ -23,6 +23,11 @@ gaps gaps_of(const volume<T>& whole) {
   return whole.strides[4] == 1 ? gaps::ours : gaps::foreign;
 }
 
+/// A copy moves vectors only if one of its two inner loops is at least this long.
+inline constexpr index_t min_vector_copy = 3;
+/// A strided row moves as vectors only up to this step. Beyond it, elements move one by one.
+inline constexpr index_t max_vector_copy_step = 2;
+
 template <class From, class To, class Arch>
 class block_copier {
   using in = simd<From, Arch>;
@@ -32,19 +37,19 @@ class block_copier {
   static constexpr int lanes = in::lanes;
 
  public:
-  static void copy(const volume<const From>& from, const volume<To>& to, const finish<scalar>& last,
-                   gaps between) {
+  static void copy(const volume<const From>& from, const volume<To>& to,
+                   const output_op<scalar>& output, gaps between) {
     if (from.size() == 0) return;
     std::array<loop, 5> loops = copy_loops(from.sizes, from.strides, to.strides);
     const bool may_touch_gaps = between == gaps::ours && loops[0].count == from.sizes[4] &&
                                 loops[0].from == from.strides[4] && loops[0].to == to.strides[4];
-    const auto plane = choose_plane(loops, may_touch_gaps && !last.changes_values());
+    const auto plane = choose_plane(loops, may_touch_gaps && !output.changes_values());
     for (index_t i = 0; i < loops[4].count; ++i) {
       for (index_t j = 0; j < loops[3].count; ++j) {
         for (index_t k = 0; k < loops[2].count; ++k) {
           plane(from.data + i * loops[4].from + j * loops[3].from + k * loops[2].from,
                 to.data + i * loops[4].to + j * loops[3].to + k * loops[2].to, loops[0], loops[1],
-                last);
+                output);
         }
       }
     }
@@ -53,16 +58,17 @@ class block_copier {
  private:
   /// Picks the routine for the two inner loops, and moves the loops that it wants there.
   static auto choose_plane(std::array<loop, 5>& loops, bool through_gaps) {
+    static_assert(max_vector_copy_step == 2, "only a step of 2 has routines of its own");
     if (through_gaps && loops[0].count > lanes) {
       if (loops[0].from == 2 && loops[0].to == 1) return &from_every_other;
       if (loops[0].from == 1 && loops[0].to == 2) return &to_every_other;
     }
-    const bool writes_rows = loops[0].to == 1 && loops[0].count >= 3;
+    const bool writes_rows = loops[0].to == 1 && loops[0].count >= min_vector_copy;
     if (writes_rows && loops[0].from == 1) return &rows;
     const auto across = std::ranges::find_if(loops.begin() + 1, loops.end(),
                                              [](const loop& l) { return l.from == 1; });
     if (loops[0].to == 1 && across != loops.end() && std::min(loops[0].count, across->count) >= 2 &&
-        std::max(loops[0].count, across->count) >= 3) {
+        std::max(loops[0].count, across->count) >= min_vector_copy) {
       std::rotate(loops.begin() + 1, across, across + 1);
       return &transposed;
     }
@@ -70,10 +76,10 @@ class block_copier {
     return &elements;
   }
 
-  static void rows(const From* from, To* to, loop inner, loop outer, finish<scalar> last) {
+  static void rows(const From* from, To* to, loop inner, loop outer, output_op<scalar> output) {
     const index_t whole = inner.count / lanes * lanes;
     const index_t tail = inner.count - whole;
-    if (!last.changes_values() && whole > 0) {
+    if (!output.changes_values() && whole > 0) {
       // The last vector of a row overlaps the one before, which is cheaper than a partial one.
       const index_t end = inner.count - lanes;
       for (index_t row = 0; row < outer.count; ++row) {
@@ -87,15 +93,15 @@ class block_copier {
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
       To* target = to + row * outer.to;
-      for (index_t i = 0; i < whole; i += lanes) last.store(target + i, in::load(source + i));
-      if (tail > 0) last.store(target + whole, in::load(source + whole, tail), tail);
+      for (index_t i = 0; i < whole; i += lanes) output.store(target + i, in::load(source + i));
+      if (tail > 0) output.store(target + whole, in::load(source + whole, tail), tail);
     }
   }
 
   // In these two the last step starts on a gap, so that it ends on the row's last element.
 
   static void from_every_other(const From* from, To* to, loop inner, loop outer,
-                               finish<scalar> /*last*/) {
+                               output_op<scalar> /*output*/) {
     const index_t end = inner.count - lanes;
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
@@ -110,7 +116,7 @@ class block_copier {
   }
 
   static void to_every_other(const From* from, To* to, loop inner, loop outer,
-                             finish<scalar> /*last*/) {
+                             output_op<scalar> /*output*/) {
     const index_t end = inner.count - lanes;
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
@@ -138,8 +144,9 @@ class block_copier {
     }
   }
 
-  static void transposed(const From* from, To* to, loop written, loop read, finish<scalar> last) {
-    if (!last.changes_values()) {
+  static void transposed(const From* from, To* to, loop written, loop read,
+                         output_op<scalar> output) {
+    if (!output.changes_values()) {
       if (read.count < lanes && written.from == read.count) from_packed(from, to, written, read);
       if (written.count < lanes && read.to == written.count) to_packed(from, to, written, read);
     }
@@ -147,7 +154,7 @@ class block_copier {
     const bool along_source = std::abs(written.from) > std::abs(read.to);
     const index_t outer = along_source ? written.count : read.count;
     const index_t inner = along_source ? read.count : written.count;
-    const bool whole = !last.changes_values() && std::min(outer, inner) >= lanes;
+    const bool whole = !output.changes_values() && std::min(outer, inner) >= lanes;
     for (index_t a = 0; a < outer; a += lanes) {
       for (index_t b = 0; b < inner; b += lanes) {
         index_t i = along_source ? a : b;
@@ -159,7 +166,7 @@ class block_copier {
         } else {
           corner(from + i * written.from + j, to + j * read.to + i,
                  {std::min<index_t>(written.count - i, lanes), written.from},
-                 {std::min<index_t>(read.count - j, lanes), 1, read.to}, last);
+                 {std::min<index_t>(read.count - j, lanes), 1, read.to}, output);
         }
       }
     }
@@ -202,23 +209,23 @@ class block_copier {
     GRADKERN_UNROLL (r, lanes) out::store(to + r * to_pitch, rows[r]);
   }
 
-  static void corner(const From* from, To* to, loop written, loop read, finish<scalar> last) {
+  static void corner(const From* from, To* to, loop written, loop read, output_op<scalar> output) {
     batch rows[lanes];
     GRADKERN_UNROLL (r, lanes)
       rows[r] = r < written.count ? in::load(from + r * written.from, read.count) : batch(scalar{});
     transpose(rows);
     for (index_t r = 0; r < read.count; ++r) {
-      written.count == lanes ? last.store(to + r * read.to, rows[r])
-                             : last.store(to + r * read.to, rows[r], written.count);
+      written.count == lanes ? output.store(to + r * read.to, rows[r])
+                             : output.store(to + r * read.to, rows[r], written.count);
     }
   }
 
-  static void elements(const From* from, To* to, loop inner, loop outer, finish<scalar> last) {
+  static void elements(const From* from, To* to, loop inner, loop outer, output_op<scalar> output) {
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
       To* target = to + row * outer.to;
       for (index_t i = 0; i < inner.count; ++i) {
-        last.store(target + i * inner.to, widen(source[i * inner.from]));
+        output.store(target + i * inner.to, widen(source[i * inner.from]));
       }
     }
   }
@@ -227,9 +234,9 @@ class block_copier {
 /// Copies `from` to the cells of `to` that have the same indices.
 template <class Arch, class From, class To>
 [[gnu::noinline]] void copy_block(const volume<From>& from, const volume<To>& to,
-                                  const finish<accumulator_t<To>>& last = {},
+                                  const output_op<accumulator_t<To>>& output = {},
                                   gaps between = gaps::foreign) {
-  block_copier<std::remove_const_t<From>, To, Arch>::copy(from, to, last, between);
+  block_copier<std::remove_const_t<From>, To, Arch>::copy(from, to, output, between);
 }
 
 }  // namespace gradkern::detail

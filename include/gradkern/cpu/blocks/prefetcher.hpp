@@ -15,7 +15,7 @@
 
 namespace gradkern::detail {
 
-class lookahead {
+class prefetcher {
  public:
   /// Queues the cells of `v`. It is only a hint: a scattered volume, or one too many, is dropped.
   template <class T>
@@ -37,8 +37,8 @@ class lookahead {
   /// Shares what is queued among this many calls of `step`.
   void spread_over(index_t steps) {
     // A longer burst would wait for a free miss buffer.
-    constexpr index_t longest_burst = 32;
-    burst_ = std::min(ceil_div(lines_, std::max<index_t>(steps, 1)), longest_burst);
+    constexpr index_t max_burst = 32;
+    burst_ = std::min(ceil_div(lines_, std::max<index_t>(steps, 1)), max_burst);
   }
 
   [[gnu::noinline]] void step() {

@@ -5,14 +5,14 @@
 
 #include "gradkern/cpu/blocks/box.hpp"
 #include "gradkern/cpu/blocks/copy.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 
 /// A block is some channels. A chunk is a few boxes of dy.
 template <class T, class Arch>
-class bias_sum final : public weight_engine<accumulator_t<T>> {
+class bias_sum final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<T, Arch>;
   using batch = typename io::batch;
@@ -48,7 +48,7 @@ class bias_sum final : public weight_engine<accumulator_t<T>> {
   void store(index_t block, const S* total) const override {
     const interval channels = channels_of(block);
     for (index_t k = channels.begin; k < channels.end; ++k) {
-      finish<S>(p_.accumulate).store(p_.dbias + k * p_.stride, *total++);
+      output_op<S>(p_.accumulate).store(p_.dbias + k * p_.stride, *total++);
     }
   }
 

@@ -17,8 +17,8 @@ class cpu_packed_pass final : public packed_pass<cpu, T> {
  public:
   cpu_packed_pass(const cpu& on, const conv_data_problem<T>& p)
       : choice_(choose<S, Arch>(pass_outline::of(p, true), p.algorithm)) {
-    with_engine<Arch>(on, p, choice_, [&](const gather_engine<S>& engine) {
-      weights_ = allocate_scratch<S>(static_cast<std::size_t>(engine.packed_size));
+    with_data_pass<Arch>(on, p, choice_, [&](const data_pass<S>& pass) {
+      weights_ = allocate_scratch<S>(static_cast<std::size_t>(pass.packed_size));
     });
   }
 
@@ -28,8 +28,8 @@ class cpu_packed_pass final : public packed_pass<cpu, T> {
   }
 
   void pack(const cpu& on, const conv_data_problem<T>& p) override {
-    with_engine<Arch>(on, p, choice_, [&](const gather_engine<S>& engine) {
-      pack_weights(p.operation, on, engine, weights_.get());
+    with_data_pass<Arch>(on, p, choice_, [&](const data_pass<S>& pass) {
+      pack_weights(p.operation, on, pass, weights_.get());
     });
   }
 

@@ -3,48 +3,40 @@
 
 #include "gradkern/cpu/conv/bias.hpp"
 #include "gradkern/cpu/conv/choose.hpp"
-#include "gradkern/cpu/conv/depthwise/channels.hpp"
-#include "gradkern/cpu/conv/depthwise/width.hpp"
-#include "gradkern/cpu/conv/direct/data.hpp"
-#include "gradkern/cpu/conv/direct/weight.hpp"
 #include "gradkern/cpu/conv/driver.hpp"
-#include "gradkern/cpu/conv/input_channel_lanes/data.hpp"
-#include "gradkern/cpu/conv/width_lanes/data.hpp"
-#include "gradkern/cpu/conv/width_lanes/weight.hpp"
-#include "gradkern/cpu/conv/winograd/data.hpp"
 #include "gradkern/cpu/conv/winograd/term_sample.hpp"
-#include "gradkern/cpu/conv/winograd/weight.hpp"
 
 namespace gradkern::detail {
 
-/// Calls `use(engine)`, with tasks cut for the threads of `on`, unless there is nothing to write.
+template <class Engine, class Problem>
+concept has_pass_for = requires(const Problem& p) {
+  Engine::make(p, pass_setup{});
+};
+
+/// Calls `use(pass)` with the chosen engine's pass for `p`. That engine must admit the problem.
+template <class Arch, template <class> class Problem, class T, class Use>
+void with_pass(const Problem<T>& p, const pass_setup& setup, const Use& use) {
+  for_each_engine<accumulator_t<T>, Arch>([&]<class Engine>(Engine /*engine*/) {
+    if constexpr (has_pass_for<Engine, Problem<T>>) {
+      if (Engine::kind == setup.choice.kind) use(Engine::make(p, setup));
+    }
+  });
+}
+
+/// The same for a data pass on the threads of `on`, unless there is nothing to write.
 template <class Arch, class T, class Use>
-void with_engine(const cpu& on, const conv_data_problem<T>& p, const engine_choice& choice,
-                 const Use& use) {
-  const int threads = thread_count(p.operation, on);
-  if (p.target.size() == 0) return;
-  switch (choice.kind) {
-    case engine_kind::direct:
-      return use(direct_gather<T, Arch>(p, threads));
-    case engine_kind::width_lanes:
-      return use(planar_gather<T, Arch>(p, threads));
-    case engine_kind::input_channel_lanes:
-      return use(dot_gather<T, Arch>(p, threads));
-    case engine_kind::winograd:
-      return use(winograd_gather<T, Arch>(p, choice.tile, choice.late_weights, threads));
-    case engine_kind::depthwise_channels:
-      return use(depthwise_channels_gather<T, Arch>(p, threads));
-    case engine_kind::depthwise_width:
-      return use(depthwise_width_gather<T, Arch>(p, threads));
-  }
+void with_data_pass(const cpu& on, const conv_data_problem<T>& p, const engine_choice& choice,
+                    const Use& use) {
+  const pass_setup setup{choice, thread_count(p.operation, on)};
+  if (p.target.size() > 0) with_pass<Arch>(p, setup, use);
 }
 
 /// `packed` is a plan's weights, or null to pack those of `p`.
 template <class Arch, class T>
 void run_with(const cpu& on, const conv_data_problem<T>& p, const engine_choice& choice,
               const accumulator_t<T>* packed = nullptr) {
-  with_engine<Arch>(on, p, choice, [&](const gather_engine<accumulator_t<T>>& engine) {
-    drive(p.operation, on, engine, packed);
+  with_data_pass<Arch>(on, p, choice, [&](const data_pass<accumulator_t<T>>& pass) {
+    drive(p.operation, on, pass, packed);
   });
 }
 
@@ -58,22 +50,9 @@ term_sample terms_of(const cpu& on, const conv_weight_problem<T>& p, const engin
 template <class Arch, class T>
 void run_with(const cpu& on, const conv_weight_problem<T>& p, const engine_choice& choice,
               const term_sample& terms = {}) {
-  const auto use = [&](const weight_engine<accumulator_t<T>>& engine) {
-    drive<Arch>(p.operation, on, engine);
-  };
-  switch (choice.kind) {
-    case engine_kind::width_lanes:
-      return use(planar_weight<T, Arch>(p));
-    case engine_kind::winograd:
-      return use(winograd_weight<T, Arch>(p, choice.tile, terms.typical_input,
-                                          thread_count(p.operation, on)));
-    case engine_kind::depthwise_channels:
-      return use(depthwise_channels_weight<T, Arch>(p));
-    case engine_kind::depthwise_width:
-      return use(depthwise_width_weight<T, Arch>(p));
-    default:
-      return use(direct_weight<T, Arch>(p));
-  }
+  with_pass<Arch>(
+      p, {choice, thread_count(p.operation, on), terms.typical_input},
+      [&](const weight_pass<accumulator_t<T>>& pass) { drive<Arch>(p.operation, on, pass); });
 }
 
 template <class T>
@@ -104,7 +83,7 @@ void run(const cpu& on, const conv_bias_problem<T>& p) {
 template <class T>
 bool run(const cpu& on, const engine_trial<conv_data_problem<T>>& trial) {
   const auto& [p, engine] = trial;
-  if (!admits<native_arch>(p, engine)) return false;
+  if (!admits<accumulator_t<T>, native_arch>(pass_outline::of(p), engine)) return false;
   run_with<native_arch>(on, p, engine);
   return true;
 }
@@ -112,7 +91,7 @@ bool run(const cpu& on, const engine_trial<conv_data_problem<T>>& trial) {
 template <class T>
 bool run(const cpu& on, const engine_trial<conv_weight_problem<T>>& trial) {
   const auto& [p, engine] = trial;
-  if (!admits<native_arch>(p, engine)) return false;
+  if (!admits<accumulator_t<T>, native_arch>(pass_outline::of(p), engine)) return false;
   if (p.dw.size() > 0) run_with<native_arch>(on, p, engine, terms_of(on, p, engine));
   return true;
 }

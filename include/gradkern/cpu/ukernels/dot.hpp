@@ -74,6 +74,12 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
   }
 }
 
+/// The width of the tiles in a product with so many `columns`.
+template <class Arch>
+constexpr index_t dot_tile_width(index_t columns) {
+  return even_piece(columns, arch_traits<Arch>::max_tile_vectors);
+}
+
 /// For each row and each of `columns` columns `j`,
 ///
 ///     c[row.c + j] += sum over runs and i < length of
@@ -83,18 +89,18 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
 template <class Arch, class S>
 void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
   using traits = arch_traits<Arch>;
-  const index_t width = even_piece(columns, traits::most_tile_vectors);
+  const index_t width = dot_tile_width<Arch>(columns);
   const std::span<const gemm_run> runs = job.runs;
   const index_t run_terms = job.length / simd<S, Arch>::lanes + 1;  // of one lane, at most
-  const auto most_runs = static_cast<std::size_t>(ceil_div(longest_sum, run_terms));
+  const auto max_runs = static_cast<std::size_t>(ceil_div(max_sum_terms, run_terms));
   for (index_t j = 0; j < columns; j += width) {
     if (j > 0) {
       job.b += width * job.b_step;
       job.c += width;
     }
-    for (std::size_t first = 0; first < runs.size(); first += most_runs) {
-      job.runs = runs.subspan(first, std::min(most_runs, runs.size() - first));
-      unroll<traits::most_tile_vectors>([&](auto i) {
+    for (std::size_t first = 0; first < runs.size(); first += max_runs) {
+      job.runs = runs.subspan(first, std::min(max_runs, runs.size() - first));
+      unroll<traits::max_tile_vectors>([&](auto i) {
         if (i + 1 == std::min(width, columns - j)) {
           dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
         }

@@ -5,14 +5,14 @@
 #include <span>
 #include <utility>
 
-#include "gradkern/cpu/blocks/epilogue.hpp"
+#include "gradkern/cpu/blocks/output_op.hpp"
 #include "gradkern/cpu/blocks/prefetcher.hpp"
 #include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {
 
 /// Rounding error grows with the terms that one accumulator adds.
-inline constexpr index_t longest_sum = 8192;
+inline constexpr index_t max_sum_terms = 8192;
 
 /// Where a run of the sum starts in A and in B.
 struct gemm_run {
@@ -41,9 +41,10 @@ struct gemm_job {
   index_t length;
   index_t a_step;
   index_t b_step;
-  const S* bias = nullptr;  // one for each column
-  finish<S> last{};
-  lookahead* ahead = nullptr;  // takes a step at each tile
+  const S* bias = nullptr;      // one for each column
+  bool adds_to_c = false;       // C holds partial sums, to which this product is added
+  output_op<S> output{};        // only its `activate` applies: to add old values, set `adds_to_c`
+  prefetcher* ahead = nullptr;  // takes a step at each tile
 
   /// Runs of at most this length cost less as one run for each term.
   static constexpr index_t short_run = 4;
@@ -53,10 +54,9 @@ struct gemm_job {
     runs = table;
     if (length > short_run) return;
     for (index_t i = std::ssize(table); i-- > 0;) {
-      const gemm_run run = table.data()[i];
-      for (index_t j = 0; j < length; ++j) {
-        table.data()[i * length + j] = {run.a + j * a_step, run.b + j * b_step};
-      }
+      const gemm_run run = table[static_cast<std::size_t>(i)];
+      gemm_run* terms = table.data() + i * length;
+      for (index_t j = 0; j < length; ++j) terms[j] = {run.a + j * a_step, run.b + j * b_step};
     }
     runs = {table.data(), table.size() * static_cast<std::size_t>(length)};
     length = 1;
@@ -145,13 +145,11 @@ class gemm_tile {
     if (const S* bias = job.bias) {
       GRADKERN_UNROLL (i, Rows * Vectors) sums_[i] += io::load(bias + i % Vectors * io::lanes);
     }
-    if (job.last.add) {
+    if (job.adds_to_c) {
       GRADKERN_UNROLL (i, Rows * Vectors)
         sums_[i] += io::load(c[i / Vectors] + i % Vectors * io::lanes);
     }
-    if (job.last.clamps) {
-      GRADKERN_UNROLL (i, Rows * Vectors) sums_[i] = job.last.clamp(sums_[i]);
-    }
+    job.output.activate(sums_);
     GRADKERN_UNROLL (i, Rows * Vectors)
       io::store(c[i / Vectors] + i % Vectors * io::lanes, sums_[i]);
   }
@@ -182,12 +180,12 @@ class gemm {
   }
 
   [[gnu::noinline]] void operator()(const gemm_job<S>& job) const {
-    if (std::ssize(job.runs) * job.length > longest_sum) return in_pieces(job);
+    if (std::ssize(job.runs) * job.length > max_sum_terms) return in_pieces(job);
     run(job);
   }
 
  private:
-  static constexpr int widths = traits::most_tile_vectors;
+  static constexpr int widths = traits::max_tile_vectors;
 
   void run(const gemm_job<S>& job) const {
     if (tall_tiles_ > 0) tall_(job, rows_, tall_tiles_);
@@ -196,14 +194,14 @@ class gemm {
 
   void in_pieces(const gemm_job<S>& job) const {
     const index_t runs = std::ssize(job.runs);
-    const index_t each = even_piece(runs, longest_sum / job.length);
+    const index_t each = even_piece(runs, max_sum_terms / job.length);
     for (index_t first = 0; first < runs; first += each) {
       gemm_job<S> part = job;
       part.runs = {job.runs.data() + first, job.runs.data() + std::min(first + each, runs)};
-      part.last.add = job.last.add || first > 0;
+      part.adds_to_c = job.adds_to_c || first > 0;
       if (first + each < runs) {
         part.bias = nullptr;
-        part.last.clamps = false;
+        part.output = {};
       }
       run(part);
     }

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "gradkern/cpu/blocks/epilogue.hpp"
+#include "gradkern/cpu/blocks/output_op.hpp"
 #include "gradkern/cpu/blocks/patch.hpp"
 #include "gradkern/cpu/blocks/prefetcher.hpp"
 
@@ -55,7 +55,7 @@ struct slide_line {
   std::span<const slide_band> bands;
   std::span<const slide_offset> across;
   index_t columns;
-  lookahead* ahead = nullptr;  // takes a step at each vector of a band
+  prefetcher* ahead = nullptr;  // takes a step at each vector of a band
 };
 
 /// One pointer and three multiples of a step address four elements without arithmetic.
@@ -88,9 +88,9 @@ class slide {
  public:
   template <class To>
   static void forward(const slide_line& line, const Source* source, const S* weights, const S* bias,
-                      To* target, const finish<S>& last) {
+                      To* target, const output_op<S>& output) {
     for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
-      forward_bands<pattern>(alike, source, weights, bias, target, last);
+      forward_bands<pattern>(alike, source, weights, bias, target, output);
     });
   }
 
@@ -122,11 +122,11 @@ class slide {
   template <int Pattern, class To>
   [[gnu::noinline]] static void forward_bands(const slide_line& given, const Source* source,
                                               const S* weights, const S* bias, To* target,
-                                              const finish<S>& how) {
+                                              const output_op<S>& given_output) {
     // Copies, which a store cannot change.
     const slide_line line = given;
-    const finish<S> last = how;
-    const bool whole_vectors = !last.add && line.columns >= lanes;
+    const output_op<S> output = given_output;
+    const bool whole_vectors = !output.accumulate && line.columns >= lanes;
     for (const slide_band band : line.bands) {
       for (index_t next = 0; next < line.columns; next += lanes) {
         fetch_ahead(line);
@@ -136,12 +136,12 @@ class slide {
         GRADKERN_UNROLL (i, outputs) sum[i] = start;
         run_all<Pattern>(sum, line, band, source + column, weights + (in_place ? column : 0));
         if (whole_vectors) [[likely]] {
-          store_vectors(sum, band, target + band.first + column, last);
+          store_vectors(sum, band, target + band.first + column, output);
         } else {
           S spilled[outputs * lanes];
           GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
           store_lanes(spilled + (next - column), std::min(lanes, line.columns - next), band,
-                      target + band.first + next, how);
+                      target + band.first + next, given_output);
         }
       }
     }
@@ -219,25 +219,26 @@ class slide {
     // Only the short patterns gain from a second copy of the loop that tests no cell.
     if (!in_place || (Most <= 3 && skipped == 0)) {
       for (const slide_offset& at : across)
-        meet<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
+        multiply_run<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
     } else {
       for (const slide_offset& at : across) {
         skipped =
             in_register(skipped);  // or each of its bits would be tested beforehand, and spilled
-        meet<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight, tap_step);
+        multiply_run<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight,
+                           tap_step);
       }
     }
   }
 
   template <int Taps, class Weight>
-  GRADKERN_INLINE static void meet(batch (&held)[outputs], const Source* cells,
-                                   four_steps cell_steps, std::uint32_t skipped, Weight* weights,
-                                   index_t tap_step) {
-    constexpr bool gathers = std::is_const_v<Weight>;
+  GRADKERN_INLINE static void multiply_run(batch (&held)[outputs], const Source* cells,
+                                           four_steps cell_steps, std::uint32_t skipped,
+                                           Weight* weights, index_t tap_step) {
+    constexpr bool is_data_pass = std::is_const_v<Weight>;
     batch tap[Taps];
     GRADKERN_UNROLL (j, Taps) {
-      tap[j] = gathers ? of_channel(weights) : batch(S{});
-      if (gathers) weights = in_register(weights + tap_step);
+      tap[j] = is_data_pass ? of_channel(weights) : batch(S{});
+      if (is_data_pass) weights = in_register(weights + tap_step);
     }
     GRADKERN_UNROLL (cell, outputs + Taps - 1) {
       const Source* from = cell_steps.reach(cells, cell);
@@ -247,7 +248,7 @@ class slide {
       GRADKERN_UNROLL (j, Taps) {
         const int i = cell - j;
         if (i < 0 || i >= outputs) continue;
-        if constexpr (gathers) {
+        if constexpr (is_data_pass) {
           held[i] = xsimd::fma(x, tap[j], held[i]);
         } else {
           tap[j] = xsimd::fma(x, held[i], tap[j]);
@@ -255,7 +256,7 @@ class slide {
       }
       end_step();
     }
-    if constexpr (!gathers) {
+    if constexpr (!is_data_pass) {
       GRADKERN_UNROLL (j, Taps) {
         io::store(weights, io::load(weights) + tap[j]);
         weights = in_register(weights + tap_step);
@@ -274,10 +275,8 @@ class slide {
 
   template <class To>
   GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
-                                            const finish<S>& last) {
-    if (last.clamps) {
-      GRADKERN_UNROLL (i, outputs) held[i] = last.clamp(held[i]);
-    }
+                                            const output_op<S>& output) {
+    output.activate(held);
     for_each_output(band, to, [&](int i, To* at, bool present) GRADKERN_INLINE {
       if (present) simd<To, Arch>::store(at, held[i]);
     });
@@ -297,10 +296,10 @@ class slide {
 
   template <class To>
   [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
-                                            const finish<S>& last) {
+                                            const output_op<S>& output) {
     for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
-      count == lanes ? last.store(to, io::load(sums))
-                     : last.store(to, io::load(sums, count), count);
+      count == lanes ? output.store(to, io::load(sums))
+                     : output.store(to, io::load(sums, count), count);
     }
   }
 };

@@ -3,24 +3,24 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/blocks/repair.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/repair.hpp"
 #include "gradkern/cpu/conv/depthwise/rows.hpp"
 
 namespace gradkern::detail {
 
 /// A task is a box of targets and a block of channels. The packed weights are [tap][channel].
 template <class T, class Arch>
-class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
+class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
 
  public:
-  depthwise_channels_gather(const conv_data_problem<T>& p, int threads)
+  depthwise_channels_data(const conv_data_problem<T>& p, int threads)
       : p_(p),
         tap_pitch_(spread_pitch<S>(p.groups)),
         rows_(p.win, p.way, p.source, p.target, threads),
-        bias_(this->layout.template reserve<S>(rows_.widest)) {
-    rows_.reserve(tap_pitch_, this->layout);
+        bias_(this->run_scratch.template reserve<S>(rows_.widest)) {
+    rows_.reserve(tap_pitch_, this->run_scratch);
     this->pack_tasks = 1;
     this->packed_size = tap_pitch_ * p.win.taps();
     this->tasks = rows_.boxes.count() * rows_.blocks;
@@ -32,17 +32,17 @@ class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
 
   void run(index_t task, const S* packed, scratch memory) const override {
     const interval cs = rows_.channels(task % rows_.blocks);
-    const finish<S> last(p_.accumulate, p_.clamp);
-    copy_bias(p_, cs, memory(bias_), cs.size());
     const box b = rows_.boxes[task / rows_.blocks];
-    const volume<T> target = cut(p_.target, b).cut(1, cs);
-    const volume<T> out = rows_.stages() ? rows_.staged(b, cs, memory) : target;
-    if (rows_.stages() && last.add) copy_block<Arch>(target, out);
-    rows_.for_each_line(b, cs, out, memory, [&](const slide_line& line, const T* from, T* to) {
+    const auto out = epilogue_of<Arch>(p_, b.batch, cs);
+    out.copy_bias(memory(bias_), cs.size());
+    const volume<T> target = out.target(b.cells);
+    const volume<T> written = rows_.stages() ? rows_.staged(b, cs, memory) : target;
+    if (rows_.stages()) out.begin_staging(target, written);
+    rows_.for_each_line(b, cs, written, memory, [&](const slide_line& line, const T* from, T* to) {
       slide<T, Arch, lanes_hold::channels>::forward(line, from, packed + cs.begin, memory(bias_),
-                                                    to, last);
+                                                    to, out.op());
     });
-    if (rows_.stages()) copy_block<Arch>(out, target);
+    if (rows_.stages()) out.end_staging(written, target);
   }
 
  private:
@@ -54,7 +54,7 @@ class depthwise_channels_gather final : public gather_engine<accumulator_t<T>> {
 
 /// A block is some channels, and a chunk a few boxes of dy.
 template <class T, class Arch>
-class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
+class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   // Boxes set the order of the sums, so they cannot follow the real number.
@@ -65,7 +65,7 @@ class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
       : p_(p),
         rows_(p.win, direction::forward, p.x, p.dy, threads_assumed),
         tap_pitch_(spread_pitch<S>(round_up(rows_.widest, lanes))) {
-    rows_.reserve(tap_pitch_, this->layout);
+    rows_.reserve(tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
     this->partial_size = tap_pitch_ * p.win.taps();
     this->set_chunks(rows_.boxes.count(), ceil_div(256, rows_.boxes.largest().positions()));
@@ -93,14 +93,14 @@ class depthwise_channels_weight final : public weight_engine<accumulator_t<T>> {
       S* last = partial + tap * tap_pitch_ + cs.size() - tail;
       std::copy(last + lanes - tail, last + lanes, last);
     }
-    if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, {cs, {0, 1}}, tap_major_volume(partial, p_.dw.cut(0, cs), tap_pitch_), rows_.boxes,
-           steps);
+    repair_non_finite<Arch>(p_, {cs, {0, 1}},
+                            tap_major_volume(partial, p_.dw.cut(0, cs), tap_pitch_),
+                            this->partial_size, rows_.boxes, steps);
   }
 
   void store(index_t block, const S* total) const override {
     const volume<T> dw = p_.dw.cut(0, rows_.channels(block));
-    copy_block<Arch>(tap_major_volume(total, dw, tap_pitch_), dw, finish<S>(p_.accumulate));
+    store_gradient<Arch>(tap_major_volume(total, dw, tap_pitch_), dw, p_.accumulate);
   }
 
  private:

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 
 namespace gradkern::detail {
 
@@ -14,7 +14,7 @@ namespace gradkern::detail {
 template <class T, class Arch>
 class depthwise_rows {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(T)};
+  static constexpr index_t box_budget = l2_elements<T, Arch>(&l2_shares::box);
 
  public:
   /// There are tasks for `threads`.
@@ -26,36 +26,37 @@ class depthwise_rows {
         pairs_(source.sizes[1] / (2 * lanes)),
         packs_(source.strides[1] != 1),
         stages_(output.strides[1] != 1),
-        far_(!packs_ && !stages_ &&
-             source.size() + output.size() > arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
+        exceeds_l3_(!packs_ && !stages_ &&
+                    source.size() + output.size() >
+                        arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
     const bool copies = packs_ || stages_;
     // Whole positions stream best, so they are cut only until the rows under a row fit in cache.
     // Copies are best of whole planes, and of a pair of vectors at least.
     const index_t per_channel = copies ? 4 * (source.positions() + output.positions())
                                        : capped_product(win.taps() / win.axes[2].kernel,
                                                         source.sizes[4] + win.axes[2].kernel);
-    blocks = std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), l2 / 2), 1,
-                                 std::max<index_t>(copies ? pairs_ : pairs_ / 4, 1));
+    blocks = std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), box_budget),
+                                 1, std::max<index_t>(copies ? pairs_ : pairs_ / 4, 1));
     widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.sizes[1]),
                       channels(blocks - 1).size());
     boxes = box_grid(output, 1, [&](const box& b) {
       if (copies)
-        return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= l2 / 2;
-      return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= l2 / 2);
+        return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= box_budget;
+      return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= box_budget);
     });
-    packs_planes_ =
-        boxes.largest().positions() == output.positions() && source.positions() * widest <= l2 / 2;
+    packs_planes_ = boxes.largest().positions() == output.positions() &&
+                    source.positions() * widest <= box_budget;
     // The ends of a row decide how its taps are grouped, and so the order of its sums.
-    boxes.cut_between_rows(least_boxes(threads, blocks));
+    boxes.cut_between_rows(min_boxes(threads, blocks));
   }
 
-  void reserve(index_t tap_pitch, scratch_layout& room) {
+  void reserve(index_t tap_pitch, scratch_layout& layout) {
     const box largest = boxes.largest();
-    schedule_ = {win_, source_.extent(), largest, tap_pitch, room};
-    patch_ = room.reserve<T>(!packs_         ? 0
-                             : packs_planes_ ? source_.positions() * widest
-                                             : patch_for(largest).size());
-    staged_ = room.reserve<T>(stages_ ? largest.positions() * widest : 0);
+    schedule_ = {win_, source_.extent(), largest, tap_pitch, layout};
+    patch_ = layout.reserve<T>(!packs_         ? 0
+                               : packs_planes_ ? source_.positions() * widest
+                                               : patch_for(largest).size());
+    staged_ = layout.reserve<T>(stages_ ? largest.positions() * widest : 0);
   }
 
   /// The last block takes the channels that are left over, which alone might not fill a vector.
@@ -74,18 +75,18 @@ class depthwise_rows {
   template <class Output, class Visit>
   void for_each_line(const box& b, interval cs, const volume<Output>& output, scratch memory,
                      const Visit& visit) const {
-    const patch<T> source = fetch(b, cs, memory);
+    const patch<T> source = source_patch(b, cs, memory);
     auto bands = schedule_.no_bands(memory);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
       schedule_.add_bands(bands, w, source,
                           (w.targets.first - b.cells[2].begin) * output.strides[4],
                           w.targets.step * output.strides[4]);
     });
-    lookahead ahead;
+    prefetcher ahead;
     for_each_unpadded_phase(0, b, [&](const phase& d) {
       for_each_unpadded_phase(1, b, [&](const phase& h) {
         const slide_line line{bands, schedule_.across(d, h, source, memory), cs.size(),
-                              far_ ? &ahead : nullptr};
+                              exceeds_l3_ ? &ahead : nullptr};
         const spatial<index_t> step{source.cells.strides[0], source.target_step(d, 0),
                                     source.target_step(h, 1)};
         // Rows that read the same rows follow each other.
@@ -98,9 +99,9 @@ class depthwise_rows {
             return plane.cut(3, h.targets[y] - b.cells[1].begin, 1);
           };
           for (index_t y = first; y < h.targets.count; y += lattices) {
-            if (const index_t next = y + lattices; far_ && next < h.targets.count) {
+            if (const index_t next = y + lattices; exceeds_l3_ && next < h.targets.count) {
               const box cells{just(n), {just(d.targets[z]), just(h.targets[next]), b.cells[2]}};
-              queue(cells_read(source.cells, win_, way_, cells), row(next), line);
+              queue_prefetch(cells_read(source.cells, win_, way_, cells), row(next), line);
             }
             visit(line, source.cells.data + n * step[0] + z * step[1] + y * step[2], row(y).data);
           }
@@ -120,7 +121,7 @@ class depthwise_rows {
     return {win_, way_, b, widest, lanes_hold::channels};
   }
 
-  patch<T> fetch(const box& b, interval cs, scratch memory) const {
+  patch<T> source_patch(const box& b, interval cs, scratch memory) const {
     const volume<const T> from = source_.cut(1, cs);
     if (!packs_) return {{}, from.cut(0, b.batch)};
     if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
@@ -137,8 +138,8 @@ class depthwise_rows {
   }
 
   /// Has `line` fetch the next row of outputs, and of the cells that it will `read`, the new ones.
-  void queue(const volume<const T>& read, const volume<const T>& row,
-             const slide_line& line) const {
+  void queue_prefetch(const volume<const T>& read, const volume<const T>& row,
+                      const slide_line& line) const {
     const index_t fresh =
         way_ == direction::forward ? std::min(read.sizes[3], win_.axes[1].stride) : 1;
     line.ahead->clear();
@@ -166,7 +167,7 @@ class depthwise_rows {
   bool packs_;
   bool packs_planes_;  // whole and without their padding, so that the copy sees one long row
   bool stages_;
-  bool far_;  // too large for any cache, so that fetching ahead is worth its cost
+  bool exceeds_l3_;  // too large for any cache, so that fetching ahead is worth its cost
   slide_schedule<Arch, lanes_hold::channels> schedule_;
   slot<T> patch_, staged_;
 };

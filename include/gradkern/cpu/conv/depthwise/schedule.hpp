@@ -22,7 +22,7 @@ class slide_schedule {
 
   /// The weights hold a tap every `tap_pitch`.
   slide_schedule(const window& win, const spatial<index_t>& source, const box& largest,
-                 index_t tap_pitch, scratch_layout& room)
+                 index_t tap_pitch, scratch_layout& layout)
       : cells_(source[along]),
         weight_steps_{tap_number(win, 1, 0, 0) * tap_pitch, tap_number(win, 0, 1, 0) * tap_pitch,
                       tap_pitch} {
@@ -31,9 +31,9 @@ class slide_schedule {
     const index_t bands =
         std::min(outputs, outputs / traits::slide_outputs + 2 * std::min(axis.stride, outputs) *
                                                                 std::min(axis.dilation, outputs));
-    bands_ = room.reserve<slide_band>(bands);
-    runs_ = room.reserve<slide_run>(capped_product(bands, axis.kernel));
-    across_ = room.reserve<slide_offset>(win.taps() / axis.kernel);
+    bands_ = layout.reserve<slide_band>(bands);
+    runs_ = layout.reserve<slide_run>(capped_product(bands, axis.kernel));
+    across_ = layout.reserve<slide_offset>(win.taps() / axis.kernel);
   }
 
   /// Where the next band and the next run go.

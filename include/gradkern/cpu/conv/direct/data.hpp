@@ -3,9 +3,10 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/blocks/tables.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/tables.hpp"
+#include "gradkern/cpu/conv/direct/blocking.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
@@ -13,43 +14,45 @@ namespace gradkern::detail {
 /// A task is a box of targets and a block of their channels. Channels-last tensors are read and
 /// written where they lie. Others pass through a packed patch and a staged box.
 template <class T, class Arch>
-class direct_gather final : public gather_engine<accumulator_t<T>> {
+class direct_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t panel_budget = l2_elements<S, Arch>(&l2_shares::weight_panel);
+  static constexpr index_t resident_budget = l2_elements<S, Arch>(&l2_shares::resident_weights);
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
+  static constexpr index_t large_box_budget = l2_elements<S, Arch>(&l2_shares::box_beside_streamed);
 
  public:
   static bool reads_in_place(const conv_data_problem<T>& p) {
-    // So few channels are as many streams, wherever they lie.
     return std::is_same_v<T, S> && p.source.size() > 0 &&
-           (p.source.strides[1] == 1 || p.source_channels() <= 4);
+           direct_blocking::source_suits_kernel(p.source.strides[1] == 1, p.source_channels());
   }
   static bool writes_in_place(const conv_data_problem<T>& p) {
     return has_channel_vectors(p.target, p.target_channels(), lanes);
   }
 
-  direct_gather(const conv_data_problem<T>& p, int threads)
+  direct_data(const conv_data_problem<T>& p, int threads)
       : p_(p), panels_(p, panel_width<S, Arch>(p.target_channels())) {
     const index_t taps = p.win.taps();
-    c_block_ = even_piece(p.source_channels(), l2 / 4 / (taps * panels_.width), lanes);
+    c_block_ = even_piece(p.source_channels(), panel_budget / (taps * panels_.width), lanes);
     c_block_ = std::min(c_block_, std::max<index_t>(p.source_channels(), 1));
     // Weights that cannot stay in cache are read once per box, so then boxes must be large.
-    const bool cached = panels_.per_group * panels_.panel_pitch <= l2 / 2;
+    const bool cached = panels_.per_group * panels_.panel_pitch <= resident_budget;
     const index_t k_limit = (cached ? 8 : reads_in_place(p) ? 1 : 2) * panels_.width;
     k_block_ = even_piece(p.target_channels(), k_limit, panels_.width);
     k_blocks_ = ceil_div(p.target_channels(), k_block_);
-    boxes_ = box_grid(p.target, least_boxes(threads, p.groups * k_blocks_), [&](const box& b) {
-      return b.positions() <= 4096 &&
-             patch_for(b).size() + b.positions() * k_block_ <= (cached ? l2 / 2 : 3 * l2 / 4);
+    boxes_ = box_grid(p.target, min_boxes(threads, p.groups * k_blocks_), [&](const box& b) {
+      return b.positions() <= 4096 && patch_for(b).size() + b.positions() * k_block_ <=
+                                          (cached ? box_budget : large_box_budget);
     });
 
     const box largest = boxes_.largest();
-    scratch_layout& room = this->layout;
-    patch_ = room.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
-    staged_ = room.reserve<S>(writes_in_place(p) ? 0 : largest.positions() * k_block_);
-    bias_ = room.reserve<S>(k_block_);
-    rows_ = room.reserve<gemm_row>(largest.positions());
-    runs_ = room.reserve<gemm_run>(taps * gemm_job<S>::short_run);
+    scratch_layout& layout = this->run_scratch;
+    patch_ = layout.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
+    staged_ = layout.reserve<S>(writes_in_place(p) ? 0 : largest.positions() * k_block_);
+    bias_ = layout.reserve<S>(k_block_);
+    rows_ = layout.reserve<gemm_row>(largest.positions());
+    runs_ = layout.reserve<gemm_run>(taps * gemm_job<S>::short_run);
     this->packed_size = panels_.size();
     this->pack_tasks = panels_.count;
     this->tasks = boxes_.count() * p.groups * k_blocks_;
@@ -60,26 +63,27 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
-    const place here = place_of(task);
+    const task_range here = decode(task);
     const index_t group = here.group;
     const box& b = here.targets;
     const interval ks = here.channels;
     const interval channels = in_group(group, p_.target_channels(), ks);
-    const volume<T> target = cut(p_.target, b).cut(1, channels);
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    const volume<T> target = out.target(b.cells);
     const bool in_place = writes_in_place(p_);
     const volume<S> sums = in_place ? as_accumulators(target)
                                     : channels_last_volume(memory(staged_), b, ks.size(), k_block_);
-    copy_bias(p_, channels, memory(bias_), k_block_);
+    out.copy_bias(memory(bias_), k_block_);
 
     const index_t c_blocks = std::max<index_t>(ceil_div(p_.source_channels(), c_block_), 1);
-    lookahead ahead;
+    prefetcher ahead;
     if (!in_place) ahead.add(target);
-    if (task + 1 < this->tasks) queue(place_of(task + 1), ahead);
+    if (task + 1 < this->tasks) queue_prefetch(decode(task + 1), ahead);
     ahead.spread_over(c_blocks * tile_count<S, Arch>(b.positions(), ks.size()));
 
     for (index_t block = 0; block < c_blocks; ++block) {
       const interval cs = piece(block, c_block_, p_.source_channels());
-      const patch<S> source = fetch(b, in_group(group, p_.source_channels(), cs), memory);
+      const patch<S> source = source_patch(b, in_group(group, p_.source_channels(), cs), memory);
       const bool done = block + 1 == c_blocks;
       const gemm_job<S> job{
           .a = source.cells.data,
@@ -89,9 +93,9 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
           .length = cs.size(),
           .a_step = source.cells.strides[1],
           .b_step = panels_.width,
-          .bias = done && p_.bias != nullptr ? memory(bias_) : nullptr,
-          .last = finish<S>(block > 0 || (in_place && p_.accumulate),
-                            done && in_place ? p_.clamp : clamp_range{}),
+          .bias = done && out.has_bias() ? memory(bias_) : nullptr,
+          .adds_to_c = block > 0 || (in_place && out.op().accumulate),
+          .output = done && in_place ? out.op() : output_op<S>(),
           .ahead = &ahead};
       for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
         gemm_job<S> product = job;
@@ -100,22 +104,22 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
                            panels_.width)(product, panels_.panel_pitch);
       });
     }
-    if (!in_place) copy_block<Arch>(sums, target, finish<S>(p_.accumulate, p_.clamp));
+    if (!in_place) out.store(sums, target);
   }
 
  private:
-  struct place {
+  struct task_range {
     index_t group;
     box targets;
     interval channels;  // within the group
   };
 
-  place place_of(index_t task) const {
+  task_range decode(index_t task) const {
     return {task / k_blocks_ % p_.groups, boxes_[task / k_blocks_ / p_.groups],
             piece(task % k_blocks_, k_block_, p_.target_channels())};
   }
 
-  void queue(const place& next, lookahead& ahead) const {
+  void queue_prefetch(const task_range& next, prefetcher& ahead) const {
     const index_t in = p_.source_channels();
     if (next.channels.begin == 0) {
       ahead.add(cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
@@ -130,7 +134,7 @@ class direct_gather final : public gather_engine<accumulator_t<T>> {
     return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
   }
 
-  patch<S> fetch(const box& b, interval channels, scratch memory) const {
+  patch<S> source_patch(const box& b, interval channels, scratch memory) const {
     const volume<const T> source = p_.source.cut(1, channels);
     if (reads_in_place(p_)) return {{}, as_accumulators(source).cut(0, b.batch)};
     return patch_for(b).fill(source, memory(patch_));

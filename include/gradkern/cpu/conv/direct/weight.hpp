@@ -5,19 +5,21 @@
 #include <algorithm>
 #include <span>
 
-#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/blocks/patch.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/direct/blocking.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
 /// A block is some channels of x by some of dy, with every tap. A chunk is a few boxes of dy.
 template <class T, class Arch>
-class direct_weight final : public weight_engine<accumulator_t<T>> {
+class direct_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t block_budget = l2_elements<S, Arch>(&l2_shares::gradient_block);
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
   explicit direct_weight(const conv_weight_problem<T>& p)
@@ -26,22 +28,23 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
     const index_t taps = p.win.taps();
     k_block_ = even_piece(
         p.y_channels(),
-        std::min<index_t>(l2 / 2 / (taps * std::min<index_t>(p.x_channels(), 64)), 256), width_);
+        std::min<index_t>(block_budget / (taps * std::min<index_t>(p.x_channels(), 64)), 256),
+        width_);
     c_block_ =
-        even_piece(p.x_channels(), std::min<index_t>(l2 / 2 / (taps * k_block_), 256), lanes);
+        even_piece(p.x_channels(), std::min<index_t>(block_budget / (taps * k_block_), 256), lanes);
     c_block_ = std::min(c_block_, p.x_channels());
     k_blocks_ = ceil_div(p.y_channels(), k_block_);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
     boxes_ = box_grid(p.dy, 1, [&](const box& b) {
-      return b.positions() <= 2048 && patch_for(b).size() + b.positions() * k_block_ <= l2 / 2;
+      return b.positions() <= 2048 && patch_for(b).size() + b.positions() * k_block_ <= box_budget;
     });
 
     const box largest = boxes_.largest();
-    scratch_layout& room = this->layout;
-    patch_ = room.reserve<S>(patch_for(largest).size());
-    panels_ = room.reserve<S>(spread_pitch<S>(largest.positions() * width_) * k_block_ / width_);
-    rows_ = room.reserve<gemm_row>(taps * c_block_);
-    runs_ = room.reserve<gemm_run>(largest.positions());
+    scratch_layout& layout = this->run_scratch;
+    patch_ = layout.reserve<S>(patch_for(largest).size());
+    panels_ = layout.reserve<S>(spread_pitch<S>(largest.positions() * width_) * k_block_ / width_);
+    rows_ = layout.reserve<gemm_row>(taps * c_block_);
+    runs_ = layout.reserve<gemm_run>(largest.positions());
     this->blocks = p.groups * k_blocks_ * c_blocks_;
     this->partial_size = taps * c_block_ * k_block_;
     this->set_chunks(boxes_.count(), ceil_div(1024, largest.positions()));
@@ -54,13 +57,11 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = boxes_[step];
-      // With many channels each tap is a product of its own, over only the positions at which it
-      // falls inside. With few, the taps must share a product to fill its rows.
-      const bool by_tap = xs.size() >= 16;
+      const bool by_tap = direct_blocking::multiplies_by_tap(xs.size());
       const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
                                      : patch_for(b).fill_padded(x, memory(patch_));
       const panels dy = panels_of(cut(p_.dy, b).cut(1, ys), b, memory);
-      lookahead ahead;
+      prefetcher ahead;
       if (step + 1 < boxes_.count()) {
         ahead.add(cells_read(x, p_.win, direction::forward, boxes_[step + 1]));
         ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
@@ -81,7 +82,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
   void store(index_t block, const S* total) const override {
     const auto [xs, ys, cs] = channels_of(block);
     const volume<T> dw = p_.dw.cut(0, ys).cut(1, cs);
-    copy_block<Arch>(tap_major_volume(total, dw, k_block_), dw, finish<S>(p_.accumulate));
+    store_gradient<Arch>(tap_major_volume(total, dw, k_block_), dw, p_.accumulate);
   }
 
  private:
@@ -132,7 +133,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
   }
 
   void multiply(const spatial<phase>& part, const box& b, const patch<S>& x, index_t channels,
-                const panels& dy, S* partial, lookahead& ahead, scratch memory) const {
+                const panels& dy, S* partial, prefetcher& ahead, scratch memory) const {
     if (product(target_counts(part)) == 0) return;
     gemm_row* rows_end = memory(rows_);
     for_each_index(tap_counts(part), [&](index_t d, index_t h, index_t w) {
@@ -157,7 +158,7 @@ class direct_weight final : public weight_engine<accumulator_t<T>> {
                           .length = part[2].targets.count,
                           .a_step = step[2],
                           .b_step = dy.cells.strides[4],
-                          .last = finish<S>(true),
+                          .adds_to_c = true,
                           .ahead = &ahead};
     wide_gemm<S, Arch>({memory(rows_), rows_end}, dy.cells.sizes[1], width_)(job, dy.pitch);
   }

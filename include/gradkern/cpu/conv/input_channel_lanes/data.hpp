@@ -4,39 +4,39 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/blocks/tables.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/tables.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/ukernels/dot.hpp"
 
 namespace gradkern::detail {
 
 /// A task is a box of one group's targets. The weights are [group][tap][target][source channel].
 template <class T, class Arch>
-class dot_gather final : public gather_engine<accumulator_t<T>> {
+class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
   static bool reads_in_place(const conv_data_problem<T>& p) {
     return has_channel_vectors(p.source, lanes, lanes);
   }
 
-  dot_gather(const conv_data_problem<T>& p, int threads)
+  input_channel_lanes_data(const conv_data_problem<T>& p, int threads)
       : p_(p),
         pitch_(round_up(p.source_channels(), lanes)),
         tap_pitch_(p.target_channels() * pitch_),
         c_block_(even_piece(p.source_channels(), 128, lanes)),
-        boxes_(p.target, least_boxes(threads, p.groups), [&](const box& b) {
-          return b.positions() <= 8192 && patch_for(b).size() <= l2 / 2;
+        boxes_(p.target, min_boxes(threads, p.groups), [&](const box& b) {
+          return b.positions() <= 8192 && patch_for(b).size() <= box_budget;
         }) {
     const box largest = boxes_.largest();
-    scratch_layout& room = this->layout;
-    patch_ = room.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
-    staged_ = room.reserve<S>(largest.positions() * p.target_channels());
-    rows_ = room.reserve<gemm_row>(largest.positions());
-    runs_ = room.reserve<gemm_run>(p.win.taps());
+    scratch_layout& layout = this->run_scratch;
+    patch_ = layout.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
+    staged_ = layout.reserve<S>(largest.positions() * p.target_channels());
+    rows_ = layout.reserve<gemm_row>(largest.positions());
+    runs_ = layout.reserve<gemm_run>(p.win.taps());
     this->packed_size = p.groups * p.win.taps() * tap_pitch_;
     this->pack_tasks = p.groups;
     this->tasks = boxes_.count() * p.groups;
@@ -54,11 +54,13 @@ class dot_gather final : public gather_engine<accumulator_t<T>> {
   void run(index_t task, const S* packed, scratch memory) const override {
     const index_t group = task % p_.groups;
     const box b = boxes_[task / p_.groups];
-    const index_t out = p_.target_channels();
-    const interval channels = in_group(group, out, {0, out});
-    const volume<S> sums = channels_last_volume(memory(staged_), b, out, out);
-    copy_bias(p_, channels, sums.data, p_.bias ? out : b.positions() * out);
-    for (index_t done = out, all = b.positions() * out; p_.bias && done < all; done *= 2) {
+    const index_t columns = p_.target_channels();
+    const interval channels = in_group(group, columns, {0, columns});
+    const volume<S> sums = channels_last_volume(memory(staged_), b, columns, columns);
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    out.copy_bias(sums.data, out.has_bias() ? columns : b.positions() * columns);
+    for (index_t done = columns, all = b.positions() * columns; out.has_bias() && done < all;
+         done *= 2) {
       std::copy_n(sums.data, std::min(done, all - done), sums.data + done);
     }
 
@@ -77,10 +79,10 @@ class dot_gather final : public gather_engine<accumulator_t<T>> {
                         .length = cs.size(),
                         .a_step = 1,
                         .b_step = pitch_},
-            list_targets(part, b, source, sums, memory(rows_)), out);
+            list_targets(part, b, source, sums, memory(rows_)), columns);
       });
     }
-    copy_block<Arch>(sums, cut(p_.target, b).cut(1, channels), finish<S>(p_.accumulate, p_.clamp));
+    out.store(sums, out.target(b.cells));
   }
 
  private:

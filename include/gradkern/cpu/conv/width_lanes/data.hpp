@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <span>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/blocks/tables.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/tables.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
+#include "gradkern/cpu/conv/width_lanes/blocking.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
@@ -15,32 +16,33 @@ namespace gradkern::detail {
 /// A task is a box of targets in a few groups. The sums of a plane have the patch's row pitch, so
 /// vectors cross the ends of rows and stay full. The lanes that fall between rows are dropped.
 template <class T, class Arch>
-class planar_gather final : public gather_engine<accumulator_t<T>> {
+class width_lanes_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using traits = arch_traits<Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  planar_gather(const conv_data_problem<T>& p, int threads)
+  width_lanes_data(const conv_data_problem<T>& p, int threads)
       : p_(p), panels_(p, p.target_channels()) {
-    // A transposing copy needs a vector's worth of channels, so small groups go together.
-    const index_t fewest = std::min(p.source_channels(), p.target_channels());
     const bool transposes = p.source.strides[1] == 1 || p.target.strides[1] == 1;
-    c_block_ = std::min(even_piece(p.source_channels(), 32, lanes), p.source_channels());
+    c_block_ = std::min(even_piece(p.source_channels(), width_lanes_blocking::data_channels, lanes),
+                        p.source_channels());
     g_block_ = transposes && c_block_ == p.source_channels()
-                   ? std::clamp<index_t>(std::min(lanes / fewest, 64 / c_block_), 1, p.groups)
+                   ? width_lanes_blocking::transposed_groups(p.groups, c_block_,
+                                                             p.target_channels(), lanes)
                    : 1;
     g_blocks_ = ceil_div(p.groups, g_block_);
-    boxes_ = box_grid(p.target, least_boxes(threads, g_blocks_),
-                      [&](const box& b) { return patch_for(b).size() + staged_size(b) <= l2 / 2; });
+    boxes_ = box_grid(p.target, min_boxes(threads, g_blocks_), [&](const box& b) {
+      return patch_for(b).size() + staged_size(b) <= box_budget;
+    });
 
-    scratch_layout& room = this->layout;
-    patch_ = room.reserve<S>(patch_for(boxes_.largest()).size());
-    staged_ = room.reserve<S>(staged_size(boxes_.largest()));
-    bias_ = room.reserve<S>(g_block_ * p.target_channels());
-    rows_ = room.reserve<gemm_row>(p.target_channels());
-    runs_ = room.reserve<gemm_run>(p.win.taps() * gemm_job<S>::short_run);
+    scratch_layout& layout = this->run_scratch;
+    patch_ = layout.reserve<S>(patch_for(boxes_.largest()).size());
+    staged_ = layout.reserve<S>(staged_size(boxes_.largest()));
+    bias_ = layout.reserve<S>(g_block_ * p.target_channels());
+    rows_ = layout.reserve<gemm_row>(p.target_channels());
+    runs_ = layout.reserve<gemm_run>(p.win.taps() * gemm_job<S>::short_run);
     this->packed_size = panels_.size();
     this->pack_tasks = panels_.count;
     this->tasks = boxes_.count() * g_blocks_;
@@ -56,7 +58,8 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     const index_t in = p_.source_channels();
     const interval channels{groups.begin * p_.target_channels(), groups.end * p_.target_channels()};
     const patch_layout<S, Arch> shape = patch_for(b);
-    copy_bias(p_, channels, memory(bias_), channels.size());
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    out.copy_bias(memory(bias_), channels.size());
 
     for (index_t c = 0; c < in; c += c_block_) {
       const interval cs = intersect({c, c + c_block_}, {0, in});
@@ -66,13 +69,12 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
       for_each_phase(p_.win, p_.way, b.cells, [&](const spatial<phase>& part) {
         const volume<S> sums = sums_for(staged, b, target_counts(part), shape.stride(3));
         staged += sums.strides[1] * sums.sizes[1];
-        if (c == 0 && p_.bias != nullptr) start_from_bias(sums, channels.size(), memory(bias_));
+        if (c == 0 && out.has_bias()) start_from_bias(sums, channels.size(), memory(bias_));
         multiply(part, source, groups, cs, packed, sums, memory);
         if (cs.end < in) return;
-        volume<T> target = p_.target.cut(0, b.batch).cut(1, channels);
+        volume<T> target = out.target();
         for (std::size_t i = 0; i < 3; ++i) target = cut(target, i + 2, part[i].targets);
-        copy_block<Arch>(sums.cut(1, 0, channels.size()), target,
-                         finish<S>(p_.accumulate, p_.clamp), gaps_of(p_.target));
+        out.store(sums.cut(1, 0, channels.size()), target, gaps_of(p_.target));
       });
     }
   }
@@ -116,7 +118,7 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
     const auto taps = list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_));
     for (gemm_run& run : taps) std::swap(run.a, run.b);  // here the weights are A
     const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(out));
-    for (index_t k = 0; k < out; ++k) rows.data()[k] = {k, k * sums.strides[1]};
+    for (index_t k = 0; k < out; ++k) rows[static_cast<std::size_t>(k)] = {k, k * sums.strides[1]};
 
     const index_t columns = sums.strides[2];
     const index_t width = even_piece(columns, traits::widest_tile(out) * lanes, lanes);
@@ -128,7 +130,7 @@ class planar_gather final : public gather_engine<accumulator_t<T>> {
                     .length = cs.size(),
                     .a_step = out,
                     .b_step = source.cells.strides[1],
-                    .last = finish<S>(cs.begin > 0 || p_.bias != nullptr)};
+                    .adds_to_c = cs.begin > 0 || p_.bias != nullptr};
     job.set_runs(taps);
     for_each_index({groups.size(), sums.sizes[0], sums.sizes[2]},
                    [&](index_t g, index_t n, index_t d) {

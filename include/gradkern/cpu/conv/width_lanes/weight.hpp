@@ -4,43 +4,43 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/blocks/panels.hpp"
 #include "gradkern/cpu/blocks/patch.hpp"
-#include "gradkern/cpu/blocks/repair.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/repair.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
+#include "gradkern/cpu/conv/width_lanes/blocking.hpp"
 #include "gradkern/cpu/ukernels/dot.hpp"
 
 namespace gradkern::detail {
 
 /// A block is a few groups, or some channels of x in one. A chunk is a few boxes of dy.
 template <class T, class Arch>
-class planar_weight final : public weight_engine<accumulator_t<T>> {
+class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
-  using traits = arch_traits<Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  explicit planar_weight(const conv_weight_problem<T>& p) : p_(p) {
-    const index_t fewest = std::min(p.x_channels(), p.y_channels());
+  explicit width_lanes_weight(const conv_weight_problem<T>& p) : p_(p) {
     const bool transposes = p.x.strides[1] == 1 || p.dy.strides[1] == 1;
-    c_block_ = std::min<index_t>(p.x_channels(), 16);
+    c_block_ = std::min(p.x_channels(), width_lanes_blocking::weight_channels);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
-    g_block_ = transposes && c_blocks_ == 1
-                   ? std::clamp<index_t>(std::min(lanes / fewest, 64 / c_block_), 1, p.groups)
-                   : 1;
+    g_block_ = transposes && c_blocks_ == 1 ? width_lanes_blocking::transposed_groups(
+                                                  p.groups, c_block_, p.y_channels(), lanes)
+                                            : 1;
     boxes_ = box_grid(p.dy, 1, [&](const box& b) {
       const volume<S> dy = planes_for(nullptr, b);
-      return b.positions() <= 8192 && patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= l2 / 2;
+      return b.positions() <= 8192 &&
+             patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= box_budget;
     });
 
     const box largest = boxes_.largest();
     const volume<S> dy = planes_for(nullptr, largest);
-    scratch_layout& room = this->layout;
-    patch_ = room.reserve<S>(patch_for(largest).size());
-    planes_ = room.reserve<S>(dy.sizes[1] * dy.strides[1]);
-    rows_ = room.reserve<gemm_row>(p.win.taps() * c_block_);
-    runs_ = room.reserve<gemm_run>(dy.sizes[0] * dy.sizes[2]);
+    scratch_layout& layout = this->run_scratch;
+    patch_ = layout.reserve<S>(patch_for(largest).size());
+    planes_ = layout.reserve<S>(dy.sizes[1] * dy.strides[1]);
+    rows_ = layout.reserve<gemm_row>(p.win.taps() * c_block_);
+    runs_ = layout.reserve<gemm_run>(dy.sizes[0] * dy.sizes[2]);
     this->blocks = ceil_div(p.groups, g_block_) * c_blocks_;
     this->partial_size = round_up(p.win.taps() * c_block_ * pitch(), lanes);
     this->set_chunks(boxes_.count(), 1);
@@ -64,13 +64,13 @@ class planar_weight final : public weight_engine<accumulator_t<T>> {
         multiply(whole, x, dy, groups.size(), cs.size(), partial, memory);
       });
     }
-    if (all_finite<Arch>(partial, this->partial_size)) return;
-    repair(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()), boxes_, steps);
+    repair_non_finite<Arch>(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()),
+                            this->partial_size, boxes_, steps);
   }
 
   void store(index_t block, const S* total) const override {
     const volume<T> dw = cut(p_.dw, block_of(block));
-    copy_block<Arch>(tap_major_volume(total, dw, pitch()), dw, finish<S>(p_.accumulate));
+    store_gradient<Arch>(tap_major_volume(total, dw, pitch()), dw, p_.accumulate);
   }
 
  private:

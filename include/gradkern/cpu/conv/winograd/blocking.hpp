@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
@@ -15,7 +15,7 @@ struct winograd_blocking {
   index_t k_block;
   index_t chunk_tiles = 0;  // that a weight gradient sums before it transforms back
   bool overlaid = false;    // each point's sums take the place of the point before's source
-  bool streams = false;     // the transformed tiles lie well beyond the L2 cache
+  bool exceeds_l2 = false;  // the transformed tiles lie well beyond the L2 cache
 };
 
 /// A gather's `c_block` and the weight gradient's `tiles` set the order of sums. So only the others
@@ -23,7 +23,7 @@ struct winograd_blocking {
 template <class S, class Arch>
 class winograd_blocker {
   static constexpr index_t lanes = simd<S, Arch>::lanes;
-  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+  static constexpr index_t l2_limit = l2_elements<S, Arch>(&l2_shares::winograd_tiles);
   /// With the strips and tables, a worker's scratch stays under 8 MiB.
   static constexpr index_t budget = (index_t{7} << 20) / index_t{sizeof(S)};
   /// Enough rows to hide the fetch of a product's weights from any cache.
@@ -33,13 +33,13 @@ class winograd_blocker {
   winograd_blocker(const winograd_axes& axes, const layer_size& size)
       : axes_(axes),
         size_(size),
-        points_(most_tile_points(axes)),
+        points_(max_tile_points(axes)),
         phases_(product(per_axis_of(axes, [](const auto& a) { return a.phases(); }))),
-        tiles_(size.batch * most_tiles(axes)),
+        tiles_(size.batch * max_tiles(axes)),
         round_(axes[2].most(&winograd_part::round)),
         width_(panel_width<S, Arch>(size.out)) {}
 
-  winograd_blocking gather(bool late_weights, int threads) const {
+  winograd_blocking data(bool late_weights, int threads) const {
     return late_weights ? with_late_weights(threads) : with_packed_weights(threads);
   }
 
@@ -48,7 +48,7 @@ class winograd_blocker {
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, lanes)};
     // Beside the tiles lie their sums, one partial result, and two that the driver carries.
-    const index_t taps = most_piece_taps(axes_);
+    const index_t taps = max_subkernel_taps(axes_);
     const auto tiles_that_fit = [&] {
       return (budget - (points_ + 3 * taps) * block.c_block * block.k_block) / per_tile(block);
     };
@@ -62,12 +62,12 @@ class winograd_blocker {
     block.chunk_tiles = size_.in * size_.out > 64 * 64 ? 256 : std::min<index_t>(short_chunk, 256);
     const index_t chunks = ceil_div(tiles_, round_up(block.chunk_tiles, block.tiles));
     const auto tasks = [&] {
-      return size_.groups * pieces() * chunks * ceil_div(size_.in, block.c_block) *
+      return size_.groups * subkernels() * chunks * ceil_div(size_.in, block.c_block) *
              ceil_div(size_.out, block.k_block);
     };
     while (tasks() < threads && halve_channels(block)) {
     }
-    return finished(block);
+    return with_footprint(block);
   }
 
  private:
@@ -75,13 +75,13 @@ class winograd_blocker {
     const index_t channels = 1024 / sizeof(S);
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, width_)};
-    block.overlaid = pieces() == phases_ && block.c_block >= size_.in;
+    block.overlaid = subkernels() == phases_ && block.c_block >= size_.in;
     index_t most = std::min(usual_tiles, budget / per_tile(block));
     const index_t others = phases_ * size_.groups * ceil_div(size_.out, block.k_block);
     const index_t blocks = ceil_div(tiles_, most);
-    if (blocks < least_boxes(threads, others)) most = ceil_div(tiles_, round_up(blocks, threads));
+    if (blocks < min_boxes(threads, others)) most = ceil_div(tiles_, round_up(blocks, threads));
     block.tiles = even_piece(tiles_, most, round_);
-    return finished(block);
+    return with_footprint(block);
   }
 
   /// Each block of tiles transforms all weights again, so threads share out the channels first.
@@ -89,18 +89,19 @@ class winograd_blocker {
     const index_t channels = 256 / sizeof(S);
     winograd_blocking block{even_piece(tiles_, (points_ <= 36 ? 4 : 1) * usual_tiles, round_),
                             even_piece(size_.in, channels, lanes), 0};
-    const index_t room = (budget / points_ - block.c_block * (block.tiles + width_)) / block.tiles;
+    const index_t k_limit =
+        (budget / points_ - block.c_block * (block.tiles + width_)) / block.tiles;
     const index_t others = phases_ * size_.groups * ceil_div(tiles_, block.tiles);
-    const index_t shares = std::min<index_t>(least_boxes(threads, others), threads);
-    block.k_block = even_piece(size_.out, std::min(room, ceil_div(size_.out, shares)), width_);
+    const index_t shares = std::min<index_t>(min_boxes(threads, others), threads);
+    block.k_block = even_piece(size_.out, std::min(k_limit, ceil_div(size_.out, shares)), width_);
     const index_t tasks = others * ceil_div(size_.out, block.k_block);
     if (tasks < threads)
       block.tiles = even_piece(tiles_, block.tiles / ceil_div(threads, tasks), round_);
 
-    return finished(block);
+    return with_footprint(block);
   }
 
-  index_t pieces() const {
+  index_t subkernels() const {
     return product(per_axis_of(axes_, [](const auto& a) { return std::ssize(a.parts()); }));
   }
 
@@ -118,8 +119,8 @@ class winograd_blocker {
                                      : block.c_block + block.k_block);
   }
 
-  winograd_blocking finished(winograd_blocking block) const {
-    block.streams = block.tiles * per_tile(block) > 4 * l2;
+  winograd_blocking with_footprint(winograd_blocking block) const {
+    block.exceeds_l2 = block.tiles * per_tile(block) > l2_limit;
     return block;
   }
 

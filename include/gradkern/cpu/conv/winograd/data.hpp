@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
-#include "gradkern/cpu/conv/winograd/direct_targets.hpp"
+#include "gradkern/cpu/conv/winograd/data_fallback.hpp"
 #include "gradkern/cpu/conv/winograd/tile_writer.hpp"
 #include "gradkern/cpu/conv/winograd/weight_peaks.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
@@ -19,42 +19,45 @@ namespace gradkern::detail {
 /// weights as [group][panel][point][source channel][width]. With `late_weights` there is no third
 /// part: each task transforms a panel as it comes to it.
 template <class T, class Arch>
-class winograd_gather final : public gather_engine<accumulator_t<T>> {
+class winograd_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using transform = cube_transform<S, Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
-  winograd_gather(const conv_data_problem<T>& p, const spatial<index_t>& tile, bool late_weights,
-                  int threads)
+  winograd_data(const conv_data_problem<T>& p, const spatial<index_t>& tile, bool late_weights,
+                int threads)
       : p_(p),
         axes_(cut_axes(p.win, p.way, p.target.extent(), tile)),
         panels_(p, panel_width<S, Arch>(p.target_channels())),
-        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).gather(late_weights, threads)),
-        reader_(axes_, this->layout),
-        writer_(p, panels_, axes_, size_.k_block, this->layout),
-        direct_(p, panels_, axes_, size_, this->layout),
+        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).data(late_weights, threads)),
+        reader_(axes_, this->run_scratch),
+        writer_(p, panels_, axes_, blocking_.k_block, this->run_scratch),
+        fallback_(p, panels_, axes_, blocking_, this->run_scratch),
         late_weights_(late_weights),
         points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
         phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),
-        k_blocks_(ceil_div(p.target_channels(), size_.k_block)),
-        tile_blocks_(ceil_div(p.target.sizes[0] * most_tiles(axes_), size_.tiles)) {
-    const index_t points = most_tile_points(axes_);
-    const index_t widest = std::max(size_.c_block, size_.k_block);
-    source_pitch_ = spread_pitch<S>(size_.tiles * (size_.overlaid ? widest : size_.c_block));
-    sums_pitch_ = size_.overlaid ? source_pitch_ : spread_pitch<S>(size_.tiles * size_.k_block);
-    source_start_ = sums_pitch_ * (size_.overlaid ? 1 : points);
+        k_blocks_(ceil_div(p.target_channels(), blocking_.k_block)),
+        tile_blocks_(ceil_div(p.target.sizes[0] * max_tiles(axes_), blocking_.tiles)) {
+    const index_t points = max_tile_points(axes_);
+    const index_t widest = std::max(blocking_.c_block, blocking_.k_block);
+    source_pitch_ =
+        spread_pitch<S>(blocking_.tiles * (blocking_.overlaid ? widest : blocking_.c_block));
+    sums_pitch_ =
+        blocking_.overlaid ? source_pitch_ : spread_pitch<S>(blocking_.tiles * blocking_.k_block);
+    source_start_ = sums_pitch_ * (blocking_.overlaid ? 1 : points);
 
-    scratch_layout& room = this->layout;
+    scratch_layout& layout = this->run_scratch;
     // The direct sums begin when the transformed tiles are dead.
     matrices_ =
-        room.reserve<S>(std::max(source_start_ + source_pitch_ * points, direct_.arena_size()));
-    source_peaks_ = room.reserve<S>(size_.tiles * 2 * lanes);
-    suspects_ = room.reserve<target_set>(size_.tiles * size_.k_block / lanes);
-    weights_ = room.reserve<S>(late_weights ? points * late_pitch() : 0);
-    rows_ = room.reserve<gemm_row>(size_.tiles);
-    pack_buffer_ = this->pack_layout.template reserve<S>(late_weights ? 0 : transform::buffer_size);
+        layout.reserve<S>(std::max(source_start_ + source_pitch_ * points, fallback_.arena_size()));
+    source_peaks_ = layout.reserve<S>(blocking_.tiles * 2 * lanes);
+    rejected_ = layout.reserve<target_set>(blocking_.tiles * blocking_.k_block / lanes);
+    weights_ = layout.reserve<S>(late_weights ? points * late_pitch() : 0);
+    rows_ = layout.reserve<gemm_row>(blocking_.tiles);
+    pack_buffer_ =
+        this->pack_scratch.template reserve<S>(late_weights ? 0 : transform::buffer_size);
     this->packed_size = transformed_offset(late_weights ? 0 : panels_.count);
     this->pack_tasks = panels_.count;
     this->tasks = product(phases_) * p.groups * k_blocks_ * tile_blocks_;
@@ -65,32 +68,33 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     find_weight_peaks<Arch>(packed + task * panels_.panel_pitch, panels_, p_.win.taps(),
                             p_.source_channels(), packed + peaks_offset(task));
     if (late_weights_) return;
-    for_each_piece(
-        {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const winograd_piece& piece) {
-          transform_weights(piece, packed + task * panels_.panel_pitch, p_.source_channels(),
-                            weights_of(piece, packed + transformed_offset(task)),
+    for_each_subkernel(
+        {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const subkernel& sub) {
+          transform_weights(sub, packed + task * panels_.panel_pitch, p_.source_channels(),
+                            weights_of(sub, packed + transformed_offset(task)),
                             memory(pack_buffer_));
         });
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
-    const winograd_task here = place_of(task);
+    const winograd_task here = decode(task);
     if (here.tiles.empty()) return;
     const task_guard<S> guard{
         {{memory(source_peaks_), 0}, memory(source_peaks_) + lanes, 2 * lanes},
         packed + peaks_offset(first_panel(here)),
         packed + first_panel(here) * panels_.panel_pitch,
-        {memory(suspects_), ceil_div(here.channels.size(), lanes)}};
-    const winograd_task next = place_of(std::min(task + 1, this->tasks - 1));
-    const point_matrices<S> sums{memory(matrices_), size_.k_block, sums_pitch_, size_.streams};
-    lookahead ahead;
-    if (suspect_special_weights(guard, here.tiles.size()) &&
+        {memory(rejected_), ceil_div(here.channels.size(), lanes)}};
+    const winograd_task next = decode(std::min(task + 1, this->tasks - 1));
+    const point_matrices<S> sums{memory(matrices_), blocking_.k_block, sums_pitch_,
+                                 blocking_.exceeds_l2};
+    prefetcher ahead;
+    if (reject_special_weights(guard, here.tiles.size()) &&
         multiply_tiles(here, next, packed, sums, guard, memory)) {
       writer_.write(sums, here, guard, memory);
     } else {
-      queue(here, next, ahead);
+      queue_prefetch(here, next, ahead);
     }
-    direct_(here, guard, ahead, memory(matrices_), memory);
+    fallback_(here, guard, ahead, memory(matrices_), memory);
   }
 
  private:
@@ -104,12 +108,12 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
 
   /// Starts the table of suspects with the vectors whose weights need the direct sum. Returns
   /// whether any is left for Winograd.
-  static bool suspect_special_weights(const task_guard<S>& guard, index_t tiles) {
+  static bool reject_special_weights(const task_guard<S>& guard, index_t tiles) {
     bool any_left = false;
-    for (index_t v = 0; v < guard.suspects.vectors; ++v) {
+    for (index_t v = 0; v < guard.rejected.vectors; ++v) {
       const bool usual = xsimd::all(xsimd::isfinite(io::load(guard.weight_peaks + v * lanes)));
-      for (index_t slot = 0; slot < tiles; ++slot)
-        guard.suspects.of(slot)[v] = usual ? 0 : every_target;
+      for (index_t ordinal = 0; ordinal < tiles; ++ordinal)
+        guard.rejected.of(ordinal)[v] = usual ? 0 : every_target;
       any_left = any_left || usual;
     }
     return any_left;
@@ -117,23 +121,23 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
 
   /// Gives each tile's peak to all lanes of its vector.
   static void fold_peaks(const tile_peaks<S>& peaks, index_t tiles) {
-    for (index_t slot = 0; slot < tiles; ++slot) {
-      S* peak = peaks.of_all_cells.data + slot * peaks.tile_pitch;
+    for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
+      S* peak = peaks.of_all_cells.data + ordinal * peaks.tile_pitch;
       io::store(peak, largest_lane(io::load(peak)));
     }
   }
 
   /// Lists the tiles that are worth their products. All targets of the others become suspects.
-  static std::span<const gemm_row> hopeful_tiles(const task_guard<S>& guard, index_t tiles,
-                                                 gemm_row pitch, gemm_row* rows) {
+  static std::span<const gemm_row> tiles_to_multiply(const task_guard<S>& guard, index_t tiles,
+                                                     gemm_row pitch, gemm_row* rows) {
     gemm_row* end = rows;
-    for (index_t slot = 0; slot < tiles; ++slot) {
-      const index_t at = slot * guard.sources.tile_pitch;
-      if (winograd_guard<S, Arch>::is_hopeless(io::load(guard.sources.of_all_cells.data + at),
-                                               io::load(guard.sources.of_centre + at))) {
-        std::fill_n(guard.suspects.of(slot), guard.suspects.vectors, every_target);
+    for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
+      const index_t at = ordinal * guard.sources.tile_pitch;
+      if (winograd_guard<S, Arch>::should_bypass(io::load(guard.sources.of_all_cells.data + at),
+                                                 io::load(guard.sources.of_centre + at))) {
+        std::fill_n(guard.rejected.of(ordinal), guard.rejected.vectors, every_target);
       } else {
-        *end++ = {slot * pitch.a, slot * pitch.c};
+        *end++ = {ordinal * pitch.a, ordinal * pitch.c};
       }
     }
     return {rows, end};
@@ -144,13 +148,13 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
                       const point_matrices<S>& sums, const task_guard<S>& guard,
                       scratch memory) const {
-    const point_matrices<S> source{sums.data + source_start_, size_.c_block, source_pitch_};
+    const point_matrices<S> source{sums.data + source_start_, blocking_.c_block, source_pitch_};
     tile_peaks<S> peaks = guard.sources;
     std::fill_n(peaks.of_all_cells.data, here.tiles.size() * peaks.tile_pitch, S{});
     std::span<const gemm_row> rows;
 
-    lookahead ahead;
-    if (!size_.streams) queue(here, next, ahead);
+    prefetcher ahead;
+    if (!blocking_.exceeds_l2) queue_prefetch(here, next, ahead);
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,
                     .c = nullptr,
@@ -159,46 +163,46 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
                     .a_step = 1,
                     .b_step = panels_.width,
                     .ahead = &ahead};
-    for_each_piece(here.parts, [&](const winograd_piece& part) {
-      const auto apply = transform::template of<winograd_matrix::input>(
-          part.points(), part.points(), size_.streams);
-      for (index_t c = 0; c < p_.source_channels(); c += size_.c_block) {
-        const bool first = !job.last.add;
+    for_each_subkernel(here.parts, [&](const subkernel& sub) {
+      const auto apply = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
+                                                                        blocking_.exceeds_l2);
+      for (index_t c = 0; c < p_.source_channels(); c += blocking_.c_block) {
+        const bool first = !job.adds_to_c;
         if (!first && rows.empty()) return;
-        job.length = std::min(size_.c_block, p_.source_channels() - c);
-        reader_.read(source_of(here).cut(1, c, job.length), part, &winograd_part::sources,
+        job.length = std::min(blocking_.c_block, p_.source_channels() - c);
+        reader_.read(source_of(here).cut(1, c, job.length), sub, &winograd_part::sources,
                      here.tiles, apply, source, peaks, memory);
         fold_peaks(peaks, here.tiles.size());
         if (first) {
-          rows = hopeful_tiles(guard, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
-                               memory(rows_));
+          rows = tiles_to_multiply(guard, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
+                                   memory(rows_));
           peaks.of_centre = nullptr;
         }
-        const products at{part.points(),
-                          {source.data, source.strides(part.points())},
+        const products at{sub.points(),
+                          {source.data, source.strides(sub.points())},
                           {sums.data, sums.strides(here.first.points())},
                           rows};
-        if (!rows.empty()) multiply_block(job, at, part, c, here, packed, memory);
-        job.last.add = true;
+        if (!rows.empty()) multiply_block(job, at, sub, c, here, packed, memory);
+        job.adds_to_c = true;
       }
     });
     return !rows.empty();
   }
 
   /// The products of one piece, for the block of source channels that starts at `c`.
-  void multiply_block(const gemm_job<S>& job, const products& at, const winograd_piece& part,
-                      index_t c, const winograd_task& here, const S* packed, scratch memory) const {
+  void multiply_block(const gemm_job<S>& job, const products& at, const subkernel& sub, index_t c,
+                      const winograd_task& here, const S* packed, scratch memory) const {
     const index_t panel = first_panel(here);
     if (late_weights_) {
-      multiply_late(job, at, part, packed + panel * panels_.panel_pitch + c * panels_.width,
+      multiply_late(job, at, sub, packed + panel * panels_.panel_pitch + c * panels_.width,
                     here.channels.size(), memory);
     } else {
-      multiply(job, at, weights_of(part, packed + transformed_offset(panel) + c * panels_.width),
+      multiply(job, at, weights_of(sub, packed + transformed_offset(panel) + c * panels_.width),
                here.channels.size());
     }
   }
 
-  winograd_task place_of(index_t task) const {
+  winograd_task decode(index_t task) const {
     // The phases of a block read the same source, and write the same cache lines.
     const index_t phase_index = task % product(phases_);
     const index_t rest = task / product(phases_);
@@ -206,22 +210,24 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
         axes_[0].parts(phase_index / phases_[2] / phases_[1]),
         axes_[1].parts(phase_index / phases_[2] % phases_[1]),
         axes_[2].parts(phase_index % phases_[2])};
-    const winograd_piece first{{parts[0][0], parts[1][0], parts[2][0]}};
-    return {parts, first,
-            piece(rest % tile_blocks_, size_.tiles, p_.target.sizes[0] * product(first.tiles())),
-            rest / tile_blocks_ / k_blocks_,
-            piece(rest / tile_blocks_ % k_blocks_, size_.k_block, p_.target_channels())};
+    const subkernel first{{parts[0][0], parts[1][0], parts[2][0]}};
+    return {
+        parts, first,
+        piece(rest % tile_blocks_, blocking_.tiles, p_.target.sizes[0] * product(first.tiles())),
+        rest / tile_blocks_ / k_blocks_,
+        piece(rest / tile_blocks_ % k_blocks_, blocking_.k_block, p_.target_channels())};
   }
 
   volume<const T> source_of(const winograd_task& at) const {
     return p_.source.cut(1, at.group * p_.source_channels(), p_.source_channels());
   }
 
-  void queue(const winograd_task& here, const winograd_task& next, lookahead& ahead) const {
+  void queue_prefetch(const winograd_task& here, const winograd_task& next,
+                      prefetcher& ahead) const {
     const volume<T> target =
         p_.target.cut(1, in_group(here.group, p_.target_channels(), here.channels));
-    reader_.queue(target, here.first, &winograd_part::targets, here.tiles, ahead);
-    reader_.queue(source_of(next), next.first, &winograd_part::sources, next.tiles, ahead);
+    reader_.queue_prefetch(target, here.first, &winograd_part::targets, here.tiles, ahead);
+    reader_.queue_prefetch(source_of(next), next.first, &winograd_part::sources, next.tiles, ahead);
     ahead.spread_over(product(here.first.points()) *
                       tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
   }
@@ -234,27 +240,27 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
     return round_up(peaks_offset(panels_.count), cache_line / sizeof(S)) +
            panel * product(points_) * panels_.tap_pitch;
   }
-  index_t late_pitch() const { return spread_pitch<S>(size_.c_block * panels_.width); }
+  index_t late_pitch() const { return spread_pitch<S>(blocking_.c_block * panels_.width); }
 
   /// A piece's points within the transformed weights of one panel.
   template <class U>
-  cube<U> weights_of(const winograd_piece& piece, U* panel) const {
+  cube<U> weights_of(const subkernel& sub, U* panel) const {
     const index_t pitch = panels_.tap_pitch;
     cube<U> weights{panel, {points_[1] * points_[2] * pitch, points_[2] * pitch, pitch}};
     for (std::size_t i = 0; i < 3; ++i)
-      weights.data += piece.parts[i].first_point * weights.strides[i];
+      weights.data += sub.parts[i].first_point * weights.strides[i];
     return weights;
   }
 
-  void transform_weights(const winograd_piece& piece, const S* panel, index_t channels,
-                         const cube<S>& to, S* buffer) const {
+  void transform_weights(const subkernel& sub, const S* panel, index_t channels, const cube<S>& to,
+                         S* buffer) const {
     const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0), tap_number(p_.win, 0, 1, 0), 1};
     cube<const S> from{panel, {}};
     for (std::size_t i = 0; i < 3; ++i) {
-      from.data += piece.parts[i].cells.taps.first * tap[i] * panels_.tap_pitch;
-      from.strides[i] = piece.parts[i].cells.taps.step * tap[i] * panels_.tap_pitch;
+      from.data += sub.parts[i].cells.taps.first * tap[i] * panels_.tap_pitch;
+      from.strides[i] = sub.parts[i].cells.taps.step * tap[i] * panels_.tap_pitch;
     }
-    transform::template of<winograd_matrix::weight>(piece.taps(), piece.points(), size_.streams)(
+    transform::template of<winograd_matrix::weight>(sub.taps(), sub.points(), blocking_.exceeds_l2)(
         from, to, channels * panels_.width, buffer);
   }
 
@@ -268,24 +274,24 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
       job.a = at.source.at(d, h, w);
       job.b = weights.at(d, h, w);
       job.c = at.sums.at(d, h, w);
-      if (size_.streams) {
+      if (blocking_.exceeds_l2) {
         job.ahead->clear();
         job.ahead->add(job.b + weights.strides[2], job.length * panels_.width, panels, panel_pitch);
         job.ahead->add(job.a + source_pitch_, source_pitch_);
-        if (!size_.overlaid && !late_weights_) job.ahead->add(job.c + sums_pitch_, sums_pitch_);
+        if (!blocking_.overlaid && !late_weights_) job.ahead->add(job.c + sums_pitch_, sums_pitch_);
         job.ahead->spread_over(tiles);
       }
       product_at_point(job, panel_pitch);
     });
   }
 
-  void multiply_late(const gemm_job<S>& job, products at, const winograd_piece& piece,
-                     const S* panels, index_t columns, scratch memory) const {
+  void multiply_late(const gemm_job<S>& job, products at, const subkernel& sub, const S* panels,
+                     index_t columns, scratch memory) const {
     const point_matrices<S> weights{memory(weights_), 0, late_pitch()};
     const spatial<index_t> strides = weights.strides(at.points);
     S* sums = at.sums.data;
     for (index_t k = 0; k < columns; k += panels_.width) {
-      transform_weights(piece, panels + panels_.offset(0, k), job.length, {weights.data, strides},
+      transform_weights(sub, panels + panels_.offset(0, k), job.length, {weights.data, strides},
                         reader_.buffer(memory));
       at.sums.data = sums + k;
       multiply(job, at, {weights.data, strides}, std::min(panels_.width, columns - k));
@@ -295,10 +301,10 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   const conv_data_problem<T>& p_;
   winograd_axes axes_;
   panel_layout panels_;
-  winograd_blocking size_;
+  winograd_blocking blocking_;
   tile_reader<T, Arch> reader_;
   tile_writer<T, Arch> writer_;
-  direct_targets<T, Arch> direct_;
+  data_fallback<T, Arch> fallback_;
   bool late_weights_;
   spatial<index_t> points_;  // of all parts
   spatial<index_t> phases_;
@@ -308,7 +314,7 @@ class winograd_gather final : public gather_engine<accumulator_t<T>> {
   index_t sums_pitch_;
   index_t source_start_;
   slot<S> matrices_, weights_, source_peaks_, pack_buffer_;
-  slot<target_set> suspects_;
+  slot<target_set> rejected_;
   slot<gemm_row> rows_;
 };
 

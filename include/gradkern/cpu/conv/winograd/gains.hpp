@@ -17,8 +17,8 @@ inline double target_gain(index_t tile, index_t points, index_t target) {
   // By the tile less one, the points less one, and the target.
   struct table {
     constexpr table() {
-      for (std::size_t m = 1; m <= most_tile; ++m) {
-        for (std::size_t n = m; n <= most_points; ++n) {
+      for (std::size_t m = 1; m <= max_tile; ++m) {
+        for (std::size_t n = m; n <= max_points; ++n) {
           const std::size_t taps = n + 1 - m;
           for (std::size_t point = 0; point < n; ++point) {
             const auto square = [](double x) { return x * x; };
@@ -33,7 +33,7 @@ inline double target_gain(index_t tile, index_t points, index_t target) {
         }
       }
     }
-    double variance[most_tile][most_points][most_tile] = {};
+    double variance[max_tile][max_points][max_tile] = {};
   };
   static constexpr table known{};
   return std::sqrt(known.variance[tile - 1][points - 1][target]);
@@ -58,7 +58,7 @@ class point_gains {
   }
 
   /// For one vector of filters, whose points lie `pitch` apart.
-  GRADKERN_INLINE batch spread(const S* points, index_t pitch) const {
+  GRADKERN_INLINE batch mixed_magnitude(const S* points, index_t pitch) const {
     const auto add = [&](batch& sum, index_t i) GRADKERN_INLINE {
       sum = xsimd::fma(batch(by_point_[i]), xsimd::abs(io::load(points + i * pitch)), sum);
     };
@@ -80,7 +80,7 @@ class point_gains {
   /// The largest entry of each column of G', by the points less one, and the taps less one.
   struct table {
     constexpr table() {
-      for (std::size_t points = 1; points <= most_points; ++points) {
+      for (std::size_t points = 1; points <= max_points; ++points) {
         for (std::size_t taps = 1; taps <= points; ++taps) {
           for (std::size_t i = 0; i < points * taps; ++i) {
             const double entry = scaled_evaluation(i % points, i / points, taps, points);
@@ -90,11 +90,11 @@ class point_gains {
         }
       }
     }
-    S of[most_points][most_points][most_points] = {};
+    S of[max_points][max_points][max_points] = {};
   };
   static constexpr table gains{};
 
-  S by_point_[most_points * most_points * most_points];
+  S by_point_[max_points * max_points * max_points];
   index_t count_ = 0;
 };
 

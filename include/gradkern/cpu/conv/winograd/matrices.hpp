@@ -10,13 +10,13 @@
 
 namespace gradkern::detail {
 
-inline constexpr int most_points = 6;
-inline constexpr int most_tile = 4;
+inline constexpr int max_points = 6;
+inline constexpr int max_tile = 4;
 
 /// Point 0 is infinity, and these follow. They lose less to rounding than the usual 0, 1, 2 and
 /// their negatives. A shorter algorithm takes the first few, so its A is the top of a longer
 /// one's, and the products of both can be added before one output transform.
-inline constexpr std::array<double, most_points> winograd_points{0, 0, 0.625, -0.625, 1.5, -1.5};
+inline constexpr std::array<double, max_points> winograd_points{0, 0, 0.625, -0.625, 1.5, -1.5};
 
 enum class winograd_matrix {
   input,            // B': points x points
@@ -40,11 +40,11 @@ constexpr double evaluation(std::size_t point, std::size_t power, std::size_t si
 }
 
 /// B': the coefficients of the monic polynomial that vanishes at every other finite point.
-constexpr std::array<double, most_points> vanishing(std::size_t point, std::size_t points) {
-  std::array<double, most_points> polynomial{1};
+constexpr std::array<double, max_points> vanishing(std::size_t point, std::size_t points) {
+  std::array<double, max_points> polynomial{1};
   for (std::size_t other = 1; other < points; ++other) {
     if (other == point) continue;
-    for (std::size_t i = most_points; i-- > 0;) {
+    for (std::size_t i = max_points; i-- > 0;) {
       polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - winograd_points[other] * polynomial[i];
     }
   }
@@ -86,7 +86,7 @@ constexpr bool winograd_has(winograd_matrix matrix, int rows, int columns) {
     case winograd_matrix::weight:
       return columns < rows;
     case winograd_matrix::output:
-      return 1 < rows && rows <= columns && rows <= most_tile;
+      return 1 < rows && rows <= columns && rows <= max_tile;
     case winograd_matrix::output_gradient:
       return winograd_has(winograd_matrix::output, columns, rows);
     case winograd_matrix::weight_gradient:

@@ -4,33 +4,25 @@
 #include <algorithm>
 #include <span>
 
+#include "gradkern/cpu/blocks/scan.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/conv/winograd/transform.hpp"
 #include "gradkern/cpu/scratch.hpp"
 
 namespace gradkern::detail {
 
-inline constexpr index_t most_raw_tiles = 32;
+inline constexpr index_t max_raw_tiles = 32;
 
 /// The tiles that are copied at a time. With a block of channels each, they fit the L2 cache.
 inline index_t raw_batch_tiles(const winograd_axes& axes) {
-  constexpr index_t cells = index_t{4} * most_points * most_points * most_points;
-  return std::min(most_raw_tiles, cells / most_tile_points(axes));
+  constexpr index_t cells = index_t{4} * max_points * max_points * max_points;
+  return std::min(max_raw_tiles, cells / max_tile_points(axes));
 }
 
 /// The least interval that holds both, either of which may be empty.
 constexpr interval hull(interval a, interval b) {
   if (a.empty() || b.empty()) return a.empty() ? b : a;
   return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
-}
-
-/// Whether `count` values, and the rest of their last vector, are all zero.
-template <class Arch, class S>
-GRADKERN_INLINE inline bool all_zero(const S* values, index_t count) {
-  using io = simd<S, Arch>;
-  typename io::batch bits(S{});
-  for (index_t i = 0; i < count; i += io::lanes) bits = bits | io::load(values + i);
-  return xsimd::all(bits == typename io::batch(S{}));
 }
 
 struct raw_tile {
@@ -53,14 +45,14 @@ class raw_tiles {
       : cells_(cells),
         step_((axes[2].parts()[0].*cells)(0).step),
         // Where the width is contiguous, to copy the cells between is faster than to skip them.
-        spread_(v.strides[4] == 1 && step_ <= 4 ? step_ : 1),
+        column_step_(v.strides[4] == 1 && step_ <= 4 ? step_ : 1),
         // A product's rows step through cells, and a power of two would crowd a few cache sets.
         cell_pitch_((ceil_div(channels, lanes) | 1) * lanes) {
     const spatial<index_t> sizes = per_axis_of(axes, [&](const winograd_axis& axis) {
       return cells == &winograd_part::sources ? axis.most(&winograd_part::points)
                                               : axis.parts()[0].tile;
     });
-    tile_columns_ = sizes[2] * spread_;
+    tile_columns_ = sizes[2] * column_step_;
     row_pitch_ = spread_pitch<S>(tiles * tile_columns_ * cell_pitch_);
     plane_pitch_ = sizes[1] * row_pitch_;
     size_ = sizes[0] * plane_pitch_;
@@ -70,31 +62,31 @@ class raw_tiles {
   /// The cells of a tile that starts at `first`.
   template <class U>
   cube<U> cells_at(U* first) const {
-    return {first, {plane_pitch_, row_pitch_, spread_ * cell_pitch_}};
+    return {first, {plane_pitch_, row_pitch_, column_step_ * cell_pitch_}};
   }
 
   /// Copies the wanted cells of `tiles`, which are in order, to the places from `slot` on, and sets
   /// their offsets. Padding, and the lanes after the last channel, become zero.
-  [[gnu::noinline]] void copy(const volume<const T>& v, const winograd_piece& piece,
-                              std::span<raw_tile> tiles, index_t slot, S* to) const {
-    const index_t unit = step_ / spread_;  // the tensor's cells from one column to the next
-    index_t column = slot * tile_columns_;
+  [[gnu::noinline]] void copy(const volume<const T>& v, const subkernel& sub,
+                              std::span<raw_tile> tiles, index_t ordinal, S* to) const {
+    const index_t unit = step_ / column_step_;  // the tensor's cells from one column to the next
+    index_t column = ordinal * tile_columns_;
     for (auto tile = tiles.begin(); tile != tiles.end();) {
       const tile_index& leader = tile->index;
-      const index_t origin = (piece.parts[2].*cells_)(leader.at[2]).first;
+      const index_t origin = (sub.parts[2].*cells_)(leader.at[2]).first;
       spatial<interval> wanted{};  // along the width, in columns
       for (; tile != tiles.end() && tile->index.is_in_row_of(leader); ++tile) {
-        const index_t distance = (piece.parts[2].*cells_)(tile->index.at[2]).first - origin;
+        const index_t distance = (sub.parts[2].*cells_)(tile->index.at[2]).first - origin;
         const index_t start = distance / unit;
-        if (distance < 0 || distance % unit != 0 || start >= wanted[2].end + spread_) break;
+        if (distance < 0 || distance % unit != 0 || start >= wanted[2].end + column_step_) break;
         const interval own = tile->wanted[2];
-        wanted = {
-            hull(wanted[0], tile->wanted[0]), hull(wanted[1], tile->wanted[1]),
-            hull(wanted[2], {start + own.begin * spread_, start + (own.end - 1) * spread_ + 1})};
+        wanted = {hull(wanted[0], tile->wanted[0]), hull(wanted[1], tile->wanted[1]),
+                  hull(wanted[2], {start + own.begin * column_step_,
+                                   start + (own.end - 1) * column_step_ + 1})};
         tile->offset = (column + start) * cell_pitch_;
       }
       copy_box(v.cut(0, leader.n, 1),
-               {(piece.parts[0].*cells_)(leader.at[0]), (piece.parts[1].*cells_)(leader.at[1]),
+               {(sub.parts[0].*cells_)(leader.at[0]), (sub.parts[1].*cells_)(leader.at[1]),
                 progression{origin, unit, wanted[2].end}},
                wanted, to + column * cell_pitch_);
       column += wanted[2].end;
@@ -127,8 +119,8 @@ class raw_tiles {
   }
 
   tile_cells cells_;
-  index_t step_;    // the tensor's cells between those of a tile, along the width
-  index_t spread_;  // the columns between them in the copy
+  index_t step_;         // the tensor's cells between those of a tile, along the width
+  index_t column_step_;  // the columns between them in the copy
   index_t cell_pitch_;
   index_t tile_columns_;
   index_t row_pitch_;

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "gradkern/cpu/conv/winograd/gains.hpp"
-#include "gradkern/cpu/conv/winograd/suspects.hpp"
+#include "gradkern/cpu/conv/winograd/rejections.hpp"
 
 namespace gradkern::detail {
 
@@ -23,9 +23,9 @@ class target_list {
     S gain;
   };
 
-  explicit target_list(const winograd_piece& piece) {
+  explicit target_list(const subkernel& sub) {
     for (std::size_t i = 0; i < 3; ++i) {
-      const winograd_part& part = piece.parts[i];
+      const winograd_part& part = sub.parts[i];
       for (index_t j = 0; j < part.tile; ++j)
         gains_[i][j] = static_cast<S>(target_gain(part.tile, part.points(), j));
     }
@@ -40,7 +40,8 @@ class target_list {
                            const spatial<index_t>& to) {
     const std::array<index_t, 7> key{counts[0], counts[1], counts[2], from[2], to[0], to[1], to[2]};
     index_t differs = 0;
-    GRADKERN_UNROLL (i, 7) differs |= key.data()[i] ^ key_.data()[i];
+    GRADKERN_UNROLL (i, 7)
+      differs |= key[static_cast<std::size_t>(i)] ^ key_[static_cast<std::size_t>(i)];
     if (differs == 0) return;
     key_ = key;
     size_ = 0;
@@ -52,7 +53,7 @@ class target_list {
   std::span<const entry> entries() const { return {entries_.data(), size_}; }
 
  private:
-  S gains_[3][most_tile] = {};
+  S gains_[3][max_tile] = {};
   std::array<index_t, 7> key_{};
   std::array<entry, std::numeric_limits<target_set>::digits> entries_;
   std::size_t size_ = 0;

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "gradkern/cpu/blocks/prefetcher.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/conv/winograd/transform.hpp"
 
@@ -16,7 +16,7 @@ struct point_matrices {
   S* data;
   index_t tile_pitch;
   index_t point_pitch;
-  bool streams = false;  // they lie beyond the L2 cache
+  bool exceeds_l2 = false;  // they lie beyond the L2 cache
 
   spatial<index_t> strides(const spatial<index_t>& points) const {
     return {points[1] * points[2] * point_pitch, points[2] * point_pitch, point_pitch};
@@ -40,33 +40,33 @@ class tile_reader {
 
  public:
   tile_reader() = default;
-  tile_reader(const winograd_axes& axes, scratch_layout& room)
-      : buffer_(room.reserve<S>(transform::buffer_size)),
-        strip_(room.reserve<S>(axes[0].most(&winograd_part::points) *
-                               axes[1].most(&winograd_part::points) * widest_strip(axes[2]) *
-                               lanes)) {}
+  tile_reader(const winograd_axes& axes, scratch_layout& layout)
+      : buffer_(layout.reserve<S>(transform::buffer_size)),
+        strip_(layout.reserve<S>(axes[0].most(&winograd_part::points) *
+                                 axes[1].most(&winograd_part::points) * widest_strip(axes[2]) *
+                                 lanes)) {}
 
   S* buffer(scratch memory) const { return memory(buffer_); }
 
   /// Queues the cells of `v` that the tiles in `block` cover.
-  static void queue(const volume<const T>& v, const winograd_piece& piece, tile_cells cells,
-                    interval block, lookahead& ahead) {
-    piece.for_each_strip(block, [&](const tile_strip& strip) {
+  static void queue_prefetch(const volume<const T>& v, const subkernel& sub, tile_cells cells,
+                             interval block, prefetcher& ahead) {
+    sub.for_each_strip(block, [&](const tile_strip& strip) {
       spatial<interval> present{};
-      ahead.add(rows_of(v, piece, cells, strip, present).cut(4, span_of(v, piece, cells, strip)));
+      ahead.add(rows_of(v, sub, cells, strip, present).cut(4, span_of(v, sub, cells, strip)));
     });
   }
 
   /// Transforms every channel of `v` on the tiles in `block`. Channels-last vectors are read where
   /// they lie. Anything else is packed, a strip of one vector of channels at a time.
-  void read(const volume<const T>& v, const winograd_piece& piece, tile_cells cells, interval block,
+  void read(const volume<const T>& v, const subkernel& sub, tile_cells cells, interval block,
             const transform& apply, const point_matrices<S>& to, const tile_peaks<S>& peaks,
             scratch memory) const {
     const index_t in_place = has_channel_vectors(v, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
-    const spatial<index_t> strides = to.strides(piece.points());
-    piece.for_each_strip(block, [&](const tile_strip& strip) {
+    const spatial<index_t> strides = to.strides(sub.points());
+    sub.for_each_strip(block, [&](const tile_strip& strip) {
       spatial<interval> present{};
-      const volume<const T> rows = rows_of(v, piece, cells, strip, present);
+      const volume<const T> rows = rows_of(v, sub, cells, strip, present);
       // `from` holds the cells `span` of the width.
       const auto transform_strip = [&](const volume<const S>& from, interval span, index_t c,
                                        index_t count) {
@@ -74,10 +74,10 @@ class tile_reader {
         interval prepared_for;  // the cells present along the width, which most tiles share
         index_t prepared_channels = 0;
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
-          const progression all = (piece.parts[2].*cells)(w);
+          const progression all = (sub.parts[2].*cells)(w);
           present[2] = steps_inside(all.first, all.step, all.count, v.sizes[4]);
-          const index_t slot = strip.slot + w - strip.w.begin;
-          S* points = to.data + slot * to.tile_pitch + c;
+          const index_t ordinal = strip.ordinal + w - strip.w.begin;
+          S* points = to.data + ordinal * to.tile_pitch + c;
           if (present[0].empty() || present[1].empty() || present[2].empty()) {
             apply.fill_zeros({points, strides}, count);
             continue;
@@ -95,16 +95,16 @@ class tile_reader {
               prepared_channels = channels;
             }
             passes(tile.data + i, points + i, memory(buffer_),
-                   {peak + slot * peaks.tile_pitch + (c + i) / lanes * step, step_within});
+                   {peak + ordinal * peaks.tile_pitch + (c + i) / lanes * step, step_within});
           }
           if (peaks.of_centre != nullptr)
-            measure_centre(tile, present, count, peaks.of_centre + slot * peaks.tile_pitch);
+            measure_centre(tile, present, count, peaks.of_centre + ordinal * peaks.tile_pitch);
         }
       };
       if (in_place > 0) transform_strip(as_accumulators(rows), {0, v.sizes[4]}, 0, in_place);
       if (in_place == v.sizes[1]) return;
 
-      const interval span = span_of(v, piece, cells, strip);
+      const interval span = span_of(v, sub, cells, strip);
       const box shape{{0, 1}, {present[0], present[1], span}};
       for (index_t c = in_place; c < v.sizes[1]; c += lanes) {
         const index_t count = std::min(lanes, v.sizes[1] - c);
@@ -129,12 +129,11 @@ class tile_reader {
   }
 
   /// The rows of `v` that a strip covers. `present` gets their places in a tile.
-  static volume<const T> rows_of(const volume<const T>& v, const winograd_piece& piece,
-                                 tile_cells cells, const tile_strip& strip,
-                                 spatial<interval>& present) {
+  static volume<const T> rows_of(const volume<const T>& v, const subkernel& sub, tile_cells cells,
+                                 const tile_strip& strip, spatial<interval>& present) {
     volume<const T> rows = v.cut(0, strip.n, 1);
     for (std::size_t i = 0; i < 2; ++i) {
-      const progression all = (piece.parts[i].*cells)(i == 0 ? strip.d : strip.h);
+      const progression all = (sub.parts[i].*cells)(i == 0 ? strip.d : strip.h);
       present[i] = steps_inside(all.first, all.step, all.count, v.sizes[i + 2]);
       rows = cut(rows, i + 2, all.part(present[i]));
     }
@@ -142,12 +141,12 @@ class tile_reader {
   }
 
   /// The cells of those rows from its first to its last.
-  static interval span_of(const volume<const T>& v, const winograd_piece& piece, tile_cells cells,
+  static interval span_of(const volume<const T>& v, const subkernel& sub, tile_cells cells,
                           const tile_strip& strip) {
-    interval span{(piece.parts[2].*cells)(strip.w.begin).first, 0};
-    for (index_t w = std::max(strip.w.begin, strip.w.end - 2 * piece.parts[2].lattices);
+    interval span{(sub.parts[2].*cells)(strip.w.begin).first, 0};
+    for (index_t w = std::max(strip.w.begin, strip.w.end - 2 * sub.parts[2].lattices);
          w < strip.w.end; ++w) {
-      const progression all = (piece.parts[2].*cells)(w);
+      const progression all = (sub.parts[2].*cells)(w);
       if (all.count > 0) span.end = std::max(span.end, all[all.count - 1] + 1);
     }
     return intersect(span, {0, v.sizes[4]});

@@ -6,11 +6,11 @@
 #include <memory>
 #include <utility>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/conv/winograd/acquittal.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
-#include "gradkern/cpu/conv/winograd/suspects.hpp"
+#include "gradkern/cpu/conv/winograd/rejections.hpp"
 #include "gradkern/cpu/conv/winograd/target_list.hpp"
+#include "gradkern/cpu/conv/winograd/term_check.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 
 namespace gradkern::detail {
@@ -26,15 +26,15 @@ class tile_writer {
 
  public:
   tile_writer(const conv_data_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
-              index_t most_channels, scratch_layout& room)
+              index_t max_channels, scratch_layout& layout)
       : p_(p),
         panels_(panels),
-        buffer_(room.reserve<S>(transform::buffer_size)),
-        tile_(room.reserve<S>(transform::buffer_size)),
-        bias_(room.reserve<S>(round_up(most_channels, lanes))),
-        guards_(room.reserve<vector_guard>(
-            std::min(transform::buffer_size, round_up(most_channels, lanes)) / lanes)),
-        strip_(room.reserve<S>(index_t{most_tile} * most_tile * widest_strip(axes[2]) * lanes)) {}
+        buffer_(layout.reserve<S>(transform::buffer_size)),
+        tile_(layout.reserve<S>(transform::buffer_size)),
+        bias_(layout.reserve<S>(round_up(max_channels, lanes))),
+        guards_(layout.reserve<vector_guard>(
+            std::min(transform::buffer_size, round_up(max_channels, lanes)) / lanes)),
+        strip_(layout.reserve<S>(index_t{max_tile} * max_tile * widest_strip(axes[2]) * lanes)) {}
 
   /// Channels-last vectors are written where they lie. Anything else is staged, a strip of one
   /// vector of channels at a time.
@@ -43,43 +43,43 @@ class tile_writer {
   /// sum, and keep their old values if it will add to them.
   void write(const point_matrices<S>& from, const winograd_task& task, const task_guard<S>& guard,
              scratch memory) const {
-    const winograd_piece& piece = task.first;
+    const subkernel& sub = task.first;
     const auto apply =
-        transform::template of<winograd_matrix::output>(piece.points(), piece.tile(), from.streams);
+        transform::template of<winograd_matrix::output>(sub.points(), sub.tile(), from.exceeds_l2);
     const interval all = in_group(task.group, p_.target_channels(), task.channels);
     const index_t in_place =
         has_channel_vectors(p_.target, lanes, lanes) ? all.size() / lanes * lanes : 0;
-    const finish<S> last(p_.accumulate, p_.clamp);
-    const index_t tile_size = product(piece.tile());
-    const winograd_part& across = piece.parts[2];
-    copy_bias(p_, all, memory(bias_), round_up(all.size(), lanes));
-    target_list<S> targets(piece);
+    const auto all_samples = epilogue_of<Arch>(p_, {0, p_.target.sizes[0]}, all);
+    const index_t tile_size = product(sub.tile());
+    const winograd_part& across = sub.parts[2];
+    all_samples.copy_bias(memory(bias_), round_up(all.size(), lanes));
+    target_list<S> targets(sub);
 
-    piece.for_each_strip(task.tiles, [&](const tile_strip& strip) {
-      const progression depth = piece.parts[0].targets(strip.d);
-      const progression height = piece.parts[1].targets(strip.h);
+    sub.for_each_strip(task.tiles, [&](const tile_strip& strip) {
+      const progression depth = sub.parts[0].targets(strip.d);
+      const progression height = sub.parts[1].targets(strip.h);
       const interval span = across.targets_of_rounds(strip.w);
-      const volume<T> target = cut(cut(cut(p_.target.cut(0, strip.n, 1), 2, depth), 3, height), 4,
-                                   across.cells.targets.part(span))
-                                   .cut(1, all);
+      const auto out = all_samples.for_sample(strip.n);
+      const output_op<S> output = out.op();
+      const volume<T> target =
+          cut(cut(cut(out.target(), 2, depth), 3, height), 4, across.cells.targets.part(span));
       // Writes `count` channels from channel `k` on, to the first channels of `to`.
       const auto write_strip = [&](const volume<S>& to, index_t k, index_t count) {
-        const cube<S> tile = dense_cube(memory(tile_), piece.tile(), count);
-        const auto transform_back =
-            apply.prepare(from.strides(piece.points()), tile.strides, count);
+        const cube<S> tile = dense_cube(memory(tile_), sub.tile(), count);
+        const auto transform_back = apply.prepare(from.strides(sub.points()), tile.strides, count);
         const spatial<index_t> strides{to.strides[2], to.strides[3],
                                        to.strides[4] * across.lattices};
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
-          const index_t slot = strip.slot + w - strip.w.begin;
+          const index_t ordinal = strip.ordinal + w - strip.w.begin;
           const progression members = across.members(w);
-          target_set* suspects = guard.suspects.of(slot) + k / lanes;
-          if (members.count == 0 || guard.suspects.has_given_up(slot, k / lanes, count / lanes))
+          target_set* rejected = guard.rejected.of(ordinal) + k / lanes;
+          if (members.count == 0 || guard.rejected.all_rejected(ordinal, k / lanes, count / lanes))
             continue;
-          transform_back(from.data + slot * from.tile_pitch + k, tile.data, memory(buffer_));
+          transform_back(from.data + ordinal * from.tile_pitch + k, tile.data, memory(buffer_));
           targets.set({depth.count, height.count, members.count}, tile.strides, strides);
           // The peak that the input transform measures is about twice the largest cell.
-          const batch source_peak =
-              S{0.5} * io::load(guard.sources.of_all_cells.data + slot * guard.sources.tile_pitch);
+          const batch source_peak = S{0.5} * io::load(guard.sources.of_all_cells.data +
+                                                      ordinal * guard.sources.tile_pitch);
           vector_guard* guards = memory(guards_);
           for (index_t j = 0; j < count; j += lanes) {
             std::construct_at(guards + j / lanes, peak_of(tile.data + j, tile_size, count),
@@ -87,12 +87,12 @@ class tile_writer {
           }
           S* first = to.data + (members.first - span.begin) * to.strides[4];
           const tile_results results{tile,   {first, strides}, memory(bias_) + k,
-                                     guards, suspects,         count / lanes};
-          const bool all_stored = last.changes_values() ? results.store_trusted(targets, last)
-                                                        : results.store_trusted(targets, {});
+                                     guards, rejected,         count / lanes};
+          const bool all_stored = output.changes_values() ? results.store_accepted(targets, output)
+                                                          : results.store_accepted(targets, {});
           if (!all_stored) [[unlikely]]
-            store_acquitted(results, targets, task, {strip.n, {strip.d, strip.h, w}}, guard.panels,
-                            k);
+            recheck_rejected(results, targets, task, {strip.n, {strip.d, strip.h, w}}, guard.panels,
+                             k, output);
         }
       };
       for (index_t k = 0; k < in_place; k += apply.width()) {
@@ -103,9 +103,9 @@ class tile_writer {
         const index_t count = std::min(lanes, all.size() - k);
         const box shape{{0, 1}, {{{0, depth.count}, {0, height.count}, span}}};
         const volume<S> staged = channels_last_volume(memory(strip_), shape, count, lanes);
-        if (last.add) copy_block<Arch>(target.cut(1, k, count), staged);
+        out.begin_staging(target.cut(1, k, count), staged);
         write_strip(staged, k, lanes);
-        copy_block<Arch>(staged, target.cut(1, k, count));
+        out.end_staging(staged, target.cut(1, k, count));
       }
     });
   }
@@ -117,26 +117,27 @@ class tile_writer {
     cube<S> to;
     const S* bias;
     const vector_guard* guards;
-    target_set* suspects;
+    target_set* rejected;
     index_t vectors;
 
     /// Stores what the guards trust, and adds the rest to the suspects. Returns whether that was
     /// all.
-    GRADKERN_INLINE bool store_trusted(const target_list<S>& targets, const finish<S> last) const {
+    GRADKERN_INLINE bool store_accepted(const target_list<S>& targets,
+                                        const output_op<S> output) const {
       target_set any = 0;
       for (index_t v = 0; v < vectors; ++v) {
         const vector_guard guard = guards[v];
         const batch offset = io::load(bias + v * lanes);
-        target_set doubted = 0;
+        target_set failed = 0;
         for (const auto& target : targets.entries()) {
           const batch results = io::load(sums.data + v * lanes + target.from);
-          if (guard.with_gain(target.gain).trusts(results)) [[likely]] {
-            last.store(to.data + v * lanes + target.to, results + offset);
+          if (guard.with_gain(target.gain).accepts(results)) [[likely]] {
+            output.store(to.data + v * lanes + target.to, results + offset);
           } else {
-            doubted |= target.bit;
+            failed |= target.bit;
           }
         }
-        any |= suspects[v] |= doubted;
+        any |= rejected[v] |= failed;
       }
       return any == 0;
     }
@@ -144,24 +145,24 @@ class tile_writer {
 
   /// Stores the suspects that a few of their terms acquit. `results` start at channel `first` of
   /// the task, and `panels` at its channel 0.
-  [[gnu::noinline]] void store_acquitted(const tile_results results, const target_list<S>& targets,
-                                         const winograd_task& task, const tile_index& tile,
-                                         const S* panels, index_t first) const {
+  [[gnu::noinline]] void recheck_rejected(const tile_results results, const target_list<S>& targets,
+                                          const winograd_task& task, const tile_index& tile,
+                                          const S* panels, index_t first,
+                                          const output_op<S> output) const {
     const volume<const T> source =
         p_.source.cut(0, tile.n, 1).cut(1, task.group * p_.source_channels(), p_.source_channels());
-    const finish<S> last(p_.accumulate, p_.clamp);
     for (index_t v = 0; v < results.vectors; ++v) {
       // Where suspects are many, the cause is the data and not chance.
-      if (std::popcount(results.suspects[v]) > 2 + product(task.first.tile()) / 8) continue;
+      if (std::popcount(results.rejected[v]) > 2 + product(task.first.tile()) / 8) continue;
       const index_t k = v * lanes;
       const S* weights = panels + panels_.offset(0, first + k) + (first + k) % panels_.width;
-      for_each_target(results.suspects[v], [&](index_t d, index_t h, index_t w) {
+      for_each_target(results.rejected[v], [&](index_t d, index_t h, index_t w) {
         const batch sums = io::load(results.sums.at(d, h, w) + k);
-        if (!acquits_target(p_.win, source, weights, panels_, task.first, tile.at, {d, h, w}, sums,
-                            results.guards[v].with_gain(targets.gain(d, h, w))))
+        if (!accepts_by_terms(p_.win, source, weights, panels_, task.first, tile.at, {d, h, w},
+                              sums, results.guards[v].with_gain(targets.gain(d, h, w))))
           return;
-        last.store(results.to.at(d, h, w) + k, sums + io::load(results.bias + k));
-        results.suspects[v] &= ~target_bit(d, h, w);
+        output.store(results.to.at(d, h, w) + k, sums + io::load(results.bias + k));
+        results.rejected[v] &= ~target_bit(d, h, w);
       });
     }
   }

@@ -2,130 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <span>
 
 #include "gradkern/cpu/blocks/box.hpp"
-#include "gradkern/cpu/conv/winograd/matrices.hpp"
+#include "gradkern/cpu/conv/winograd/axis.hpp"
 #include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
-
-/// Some taps of a phase, which one F(tile, taps) covers. A phase is the sum of its parts.
-struct winograd_part {
-  phase cells;
-  index_t tile = 1;
-  index_t lattices = 1;     // a tile takes every `lattices`th target, as dilation asks
-  index_t first_point = 0;  // among those of all parts of the axis
-
-  index_t taps() const { return cells.taps.count; }
-  index_t points() const { return tile + taps() - 1; }
-
-  /// Tiles come in rounds: one for each lattice, which together cover consecutive targets.
-  index_t round() const { return lattices; }
-  index_t tiles() const { return ceil_div(cells.targets.count, tile * lattices) * lattices; }
-  interval targets_of_rounds(interval range) const {
-    return intersect({range.begin * tile, range.end * tile}, {0, cells.targets.count});
-  }
-  /// The targets of a tile, as indices into the phase. The last round's may be few, or none.
-  progression members(index_t index) const {
-    if (lattices == 1) return {index * tile, 1, std::min(tile, cells.targets.count - index * tile)};
-    const index_t first = index / lattices * lattices * tile + index % lattices;
-    return {first, lattices,
-            std::clamp<index_t>(ceil_div(cells.targets.count - first, lattices), 0, tile)};
-  }
-  progression targets(index_t index) const {
-    const progression m = members(index);
-    return {cells.targets[m.first], cells.targets.step * lattices, m.count};
-  }
-  progression sources(index_t index) const {
-    const progression m = members(index);
-    return {cells.source_at(m.first, 0), cells.source_per_target * lattices,
-            m.count > 0 ? m.count + cells.taps.count - 1 : 0};
-  }
-};
-
-/// `winograd_part::sources` or `winograd_part::targets`.
-using tile_cells = progression (winograd_part::*)(index_t) const;
-
-/// One axis, cut for one size of tile.
-class winograd_axis {
- public:
-  static constexpr index_t most_phases = 4;
-  static constexpr index_t most_parts = 8;
-  static constexpr index_t most_lattices = 16;
-
-  /// Sums over the parts of the axis.
-  struct totals {
-    index_t tiles = 0;
-    index_t points_read = 0;
-    index_t points_written = 0;  // a phase's parts are added before they are written
-  };
-
-  winograd_axis() = default;
-
-  [[gnu::noinline]] winograd_axis(const window_axis& axis, direction way, index_t targets,
-                                  index_t tile)
-      : phases_(phase_count(axis, way, targets)) {
-    valid_ = phases_ <= most_phases && axis.stride <= most_phases && axis.dilation <= most_lattices;
-    for (index_t i = 0; i < phases_ && valid_; ++i) {
-      add_parts(phase_of(axis, way, {0, targets}, i), tile);
-      ends_[static_cast<std::size_t>(i + 1)] = count_;
-    }
-  }
-
-  /// False if the axis has too many pieces, or a phase with no tap.
-  bool valid() const { return valid_; }
-  index_t phases() const { return phases_; }
-  index_t points() const { return points_; }
-  const totals& total() const { return total_; }
-  std::span<const winograd_part> parts() const { return {parts_.data(), count_}; }
-  /// No part of a phase has more points than its first.
-  std::span<const winograd_part> parts(index_t phase_index) const {
-    const auto i = static_cast<std::size_t>(phase_index);
-    return parts().subspan(ends_[i], ends_[i + 1] - ends_[i]);
-  }
-
-  /// The most that `measure` gives for any part.
-  [[gnu::noinline]] index_t most(index_t (winograd_part::*measure)() const) const {
-    index_t result = 0;
-    for (const winograd_part& part : parts()) result = std::max(result, (part.*measure)());
-    return result;
-  }
-
- private:
-  void add_parts(const phase& whole, index_t tile) {
-    valid_ = whole.taps.count > 0;
-    const index_t period = whole.tap_period();
-    const index_t lattices = tile > 1 ? whole.target_period() : 1;
-    const index_t longest =
-        even_piece(ceil_div(whole.taps.count, period), tile > 1 ? most_points + 1 - tile : 1);
-    for (index_t residue = 0; residue < std::min(period, whole.taps.count); ++residue) {
-      const phase plain = whole.with_taps({residue, whole.taps.count}, period);
-      for (index_t i = 0; i * longest < plain.taps.count; ++i) {
-        if (count_ == most_parts) {
-          valid_ = false;
-          return;
-        }
-        parts_[count_] = {plain.with_taps(piece(i, longest, plain.taps.count)), tile, lattices,
-                          points_};
-        const winograd_part& part = parts_[count_++];
-        points_ += part.points();
-        total_.tiles += part.tiles();
-        total_.points_read += part.tiles() * part.points();
-        if (residue == 0 && i == 0) total_.points_written += part.tiles() * part.points();
-      }
-    }
-  }
-
-  std::array<winograd_part, most_parts> parts_{};
-  std::array<std::size_t, most_phases + 1> ends_{};
-  std::size_t count_ = 0;
-  index_t phases_ = 0;
-  index_t points_ = 0;
-  totals total_;
-  bool valid_ = false;
-};
 
 using winograd_axes = spatial<winograd_axis>;
 
@@ -143,12 +26,12 @@ spatial<index_t> per_axis_of(const spatial<T>& three, const Measure& measure) {
 }
 
 /// The most points in one tile of any piece.
-inline index_t most_tile_points(const winograd_axes& axes) {
+inline index_t max_tile_points(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
 }
 
 /// The most taps in any piece.
-inline index_t most_piece_taps(const winograd_axes& axes) {
+inline index_t max_subkernel_taps(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::taps); }));
 }
 
@@ -158,7 +41,7 @@ inline index_t tile_targets(const winograd_axes& axes) {
 }
 
 /// The most tiles in one sample of any phase.
-inline index_t most_tiles(const winograd_axes& axes) {
+inline index_t max_tiles(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::tiles); }));
 }
 
@@ -181,12 +64,12 @@ struct tile_index {
 struct tile_strip {
   index_t n, d, h;
   interval w;
-  index_t slot;  // of the first, in its block
+  index_t ordinal;  // of the first, in its block
 };
 
 /// One part from each axis. Its tiles are numbered in the order batch, depth, height, width.
-struct winograd_piece {
-  static constexpr index_t longest_strip = 12;
+struct subkernel {
+  static constexpr index_t max_strip_tiles = 12;
 
   spatial<winograd_part> parts;
 
@@ -228,7 +111,7 @@ struct winograd_piece {
       const index_t row = index / width;
       const index_t w = index % width;
       const index_t count =
-          even_piece(std::min(width - w, block.end - index), longest_strip, parts[2].lattices);
+          even_piece(std::min(width - w, block.end - index), max_strip_tiles, parts[2].lattices);
       visit(tile_strip{row / height / depth,
                        row / height % depth,
                        row % height,
@@ -242,18 +125,18 @@ struct winograd_piece {
 /// One task of a gather: a block of one phase's tiles, and a block of their channels.
 struct winograd_task {
   spatial<std::span<const winograd_part>> parts;  // of its phase
-  winograd_piece first;
+  subkernel first;
   interval tiles;
   index_t group;
   interval channels;
 };
 
 /// Calls `visit(piece)` for each combination of parts, the first parts first.
-[[gnu::noinline]] inline void for_each_piece(const spatial<std::span<const winograd_part>>& parts,
-                                             callback<void(const winograd_piece&)> visit) {
+[[gnu::noinline]] inline void for_each_subkernel(
+    const spatial<std::span<const winograd_part>>& parts, callback<void(const subkernel&)> visit) {
   for (const winograd_part& d : parts[0]) {
     for (const winograd_part& h : parts[1]) {
-      for (const winograd_part& w : parts[2]) visit(winograd_piece{{d, h, w}});
+      for (const winograd_part& w : parts[2]) visit(subkernel{{d, h, w}});
     }
   }
 }
@@ -263,9 +146,8 @@ struct winograd_task {
   index_t widest = 0;
   for (const winograd_part& part : width.parts()) {
     const index_t rounds =
-        std::min(part.tiles(), std::max(winograd_piece::longest_strip, part.lattices)) /
-        part.lattices;
-    widest = std::max(widest, (rounds * part.tile + most_points) * part.sources(0).step);
+        std::min(part.tiles(), std::max(subkernel::max_strip_tiles, part.lattices)) / part.lattices;
+    widest = std::max(widest, (rounds * part.tile + max_points) * part.sources(0).step);
   }
   return widest;
 }

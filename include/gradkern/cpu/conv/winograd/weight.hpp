@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
-#include "gradkern/cpu/conv/winograd/direct_taps.hpp"
 #include "gradkern/cpu/conv/winograd/gains.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
+#include "gradkern/cpu/conv/winograd/weight_fallback.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
@@ -17,7 +17,7 @@ namespace gradkern::detail {
 /// blocks of tiles in the transformed domain, and transforms that sum back once. Then it takes the
 /// direct sum for the results that the guard suspects.
 template <class T, class Arch>
-class winograd_weight final : public weight_engine<accumulator_t<T>> {
+class winograd_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
@@ -31,35 +31,37 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
         outlier_(static_cast<S>(
             std::min<double>(typical_input * 0x1p10, std::numeric_limits<S>::max()))),
         axes_(cut_axes(p.win, direction::forward, p.dy.extent(), tile)),
-        size_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(threads)),
-        reader_(axes_, this->layout),
-        direct_(p, axes_, size_, this->layout),
+        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(threads)),
+        reader_(axes_, this->run_scratch),
+        fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
-        c_blocks_(ceil_div(p.x_channels(), size_.c_block)),
-        k_blocks_(ceil_div(p.y_channels(), size_.k_block)),
-        tiles_(p.dy.sizes[0] * most_tiles(axes_)) {
-    const index_t points = most_tile_points(axes_);
-    dy_start_ = points * pitch(size_.tiles * size_.c_block);
+        c_blocks_(ceil_div(p.x_channels(), blocking_.c_block)),
+        k_blocks_(ceil_div(p.y_channels(), blocking_.k_block)),
+        tiles_(p.dy.sizes[0] * max_tiles(axes_)) {
+    const index_t points = max_tile_points(axes_);
+    dy_start_ = points * pitch(blocking_.tiles * blocking_.c_block);
     this->blocks = p.groups * product(parts_) * c_blocks_ * k_blocks_;
-    this->partial_size = most_piece_taps(axes_) * size_.c_block * size_.k_block;
-    this->set_chunks(ceil_div(tiles_, size_.tiles), ceil_div(size_.chunk_tiles, size_.tiles));
+    this->partial_size = max_subkernel_taps(axes_) * blocking_.c_block * blocking_.k_block;
+    this->set_chunks(ceil_div(tiles_, blocking_.tiles),
+                     ceil_div(blocking_.chunk_tiles, blocking_.tiles));
 
-    scratch_layout& room = this->layout;
+    scratch_layout& layout = this->run_scratch;
     // The direct sums begin when the transformed tiles are dead.
-    factors_ = room.reserve<S>(
-        std::max(dy_start_ + points * pitch(size_.tiles * size_.k_block), direct_.arena_size()));
-    sums_ = room.reserve<S>(points * pitch(size_.c_block * size_.k_block));
-    x_peaks_ = room.reserve<S>(size_.c_block);
-    dy_peaks_ = room.reserve<S>(size_.k_block);
-    suspects_ = room.reserve<bool>(this->partial_size / lanes);
-    rows_ = room.reserve<gemm_row>(size_.c_block);
+    factors_ = layout.reserve<S>(std::max(
+        dy_start_ + points * pitch(blocking_.tiles * blocking_.k_block), fallback_.arena_size()));
+    sums_ = layout.reserve<S>(points * pitch(blocking_.c_block * blocking_.k_block));
+    x_peaks_ = layout.reserve<S>(blocking_.c_block);
+    dy_peaks_ = layout.reserve<S>(blocking_.k_block);
+    rejected_ = layout.reserve<bool>(this->partial_size / lanes);
+    rows_ = layout.reserve<gemm_row>(blocking_.c_block);
   }
 
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
-    const block_place block = block_of(index);
+    const block_range block = block_of(index);
     const interval steps = this->steps_of(chunk);
     const weight_task<T> task{
-        block.piece, intersect({steps.begin * size_.tiles, steps.end * size_.tiles}, {0, tiles_}),
+        block.sub,
+        intersect({steps.begin * blocking_.tiles, steps.end * blocking_.tiles}, {0, tiles_}),
         p_.x.cut(1, in_group(block.group, p_.x_channels(), block.cs)),
         p_.dy.cut(1, in_group(block.group, p_.y_channels(), block.ks)),
         round_up(block.ks.size(), lanes)};
@@ -67,23 +69,23 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     const point_matrices<S> sums{memory(sums_), task.columns,
                                  pitch(block.cs.size() * task.columns)};
     const bool transformed = multiply_tiles(task, steps, sums, memory);
-    std::fill_n(memory(suspects_), used / lanes, !transformed);
+    std::fill_n(memory(rejected_), used / lanes, !transformed);
     if (!transformed || transform_back(task, sums, partial, memory))
-      direct_(task, memory(suspects_), partial, sums.data, memory(factors_), memory);
+      fallback_(task, memory(rejected_), partial, sums.data, memory(factors_), memory);
     std::fill(partial + used, partial + this->partial_size, S{});
   }
 
   void store(index_t index, const S* total) const override {
-    const block_place block = block_of(index);
+    const block_range block = block_of(index);
     volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
-    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.piece.parts[i].cells.taps);
-    copy_block<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
-                     finish<S>(p_.accumulate));
+    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].cells.taps);
+    store_gradient<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
+                         p_.accumulate);
   }
 
  private:
-  struct block_place {
-    winograd_piece piece;
+  struct block_range {
+    subkernel sub;
     index_t group;
     interval cs;  // channels of x, within the group
     interval ks;  // channels of dy
@@ -94,13 +96,13 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
 
   static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
 
-  block_place block_of(index_t index) const {
-    block_place block{};
+  block_range block_of(index_t index) const {
+    block_range block{};
     for (std::size_t axis = 3; axis-- > 0; index /= parts_[axis])
-      block.piece.parts[axis] = axes_[axis].parts().data()[index % parts_[axis]];
+      block.sub.parts[axis] = axes_[axis].parts()[static_cast<std::size_t>(index % parts_[axis])];
     block.group = index / c_blocks_ / k_blocks_;
-    block.cs = piece(index % c_blocks_, size_.c_block, p_.x_channels());
-    block.ks = piece(index / c_blocks_ % k_blocks_, size_.k_block, p_.y_channels());
+    block.cs = piece(index % c_blocks_, blocking_.c_block, p_.x_channels());
+    block.ks = piece(index / c_blocks_ % k_blocks_, blocking_.k_block, p_.y_channels());
     return block;
   }
 
@@ -108,37 +110,38 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   /// because every filter is hopeless.
   bool multiply_tiles(const weight_task<T>& task, interval steps, const point_matrices<S>& sums,
                       scratch memory) const {
-    const winograd_piece& part = task.piece;
+    const subkernel& sub = task.sub;
     const index_t sources = task.x.sizes[1];
-    const auto to_x =
-        transform::template of<winograd_matrix::input>(part.points(), part.points(), size_.streams);
+    const auto to_x = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
+                                                                     blocking_.exceeds_l2);
     const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
-        part.tile(), part.points(), size_.streams);
-    const point_matrices<S> x{memory(factors_), size_.c_block, pitch(size_.tiles * size_.c_block)};
-    const point_matrices<S> dy{x.data + dy_start_, size_.k_block,
-                               pitch(size_.tiles * size_.k_block)};
-    std::fill_n(memory(x_peaks_), size_.c_block, S{});
-    std::fill_n(memory(dy_peaks_), size_.k_block, S{});
+        sub.tile(), sub.points(), blocking_.exceeds_l2);
+    const point_matrices<S> x{memory(factors_), blocking_.c_block,
+                              pitch(blocking_.tiles * blocking_.c_block)};
+    const point_matrices<S> dy{x.data + dy_start_, blocking_.k_block,
+                               pitch(blocking_.tiles * blocking_.k_block)};
+    std::fill_n(memory(x_peaks_), blocking_.c_block, S{});
+    std::fill_n(memory(dy_peaks_), blocking_.k_block, S{});
     const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(sources));
-    for (index_t c = 0; c < sources; ++c) rows.data()[c] = {c, c * task.columns};
+    for (index_t c = 0; c < sources; ++c) rows[static_cast<std::size_t>(c)] = {c, c * task.columns};
 
     const index_t width = panel_width<S, Arch>(task.columns);
     const wide_gemm<S, Arch> multiply(rows, task.columns, width);
 
     for (index_t step = steps.begin; step < steps.end; ++step) {
-      const interval tiles = piece(step, size_.tiles, tiles_);
-      reader_.read(task.x, part, &winograd_part::sources, tiles, to_x, x,
+      const interval tiles = piece(step, blocking_.tiles, tiles_);
+      reader_.read(task.x, sub, &winograd_part::sources, tiles, to_x, x,
                    {{memory(x_peaks_), lanes}}, memory);
-      reader_.read(task.dy, part, &winograd_part::targets, tiles, to_dy, dy,
+      reader_.read(task.dy, sub, &winograd_part::targets, tiles, to_dy, dy,
                    {{memory(dy_peaks_), lanes}}, memory);
-      if (all_hopeless(task, memory)) return false;
-      lookahead ahead;
-      const interval next = piece(step + 1, size_.tiles, tiles_);
-      if (!size_.streams) {
-        reader_.queue(task.x, part, &winograd_part::sources, next, ahead);
-        reader_.queue(task.dy, part, &winograd_part::targets, next, ahead);
+      if (all_fall_back(task, memory)) return false;
+      prefetcher ahead;
+      const interval next = piece(step + 1, blocking_.tiles, tiles_);
+      if (!blocking_.exceeds_l2) {
+        reader_.queue_prefetch(task.x, sub, &winograd_part::sources, next, ahead);
+        reader_.queue_prefetch(task.dy, sub, &winograd_part::targets, next, ahead);
       }
-      ahead.spread_over(product(part.points()) * tile_count<S, Arch>(sources, task.columns));
+      ahead.spread_over(product(sub.points()) * tile_count<S, Arch>(sources, task.columns));
       gemm_job<S> job{.a = nullptr,
                       .b = nullptr,
                       .c = nullptr,
@@ -146,13 +149,13 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
                       .length = tiles.size(),
                       .a_step = x.tile_pitch,
                       .b_step = dy.tile_pitch,
-                      .last = finish<S>(step > steps.begin),
+                      .adds_to_c = step > steps.begin,
                       .ahead = &ahead};
-      for (index_t point = 0; point < product(part.points()); ++point) {
+      for (index_t point = 0; point < product(sub.points()); ++point) {
         job.a = x.data + point * x.point_pitch;
         job.b = dy.data + point * dy.point_pitch;
         job.c = sums.data + point * sums.point_pitch;
-        if (size_.streams) {
+        if (blocking_.exceeds_l2) {
           ahead.clear();
           ahead.add(job.a + x.point_pitch, x.point_pitch);
           ahead.add(job.b + dy.point_pitch, dy.point_pitch);
@@ -169,19 +172,19 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   // not finite, or the layer's input an outlier, such as a fill value. Gradients often have
   // outliers, and as long as the input has none, every tap sees them alike.
 
-  bool x_is_hopeless(S peak) const {
+  bool x_forces_fallback(S peak) const {
     return !(peak <= (p_.transposed ? std::numeric_limits<S>::max() : outlier_));
   }
-  bool dy_is_hopeless(batch peaks) const {
+  bool dy_forces_fallback(batch peaks) const {
     return !xsimd::all(peaks <= batch(p_.transposed ? outlier_ : std::numeric_limits<S>::max()));
   }
 
-  bool all_hopeless(const weight_task<T>& task, scratch memory) const {
+  bool all_fall_back(const weight_task<T>& task, scratch memory) const {
     const S* x = memory(x_peaks_);
-    if (std::all_of(x, x + task.x.sizes[1], [&](S peak) { return x_is_hopeless(peak); }))
+    if (std::all_of(x, x + task.x.sizes[1], [&](S peak) { return x_forces_fallback(peak); }))
       return true;
     for (index_t k = 0; k < task.columns; k += lanes) {
-      if (!dy_is_hopeless(io::load(memory(dy_peaks_) + k))) return false;
+      if (!dy_forces_fallback(io::load(memory(dy_peaks_) + k))) return false;
     }
     return true;
   }
@@ -189,14 +192,14 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   /// Transforms `sums` into `results`, and flags the suspects. Returns whether there is one.
   bool transform_back(const weight_task<T>& task, const point_matrices<S>& sums, S* results,
                       scratch memory) const {
-    const winograd_piece& part = task.piece;
+    const subkernel& sub = task.sub;
     const index_t filters = task.x.sizes[1] * task.columns;
-    const index_t taps = product(part.taps());
-    const cube<S> by_tap = dense_cube(results, part.taps(), filters);
+    const index_t taps = product(sub.taps());
+    const cube<S> by_tap = dense_cube(results, sub.taps(), filters);
     const auto apply = transform::template of<winograd_matrix::weight_gradient>(
-        part.points(), part.taps(), size_.streams);
-    const point_gains<S, Arch> gains(part.points(), part.taps());
-    typename direct_taps<T, Arch>::sample sample{memory(factors_), memory};
+        sub.points(), sub.taps(), blocking_.exceeds_l2);
+    const point_gains<S, Arch> gains(sub.points(), sub.taps());
+    typename weight_fallback<T, Arch>::sample sample{memory(factors_), memory};
     typename transform::prepared passes;
     bool any = false;
     index_t c = 0;
@@ -204,21 +207,21 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
     for (index_t first = 0; first < filters; first += apply.width()) {
       const index_t count = std::min(apply.width(), filters - first);
       if (first == 0 || count < apply.width())
-        passes = apply.prepare(sums.strides(part.points()), by_tap.strides, count);
+        passes = apply.prepare(sums.strides(sub.points()), by_tap.strides, count);
       passes(sums.data + first, results + first, reader_.buffer(memory));
       for (index_t i = first; i < first + count; i += lanes) {
         const S x_peak = memory(x_peaks_)[c];
         const batch dy_peaks = io::load(memory(dy_peaks_) + k);
-        const bool hopeless = x_is_hopeless(x_peak) || dy_is_hopeless(dy_peaks);
-        const winograd_guard<S, Arch> guard(gains.spread(sums.data + i, sums.point_pitch),
+        const bool falls_back = x_forces_fallback(x_peak) || dy_forces_fallback(dy_peaks);
+        const winograd_guard<S, Arch> guard(gains.mixed_magnitude(sums.data + i, sums.point_pitch),
                                             x_peak * term_share * dy_peaks);
         for (index_t tap = 0; tap < taps; ++tap) {
           const batch values = io::load(results + tap * filters + i);
-          if (!hopeless && guard.trusts(values)) [[likely]]
+          if (!falls_back && guard.accepts(values)) [[likely]]
             continue;
-          if (hopeless ||
-              !direct_.acquits(task, sample, tap * task.x.sizes[1] + c, k, values, guard))
-            memory(suspects_)[(tap * filters + i) / lanes] = any = true;
+          if (falls_back || !fallback_.accepts_by_terms(task, sample, tap * task.x.sizes[1] + c, k,
+                                                        values, guard))
+            memory(rejected_)[(tap * filters + i) / lanes] = any = true;
         }
         k = k + lanes < task.columns ? k + lanes : 0;
         if (k == 0) ++c;
@@ -230,16 +233,16 @@ class winograd_weight final : public weight_engine<accumulator_t<T>> {
   const conv_weight_problem<T>& p_;
   S outlier_;
   winograd_axes axes_;
-  winograd_blocking size_;
+  winograd_blocking blocking_;
   tile_reader<T, Arch> reader_;
-  direct_taps<T, Arch> direct_;
+  weight_fallback<T, Arch> fallback_;
   spatial<index_t> parts_;
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
   index_t dy_start_;  // among the factors
   slot<S> factors_, sums_, x_peaks_, dy_peaks_;
-  slot<bool> suspects_;
+  slot<bool> rejected_;
   slot<gemm_row> rows_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/magnitude.hpp"
 
 namespace gradkern::detail {

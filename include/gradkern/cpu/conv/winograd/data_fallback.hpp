@@ -8,11 +8,11 @@
 #include <span>
 #include <utility>
 
-#include "gradkern/cpu/blocks/panels.hpp"
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
-#include "gradkern/cpu/conv/winograd/suspects.hpp"
+#include "gradkern/cpu/conv/winograd/rejections.hpp"
 
 namespace gradkern::detail {
 
@@ -26,31 +26,32 @@ namespace gradkern::detail {
 /// which is the direct engine's product, and runs at about its speed. No sum depends on what else
 /// is in its batch.
 template <class T, class Arch>
-class direct_targets {
+class data_fallback {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   static constexpr index_t lanes = io::lanes;
-  static constexpr index_t most_cells = index_t{most_points} * most_points * most_points;
+  static constexpr index_t max_cells = index_t{max_points} * max_points * max_points;
 
  public:
-  direct_targets(const conv_data_problem<T>& p, const panel_layout& panels,
-                 const winograd_axes& axes, const winograd_blocking& size, scratch_layout& room)
+  data_fallback(const conv_data_problem<T>& p, const panel_layout& panels,
+                const winograd_axes& axes, const winograd_blocking& blocking,
+                scratch_layout& layout)
       : p_(p),
         panels_(panels),
         c_block_(even_piece(p.source_channels(), 256 / sizeof(S), lanes)),
-        k_block_(even_piece(size.k_block, 1024 / sizeof(S), panels.width)),
-        tiles_(std::min(raw_batch_tiles(axes), size.tiles)),
+        k_block_(even_piece(blocking.k_block, 1024 / sizeof(S), panels.width)),
+        tiles_(std::min(raw_batch_tiles(axes), blocking.tiles)),
         tile_(per_axis_of(axes, [](const winograd_axis& a) { return a.parts()[0].tile; })),
         sources_(p.source, axes, &winograd_part::sources, tiles_, c_block_),
-        rows_(room.reserve<gemm_row>(tiles_ * product(tile_))),
-        bias_(room.reserve<S>(k_block_)) {}
+        rows_(layout.reserve<gemm_row>(tiles_ * product(tile_))),
+        bias_(layout.reserve<S>(k_block_)) {}
 
   /// The elements of the `arena` that a call needs.
   index_t arena_size() const { return sources_.size() + tiles_ * product(tile_) * k_block_; }
 
   /// Computes and stores the suspects of a task.
-  void operator()(const winograd_task& task, const task_guard<S>& guard, lookahead& ahead, S* arena,
-                  scratch memory) const {
+  void operator()(const winograd_task& task, const task_guard<S>& guard, prefetcher& ahead,
+                  S* arena, scratch memory) const {
     // Zeros times weights that are not finite give NaN.
     const bool skips_zeros =
         std::none_of(guard.weight_peaks, guard.weight_peaks + task.channels.size(),
@@ -65,10 +66,10 @@ class direct_targets {
                            .cells = arena,
                            .sums = dense_cube(arena + sources_.size(),
                                               {tile_[0], tile_[1], tiles_ * tile_[2]}, k_block_)};
-      for (index_t slot = 0; slot < task.tiles.size(); ++slot) {
-        const target_set* by_vector = guard.suspects.of(slot) + k / lanes;
+      for (index_t ordinal = 0; ordinal < task.tiles.size(); ++ordinal) {
+        const target_set* by_vector = guard.rejected.of(ordinal) + k / lanes;
         const target_set any = either(by_vector, {0, batch.vectors()});
-        if (any != 0) batch.add(task.first.tile_at(task.tiles.begin + slot), by_vector, any);
+        if (any != 0) batch.add(task.first.tile_at(task.tiles.begin + ordinal), by_vector, any);
         if (std::cmp_equal(batch.count, tiles_)) compute(batch, memory);
       }
       if (batch.count > 0) compute(batch, memory);
@@ -76,7 +77,7 @@ class direct_targets {
   }
 
  private:
-  struct suspect_tile {
+  struct rejected_tile {
     const target_set* by_vector;
     target_set any;         // the suspects of any vector
     target_set live;        // those whose window, in the cells now copied, holds more than zeros
@@ -87,13 +88,13 @@ class direct_targets {
     const winograd_task& task;
     interval channels;
     const S* panels;
-    lookahead* ahead;
+    prefetcher* ahead;
     bool skips_zeros;
     S* cells;
     cube<S> sums;  // the tiles lie side by side along the width
     std::size_t count = 0;
-    std::array<suspect_tile, most_raw_tiles> tiles{};
-    std::array<raw_tile, most_raw_tiles> raw{};
+    std::array<rejected_tile, max_raw_tiles> tiles{};
+    std::array<raw_tile, max_raw_tiles> raw{};
 
     index_t vectors() const { return ceil_div(channels.size(), lanes); }
     cube<S> sums_of(std::size_t tile) const {
@@ -106,7 +107,7 @@ class direct_targets {
       if (any == 0) return;
       spatial<interval> box{};
       for (std::size_t i = 0; i < 3; ++i) {
-        for (index_t j = 0; j < most_tile; ++j) {
+        for (index_t j = 0; j < max_tile; ++j) {
           if ((any & targets_between(i, {j, j + 1})) != 0) box[i] = hull(box[i], {j, j + 1});
         }
       }
@@ -140,43 +141,43 @@ class direct_targets {
     };
     update_sums([](const S*, index_t) { return typename io::batch(S{}); });
     const index_t sources = p_.source_channels();
-    for_each_piece(batch.task.parts, [&](const winograd_piece& piece) {
+    for_each_subkernel(batch.task.parts, [&](const subkernel& sub) {
       for (index_t c = 0; c < sources; c += c_block_) {
         const interval cs = intersect({c, c + c_block_}, {0, sources});
-        copy_cells(batch, piece, p_.source.cut(1, in_group(batch.task.group, sources, cs)));
-        multiply(batch, piece, cs, memory(rows_));
+        copy_cells(batch, sub, p_.source.cut(1, in_group(batch.task.group, sources, cs)));
+        multiply(batch, sub, cs, memory(rows_));
       }
     });
     const interval all = in_group(batch.task.group, p_.target_channels(), batch.channels);
-    if (p_.bias != nullptr) {
+    const auto out = epilogue_of<Arch>(p_, {0, p_.target.sizes[0]}, all);
+    if (out.has_bias()) {
       S* bias = memory(bias_);
-      copy_bias(p_, all, bias, k_block_);
+      out.copy_bias(bias, k_block_);
       update_sums([&](const S* sums, index_t k) { return io::load(sums) + io::load(bias + k); });
     }
-    store(batch, p_.target.cut(1, all));
+    store(batch, out);
     batch.count = 0;
   }
 
-  void copy_cells(batch_of_tiles& batch, const winograd_piece& piece,
+  void copy_cells(batch_of_tiles& batch, const subkernel& sub,
                   const volume<const T>& source) const {
     for (std::size_t i = 0; i < batch.count; ++i)
-      batch.raw[i].wanted = piece.sources_of(batch.tiles[i].box);
-    sources_.copy(source, piece, {batch.raw.data(), batch.count}, 0, batch.cells);
+      batch.raw[i].wanted = sub.sources_of(batch.tiles[i].box);
+    sources_.copy(source, sub, {batch.raw.data(), batch.count}, 0, batch.cells);
     for (std::size_t i = 0; i < batch.count && batch.skips_zeros; ++i) {
-      batch.tiles[i].live = live_targets(batch.tiles[i].any, batch.raw[i].wanted,
-                                         sources_.cells_at(batch.cells + batch.raw[i].offset),
-                                         piece, source.sizes[1]);
+      batch.tiles[i].live =
+          live_targets(batch.tiles[i].any, batch.raw[i].wanted,
+                       sources_.cells_at(batch.cells + batch.raw[i].offset), sub, source.sizes[1]);
     }
   }
 
   /// Those of `targets` that read anything but zeros.
   static target_set live_targets(target_set targets, const spatial<interval>& read,
-                                 const cube<S>& cells, const winograd_piece& piece,
-                                 index_t channels) {
-    target_set readers_of[3][most_points];  // each slab of cells
+                                 const cube<S>& cells, const subkernel& sub, index_t channels) {
+    target_set readers_of[3][max_points];  // each slab of cells
     for (std::size_t i = 0; i < 3; ++i) {
       for (index_t cell = read[i].begin; cell < read[i].end; ++cell)
-        readers_of[i][cell] = targets_between(i, {cell + 1 - piece.taps()[i], cell + 1});
+        readers_of[i][cell] = targets_between(i, {cell + 1 - sub.taps()[i], cell + 1});
     }
     target_set unseen = targets;
     for (index_t d = read[0].begin; d < read[0].end; ++d) {
@@ -191,13 +192,12 @@ class direct_targets {
     return targets & ~unseen;
   }
 
-  void multiply(batch_of_tiles& batch, const winograd_piece& piece, interval cs,
-                gemm_row* rows) const {
+  void multiply(batch_of_tiles& batch, const subkernel& sub, interval cs, gemm_row* rows) const {
     const cube<S> cells = sources_.cells_at(batch.cells);
-    std::array<gemm_run, most_cells> runs;
+    std::array<gemm_run, max_cells> runs;
     gemm_run* runs_end = runs.data();
-    for_each_index(piece.taps(), [&](index_t d, index_t h, index_t w) {
-      const auto& [deep, high, wide] = piece.parts;
+    for_each_index(sub.taps(), [&](index_t d, index_t h, index_t w) {
+      const auto& [deep, high, wide] = sub.parts;
       const index_t tap =
           tap_number(p_.win, deep.cells.taps[d], high.cells.taps[h], wide.cells.taps[w]);
       *runs_end++ = {cells.offset(d, h, w), tap * panels_.tap_pitch};
@@ -205,11 +205,11 @@ class direct_targets {
 
     const index_t per_panel = panels_.width / lanes;
     for (index_t panel = 0; panel * per_panel < batch.vectors(); ++panel) {
-      const interval all = detail::piece(panel, per_panel, batch.vectors());
+      const interval all = piece(panel, per_panel, batch.vectors());
       interval vectors;
       gemm_row* rows_end = rows;
       for (std::size_t i = 0; i < batch.count; ++i) {
-        const suspect_tile& tile = batch.tiles[i];
+        const rejected_tile& tile = batch.tiles[i];
         for (index_t v = all.begin; v < all.end; ++v) {
           if ((tile.by_vector[v] & tile.live) != 0) vectors = hull(vectors, {v, v + 1});
         }
@@ -229,23 +229,23 @@ class direct_targets {
            .length = cs.size(),
            .a_step = 1,
            .b_step = panels_.width,
-           .last = finish<S>(true),
+           .adds_to_c = true,
            .ahead = batch.ahead});
     }
   }
 
   /// Whole tiles that are neighbours go in one copy.
-  void store(const batch_of_tiles& batch, const volume<T>& target) const {
+  static void store(const batch_of_tiles& batch, const epilogue<T, Arch>& all_samples) {
     const auto& [deep, high, wide] = batch.task.first.parts;
-    const finish<S> last(p_.accumulate, p_.clamp);
     for (std::size_t i = 0; i < batch.count; ++i) {
       const tile_index& first = batch.raw[i].index;
       const cube<S> sums = batch.sums_of(i);
-      const volume<T> rows = cut(cut(target.cut(0, first.n, 1), 2, deep.targets(first.at[0])), 3,
-                                 high.targets(first.at[1]));
+      const auto out = all_samples.for_sample(first.n);
+      const volume<T> rows =
+          cut(cut(out.target(), 2, deep.targets(first.at[0])), 3, high.targets(first.at[1]));
       progression across = wide.targets(first.at[2]);
       if (!batch.is_whole(i)) {
-        store_some(batch.tiles[i], sums, cut(rows, 4, across), last);
+        store_some(batch.tiles[i], sums, cut(rows, 4, across), out.op());
         continue;
       }
       for (; i + 1 < batch.count && batch.is_whole(i + 1); ++i) {
@@ -256,12 +256,12 @@ class direct_targets {
       }
       const volume<T> to = cut(rows, 4, across);
       const auto [plane, row, cell] = sums.strides;
-      copy_block<Arch>(volume<S>{sums.data, to.sizes, {0, 1, plane, row, cell}}, to, last);
+      out.store({sums.data, to.sizes, {0, 1, plane, row, cell}}, to);
     }
   }
 
-  static void store_some(const suspect_tile& tile, const cube<S> sums, const volume<T> to,
-                         const finish<S> last) {
+  static void store_some(const rejected_tile& tile, const cube<S> sums, const volume<T> to,
+                         const output_op<S> output) {
     for (index_t k = 0; k < to.sizes[1]; k += lanes) {
       const index_t count = std::min(lanes, to.sizes[1] - k);
       std::array<gemm_row, std::numeric_limits<target_set>::digits> moves;
@@ -271,13 +271,13 @@ class direct_targets {
       });
       if (to.strides[1] == 1) {
         for (const auto [from, at] : std::span(moves.data(), end))
-          last.store(to.data + at, io::load(sums.data + from), count);
+          output.store(to.data + at, io::load(sums.data + from), count);
         continue;
       }
       // A channel at a time, since channels that lie a power of two apart evict each other.
       for (index_t lane = 0; lane < count; ++lane) {
         for (const auto [from, at] : std::span(moves.data(), end))
-          last.store(to.data + at + lane * to.strides[1], sums.data[from + lane]);
+          output.store(to.data + at + lane * to.strides[1], sums.data[from + lane]);
       }
     }
   }

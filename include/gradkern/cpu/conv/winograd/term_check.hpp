@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "gradkern/cpu/blocks/panels.hpp"
+#include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 
@@ -12,23 +12,23 @@ namespace gradkern::detail {
 /// Whether the first terms of one target acquit its `results`. `source` is one sample of one
 /// group, `member` the target's place in `tile`, and `weights` one vector of a direct panel.
 template <class Arch, class T, class S>
-[[gnu::noinline]] bool acquits_target(const window& win, const volume<const T>& source,
-                                      const S* weights, const panel_layout& panels,
-                                      const winograd_piece& piece, const spatial<index_t>& tile,
-                                      const spatial<index_t>& member,
-                                      typename simd<S, Arch>::batch results,
-                                      const winograd_guard<S, Arch>& guard) {
-  constexpr index_t between_verdicts = 16;
+[[gnu::noinline]] bool accepts_by_terms(const window& win, const volume<const T>& source,
+                                        const S* weights, const panel_layout& panels,
+                                        const subkernel& sub, const spatial<index_t>& tile,
+                                        const spatial<index_t>& member,
+                                        typename simd<S, Arch>::batch results,
+                                        const winograd_guard<S, Arch>& guard) {
+  constexpr index_t terms_per_check = 16;
   const index_t channels = source.sizes[1];
-  index_t budget = std::max(2 * between_verdicts, product(piece.taps()) * channels / 8);
-  term_tally<S, Arch> terms;
-  for (index_t number = 0; number < product(piece.taps()); ++number) {
+  index_t budget = std::max(2 * terms_per_check, product(sub.taps()) * channels / 8);
+  signed_term_sums<S, Arch> terms;
+  for (index_t number = 0; number < product(sub.taps()); ++number) {
     spatial<index_t> cell{};
     spatial<index_t> tap{};
     bool inside = true;
     index_t rest = number;
-    for (std::size_t i = 0; i < 3; rest /= piece.parts[i++].taps()) {
-      const winograd_part& part = piece.parts[i];
+    for (std::size_t i = 0; i < 3; rest /= sub.parts[i++].taps()) {
+      const winograd_part& part = sub.parts[i];
       cell[i] = part.sources(tile[i])[member[i] + rest % part.taps()];
       tap[i] = part.cells.taps[rest % part.taps()];
       inside = inside && interval{0, source.sizes[i + 2]}.contains(cell[i]);
@@ -36,11 +36,11 @@ template <class Arch, class T, class S>
     if (!inside) continue;
     const T* x = &source(0, 0, cell[0], cell[1], cell[2]);
     const S* w = weights + tap_number(win, tap[0], tap[1], tap[2]) * panels.tap_pitch;
-    for (index_t first = 0; first < channels; first += between_verdicts) {
-      const index_t end = std::min(first + between_verdicts, channels);
+    for (index_t first = 0; first < channels; first += terms_per_check) {
+      const index_t end = std::min(first + terms_per_check, channels);
       for (index_t c = first; c < end; ++c)
         terms.add(widen(x[c * source.strides[1]]) * simd<S, Arch>::load(w + c * panels.width));
-      if (guard.trusts(results, terms)) return true;
+      if (guard.accepts(results, terms)) return true;
       budget -= end - first;
       if (budget <= 0) return false;
     }

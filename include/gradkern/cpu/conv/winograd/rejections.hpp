@@ -13,21 +13,21 @@ namespace gradkern::detail {
 
 /// Some targets of one tile, by `target_bit`.
 using target_set = std::uint64_t;
-static_assert(most_tile == 4, "a tile's targets must fill the 64 bits of a target_set");
+static_assert(max_tile == 4, "a tile's targets must fill the 64 bits of a target_set");
 
 inline constexpr target_set every_target = ~target_set{0};
 
 constexpr target_set target_bit(index_t d, index_t h, index_t w) {
-  return target_set{1} << ((d * most_tile + h) * most_tile + w);
+  return target_set{1} << ((d * max_tile + h) * max_tile + w);
 }
 
 /// The targets whose index along `axis` lies in `range`, which may reach beyond the tile.
 constexpr target_set targets_between(std::size_t axis, interval range) {
-  constexpr target_set below[3][most_tile + 1] = {
+  constexpr target_set below[3][max_tile + 1] = {
       {0, 0xffff, 0xffffffff, 0xffffffffffff, every_target},
       {0, 0x000f000f000f000f, 0x00ff00ff00ff00ff, 0x0fff0fff0fff0fff, every_target},
       {0, 0x1111111111111111, 0x3333333333333333, 0x7777777777777777, every_target}};
-  const interval inside = intersect(range, {0, most_tile});
+  const interval inside = intersect(range, {0, max_tile});
   return inside.empty() ? 0 : below[axis][inside.end] & ~below[axis][inside.begin];
 }
 
@@ -36,22 +36,22 @@ template <class Visit>
 GRADKERN_INLINE inline void for_each_target(target_set targets, const Visit& visit) {
   for (; targets != 0; targets &= targets - 1) {
     const index_t bit = std::countr_zero(targets);
-    visit(bit / most_tile / most_tile, bit / most_tile % most_tile, bit % most_tile);
+    visit(bit / max_tile / max_tile, bit / max_tile % max_tile, bit % max_tile);
   }
 }
 
 /// The suspects of each tile of a block, in each of its vectors of target channels. A set may name
 /// targets beyond the tensor's edge.
-struct suspect_table {
+struct rejection_table {
   target_set* data;
   index_t vectors;
 
-  target_set* of(index_t slot) const { return data + slot * vectors; }
+  target_set* of(index_t ordinal) const { return data + ordinal * vectors; }
 
   /// Whether every target of a tile is a suspect in `count` vectors from `first` on.
-  bool has_given_up(index_t slot, index_t first, index_t count) const {
+  bool all_rejected(index_t ordinal, index_t first, index_t count) const {
     for (index_t v = first; v < first + count; ++v) {
-      if (of(slot)[v] != every_target) return false;
+      if (of(ordinal)[v] != every_target) return false;
     }
     return true;
   }
@@ -63,7 +63,7 @@ struct task_guard {
   tile_peaks<S> sources;  // one vector for each tile, which all channels share
   const S* weight_peaks;  // one for each target channel
   const S* panels;        // the direct weights, from the task's first channel on
-  suspect_table suspects;
+  rejection_table rejected;
 };
 
 }  // namespace gradkern::detail

@@ -30,17 +30,6 @@ volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_
       data, like.sizes, {1, pitch, like.sizes[3] * like.sizes[4] * tap, like.sizes[4] * tap, tap}};
 }
 
-/// Copies the biases of `channels`, or zeros, and pads them with zeros to `count`.
-template <class T>
-[[gnu::noinline]] void copy_bias(const conv_data_problem<T>& p, interval channels,
-                                 accumulator_t<T>* to, index_t count) {
-  std::fill_n(to, count, accumulator_t<T>{});
-  if (p.bias == nullptr) return;
-  for (index_t k = 0; k < channels.size(); ++k) {
-    to[k] = widen(p.bias[(channels.begin + k) * p.bias_stride]);
-  }
-}
-
 /// The order [group][panel][tap][source channel][`width` target channels], padded with zeros.
 struct panel_layout {
   template <class T>

@@ -8,32 +8,16 @@
 #include <cmath>
 
 #include "gradkern/cpu/blocks/box.hpp"
-#include "gradkern/cpu/simd.hpp"
+#include "gradkern/cpu/blocks/scan.hpp"
 #include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
-
-/// False if one of `count` values, a multiple of the lanes, is not finite. Their sum can also
-/// overflow, which only costs a needless repair.
-template <class Arch, class S>
-bool all_finite(const S* values, index_t count) {
-  using io = simd<S, Arch>;
-  constexpr int chains = 4;
-  typename io::batch sum[chains];
-  GRADKERN_UNROLL (j, chains) sum[j] = S{};
-  index_t i = 0;
-  for (; i + chains * io::lanes <= count; i += chains * io::lanes) {
-    GRADKERN_UNROLL (j, chains) sum[j] += io::load(values + i + j * io::lanes);
-  }
-  for (; i < count; i += io::lanes) sum[0] += io::load(values + i);
-  return xsimd::all(xsimd::isfinite((sum[0] + sum[1]) + (sum[2] + sum[3])));
-}
 
 /// One element of dw, summed over the positions in `b`. `k` is a channel of dy, and `c` one of its
 /// group in x. It stops at the first row that makes it NaN, and leaves that row in `culprit`.
 template <class T>
 double exact_weight_sum(const conv_weight_problem<T>& p, box b, index_t k, index_t c,
-                        const spatial<index_t>& tap, box& culprit) {
+                        const spatial<index_t>& tap, box& nan_row) {
   volume<const T> x = p.x.cut(0, b.batch).cut(1, k / p.y_channels() * p.x_channels() + c, 1);
   for (std::size_t i = 0; i < 3; ++i) {
     const window_axis& axis = p.win.axes[i];
@@ -51,7 +35,7 @@ double exact_weight_sum(const conv_weight_problem<T>& p, box b, index_t k, index
       return interval{range.begin + i, range.begin + i + 1};
     };
     if (std::isnan(sum))
-      culprit = box{one(b.batch, n), {one(b.cells[0], d), one(b.cells[1], h), b.cells[2]}};
+      nan_row = box{one(b.batch, n), {one(b.cells[0], d), one(b.cells[1], h), b.cells[2]}};
   });
   return sum;
 }
@@ -67,25 +51,35 @@ volume<T> cut(const volume<T>& dw, const weight_block& block) {
   return dw.cut(0, block.ks).cut(1, block.cs);
 }
 
-/// Takes each NaN in `partial` again. It covers `steps` of `boxes`.
+/// Computes each NaN in `partial` again, as the sum over the boxes numbered `steps`.
 template <class T>
-void repair(const conv_weight_problem<T>& p, const weight_block& block,
-            const volume<accumulator_t<T>>& partial, const box_grid& boxes, interval steps) {
+void recompute_nans(const conv_weight_problem<T>& p, const weight_block& block,
+                    const volume<accumulator_t<T>>& partial, const box_grid& boxes,
+                    interval steps) {
   // A real NaN spoils many sums. Trying its row first keeps a diverged network from crawling.
-  box culprit{};
+  box nan_row{};
   for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
     for_each_index({1, block.ks.size(), block.cs.size()}, [&](index_t, index_t k, index_t c) {
       accumulator_t<T>& value = partial(k, c, d, h, w);
       const auto sum_over = [&](const box& b) {
-        return exact_weight_sum(p, b, block.ks.begin + k, block.cs.begin + c, {d, h, w}, culprit);
+        return exact_weight_sum(p, b, block.ks.begin + k, block.cs.begin + c, {d, h, w}, nan_row);
       };
-      if (!std::isnan(value) || std::isnan(sum_over(culprit))) return;
+      if (!std::isnan(value) || std::isnan(sum_over(nan_row))) return;
       double sum = 0;
       for (index_t step = steps.begin; step < steps.end && !std::isnan(sum); ++step)
         sum += sum_over(boxes[step]);
       value = static_cast<accumulator_t<T>>(sum);
     });
   });
+}
+
+/// Repairs the partial sum of `block` over the boxes numbered `steps`. The memory under `partial`
+/// has `size` elements, a whole number of vectors, and is scanned once if all of them are finite.
+template <class Arch, class T>
+void repair_non_finite(const conv_weight_problem<T>& p, const weight_block& block,
+                       const volume<accumulator_t<T>>& partial, index_t size, const box_grid& boxes,
+                       interval steps) {
+  if (!all_finite<Arch>(partial.data, size)) recompute_nans(p, block, partial, boxes, steps);
 }
 
 }  // namespace gradkern::detail

@@ -5,7 +5,7 @@
 #include <array>
 #include <span>
 
-#include "gradkern/cpu/conv/engine.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
@@ -17,32 +17,32 @@ namespace gradkern::detail {
 /// factor. Its results are a matrix, with a row for each tap and channel of x, in that order.
 template <class T>
 struct weight_task {
-  winograd_piece piece;
+  subkernel sub;
   interval tiles;
   volume<const T> x;
   volume<const T> dy;
   index_t columns;  // dy's channels, in whole vectors
 
-  index_t rows() const { return product(piece.taps()) * x.sizes[1]; }
+  index_t rows() const { return product(sub.taps()) * x.sizes[1]; }
 };
 
 /// Copies a few raw tiles of x and dy at a time, and multiplies with the suspects as rows and the
 /// positions as runs. That is the direct engine's product, and runs at about its speed.
 template <class T, class Arch>
-class direct_taps {
+class weight_fallback {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   static constexpr index_t lanes = io::lanes;
 
  public:
-  direct_taps(const conv_weight_problem<T>& p, const winograd_axes& axes,
-              const winograd_blocking& size, scratch_layout& room)
+  weight_fallback(const conv_weight_problem<T>& p, const winograd_axes& axes,
+                  const winograd_blocking& blocking, scratch_layout& layout)
       : tiles_(std::min(raw_batch_tiles(axes), 256 / tile_targets(axes))),
-        x_(p.x, axes, &winograd_part::sources, tiles_, size.c_block),
-        dy_(p.dy, axes, &winograd_part::targets, tiles_, size.k_block),
-        rows_(room.reserve<gemm_row>(most_piece_taps(axes) * size.c_block)),
-        runs_(room.reserve<gemm_run>(tiles_ * tile_targets(axes))) {}
+        x_(p.x, axes, &winograd_part::sources, tiles_, blocking.c_block),
+        dy_(p.dy, axes, &winograd_part::targets, tiles_, blocking.k_block),
+        rows_(layout.reserve<gemm_row>(max_subkernel_taps(axes) * blocking.c_block)),
+        runs_(layout.reserve<gemm_run>(tiles_ * tile_targets(axes))) {}
 
   /// The elements of the `arena` that a call needs.
   index_t arena_size() const { return x_.size() + dy_.size(); }
@@ -56,15 +56,15 @@ class direct_taps {
   };
 
   /// Whether the sampled terms of one vector of `results` acquit it.
-  [[gnu::noinline]] bool acquits(const weight_task<T>& task, sample& from, index_t row,
-                                 index_t column, batch results,
-                                 const winograd_guard<S, Arch>& guard) const {
-    constexpr index_t between_verdicts = 16;
+  [[gnu::noinline]] bool accepts_by_terms(const weight_task<T>& task, sample& from, index_t row,
+                                          index_t column, batch results,
+                                          const winograd_guard<S, Arch>& guard) const {
+    constexpr index_t terms_per_check = 16;
     const index_t most = std::clamp<index_t>(task.tiles.size() / 32, 1, tiles_);
     const index_t step = task.tiles.size() / most;
     const S* x = from.arena + x_offset(task, row);
     gemm_run* runs = from.memory(runs_);
-    term_tally<S, Arch> terms;
+    signed_term_sums<S, Arch> terms;
     for (index_t i = 0; i < from.runs || from.tiles < most;) {
       if (i == from.runs) {
         const index_t number = task.tiles.begin + from.tiles * step + step / 2;
@@ -72,16 +72,16 @@ class direct_taps {
             copy_tiles(task, {number, number + 1}, from.tiles++, from.arena, runs + from.runs) -
             runs;
       }
-      for (const index_t end = std::min(i + between_verdicts, from.runs); i < end; ++i)
+      for (const index_t end = std::min(i + terms_per_check, from.runs); i < end; ++i)
         terms.add(x[runs[i].a] * io::load(from.arena + runs[i].b + column));
-      if (guard.trusts(results, terms)) return true;
+      if (guard.accepts(results, terms)) return true;
     }
     return false;
   }
 
   /// Replaces the suspects in `results`. `suspects` has a flag for each vector of them, and `sums`
   /// has room for them all.
-  void operator()(const weight_task<T>& task, const bool* suspects, S* results, S* sums, S* arena,
+  void operator()(const weight_task<T>& task, const bool* rejected, S* results, S* sums, S* arena,
                   scratch memory) const {
     const index_t vectors = task.columns / lanes;
     const index_t per_panel = panel_width<S, Arch>(task.columns) / lanes;
@@ -90,17 +90,17 @@ class direct_taps {
       const interval now = intersect({first, first + tiles_}, task.tiles);
       const std::span<const gemm_run> runs(memory(runs_),
                                            copy_tiles(task, now, 0, arena, memory(runs_)));
-      lookahead ahead;
-      const index_t round = task.piece.parts[2].round();
+      prefetcher ahead;
+      const index_t round = task.sub.parts[2].round();
       const interval next = intersect(
           {round_up(first + tiles_, round), round_up(first + 2 * tiles_, round)}, task.tiles);
-      tile_reader<T, Arch>::queue(task.x, task.piece, &winograd_part::sources, next, ahead);
-      tile_reader<T, Arch>::queue(task.dy, task.piece, &winograd_part::targets, next, ahead);
+      tile_reader<T, Arch>::queue_prefetch(task.x, task.sub, &winograd_part::sources, next, ahead);
+      tile_reader<T, Arch>::queue_prefetch(task.dy, task.sub, &winograd_part::targets, next, ahead);
       ahead.spread_over(tile_count<S, Arch>(task.rows(), task.columns));
       for (index_t panel = 0; panel * per_panel < vectors && !runs.empty(); ++panel) {
         interval wanted;
         const std::span<const gemm_row> rows =
-            list_rows(task, suspects, piece(panel, per_panel, vectors), wanted, memory(rows_));
+            list_rows(task, rejected, piece(panel, per_panel, vectors), wanted, memory(rows_));
         if (rows.empty()) continue;
         gemm<S, Arch>(rows, wanted.size())({.a = arena,
                                             .b = arena + wanted.begin * lanes,
@@ -109,19 +109,19 @@ class direct_taps {
                                             .length = 1,
                                             .a_step = 0,
                                             .b_step = 0,
-                                            .last = finish<S>(true),
+                                            .adds_to_c = true,
                                             .ahead = &ahead});
       }
     }
     for (index_t i = 0; i < task.rows() * vectors; ++i) {
-      if (suspects[i]) io::store(results + i * lanes, io::load(sums + i * lanes));
+      if (rejected[i]) io::store(results + i * lanes, io::load(sums + i * lanes));
     }
   }
 
  private:
   /// Where a row finds its factor for the first target of a tile.
   index_t x_offset(const weight_task<T>& task, index_t row) const {
-    const auto [depth, height, width] = task.piece.taps();
+    const auto [depth, height, width] = task.sub.taps();
     const index_t tap = row / task.x.sizes[1];
     return x_.template cells_at<S>(nullptr).offset(tap / width / height, tap / width % height,
                                                    tap % width) +
@@ -129,16 +129,16 @@ class direct_taps {
   }
 
   /// The rows that have a suspect among `vectors`. `wanted` grows to hold those suspects.
-  std::span<const gemm_row> list_rows(const weight_task<T>& task, const bool* suspects,
+  std::span<const gemm_row> list_rows(const weight_task<T>& task, const bool* rejected,
                                       interval vectors, interval& wanted, gemm_row* rows) const {
     const cube<S> cells = x_.template cells_at<S>(nullptr);
     gemm_row* end = rows;
     index_t start = 0;
-    for_each_index(task.piece.taps(), [&](index_t d, index_t h, index_t w) {
+    for_each_index(task.sub.taps(), [&](index_t d, index_t h, index_t w) {
       for (index_t c = 0; c < task.x.sizes[1]; ++c, start += task.columns) {
         bool any = false;
         for (index_t v = vectors.begin; v < vectors.end; ++v) {
-          if (!suspects[start / lanes + v]) continue;
+          if (!rejected[start / lanes + v]) continue;
           wanted = hull(wanted, {v, v + 1});
           any = true;
         }
@@ -150,22 +150,22 @@ class direct_taps {
 
   /// Copies some tiles to the places of a batch from `slot` on. Lists a run from `runs` on for each
   /// position that adds anything, and returns their end.
-  gemm_run* copy_tiles(const weight_task<T>& task, interval numbers, index_t slot, S* arena,
+  gemm_run* copy_tiles(const weight_task<T>& task, interval numbers, index_t ordinal, S* arena,
                        gemm_run* runs) const {
-    const winograd_piece& piece = task.piece;
-    std::array<raw_tile, most_raw_tiles> sources;
-    std::array<raw_tile, most_raw_tiles> targets;
+    const subkernel& sub = task.sub;
+    std::array<raw_tile, max_raw_tiles> sources;
+    std::array<raw_tile, max_raw_tiles> targets;
     std::size_t count = 0;
     for (index_t number = numbers.begin; number < numbers.end; ++number) {
-      const tile_index tile = piece.tile_at(number);
-      const auto [d, h, w] = piece.target_counts(tile);
+      const tile_index tile = sub.tile_at(number);
+      const auto [d, h, w] = sub.target_counts(tile);
       if (d * h * w == 0) continue;
       targets[count] = {tile, {{{0, d}, {0, h}, {0, w}}}};
-      sources[count] = {tile, piece.sources_of(targets[count].wanted)};
+      sources[count] = {tile, sub.sources_of(targets[count].wanted)};
       ++count;
     }
-    x_.copy(task.x, piece, {sources.data(), count}, slot, arena);
-    dy_.copy(task.dy, piece, {targets.data(), count}, slot, arena + x_.size());
+    x_.copy(task.x, sub, {sources.data(), count}, ordinal, arena);
+    dy_.copy(task.dy, sub, {targets.data(), count}, ordinal, arena + x_.size());
 
     for (std::size_t i = 0; i < count; ++i) {
       const cube<S> x = x_.cells_at(arena + sources[i].offset);
@@ -182,21 +182,12 @@ class direct_taps {
       };
       gemm_run* end = list(false);
       // Zeros times cells that are not finite give NaN.
-      const bool right =
-          end - runs == product(counts) || is_finite(x, sources[i].wanted, task.x.sizes[1]);
-      runs = right ? end : list(true);
+      const auto read = per_axis_of(sources[i].wanted, [](interval r) { return r.end; });
+      const bool may_skip = end - runs == product(counts) ||
+                            all_finite<Arch>(x.data, task.x.sizes[1], read, x.strides);
+      runs = may_skip ? end : list(true);
     }
     return runs;
-  }
-
-  static bool is_finite(const cube<S>& x, const spatial<interval>& cells, index_t channels) {
-    batch peak(S{});
-    for_each_index({cells[0].end, cells[1].end, cells[2].end},
-                   [&](index_t d, index_t h, index_t w) {
-                     for (index_t c = 0; c < channels; c += lanes)
-                       peak = larger(peak, magnitude(io::load(x.at(d, h, w) + c)));
-                   });
-    return xsimd::all(xsimd::isfinite(peak));
   }
 
   index_t tiles_;  // in a batch, which sets the order of the sums

@@ -1,0 +1,171 @@
+// The terms in which engines estimate their cost.
+//
+// An engine's `estimate` counts the work that it would do for a pass, and the tuning table's prices
+// turn those counts into cycles. Cycles are linear in the prices, so a least-squares fit to timings
+// can renew them. An estimate never sees the number of threads or a timing, because the choice of
+// engine sets the bits of the result.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "gradkern/cpu/conv/outline.hpp"
+#include "gradkern/cpu/ukernels/dot.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
+#include "gradkern/ops/conv/trial.hpp"
+
+namespace gradkern::detail {
+
+/// The work that an engine would do. The unit is one vector, unless a comment gives another.
+struct work_counts {
+  double multiplies = 0;
+  double loads = 0;          ///< by the loops that multiply
+  double sums = 0;           ///< accumulators that are started and stored
+  double lane_sums = 0;      ///< accumulators whose lanes are added up
+  double copies = 0;         ///< moved between buffers of the same layout
+  double transposes = 0;     ///< moved between layouts
+  double elements = 0;       ///< single elements, moved to or from strided rows
+  double transforms = 0;     ///< results of one axis of a Winograd transform
+  double l2_misses = 0;      ///< fetched from beyond L2, other than by the first read of a tensor
+  double first_touches = 0;  ///< written to memory that the call has just allocated
+  double setups = 0;         ///< calls that prepare a kernel, for one tile or one product
+  double conversions = 0;    ///< widened from a 16-bit dtype, or narrowed to it
+
+  void add_moves(double vectors, bool same_layout) {
+    (same_layout ? copies : transposes) += vectors;
+  }
+
+  double cycles(const work_prices& price) const {
+    return price.multiplies * multiplies + price.loads * loads + price.sums * sums +
+           price.lane_sums * lane_sums + price.copies * copies + price.transposes * transposes +
+           price.elements * elements + price.transforms * transforms + price.l2_misses * l2_misses +
+           price.first_touches * first_touches + price.setups * setups +
+           price.conversions * conversions;
+  }
+};
+
+/// Estimates count in doubles, which cannot overflow.
+constexpr double as_count(index_t count) {
+  return static_cast<double>(count);
+}
+
+/// The counts of a pass that is not empty, and the pieces of estimates that engines share.
+template <class S, class Arch>
+struct pass_counts {
+  using traits = arch_traits<Arch>;
+  static constexpr index_t lanes = simd<S, Arch>::lanes;
+  /// A packed patch is about this many times the source cells of its own box, for its halo.
+  static constexpr double halo = 1.5;
+
+  explicit pass_counts(const pass_outline& outline)
+      : pass(outline),
+        in(as_count(pass.size.in)),
+        out(as_count(pass.size.out)),
+        groups(as_count(pass.size.groups)),
+        sources(groups * as_count(pass.size.batch) * as_count(product(pass.source))),
+        targets(groups * as_count(pass.size.batch) * as_count(product(pass.target))),
+        tap_visits(as_count(pass.win.taps()) * (forward() ? targets : sources)),
+        share_inside(find_share_inside()) {}
+
+  bool forward() const { return pass.way == direction::forward; }
+  bool writes_vectors() const {
+    return fills_vectors(pass.target_channels_last, pass.size.out, lanes);
+  }
+
+  static double vectors(double elements) { return std::ceil(elements / lanes); }
+
+  /// Whether so many vectors of weights are too many to stay in the L2 cache.
+  static bool weights_miss_l2(double count) {
+    return count * traits::vector_bytes >
+           as_count(traits::tuning.shares.resident_weights.of(traits::l2_bytes));
+  }
+
+  /// The conversions that it takes to read or write `count` vectors of a tensor.
+  double converted(double count) const {
+    return pass.element_bytes < index_t{sizeof(S)} ? count : 0;
+  }
+  /// The same for one visit to each tensor, with channels on the lanes.
+  double converted_once() const {
+    return converted(sources * vectors(in) + targets * vectors(out));
+  }
+
+  /// The work of `multiplies` in register tiles of this shape. A small tile waits on its sums.
+  static work_counts tiled_product(double multiplies, index_t rows, index_t columns) {
+    const double tile = as_count(rows * columns);
+    return {.multiplies = multiplies * std::max(traits::tuning.registers.fma_chains / tile, 1.0),
+            .loads = multiplies * as_count(rows + columns) / tile};
+  }
+
+  /// The same for `gemm`, on `rows` rows and panels of target channels.
+  work_counts panel_product(double multiplies, index_t rows) const {
+    const index_t width = panel_width<S, Arch>(pass.size.out) / lanes;
+    return tiled_product(multiplies, even_piece(rows, traits::tile_rows(static_cast<int>(width))),
+                         width);
+  }
+
+  /// The same for `dot_products`, with target channels as the columns.
+  work_counts dot_product(double multiplies) const {
+    const index_t columns = dot_tile_width<Arch>(pass.size.out);
+    return tiled_product(multiplies, traits::dot_rows(static_cast<int>(columns)), columns);
+  }
+
+  /// The setups of an engine that skips the padding. Each set of targets that meets the padding
+  /// alike is a product of its own, with its own table of taps.
+  double border_setups() const {
+    double products = groups;
+    for (std::size_t i = 0; i < 3; ++i) {
+      const window_axis& axis = pass.win.axes[i];
+      products *=
+          as_count(std::min({pass.target[i], axis.kernel, axis.padding + axis.padding_end + 1}));
+    }
+    return products * (4 + as_count(pass.win.taps()) / 16);
+  }
+
+  const pass_outline& pass;
+  double in;   ///< source channels of one group
+  double out;  ///< target channels of one group
+  double groups;
+  double sources;       ///< source positions, over the batch and the groups
+  double targets;       ///< target positions, likewise
+  double tap_visits;    ///< pairs of a position and a tap, with those that fall in the padding
+  double share_inside;  ///< the share of those pairs that do not
+
+ private:
+  double find_share_inside() const {
+    double share = 1;
+    for (std::size_t i = 0; i < 3; ++i) {
+      const window_axis& axis = pass.win.axes[i];
+      const index_t windows = forward() ? pass.target[i] : pass.source[i];
+      const index_t cells = forward() ? pass.source[i] : pass.target[i];
+      // A sample of a long kernel's taps will do, and keeps a workspace query quick.
+      const index_t every = ceil_div(axis.kernel, 64);
+      index_t met = 0;
+      for (index_t tap = 0; tap < axis.kernel; tap += every)
+        met += axis.outputs_inside(tap, windows, cells).size();
+      share *= as_count(met) / as_count(ceil_div(axis.kernel, every)) / as_count(windows);
+    }
+    return share;
+  }
+};
+
+/// Keeps the cheapest of the choices that engines propose. Of equal ones it keeps the first.
+template <class Arch>
+struct cheapest_choice {
+  void consider(const engine_choice& candidate, const work_counts& work) {
+    const double needs = work.cycles(arch_traits<Arch>::tuning.prices);
+    if (needs >= cycles) return;
+    choice = candidate;
+    cycles = needs;
+  }
+
+  bool found() const { return cycles < std::numeric_limits<double>::infinity(); }
+
+  engine_choice choice;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+/// Engines compete on their estimates within a class, and `choose` decides between the classes.
+enum class engine_class { depthwise, dense, winograd };
+
+}  // namespace gradkern::detail

@@ -1,0 +1,77 @@
+// What the choice of engine knows of a pass: sizes, layouts and the dtype's size, and no data.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/ops/conv/phase.hpp"
+
+namespace gradkern::detail {
+
+/// Channels count one group.
+struct layer_size {
+  index_t batch;
+  index_t groups;
+  index_t in;
+  index_t out;
+
+  template <class T>
+  static layer_size of(const conv_data_problem<T>& p) {
+    return {p.target.sizes[0], p.groups, p.source_channels(), p.target_channels()};
+  }
+  template <class T>
+  static layer_size of(const conv_weight_problem<T>& p) {
+    return {p.dy.sizes[0], p.groups, p.x_channels(), p.y_channels()};
+  }
+};
+
+/// A pass, reduced to what its cost depends on. A weight gradient's source is x, and its target dy.
+struct pass_outline {
+  window win;
+  direction way;
+  bool weight_gradient;
+  layer_size size;
+  spatial<index_t> source;
+  spatial<index_t> target;
+  bool source_channels_last;
+  bool target_channels_last;
+  index_t element_bytes;       // of the storage dtype
+  bool packs_weights = false;  // on every call, as there is no plan
+
+  bool empty() const {
+    return std::min({size.batch, size.in, size.out, product(source), product(target)}) == 0;
+  }
+
+  template <class T>
+  static pass_outline of(const conv_data_problem<T>& p, bool planned = false) {
+    return {p.win,
+            p.way,
+            false,
+            layer_size::of(p),
+            p.source.extent(),
+            p.target.extent(),
+            p.source.strides[1] == 1,
+            p.target.strides[1] == 1,
+            sizeof(T),
+            !planned};
+  }
+
+  template <class T>
+  static pass_outline of(const conv_weight_problem<T>& p) {
+    return {p.win,
+            direction::forward,
+            true,
+            layer_size::of(p),
+            p.x.extent(),
+            p.dy.extent(),
+            p.x.strides[1] == 1,
+            p.dy.strides[1] == 1,
+            sizeof(T)};
+  }
+};
+
+/// Whether so many channels of a position lie in memory as whole vectors.
+constexpr bool fills_vectors(bool channels_last, index_t channels, index_t lanes) {
+  return channels_last && channels % lanes == 0;
+}
+
+}  // namespace gradkern::detail

@@ -1,0 +1,37 @@
+// Tuning for x86's 128-bit vectors. The usual GEMM tile is 6 rows by 2 vectors.
+#pragma once
+
+#include "gradkern/cpu/tuning/tuning.hpp"
+
+namespace gradkern::detail {
+
+inline constexpr cpu_tuning sse_tuning{
+    .registers{.count = 16, .multiplies_by_lane = false, .fma_chains = 8},
+    .tiles{
+        .max_rows = 8, .max_vectors = 4, .panel_vectors = 2, .slide_outputs = 8, .slide_taps = 7},
+    .caches{.l1 = 32 << 10, .l2 = 512 << 10, .l3 = 8 << 20},
+    .shares{.box{1, 2},
+            .resident_weights{1, 2},
+            .box_beside_streamed{3, 4},
+            .weight_panel{1, 4},
+            .gradient_block{1, 2},
+            .reduction_wave{1, 4},
+            .transposed_patch{1, 3},
+            .patch_group{1, 4},
+            .winograd_tiles{4, 1}},
+    .prices{.multiplies = 0.3,
+            .loads = 0.44,
+            .sums = 0.7,
+            .lane_sums = 8,
+            .copies = 5.6,
+            .transposes = 8,
+            .elements = 5,
+            .transforms = 2.8,
+            .l2_misses = 2.8,
+            .first_touches = 7,
+            .setups = 140,
+            .conversions = 0},
+    .margins{.winograd_lead = 0.8, .worth_a_search = 1e5},
+};
+
+}  // namespace gradkern::detail

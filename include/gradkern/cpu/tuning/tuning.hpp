@@ -1,0 +1,90 @@
+// The fields of an instruction set's tuning table. The tables beside this file are plain data, so
+// that a program can fit their values and write them out again.
+//
+// A table is compiled in, and nothing in it is read from the machine: it sets the blocking and the
+// choice of engine, which set the order of sums and so the bits of a result. The prices of every
+// table were fitted on AVX2, to timings of a few hundred random layers.
+#pragma once
+
+#include "gradkern/core/integer.hpp"
+
+namespace gradkern::detail {
+
+struct register_file {
+  int count;
+  /// NEON multiplies by any lane of a register at no cost, where x86 broadcasts from memory.
+  bool multiplies_by_lane;
+  /// The independent accumulators that it takes to keep the FMA units busy.
+  int fma_chains;
+};
+
+/// The register tiles of the micro-kernels. `arch_traits` derives a tile's rows from its width.
+struct tile_sizes {
+  int max_rows;       ///< of a GEMM tile; each takes an address register, and x86 can spare eight
+  int max_vectors;    ///< the widest GEMM tile
+  int panel_vectors;  ///< the width at which a GEMM tile loads least for each multiply
+  int slide_outputs;  ///< the output vectors that a sliding kernel holds
+  int slide_taps;     ///< the taps that it holds beside them
+};
+
+/// In bytes. They are the smallest that are usual among processors with the instruction set.
+struct cache_sizes {
+  index_t l1;
+  index_t l2;
+  index_t l3;
+};
+
+struct cache_share {
+  index_t numerator;
+  index_t denominator;
+
+  constexpr index_t of(index_t size) const { return size * numerator / denominator; }
+};
+
+/// How much of the L2 cache each working set of a convolution may fill.
+struct l2_shares {
+  cache_share box;                  ///< the inputs and the sums of one box of positions
+  cache_share resident_weights;     ///< weights up to this size stay in cache between boxes
+  cache_share box_beside_streamed;  ///< a box, when the weights are larger and stream past it
+  cache_share weight_panel;         ///< one panel of weights, for one block of source channels
+  cache_share gradient_block;       ///< the partial sum of one block of a weight gradient
+  cache_share reduction_wave;       ///< the partial sums that one worker leaves to be added
+  cache_share transposed_patch;     ///< a depthwise patch that is filled by transposing
+  cache_share patch_group;          ///< small depthwise planes that are packed together
+  cache_share winograd_tiles;       ///< beyond this, transformed tiles are prefetched by hand
+};
+
+/// The cycles that one unit of each count in `work_counts` takes.
+struct work_prices {
+  double multiplies;
+  double loads;
+  double sums;
+  double lane_sums;
+  double copies;
+  double transposes;
+  double elements;
+  double transforms;
+  double l2_misses;
+  double first_touches;
+  double setups;
+  double conversions;
+};
+
+struct choice_margins {
+  /// Winograd is chosen if its estimate is under this share of the best direct one. Estimates do
+  /// not see the data, and on a network's own data the guard would use up a narrow lead.
+  double winograd_lead;
+  /// Under this many cycles, the search for Winograd's tile takes longer than a tile could save.
+  double worth_a_search;
+};
+
+struct cpu_tuning {
+  register_file registers;
+  tile_sizes tiles;
+  cache_sizes caches;
+  l2_shares shares;
+  work_prices prices;
+  choice_margins margins;
+};
+
+}  // namespace gradkern::detail
