@@ -1,4 +1,4 @@
-// The one table of what kernels assume about a processor.
+// Selects the xsimd architecture that kernels are compiled for, and its tuning table.
 #pragma once
 
 #include <algorithm>
@@ -81,14 +81,16 @@ struct arch_traits {
                                                : (registers - vectors - 1) / vectors);
   }
 
-  /// The width for a product with only so many rows.
+  /// The widest tile, in vectors, that still holds all `rows` rows of a short product. It is never
+  /// narrower than a panel.
   static constexpr int widest_tile(index_t rows) {
     int vectors = max_tile_vectors;
     while (vectors > panel_vectors && tile_rows(vectors) < rows) --vectors;
     return vectors;
   }
 
-  /// A tile of dot products may hold either side.
+  /// The rows of a tile of dot products. Beside the accumulators, the registers hold the vectors of
+  /// its shorter side, whether that is the rows or the columns.
   static constexpr int dot_rows(int columns) {
     return std::max(tile_rows(columns), std::min(columns, (registers - 1) / (columns + 1)));
   }

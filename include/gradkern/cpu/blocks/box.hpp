@@ -19,6 +19,7 @@ struct box {
   }
 };
 
+/// The positions of `v` that lie in `b`, with all their channels.
 template <class T>
 [[gnu::noinline]] volume<T> cut(const volume<T>& v, const box& b) {
   return v.cut(0, b.batch).cut(2, b.cells[0]).cut(3, b.cells[1]).cut(4, b.cells[2]);
@@ -34,18 +35,21 @@ volume<S> channels_last_volume(S* data, const box& b, index_t channels, index_t 
           {b.cells[0].size() * plane, 1, plane, row, pitch}};
 }
 
+/// Equal boxes that cover the batch and the positions of a tensor, numbered with the width
+/// innermost. Those at the far edges may be smaller.
 class box_grid {
  public:
   box_grid() = default;
 
-  /// Halves boxes until `fits(box)` and there are `least` of them, or they are single positions.
+  /// Starts from one box, and halves it until `fits(box)` holds and there are at least `least`
+  /// boxes, or until a box is a single position.
   template <class T>
   [[gnu::noinline]] box_grid(const volume<T>& v, index_t least, callback<bool(const box&)> fits)
       : sizes_{v.sizes[0], v.sizes[2], v.sizes[3], v.sizes[4]} {
     for (std::size_t axis = 0; axis < 4; ++axis) piece_[axis] = std::max<index_t>(sizes_[axis], 1);
     while (largest().positions() > 1 && (count() < least || !fits(largest()))) {
       const std::size_t outer = outer_axis_to_halve();
-      // Rows stay long, since they are what is contiguous.
+      // Rows are contiguous in memory, so the width is halved only when it is far the longest.
       halve(outer > 0 && (piece_[outer] == 1 || piece_[3] > 32 * piece_[outer]) ? 3 : outer);
     }
   }
@@ -72,7 +76,8 @@ class box_grid {
  private:
   index_t along(std::size_t axis) const { return ceil_div(sizes_[axis], piece_[axis]); }
 
-  // The batch has no halo, so it goes first. A square cross-section has the least halo.
+  // Cutting the batch adds no halo, so it goes first. After it, halve the longer of depth and
+  // height, since a square cross-section has the least halo.
   std::size_t outer_axis_to_halve() const {
     if (piece_[0] > 1) return 0;
     return piece_[1] >= piece_[2] ? 1 : 2;

@@ -1,5 +1,7 @@
-// Moves a block between any two layouts and dtypes. Kernels meet awkward tensors only through
-// this, one cache-sized block at a time.
+// Copies a block between any two layouts and dtypes, transposing in registers where it must.
+//
+// Micro-kernels work on one layout. A tensor that lies otherwise passes through this copy, one
+// cache-sized block at a time, and that is all that channels-first or odd strides cost.
 #pragma once
 
 #include <algorithm>
@@ -14,10 +16,12 @@
 
 namespace gradkern::detail {
 
-/// Whether a copy may also touch the elements that lie between those of a strided row.
+/// Who owns the elements between those of a strided row. If they are `ours`, a copy may load them
+/// and store them back unchanged, and so can move a row with a step of 2 as vectors.
 enum class gaps { foreign, ours };
 
-/// The gaps of a block that takes every other cell of `whole`'s rows, for the task that owns them.
+/// Who owns the gaps of a block that takes every other cell of `whole`'s rows. If those rows are
+/// contiguous, the gaps are cells of `whole`, which the calling task must own.
 template <class T>
 gaps gaps_of(const volume<T>& whole) {
   return whole.strides[4] == 1 ? gaps::ours : gaps::foreign;
@@ -28,6 +32,7 @@ inline constexpr index_t min_vector_copy = 3;
 /// A strided row moves as vectors only up to this step. Beyond it, elements move one by one.
 inline constexpr index_t max_vector_copy_step = 2;
 
+/// Reduces a copy to five loops, and runs the inner two with the best of five routines.
 template <class From, class To, class Arch>
 class block_copier {
   using in = simd<From, Arch>;
@@ -76,6 +81,7 @@ class block_copier {
     return &elements;
   }
 
+  /// Both sides are contiguous along the inner loop.
   static void rows(const From* from, To* to, loop inner, loop outer, output_op<scalar> output) {
     const index_t whole = inner.count / lanes * lanes;
     const index_t tail = inner.count - whole;
@@ -98,7 +104,8 @@ class block_copier {
     }
   }
 
-  // In these two the last step starts on a gap, so that it ends on the row's last element.
+  // In the next two routines one side has a step of 2. Their last pair of vectors starts one
+  // element early, on a gap, so that it does not reach past the row's last element.
 
   static void from_every_other(const From* from, To* to, loop inner, loop outer,
                                output_op<scalar> /*output*/) {
@@ -129,7 +136,7 @@ class block_copier {
                                     : lane;
                        });
       };
-      // Loaded first: a load that straddles two recent stores would wait for both.
+      // Load the tail before the loop stores: a load that straddles two recent stores stalls.
       batch tail[2];
       unroll<2>([&](auto half)
                     GRADKERN_INLINE { tail[half] = merged(end, std::true_type{}, half); });
@@ -144,13 +151,15 @@ class block_copier {
     }
   }
 
+  /// The target is contiguous along the loop `written`, and the source along `read`.
   static void transposed(const From* from, To* to, loop written, loop read,
                          output_op<scalar> output) {
     if (!output.changes_values()) {
       if (read.count < lanes && written.from == read.count) from_packed(from, to, written, read);
       if (written.count < lanes && read.to == written.count) to_packed(from, to, written, read);
     }
-    // Rows that lie far apart share cache sets, so each of their lines is finished at once.
+    // Rows that lie far apart evict each other from the cache. So walk along the rows of the side
+    // with the larger pitch, and use up each of its cache lines at once.
     const bool along_source = std::abs(written.from) > std::abs(read.to);
     const index_t outer = along_source ? written.count : read.count;
     const index_t inner = along_source ? read.count : written.count;
@@ -172,8 +181,9 @@ class block_copier {
     }
   }
 
-  // Short rows with no gaps between them move as whole vectors, which run on into the next rows.
-  // These two stop short of the last rows, and leave their arguments at what remains.
+  // Rows that are shorter than a vector, and lie back to back, move as whole vectors that overlap
+  // the following rows. The next two routines stop before a vector would pass the end of the block,
+  // and advance their arguments to what remains.
 
   static void from_packed(const From*& from, To*& to, loop& written, loop read) {
     const index_t count = read.count;
@@ -209,6 +219,7 @@ class block_copier {
     GRADKERN_UNROLL (r, lanes) out::store(to + r * to_pitch, rows[r]);
   }
 
+  /// Transposes a square that may be partial, and applies `output`.
   static void corner(const From* from, To* to, loop written, loop read, output_op<scalar> output) {
     batch rows[lanes];
     GRADKERN_UNROLL (r, lanes)
@@ -220,6 +231,7 @@ class block_copier {
     }
   }
 
+  /// The scalar routine, for any strides.
   static void elements(const From* from, To* to, loop inner, loop outer, output_op<scalar> output) {
     for (index_t row = 0; row < outer.count; ++row) {
       const From* source = from + row * outer.from;
@@ -231,7 +243,7 @@ class block_copier {
   }
 };
 
-/// Copies `from` to the cells of `to` that have the same indices.
+/// Copies `from` to the cells of `to` that have the same indices, through `output`.
 template <class Arch, class From, class To>
 [[gnu::noinline]] void copy_block(const volume<From>& from, const volume<To>& to,
                                   const output_op<accumulator_t<To>>& output = {},

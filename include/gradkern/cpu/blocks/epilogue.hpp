@@ -2,11 +2,13 @@
 //
 //     target = narrow(clamp(sum + bias + old target))
 //
-// An engine reaches the memory of its results through this alone, in one of three ways:
+// A data pass writes its results through `epilogue` alone, in one of three ways:
 //
 // - It leaves its sums in scratch memory, and calls `store`.
 // - It hands `op()` to a micro-kernel, which applies it in registers and writes to `target()`.
 // - It does the same into a staging buffer, between `begin_staging` and `end_staging`.
+//
+// All three end in `output_op`, and so do the gradients of weights and biases.
 //
 // The bias is handed out, because each engine takes it where that costs least: as the first value
 // of an accumulator, or as the last term. Partial sums are not the epilogue's business: they are

@@ -15,7 +15,8 @@ struct loop {
   index_t from = 0;
   index_t to = 0;
 
-  /// Takes in the loop around this one, if one loop can do the work of both.
+  /// Merges the loop around this one into it, if one loop can do the work of both. Returns whether
+  /// it did.
   constexpr bool absorb(const loop& outer) {
     if (count == 1) {
       *this = outer;

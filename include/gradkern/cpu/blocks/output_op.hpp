@@ -1,4 +1,7 @@
-// The last step of every result: add the old value, clamp, and store.
+// The part of the epilogue that works on registers: add the old value, clamp, narrow and store.
+//
+// It is a small value that micro-kernels and copies keep beside their accumulators. Engines get it
+// from `epilogue`, which knows the samples, the channels and the bias.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +25,8 @@ struct output_op {
 
   bool changes_values() const { return accumulate || clamps; }
 
-  /// Comparisons keep NaN. `min` and `max` instructions do so only on some architectures.
+  /// Clamps by comparisons, which keep a NaN. `min` and `max` instructions keep it only on some
+  /// architectures.
   template <class Batch>
   GRADKERN_INLINE Batch clamp(Batch value) const {
     auto lanes = as_builtin(value);
@@ -39,7 +43,7 @@ struct output_op {
     }
   }
 
-  /// Stores a whole vector, or with a `count` its first lanes.
+  /// Writes one vector of results, or with a `count` only its first lanes.
   template <class T, class Arch, class... Count>
   GRADKERN_INLINE void store(T* to, xsimd::batch<S, Arch> value, Count... count) const {
     if (accumulate) value += simd<T, Arch>::load(to, count...);

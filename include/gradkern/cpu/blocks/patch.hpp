@@ -1,4 +1,5 @@
-// The part of the source that a box of targets reads, laid out for a kernel.
+// A *patch* is a packed copy of the source cells that a box of targets reads, halo included, in the
+// layout and the dtype that a micro-kernel wants.
 #pragma once
 
 #include <algorithm>
@@ -13,14 +14,15 @@ namespace gradkern::detail {
 /// What lies along a kernel's vectors, and so is contiguous in its patch.
 enum class lanes_hold { channels, width };
 
-/// One axis of a patch: equal segments, each a progression of source cells.
+/// One axis of a patch. It consists of equal segments, each a progression of source cells.
 ///
-/// Usually one segment serves every tap. Width on the lanes needs neighbouring targets to read
-/// neighbouring cells, so there a stride is dealt out into one segment per residue. And where the
-/// dilation is wider than the box, each tap has its own, so that the gaps take no room.
+/// Usually one segment serves every tap. With width on the lanes, neighbouring targets must read
+/// neighbouring cells, so a strided axis is split into one segment for each residue of the stride.
+/// Where the dilation is wider than the box, each tap gets a segment of its own, so that the cells
+/// that no tap reads are not copied.
 class patch_axis {
  public:
-  /// The axis of a source that is read where it lies.
+  /// The axis of a source that is read in place, without packing.
   patch_axis() = default;
 
   patch_axis(const window_axis& axis, direction way, interval targets, lanes_hold lanes)
@@ -60,7 +62,7 @@ class patch_axis {
     return ceil_div(first_target_ - axis_.input_at(0, tap), axis_.stride);
   }
 
-  /// Where the first target of `p` finds its `j`th tap.
+  /// The index along this axis of the cell that the first target of `p` reads with its `j`th tap.
   [[gnu::noinline]] index_t locate(const phase& p, index_t j) const {
     const index_t segment = segments_ == 1 ? 0 : p.taps[j] % segments_;
     const index_t distance = p.source_at(0, j) - start(segment);
@@ -76,10 +78,11 @@ class patch_axis {
   index_t length_ = 0;
 };
 
+/// A filled patch, or with default `axes` a source that is read in place.
 template <class S>
 struct patch {
   spatial<patch_axis> axes{};
-  volume<const S> cells;  // its batch starts at the box's
+  volume<const S> cells;  // sample 0 is the first sample of the box
 
   /// The offset along `axis` of the `j`th tap of the first target of `p`.
   index_t tap_offset(const phase& p, std::size_t axis, index_t j) const {
@@ -95,7 +98,7 @@ struct patch {
   }
 };
 
-/// The cells of `source` from the first that the targets in `b` read to the last.
+/// The smallest block of `source` that holds all cells that the targets in `b` read.
 template <class T>
 [[gnu::noinline]] volume<T> cells_read(const volume<T>& source, const window& win, direction way,
                                        const box& b) {
@@ -165,7 +168,7 @@ class patch_layout {
     return {axes_, whole};
   }
 
-  /// The same, with zeros in the padding and in every other cell that the source does not fill.
+  /// Like `fill`, but first zeroes the whole patch, for kernels that multiply the padding too.
   template <class T>
   patch<S> fill_padded(const volume<const T>& source, S* memory) const {
     std::fill_n(memory, size_, S{});

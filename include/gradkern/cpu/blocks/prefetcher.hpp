@@ -1,7 +1,9 @@
-// Fetches the memory of the next step of an engine, a few lines at a time, while a kernel computes.
+// Prefetches the memory of an engine's next step, a few cache lines at a time, from inside a
+// micro-kernel.
 //
-// Packing and transforms wait on memory, and products do not touch it. Without this the two would
-// take turns.
+// Packing and transforms wait on memory, while products work in cache. Issuing the next step's
+// loads during the products overlaps the two. An engine calls `add` for each block that it will
+// need and then `spread_over`, and the micro-kernel calls `step` once for each tile.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +19,8 @@ namespace gradkern::detail {
 
 class prefetcher {
  public:
-  /// Queues the cells of `v`. It is only a hint: a scattered volume, or one too many, is dropped.
+  /// Queues the cells of `v`. This is only a hint: a volume with short rows is dropped, and so is
+  /// any that finds the queue full.
   template <class T>
   [[gnu::noinline]] void add(const volume<T>& v) {
     if (v.size() > 0) add_region(v.data, copy_loops(v.sizes, v.strides, v.strides), sizeof(T));
@@ -65,7 +68,7 @@ class prefetcher {
     index_t taken;
   };
 
-  /// Rows of `bytes`.
+  /// A queued block: contiguous rows of `bytes` each, at the addresses that `loops` visit.
   struct region {
     index_t address;
     index_t bytes;

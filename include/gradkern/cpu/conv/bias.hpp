@@ -10,7 +10,8 @@
 
 namespace gradkern::detail {
 
-/// A block is some channels. A chunk is a few boxes of dy.
+/// A block is some channels, and a chunk is a few boxes of dy. For channels-last dy the lanes hold
+/// channels. Otherwise a block is one channel, and the lanes hold its positions.
 template <class T, class Arch>
 class bias_sum final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -56,7 +57,8 @@ class bias_sum final : public weight_pass<accumulator_t<T>> {
   bool channels_last() const { return p_.dy.strides[1] == 1; }
   interval channels_of(index_t block) const { return piece(block, k_block_, p_.dy.sizes[1]); }
 
-  /// The lanes hold `channels` channels, or else positions of one.
+  /// Sums the positions that `loops` visit from `first`. Each row is summed apart, which keeps the
+  /// chains of additions short.
   batch add_up(const T* first, const std::array<loop, 5>& loops, index_t channels) const {
     const bool along_row = !channels_last() && loops[0].from == 1;
     const index_t count = loops[0].count;

@@ -1,4 +1,4 @@
-// Runs an engine's tasks on threads, in scratch memory.
+// Runs an engine's pass: lays out its scratch memory, and shares its tasks among the threads.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace gradkern::detail {
 
-/// Packs an engine's weights into `packed`, for a plan.
+/// Packs the weights of a data pass into `packed`, for a plan.
 template <class S>
 void pack_weights(const char* operation, const cpu& on, const data_pass<S>& pass, S* packed) {
   const team workers(operation, on, pass.pack_tasks);
@@ -23,7 +23,7 @@ void pack_weights(const char* operation, const cpu& on, const data_pass<S>& pass
   });
 }
 
-/// Runs an engine on a plan's `packed` weights, or if that is null packs them first.
+/// Runs a data pass on a plan's `packed` weights. If that is null, packs the weights first.
 template <class S>
 void drive(const char* operation, const cpu& on, const data_pass<S>& pass, const S* packed) {
   const team workers(operation, on, std::max(pass.tasks, pass.pack_tasks));

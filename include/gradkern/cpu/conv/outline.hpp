@@ -7,7 +7,7 @@
 
 namespace gradkern::detail {
 
-/// Channels count one group.
+/// `in` and `out` are the source and the target channels of one group.
 struct layer_size {
   index_t batch;
   index_t groups;
@@ -35,7 +35,7 @@ struct pass_outline {
   bool source_channels_last;
   bool target_channels_last;
   index_t element_bytes;       // of the storage dtype
-  bool packs_weights = false;  // on every call, as there is no plan
+  bool packs_weights = false;  // true if there is no plan, so that the call pays for packing
 
   bool empty() const {
     return std::min({size.batch, size.in, size.out, product(source), product(target)}) == 0;

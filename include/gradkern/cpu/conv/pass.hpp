@@ -1,4 +1,13 @@
-// What an algorithm must provide for the drivers to run it, and the helpers that they share.
+// The two interfaces through which the driver runs an engine, and helpers for implementing them.
+//
+// The forward pass and the input gradient are both the *data* pass, which computes each *target*
+// cell from the *source* cells that its taps meet. Along an axis, targets that share their taps
+// form a *phase* (ops/conv/phase.hpp), so the backward direction neither scatters nor inserts
+// zeros. Throughout, `c` counts source channels or those of x, `k` counts target channels or those
+// of dy, `T` is the storage dtype and `S` its accumulator.
+//
+// A pass keeps each worker's scratch under 8 MiB, whatever the size of the tensors. Only kernels of
+// many thousands of taps need more, since a block holds every tap.
 #pragma once
 
 #include <type_traits>
@@ -11,9 +20,9 @@
 
 namespace gradkern::detail {
 
-/// An algorithm for a `conv_data_problem`, which must outlive it. Tasks write disjoint targets. How
-/// they are cut may follow the number of threads, but the packed weights and the order of each
-/// sum may not.
+/// One engine's tasks for a `conv_data_problem`, which must outlive it. Tasks write disjoint
+/// targets. How they are cut may depend on the number of threads, but the packed weights and the
+/// order of each sum may not.
 template <class S>
 class data_pass {
  public:
@@ -21,17 +30,19 @@ class data_pass {
 
   /// Packs one share of the weights.
   virtual void pack(index_t task, S* packed, scratch memory) const = 0;
+  /// Computes and writes one share of the targets.
   virtual void run(index_t task, const S* packed, scratch memory) const = 0;
 
   index_t packed_size = 0;
   index_t pack_tasks = 0;
   index_t tasks = 0;
-  scratch_layout run_scratch;   // of one worker, as it runs
-  scratch_layout pack_scratch;  // and as it packs
+  scratch_layout run_scratch;   // what one worker needs in `run`
+  scratch_layout pack_scratch;  // what one worker needs in `pack`
 };
 
-/// An algorithm for a `conv_weight_problem`, which must outlive it. It cuts dw into blocks and each
-/// block's sum into chunks. The blocks may follow the number of threads, but the chunks may not.
+/// One engine's tasks for a weight or bias gradient, whose problem must outlive it. It cuts the
+/// gradient into blocks, and each block's sum over positions into chunks, which `ordered_reduction`
+/// adds. The blocks may depend on the number of threads, but the chunks may not.
 template <class S>
 class weight_pass {
  public:
@@ -45,10 +56,11 @@ class weight_pass {
   index_t blocks = 0;
   index_t chunks = 1;
   index_t partial_size = 0;
-  scratch_layout run_scratch;  // of one worker
+  scratch_layout run_scratch;  // what one worker needs in `sum`
 
  protected:
-  /// Groups `steps` into chunks of at least `least`. Few enough chunks keep their own sum accurate.
+  /// Groups the `steps` of a sum, such as its boxes, into chunks of at least `least` steps. The
+  /// number of chunks is capped, so that adding them up stays accurate.
   void set_chunks(index_t steps, index_t least) {
     constexpr index_t max_chunks = 512;
     steps_ = steps;
@@ -86,12 +98,13 @@ constexpr index_t l2_elements(cache_share l2_shares::*share) {
   return (traits::tuning.shares.*share).of(traits::l2_bytes / index_t{sizeof(Element)});
 }
 
-/// The boxes to ask for, when each becomes `per_box` tasks, so that no thread stands idle for long.
+/// The fewest boxes that balance the load among `threads`, when each box makes `per_box` tasks.
 constexpr index_t min_boxes(index_t threads, index_t per_box) {
   return threads == 1 || per_box % threads == 0 ? 1 : ceil_div(4 * threads, per_box);
 }
 
-/// `v` if it holds accumulators, so that a kernel can use it where it lies. Otherwise no data.
+/// `v` itself if its dtype is the accumulator, so that a kernel can use it in place. Otherwise an
+/// empty volume, which lets the caller's unused branch compile.
 template <class T>
 auto as_accumulators(const volume<T>& v) {
   using S = std::conditional_t<std::is_const_v<T>, const accumulator_t<T>, accumulator_t<T>>;

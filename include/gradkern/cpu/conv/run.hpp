@@ -31,7 +31,8 @@ void with_data_pass(const cpu& on, const conv_data_problem<T>& p, const engine_c
   if (p.target.size() > 0) with_pass<Arch>(p, setup, use);
 }
 
-/// `packed` is a plan's weights, or null to pack those of `p`.
+/// Runs a data pass on the chosen engine. `packed` is a plan's weights, or null to pack those of
+/// `p`.
 template <class Arch, class T>
 void run_with(const cpu& on, const conv_data_problem<T>& p, const engine_choice& choice,
               const accumulator_t<T>* packed = nullptr) {
@@ -40,7 +41,8 @@ void run_with(const cpu& on, const conv_data_problem<T>& p, const engine_choice&
   });
 }
 
-/// What a Winograd weight gradient learns from its terms. A workspace query may not read them.
+/// Samples the terms if the choice is Winograd. A workspace query may not read the tensors, and so
+/// gets an empty sample.
 template <class T>
 term_sample terms_of(const cpu& on, const conv_weight_problem<T>& p, const engine_choice& choice) {
   const bool looks = choice.kind == engine_kind::winograd && !is_dry_run(on.workspace);
@@ -69,7 +71,7 @@ void run(const cpu& on, const conv_weight_problem<T>& p) {
   };
   const engine_choice choice = best_for(p.algorithm);
   if (choice.kind != engine_kind::winograd) return run_with<native_arch>(on, p, choice);
-  // The data may call for the direct sum after all, so a workspace must have room for either.
+  // The sample may send the pass to a dense engine after all, so a workspace query runs both.
   const term_sample terms = terms_of(on, p, choice);
   if (terms.suits_winograd || is_dry_run(on.workspace)) run_with<native_arch>(on, p, choice, terms);
   if (!terms.suits_winograd) run_with<native_arch>(on, p, best_for(conv_algorithm::direct));

@@ -1,4 +1,7 @@
 // A register-tiled product whose lanes run along the sum, for results too narrow to fill a vector.
+//
+// Each accumulator is a vector of partial sums of one element of C, and its lanes are added once,
+// at the end. The operands are addressed through the same tables as in gemm.hpp.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +11,9 @@
 
 namespace gradkern::detail {
 
-/// Stores the sum of each vector's lanes. Vectors are added in pairs, which halves their number at
-/// each step, and costs less than half of summing each alone. `to` holds whole vectors.
+/// Stores the sum of each vector's lanes. Each step folds two vectors into one, which costs less
+/// than half as much as reducing each alone. `Spread` is the number of lanes that still belong to
+/// one sum. `to` must be padded to whole vectors.
 template <int Spread, class Batch, int Count>
 GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
                                             typename Batch::value_type* to) {
@@ -26,7 +30,8 @@ GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
   }
 }
 
-/// A tile with fewer than `Rows` rows repeats its last one.
+/// Adds the products of `count` rows to C, `Rows` at a time. A last tile that has too few rows
+/// computes its last row again, and drops the repeats.
 template <class S, class Arch, int Rows, int Columns>
 void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
   using io = simd<S, Arch>;
@@ -43,7 +48,8 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
       const auto x = [&](int m)
                          GRADKERN_INLINE { return in_register(io::load(a[m] + at, lanes...)); };
       const auto y = [&](int j) GRADKERN_INLINE { return in_register(io::load(b + j * b_step)); };
-      // The shorter side is held, and the other passes through one register.
+      // Hold the vectors of the tile's shorter side, and stream the other side through one
+      // register.
       constexpr bool holds_rows = Rows < Columns;
       constexpr int shorter = std::min(Rows, Columns);
       constexpr int longer = std::max(Rows, Columns);

@@ -1,4 +1,9 @@
-// The register-tiled product under every dense convolution.
+// The register-tiled matrix product under the direct, width-lanes and Winograd engines.
+//
+// A tile of C stays in registers for the whole sum. Each step loads one row of B as vectors, and
+// for each row of the tile broadcasts one element of A and multiplies. This is the micro-kernel of
+// Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), except that A
+// is not packed: it is addressed through two tables of offsets, *rows* and *runs*.
 #pragma once
 
 #include <array>
@@ -11,10 +16,10 @@
 
 namespace gradkern::detail {
 
-/// Rounding error grows with the terms that one accumulator adds.
+/// The most terms that one accumulator may add, since rounding error grows with their number.
 inline constexpr index_t max_sum_terms = 8192;
 
-/// Where a run of the sum starts in A and in B.
+/// A run is a stretch of the sum with constant steps. These are its offsets in A and in B.
 struct gemm_run {
   index_t a;
   index_t b;
@@ -41,15 +46,16 @@ struct gemm_job {
   index_t length;
   index_t a_step;
   index_t b_step;
-  const S* bias = nullptr;      // one for each column
+  const S* bias = nullptr;      // one for each column, added after the last term
   bool adds_to_c = false;       // C holds partial sums, to which this product is added
   output_op<S> output{};        // only its `activate` applies: to add old values, set `adds_to_c`
-  prefetcher* ahead = nullptr;  // takes a step at each tile
+  prefetcher* ahead = nullptr;  // steps once for each tile
 
-  /// Runs of at most this length cost less as one run for each term.
+  /// A run of at most this length is cheaper as separate runs of one term, with no inner loop.
   static constexpr index_t short_run = 4;
 
-  /// Sets the runs from a table that has room for `short_run` times as many.
+  /// Sets `runs` to `table`. Short runs are expanded in place, so the memory under `table` must
+  /// hold `short_run` times as many entries.
   void set_runs(std::span<gemm_run> table) {
     runs = table;
     if (length > short_run) return;
@@ -63,6 +69,7 @@ struct gemm_job {
   }
 };
 
+/// The table of a plain matrix product.
 inline constexpr std::array<gemm_run, 1> single_run{};
 
 /// The accumulators of `Rows` rows of C, each of `Vectors` vectors.
@@ -192,6 +199,8 @@ class gemm {
     short_(job, rows_ + tall_rows_, tiles_ - tall_tiles_);
   }
 
+  /// Cuts a sum of more than `max_sum_terms` into pieces, which are added in C. Only the last piece
+  /// adds the bias and applies the activation.
   void in_pieces(const gemm_job<S>& job) const {
     const index_t runs = std::ssize(job.runs);
     const index_t each = even_piece(runs, max_sum_terms / job.length);

@@ -1,5 +1,16 @@
-// The micro-kernels of depthwise convolution. They hold a line of output vectors in registers and
-// slide a few taps along it, so that each load of the input serves all of those taps.
+// The micro-kernels of depthwise convolution.
+//
+// A *line* of outputs is cut into *bands* of `slide_outputs` vectors, which stay in registers. The
+// taps along the line are cut into *runs* of up to `slide_taps`, which are also held in registers,
+// so that one load of the source serves every tap of the run:
+//
+//     for each band, and each vector of columns along the lanes
+//       for each run, and each tap of the other two axes
+//         for each cell under the band
+//           x = load(cell)
+//           for each tap j of the run:  sum[cell - j] += x * weight[j]
+//
+// The weight gradient is the same loop with dy in place of the sums: dw[j] += x * dy[cell - j].
 #pragma once
 
 #include <algorithm>
@@ -26,8 +37,9 @@ struct slide_run {
   std::uint32_t skipped;  // a bit for each cell that is padding, or that no output needs
 };
 
-/// With three taps or fewer, to find out what the runs are costs as much as to multiply. So these
-/// patterns, the taps of a first and a second run, are compiled alone. The last stands for any.
+/// With three taps or fewer, dispatching on the runs at run time costs as much as multiplying. So
+/// each of these patterns has a kernel of its own. An entry gives the taps of the first and of the
+/// second run, and the last entry stands for every other pattern.
 inline constexpr std::array<std::array<int, 2>, 5> slide_patterns{
     {{3, 0}, {2, 1}, {2, 0}, {1, 0}, {0, 0}}};
 
@@ -50,20 +62,23 @@ struct slide_band {
   index_t tap_step;
 };
 
-/// The bands of a line, and the taps of the other two axes, each of which repeats every run.
+/// The bands of a line. `across` lists the taps of the other two axes, and every run is applied
+/// once for each of them.
 struct slide_line {
   std::span<const slide_band> bands;
   std::span<const slide_offset> across;
   index_t columns;
-  prefetcher* ahead = nullptr;  // takes a step at each vector of a band
+  prefetcher* ahead = nullptr;  // steps once for each vector of a band
 };
 
-/// One pointer and three multiples of a step address four elements without arithmetic.
+/// Addresses strided elements from one pointer and three multiples of the step, so that only every
+/// fourth element needs arithmetic on the pointer.
 struct four_steps {
   GRADKERN_INLINE explicit four_steps(index_t step)
       : one(step), two(in_register(2 * step)), three(in_register(3 * step)) {}
 
-  /// Element `i`, when it is asked for after `i - 1`. `four` starts at element 0.
+  /// The address of element `i`. Calls must come in the order of `i`, with `four` at first pointing
+  /// to element 0.
   template <class T>
   GRADKERN_INLINE T* reach(T*& four, int i) const {
     if (i > 0 && i % 4 == 0) four = in_register(four + 2 * two);
@@ -73,8 +88,9 @@ struct four_steps {
   index_t one, two, three;
 };
 
-/// With channels on the lanes, the source is read in place, and there is at least a vector of
-/// columns. With width there, it is a patch that has room for whole bands of whole vectors.
+/// With channels on the lanes, the source is read in its storage dtype, padding is skipped, and
+/// there must be at least a vector of columns. With width on the lanes, the source is a patch of
+/// accumulators that is large enough to read whole bands of whole vectors.
 template <class T, class Arch, lanes_hold Lanes>
 class slide {
   using S = accumulator_t<T>;
@@ -86,6 +102,7 @@ class slide {
   static constexpr index_t lanes = io::lanes;
 
  public:
+  /// The data pass: writes `output(bias + sum of source * weights)` for each output of `line`.
   template <class To>
   static void forward(const slide_line& line, const Source* source, const S* weights, const S* bias,
                       To* target, const output_op<S>& output) {
@@ -94,8 +111,8 @@ class slide {
     });
   }
 
-  /// Adds x times dy to `sums`, which hold vectors where the weights hold numbers. With channels on
-  /// the lanes, a partial last vector of `sums` holds the last `lanes` channels.
+  /// Adds x * dy to `sums`, which hold one vector for each tap. With channels on the lanes, the
+  /// last vector overlaps the one before: if it is partial, it holds the last `lanes` channels.
   template <class Dy>
   static void weight_gradient(const slide_line& line, const Source* x, const Dy* dy, S* sums) {
     for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
@@ -123,7 +140,7 @@ class slide {
   [[gnu::noinline]] static void forward_bands(const slide_line& given, const Source* source,
                                               const S* weights, const S* bias, To* target,
                                               const output_op<S>& given_output) {
-    // Copies, which a store cannot change.
+    // Work on local copies, which the compiler need not reload after each store.
     const slide_line line = given;
     const output_op<S> output = given_output;
     const bool whole_vectors = !output.accumulate && line.columns >= lanes;
@@ -176,13 +193,14 @@ class slide {
     return std::min(column, std::max<index_t>(columns - lanes, 0));
   }
 
-  /// A weight or a bias, for each lane.
+  /// Loads a weight or a bias: one for each lane's channel, or one for all lanes.
   GRADKERN_INLINE static batch of_channel(const S* value) {
     return in_place ? io::load(value) : batch(*value);
   }
 
-  // `held` has a vector for each output: its sum if the weights are const, and otherwise its dy. It
-  // goes down as an argument, because GCC leaves what nested lambdas capture in memory.
+  // In the functions below, `held` has one vector for each output of the band. It is that output's
+  // sum if `Weight` is const (the data pass), and otherwise its dy. It is passed as an argument,
+  // because GCC keeps what nested lambdas capture in memory.
 
   template <int Pattern, class Weight>
   GRADKERN_INLINE static void run_all(batch (&held)[outputs], const slide_line& line,
@@ -201,7 +219,8 @@ class slide {
     }
   }
 
-  /// The run has from `Taps` to `Most` taps.
+  /// Applies one run for each tap in `across`. The run has from `Taps` to `Most` taps, and the
+  /// recursion finds the instance for its exact number.
   template <int Taps, int Most, class Weight>
   GRADKERN_INLINE static void run_across(batch (&held)[outputs],
                                          std::span<const slide_offset> across,
@@ -222,8 +241,8 @@ class slide {
         multiply_run<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
     } else {
       for (const slide_offset& at : across) {
-        skipped =
-            in_register(skipped);  // or each of its bits would be tested beforehand, and spilled
+        // Hide the mask from GCC, which would hoist the test of each bit and spill them all.
+        skipped = in_register(skipped);
         multiply_run<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight,
                            tap_step);
       }
@@ -264,7 +283,7 @@ class slide {
     }
   }
 
-  /// Zeros stand for the outputs that a band lacks.
+  /// Loads a band of dy, with zeros for the outputs that a short band lacks.
   template <class Dy, class... Count>
   GRADKERN_INLINE static void load_vectors(batch (&held)[outputs], const slide_band& band,
                                            const Dy* from, Count... count) {
@@ -282,7 +301,8 @@ class slide {
     });
   }
 
-  /// Nearly every band lacks at most one output, and needs only that test.
+  /// Calls `body(i, address, present)` for each output. Nearly every band lacks at most its last
+  /// output, so that case gets a copy of the loop that tests only that one.
   template <class Element, class Body>
   GRADKERN_INLINE static void for_each_output(const slide_band& band, Element* at, Body body) {
     const index_t count = band.outputs;
@@ -294,6 +314,7 @@ class slide {
     count >= outputs - 1 ? walk(outputs - 1) : walk(1);
   }
 
+  /// The slow way out, for results that accumulate or that do not fill a vector.
   template <class To>
   [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
                                             const output_op<S>& output) {

@@ -1,4 +1,5 @@
-// Weights packed for kernels that hold target channels on their lanes.
+// Packs weights into *panels*: the weights of as many target channels as one GEMM tile is wide, in
+// the order in which the micro-kernel reads them.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +23,8 @@ volume<const T> group_weights(const conv_data_problem<T>& p, index_t group) {
   return weights;
 }
 
-/// Scratch memory in the order [tap][axis 1][axis 0], as a volume with the sizes of `like`.
+/// Views `data`, in the order [tap][axis 1][axis 0], as a volume with the sizes of `like`. Axis 1
+/// steps by `pitch`, and the taps by at least `tap_pitch`.
 template <class S, class T>
 volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_t tap_pitch = 0) {
   const index_t tap = std::max(like.sizes[1] * pitch, tap_pitch);
@@ -30,7 +32,8 @@ volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_
       data, like.sizes, {1, pitch, like.sizes[3] * like.sizes[4] * tap, like.sizes[4] * tap, tap}};
 }
 
-/// The order [group][panel][tap][source channel][`width` target channels], padded with zeros.
+/// Packed weights in the order [group][panel][tap][source channel][`width` target channels]. A
+/// group's last panel is padded with zeros.
 struct panel_layout {
   template <class T>
   panel_layout(const conv_data_problem<T>& p, index_t panel_width)

@@ -1,8 +1,9 @@
 // Keeps NaN and infinity local in weight gradients.
 //
-// The planar and depthwise kernels multiply some cells of x by zeros that are not in the
-// definition. That is harmless unless a cell is not finite, and then the sum is NaN. So each sum
-// that comes out NaN is taken again, term by term.
+// The width-lanes and depthwise kernels multiply some cells of x by zeros that the definition does
+// not have: the lanes between rows of dy, and the missing outputs of a band. That is harmless
+// unless such a cell is not finite, which turns a sum that should not see it into NaN. So each sum
+// that comes out as NaN is computed again, term by term.
 #pragma once
 
 #include <cmath>
@@ -13,8 +14,9 @@
 
 namespace gradkern::detail {
 
-/// One element of dw, summed over the positions in `b`. `k` is a channel of dy, and `c` one of its
-/// group in x. It stops at the first row that makes it NaN, and leaves that row in `culprit`.
+/// One element of dw, summed by the definition over the positions in `b`. `k` is a channel of dy,
+/// and `c` a channel of x within the same group. If a row of positions makes the sum NaN, it stops
+/// there and records that row in `nan_row`.
 template <class T>
 double exact_weight_sum(const conv_weight_problem<T>& p, box b, index_t k, index_t c,
                         const spatial<index_t>& tap, box& nan_row) {
@@ -56,7 +58,8 @@ template <class T>
 void recompute_nans(const conv_weight_problem<T>& p, const weight_block& block,
                     const volume<accumulator_t<T>>& partial, const box_grid& boxes,
                     interval steps) {
-  // A real NaN spoils many sums. Trying its row first keeps a diverged network from crawling.
+  // One true NaN spoils many sums. Trying the row that held the last one first settles most of them
+  // at once, so that a diverged network does not slow to scalar speed.
   box nan_row{};
   for_each_index(partial.extent(), [&](index_t d, index_t h, index_t w) {
     for_each_index({1, block.ks.size(), block.cs.size()}, [&](index_t, index_t k, index_t c) {

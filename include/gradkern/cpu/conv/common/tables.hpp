@@ -1,4 +1,5 @@
-// The tables of a product whose rows are targets and whose runs are taps.
+// Builds the tables of offsets for a data pass's product, whose rows are targets and whose runs are
+// taps.
 #pragma once
 
 #include <span>
@@ -8,7 +9,8 @@
 
 namespace gradkern::detail {
 
-/// Each tap of `part`, in `source` and in weights that hold a tap every `tap_pitch`.
+/// Lists a run for each tap of `part`: its offset in `source`, and in weights whose taps lie
+/// `tap_pitch` apart.
 template <class S>
 [[gnu::noinline]] std::span<gemm_run> list_taps(const window& win, const spatial<phase>& part,
                                                 const patch<S>& source, index_t tap_pitch,
@@ -29,7 +31,8 @@ template <class S>
   return {runs, next};
 }
 
-/// Each target of `part`, in `source` and in `sums`, which hold the box `b`.
+/// Lists a row for each target of `part`: its offset in `source`, and in `sums`, which hold the box
+/// `b`.
 template <class S>
 [[gnu::noinline]] std::span<const gemm_row> list_targets(const spatial<phase>& part, const box& b,
                                                          const patch<S>& source,

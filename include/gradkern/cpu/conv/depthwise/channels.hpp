@@ -1,4 +1,14 @@
-// Depthwise convolution with channels on the lanes.
+// Depthwise convolution with channels on the lanes, and taps that slide along the width.
+//
+//     for each box of targets, and each block of channels      (one task)
+//       pack the source and stage the target, unless they are channels-last
+//       for each row of the box, each band of the row, and each vector of channels
+//         sums[band] = bias + source[band + tap] * weights[tap], over the taps inside the source
+//         apply the epilogue, and store the band
+//
+// Registers hold a band of outputs and a run of taps. L2 holds the source rows that the next row of
+// outputs reads again, so that each cell comes from memory once. The weight gradient walks the same
+// rows with a band of dy in registers, and adds to a vector of sums for each tap.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +19,7 @@
 
 namespace gradkern::detail {
 
-/// A task is a box of targets and a block of channels. The packed weights are [tap][channel].
+/// The packed weights are [tap][channel].
 template <class T, class Arch>
 class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -52,12 +62,13 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   slot<S> bias_;
 };
 
-/// A block is some channels, and a chunk a few boxes of dy.
+/// A block of dw is some channels, and a chunk is a few boxes of dy. A partial sum is
+/// [tap][channel].
 template <class T, class Arch>
 class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  // Boxes set the order of the sums, so they cannot follow the real number.
+  // The boxes set the order of the sums, so they are cut for a fixed number of threads.
   static constexpr int threads_assumed = 4;
 
  public:
@@ -87,7 +98,8 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
             slide<T, Arch, lanes_hold::channels>::weight_gradient(line, x, dy, partial);
           });
     }
-    // The last vector overlaps the one before.
+    // The kernel's last vector held the last `lanes` channels. Shift the new ones among them down,
+    // to follow the channels of the vector before.
     const index_t tail = cs.size() % lanes;
     for (index_t tap = 0; tail > 0 && tap < p_.win.taps(); ++tap) {
       S* last = partial + tap * tap_pitch_ + cs.size() - tail;

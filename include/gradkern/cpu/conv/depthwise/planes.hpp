@@ -19,7 +19,9 @@ volume<T> outputs_of(volume<T> v, const box& b, const spatial<phase>& part) {
   return v;
 }
 
-/// The boxes, patches and lines that the gather and the weight gradient share.
+/// Cuts a pass into boxes and patches of channels, and a box into the lines that `slide` takes. The
+/// data pass and the weight gradient share it: the *output* is the target of one and dy of the
+/// other.
 template <class T, class Arch>
 class depthwise_planes {
   using S = accumulator_t<T>;
@@ -50,12 +52,13 @@ class depthwise_planes {
                               .strides[0]);
   }
 
-  /// Room for outputs whose rows are not contiguous where they belong.
+  /// Scratch memory for outputs whose rows are not contiguous in their tensor.
   volume<S> staged(const std::array<index_t, 5>& sizes, scratch memory) const {
     return staged_for(memory(staged_), sizes);
   }
 
-  /// Copies `channels` of the source. Only the first patch of a box needs its zeros.
+  /// Packs `channels` of the source. Patches of one box have their padding in the same places, so
+  /// only the `first` needs to zero it.
   patch<S> fill(const box& b, interval channels, bool first, scratch memory) const {
     const volume<const T> from = source_.cut(1, channels);
     if (first) std::fill_n(memory(patch_), patch_for(b).size() + overhang(b), S{});
@@ -96,8 +99,8 @@ class depthwise_planes {
     return {win_, way_, b, group, lanes_hold::width};
   }
 
-  /// What a band of too few rows reads past the end of the patch. Its cells lie at most a dilation
-  /// apart, and two of them within one plane.
+  /// The elements that a short band may read past the end of the patch, since the kernel always
+  /// loads a whole band. A band's cells lie a dilation of rows apart, and at most a plane.
   index_t overhang(const box& b) const {
     const patch_layout<S, Arch> shape = patch_for(b);
     const index_t step =

@@ -8,16 +8,17 @@
 
 namespace gradkern::detail {
 
-/// The blocks of channels, boxes and lines that the gather and the weight gradient share. There is
-/// at least a vector of channels. Channels-last tensors are used where they lie, and others pass
-/// through scratch memory a box at a time.
+/// Cuts a pass into blocks of channels and boxes, and a box into the lines that `slide` takes. The
+/// data pass and the weight gradient share it: the *output* is the target of one and dy of the
+/// other. There must be at least a vector of channels. Channels-last tensors are used in place, and
+/// others pass through scratch memory a box at a time.
 template <class T, class Arch>
 class depthwise_rows {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<T, Arch>(&l2_shares::box);
 
  public:
-  /// There are tasks for `threads`.
+  /// Cuts enough boxes to keep `threads` busy.
   depthwise_rows(const window& win, direction way, const volume<const T>& source,
                  const volume<const T>& output, int threads)
       : win_(win),
@@ -30,8 +31,9 @@ class depthwise_rows {
                     source.size() + output.size() >
                         arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
     const bool copies = packs_ || stages_;
-    // Whole positions stream best, so they are cut only until the rows under a row fit in cache.
-    // Copies are best of whole planes, and of a pair of vectors at least.
+    // In place, memory streams best with all channels of a position together, so the channels are
+    // cut only until the source rows under one output row fit in cache. A transposing copy is
+    // fastest on whole planes, so there they are cut further, down to a pair of vectors.
     const index_t per_channel = copies ? 4 * (source.positions() + output.positions())
                                        : capped_product(win.taps() / win.axes[2].kernel,
                                                         source.sizes[4] + win.axes[2].kernel);
@@ -46,7 +48,8 @@ class depthwise_rows {
     });
     packs_planes_ = boxes.largest().positions() == output.positions() &&
                     source.positions() * widest <= box_budget;
-    // The ends of a row decide how its taps are grouped, and so the order of its sums.
+    // Cut for the threads only between rows. The ends of a row decide how its taps are grouped into
+    // runs, and so the order of its sums.
     boxes.cut_between_rows(min_boxes(threads, blocks));
   }
 
@@ -89,7 +92,8 @@ class depthwise_rows {
                               exceeds_l3_ ? &ahead : nullptr};
         const spatial<index_t> step{source.cells.strides[0], source.target_step(d, 0),
                                     source.target_step(h, 1)};
-        // Rows that read the same rows follow each other.
+        // With a dilation, only every `lattices`th output row shares source rows. Take those in
+        // turn, while their source rows are in cache.
         const index_t lattices = std::min(h.target_period(), h.targets.count);
         for_each_index({b.batch.size(), d.targets.count, lattices}, [&](index_t n, index_t z,
                                                                         index_t first) {
@@ -111,7 +115,7 @@ class depthwise_rows {
   }
 
   index_t blocks;
-  index_t widest;  // of the blocks
+  index_t widest;  // the most channels in any block
   box_grid boxes;
 
  private:
@@ -137,7 +141,8 @@ class depthwise_rows {
     });
   }
 
-  /// Has `line` fetch the next row of outputs, and of the cells that it will `read`, the new ones.
+  /// Has `line` prefetch the next `row` of outputs, and those of the cells that it will `read` that
+  /// no earlier row has read.
   void queue_prefetch(const volume<const T>& read, const volume<const T>& row,
                       const slide_line& line) const {
     const index_t fresh =
@@ -150,8 +155,9 @@ class depthwise_rows {
     line.ahead->spread_over(std::ssize(line.bands) * ceil_div(line.columns, lanes));
   }
 
-  /// What must stay in cache for a box to read each cell once: the rows under one row, or with a
-  /// deep kernel the planes under one plane. Phases each read all of the box's cells.
+  /// The elements that must stay in cache for a box to read each cell once: the source rows under
+  /// one output row, or with depth taps the planes under one plane. If depth or height has several
+  /// phases, each of them reads the whole patch, so all of it counts.
   index_t cells_in_use(box b) const {
     if (way_ == direction::forward || (win_.axes[0].stride == 1 && win_.axes[1].stride == 1)) {
       b.batch = b.cells[0] = just(0);
@@ -163,11 +169,11 @@ class depthwise_rows {
   const window& win_;
   direction way_;
   volume<const T> source_;
-  index_t pairs_;  // of vectors
+  index_t pairs_;  // the whole pairs of vectors among the channels
   bool packs_;
-  bool packs_planes_;  // whole and without their padding, so that the copy sees one long row
+  bool packs_planes_;  // planes are packed whole and unpadded, as one long row
   bool stages_;
-  bool exceeds_l3_;  // too large for any cache, so that fetching ahead is worth its cost
+  bool exceeds_l3_;  // the tensors fit in no cache, so prefetching is worth its cost
   slide_schedule<Arch, lanes_hold::channels> schedule_;
   slot<T> patch_, staged_;
 };

@@ -1,4 +1,5 @@
-// Cuts a box of depthwise outputs into the lines that the sliding kernels take.
+// Builds the tables that the sliding kernels read: the bands of a line, the runs of taps of each
+// band, and the taps of the other two axes. ukernels/slide.hpp defines these terms.
 #pragma once
 
 #include <algorithm>
@@ -48,7 +49,9 @@ class slide_schedule {
     return {memory(bands_), memory(bands_), memory(runs_)};
   }
 
-  /// Adds the bands of one phase of the line, whose outputs lie at `first`, `step` apart.
+  /// Adds the bands of one phase of the line, whose outputs start at offset `first` and lie `step`
+  /// apart. With a dilation, the outputs fall into interleaved lattices on which neighbouring
+  /// outputs share cells, and each band takes its outputs from one lattice.
   template <class S>
   void add_bands(band_list& list, const phase& whole, const patch<S>& source, index_t first,
                  index_t step) const {
@@ -99,7 +102,9 @@ class slide_schedule {
     return {source.tap_offset(p, axis, tap), p.taps[tap] * weight_steps_[axis]};
   }
 
-  /// Every `period`th tap is a neighbour. The taps that only ever meet padding are left out.
+  /// Writes the runs of a band from `run` on, and returns their end. With a stride, only taps that
+  /// are `period` apart read neighbouring cells, so each residue has runs of its own. Taps that
+  /// meet nothing but padding are left out.
   template <class S>
   slide_run* add_runs(const phase& outputs, index_t period, const patch<S>& source,
                       slide_run* run) const {

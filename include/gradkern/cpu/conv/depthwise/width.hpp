@@ -1,4 +1,16 @@
-// Depthwise convolution with width on the lanes, from a patch with zeros beside its rows.
+// Depthwise convolution with width on the lanes, and taps that slide down the height.
+//
+//     for each box of targets, and each block of channels      (one task)
+//       for each patch of a few channels
+//         pack it as planes, with zeros for the padding
+//         for each channel and plane, each band of rows, and each vector of a row
+//           sums[band] = bias + patch[band + tap] * weight[tap], over the taps
+//           apply the epilogue, and store the band
+//
+// Registers hold one vector from each row of a band, and a run of broadcast weights. A tap along
+// the width is an unaligned load. L1 holds the rows under a band, and L2 the patch. The weight
+// gradient holds a band of dy instead, and keeps a vector of sums for each tap, whose lanes it adds
+// at the end of a chunk.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +21,7 @@
 
 namespace gradkern::detail {
 
-/// Scratch memory in the order [channel][tap], as a volume with the sizes of `like`.
+/// Views `data`, in the order [channel][tap], as a volume with the sizes of `like`.
 template <class S, class T>
 volume<S> channel_major_volume(S* data, const volume<T>& like) {
   volume<S> weights = tap_major_volume(data, like, 1);
@@ -17,7 +29,7 @@ volume<S> channel_major_volume(S* data, const volume<T>& like) {
   return weights;
 }
 
-/// A task is a box of targets, in a few patches of channels.
+/// The packed weights are [channel][tap].
 template <class T, class Arch>
 class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -57,7 +69,8 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
         };
         const volume<T> target = outputs_of(out.target(b.cells), b, part);
         if (target.strides[4] == 1) return slide_into(target, out.op());
-        // A copy is fastest when it leaves the values as they are.
+        // A copy is fastest when it leaves the values as they are. So the kernel applies the
+        // epilogue, unless that needs the old values, which only the copy sees.
         const volume<S> staged = planes_.staged(target.sizes, memory);
         const bool adds = out.op().accumulate;
         slide_into(staged, adds ? output_op<S>() : out.op());
@@ -74,7 +87,7 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   index_t c_blocks_;
 };
 
-/// A block is one patch of channels. A chunk is a few boxes of dy.
+/// A block of dw is the channels of one patch, and a chunk is a few boxes of dy.
 template <class T, class Arch>
 class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;

@@ -1,4 +1,17 @@
-// Direct convolution with target channels on the lanes: rows are positions, and runs are taps.
+// The direct engine's data pass: a GEMM whose rows are positions, whose columns are target
+// channels, and whose runs are taps.
+//
+//     for each box of targets, group, and block of target channels      (one task)
+//       for each block of source channels
+//         pack the box's patch, unless the source can be read in place
+//         for each set of targets that meet the padding alike
+//           for each panel of target channels, and each tile of positions
+//             sums += source[position + tap][c] * panel[tap][c], over taps and c
+//       apply the epilogue
+//
+// Registers hold a tile of positions by channel vectors. L1 holds the source cells under that tile.
+// L2 holds the patch, the box's sums and the current panel, and all of a group's weights if they
+// are small. Taps that fall in the padding are left out of the table, and cost nothing.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +24,8 @@
 
 namespace gradkern::detail {
 
-/// A task is a box of targets and a block of their channels. Channels-last tensors are read and
-/// written where they lie. Others pass through a packed patch and a staged box.
+/// Channels-last tensors are read and written in place. Any other source passes through a packed
+/// patch, and any other target through a staged box of sums.
 template <class T, class Arch>
 class direct_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -36,7 +49,8 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     const index_t taps = p.win.taps();
     c_block_ = even_piece(p.source_channels(), panel_budget / (taps * panels_.width), lanes);
     c_block_ = std::min(c_block_, std::max<index_t>(p.source_channels(), 1));
-    // Weights that cannot stay in cache are read once per box, so then boxes must be large.
+    // Weights that cannot stay in cache are read again for each box. Then take few channels at a
+    // time, so that the boxes can be large and few.
     const bool cached = panels_.per_group * panels_.panel_pitch <= resident_budget;
     const index_t k_limit = (cached ? 8 : reads_in_place(p) ? 1 : 2) * panels_.width;
     k_block_ = even_piece(p.target_channels(), k_limit, panels_.width);
@@ -119,6 +133,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
             piece(task % k_blocks_, k_block_, p_.target_channels())};
   }
 
+  /// Queues what the next task will read and write. Only a box's first task finds its source cold.
   void queue_prefetch(const task_range& next, prefetcher& ahead) const {
     const index_t in = p_.source_channels();
     if (next.channels.begin == 0) {

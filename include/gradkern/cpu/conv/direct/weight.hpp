@@ -1,5 +1,13 @@
-// The direct weight gradient with dy's channels on the lanes: rows are taps and channels of x, and
-// runs are rows of positions.
+// The direct engine's weight gradient: a GEMM whose rows are pairs of a tap and a channel of x,
+// whose columns are channels of dy, and whose runs are rows of positions.
+//
+//     for each block of dw, and each chunk of boxes of dy      (one task)
+//       for each box
+//         pack the patch of x, and dy into panels
+//         for each panel of dy's channels, and each tile of (tap, c)
+//           partial[tap][c] += x[position + tap][c] * dy[position], over the box's positions
+//
+// Registers hold a tile of dw. L2 holds the box's patch and panels, and the block's partial sum.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +21,7 @@
 
 namespace gradkern::detail {
 
-/// A block is some channels of x by some of dy, with every tap. A chunk is a few boxes of dy.
+/// A block of dw is some channels of x by some channels of dy, with every tap.
 template <class T, class Arch>
 class direct_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -24,7 +32,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
  public:
   explicit direct_weight(const conv_weight_problem<T>& p)
       : p_(p), width_(panel_width<S, Arch>(p.y_channels())) {
-    // Each side is packed once for each block of the other, so blocks are as large as cache allows.
+    // x is packed again for each block of dy's channels, and dy for each block of x's. So blocks
+    // are as large as the cache allows.
     const index_t taps = p.win.taps();
     k_block_ = even_piece(
         p.y_channels(),
@@ -86,13 +95,15 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   }
 
  private:
-  /// A box of dy. `cells` has the strides of one panel, and the channels of all.
+  /// A box of dy in panels that lie `pitch` apart. `cells` has the strides within one panel, and
+  /// counts the channels of all of them.
   struct panels {
     volume<const S> cells;
     index_t pitch;
   };
 
-  /// Positions that lie further apart would crowd a few sets of the L1 cache.
+  /// dy is packed even if it is channels-last when its positions lie far apart, since they would
+  /// then fall in only a few sets of the L1 cache.
   bool reads_dy_in_place() const {
     return has_channel_vectors(p_.dy, p_.y_channels(), lanes) &&
            std::abs(p_.dy.strides[4]) <= 4 * width_;
@@ -120,7 +131,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   patch_layout<S, Arch> patch_for(const box& b) const {
-    // Rows step through positions, so a pitch of a power of two would crowd a few cache sets.
+    // The kernel steps through positions, so a pitch that is a power of two would use only a few
+    // cache sets. One more vector avoids that.
     const index_t pitch = c_block_ % (4 * lanes) == 0 ? c_block_ + lanes : c_block_;
     return {p_.win, direction::forward, b, pitch, lanes_hold::channels};
   }
@@ -132,6 +144,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
         steps_inside(one.source, one.source_per_target, one.targets.count, p_.x.sizes[axis + 2]));
   }
 
+  /// Adds the products of the taps and positions of `part` to `partial`.
   void multiply(const spatial<phase>& part, const box& b, const patch<S>& x, index_t channels,
                 const panels& dy, S* partial, prefetcher& ahead, scratch memory) const {
     if (product(target_counts(part)) == 0) return;

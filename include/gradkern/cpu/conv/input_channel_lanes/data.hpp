@@ -1,5 +1,15 @@
-// Direct convolution with source channels on the lanes, for layers that go from many channels to
-// a few: an RGB output, or the input gradient of a stem.
+// The data pass with source channels on the lanes: each result is a dot product over channels.
+//
+//     for each box of targets, and each group      (one task)
+//       start the sums from the bias
+//       for each block of source channels
+//         pack the box's patch, unless the source is channels-last
+//         for each set of targets that meet the padding alike, and each tile of (position, k)
+//           sums[position][k] += dot(source[position + tap], weights[tap][k]), over taps
+//       apply the epilogue
+//
+// Registers hold one vector of partial sums for each element of the tile, and its lanes are added
+// after the last tap. The few weights stay in L1 or L2, and the patch in L2.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +21,8 @@
 
 namespace gradkern::detail {
 
-/// A task is a box of one group's targets. The weights are [group][tap][target][source channel].
+/// The packed weights are [group][tap][target channel][source channel], with the source channels
+/// padded with zeros to whole vectors.
 template <class T, class Arch>
 class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -59,6 +70,7 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
     const volume<S> sums = channels_last_volume(memory(staged_), b, columns, columns);
     const auto out = epilogue_of<Arch>(p_, b.batch, channels);
     out.copy_bias(sums.data, out.has_bias() ? columns : b.positions() * columns);
+    // Repeat the first position's biases over the box, doubling the filled part each time.
     for (index_t done = columns, all = b.positions() * columns; out.has_bias() && done < all;
          done *= 2) {
       std::copy_n(sums.data, std::min(done, all - done), sums.data + done);

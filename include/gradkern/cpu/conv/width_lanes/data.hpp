@@ -1,5 +1,15 @@
-// Direct convolution with width on the lanes, for groups with few target channels: rows are those
-// channels, and the columns run through a whole plane.
+// The data pass with width on the lanes: a GEMM whose rows are target channels, whose columns run
+// through a whole plane, and whose runs are taps.
+//
+//     for each box of targets, and each block of groups      (one task)
+//       for each block of source channels
+//         pack the box's patch as planes, with zeros for the padding
+//         for each phase, group and plane, and each tile of (k, vectors of positions)
+//           sums[k][position] += weights[tap][c][k] * patch[c][position + tap], over taps and c
+//       apply the epilogue
+//
+// Registers hold a few target channels by a few vectors of positions, and the weights are
+// broadcast. L1 holds the rows of the patch under a tile, and L2 the patch and the sums.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +23,9 @@
 
 namespace gradkern::detail {
 
-/// A task is a box of targets in a few groups. The sums of a plane have the patch's row pitch, so
-/// vectors cross the ends of rows and stay full. The lanes that fall between rows are dropped.
+/// The sums of a plane have the same row pitch as the patch. A tap is then one offset for the whole
+/// plane, so vectors run across the ends of rows and stay full. The lanes that fall between two
+/// rows are computed and dropped.
 template <class T, class Arch>
 class width_lanes_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -84,6 +95,8 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
     return {p_.win, p_.way, b, g_block_ * c_block_, lanes_hold::width};
   }
 
+  /// Views `data` as the sums of one phase, which has `counts` targets and rows `pitch` apart.
+  /// Channels lie an odd number of vectors apart, so that they fall in different cache sets.
   volume<S> sums_for(S* data, const box& b, const spatial<index_t>& counts, index_t pitch) const {
     const index_t plane = round_up((counts[1] - 1) * pitch + counts[2], lanes);
     const index_t channel = (b.batch.size() * counts[0] * plane / lanes | 1) * lanes;
@@ -92,7 +105,7 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
             {counts[0] * plane, channel, plane, pitch, 1}};
   }
 
-  /// Room for the sums of every phase. The first phase of an axis is its longest.
+  /// The elements that the sums of all phases need. The first phase of an axis is its longest.
   index_t staged_size(const box& b) const {
     spatial<index_t> counts{};
     index_t phases = 1;

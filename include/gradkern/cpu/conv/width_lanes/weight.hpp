@@ -1,5 +1,14 @@
-// The direct weight gradient with width on the lanes, for groups with few channels of dy: each
-// weight is a dot product of two planes.
+// The weight gradient with width on the lanes: each weight is a dot product of two planes.
+//
+//     for each block of dw, and each chunk of boxes of dy      (one task)
+//       for each box
+//         pack x and dy as planes with the same row pitch, and zeros between the rows of dy
+//         for each group, and each tile of (c, tap) by k
+//           partial[tap][c][k] += dot(x[c] shifted by the tap, dy[k]), over the box's planes
+//       repair the sums that are not finite
+//
+// Registers hold one vector of partial sums for each weight of the tile. L2 holds both packed
+// boxes, which stream through L1.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +22,7 @@
 
 namespace gradkern::detail {
 
-/// A block is a few groups, or some channels of x in one. A chunk is a few boxes of dy.
+/// A block of dw is a few whole groups, or some channels of x in one group.
 template <class T, class Arch>
 class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -87,7 +96,8 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
     return {p_.win, direction::forward, b, g_block_ * c_block_, lanes_hold::width};
   }
 
-  /// dy with the row pitch of x's patch, so that a whole plane is one dot product.
+  /// Views `data` as a box of dy with the row pitch of x's patch, so that a whole plane is one dot
+  /// product.
   volume<S> planes_for(S* data, const box& b) const {
     const index_t row = patch_for(b).stride(3);
     const index_t depth = b.cells[0].size();

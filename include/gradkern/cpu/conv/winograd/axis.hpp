@@ -18,17 +18,18 @@
 
 namespace gradkern::detail {
 
-/// Some taps of a phase, which one F(tile, taps) covers. A phase is the sum of its parts.
+/// Some taps of a phase, which one F(tile, taps) covers. The result of a phase is the sum of those
+/// of its parts.
 struct winograd_part {
   phase cells;
   index_t tile = 1;
   index_t lattices = 1;     // a tile takes every `lattices`th target, as dilation asks
-  index_t first_point = 0;  // among those of all parts of the axis
+  index_t first_point = 0;  // where its points start, among those of all parts of the axis
 
   index_t taps() const { return cells.taps.count; }
   index_t points() const { return tile + taps() - 1; }
 
-  /// Tiles come in rounds: one for each lattice, which together cover consecutive targets.
+  /// The tiles in a *round*: one for each lattice, which together cover consecutive targets.
   index_t round() const { return lattices; }
   index_t tiles() const { return ceil_div(cells.targets.count, tile * lattices) * lattices; }
   interval targets_of_rounds(interval range) const {
@@ -41,10 +42,12 @@ struct winograd_part {
     return {first, lattices,
             std::clamp<index_t>(ceil_div(cells.targets.count - first, lattices), 0, tile)};
   }
+  /// The targets of tile `index`, as cells of the tensor.
   progression targets(index_t index) const {
     const progression m = members(index);
     return {cells.targets[m.first], cells.targets.step * lattices, m.count};
   }
+  /// The source cells that tile `index` reads. Some may lie in the padding.
   progression sources(index_t index) const {
     const progression m = members(index);
     return {cells.source_at(m.first, 0), cells.source_per_target * lattices,
@@ -52,7 +55,7 @@ struct winograd_part {
   }
 };
 
-/// `winograd_part::sources` or `winograd_part::targets`.
+/// Selects which side of a tile to read: `winograd_part::sources` or `winograd_part::targets`.
 using tile_cells = progression (winograd_part::*)(index_t) const;
 
 /// One axis, cut for one size of tile.
@@ -81,13 +84,14 @@ class winograd_axis {
     }
   }
 
-  /// False if the axis has too many pieces, or a phase with no tap.
+  /// False if the axis passes one of the limits above, or has a phase with no tap.
   bool valid() const { return valid_; }
   index_t phases() const { return phases_; }
   index_t points() const { return points_; }
   const totals& total() const { return total_; }
   std::span<const winograd_part> parts() const { return {parts_.data(), count_}; }
-  /// No part of a phase has more points than its first.
+  /// The parts of one phase. None has more points than the first, so the first part's output
+  /// transform serves the sum of all.
   std::span<const winograd_part> parts(index_t phase_index) const {
     const auto i = static_cast<std::size_t>(phase_index);
     return parts().subspan(ends_[i], ends_[i + 1] - ends_[i]);

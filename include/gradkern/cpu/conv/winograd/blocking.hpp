@@ -1,4 +1,5 @@
-// How many tiles and channels Winograd's engines take at a time.
+// How many tiles and channels a task of Winograd's passes takes. The passes and the estimate share
+// it.
 #pragma once
 
 #include <algorithm>
@@ -13,20 +14,22 @@ struct winograd_blocking {
   index_t tiles;
   index_t c_block;
   index_t k_block;
-  index_t chunk_tiles = 0;  // that a weight gradient sums before it transforms back
-  bool overlaid = false;    // each point's sums take the place of the point before's source
+  index_t chunk_tiles = 0;  // the tiles that a weight gradient sums before it transforms back
+  bool overlaid = false;    // products overwrite inputs: see `with_packed_weights`
   bool exceeds_l2 = false;  // the transformed tiles lie well beyond the L2 cache
 };
 
-/// A gather's `c_block` and the weight gradient's `tiles` set the order of sums. So only the others
-/// may follow the number of threads.
+/// Chooses a `winograd_blocking`. The data pass's `c_block` and the weight gradient's `tiles` and
+/// `chunk_tiles` set the order of sums, so only the other sizes may depend on the number of
+/// threads.
 template <class S, class Arch>
 class winograd_blocker {
   static constexpr index_t lanes = simd<S, Arch>::lanes;
   static constexpr index_t l2_limit = l2_elements<S, Arch>(&l2_shares::winograd_tiles);
-  /// With the strips and tables, a worker's scratch stays under 8 MiB.
+  /// The most elements of transformed tiles. With strips and tables, a worker's scratch then stays
+  /// under 8 MiB.
   static constexpr index_t budget = (index_t{7} << 20) / index_t{sizeof(S)};
-  /// Enough rows to hide the fetch of a product's weights from any cache.
+  /// Tiles are the rows of each product. This many hide the fetch of its weights from any cache.
   static constexpr index_t usual_tiles = 32;
 
  public:
@@ -47,7 +50,8 @@ class winograd_blocker {
     const index_t channels = (points_ <= 36 ? 512 : 256) / index_t{sizeof(S)};
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, lanes)};
-    // Beside the tiles lie their sums, one partial result, and two that the driver carries.
+    // The budget also holds the sums at each point, one partial sum of dw, and the two totals that
+    // the reduction carries.
     const index_t taps = max_subkernel_taps(axes_);
     const auto tiles_that_fit = [&] {
       return (budget - (points_ + 3 * taps) * block.c_block * block.k_block) / per_tile(block);
@@ -55,8 +59,8 @@ class winograd_blocker {
     while (tiles_that_fit() < usual_tiles / 2 && halve_channels(block)) {
     }
     block.tiles = even_piece(tiles_, std::min(usual_tiles, tiles_that_fit()), round_);
-    // Few channels make few blocks, and wide vectors fewer still, so there threads need more
-    // chunks.
+    // A layer with few channels has few blocks of dw, and with wide vectors fewer still. Shorter
+    // chunks then give the threads enough tasks.
     const index_t short_chunk =
         lanes > 8 ? std::max<index_t>(tiles_ / 32, 96) : std::max<index_t>(tiles_ / 16, 128);
     block.chunk_tiles = size_.in * size_.out > 64 * 64 ? 256 : std::min<index_t>(short_chunk, 256);
@@ -75,6 +79,8 @@ class winograd_blocker {
     const index_t channels = 1024 / sizeof(S);
     winograd_blocking block{0, even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, width_)};
+    // If one product finishes each point, write point p's products over point p-1's inputs, which
+    // are dead by then. That halves the scratch.
     block.overlaid = subkernels() == phases_ && block.c_block >= size_.in;
     index_t most = std::min(usual_tiles, budget / per_tile(block));
     const index_t others = phases_ * size_.groups * ceil_div(size_.out, block.k_block);
@@ -84,7 +90,8 @@ class winograd_blocker {
     return with_footprint(block);
   }
 
-  /// Each block of tiles transforms all weights again, so threads share out the channels first.
+  /// With late weights, each block of tiles transforms all its weights again. So blocks of tiles
+  /// are large, and the threads divide the channels before they divide the tiles.
   winograd_blocking with_late_weights(int threads) const {
     const index_t channels = 256 / sizeof(S);
     winograd_blocking block{even_piece(tiles_, (points_ <= 36 ? 4 : 1) * usual_tiles, round_),
@@ -114,6 +121,7 @@ class winograd_blocker {
     return true;
   }
 
+  /// The elements of scratch that one tile's inputs and products take.
   index_t per_tile(const winograd_blocking& block) const {
     return points_ * (block.overlaid ? std::max(block.c_block, block.k_block)
                                      : block.c_block + block.k_block);

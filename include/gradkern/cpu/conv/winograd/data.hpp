@@ -1,4 +1,18 @@
-// Winograd's forward and backward-input passes.
+// Winograd's data pass.
+//
+//     for each block of about 32 tiles of one phase, and each block of target channels (one task)
+//       for each subkernel, and each block of source channels
+//         V[point][tile][c] = B' source                              (tile_reader)
+//         for each point:  M[point] += V[point] * U[point]           (a GEMM: tiles x c x k)
+//       for each tile
+//         results = A' M                                             (tile_writer)
+//         apply the epilogue to the results that the guard accepts
+//       compute the rejected results by the direct sum               (data_fallback)
+//
+// U = G w are the transformed weights. Registers hold a GEMM tile, or one line of a transform. L1
+// holds one tile between the axes of a transform, and one point's V during its product. V and M are
+// a worker's own, and are meant to stay in L2, while U streams past them once for each task. Where
+// they are far larger (`exceeds_l2`), each product prefetches the next point's operands.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +25,13 @@
 
 namespace gradkern::detail {
 
-/// A task is a block of one phase's tiles, and a block of their channels. It transforms the
-/// source, multiplies at each point, and transforms back, all in its own scratch memory. Then it
-/// takes the direct sum for the targets that the guard suspects.
+/// The packed weights have three sections: the direct engine's panels, for the guard and the
+/// fallback; each target channel's largest weight, for the guard; and U, in the order
+/// [group][panel][point][source channel][panel width].
 ///
-/// The packed weights are the direct panels, then each target channel's peak, then the transformed
-/// weights as [group][panel][point][source channel][width]. With `late_weights` there is no third
-/// part: each task transforms a panel as it comes to it.
+/// U is several times larger than the weights, and a layer with few tiles would spend its time
+/// reading it. With `late_weights` U is not stored, and each task transforms a panel when it needs
+/// it.
 template <class T, class Arch>
 class winograd_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -49,7 +63,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     source_start_ = sums_pitch_ * (blocking_.overlaid ? 1 : points);
 
     scratch_layout& layout = this->run_scratch;
-    // The direct sums begin when the transformed tiles are dead.
+    // The fallback runs when V and M are dead, and so shares their memory.
     matrices_ =
         layout.reserve<S>(std::max(source_start_ + source_pitch_ * points, fallback_.arena_size()));
     source_peaks_ = layout.reserve<S>(blocking_.tiles * 2 * lanes);
@@ -98,7 +112,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   }
 
  private:
-  /// One product for each point.
+  /// The operands of the GEMMs of one subkernel, one GEMM for each point.
   struct products {
     spatial<index_t> points;
     cube<const S> source;
@@ -106,8 +120,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     std::span<const gemm_row> rows;
   };
 
-  /// Starts the table of suspects with the vectors whose weights need the direct sum. Returns
-  /// whether any is left for Winograd.
+  /// Initialises the table of rejections. A vector of channels is rejected outright if
+  /// `find_weight_peaks` marked its weights. Returns whether any vector is left for Winograd.
   static bool reject_special_weights(const task_guard<S>& guard, index_t tiles) {
     bool any_left = false;
     for (index_t v = 0; v < guard.rejected.vectors; ++v) {
@@ -119,7 +133,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     return any_left;
   }
 
-  /// Gives each tile's peak to all lanes of its vector.
+  /// Reduces each tile's vector of peaks to its largest lane, and broadcasts that.
   static void fold_peaks(const tile_peaks<S>& peaks, index_t tiles) {
     for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
       S* peak = peaks.of_all_cells.data + ordinal * peaks.tile_pitch;
@@ -127,7 +141,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     }
   }
 
-  /// Lists the tiles that are worth their products. All targets of the others become suspects.
+  /// Lists a GEMM row for each tile that the guard does not bypass, and rejects all targets of the
+  /// other tiles.
   static std::span<const gemm_row> tiles_to_multiply(const task_guard<S>& guard, index_t tiles,
                                                      gemm_row pitch, gemm_row* rows) {
     gemm_row* end = rows;
@@ -143,8 +158,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     return {rows, end};
   }
 
-  /// Transforms the source, and leaves the products in `sums`. Returns false if it gave up on
-  /// every tile.
+  /// Transforms the source, and leaves M in `sums`. Returns false if every tile was bypassed. The
+  /// tiles to bypass are chosen once, from the first subkernel and block of channels.
   bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
                       const point_matrices<S>& sums, const task_guard<S>& guard,
                       scratch memory) const {
@@ -189,7 +204,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     return !rows.empty();
   }
 
-  /// The products of one piece, for the block of source channels that starts at `c`.
+  /// The products of one subkernel, for the block of source channels that starts at `c`.
   void multiply_block(const gemm_job<S>& job, const products& at, const subkernel& sub, index_t c,
                       const winograd_task& here, const S* packed, scratch memory) const {
     const index_t panel = first_panel(here);
@@ -203,7 +218,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   }
 
   winograd_task decode(index_t task) const {
-    // The phases of a block read the same source, and write the same cache lines.
+    // Phases come innermost, because those of one block read the same source and write the same
+    // cache lines.
     const index_t phase_index = task % product(phases_);
     const index_t rest = task / product(phases_);
     const spatial<std::span<const winograd_part>> parts{
@@ -222,6 +238,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     return p_.source.cut(1, at.group * p_.source_channels(), p_.source_channels());
   }
 
+  /// Queues this task's targets and the next task's source, to be fetched during the products.
   void queue_prefetch(const winograd_task& here, const winograd_task& next,
                       prefetcher& ahead) const {
     const volume<T> target =
@@ -242,7 +259,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   }
   index_t late_pitch() const { return spread_pitch<S>(blocking_.c_block * panels_.width); }
 
-  /// A piece's points within the transformed weights of one panel.
+  /// The points of one subkernel, within the transformed weights of one panel.
   template <class U>
   cube<U> weights_of(const subkernel& sub, U* panel) const {
     const index_t pitch = panels_.tap_pitch;
@@ -264,6 +281,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         from, to, channels * panels_.width, buffer);
   }
 
+  /// Runs the GEMM of each point, for `columns` target channels.
   void multiply(gemm_job<S> job, const products& at, const cube<const S>& weights,
                 index_t columns) const {
     const wide_gemm<S, Arch> product_at_point(at.rows, columns, panels_.width);
@@ -285,6 +303,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     });
   }
 
+  /// The same, transforming each panel of weights just before its products.
   void multiply_late(const gemm_job<S>& job, products at, const subkernel& sub, const S* panels,
                      index_t columns, scratch memory) const {
     const point_matrices<S> weights{memory(weights_), 0, late_pitch()};
@@ -306,7 +325,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   tile_writer<T, Arch> writer_;
   data_fallback<T, Arch> fallback_;
   bool late_weights_;
-  spatial<index_t> points_;  // of all parts
+  spatial<index_t> points_;  // along each axis, summed over its parts
   spatial<index_t> phases_;
   index_t k_blocks_;
   index_t tile_blocks_;

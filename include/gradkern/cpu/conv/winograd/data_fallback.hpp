@@ -1,4 +1,4 @@
-// The direct sum for the targets that Winograd's guard suspects.
+// The data pass's fallback: the direct sum for the targets that the guard has rejected.
 #pragma once
 
 #include <algorithm>
@@ -16,15 +16,16 @@
 
 namespace gradkern::detail {
 
-/// Tiles that have suspects are collected into batches that fit the L2 cache. Then
+/// Collects the tiles that have rejected targets into batches that fit the L2 cache. Then
 ///
-///     for each piece of the kernel, and each block of source channels
-///       copy the cells that the suspects read
+///     for each subkernel, and each block of source channels
+///       copy the cells that the rejected targets read
 ///       for each panel of target channels
-///         multiply, with the suspects as rows and the taps as runs
+///         multiply, with the rejected targets as rows and the taps as runs
 ///
-/// which is the direct engine's product, and runs at about its speed. No sum depends on what else
-/// is in its batch.
+/// That is the direct engine's product, and runs at about its speed. Targets whose window holds
+/// only zeros are skipped. No sum depends on what else is in its batch, so the bits do not depend
+/// on how tasks are cut.
 template <class T, class Arch>
 class data_fallback {
   using S = accumulator_t<T>;
@@ -49,10 +50,10 @@ class data_fallback {
   /// The elements of the `arena` that a call needs.
   index_t arena_size() const { return sources_.size() + tiles_ * product(tile_) * k_block_; }
 
-  /// Computes and stores the suspects of a task.
+  /// Computes and stores the rejected targets of a task.
   void operator()(const winograd_task& task, const task_guard<S>& guard, prefetcher& ahead,
                   S* arena, scratch memory) const {
-    // Zeros times weights that are not finite give NaN.
+    // A window of zeros may be skipped only if all weights are finite, since 0 * inf is NaN.
     const bool skips_zeros =
         std::none_of(guard.weight_peaks, guard.weight_peaks + task.channels.size(),
                      [](S peak) { return std::isnan(peak); });
@@ -79,9 +80,9 @@ class data_fallback {
  private:
   struct rejected_tile {
     const target_set* by_vector;
-    target_set any;         // the suspects of any vector
+    target_set any;         // the targets that are rejected in any vector
     target_set live;        // those whose window, in the cells now copied, holds more than zeros
-    spatial<interval> box;  // around them
+    spatial<interval> box;  // the smallest box that holds `any`
   };
 
   struct batch_of_tiles {
@@ -115,20 +116,21 @@ class data_fallback {
       tiles[count++] = {by_vector, any, any, box};
     }
 
-    /// Whether every target of a tile is a suspect in every channel.
+    /// Whether every target of a tile is rejected in every channel.
     bool is_whole(std::size_t tile) const {
       const target_set* first = tiles[tile].by_vector;
       return std::all_of(first, first + vectors(), [](target_set s) { return s == every_target; });
     }
   };
 
+  /// The union of the sets of some vectors.
   static target_set either(const target_set* by_vector, interval vectors) {
     target_set any = 0;
     for (index_t v = vectors.begin; v < vectors.end; ++v) any |= by_vector[v];
     return any;
   }
 
-  /// Leaves the batch empty.
+  /// Computes and stores the targets of a batch, and leaves it empty.
   void compute(batch_of_tiles& batch, scratch memory) const {
     const auto update_sums = [&](const auto& update) {
       for (std::size_t i = 0; i < batch.count; ++i) {
@@ -174,7 +176,7 @@ class data_fallback {
   /// Those of `targets` that read anything but zeros.
   static target_set live_targets(target_set targets, const spatial<interval>& read,
                                  const cube<S>& cells, const subkernel& sub, index_t channels) {
-    target_set readers_of[3][max_points];  // each slab of cells
+    target_set readers_of[3][max_points];  // by axis and cell, the targets that read it
     for (std::size_t i = 0; i < 3; ++i) {
       for (index_t cell = read[i].begin; cell < read[i].end; ++cell)
         readers_of[i][cell] = targets_between(i, {cell + 1 - sub.taps()[i], cell + 1});
@@ -234,7 +236,8 @@ class data_fallback {
     }
   }
 
-  /// Whole tiles that are neighbours go in one copy.
+  /// Passes a batch's sums to the epilogue. Neighbouring tiles that are wholly rejected go in one
+  /// copy.
   static void store(const batch_of_tiles& batch, const epilogue<T, Arch>& all_samples) {
     const auto& [deep, high, wide] = batch.task.first.parts;
     for (std::size_t i = 0; i < batch.count; ++i) {
@@ -260,6 +263,7 @@ class data_fallback {
     }
   }
 
+  /// Stores only the rejected targets of a tile, since the others already hold their results.
   static void store_some(const rejected_tile& tile, const cube<S> sums, const volume<T> to,
                          const output_op<S> output) {
     for (index_t k = 0; k < to.sizes[1]; k += lanes) {

@@ -66,7 +66,7 @@ struct winograd_engine {
 
   static work_counts estimate(const counts& n, const winograd_axes& axes, bool late_weights) {
     const pass_outline& pass = n.pass;
-    // Over the whole batch: tiles, the points that are read for them, and those that are written.
+    // Count, over the whole batch, the tiles and the points that are transformed on each side.
     double tiles = n.groups * as_count(pass.size.batch);
     double read = tiles;
     double written = tiles;

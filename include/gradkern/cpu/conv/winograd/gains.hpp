@@ -14,7 +14,7 @@ namespace gradkern::detail {
 /// sum's, on random data. In F(4, 3) it is 2.9 and 2.5 at the ends of a tile, and 1.5 in its
 /// middle.
 inline double target_gain(index_t tile, index_t points, index_t target) {
-  // By the tile less one, the points less one, and the target.
+  // The variance of the error, indexed by [tile - 1][points - 1][target].
   struct table {
     constexpr table() {
       for (std::size_t m = 1; m <= max_tile; ++m) {
@@ -39,9 +39,10 @@ inline double target_gain(index_t tile, index_t points, index_t target) {
   return std::sqrt(known.variance[tile - 1][points - 1][target]);
 }
 
-/// Gives the guard the `spread` of a weight gradient. In a gather that is a tile's largest result,
-/// since some target reads each cell. But every tap of a filter misses a large cell of x if dy is
-/// zero around it, and then only the points show how large it was.
+/// Measures the guard's `mixed_magnitude` for a weight gradient, as a weighted sum of the
+/// magnitudes at the points. The data pass can use a tile's largest result, since some target reads
+/// each cell. But every tap of a filter misses a large cell of x if dy is zero around it, and then
+/// only the points show how large it was.
 template <class S, class Arch>
 class point_gains {
   using io = simd<S, Arch>;
@@ -74,10 +75,10 @@ class point_gains {
   }
 
  private:
-  /// A sum of magnitudes is a far looser bound than the largest result of a tile.
+  /// Scales the sum down, since it is a far looser bound than the largest result of a tile.
   static constexpr S share = S{0x1p-5};
 
-  /// The largest entry of each column of G', by the points less one, and the taps less one.
+  /// The largest magnitude in each column of G', indexed by [points - 1][taps - 1][point].
   struct table {
     constexpr table() {
       for (std::size_t points = 1; points <= max_points; ++points) {

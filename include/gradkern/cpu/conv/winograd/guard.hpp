@@ -1,12 +1,20 @@
-// Decides which of Winograd's results can be trusted.
+// The guard, which decides whether a result of Winograd's is as good as the direct sum's.
 //
 // The transforms mix all cells of a tile, so each result carries rounding errors in proportion to
 // the largest of them, and not to its own terms. A result far below its tile's scale may then have
-// the wrong sign, miss an exact zero, or show a cell that its window never reads. Such a result is
-// a suspect, and the engines compute it again by the direct sum.
+// the wrong sign, miss an exact zero, or show a cell that its window never reads. The guard
+// *rejects* such a result, and a fallback computes it again by the direct sum.
 //
-// One verdict covers one vector of channels at one position (in a weight gradient, at one tap). It
-// looks no further, because the blocks of channels around it follow the number of threads.
+// One check covers one vector of channels at one position (in a weight gradient, at one tap),
+// before the bias. It looks no further, because the blocks of channels around it depend on the
+// number of threads. A channel's *scale* is its largest result in the tile, or its largest possible
+// term if that is more. A vector is rejected if
+//
+// - no channel reaches `accuracy_share` of the vector's largest scale, which risks accuracy;
+// - some channel is under `noise_share` of its own scale, which risks a sign or an exact zero;
+// - all of a channel's results in the tile are under `cancelled_share` of its scale, so that they
+//   may be nothing but rounding error; or
+// - a scale is not finite, so that NaN and infinity stay local.
 #pragma once
 
 #include <limits>
@@ -15,7 +23,8 @@
 
 namespace gradkern::detail {
 
-/// The magnitudes of some terms of a vector of sums, by sign.
+/// Running sums of the positive terms, and of the magnitudes of the negative terms, of a vector of
+/// results.
 template <class S, class Arch>
 struct signed_term_sums {
   using batch = typename simd<S, Arch>::batch;
@@ -34,14 +43,15 @@ class winograd_guard {
   using batch = typename simd<S, Arch>::batch;
 
  public:
-  /// `spread` is the size of what the output transform mixed in each channel. `term` bounds any
-  /// one product of the direct sum, and stands in for `spread` where those products cancel.
+  /// `mixed_magnitude` is the size of what the output transform mixed in each channel. `term`
+  /// bounds any one product of the direct sum, and gives the scale where those products cancel.
   GRADKERN_INLINE winograd_guard(batch mixed_magnitude, batch term) {
     const batch scale = larger(mixed_magnitude, magnitude(term));
     const batch widest = largest_lane(scale);
     // An infinite scale gives NaN, which no result reaches.
     accuracy_floor_ = widest * accuracy_share + widest * S{0};
-    // A spread far under a single term is all that rounding has left of sums that cancelled.
+    // Results far under a single term are all that rounding has left of sums that cancelled. Then
+    // the floor is the scale itself, which none of them reaches.
     const batch noise =
         xsimd::select(mixed_magnitude < scale * cancelled_share, scale, scale * noise_share);
     // A channel of nothing but zeros has no sign to lose.
@@ -49,7 +59,7 @@ class winograd_guard {
                                  xsimd::max(noise, batch(underflow_floor)));
   }
 
-  /// For results whose errors are `gain` times the usual.
+  /// A stricter guard, for results whose errors are `gain` times the usual.
   GRADKERN_INLINE winograd_guard with_gain(S gain) const {
     winograd_guard stricter = *this;
     stricter.accuracy_floor_ *= gain;
@@ -62,9 +72,10 @@ class winograd_guard {
     return xsimd::any(size >= accuracy_floor_) && !xsimd::any(size < noise_floor_);
   }
 
-  /// The same, given some `terms` of each result. Terms of both signs promise no sign, and large
-  /// terms allow a large error. In dense data nearly every suspect is small only because its terms
-  /// cancel, and a few of them show that for far less than the whole sum costs.
+  /// A second check for a rejected vector, given some of the `terms` of each result. If terms have
+  /// both signs, the direct sum guarantees no sign either, and if they are large, it makes a large
+  /// error too. In dense data nearly every rejected result is small only because its terms cancel,
+  /// and a few terms show that at far less cost than the whole sum.
   bool accepts(batch results, const signed_term_sums<S, Arch>& terms) const {
     const auto [positive, negative] = terms;
     const batch size = xsimd::abs(results);
@@ -72,9 +83,10 @@ class winograd_guard {
            !xsimd::any((size < noise_floor_) & (xsimd::min(positive, negative) == batch(S{})));
   }
 
-  /// Whether most of a tile's results would be suspects, so that it is faster not to compute them.
-  /// `peak` is that of all its source cells, in every lane, and `centre` has the magnitudes of
-  /// those in its middle. A centre of zeros says nothing: the direct sum skips windows of zeros.
+  /// Whether a tile should go straight to the fallback, because most of its results would be
+  /// rejected. `peak` is the largest magnitude among its source cells, in every lane, and `centre`
+  /// has the magnitudes of its middle cells. A centre of zeros is no reason, since the fallback
+  /// skips windows of zeros cheaply.
   static bool should_bypass(batch peak, batch centre) {
     if (xsimd::any(centre > peak * S{0x1p-9})) return false;
     return xsimd::any(centre != batch(S{})) || !xsimd::all(xsimd::isfinite(peak));

@@ -14,8 +14,8 @@
 
 namespace gradkern::detail {
 
-/// Where a transform of raw cells raises the guard's peaks: about the largest magnitude that it
-/// reads. The vectors of channels lie `step` apart, so that with a step of 0 they all share one.
+/// Where a transform records, for the guard, about the largest magnitude that it reads. The maxima
+/// of the vectors of channels lie `step` apart, so that with a step of 0 they all share one.
 template <class S>
 struct peak_vectors {
   S* data = nullptr;
@@ -31,6 +31,7 @@ struct line_pass {
   bool exceeds_l2 = false;  // the side that holds points lies beyond the L2 cache
 };
 
+/// A matrix that is known at compile time, so that its zeros and ones need no multiply.
 template <class S, int Rows, int Columns>
 struct constant_matrix {
   constexpr explicit constant_matrix(winograd_matrix matrix) {
@@ -87,7 +88,7 @@ class line_transform {
   static constexpr constant_matrix<S, Rows, Columns> matrix{Matrix};
   static constexpr int points = std::max(Rows, Columns);
 
-  /// `pass` is a copy, which stores cannot alias.
+  /// `pass` is taken by value, so that the compiler need not reload it after each store.
   template <bool AtEdge, keeps Kept>
   GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass pass,
                                         peak_vectors<S> peaks) {
@@ -120,8 +121,9 @@ class line_transform {
     if constexpr (Kept == keeps::one_peak) io::store(peaks.data, peak);
   }
 
-  /// The input's first two points weigh every cell between them, by about 1 to 3. They stand for
-  /// the cells at a third of the cost.
+  /// About the largest magnitude in a line. For the input transform, the first two points together
+  /// cover every cell, with weights of about 1 to 3, so their magnitudes stand in for those of the
+  /// cells at a third of the cost.
   GRADKERN_INLINE static batch peak_of(const batch (&x)[Columns]) {
     if constexpr (Matrix == winograd_matrix::input) {
       return larger(magnitude(matrix.times(0, x)), magnitude(matrix.times(1, x)));

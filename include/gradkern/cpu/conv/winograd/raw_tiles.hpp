@@ -1,4 +1,4 @@
-// Tiles that skip the transforms: the parts that the direct sums of both engines share.
+// Copies tiles without transforming them, for the fallbacks of both passes.
 #pragma once
 
 #include <algorithm>
@@ -25,6 +25,7 @@ constexpr interval hull(interval a, interval b) {
   return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
+/// One tile of a batch to copy.
 struct raw_tile {
   tile_index index;
   spatial<interval> wanted;  // of its cells
@@ -44,7 +45,7 @@ class raw_tiles {
             index_t channels)
       : cells_(cells),
         step_((axes[2].parts()[0].*cells)(0).step),
-        // Where the width is contiguous, to copy the cells between is faster than to skip them.
+        // In a contiguous row, copying the cells between a tile's own is faster than skipping them.
         column_step_(v.strides[4] == 1 && step_ <= 4 ? step_ : 1),
         // A product's rows step through cells, and a power of two would crowd a few cache sets.
         cell_pitch_((ceil_div(channels, lanes) | 1) * lanes) {
@@ -65,8 +66,8 @@ class raw_tiles {
     return {first, {plane_pitch_, row_pitch_, column_step_ * cell_pitch_}};
   }
 
-  /// Copies the wanted cells of `tiles`, which are in order, to the places from `slot` on, and sets
-  /// their offsets. Padding, and the lanes after the last channel, become zero.
+  /// Copies the wanted cells of `tiles`, which are in order, to the places from `ordinal` on, and
+  /// sets their offsets. Padding, and the lanes after the last channel, become zero.
   [[gnu::noinline]] void copy(const volume<const T>& v, const subkernel& sub,
                               std::span<raw_tile> tiles, index_t ordinal, S* to) const {
     const index_t unit = step_ / column_step_;  // the tensor's cells from one column to the next

@@ -1,4 +1,4 @@
-// Which targets of a block of tiles need the direct sum.
+// Records which targets of a block of tiles the guard has rejected, as one bit for each target.
 #pragma once
 
 #include <bit>
@@ -11,7 +11,7 @@
 
 namespace gradkern::detail {
 
-/// Some targets of one tile, by `target_bit`.
+/// A set of the targets of one tile, with the bits that `target_bit` gives.
 using target_set = std::uint64_t;
 static_assert(max_tile == 4, "a tile's targets must fill the 64 bits of a target_set");
 
@@ -40,15 +40,15 @@ GRADKERN_INLINE inline void for_each_target(target_set targets, const Visit& vis
   }
 }
 
-/// The suspects of each tile of a block, in each of its vectors of target channels. A set may name
-/// targets beyond the tensor's edge.
+/// The rejected targets, indexed by [tile of the block][vector of target channels]. A set may
+/// include targets beyond the tensor's edge.
 struct rejection_table {
   target_set* data;
   index_t vectors;
 
   target_set* of(index_t ordinal) const { return data + ordinal * vectors; }
 
-  /// Whether every target of a tile is a suspect in `count` vectors from `first` on.
+  /// Whether every target of a tile is rejected in `count` vectors from `first` on.
   bool all_rejected(index_t ordinal, index_t first, index_t count) const {
     for (index_t v = first; v < first + count; ++v) {
       if (of(ordinal)[v] != every_target) return false;

@@ -1,4 +1,4 @@
-// The targets of a tile, as a flat list for the loop that judges and stores them.
+// The targets of a tile as a flat list, for the loop that checks and stores them.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +11,8 @@
 
 namespace gradkern::detail {
 
-/// Where each target of a tile lies among its sums and in the tensor. Most tiles are alike, and
-/// one flat loop over this is much faster than three short ones.
+/// Lists each target's offset among the tile's results and in the tensor. Most tiles have the same
+/// shape and so share one list, and one flat loop over it is much faster than three short ones.
 template <class S>
 class target_list {
  public:
@@ -31,11 +31,14 @@ class target_list {
     }
   }
 
-  /// The guard's thresholds suit errors of up to five times the direct sum's.
+  /// The factor by which the guard tightens for one target. Its thresholds allow for errors of five
+  /// times the direct sum's, and towards the corners of a tile errors are larger than that.
   S gain(index_t d, index_t h, index_t w) const {
     return std::max(gains_[0][d] * gains_[1][h] * gains_[2][w] / 5, S{1});
   }
 
+  /// Makes the list for a tile of `counts` targets with these strides, unless it is the current
+  /// one.
   GRADKERN_INLINE void set(const spatial<index_t>& counts, const spatial<index_t>& from,
                            const spatial<index_t>& to) {
     const std::array<index_t, 7> key{counts[0], counts[1], counts[2], from[2], to[0], to[1], to[2]};

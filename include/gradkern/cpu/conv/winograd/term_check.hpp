@@ -1,4 +1,5 @@
-// Clears a suspect target by a look at a few of its terms.
+// The data pass's second check: it computes a few terms of a rejected result, which mostly shows
+// that the result is small by chance and needs no fallback.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +10,9 @@
 
 namespace gradkern::detail {
 
-/// Whether the first terms of one target acquit its `results`. `source` is one sample of one
-/// group, `member` the target's place in `tile`, and `weights` one vector of a direct panel.
+/// Whether the guard accepts the `results` of one target, given its first terms. It gives up after
+/// about an eighth of them. `source` is one sample of one group, `member` is the target's place in
+/// `tile`, and `weights` points to one vector of channels in a direct panel.
 template <class Arch, class T, class S>
 [[gnu::noinline]] bool accepts_by_terms(const window& win, const volume<const T>& source,
                                         const S* weights, const panel_layout& panels,

@@ -1,4 +1,4 @@
-// A quick look at the terms of a weight gradient, before Winograd spends time on them.
+// Samples the terms of a weight gradient, to learn whether Winograd suits the data at all.
 #pragma once
 
 #include <algorithm>
@@ -12,16 +12,16 @@
 namespace gradkern::detail {
 
 struct term_sample {
-  /// Whether some term is finite, not zero, and not a product of whole numbers. If none is, the
-  /// direct sum is the better way: it counts exactly, and in such data most of Winograd's results
-  /// would be suspects.
+  /// Whether some term is finite, not zero, and not a product of whole numbers. If none is, a dense
+  /// engine is better: it sums whole numbers exactly, and the guard would reject most of Winograd's
+  /// results on such data.
   bool suits_winograd = false;
   /// A magnitude that a quarter of the layer's inputs reach, not counting zeros.
   double typical_input = 0;
 };
 
-/// Draws terms until a few have counted, which in usual data the first do. The draws are the same
-/// on every run.
+/// Draws random terms until it has 16 nonzero inputs and one term that suits Winograd, which in
+/// usual data takes few more draws than that. The draws are the same on every run.
 template <class T>
 term_sample sample_terms(const conv_weight_problem<T>& p) {
   std::uint64_t state = 0;

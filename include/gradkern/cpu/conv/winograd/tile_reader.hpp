@@ -1,4 +1,5 @@
-// Takes a block of tiles from a tensor to the transformed domain.
+// Applies Winograd's input transforms to a block of tiles of a tensor, and measures their peaks for
+// the guard on the way.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,8 @@ struct point_matrices {
   }
 };
 
-/// The magnitudes that a read raises for the guard. Those of two tiles lie `tile_pitch` apart.
+/// Where a read records the largest magnitudes that it sees, as running maxima. Those of two tiles
+/// lie `tile_pitch` apart, so that with a pitch of 0 all tiles share them.
 template <class S>
 struct tile_peaks {
   peak_vectors<S> of_all_cells;
@@ -67,7 +69,8 @@ class tile_reader {
     sub.for_each_strip(block, [&](const tile_strip& strip) {
       spatial<interval> present{};
       const volume<const T> rows = rows_of(v, sub, cells, strip, present);
-      // `from` holds the cells `span` of the width.
+      // Transforms `count` channels of the strip, from channel `c` on. `from` holds the cells
+      // `span` of the width.
       const auto transform_strip = [&](const volume<const S>& from, interval span, index_t c,
                                        index_t count) {
         typename transform::prepared passes;
@@ -128,7 +131,8 @@ class tile_reader {
     io::store(peak, most);
   }
 
-  /// The rows of `v` that a strip covers. `present` gets their places in a tile.
+  /// The rows of `v` that a strip covers. Sets `present`, for depth and height, to the cells of a
+  /// tile that lie inside `v`.
   static volume<const T> rows_of(const volume<const T>& v, const subkernel& sub, tile_cells cells,
                                  const tile_strip& strip, spatial<interval>& present) {
     volume<const T> rows = v.cut(0, strip.n, 1);
@@ -140,7 +144,7 @@ class tile_reader {
     return rows;
   }
 
-  /// The cells of those rows from its first to its last.
+  /// The cells along the width that a strip covers, from its first to its last.
   static interval span_of(const volume<const T>& v, const subkernel& sub, tile_cells cells,
                           const tile_strip& strip) {
     interval span{(sub.parts[2].*cells)(strip.w.begin).first, 0};

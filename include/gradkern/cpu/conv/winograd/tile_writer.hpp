@@ -1,4 +1,5 @@
-// Takes a block of tiles from the transformed domain to the target, past the guard.
+// Applies Winograd's output transform to a block of tiles, checks the results with the guard, and
+// passes the accepted ones to the epilogue.
 #pragma once
 
 #include <algorithm>
@@ -36,11 +37,11 @@ class tile_writer {
             std::min(transform::buffer_size, round_up(max_channels, lanes)) / lanes)),
         strip_(layout.reserve<S>(index_t{max_tile} * max_tile * widest_strip(axes[2]) * lanes)) {}
 
-  /// Channels-last vectors are written where they lie. Anything else is staged, a strip of one
-  /// vector of channels at a time.
+  /// Channels-last vectors are written in place. Anything else is staged, a strip of one vector of
+  /// channels at a time.
   ///
-  /// Results that the guard does not trust join its suspects. Their targets are left for the direct
-  /// sum, and keep their old values if it will add to them.
+  /// Rejected results are added to `guard.rejected`, and left for the fallback. Their targets keep
+  /// their old values if the call accumulates.
   void write(const point_matrices<S>& from, const winograd_task& task, const task_guard<S>& guard,
              scratch memory) const {
     const subkernel& sub = task.first;
@@ -120,8 +121,8 @@ class tile_writer {
     target_set* rejected;
     index_t vectors;
 
-    /// Stores what the guards trust, and adds the rest to the suspects. Returns whether that was
-    /// all.
+    /// Stores the results that the guards accept, and records the others as rejected. Returns
+    /// whether none is rejected.
     GRADKERN_INLINE bool store_accepted(const target_list<S>& targets,
                                         const output_op<S> output) const {
       target_set any = 0;
@@ -143,8 +144,8 @@ class tile_writer {
     }
   };
 
-  /// Stores the suspects that a few of their terms acquit. `results` start at channel `first` of
-  /// the task, and `panels` at its channel 0.
+  /// Checks each rejected result again with a few of its terms, and stores those that pass.
+  /// `results` start at channel `first` of the task, and `panels` at its channel 0.
   [[gnu::noinline]] void recheck_rejected(const tile_results results, const target_list<S>& targets,
                                           const winograd_task& task, const tile_index& tile,
                                           const S* panels, index_t first,
@@ -152,7 +153,7 @@ class tile_writer {
     const volume<const T> source =
         p_.source.cut(0, tile.n, 1).cut(1, task.group * p_.source_channels(), p_.source_channels());
     for (index_t v = 0; v < results.vectors; ++v) {
-      // Where suspects are many, the cause is the data and not chance.
+      // Many rejections in one tile come from the data and not from chance, and would fail again.
       if (std::popcount(results.rejected[v]) > 2 + product(task.first.tile()) / 8) continue;
       const index_t k = v * lanes;
       const S* weights = panels + panels_.offset(0, first + k) + (first + k) % panels_.width;

@@ -1,4 +1,5 @@
-// Cuts each axis of a layer, whatever its stride and dilation, into Winograd's plain problems.
+// Combines the three axes of a layer into subkernels, numbers their tiles, and walks them in
+// strips.
 #pragma once
 
 #include <algorithm>
@@ -25,12 +26,12 @@ spatial<index_t> per_axis_of(const spatial<T>& three, const Measure& measure) {
   return {measure(three[0]), measure(three[1]), measure(three[2])};
 }
 
-/// The most points in one tile of any piece.
+/// The most points in one tile of any subkernel.
 inline index_t max_tile_points(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
 }
 
-/// The most taps in any piece.
+/// The most taps in any subkernel.
 inline index_t max_subkernel_taps(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::taps); }));
 }
@@ -64,10 +65,12 @@ struct tile_index {
 struct tile_strip {
   index_t n, d, h;
   interval w;
-  index_t ordinal;  // of the first, in its block
+  index_t ordinal;  // the place of the strip's first tile within its block of tiles
 };
 
-/// One part from each axis. Its tiles are numbered in the order batch, depth, height, width.
+/// One part from each axis: a box of the kernel's taps that is a plain three-dimensional Winograd
+/// problem. A 3x3x3 layer with a stride of 1 has a single one. Tiles are numbered in the order
+/// batch, depth, height, width.
 struct subkernel {
   static constexpr index_t max_strip_tiles = 12;
 
@@ -103,7 +106,8 @@ struct subkernel {
     return targets;
   }
 
-  /// `block` starts and ends on a round of the width, and so does each strip.
+  /// Cuts the tiles numbered `block` into strips. `block` must start and end on a round of the
+  /// width, and then so does each strip.
   [[gnu::noinline]] void for_each_strip(interval block,
                                         callback<void(const tile_strip&)> visit) const {
     const auto [depth, height, width] = tiles();
@@ -122,7 +126,8 @@ struct subkernel {
   }
 };
 
-/// One task of a gather: a block of one phase's tiles, and a block of their channels.
+/// One task of the data pass: a block of one phase's tiles, and a block of their target channels.
+/// `first` is the phase's first subkernel, which gives the targets and the output transform.
 struct winograd_task {
   spatial<std::span<const winograd_part>> parts;  // of its phase
   subkernel first;
@@ -131,7 +136,8 @@ struct winograd_task {
   interval channels;
 };
 
-/// Calls `visit(piece)` for each combination of parts, the first parts first.
+/// Calls `visit(subkernel)` for each combination of parts, starting with the first part of each
+/// axis.
 [[gnu::noinline]] inline void for_each_subkernel(
     const spatial<std::span<const winograd_part>>& parts, callback<void(const subkernel&)> visit) {
   for (const winograd_part& d : parts[0]) {

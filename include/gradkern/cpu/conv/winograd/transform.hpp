@@ -29,6 +29,7 @@ cube<S> dense_cube(S* data, const spatial<index_t>& sizes, index_t pitch) {
   return {data, {sizes[1] * sizes[2] * pitch, sizes[2] * pitch, pitch}};
 }
 
+/// A separable transform: one `line_transform` for each axis that has more than one cell.
 template <class S, class Arch>
 class cube_transform {
   using kernel = void (*)(const S*, S*, const line_pass&, peak_vectors<S>);
@@ -39,8 +40,9 @@ class cube_transform {
   static constexpr index_t buffer_size =
       index_t{max_points} * max_points * max_points * 64 / sizeof(S);
 
-  /// Takes `from` cells on each axis to `to`. Some axis has more than one. `streams` says that the
-  /// points lie beyond the L2 cache.
+  /// The transform from a cube of `from` cells to one of `to` cells. Some axis must have more than
+  /// one cell. If the points lie beyond the L2 cache (`exceeds_l2`), the pass that touches them
+  /// prefetches.
   template <winograd_matrix Matrix>
   static cube_transform of(const spatial<index_t>& from, const spatial<index_t>& to,
                            bool exceeds_l2) {
@@ -78,9 +80,10 @@ class cube_transform {
     std::size_t count_ = 0;
   };
 
-  /// For cubes with these strides, in which some cells are `present` on every axis. `channels` is
-  /// a whole number of vectors, and at most `width()`. A pass skips the lines that are zero, and
-  /// between the first and the last works in place.
+  /// Prepares the passes for cubes with the strides `from` and `to`, in which only the cells
+  /// `present` exist and the others are zero. `channels` is a whole number of vectors, and at most
+  /// `width()`. A pass skips the lines that are all zero, and a middle pass works in place in the
+  /// buffer.
   prepared prepare(spatial<index_t> from, const spatial<interval>& present,
                    const spatial<index_t>& to, index_t channels, bool peak_per_vector) const {
     prepared result;
@@ -124,7 +127,7 @@ class cube_transform {
     }
   }
 
-  /// What a cube with no cell present gives.
+  /// Writes the transform of a cube that lies wholly in the padding.
   void fill_zeros(const cube<S>& to, index_t channels) const {
     for_each_index(
         to_, [&](index_t d, index_t h, index_t w) { std::fill_n(to.at(d, h, w), channels, S{}); });
@@ -157,10 +160,10 @@ class cube_transform {
 
   spatial<index_t> from_;
   spatial<index_t> to_;
-  spatial<index_t> cells_{};   // between neighbours in the buffer
+  spatial<index_t> cells_{};   // the strides of the buffer, in cells
   spatial<kernel> kernels_{};  // none for an axis of one cell
   std::size_t last_ = 0;
-  std::size_t prefetched_axis_ = 3;  // the axis whose pass meets distant points
+  std::size_t prefetched_axis_ = 3;  // the axis whose pass prefetches the points, or 3 for none
   index_t width_;
 };
 

@@ -1,4 +1,15 @@
-// Winograd's weight gradient.
+// Winograd's weight gradient, which uses the data pass's matrices transposed.
+//
+//     for each block of dw, and each chunk of tiles                  (one task)
+//       for each block of about 32 tiles
+//         X[point][tile][c] = B' x,  Y[point][tile][k] = A dy        (tile_reader)
+//         for each point:  M[point] += X[point]' * Y[point]          (a GEMM: c x tiles x k)
+//       partial = G' M
+//       compute the taps that the guard rejects by the direct sum    (weight_fallback)
+//
+// Registers hold a GEMM tile, or one line of a transform. L1 holds one point's X and Y during its
+// product. X, Y and M are a worker's own, and are meant to stay in L2. Where they are far larger
+// (`exceeds_l2`), each product prefetches the next point's operands.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +24,8 @@
 
 namespace gradkern::detail {
 
-/// A block is the taps of one piece, for some channels of x by some of dy. A chunk sums a few
-/// blocks of tiles in the transformed domain, and transforms that sum back once. Then it takes the
-/// direct sum for the results that the guard suspects.
+/// A block of dw is the taps of one subkernel, for some channels of x by some channels of dy. Each
+/// chunk is transformed back and checked alone, so partial sums are ordinary weights.
 template <class T, class Arch>
 class winograd_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -46,7 +56,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
                      ceil_div(blocking_.chunk_tiles, blocking_.tiles));
 
     scratch_layout& layout = this->run_scratch;
-    // The direct sums begin when the transformed tiles are dead.
+    // The fallback runs when X and Y are dead, and so shares their memory.
     factors_ = layout.reserve<S>(std::max(
         dy_start_ + points * pitch(blocking_.tiles * blocking_.k_block), fallback_.arena_size()));
     sums_ = layout.reserve<S>(points * pitch(blocking_.c_block * blocking_.k_block));
@@ -106,8 +116,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     return block;
   }
 
-  /// Leaves the task's sum in `sums`, in the transformed domain. Returns false if it gave up,
-  /// because every filter is hopeless.
+  /// Leaves the task's M in `sums`. Returns false if it stopped early, because every filter needs
+  /// the fallback.
   bool multiply_tiles(const weight_task<T>& task, interval steps, const point_matrices<S>& sums,
                       scratch memory) const {
     const subkernel& sub = task.sub;
@@ -168,9 +178,10 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     return true;
   }
 
-  // A filter is hopeless, and all its taps are suspects, once a factor has shown a value that is
-  // not finite, or the layer's input an outlier, such as a fill value. Gradients often have
-  // outliers, and as long as the input has none, every tap sees them alike.
+  // All taps of a filter go to the fallback once x or dy has shown a value that is not finite, or
+  // once the layer's input has shown an outlier, such as a fill value. That input is `x`, or `dy`
+  // for a transposed layer. Outliers in the gradient do not count: they are common, and as long as
+  // the input has none, every tap sees them alike.
 
   bool x_forces_fallback(S peak) const {
     return !(peak <= (p_.transposed ? std::numeric_limits<S>::max() : outlier_));
@@ -189,7 +200,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     return true;
   }
 
-  /// Transforms `sums` into `results`, and flags the suspects. Returns whether there is one.
+  /// Transforms `sums` into `results`, and flags each vector that the guard rejects. Returns
+  /// whether it flagged any.
   bool transform_back(const weight_task<T>& task, const point_matrices<S>& sums, S* results,
                       scratch memory) const {
     const subkernel& sub = task.sub;
@@ -240,7 +252,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  index_t dy_start_;  // among the factors
+  index_t dy_start_;  // where Y starts in `factors_`, after X
   slot<S> factors_, sums_, x_peaks_, dy_peaks_;
   slot<bool> rejected_;
   slot<gemm_row> rows_;

@@ -1,4 +1,5 @@
-// The direct sum for the elements of a weight gradient that Winograd's guard suspects.
+// The weight gradient's fallback: the direct sum for the elements of dw that the guard has
+// rejected.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +14,8 @@
 
 namespace gradkern::detail {
 
-/// One task of a weight gradient: some tiles, the taps of one piece, and some channels of each
-/// factor. Its results are a matrix, with a row for each tap and channel of x, in that order.
+/// One task of a weight gradient: some tiles, the taps of one subkernel, and some channels of x and
+/// of dy. Its results are a matrix, with a row for each tap and channel of x, in that order.
 template <class T>
 struct weight_task {
   subkernel sub;
@@ -26,8 +27,8 @@ struct weight_task {
   index_t rows() const { return product(sub.taps()) * x.sizes[1]; }
 };
 
-/// Copies a few raw tiles of x and dy at a time, and multiplies with the suspects as rows and the
-/// positions as runs. That is the direct engine's product, and runs at about its speed.
+/// Copies a few tiles of x and dy at a time, and multiplies with the rejected elements as rows and
+/// the positions as runs. That is the direct engine's product, and runs at about its speed.
 template <class T, class Arch>
 class weight_fallback {
   using S = accumulator_t<T>;
@@ -47,7 +48,7 @@ class weight_fallback {
   /// The elements of the `arena` that a call needs.
   index_t arena_size() const { return x_.size() + dy_.size(); }
 
-  /// A few tiles from all over a task, which `acquits` copies as it comes to need them.
+  /// A few tiles from all over a task, which `accepts_by_terms` copies as it comes to need them.
   struct sample {
     S* arena;
     scratch memory;
@@ -55,7 +56,8 @@ class weight_fallback {
     index_t runs = 0;
   };
 
-  /// Whether the sampled terms of one vector of `results` acquit it.
+  /// Whether the guard accepts one vector of `results`, given the terms that the sampled tiles add
+  /// to it.
   [[gnu::noinline]] bool accepts_by_terms(const weight_task<T>& task, sample& from, index_t row,
                                           index_t column, batch results,
                                           const winograd_guard<S, Arch>& guard) const {
@@ -79,8 +81,8 @@ class weight_fallback {
     return false;
   }
 
-  /// Replaces the suspects in `results`. `suspects` has a flag for each vector of them, and `sums`
-  /// has room for them all.
+  /// Replaces the rejected vectors of `results` by their direct sums. `rejected` has a flag for
+  /// each vector, and `sums` is scratch memory as large as `results`.
   void operator()(const weight_task<T>& task, const bool* rejected, S* results, S* sums, S* arena,
                   scratch memory) const {
     const index_t vectors = task.columns / lanes;
@@ -119,7 +121,7 @@ class weight_fallback {
   }
 
  private:
-  /// Where a row finds its factor for the first target of a tile.
+  /// The offset of the cell of x that a row multiplies with a tile's first position of dy.
   index_t x_offset(const weight_task<T>& task, index_t row) const {
     const auto [depth, height, width] = task.sub.taps();
     const index_t tap = row / task.x.sizes[1];
@@ -128,7 +130,8 @@ class weight_fallback {
            row % task.x.sizes[1];
   }
 
-  /// The rows that have a suspect among `vectors`. `wanted` grows to hold those suspects.
+  /// Lists the rows that have a rejected vector among `vectors`, and widens `wanted` to hold those
+  /// vectors.
   std::span<const gemm_row> list_rows(const weight_task<T>& task, const bool* rejected,
                                       interval vectors, interval& wanted, gemm_row* rows) const {
     const cube<S> cells = x_.template cells_at<S>(nullptr);
@@ -148,8 +151,8 @@ class weight_fallback {
     return {rows, end};
   }
 
-  /// Copies some tiles to the places of a batch from `slot` on. Lists a run from `runs` on for each
-  /// position that adds anything, and returns their end.
+  /// Copies the tiles `numbers` into the batch, from place `ordinal` on. Lists a run, from `runs`
+  /// on, for each position that adds anything to a sum, and returns the end of the list.
   gemm_run* copy_tiles(const weight_task<T>& task, interval numbers, index_t ordinal, S* arena,
                        gemm_run* runs) const {
     const subkernel& sub = task.sub;
@@ -181,7 +184,7 @@ class weight_fallback {
         return end;
       };
       gemm_run* end = list(false);
-      // Zeros times cells that are not finite give NaN.
+      // Positions where dy is zero may be skipped only if x is finite, since 0 * inf is NaN.
       const auto read = per_axis_of(sources[i].wanted, [](interval r) { return r.end; });
       const bool may_skip = end - runs == product(counts) ||
                             all_finite<Arch>(x.data, task.x.sizes[1], read, x.strides);
