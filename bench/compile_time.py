@@ -1,6 +1,7 @@
 """Prints the compile time and the code size of a file that calls one family, as a Markdown table.
 
-The compiler is CXX. Any arguments replace its default flag, -march=native.
+The compiler is CXX. Any arguments replace its default flag, -march=native. With
+-DGRADKERN_COMPILED, the file is a caller of the compiled library.
 """
 
 import os
@@ -49,6 +50,12 @@ FILES = [
         ["logm(on, a, out)", "logm_backward(on, a, b, out)"],
     ),
     ("`karcher_mean`, f64", "spd", "double", ["karcher_mean(on, a, out)"]),
+    (
+        "`gradkern.hpp`: `conv` and `logm`",
+        "gradkern",
+        "float",
+        ["conv(on, a, b, out)", "logm(on, a, out)"],
+    ),
 ]
 
 

@@ -34,6 +34,16 @@ foreach(folder IN LISTS families ITEMS core)
   gradkern_test_folder(${folder})
 endforeach()
 target_link_libraries(test_core PRIVATE gradkern)  # it tests the CPU's own building blocks
+
+# Those run on the compiled library's best level. Its others each get a turn too.
+set(other_levels ${gradkern_levels})
+list(POP_FRONT other_levels)
+foreach(level IN LISTS other_levels)
+  foreach(family IN LISTS families)
+    add_test(NAME ${family}_${level} COMMAND ${CMAKE_COMMAND} -E env GRADKERN_ISA=${level}
+             $<TARGET_FILE:test_${family}> ${GRADKERN_TEST_FILTER}~[long]~[heap])
+  endforeach()
+endforeach()
 if(GRADKERN_BUILD_EXAMPLES)
   gradkern_test_folder(examples)
   target_sources(test_examples PRIVATE ${PROJECT_SOURCE_DIR}/examples/unet/scan.cpp)
@@ -64,7 +74,8 @@ add_test(NAME strict_math
 get_directory_property(names TESTS)
 set_tests_properties(${names} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-foreach(folder docs fuzz headers interop neon package)
+include(package/scripts.cmake)
+foreach(folder compiled docs fuzz headers interop neon package)
   add_subdirectory(${folder})
 endforeach()
 

@@ -33,6 +33,7 @@ jobs:
           - test tsan
           - test fuzz
           - cuda check
+          - emulate
     steps:
       - name: Install what the next steps use
         run: apt-get update -qq && apt-get install -qq -y bzip2 ca-certificates git

@@ -4,16 +4,6 @@
 #include "support/refusal.hpp"
 #include "support/resident.hpp"
 
-// conv_kernels.cuh instantiates these.
-namespace gradkern::detail {
-template <class T>
-void run(const cuda& on, const conv_data_problem<T>& p);
-template <class T>
-void run(const cuda& on, const conv_weight_problem<T>& p);
-template <class T>
-void run(const cuda& on, const conv_bias_problem<T>& p);
-}  // namespace gradkern::detail
-
 namespace test {
 namespace {
 

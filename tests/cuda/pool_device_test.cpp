@@ -5,16 +5,6 @@
 #include "support/refusal.hpp"
 #include "support/resident.hpp"
 
-// pool_kernels.cu instantiates these.
-namespace gradkern::detail {
-template <class T>
-void run(const cuda& on, const pool_forward<T>& p);
-template <class T>
-void run(const cuda& on, const pool_backward_from_input<T>& p);
-template <class T>
-void run(const cuda& on, const pool_backward_from_indices<T>& p);
-}  // namespace gradkern::detail
-
 namespace test {
 
 TEST_CASE("pooling gives the same bits in a graph, with a workspace or without") {

@@ -3,12 +3,6 @@
 #include "support/refusal.hpp"
 #include "support/resident.hpp"
 
-// softmax_kernels.cu instantiates this.
-namespace gradkern::detail {
-template <class T, softmax_op Op>
-void run(const cuda& on, const softmax_problem<T, Op>& p);
-}  // namespace gradkern::detail
-
 namespace test {
 
 TEST_CASE("softmax gives the same bits in a graph, with a workspace or without") {

@@ -1,4 +1,4 @@
-# Every way of taking gradkern into a project, and the dispatch example. All are labelled `package`.
+# Every way of taking gradkern into a project. All are labelled `package`.
 if(NOT GRADKERN_PACKAGE_TESTS)
   return()
 endif()
@@ -11,25 +11,6 @@ if(GRADKERN_EMULATOR)  # for clang-tidy to read
   set_target_properties(consumer PROPERTIES UNITY_BUILD OFF)
 endif()
 
-get_target_property(xsimd_include xsimd INTERFACE_INCLUDE_DIRECTORIES)
-get_target_property(eigen_include Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
-set(openmp OFF)
-if(GRADKERN_OPENMP AND OpenMP_CXX_FOUND)
-  set(openmp ON)
-endif()
-configure_file(settings.cmake.in settings.cmake @ONLY)
-
-# Adds a test that runs a script, or that reports a skip while `obstacle` gives a reason.
-function(add_script name script)
-  set(command -D SETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake ${ARGN}
-              -P ${CMAKE_CURRENT_SOURCE_DIR}/${script})
-  if(obstacle)
-    set(command -E echo "Skipped: ${obstacle}")
-  endif()
-  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} ${command})
-  set_tests_properties(${name} PROPERTIES LABELS package SKIP_REGULAR_EXPRESSION "Skipped: ")
-endfunction()
-
 set(obstacle "")
 if(CMAKE_CROSSCOMPILING)
   set(obstacle "this build is for another machine")
@@ -39,8 +20,17 @@ endif()
 set(after_install find_package_two_units missing_dependencies cpack_native pkg_config cuda)
 foreach(route install ${after_install} fetch_content add_subdirectory_without_eigen include_path
               downloaded_dependencies)
-  add_script(package_${route} routes.cmake -D ROUTE=${route})
+  gradkern_add_script(package_${route} routes.cmake -D ROUTE=${route})
 endforeach()
 list(TRANSFORM after_install PREPEND package_)
 set_tests_properties(package_install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(${after_install} PROPERTIES FIXTURES_REQUIRED installed)
+
+set(obstacle "")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(obstacle "it is for x86-64 Linux")
+endif()
+gradkern_add_script(package_mixed_levels mixed_levels.cmake)
+
+get_directory_property(names TESTS)
+set_property(TEST ${names} PROPERTY LABELS package)

@@ -1,0 +1,36 @@
+# The compiled library as its users meet it. All of these tests are labelled `compiled`.
+if(NOT GRADKERN_COMPILED)
+  return()
+endif()
+
+gradkern_compile_for_baseline()
+add_executable(caller caller.cpp)
+target_compile_options(caller PRIVATE -O0 -fvisibility=hidden)
+target_link_libraries(caller PRIVATE gradkern::compiled gradkern_warnings)
+add_dependencies(tests caller)
+add_test(NAME compiled_caller COMMAND caller)
+
+set(obstacle "")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(obstacle "it is for x86-64 Linux")
+elseif(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set(obstacle "a sanitizer's library needs its runtime, and too much memory for qemu")
+endif()
+gradkern_add_script(compiled_exports exports.cmake -D FOLDER=$<TARGET_FILE_DIR:gradkern_compiled>)
+gradkern_add_script(compiled_installed installed.cmake -D BUILD=${PROJECT_BINARY_DIR})
+
+list(JOIN gradkern_levels , built)
+set(program -D PROGRAM=$<TARGET_FILE:caller> -D BUILT=${built})
+gradkern_add_script(dispatch_here dispatch.cmake ${program})
+function(add_processor name cpu best)
+  gradkern_add_script(dispatch_${name} dispatch.cmake ${program} -D CPU=${cpu} -D BEST=${best})
+endfunction()
+add_processor(nehalem Nehalem sse)
+add_processor(sandy_bridge SandyBridge avx)
+add_processor(haswell Haswell avx2)
+# A virtual machine that hides one feature, and a system that does not save the wide registers.
+add_processor(haswell_without_f16c Haswell,-f16c avx)
+add_processor(haswell_without_xsave Haswell,-xsave sse)
+
+get_directory_property(names TESTS)
+set_property(TEST ${names} PROPERTY LABELS compiled)
