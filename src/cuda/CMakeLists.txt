@@ -8,3 +8,10 @@ target_compile_definitions(gradkern_compiled
   PUBLIC GRADKERN_COMPILED_CUDA PRIVATE GRADKERN_LIBRARY_HAS_CUDA)
 # A caller allocates on the device itself. The installed package finds the runtime anew.
 target_link_libraries(gradkern_compiled PUBLIC $<BUILD_INTERFACE:gradkern_cuda>)
+
+if(GRADKERN_EMULATOR)
+  # Its time goes to switching threads, which the optimiser cannot shorten. g++ cannot see that the
+  # registers of a step that does not run are never read.
+  target_compile_options(gradkern_module_cuda
+    PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()

@@ -29,7 +29,7 @@ struct dim3 {
   dim3(unsigned size = 1) : x(size) {}
   unsigned x;
 };
-[[gnu::visibility("default")]] inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 using std::abs, std::copysign, std::exp, std::log, std::signbit, std::sqrt;
 using std::fabs, std::fma, std::fmax, std::fmin, std::isfinite, std::isinf, std::isnan;

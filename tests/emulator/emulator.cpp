@@ -10,6 +10,8 @@
 
 #include "cuda_runtime.h"
 
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
 namespace emulator {
 namespace {
 

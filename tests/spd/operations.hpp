@@ -20,10 +20,9 @@ using values = gk::tensor<double>;
 struct backend {
   int threads = 1;
   gk::workspace workspace{};
-inline constexpr backend reference{0};
-  /// A `gk::executor`, whose header nvcc cannot read.
   const std::function<void(int, const std::function<void(int)>&)>* executor = nullptr;
 };
+inline constexpr backend reference{0};
 
 inline constexpr double exponent = 0.75;
 
