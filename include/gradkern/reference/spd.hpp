@@ -49,10 +49,10 @@ struct reference_kernels {
 
 template <class Real>
 struct reference_host {
-  using engine = basic_engine<reference_kernels<Real>>;
-  using single_engine = engine;
+  using evaluator = host_evaluator<reference_kernels<Real>>;
+  using single_evaluator = evaluator;
 
-  static int workers() { return 1; }
+  static int worker_count() { return 1; }
 
   template <class Body>
   static void for_each(index_t tasks, const Body& body) {

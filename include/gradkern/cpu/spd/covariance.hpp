@@ -28,22 +28,22 @@ class simd_passes {
   simd_passes(arena& memory, index_t channels)
       : z_(memory.take<double>(channels, pitch)),
         energy_(memory.take<double>(block)),
-        lost_{memory.take<double>(channels, channels), channels, channels} {}
+        compensation_{memory.take<double>(channels, channels), channels, channels} {}
 
   template <class T>
-  double survey(const matrix<const T>& x, const moments& m) const {
+  double find_mean(const matrix<const T>& x, const moments& m) const {
     batch largest(0.0);
     set_all(m.mean, 0);
     for (index_t first = 0; first < x.cols; first += block) {
       for (index_t c = 0; c < x.rows; ++c) {
         batch sum(0.0);
-        batch reach(0.0);
+        batch channel_largest(0.0);
         read(x, c, first, m.origin[c], 0, [&](index_t /*t*/, batch value) GRADKERN_INLINE {
           sum += value;
-          reach = xsimd::max(reach, xsimd::abs(value));
+          channel_largest = xsimd::max(channel_largest, xsimd::abs(value));
         });
         m.mean[c] += sum_lanes(sum) / static_cast<double>(x.cols);
-        largest = xsimd::max(largest, reach);
+        largest = xsimd::max(largest, channel_largest);
       }
     }
     return fold_lanes(largest, [](batch a, batch b) { return xsimd::max(a, b); }).get(0);
@@ -53,7 +53,7 @@ class simd_passes {
   void accumulate(const matrix<const T>& x, moments& m, orders wanted) const {
     const auto samples = static_cast<double>(x.cols);
     if (wanted.second) set_all(m.second, 0);
-    for (const matrix<double>& sums : {m.third, m.channel_fourth, lost_}) set_all(sums, 0);
+    for (const matrix<double>& sums : {m.third, m.channel_fourth, compensation_}) set_all(sums, 0);
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
       for (index_t j = 0; wanted.second && j < x.rows; j += tile) {
@@ -67,7 +67,7 @@ class simd_passes {
   }
 
   template <class T>
-  void scatter(const matrix<const T>& x, const moments& m, const sample_slopes& slopes,
+  void scatter(const matrix<const T>& x, const moments& m, const sample_jacobian& slopes,
                const matrix<T>& dx) const {
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
@@ -165,13 +165,13 @@ class simd_passes {
       const index_t i = top + cell % tile;
       const index_t j = left + cell / tile;
       if (i >= second.rows || j > i) return;
-      add_compensated(second(i, j), lost_(i, j), sum_lanes(sums[cell % tile][cell / tile]));
+      add_compensated(second(i, j), compensation_(i, j), sum_lanes(sums[cell % tile][cell / tile]));
     });
   }
 
   template <class T>
-  void scatter_tile(const moments& m, const sample_slopes& slopes, const matrix<T>& dx, index_t top,
-                    index_t first, index_t t) const {
+  void scatter_tile(const moments& m, const sample_jacobian& slopes, const matrix<T>& dx,
+                    index_t top, index_t first, index_t t) const {
     batch sums[tile][tile];
     const double* weights[tile];
     unroll<tile>([&](auto i) GRADKERN_INLINE {
@@ -215,7 +215,7 @@ class simd_passes {
 
   double* z_;
   double* energy_;
-  matrix<double> lost_;
+  matrix<double> compensation_;
 };
 
 template <class T>

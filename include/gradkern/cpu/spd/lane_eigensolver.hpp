@@ -33,8 +33,8 @@ class lane_eigensolver {
   /// Rotations wait until this many sweeps can pass over a few rows while those are in L1.
   static constexpr index_t queued_sweeps = 8;
   /// Up to this size the vectors stay near, and turn at once, while a sweep waits for its roots.
-  static constexpr index_t small = 32;
-  static constexpr int most_sweeps = 40;  // for one eigenvalue
+  static constexpr index_t max_n_for_eager_rotation = 32;
+  static constexpr int max_sweeps = 40;  // for one eigenvalue
 
   lane_eigensolver(index_t n, bool with_vectors, real* memory)
       : n_(n),
@@ -72,13 +72,13 @@ class lane_eigensolver {
   }
 
   mask iterate() {
-    const bool at_once = with_vectors_ && small >= n_;
+    const bool eager = with_vectors_ && max_n_for_eager_rotation >= n_;
     real left_over = 0.0;
     for (index_t last = n_ - 1; last > 1; --last) {
-      for (int sweeps = 0; sweeps < most_sweeps; ++sweeps) {
+      for (int sweeps = 0; sweeps < max_sweeps; ++sweeps) {
         const mask active = abs(e_[last - 1]) > negligible_;
         if (!any(active)) break;
-        at_once ? sweep<true>(last, active) : sweep<false>(last, active);
+        eager ? sweep<true>(last, active) : sweep<false>(last, active);
         if (queued_ == queued_sweeps) rotate_vectors();
       }
       left_over = max(left_over, abs(e_[last - 1]));
@@ -90,8 +90,8 @@ class lane_eigensolver {
 
   /// One Jacobi rotation diagonalises the 2 x 2 block that is left.
   void finish_first_pair() {
-    const mask turns = abs(e_[0]) > negligible_;
-    const real tan = select(turns, tangent_for(1), 0.0);
+    const mask rotates = abs(e_[0]) > negligible_;
+    const real tan = select(rotates, tangent_for(1), 0.0);
     d_[0] = fma(tan, e_[0], d_[0]);
     d_[1] = fnma(tan, e_[0], d_[1]);
     if (!with_vectors_) return;
@@ -108,7 +108,7 @@ class lane_eigensolver {
 
   /// T - shift = QR becomes RQ + shift, on rows 0 to `last`. The shift is explicit, so unlike a
   /// chased bulge it carries on past a zero beside the diagonal.
-  template <bool AtOnce>
+  template <bool Eager>
   void sweep(index_t last, const mask& active) {
     // Wilkinson's: the eigenvalue of the last block that is nearer its last element.
     const real shift = select(active, fnma(tangent_for(last), e_[last - 1], d_[last]), 0.0);
@@ -119,30 +119,30 @@ class lane_eigensolver {
     real cos = 1.0;
     real sin = 0.0;
     for (index_t k = 0; k < last; ++k) {
-      const real under = e[k];
+      const real subdiagonal = e[k];
       const real next = d[k + 1] - shift;
-      const real above = cos * under;
+      const real above = cos * subdiagonal;
       const real kept = cos * pivot;
-      const mask turns = active && abs(under) > negligible_;
-      const real square = fma(pivot, pivot, under * under);
+      const mask rotates = active && abs(subdiagonal) > negligible_;
+      const real square = fma(pivot, pivot, subdiagonal * subdiagonal);
       const real length = sqrt(square);
       const real inverse = length * (1.0 / square);  // the division need not wait for the root
-      if constexpr (AtOnce) {
+      if constexpr (Eager) {
         if (k > 0) rotate_columns(k - 1, cos, sin);
       }
-      if (k > 0) e[k - 1] = select(active, sin * select(turns, length, pivot), e[k - 1]);
-      cos = select(turns, pivot * inverse, 1.0);
-      sin = select(turns, under * inverse, 0.0);
+      if (k > 0) e[k - 1] = select(active, sin * select(rotates, length, pivot), e[k - 1]);
+      cos = select(rotates, pivot * inverse, 1.0);
+      sin = select(rotates, subdiagonal * inverse, 0.0);
       d[k] = fma(sin, fma(cos, above, sin * next), kept) + shift;
       pivot = fnma(sin, above, cos * next);
-      if constexpr (!AtOnce) {
+      if constexpr (!Eager) {
         *rotation++ = cos;
         *rotation++ = sin;
       }
     }
     e[last - 1] = select(active, sin * pivot, e[last - 1]);
     d[last] = fma(cos, pivot, shift);
-    if constexpr (AtOnce) return rotate_columns(last - 1, cos, sin);
+    if constexpr (Eager) return rotate_columns(last - 1, cos, sin);
     if (!with_vectors_) return;
     next_ = rotation;
     lengths_[static_cast<std::size_t>(queued_++)] = last;

@@ -16,12 +16,12 @@ class lane_householder {
       : a_(a), n_(a.rows), tau_(memory), w_(memory + n_) {}
 
   /// Reads the lower triangle, and gives T's diagonal and the elements beside it.
-  void reduce(Real* diagonal, Real* beside) const {
+  void reduce(Real* diagonal, Real* subdiagonal) const {
     for (index_t k = 0; k + 2 < n_; ++k) {
-      beside[k] = make_reflector(k);
+      subdiagonal[k] = make_reflector(k);
       reflect_both_sides(k);
     }
-    if (n_ > 1) beside[n_ - 2] = a_(n_ - 1, n_ - 2);
+    if (n_ > 1) subdiagonal[n_ - 2] = a_(n_ - 1, n_ - 2);
     for (index_t k = 0; k < n_; ++k) diagonal[k] = a_(k, k);
   }
 

@@ -24,8 +24,8 @@ class lane_product {
                        triangle part, real* memory) {
     const index_t depth = a.cols;
     if (depth < 24) return multiply_block(c, a, b, {0, c.cols}, part, nullptr);
-    constexpr index_t room = arch_traits<Arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
-    const index_t width = even_piece(c.cols, room / depth, tile_cols);
+    constexpr index_t l2_capacity = arch_traits<Arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
+    const index_t width = even_piece(c.cols, l2_capacity / depth, tile_cols);
     for (index_t first = 0; first < c.cols; first += width) {
       const interval cols = intersect({first, first + width}, {0, c.cols});
       matrix<real> block{&b(0, first), depth, cols.size(), b.row_stride, b.col_stride};

@@ -53,7 +53,7 @@ struct alignas(64) pack {
 
   /// An exponent that gives the same result, NaN aside. xsimd converts it to an integer, which is
   /// undefined for NaN and for huge values.
-  GRADKERN_INLINE static batch tamed(batch x) {
+  GRADKERN_INLINE static batch clamp_exponent(batch x) {
     const batch limit(1000.0);
     return xsimd::select(x < limit, xsimd::select(x > -limit, x, -limit), limit);
   }
@@ -79,8 +79,9 @@ struct alignas(64) pack {
   GRADKERN_UNARY(always_inline, sqrt, xsimd::sqrt(x))
   /// The power of two at or below a positive normal number.
   GRADKERN_UNARY(always_inline, binade, (x & batch(std::numeric_limits<double>::infinity())))
-  GRADKERN_UNARY(noinline, exp, xsimd::select(xsimd::isnan(x), x, xsimd::exp(tamed(x))))
-  GRADKERN_UNARY(noinline, expm1, xsimd::select(xsimd::isnan(x), x, xsimd::expm1(tamed(x))))
+  GRADKERN_UNARY(noinline, exp, xsimd::select(xsimd::isnan(x), x, xsimd::exp(clamp_exponent(x))))
+  GRADKERN_UNARY(noinline, expm1,
+                 xsimd::select(xsimd::isnan(x), x, xsimd::expm1(clamp_exponent(x))))
   GRADKERN_UNARY(noinline, log, xsimd::log(x))
   GRADKERN_UNARY(noinline, log1p, xsimd::log1p(x))
   GRADKERN_BINARY(pack, operator+, x + y)

@@ -50,15 +50,15 @@ using lane_kernels = cpu_kernels<pack<Arch>, lane_product<Arch>, lane_eigensolve
 template <class Arch, template <class> class Kernels>
 class cpu_host {
  public:
-  using engine = basic_engine<Kernels<Arch>>;
-  using single_engine = basic_engine<single_kernels<Arch>>;
+  using evaluator = host_evaluator<Kernels<Arch>>;
+  using single_evaluator = host_evaluator<single_kernels<Arch>>;
 
   cpu_host(const char* operation, const cpu& on, index_t count, index_t n)
       : operation_(operation),
         on_(on),
-        team_(operation, on, useful_workers(count, n, group_of<engine>::lanes)) {}
+        team_(operation, on, useful_workers(count, n, lane_group_of<evaluator>::lanes)) {}
 
-  int workers() const { return team_.size(); }
+  int worker_count() const { return team_.size(); }
 
   template <class Body>
   void for_each(index_t tasks, const Body& body) const {

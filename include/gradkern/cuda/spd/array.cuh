@@ -1,4 +1,4 @@
-// An argument of an SPD call as kernels see it, and moving its entries to and from a team.
+// An argument of an SPD call as kernels see it, and moving its entries to and from a group.
 #pragma once
 
 #include "gradkern/cuda/spd/engine.cuh"
@@ -123,7 +123,7 @@ class status_view {
   entry_offsets offsets_;
 };
 
-GRADKERN_OUT_OF_LINE void load(const team_matrix to, const batch_array& from, index_t entry,
+GRADKERN_OUT_OF_LINE void load(const group_matrix to, const batch_array& from, index_t entry,
                                triangle part) {
   if (from.data == nullptr) {
     set_all(to, from.constant);
@@ -140,14 +140,14 @@ GRADKERN_OUT_OF_LINE void load(const team_matrix to, const batch_array& from, in
 }
 
 /// Neighbouring threads write neighbouring elements, where the strides have such.
-GRADKERN_OUT_OF_LINE void store(const batch_array& to, index_t entry, const team_matrix from) {
+GRADKERN_OUT_OF_LINE void store(const batch_array& to, index_t entry, const group_matrix from) {
   const bool by_columns = to.cols > 1 && to.col_stride == 1;
-  const team_matrix m = by_columns ? from.transposed() : from;
+  const group_matrix m = by_columns ? from.transposed() : from;
   const index_t across = by_columns ? to.col_stride : to.row_stride;
   const index_t along = by_columns ? to.row_stride : to.col_stride;
   to.visit_entry(entry, [&]<class T>(T* first) {
-    team().for_each(m.rows, [&](int i) {
-      in_runs(
+    thread_group().for_each(m.rows, [&](int i) {
+      read_ahead(
           0, m.cols, [&](int j) { return m(i, j); },
           [&](int j, double value) { first[i * across + j * along] = static_cast<T>(value); });
     });
@@ -155,14 +155,14 @@ GRADKERN_OUT_OF_LINE void store(const batch_array& to, index_t entry, const team
 }
 
 /// Core's `prepare`, compiled once for all the arguments of a kernel.
-GRADKERN_OUT_OF_LINE spd_status prepare_record(team_engine e, const batch_argument& arg,
+GRADKERN_OUT_OF_LINE spd_status prepare_record(group_evaluator e, const batch_argument& arg,
                                                index_t entry, real* record) {
   spd::prepare(e, arg, entry, {arg, record});
   return e.take_cause();
 }
 
-__device__ __forceinline__ void prepare(team_engine& e, const batch_argument& arg, index_t entry,
-                                        const prepared<real>& x) {
+__device__ __forceinline__ void prepare(group_evaluator& e, const batch_argument& arg,
+                                        index_t entry, const prepared<real>& x) {
   const spd_status cause = prepare_record(e, arg, entry, x.full.data);
   e.require(cause == spd_status::ok, cause);
 }

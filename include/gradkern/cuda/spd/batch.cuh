@@ -1,4 +1,4 @@
-// Runs a formula over a broadcast batch, with a team for each entry, in one kernel.
+// Runs a formula over a broadcast batch, with a group for each entry, in one kernel.
 //
 // An input with fewer matrices than the batch is *shared*, and a kernel ahead of that one prepares
 // it once. The terms of its gradient are kept a wave at a time, and added up between waves.
@@ -25,7 +25,7 @@ struct record_list {
 
 struct batch_input {
   batch_argument arg;
-  record_list records;      ///< if it has none, each team prepares its own entry
+  record_list records;      ///< if it has none, each group prepares its own entry
   entry_offsets positions;  ///< among the records
 };
 
@@ -44,13 +44,13 @@ struct batch_plan {
 };
 
 /// Stores the gradient of the caller's matrix, given that of its record.
-GRADKERN_OUT_OF_LINE void store_gradient(team_engine e, const batch_argument& arg, real* record,
-                                         const team_matrix gradient, const batch_array& to,
+GRADKERN_OUT_OF_LINE void store_gradient(group_evaluator e, const batch_argument& arg, real* record,
+                                         const group_matrix gradient, const batch_array& to,
                                          index_t entry) {
   store(to, entry, pull_back(e, arg, {arg, record}, gradient));
 }
 
-__device__ __forceinline__ prepared<real> fetch(team_engine& e, const batch_input& input,
+__device__ __forceinline__ prepared<real> fetch(group_evaluator& e, const batch_input& input,
                                                 index_t entry) {
   const batch_argument& arg = input.arg;
   if (input.records.status == nullptr) {
@@ -66,11 +66,12 @@ __device__ __forceinline__ prepared<real> fetch(team_engine& e, const batch_inpu
 
 // Every input is read before any output is written, which is what lets a call run in place.
 template <class Formula>
-__global__ void __launch_bounds__(largest_team, 1)
-    formula_kernel(const team_room room, const __grid_constant__ batch_plan plan, interval wave) {
-  const team t = room.enter();
-  team_engine e;
-  for (index_t entry = wave.begin + t.index(); entry < wave.end; entry += t.count()) {
+__global__ void __launch_bounds__(max_group_size, 1)
+    formula_kernel(const shared_arena memory, const __grid_constant__ batch_plan plan,
+                   interval wave) {
+  const thread_group group = memory.enter();
+  group_evaluator e;
+  for (index_t entry = wave.begin + group.index(); entry < wave.end; entry += group.count()) {
     const temporaries scope(e);
     item<real> it{.epsilon = plan.inputs[0].arg.source.epsilon()};
 #pragma unroll
@@ -81,12 +82,12 @@ __global__ void __launch_bounds__(largest_team, 1)
     const bool masked = plan.weighted && it.in[1].full[0] == 0;
     Formula::apply(e, it);
     const spd_status cause = e.take_cause();
-    if (t.rank == 0) plan.status.note(entry, masked ? spd_status::ok : cause);
+    if (group.rank == 0) plan.status.note(entry, masked ? spd_status::ok : cause);
 #pragma unroll
     for (std::size_t k = 0; k < max_outputs; ++k) {
       if (!it.wanted[k]) continue;
       const batch_output& output = plan.outputs[k];
-      const team_matrix value = it.out[k];
+      const group_matrix value = it.out[k];
       const bool replaced = cause != spd_status::ok || (masked && k == 0);
       if (replaced) set_all(value, masked ? 0 : not_a_number);
       if (output.terms != nullptr) {
@@ -101,32 +102,32 @@ __global__ void __launch_bounds__(largest_team, 1)
 }
 
 template <class Argument>
-__global__ void __launch_bounds__(largest_team, 1)
-    prepare_shared_kernel(const team_room room, const __grid_constant__ Argument arg,
+__global__ void __launch_bounds__(max_group_size, 1)
+    prepare_shared_kernel(const shared_arena memory, const __grid_constant__ Argument arg,
                           record_list records, index_t count) {
-  const team t = room.enter();
-  const team_engine e;
-  for (index_t position = t.index(); position < count; position += t.count()) {
+  const thread_group group = memory.enter();
+  const group_evaluator e;
+  for (index_t position = group.index(); position < count; position += group.count()) {
     const spd_status cause = prepare_record(e, arg, position, records[position]);
-    if (t.rank == 0) records.status[position] = cause;
+    if (group.rank == 0) records.status[position] = cause;
   }
 }
 
 /// Without `sums`, which an empty batch has not, the gradients are 0.
 template <class Argument>
-__global__ void __launch_bounds__(largest_team, 1)
-    store_sums_kernel(const team_room room, const __grid_constant__ Argument arg,
+__global__ void __launch_bounds__(max_group_size, 1)
+    store_sums_kernel(const shared_arena memory, const __grid_constant__ Argument arg,
                       record_list records, chunked_sums sums,
                       const __grid_constant__ batch_array target) {
-  const team t = room.enter();
-  team_engine e;
-  for (index_t position = t.index(); position < sums.count; position += t.count()) {
+  const thread_group group = memory.enter();
+  group_evaluator e;
+  for (index_t position = group.index(); position < sums.count; position += group.count()) {
     const temporaries scope(e);
     if (sums.chunks == 0) {
       store(target, position, set_all(e.temporary(target.rows, target.cols), 0));
       continue;
     }
-    const team_matrix total{sums.total(position), target.rows, target.cols};
+    const group_matrix total{sums.total(position), target.rows, target.cols};
     // The sum for a bad matrix is NaN already, or 0 if it is masked everywhere.
     const bool bad = records.status != nullptr && records.status[position] != spd_status::ok;
     bad ? store(target, position, total)
@@ -139,13 +140,15 @@ template <class Formula>
 class batch_launcher {
  public:
   batch_launcher(scratch_layout& layout, const batch_problem& p)
-      : items_(p.batch.count()), wave_(std::max<index_t>(items_, 1)), teams_(teams_for(layout, p)) {
+      : items_(p.batch.count()),
+        wave_(std::max<index_t>(items_, 1)),
+        groups_(groups_for(layout, p)) {
     for (std::size_t k = 0; k < p.input_count; ++k) {
       const argument& input = p.inputs[k];
       shared_input& shared = shared_[k];
       const index_t count = input.source.batch.count();
       if (count == items_) continue;
-      if (input.wanted != form::dense && items_ > 0) {
+      if (input.wanted != preparation::dense && items_ > 0) {
         shared.count = count;
         shared.records = layout.reserve<real>(capped_product(count, record_size(input)));
         shared.status = layout.reserve<spd_status>(count);
@@ -169,12 +172,12 @@ class batch_launcher {
     };
     for (std::size_t k = 0; k < p.input_count; ++k) {
       if (shared_[k].count == 0) continue;
-      teams_.launch(queue, prepare_shared_kernel<batch_argument>, shared_[k].count, own_argument(k),
-                    plan.inputs[k].records, shared_[k].count);
+      groups_.launch(queue, prepare_shared_kernel<batch_argument>, shared_[k].count,
+                     own_argument(k), plan.inputs[k].records, shared_[k].count);
     }
     for (index_t i = 0; i < ceil_div(items_, wave_); ++i) {
       const interval wave = piece(i, wave_, items_);
-      teams_.launch(queue, formula_kernel<Formula>, wave.size(), plan, wave);
+      groups_.launch(queue, formula_kernel<Formula>, wave.size(), plan, wave);
       for (std::size_t k = 0; k < max_outputs; ++k) {
         const chunked_sums sums = sums_of(queue, k);
         if (sums.count == 0) continue;
@@ -186,8 +189,8 @@ class batch_launcher {
       const chunked_sums sums = sums_of(queue, k);
       if (sums.count == 0) continue;
       add_chunks(queue, sums);
-      teams_.launch(queue, store_sums_kernel<batch_argument>, sums.count, own_argument(k),
-                    plan.inputs[k].records, sums, plan.outputs[k].target);
+      groups_.launch(queue, store_sums_kernel<batch_argument>, sums.count, own_argument(k),
+                     plan.inputs[k].records, sums, plan.outputs[k].target);
     }
   }
 
@@ -206,8 +209,8 @@ class batch_launcher {
 
   static index_t record_size(const argument& input) { return input.source.rows * input.columns(); }
 
-  static engine_teams teams_for(scratch_layout& layout, const batch_problem& p) {
-    team_needs needs;
+  static group_launcher groups_for(scratch_layout& layout, const batch_problem& p) {
+    group_needs needs;
     // The most that any formula of so many inputs holds at once, its gradients' way back included.
     needs.temporaries = p.input_count == 1 ? 2 : 5 * static_cast<int>(p.input_count);
     index_t count = p.batch.count();
@@ -215,7 +218,7 @@ class batch_launcher {
       needs.records += record_size(p.inputs[k]);
       count = std::max(count, p.inputs[k].source.batch.count());
     }
-    if (count == 0) return {p.operation, layout, 0, team_needs{}};
+    if (count == 0) return {p.operation, layout, 0, group_needs{}};
     needs.cols = longest_side(p);
     // Only Stiefel calls begin with a wide matrix, and they make none that is taller.
     const array& first = p.inputs[0].source;
@@ -250,7 +253,7 @@ class batch_launcher {
 
   index_t items_;
   index_t wave_;
-  engine_teams teams_;
+  group_launcher groups_;
   shared_input shared_[max_inputs];
 };
 

@@ -13,7 +13,7 @@
 
 namespace gradkern::detail::spd::device {
 
-struct channel_survey {
+struct channel_centre {
   double origin;
   double mean;     ///< of x - origin
   double largest;  ///< of |x - origin|
@@ -24,7 +24,7 @@ struct covariance_plan {
   /// One trial's samples, from some sample on.
   struct samples_view {
     __device__ double operator()(int channel, index_t t) const {
-      const channel_survey& centre = surveys[channel];
+      const channel_centre& centre = channel_centres[channel];
       return (x[channel * channel_stride + t * sample_stride] - centre.origin - centre.mean) *
              scale;
     }
@@ -32,7 +32,7 @@ struct covariance_plan {
     const T* x;
     index_t channel_stride;
     index_t sample_stride;
-    const channel_survey* surveys;
+    const channel_centre* channel_centres;
     double scale;
   };
 
@@ -41,7 +41,7 @@ struct covariance_plan {
   }
   __device__ samples_view samples_of(index_t trial, index_t first) const {
     return {first_of(trial) + first * x.col_stride, x.row_stride, x.col_stride,
-            surveys + trial * channels, scales[trial]};
+            channel_centres + trial * channels, scales[trial]};
   }
 
   /// The side of the matrix of moments.
@@ -51,14 +51,14 @@ struct covariance_plan {
     return tiles_across() * (tiles_across() + 1) / 2;
   }
 
-  __device__ team_matrix moments_of(index_t trial) const {
+  __device__ group_matrix moments_of(index_t trial) const {
     return {moments.total(trial), side(), side()};
   }
-  __device__ team_matrix channel_fourths_of(index_t trial) const {
+  __device__ group_matrix channel_fourths_of(index_t trial) const {
     if (channel_fourths == nullptr) return {};
     return {channel_fourths + trial * channels, channels, 1};
   }
-  __device__ team_matrix slopes_of(index_t trial) const {
+  __device__ group_matrix slopes_of(index_t trial) const {
     return {slopes + trial * channels * channels, channels, channels};
   }
 
@@ -75,7 +75,7 @@ struct covariance_plan {
   batch_array x, y, amounts, dy, dx;
   status_view status;
 
-  channel_survey* surveys = nullptr;
+  channel_centre* channel_centres = nullptr;
   double* scales = nullptr;  ///< 1 / unit, or NaN for a trial that is not finite
   double* energies = nullptr;
   // Of each channel, only where an energy's weights depend on its variance.
@@ -88,24 +88,25 @@ struct covariance_plan {
 };
 
 template <class T>
-__global__ void survey_kernel(const __grid_constant__ covariance_plan<T> p, int team_size) {
-  const team t = team::form(team_size);
-  for (index_t k = t.index(); k < p.trials * p.channels; k += t.count()) {
+__global__ void centre_kernel(const __grid_constant__ covariance_plan<T> p, int group_size) {
+  const thread_group group = thread_group::partition(group_size);
+  for (index_t k = group.index(); k < p.trials * p.channels; k += group.count()) {
     const T* x = p.first_of(k / p.channels) + k % p.channels * p.x.row_stride;
     const double origin = p.centres ? x[0] : 0;
     double sum = 0;
-    double lost = 0;
+    double compensation = 0;
     double largest = 0;
 #pragma unroll 8
-    for (index_t i = t.rank; i < p.samples; i += t.size) {
+    for (index_t i = group.rank; i < p.samples; i += group.size) {
       const double offset = x[i * p.x.col_stride] - origin;
-      add_compensated(sum, lost, offset);
+      add_compensated(sum, compensation, offset);
       largest = max(largest, abs(offset));
     }
-    const double mean = t.sum(sum) / static_cast<double>(p.samples);
-    largest = t.largest(largest);
-    if (t.rank > 0) continue;
-    p.surveys[k] = {origin, p.centres ? mean : 0, abs(mean) <= f64_max ? largest : infinity};
+    const double mean = group.sum(sum) / static_cast<double>(p.samples);
+    largest = group.largest(largest);
+    if (group.rank > 0) continue;
+    p.channel_centres[k] = {origin, p.centres ? mean : 0,
+                            abs(mean) <= f64_max ? largest : infinity};
   }
 }
 
@@ -114,29 +115,29 @@ __global__ void scale_kernel(const __grid_constant__ covariance_plan<T> p) {
   for (index_t trial = gpu::grid_index(); trial < p.trials; trial += gpu::grid_size()) {
     double largest = 0;
     for (int c = 0; c < p.channels; ++c)
-      largest = max(largest, p.surveys[trial * p.channels + c].largest);
+      largest = max(largest, p.channel_centres[trial * p.channels + c].largest);
     p.scales[trial] = largest <= f64_max ? scale_for(largest) : not_a_number;
     p.status.note(trial, largest <= f64_max ? spd_status::ok : spd_status::non_finite);
   }
 }
 
-/// A team takes one channel's mean of z², or of `factors` times z².
+/// A group takes one channel's mean of z², or of `factors` times z².
 template <class T>
 __global__ void mean_square_kernel(const __grid_constant__ covariance_plan<T> p,
-                                   const double* factors, real* means, int team_size) {
-  const team t = team::form(team_size);
-  for (index_t k = t.index(); k < p.trials * p.channels; k += t.count()) {
+                                   const double* factors, real* means, int group_size) {
+  const thread_group group = thread_group::partition(group_size);
+  for (index_t k = group.index(); k < p.trials * p.channels; k += group.count()) {
     const index_t trial = k / p.channels;
     const auto channel = static_cast<int>(k % p.channels);
     const auto z = p.samples_of(trial, 0);
     double sum = 0;
-    double lost = 0;
-    for (index_t i = t.rank; i < p.samples; i += t.size) {
+    double compensation = 0;
+    for (index_t i = group.rank; i < p.samples; i += group.size) {
       const double factor = factors != nullptr ? factors[trial * p.samples + i] : 1;
-      add_compensated(sum, lost, factor * z(channel, i) * z(channel, i));
+      add_compensated(sum, compensation, factor * z(channel, i) * z(channel, i));
     }
-    sum = t.sum(sum);
-    if (t.rank == 0) means[k] = sum / static_cast<double>(p.samples);
+    sum = group.sum(sum);
+    if (group.rank == 0) means[k] = sum / static_cast<double>(p.samples);
   }
 }
 
@@ -167,7 +168,7 @@ __global__ void moments_kernel(const __grid_constant__ covariance_plan<T> p) {
     while (left > top) left -= ++top;
     const product_tile zero(top * product_tile::side, left * product_tile::side);
     product_tile total = zero;
-    product_tile lost = zero;
+    product_tile compensation = zero;
     const auto z = p.samples_of(trial, 0);
     for (index_t first = chunk * sample_run; first < p.samples;
          first += p.moments.chunks * sample_run) {
@@ -179,27 +180,27 @@ __global__ void moments_kernel(const __grid_constant__ covariance_plan<T> p) {
       run.add(side, side,
               static_cast<int>(intersect({first, first + sample_run}, {0, p.samples}).size()),
               element, [&](int t, int channel) { return element(channel, t); });
-      total.add(run, lost);
+      total.add(run, compensation);
     }
-    const team_matrix sums{p.moments.chunk(trial, chunk), side, side};
+    const group_matrix sums{p.moments.chunk(trial, chunk), side, side};
     total.store(side, side, [&](int i, int j, double sum) {
       if (i >= j) sums(i, j) = sums(j, i) = sum;
     });
   }
 }
 
-/// A team turns a trial's moments into its result, or into the slopes of its samples.
+/// A group turns a trial's moments into its result, or into the slopes of its samples.
 template <class T>
-__global__ void __launch_bounds__(largest_team, 1)
-    shrink_kernel(const __grid_constant__ covariance_plan<T> p, int team_size) {
-  const team t = team::form(team_size);
+__global__ void __launch_bounds__(max_group_size, 1)
+    shrink_kernel(const __grid_constant__ covariance_plan<T> p, int group_size) {
+  const thread_group group = thread_group::partition(group_size);
   const auto samples = static_cast<double>(p.samples);
-  for (index_t trial = t.index(); trial < p.trials; trial += t.count()) {
-    const team_matrix all = p.moments_of(trial);
+  for (index_t trial = group.index(); trial < p.trials; trial += group.count()) {
+    const group_matrix all = p.moments_of(trial);
     // A fixed amount's gradient does not depend on the moments.
     fill(all,
          [&](int i, int j) { return p.y.present || p.rule.estimated ? all(i, j) / samples : 0; });
-    const team_matrix second{all.data, p.channels, p.channels, 1, all.col_stride};
+    const group_matrix second{all.data, p.channels, p.channels, 1, all.col_stride};
     const double fourth = p.rule.uses_energy() ? all(p.channels, p.channels).value : 0;
     const shrinker<real> shrunk(p.rule, second, fourth, p.samples);
     const double unit = 1 / p.scales[trial];
@@ -213,13 +214,13 @@ __global__ void __launch_bounds__(largest_team, 1)
       continue;
     }
     // 2 / samples times the gradient, as z zᵀ needs. energy² needs 4 / samples.
-    const team_matrix slopes = p.slopes_of(trial);
+    const group_matrix slopes = p.slopes_of(trial);
     const double factor = p.correction / samples;
     load(slopes, p.dy, trial, triangle::both);
     fill_symmetric(slopes,
                    [&](int i, int j) { return factor * slopes(i, j) + factor * slopes(j, i); });
     const double dfourth = shrunk.pull_back(slopes, p.channel_fourths_of(trial));
-    if (t.rank == 0) p.cubics[trial] = 2 * dfourth;
+    if (group.rank == 0) p.cubics[trial] = 2 * dfourth;
   }
 }
 
@@ -255,8 +256,8 @@ __global__ void scatter_kernel(const __grid_constant__ covariance_plan<T> p) {
 
 template <class T>
 covariance_plan<T> plan_for(const covariance_problem<T>& p) {
-  if (capped_product(p.channels, p.channels) > largest_team_matrix) throw std::bad_alloc();
-  const auto on_device = [&](const optional_view<const T>& given, entry kind) {
+  if (capped_product(p.channels, p.channels) > max_matrix_elements) throw std::bad_alloc();
+  const auto on_device = [&](const optional_view<const T>& given, entry_kind kind) {
     return given ? batch_array(array(p.operation, "", *given, kind), p.batch) : batch_array();
   };
   covariance_plan<T> plan{p.batch.count(),
@@ -265,11 +266,11 @@ covariance_plan<T> plan_for(const covariance_problem<T>& p) {
                           p.params,
                           !p.params.assume_centered,
                           p.correction(),
-                          on_device(p.x, entry::matrix),
-                          on_device(p.y, entry::matrix),
-                          on_device(p.amounts, entry::number),
-                          on_device(p.dy, entry::matrix),
-                          on_device(p.dx, entry::matrix),
+                          on_device(p.x, entry_kind::matrix),
+                          on_device(p.y, entry_kind::matrix),
+                          on_device(p.amounts, entry_kind::number),
+                          on_device(p.dy, entry_kind::matrix),
+                          on_device(p.dx, entry_kind::matrix),
                           p.params.status};
   plan.moments = {plan.trials, 1, index_t{plan.side()} * plan.side()};
   if (p.y || plan.rule.estimated) {
@@ -288,7 +289,7 @@ void run(const cuda& on, const covariance_problem<T>& p) {
   device::covariance_plan<T> plan = device::plan_for(p);
   const index_t trials = plan.trials;
   scratch_layout layout;
-  const auto surveys = layout.reserve<device::channel_survey>(trials * p.channels);
+  const auto channel_centres = layout.reserve<device::channel_centre>(trials * p.channels);
   const auto scales = layout.reserve<double>(trials);
   const auto energies =
       layout.reserve<double>(plan.rule.uses_energy() ? capped_product(trials, p.samples) : 0);
@@ -299,7 +300,7 @@ void run(const cuda& on, const covariance_problem<T>& p) {
   const auto slopes = layout.reserve<device::real>(p.dx ? p.result_shape().count() : 0);
   const auto cubics = layout.reserve<double>(p.dx ? trials : 0);
   gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& queue) {
-    plan.surveys = queue(surveys);
+    plan.channel_centres = queue(channel_centres);
     plan.scales = queue(scales);
     plan.energies = queue(energies);
     plan.variances = weighs ? queue(variances) : nullptr;
@@ -311,12 +312,14 @@ void run(const cuda& on, const covariance_problem<T>& p) {
       return gpu::strided_launch(count * gpu::warp_size, 128);
     };
 
-    const int surveyors = device::team_size_for(ceil_div(p.samples, 16));
-    const gpu::launch_shape by_channel = device::team_launch(trials * p.channels, surveyors);
+    const int threads_per_channel = device::group_size_for(ceil_div(p.samples, 16));
+    const gpu::launch_shape by_channel =
+        device::group_launch(trials * p.channels, threads_per_channel);
     const auto mean_squares = [&](const double* factors, device::real* means) {
-      queue.launch(device::mean_square_kernel<T>, by_channel, plan, factors, means, surveyors);
+      queue.launch(device::mean_square_kernel<T>, by_channel, plan, factors, means,
+                   threads_per_channel);
     };
-    queue.launch(device::survey_kernel<T>, by_channel, plan, surveyors);
+    queue.launch(device::centre_kernel<T>, by_channel, plan, threads_per_channel);
     queue.launch(device::scale_kernel<T>, gpu::strided_launch(trials), plan);
     if (weighs) mean_squares(nullptr, plan.variances);
     if (plan.rule.uses_energy())
@@ -327,8 +330,9 @@ void run(const cuda& on, const covariance_problem<T>& p) {
                    warps(trials * plan.moments.chunks * plan.lower_tiles()), plan);
       device::add_chunks(queue, plan.moments);
     }
-    const int shrinkers = device::team_size_for(p.channels);
-    queue.launch(device::shrink_kernel<T>, device::team_launch(trials, shrinkers), plan, shrinkers);
+    const int threads_per_trial = device::group_size_for(p.channels);
+    queue.launch(device::shrink_kernel<T>, device::group_launch(trials, threads_per_trial), plan,
+                 threads_per_trial);
     constexpr index_t side = device::product_tile::side;
     if (p.dx)
       queue.launch(device::scatter_kernel<T>,

@@ -1,4 +1,4 @@
-// The spectrum of one symmetric matrix, by a team.
+// The spectrum of one symmetric matrix, by a group.
 #pragma once
 
 #include "gradkern/cuda/spd/cholesky.cuh"
@@ -12,8 +12,8 @@ namespace gradkern::detail::spd::device {
 
 /// One matrix, its ascending values, and its vectors unless those are null.
 struct eigenproblem {
-  __device__ team_matrix x() const { return {elements, n, n}; }
-  __device__ team_matrix vectors() const {
+  __device__ group_matrix x() const { return {elements, n, n}; }
+  __device__ group_matrix vectors() const {
     return {vector_elements, vector_elements != nullptr ? n : 0, n};
   }
   __device__ double scale() const { return scale_for(largest_magnitude(x())); }
@@ -40,7 +40,7 @@ template <class Values, class Vectors>
 __device__ __forceinline__ void sort_spectrum(const eigenproblem& p, const Values& unsorted,
                                               const Vectors& z, double scale, int* sources) {
   const int n = p.n;
-  team().for_each(n, [&](int j) {
+  thread_group().for_each(n, [&](int j) {
     const int place = eigenproblem::place_of(j, n, unsorted);
     p.values[place] = unsorted(j) * (1 / scale) + 0.0;  // never -0
     sources[place] = j;
@@ -70,27 +70,28 @@ GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
   return converged;
 }
 
-template <bool Near>
+template <bool AllShared>
 GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
-  const auto as_duos = [](real* numbers) {
+  const auto as_pairs = [](real* numbers) {
     // Counted from its start, the compiler knows shared memory for what it is.
-    real* start = Near ? gpu::dynamic_shared<real>() : numbers;
-    return reinterpret_cast<duo*>(start + static_cast<int>(numbers - start));
+    real* start = AllShared ? gpu::dynamic_shared<real>() : numbers;
+    return reinterpret_cast<double_pair*>(start + static_cast<int>(numbers - start));
   };
   const double scale = p.scale();
   const int n = p.n;
   const solver_memory memory;
-  const int near_rows = team_room::current().near_rows;
-  const int far_rows = Near || n < near_rows ? 0 : n - near_rows;
-  const quad_rows square{as_duos(memory.square), Near ? n : far_rows};
-  const quad_matrix<Near> z(team(), n, square,
-                            Near ? square : quad_rows{gpu::dynamic_shared<duo>(), n - far_rows});
-  const quad_vectors vectors(as_duos(memory.vectors), z.width);
+  const int shared_rows = shared_arena::current().shared_rows;
+  const int global_rows = AllShared || n < shared_rows ? 0 : n - shared_rows;
+  const quad_rows square{as_pairs(memory.square), AllShared ? n : global_rows};
+  const quad_matrix<AllShared> z(
+      thread_group(), n, square,
+      AllShared ? square : quad_rows{gpu::dynamic_shared<double_pair>(), n - global_rows});
+  const quad_vectors vectors(as_pairs(memory.vectors), z.width);
   z.load(p.x(), scale);
-  const householder<Near> reflectors(z, vectors);
+  const householder<AllShared> reflectors(z, vectors);
   reflectors.reduce();
   if (p.vectors().rows > 0) reflectors.form_q();
-  if (!qr_sweeps<Near>(z, vectors, p.vectors().rows > 0).run()) return false;
+  if (!qr_sweeps<AllShared>(z, vectors, p.vectors().rows > 0).run()) return false;
   const auto diagonal = [&](int k) { return vectors.tridiagonal[k].first; };
   sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(vectors.numbers));
   return true;
@@ -101,12 +102,12 @@ GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
   const int n = p.n;
   const double scale = p.scale();
   const solver_memory memory;
-  team_matrix z = memory.square_of(n);
-  const team_matrix x = fill(p.vectors().rows > 0 ? p.vectors() : z,
-                             [&](int i, int j) { return p.x()(i, j) * scale * jacobi_scale; });
+  group_matrix z = memory.square_of(n);
+  const group_matrix x = fill(p.vectors().rows > 0 ? p.vectors() : z,
+                              [&](int i, int j) { return p.x()(i, j) * scale * jacobi_scale; });
   z.rows = p.vectors().rows;
-  if (!team_jacobi(x, z, memory.vectors).run()) return false;
-  team().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
+  if (!group_jacobi(x, z, memory.vectors).run()) return false;
+  thread_group().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
   const auto diagonal = [&](int k) { return memory.vectors[k].value; };
   sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(memory.vectors + n));
   return true;
@@ -116,7 +117,7 @@ GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
 GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
   const int n = p.n;
   if (n == 0) return true;
-  const bool alone = team().size == 1;
+  const bool alone = thread_group().size == 1;
   bool solved = is_finite(p.x());
   if (solved && alone) {
     solved = solve_small(p);
@@ -125,7 +126,7 @@ GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
   }
   solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
   if (solved && !alone && abs(p.values[0]) < graded_ratio * p.values[n - 1] &&
-      clears(p.x(), resolution(n, 0))) {
+      has_shifted_cholesky(p.x(), resolution(n, 0))) {
     solved = solve_graded(p);
   }
   if (solved) return true;

@@ -7,36 +7,37 @@
 
 namespace gradkern::detail::spd::device {
 
-/// Works in the current `team_room`. Each thread of a team has its own copy, and all stay equal.
-class team_engine {
+/// Works in the current `shared_arena`. Each thread of a group has its own copy, and all stay
+/// equal.
+class group_evaluator {
  public:
   using real = device::real;
   using positions = index_t;
 
-  __device__ team_engine() : used_(solver_memory().used) {}
+  __device__ group_evaluator() : used_(solver_memory().used) {}
 
-  __device__ team_matrix temporary(index_t rows, index_t cols) {
-    const team_matrix shape{nullptr, static_cast<int>(rows), static_cast<int>(cols)};
-    return {team_room::current().take(used_, shape.size()), shape.rows, shape.cols};
+  __device__ group_matrix temporary(index_t rows, index_t cols) {
+    const group_matrix shape{nullptr, static_cast<int>(rows), static_cast<int>(cols)};
+    return {shared_arena::current().take(used_, shape.size()), shape.rows, shape.cols};
   }
-  __device__ usage mark() const { return used_; }
-  __device__ void release(usage mark) { used_ = mark; }
+  __device__ arena_usage mark() const { return used_; }
+  __device__ void release(arena_usage mark) { used_ = mark; }
 
-  __device__ static void multiply(const team_matrix& c, const team_matrix& a, const team_matrix& b,
-                                  triangle part) {
+  __device__ static void multiply(const group_matrix& c, const group_matrix& a,
+                                  const group_matrix& b, triangle part) {
     device::multiply(c, a, b, part);
   }
 
-  __device__ void decompose(const team_matrix& x, const team_matrix& values,
-                            const team_matrix& vectors) {
+  __device__ void decompose(const group_matrix& x, const group_matrix& values,
+                            const group_matrix& vectors) {
     require(solve({x.data, values.data, vectors.data, x.rows}), spd_status::decomposition_failed);
   }
-  __device__ void eigenvalues(const team_matrix& x, const team_matrix& values) {
+  __device__ void eigenvalues(const group_matrix& x, const group_matrix& values) {
     decompose(x, values, {});
   }
 
-  __device__ static bool clears(const team_matrix& x, double shift) {
-    return device::clears(x, shift);
+  __device__ static bool has_shifted_cholesky(const group_matrix& x, double shift) {
+    return device::has_shifted_cholesky(x, shift);
   }
 
   __device__ void require(bool holds, spd_status otherwise) {
@@ -51,7 +52,7 @@ class team_engine {
   }
 
  private:
-  usage used_;
+  arena_usage used_;
   spd_status cause_ = spd_status::ok;
 };
 

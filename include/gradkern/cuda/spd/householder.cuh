@@ -10,19 +10,19 @@ namespace gradkern::detail::spd::device {
 
 /// A = Q T Qᵀ, in the memory of A, whose largest element is about 1. Q is the product of reflectors
 /// I - τ v vᵀ. Each v is kept in the column that it cleared, under its τ.
-template <bool Near>
+template <bool AllShared>
 class householder {
  public:
-  __device__ householder(const quad_matrix<Near>& a, const quad_vectors& memory)
+  __device__ householder(const quad_matrix<AllShared>& a, const quad_vectors& memory)
       : a_(a), m_(memory) {}
 
   /// A reflector changes A by -v pᵀ - (p - τ (vᵀp) v) vᵀ, for p = τ A v. That change is pending
   /// until the next step passes over A.
   __device__ __forceinline__ void reduce() const {
-    duo* pending = m_.spare[0];  // v and p
-    duo* next = m_.spare[1];
+    double_pair* pending = m_.spare[0];  // v and p
+    double_pair* next = m_.spare[1];
     a_.share(0, a_.width, [&](int i) { pending[i] = next[i] = m_.tridiagonal[i] = {}; });
-    a_.crew.sync();
+    a_.threads.sync();
     double tau = 0;
     for (int k = 0;; ++k) {
       double along = 0;
@@ -32,15 +32,16 @@ class householder {
         const double x = inside ? changed(a_(i, k), row_factors(pending[i], along), pending[k]) : 0;
         m_.number(i) = i > k + 1 ? x : 0;
         if (i == k) m_.tridiagonal[k].first = x;
-        if (i == k + 1) m_.note->first = x;
+        if (i == k + 1) m_.mailbox->first = x;
       });
-      a_.crew.sync();
+      a_.threads.sync();
       if (k + 1 == a_.n) return;
       a_.share(k & ~3, a_.n, [&](int i) {
-        next[i] = i > k ? reflect(i, k, row_factors(pending[i], along), pending, tau) : duo{};
+        next[i] =
+            i > k ? reflect(i, k, row_factors(pending[i], along), pending, tau) : double_pair{};
       });
-      a_.crew.sync();
-      duo* const done = pending;
+      a_.threads.sync();
+      double_pair* const done = pending;
       pending = next;
       next = done;
     }
@@ -50,7 +51,7 @@ class householder {
   /// rows need nothing from each other.
   __device__ __forceinline__ void form_q() const {
     for (int k = a_.n - 1; k >= 0; --k) {
-      duo* v = k % 2 == 0 ? m_.spare[0] : m_.spare[1];
+      double_pair* v = k % 2 == 0 ? m_.spare[0] : m_.spare[1];
       // The last reflector has nothing to clear.
       const bool reflects = k > 0 && k + 1 < a_.n;
       const double tau = reflects ? a_(k - 1, k - 1) : 0;
@@ -59,7 +60,7 @@ class householder {
         v[i >> 1][i & 1] = inside && reflects ? a_(i, k - 1) : 0;
         if (inside) a_(i, k) = a_(k, i) = i == k ? 1 : 0;
       });
-      a_.crew.sync();
+      a_.threads.sync();
       if (reflects) a_.share(k, a_.n, [&](int i) { reflect_row(i, k, v, tau); });
     }
     transpose();
@@ -67,10 +68,10 @@ class householder {
 
  private:
   /// vᵀp
-  __device__ __forceinline__ double pending_dot(const duo* pending, int first) const {
+  __device__ __forceinline__ double pending_dot(const double_pair* pending, int first) const {
     double sums[2]{};
     for (int j = first & ~3; j < a_.n; j += 4) {
-      const four_duos vp = four_duos::at(pending, j);
+      const four_pairs vp = four_pairs::at(pending, j);
 #pragma unroll
       for (int c = 0; c < 4; ++c) sums[c % 2] += vp.each[c].first * vp.each[c].second;
     }
@@ -78,22 +79,22 @@ class householder {
   }
 
   /// What a row multiplies v and p by.
-  __device__ static duo row_factors(duo own, double along) {
+  __device__ static double_pair row_factors(double_pair own, double along) {
     return {own.second - along * own.first, own.first};
   }
-  __device__ static double changed(double element, duo factors, duo column) {
+  __device__ static double changed(double element, double_pair factors, double_pair column) {
     return element - factors.first * column.first - factors.second * column.second;
   }
 
   /// Makes the pending change to row `i`, and gives its v and p for the reflector of column `k`.
-  __device__ __forceinline__ duo reflect(int i, int k, duo factors, const duo* pending,
-                                         double& tau) const {
-    const double head = m_.note->first;
-    duo product{};
-    duo squares{};
-    a_.update_row(i, k + 1, [&](int j, quad& row) {
-      const four_duos columns = four_duos::at(pending, j);
-      quad x = m_.numbers_at(j);
+  __device__ __forceinline__ double_pair reflect(int i, int k, double_pair factors,
+                                                 const double_pair* pending, double& tau) const {
+    const double head = m_.mailbox->first;
+    double_pair product{};
+    double_pair squares{};
+    a_.update_row(i, k + 1, [&](int j, double_quad& row) {
+      const four_pairs columns = four_pairs::at(pending, j);
+      double_quad x = m_.numbers_at(j);
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
         row[c] = changed(row[c], factors, columns.each[c]);
@@ -114,41 +115,42 @@ class householder {
     return {v, tau * (product.first + product.second + (head - beta) * a_(i, k + 1))};
   }
 
-  __device__ __forceinline__ void reflect_row(int i, int first, const duo* v, double tau) const {
-    const auto v_at = [&](int j) { return quad{{v[j >> 1], v[(j >> 1) + 1]}}; };
-    duo sums{};
+  __device__ __forceinline__ void reflect_row(int i, int first, const double_pair* v,
+                                              double tau) const {
+    const auto v_at = [&](int j) { return double_quad{{v[j >> 1], v[(j >> 1) + 1]}}; };
+    double_pair sums{};
     a_.walk(
         first, a_.n, [&](int j) { return a_.quad_at(i, j); },
-        [&](int j, quad row) {
-          quad part = v_at(j);
+        [&](int j, double_quad row) {
+          double_quad part = v_at(j);
 #pragma unroll
           for (int c = 0; c < 4; ++c) sums[c % 2] += row[c] * part[c];
         });
     const double along = tau * (sums.first + sums.second);
-    a_.update_row(i, first, [&](int j, quad& row) {
-      quad part = v_at(j);
+    a_.update_row(i, first, [&](int j, double_quad& row) {
+      double_quad part = v_at(j);
 #pragma unroll
       for (int c = 0; c < 4; ++c) row[c] -= along * part[c];
     });
   }
 
   __device__ __forceinline__ void transpose() const {
-    a_.crew.sync();
+    a_.threads.sync();
     a_.share(0, a_.n, [&](int i) {
-      in_runs(
+      read_ahead(
           0, i,
           [&](int j) {
-            return duo{a_(i, j), a_(j, i)};
+            return double_pair{a_(i, j), a_(j, i)};
           },
-          [&](int j, duo both) {
+          [&](int j, double_pair both) {
             a_(i, j) = both.second;
             a_(j, i) = both.first;
           });
     });
-    a_.crew.sync();
+    a_.threads.sync();
   }
 
-  quad_matrix<Near> a_;
+  quad_matrix<AllShared> a_;
   quad_vectors m_;
 };
 

@@ -1,5 +1,5 @@
 // Jacobi's method, whose error in each eigenvalue of a positive definite matrix is relative to that
-// eigenvalue. A thread takes it for the smallest matrices, and a team for graded ones.
+// eigenvalue. A thread takes it for the smallest matrices, and a group for graded ones.
 #pragma once
 
 #include "gradkern/cuda/spd/matrix.cuh"
@@ -8,7 +8,7 @@ namespace gradkern::detail::spd::device {
 
 /// The size to give the largest element. Then squares are in range for the most others.
 inline constexpr double jacobi_scale = 0x1p480;
-inline constexpr int most_jacobi_sweeps = 60;
+inline constexpr int max_jacobi_sweeps = 60;
 
 /// Whether `off` is more than rounding beside its own two diagonal elements.
 __device__ __forceinline__ bool needs_rotation(double first, double second, double off) {
@@ -27,10 +27,10 @@ struct jacobi_rotation {
     moved = sin * secant * off;
   }
 
-  __device__ void turn(double& left, double& right) const {
-    const double turned = cos * left - sin * right;
+  __device__ void rotate(double& left, double& right) const {
+    const double rotated = cos * left - sin * right;
     right = sin * left + cos * right;
-    left = turned;
+    left = rotated;
   }
 
   double cos, sin, moved;
@@ -42,7 +42,7 @@ struct small_jacobi {
 
   /// Returns whether it converged.
   __device__ __forceinline__ bool run() {
-    for (int sweep = 0; sweep < most_jacobi_sweeps; ++sweep) {
+    for (int sweep = 0; sweep < max_jacobi_sweeps; ++sweep) {
       bool rotated = false;
 #pragma unroll
       for (int r = side - 1; r >= 0; --r) {
@@ -50,13 +50,13 @@ struct small_jacobi {
         const int q = side - r - p;
         if (!needs_rotation(diagonal[p], diagonal[q], opposite[r])) continue;
         rotated = true;
-        const jacobi_rotation by(diagonal[p], diagonal[q], opposite[r]);
-        diagonal[p] -= by.moved;
-        diagonal[q] += by.moved;
+        const jacobi_rotation rotation(diagonal[p], diagonal[q], opposite[r]);
+        diagonal[p] -= rotation.moved;
+        diagonal[q] += rotation.moved;
         opposite[r] = 0;
-        by.turn(opposite[q], opposite[p]);
+        rotation.rotate(opposite[q], opposite[p]);
 #pragma unroll
-        for (auto& row : vectors) by.turn(row[p], row[q]);
+        for (auto& row : vectors) rotation.rotate(row[p], row[q]);
       }
       if (!rotated) return true;
     }
@@ -69,10 +69,10 @@ struct small_jacobi {
 };
 
 /// A sweep is a round-robin tournament. The pairs of a round share no row, and so turn at once.
-class team_jacobi {
+class group_jacobi {
  public:
   /// `memory` holds 4n numbers. `vectors` may have no rows.
-  __device__ team_jacobi(const team_matrix& x, const team_matrix& vectors, real* memory)
+  __device__ group_jacobi(const group_matrix& x, const group_matrix& vectors, real* memory)
       : x_(x),
         vectors_(vectors),
         rounds_((x.rows - 1) | 1),
@@ -85,9 +85,9 @@ class team_jacobi {
   /// Makes x diagonal, and returns whether it converged.
   __device__ __forceinline__ bool run() const {
     fill(vectors_, [](int i, int j) { return i == j ? 1.0 : 0.0; });
-    for (int sweep = 0; sweep < most_jacobi_sweeps; ++sweep) {
+    for (int sweep = 0; sweep < max_jacobi_sweeps; ++sweep) {
       bool rotated = false;
-      for (int round = 0; round < rounds_; ++round) rotated = play(round) || rotated;
+      for (int round = 0; round < rounds_; ++round) rotated = run_round(round) || rotated;
       if (!rotated) return true;
     }
     return false;
@@ -104,25 +104,25 @@ class team_jacobi {
     return {p, k == 0 ? rounds_ : round - k + (round < k ? rounds_ : 0)};
   }
 
-  __device__ __forceinline__ bool play(int round) const {
+  __device__ __forceinline__ bool run_round(int round) const {
     bool rotated = false;
-    t_.for_each(pairs_, [&](int k) {
+    group_.for_each(pairs_, [&](int k) {
       const auto [p, q] = pair_of(round, k);
       sin_[k] = 0;
       if (q == x_.rows || !needs_rotation(x_(p, p), x_(q, q), x_(p, q))) return;
-      const jacobi_rotation by(x_(p, p), x_(q, q), x_(p, q));
-      sin_[k] = by.sin;
-      half_tan_[k] = by.sin / (1 + by.cos);
-      first_[k] = x_(p, p) - by.moved;
-      second_[k] = x_(q, q) + by.moved;
+      const jacobi_rotation rotation(x_(p, p), x_(q, q), x_(p, q));
+      sin_[k] = rotation.sin;
+      half_tan_[k] = rotation.sin / (1 + rotation.cos);
+      first_[k] = x_(p, p) - rotation.moved;
+      second_[k] = x_(q, q) + rotation.moved;
       rotated = true;
     });
-    if (!t_.any(rotated)) return false;
+    if (!group_.any(rotated)) return false;
 #pragma unroll 1
     for (int side = 0; side < 3; ++side) {
-      turn_columns(side == 0 ? vectors_ : side == 1 ? x_ : x_.transposed(), round);
+      rotate_columns(side == 0 ? vectors_ : side == 1 ? x_ : x_.transposed(), round);
     }
-    t_.share(pairs_, [&](int k) {
+    group_.share(pairs_, [&](int k) {
       if (sin_[k] == 0) return;
       const auto [p, q] = pair_of(round, k);
       x_(p, p) = first_[k];
@@ -133,8 +133,8 @@ class team_jacobi {
   }
 
   /// Written as a correction, so that the many small rotations of late sweeps add no rounding.
-  __device__ __forceinline__ void turn_columns(const team_matrix& m, int round) const {
-    t_.share(m.rows, [&](int i) {
+  __device__ __forceinline__ void rotate_columns(const group_matrix& m, int round) const {
+    group_.share(m.rows, [&](int i) {
       for (int k = 0; k < pairs_; ++k) {
         const double sin = sin_[k];
         if (sin == 0) continue;
@@ -146,12 +146,12 @@ class team_jacobi {
         m(i, q) = right + sin * (left - half_tan * right);
       }
     });
-    t_.sync();
+    group_.sync();
   }
 
-  team t_;
-  team_matrix x_;
-  team_matrix vectors_;
+  thread_group group_;
+  group_matrix x_;
+  group_matrix vectors_;
   int rounds_;
   int pairs_;
   real* sin_;

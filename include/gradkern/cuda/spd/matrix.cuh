@@ -1,4 +1,4 @@
-// The loops of spd/linalg/matrix.hpp, for a matrix that a team shares. Each thread takes a row.
+// The loops of spd/linalg/matrix.hpp, for a matrix that a group shares. Each thread takes a row.
 //
 // A loop that writes lies between two barriers. So any thread may read any element at any time.
 #pragma once
@@ -28,10 +28,10 @@ struct element_index<device::real> {
 
 namespace device {
 
-using team_matrix = matrix<real>;
+using group_matrix = matrix<real>;
 
 /// Beyond this, an int could not count the elements of a prepared argument.
-inline constexpr index_t largest_team_matrix = index_t{20'000} * 20'000;
+inline constexpr index_t max_matrix_elements = index_t{20'000} * 20'000;
 
 /// The power of two that brings `magnitude` near 1.
 __device__ __forceinline__ double scale_for(double magnitude) {
@@ -40,14 +40,14 @@ __device__ __forceinline__ double scale_for(double magnitude) {
 }
 
 template <class Visit>
-__device__ __forceinline__ void for_each_column(const team_matrix& m, const Visit& visit) {
-  team().for_each(m.cols, visit);
+__device__ __forceinline__ void for_each_column(const group_matrix& m, const Visit& visit) {
+  thread_group().for_each(m.cols, visit);
 }
 
 template <class Element>
-__device__ __forceinline__ team_matrix fill(const team_matrix m, const Element& element) {
-  team().for_each(m.rows, [&](int i) {
-    in_runs(
+__device__ __forceinline__ group_matrix fill(const group_matrix m, const Element& element) {
+  thread_group().for_each(m.rows, [&](int i) {
+    read_ahead(
         0, m.cols, [&](int j) -> real { return element(i, j); },
         [&](int j, real value) { m(i, j) = value; });
   });
@@ -57,9 +57,10 @@ __device__ __forceinline__ team_matrix fill(const team_matrix m, const Element& 
 /// Row i takes the half of its elements that follow its diagonal, round the end. That is as many in
 /// each row, and one of each pair.
 template <class Element>
-__device__ __forceinline__ team_matrix fill_symmetric(const team_matrix m, const Element& element) {
+__device__ __forceinline__ group_matrix fill_symmetric(const group_matrix m,
+                                                       const Element& element) {
   const int n = m.rows;
-  team().for_each(n, [&](int i) {
+  thread_group().for_each(n, [&](int i) {
     const int count = (2 * i < n ? n : n - 1) / 2 + 1;
 #pragma unroll 1
     for (int k = 0; k < count; ++k) {
@@ -72,31 +73,31 @@ __device__ __forceinline__ team_matrix fill_symmetric(const team_matrix m, const
   return m;
 }
 
-GRADKERN_OUT_OF_LINE team_matrix mirror(const team_matrix m) {
-  team().for_each(m.rows, [&](int i) {
-    in_runs(
+GRADKERN_OUT_OF_LINE group_matrix mirror(const group_matrix m) {
+  thread_group().for_each(m.rows, [&](int i) {
+    read_ahead(
         0, i, [&](int j) { return m(i, j); }, [&](int j, real value) { m(j, i) = value; });
   });
   return m;
 }
 
-GRADKERN_OUT_OF_LINE team_matrix set_all(const team_matrix m, double value) {
+GRADKERN_OUT_OF_LINE group_matrix set_all(const group_matrix m, double value) {
   return fill(m, [&](int, int) { return value; });
 }
 
-GRADKERN_OUT_OF_LINE team_matrix assign(const team_matrix to, const team_matrix from) {
+GRADKERN_OUT_OF_LINE group_matrix assign(const group_matrix to, const group_matrix from) {
   return fill(to, [&](int i, int j) { return from(i, j); });
 }
 
-GRADKERN_OUT_OF_LINE void add_scaled(const team_matrix sum, real factor, const team_matrix term) {
+GRADKERN_OUT_OF_LINE void add_scaled(const group_matrix sum, real factor, const group_matrix term) {
   fill(sum, [&](int i, int j) { return sum(i, j) + factor * term(i, j); });
 }
 
 /// Folds this thread's rows of `m` into `value`, by `step(value, i, j)`.
 template <class T, class Step>
-__device__ __forceinline__ T fold_rows(const team& t, const team_matrix& m, T value,
+__device__ __forceinline__ T fold_rows(const thread_group& group, const group_matrix& m, T value,
                                        const Step& step) {
-  t.share(m.rows, [&](int i) {
+  group.share(m.rows, [&](int i) {
 #pragma unroll 4
     for (int j = 0; j < m.cols; ++j) value = step(value, i, j);
   });
@@ -104,32 +105,33 @@ __device__ __forceinline__ T fold_rows(const team& t, const team_matrix& m, T va
 }
 
 template <class Term>
-__device__ __forceinline__ real sum_over(const team_matrix& m, const Term& term) {
-  const team t;
-  return t.sum(fold_rows(t, m, 0.0, [&](double sum, int i, int j) { return sum + term(i, j); }));
+__device__ __forceinline__ real sum_over(const group_matrix& m, const Term& term) {
+  const thread_group group;
+  return group.sum(
+      fold_rows(group, m, 0.0, [&](double sum, int i, int j) { return sum + term(i, j); }));
 }
 
-GRADKERN_OUT_OF_LINE real dot(const team_matrix a, const team_matrix b) {
+GRADKERN_OUT_OF_LINE real dot(const group_matrix a, const group_matrix b) {
   return sum_over(a, [&](int i, int j) { return a(i, j) * b(i, j); });
 }
 
-GRADKERN_OUT_OF_LINE real largest_magnitude(const team_matrix m) {
-  const team t;
-  return t.largest(
-      fold_rows(t, m, 0.0, [&](double most, int i, int j) { return max(most, abs(m(i, j))); }));
+GRADKERN_OUT_OF_LINE real largest_magnitude(const group_matrix m) {
+  const thread_group group;
+  return group.largest(
+      fold_rows(group, m, 0.0, [&](double most, int i, int j) { return max(most, abs(m(i, j))); }));
 }
 
-GRADKERN_OUT_OF_LINE real smallest(const team_matrix m) {
-  const team t;
-  return -t.largest(
-      fold_rows(t, m, -infinity, [&](double most, int i, int j) { return max(most, -m(i, j)); }));
+GRADKERN_OUT_OF_LINE real smallest(const group_matrix m) {
+  const thread_group group;
+  return -group.largest(fold_rows(group, m, -infinity,
+                                  [&](double most, int i, int j) { return max(most, -m(i, j)); }));
 }
 
-GRADKERN_OUT_OF_LINE bool is_finite(const team_matrix m) {
-  const team t;
-  return !t.any(fold_rows(t, m, 0, [&](int bad, int i, int j) {
-                  return bad | (abs(m(i, j)) <= f64_max ? 0 : 1);
-                }) != 0);
+GRADKERN_OUT_OF_LINE bool is_finite(const group_matrix m) {
+  const thread_group group;
+  return !group.any(fold_rows(group, m, 0, [&](int bad, int i, int j) {
+                      return bad | (abs(m(i, j)) <= f64_max ? 0 : 1);
+                    }) != 0);
 }
 
 }  // namespace device

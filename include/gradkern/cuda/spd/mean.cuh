@@ -1,7 +1,7 @@
 // Runs a batch of means, all at once, in rounds.
 //
-// In a round, teams sum the terms that each mean's solver wants over its samples, and then one team
-// for each mean resumes that solver. A mean that is finished sits the later rounds out.
+// In a round, groups sum the terms that each mean's solver wants over its samples, and then one
+// group for each mean resumes that solver. A mean that is finished sits the later rounds out.
 #pragma once
 
 #include <algorithm>
@@ -19,16 +19,16 @@ struct mean_record {
 
 struct mean_plan {
   /// A sum is a matrix, and then these two numbers.
-  enum { failures, steepest, numbers };
+  enum { failures, max_curvature, numbers };
 
   __device__ int n() const { return x.source.rows; }
 
-  __device__ mean_solver<team_engine, batch_array> solver(team_engine& e, mean_state& state,
-                                                          index_t which) const {
+  __device__ mean_solver<group_evaluator, batch_array> solver(group_evaluator& e, mean_state& state,
+                                                              index_t which) const {
     return {e, task, state, solvers + which * n() * task.columns(), which, which};
   }
 
-  __device__ sample<real> kept_sample(index_t i) const {
+  __device__ newton_sample<real> kept_sample(index_t i) const {
     if (task.kind != mean_kind::karcher) return {};
     const int size = n() * n();
     real* first = kept + 3 * i * size;
@@ -52,94 +52,96 @@ struct mean_plan {
 
 /// Starts each mean's record, from its weights.
 template <class Plan>
-__global__ void weigh_kernel(const __grid_constant__ Plan p, int team_size) {
-  const team t = team::form(team_size);
-  for (index_t mean = t.index(); mean < p.sums.count; mean += t.count()) {
+__global__ void weigh_kernel(const __grid_constant__ Plan p, int group_size) {
+  const thread_group group = thread_group::partition(group_size);
+  for (index_t mean = group.index(); mean < p.sums.count; mean += group.count()) {
     const auto for_each_weight = [&](const auto& visit) {
-      for (index_t i = t.rank; i < p.count; i += t.size) visit(p.weight(mean * p.count + i));
+      for (index_t i = group.rank; i < p.count; i += group.size)
+        visit(p.weight(mean * p.count + i));
     };
     weight_divisor weights{1, static_cast<double>(p.count)};
     if (p.weights.data != nullptr) {
       weights = {};
       for_each_weight(
           [&](double w) { weights.largest = w >= 0 ? max(weights.largest, w) : infinity; });
-      weights.largest = t.largest(weights.largest);
+      weights.largest = group.largest(weights.largest);
       for_each_weight([&](double w) { weights.total += w / weights.largest; });
-      weights.total = t.sum(weights.total);
+      weights.total = group.sum(weights.total);
     }
     mean_state state;
     if (weights.largest == 0) state.fail(spd_status::empty_mean);
     if (weights.largest > f64_max) state.fail(spd_status::invalid_weights);
-    if (t.rank == 0) p.records[mean] = {state, weights};
+    if (group.rank == 0) p.records[mean] = {state, weights};
   }
 }
 
-/// A team adds up one chunk of one mean's samples.
+/// A group adds up one chunk of one mean's samples.
 template <class Plan>
-__global__ void __launch_bounds__(largest_team, 1)
-    terms_kernel(const team_room room, const __grid_constant__ Plan p) {
-  const team t = room.enter();
-  team_engine e;
-  for (index_t k = t.index(); k < p.sums.count * p.sums.chunks; k += t.count()) {
+__global__ void __launch_bounds__(max_group_size, 1)
+    terms_kernel(const shared_arena memory, const __grid_constant__ Plan p) {
+  const thread_group group = memory.enter();
+  group_evaluator e;
+  for (index_t k = group.index(); k < p.sums.count * p.sums.chunks; k += group.count()) {
     const index_t mean = k / p.sums.chunks;
     const index_t chunk = k - mean * p.sums.chunks;
     mean_record& record = p.records[mean];
-    const pass terms = record.state.wanted;
-    if (terms == pass::none) continue;
-    const team_matrix given = p.solver(e, record.state, mean).given();
+    const term_kind terms = record.state.wanted;
+    if (terms == term_kind::none) continue;
+    const group_matrix given = p.solver(e, record.state, mean).given();
     const temporaries sum_scope(e);
-    const team_matrix sum = set_all(e.temporary(p.n(), p.n()), 0);
+    const group_matrix sum = set_all(e.temporary(p.n(), p.n()), 0);
     double failures = 0;
-    double steepest = 0;
+    double max_curvature = 0;
     for (index_t i = mean * p.count + chunk; i < (mean + 1) * p.count; i += p.sums.chunks) {
       const double weight = record.weights.divide(p.weight(i));
       if (weight == 0) {
-        if (t.rank == 0) p.status.note(i, spd_status::ok);
+        if (group.rank == 0) p.status.note(i, spd_status::ok);
         continue;
       }
       const temporaries scope(e);
-      const auto read = [&](form wanted) {
-        const batch_argument& arg = wanted == form::logarithm ? p.logarithm : p.x;
+      const auto read = [&](preparation wanted) {
+        const batch_argument& arg = wanted == preparation::logarithm ? p.logarithm : p.x;
         const prepared<real> x(arg, e.temporary(p.n(), arg.columns()).data);
         prepare(e, arg, i, x);
         return x.full;
       };
-      const sample<real> kept = p.kept_sample(i);
+      const newton_sample<real> kept = p.kept_sample(i);
       add_scaled(sum, weight, term_of(e, terms, kept, given, read));
-      if (terms == pass::tangent) steepest += weight * kept.steepest();
+      if (terms == term_kind::tangent) max_curvature += weight * kept.max_curvature();
       const spd_status cause = e.take_cause();
       failures += cause == spd_status::ok ? 0 : 1;
-      if (t.rank == 0) p.status.note(i, cause);
+      if (group.rank == 0) p.status.note(i, cause);
     }
     real* numbers = assign({p.sums.chunk(mean, chunk), p.n(), p.n()}, sum).data + sum.size();
-    if (t.rank > 0) continue;
+    if (group.rank > 0) continue;
     numbers[Plan::failures] = failures;
-    numbers[Plan::steepest] = steepest;
+    numbers[Plan::max_curvature] = max_curvature;
   }
 }
 
 /// Begins or resumes each solver, and writes the answer of one that has finished.
 template <class Plan>
-__global__ void __launch_bounds__(largest_team, 1)
-    solver_kernel(const team_room room, const __grid_constant__ Plan p, bool first) {
-  const team t = room.enter();
-  team_engine e;
-  for (index_t mean = t.index(); mean < p.sums.count; mean += t.count()) {
+__global__ void __launch_bounds__(max_group_size, 1)
+    solver_kernel(const shared_arena memory, const __grid_constant__ Plan p, bool first) {
+  const thread_group group = memory.enter();
+  group_evaluator e;
+  for (index_t mean = group.index(); mean < p.sums.count; mean += group.count()) {
     mean_state state = p.records[mean].state;
     auto solver = p.solver(e, state, mean);
     const temporaries scope(e);
     if (first) {
       solver.begin();
     } else {
-      if (state.wanted == pass::none) continue;
-      const team_matrix total{p.sums.total(mean), p.n(), p.n()};
+      if (state.wanted == term_kind::none) continue;
+      const group_matrix total{p.sums.total(mean), p.n(), p.n()};
       const real* numbers = total.data + total.size();
       assign(solver.sum(), total);
-      solver.resume(numbers[Plan::failures] == 0, numbers[Plan::steepest]);
+      solver.resume(numbers[Plan::failures] == 0, numbers[Plan::max_curvature]);
     }
-    if (state.wanted == pass::none) store(p.mean, mean, solver.answer(p.records[mean].weights));
-    t.sync();
-    if (t.rank == 0) p.records[mean].state = state;
+    if (state.wanted == term_kind::none)
+      store(p.mean, mean, solver.answer(p.records[mean].weights));
+    group.sync();
+    if (group.rank == 0) p.records[mean].state = state;
   }
 }
 
@@ -148,22 +150,23 @@ struct mean_progress {
   bool finished = true;
 };
 
-/// One block of `largest_team` threads.
+/// One block of `max_group_size` threads.
 template <class Record>
 __global__ void progress_kernel(const Record* records, index_t means, double tolerance,
                                 mean_progress* progress) {
-  const team t = team::form(largest_team);
+  const thread_group group = thread_group::partition(max_group_size);
   mean_result own;
   bool running = false;
-  for (index_t mean = t.rank; mean < means; mean += t.size) {
+  for (index_t mean = group.rank; mean < means; mean += group.size) {
     own = worse_of(own, records[mean].state.result(tolerance));
-    running = running || records[mean].state.wanted != pass::none;
+    running = running || records[mean].state.wanted != term_kind::none;
   }
-  const mean_result worst{static_cast<int>(t.largest(own.iterations)),
-                          t.any(std::isnan(own.residual)) ? not_a_number : t.largest(own.residual),
-                          !t.any(!own.converged)};
-  const bool finished = !t.any(running);
-  if (t.rank == 0) *progress = {worst, finished};
+  const mean_result worst{
+      static_cast<int>(group.largest(own.iterations)),
+      group.any(std::isnan(own.residual)) ? not_a_number : group.largest(own.residual),
+      !group.any(!own.converged)};
+  const bool finished = !group.any(running);
+  if (group.rank == 0) *progress = {worst, finished};
 }
 
 /// Blames a mean's own failure on each of its samples. A gradient's formula has found all but
@@ -183,9 +186,10 @@ class mean_launcher {
  public:
   mean_launcher(scratch_layout& layout, const mean_problem& p)
       : means_(p.batch.count()),
-        sums_{means_, chunks_for(means_, p.count, team_size_of(p.n)), p.n * p.n + Plan::numbers},
-        teams_(p.operation, layout, means_ * sums_.chunks,
-               team_needs{p.n, p.n, p.n * (2 * p.n + level_columns), 6}),
+        sums_{means_, chunks_for(means_, p.count, group_size_for_rows(p.n)),
+              p.n * p.n + Plan::numbers},
+        groups_(p.operation, layout, means_ * sums_.chunks,
+                group_needs{p.n, p.n, p.n * (2 * p.n + level_columns), 6}),
         partial_sums_(layout.reserve<real>(sums_.elements())),
         records_(layout.reserve<mean_record>(means_)),
         solvers_(layout.reserve<real>(capped_product(means_, p.n * p.task().columns()))),
@@ -197,13 +201,14 @@ class mean_launcher {
   mean_result solve(const gpu::queue& queue, const mean_problem& p) const {
     const Plan plan = plan_for(queue, p);
     const auto run_round = [&] {
-      teams_.launch(queue, terms_kernel<Plan>, means_ * sums_.chunks, plan);
+      groups_.launch(queue, terms_kernel<Plan>, means_ * sums_.chunks, plan);
       add_chunks(queue, plan.sums);
-      teams_.launch(queue, solver_kernel<Plan>, means_, plan, false);
+      groups_.launch(queue, solver_kernel<Plan>, means_, plan, false);
     };
-    const int weighers = p.weights.present ? team_size_for(p.count) : 1;
-    queue.launch(weigh_kernel<Plan>, team_launch(means_, weighers), plan, weighers);
-    teams_.launch(queue, solver_kernel<Plan>, means_, plan, true);
+    const int threads_per_mean = p.weights.present ? group_size_for(p.count) : 1;
+    queue.launch(weigh_kernel<Plan>, group_launch(means_, threads_per_mean), plan,
+                 threads_per_mean);
+    groups_.launch(queue, solver_kernel<Plan>, means_, plan, true);
     if (p.kind == mean_kind::log_euclidean) {
       if (!p.dmean.source.present) run_round();
       return {};
@@ -211,7 +216,7 @@ class mean_launcher {
     mean_progress progress{.worst = {}, .finished = false};
     while (!progress.finished) {
       for (int round = 0; round < rounds_between_tests; ++round) run_round();
-      queue.launch(progress_kernel<mean_record>, {1, largest_team}, plan.records, means_,
+      queue.launch(progress_kernel<mean_record>, {1, max_group_size}, plan.records, means_,
                    p.params.tolerance, queue(progress_));
       queue.check("cudaMemcpyAsync", cudaMemcpyAsync(&progress, queue(progress_), sizeof(progress),
                                                      cudaMemcpyDeviceToHost, queue.stream()));
@@ -241,14 +246,14 @@ class mean_launcher {
               queue(records_),
               queue(solvers_),
               queue(kept_)};
-    plan.logarithm.wanted = form::logarithm;
+    plan.logarithm.wanted = preparation::logarithm;
     plan.sums.data = queue(partial_sums_);
     return plan;
   }
 
   index_t means_;
   chunked_sums sums_;
-  engine_teams teams_;
+  group_launcher groups_;
   slot<real> partial_sums_;
   slot<mean_record> records_;
   slot<real> solvers_;

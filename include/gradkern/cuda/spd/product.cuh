@@ -1,4 +1,4 @@
-// Products of f64 matrices: on the tensor cores, or by plain sums in teams of less than a warp.
+// Products of f64 matrices: on the tensor cores, or by plain sums in groups of less than a warp.
 #pragma once
 
 #include "gradkern/cuda/ptx.cuh"
@@ -17,18 +17,20 @@ class product_tile {
   /// Adds Σ a(i, k) b(k, j) over k under `depth`. Past `rows` or `cols` it repeats the last.
   template <class A, class B>
   __device__ __forceinline__ void add(int rows, int cols, int depth, const A& a, const B& b) {
-    const int i[2]{least(top_ + group(), rows - 1), least(top_ + 8 + group(), rows - 1)};
-    const int j[2]{least(left_ + group(), cols - 1), least(left_ + 8 + group(), cols - 1)};
+    const int i[2]{least(top_ + fragment_row(), rows - 1),
+                   least(top_ + 8 + fragment_row(), rows - 1)};
+    const int j[2]{least(left_ + fragment_row(), cols - 1),
+                   least(left_ + 8 + fragment_row(), cols - 1)};
     struct factors {
       double a[2], b[2];
     };
     const auto read = [&](int step) {
-      const int k = 4 * step + member();
+      const int k = 4 * step + fragment_depth();
       const int inside = least(k, depth - 1);
       const factors f{{a(i[0], inside), a(i[1], inside)}, {b(inside, j[0]), b(inside, j[1])}};
       return k < depth ? f : factors{};
     };
-    in_runs(0, (depth + 3) / 4, read, [&](int, const factors& f) {
+    read_ahead(0, (depth + 3) / 4, read, [&](int, const factors& f) {
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
         gpu::mma_f64(sums_[2 * part], sums_[2 * part + 1], f.a[part % 2], f.b[part / 2]);
@@ -37,9 +39,9 @@ class product_tile {
   }
 
   /// Kahan's sum of tiles.
-  __device__ __forceinline__ void add(const product_tile& term, product_tile& lost) {
+  __device__ __forceinline__ void add(const product_tile& term, product_tile& compensation) {
 #pragma unroll
-    for (int k = 0; k < 8; ++k) add_compensated(sums_[k], lost.sums_[k], term.sums_[k]);
+    for (int k = 0; k < 8; ++k) add_compensated(sums_[k], compensation.sums_[k], term.sums_[k]);
   }
 
   /// Calls `write(i, j, sum)` for this lane's elements.
@@ -47,17 +49,17 @@ class product_tile {
   __device__ __forceinline__ void store(int rows, int cols, const Write& write) const {
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
-      const int i = top_ + k / 2 % 2 * 8 + group();
-      const int j = left_ + k / 4 * 8 + 2 * member() + k % 2;
+      const int i = top_ + k / 2 % 2 * 8 + fragment_row();
+      const int j = left_ + k / 4 * 8 + 2 * fragment_depth() + k % 2;
       if (i < rows && j < cols) write(i, j, sums_[k]);
     }
   }
 
  private:
-  __device__ static int group() {
+  __device__ static int fragment_row() {
     return gpu::thread_index() % warp_size / 4;
   }
-  __device__ static int member() {
+  __device__ static int fragment_depth() {
     return gpu::thread_index() % 4;
   }
   __device__ static int least(int a, int b) {
@@ -70,12 +72,12 @@ class product_tile {
 };
 
 /// C = A B. With `triangle::lower`, C's upper triangle is left undefined.
-GRADKERN_OUT_OF_LINE void multiply(const team_matrix c, const team_matrix a, const team_matrix b,
+GRADKERN_OUT_OF_LINE void multiply(const group_matrix c, const group_matrix a, const group_matrix b,
                                    triangle part) {
-  const team t;
+  const thread_group group;
   const bool lower = part == triangle::lower;
-  if (t.size < warp_size) {
-    return t.for_each(c.rows, [&](int i) {
+  if (group.size < warp_size) {
+    return group.for_each(c.rows, [&](int i) {
       for (int j = 0; j < (lower ? i + 1 : c.cols); ++j) {
         double sum = 0;
 #pragma unroll 4
@@ -84,19 +86,19 @@ GRADKERN_OUT_OF_LINE void multiply(const team_matrix c, const team_matrix a, con
       }
     });
   }
-  t.sync();
+  group.sync();
   constexpr int side = product_tile::side;
-  int turn = t.rank / warp_size;  // the tiles to pass over before this warp's next
+  int tiles_to_skip = group.rank / warp_size;  // the tiles to pass over before this warp's next
   for (int left = 0; left < c.cols; left += side) {
     for (int top = lower ? left : 0; top < c.rows; top += side) {
-      if (turn-- > 0) continue;
-      turn = t.size / warp_size - 1;
+      if (tiles_to_skip-- > 0) continue;
+      tiles_to_skip = group.size / warp_size - 1;
       product_tile tile(top, left);
       tile.add(c.rows, c.cols, a.cols, a, b);
       tile.store(c.rows, c.cols, [&](int i, int j, double sum) { c(i, j) = sum; });
     }
   }
-  t.sync();
+  group.sync();
 }
 
 }  // namespace gradkern::detail::spd::device

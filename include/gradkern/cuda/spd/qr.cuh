@@ -6,8 +6,8 @@
 //
 //     P[k + 1] = a[k + 1] P[k] - e[k]² P[k - 1]        N[k + 1] = P[k]² + e[k]² N[k]
 //
-// The team's last thread, its *pilot*, runs through those products. Then each thread takes the
-// roots for one rotation. Each turns one row of the eigenvectors while the pilot is on the next
+// The group's last thread, its *leader*, runs through those products. Then each thread takes the
+// roots for one rotation. Each turns one row of the eigenvectors while the leader is on the next
 // sweep.
 #pragma once
 
@@ -24,62 +24,63 @@ __device__ __forceinline__ double normal_rsqrt(double x) {
 }
 
 /// T's largest element is about 1.
-template <bool Near>
+template <bool AllShared>
 class qr_sweeps {
  public:
-  /// With `turning`, the columns of `z` turn with T.
-  __device__ qr_sweeps(const quad_matrix<Near>& z, const quad_vectors& memory, bool turning)
+  /// With `with_vectors`, the columns of `z` turn with T.
+  __device__ qr_sweeps(const quad_matrix<AllShared>& z, const quad_vectors& memory,
+                       bool with_vectors)
       : z_(z),
         m_(memory),
         t_(memory.tridiagonal),
         pivots_(memory.spare[0]),
         rotations_(memory.spare[1]),
-        rows_(turning ? z.n : 0) {
+        rows_(with_vectors ? z.n : 0) {
     // No shift can part two eigenvalues that tie to rounding, so the bound follows T's norm.
     double norm = 0;
     z_.share(0, z_.n, [&](int k) {
       norm = max(norm, abs(t_[k].first) + abs(t_[k].second));
       t_[k].second = coupled(t_[k].second);
     });
-    negligible_ = max(2 * f64_epsilon * z_.crew.largest(norm), least_coupling);
-    z_.crew.sync();
+    negligible_ = max(2 * f64_epsilon * z_.threads.largest(norm), least_coupling);
+    z_.threads.sync();
   }
 
   /// Leaves the eigenvalues on the diagonal, and returns whether it converged.
   __device__ __forceinline__ bool run() const {
-    const team& crew = z_.crew;
+    const thread_group& threads = z_.threads;
     int last = z_.n - 1;
-    // One loop, and not one for each eigenvalue, keeps the teams of a warp in step.
-    for (int sweeps = 0; sweeps < most_sweeps * z_.n; ++sweeps) {
-      if (crew.rank == crew.size - 1) plan_sweep(last);
-      if (sweeps > 0) z_.share(0, rows_, [&](int i) { turn_row(i, last); });
-      crew.sync();
-      const duo plan = *m_.note;
+    // One loop, and not one for each eigenvalue, keeps the groups of a warp in step.
+    for (int sweeps = 0; sweeps < max_sweeps * z_.n; ++sweeps) {
+      if (threads.rank == threads.size - 1) plan_sweep(last);
+      if (sweeps > 0) z_.share(0, rows_, [&](int i) { rotate_row(i, last); });
+      threads.sync();
+      const double_pair plan = *m_.mailbox;
       last = static_cast<int>(plan.second);
       if (last == 0) return true;
       z_.share(0, whole_quads(last + 1), [&](int k) { find_rotation(k, last, plan.first); });
-      crew.sync();
+      threads.sync();
       z_.share(0, last + 1, [&](int k) { finish_row(k, plan.first); });
-      crew.sync();
+      threads.sync();
     }
     return false;
   }
 
  private:
-  static constexpr int most_sweeps = 30;  // for each eigenvalue
+  static constexpr int max_sweeps = 30;  // for each eigenvalue
   /// Far under rounding. With no e under this, N never vanishes, and a sweep carries on past a
   /// zero.
   static constexpr double least_coupling = 0x1p-60;
 
-  __device__ static double coupled(double beside) {
-    return abs(beside) < least_coupling ? least_coupling : beside;
+  __device__ static double coupled(double subdiagonal) {
+    return abs(subdiagonal) < least_coupling ? least_coupling : subdiagonal;
   }
 
   /// Notes the shift and the last row that has not settled, and finds the pivots.
   __device__ __forceinline__ void plan_sweep(int last) const {
     while (last > 0 && abs(t_[last].second) <= negligible_) --last;
     const double shift = last > 0 ? wilkinson_shift(t_[last - 1].first, t_[last]) : 0;
-    *m_.note = {shift, static_cast<double>(last)};
+    *m_.mailbox = {shift, static_cast<double>(last)};
     double before = 1;
     double p = t_[0].first - shift;
     double norm = 1;
@@ -87,7 +88,7 @@ class qr_sweeps {
     // It may run a few rows past the last, which nothing reads.
 #pragma unroll 1
     for (int k = 1; k <= last; k += 4) {
-      const four_duos rows = four_duos::at(t_, k);
+      const four_pairs rows = four_pairs::at(t_, k);
       // A power of two near 1 / √N. Four steps take at most 2⁻⁴⁸⁰ off N.
       const double factor = __hiloint2double((1534 - (__double2hiint(norm) >> 21)) << 20, 0);
       before *= factor;
@@ -106,7 +107,7 @@ class qr_sweeps {
   }
 
   /// The eigenvalue of the last 2 x 2 block that is nearer its last element.
-  __device__ static double wilkinson_shift(double above, duo last) {
+  __device__ static double wilkinson_shift(double above, double_pair last) {
     const double half_gap = 0.5 * (above - last.first);
     const double square = half_gap * half_gap + last.second * last.second;
     const double root = last.second * normal_rsqrt(abs(half_gap) + square * normal_rsqrt(square));
@@ -117,26 +118,27 @@ class qr_sweeps {
   /// From the last row on, rotations do nothing.
   __device__ __forceinline__ void find_rotation(int k, int last, double shift) const {
     const double pivot = pivots_[k].first * normal_rsqrt(pivots_[k].second);
-    const auto [next, beside] = t_[k + 1];
-    const double square = pivot * pivot + beside * beside;
+    const auto [next, subdiagonal] = t_[k + 1];
+    const double square = pivot * pivot + subdiagonal * subdiagonal;
     const double inverse = normal_rsqrt(square);
     const double cos = pivot * inverse;
-    const double sin = beside * inverse;
+    const double sin = subdiagonal * inverse;
     const bool made = k < last;
-    rotations_[k] = made ? duo{cos, sin} : duo{1, 0};
-    pivots_[k] = made ? duo{sin * cos * beside + pivot, sin * sin * (next - shift)} : duo{pivot, 0};
+    rotations_[k] = made ? double_pair{cos, sin} : double_pair{1, 0};
+    pivots_[k] = made ? double_pair{sin * cos * subdiagonal + pivot, sin * sin * (next - shift)}
+                      : double_pair{pivot, 0};
     m_.number(k) = made ? square * inverse : pivot;
   }
 
   __device__ __forceinline__ void finish_row(int k, double shift) const {
-    const auto [cos, sin] = k > 0 ? rotations_[k - 1] : duo{1, 0};
+    const auto [cos, sin] = k > 0 ? rotations_[k - 1] : double_pair{1, 0};
     t_[k] = {(cos * pivots_[k].first + pivots_[k].second) + shift, coupled(sin * m_.number(k))};
   }
 
   /// The row carries one element along in a register, from one rotation to the next.
-  __device__ __forceinline__ void turn_row(int i, int last) const {
+  __device__ __forceinline__ void rotate_row(int i, int last) const {
     struct stretch {
-      quad own;
+      double_quad own;
       double following;
     };
     const auto read = [&](int j) {
@@ -144,10 +146,10 @@ class qr_sweeps {
     };
     double carried = z_(i, 0);
     z_.walk(0, last + 1, read, [&](int j, stretch row) {
-      const four_duos turns = four_duos::at(rotations_, j);
+      const four_pairs rotations = four_pairs::at(rotations_, j);
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        const auto [cos, sin] = turns.each[c];
+        const auto [cos, sin] = rotations.each[c];
         const double next = c < 3 ? row.own[c + 1] : row.following;
         row.own[c] = fma(cos, carried, sin * next);
         carried = fma(-sin, carried, cos * next);
@@ -156,11 +158,11 @@ class qr_sweeps {
     });
   }
 
-  quad_matrix<Near> z_;
+  quad_matrix<AllShared> z_;
   quad_vectors m_;
-  duo* t_;
-  duo* pivots_;     // P and N
-  duo* rotations_;  // cos and sin
+  double_pair* t_;
+  double_pair* pivots_;     // P and N
+  double_pair* rotations_;  // cos and sin
   int rows_;
   double negligible_;
 };

@@ -1,6 +1,6 @@
 // Sums over a batch, in an order that depends on its shape alone.
 //
-// The terms of a sum are dealt out to *chunks*, each of which adds its own in order. Then a team
+// The terms of a sum are dealt out to *chunks*, each of which adds its own in order. Then a group
 // adds the chunks of each element.
 #pragma once
 
@@ -32,17 +32,17 @@ inline index_t chunks_for(index_t sums, index_t terms, index_t threads) {
 }
 
 template <class Sums>
-__global__ void add_chunks_kernel(const Sums sums, int team_size) {
-  const team t = team::form(team_size);
-  for (index_t k = t.index(); k < sums.count * sums.size; k += t.count()) {
+__global__ void add_chunks_kernel(const Sums sums, int group_size) {
+  const thread_group group = thread_group::partition(group_size);
+  for (index_t k = group.index(); k < sums.count * sums.size; k += group.count()) {
     real* element = sums.total(k / sums.size) + k % sums.size;
     double sum = 0;
-    double lost = 0;
+    double compensation = 0;
 #pragma unroll 8
-    for (index_t c = t.rank; c < sums.chunks; c += t.size)
-      add_compensated(sum, lost, element[c * sums.size]);
-    sum = t.sum(sum);
-    if (t.rank == 0) *element = sum;
+    for (index_t c = group.rank; c < sums.chunks; c += group.size)
+      add_compensated(sum, compensation, element[c * sums.size]);
+    sum = group.sum(sum);
+    if (group.rank == 0) *element = sum;
   }
 }
 
@@ -50,9 +50,9 @@ __global__ void add_chunks_kernel(const Sums sums, int team_size) {
 template <class Sums>
 void add_chunks(const gpu::queue& queue, const Sums& sums) {
   if (sums.chunks <= 1) return;
-  const int team_size = team_size_for(ceil_div(sums.chunks, 32));
-  queue.launch(add_chunks_kernel<Sums>, team_launch(sums.count * sums.size, team_size), sums,
-               team_size);
+  const int group_size = group_size_for(ceil_div(sums.chunks, 32));
+  queue.launch(add_chunks_kernel<Sums>, group_launch(sums.count * sums.size, group_size), sums,
+               group_size);
 }
 
 /// The entries of a batch that one entry of a broadcast input takes part in: its *terms*.

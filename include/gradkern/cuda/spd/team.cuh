@@ -1,6 +1,6 @@
 // The threads that share one matrix: one thread, part of a warp, a warp or a block.
 //
-// The size of a team is a run-time value, so that each formula is compiled only once. All its
+// The size of a group is a run-time value, so that each formula is compiled only once. All its
 // threads take the same branches, since all of them hold the same scalars.
 #pragma once
 
@@ -15,31 +15,31 @@ namespace gradkern::detail::spd::device {
 using gpu::warp_size;
 
 /// This leaves each thread 128 registers.
-inline constexpr int largest_team = 512;
+inline constexpr int max_group_size = 512;
 
 /// A power of two up to a warp, or else whole warps, with a thread for each of `count` things.
-inline int team_size_for(index_t count) {
+inline int group_size_for(index_t count) {
   if (count <= warp_size) return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
-  return static_cast<int>(std::min<index_t>(round_up(count, warp_size), largest_team));
+  return static_cast<int>(std::min<index_t>(round_up(count, warp_size), max_group_size));
 }
 
-/// Blocks for `count` teams, in a kernel that strides over any more.
-inline gpu::launch_shape team_launch(index_t count, int team_size) {
-  const int threads = std::max(team_size, 2 * warp_size);
-  return {std::min(ceil_div(count, threads / team_size), index_t{1} << 20), threads};
+/// Blocks for `count` groups, in a kernel that strides over any more.
+inline gpu::launch_shape group_launch(index_t count, int group_size) {
+  const int threads = std::max(group_size, 2 * warp_size);
+  return {std::min(ceil_div(count, threads / group_size), index_t{1} << 20), threads};
 }
 
-/// The calling thread's team.
-class team {
+/// The calling thread's group.
+class thread_group {
  public:
-  /// Cuts the block into teams. All its threads call this first.
-  __device__ static team form(int size) {
+  /// Cuts the block into groups. All its threads call this first.
+  __device__ static thread_group partition(int size) {
     if (gpu::thread_index() == 0) size_in_block() = size;
     __syncthreads();
     return {};
   }
 
-  __device__ team() : size(size_in_block()), rank(gpu::thread_index()) {
+  __device__ thread_group() : size(size_in_block()), rank(gpu::thread_index()) {
     if (size > warp_size) return;
     rank &= size - 1;
     lanes_ = gpu::whole_warp >> (warp_size - size) << (gpu::thread_index() % warp_size - rank);
@@ -48,7 +48,7 @@ class team {
   __device__ int index_in_block() const {
     return size > warp_size ? 0 : gpu::thread_index() >> (__ffs(size) - 1);
   }
-  // `for (index_t i = index(); i < total; i += count())` suits any `team_launch`.
+  // `for (index_t i = index(); i < total; i += count())` suits any `group_launch`.
   __device__ index_t index() const { return blockIdx.x * per_block() + index_in_block(); }
   __device__ index_t count() const { return gridDim.x * per_block(); }
 
@@ -103,11 +103,11 @@ class team {
   }
 
   template <class Combine>
-  static GRADKERN_OUT_OF_LINE double reduce(team t, double value, Combine combine,
+  static GRADKERN_OUT_OF_LINE double reduce(thread_group group, double value, Combine combine,
                                             double identity) {
-    if (t.size > warp_size) return gpu::block_reduce(value, combine, identity);
-    for (int distance = t.size / 2; distance > 0; distance /= 2) {
-      value = combine(value, __shfl_xor_sync(t.lanes_, value, distance));
+    if (group.size > warp_size) return gpu::block_reduce(value, combine, identity);
+    for (int distance = group.size / 2; distance > 0; distance /= 2) {
+      value = combine(value, __shfl_xor_sync(group.lanes_, value, distance));
     }
     return value;
   }
@@ -118,7 +118,8 @@ class team {
 /// `write(i, read(i))` for each i in [begin, end). A write might alias the next read, and make it
 /// wait, so the reads go `Run` at a time.
 template <int Run = 4, class Read, class Write>
-__device__ __forceinline__ void in_runs(int begin, int end, const Read& read, const Write& write) {
+__device__ __forceinline__ void read_ahead(int begin, int end, const Read& read,
+                                           const Write& write) {
   int i = begin;
 #pragma unroll 1
   for (; i + Run <= end; i += Run) {

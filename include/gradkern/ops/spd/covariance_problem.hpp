@@ -10,7 +10,7 @@ template <class T>
 struct covariance_problem {
   covariance_problem(const char* name, const view<const T>& given_x, const covariance_params& given)
       : operation(name), params(given), x(given_x) {
-    const array trials(operation, "x", x, entry::matrix);
+    const array trials(operation, "x", x, entry_kind::matrix);
     batch = trials.batch;
     channels = trials.rows;
     samples = trials.cols;

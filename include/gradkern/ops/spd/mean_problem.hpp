@@ -49,9 +49,9 @@ struct mean_problem : mean_call {
                const optional_view<const T>& given_weights, const mean_params& given)
       : mean_call(call),
         params(given),
-        x{square_matrices(operation, "x", given_x), form::symmetric, domain::definite, given.eps,
-          given.symmetrize},
-        initial{{}, form::base, domain::definite, given.eps, given.symmetrize},
+        x{square_matrices(operation, "x", given_x), preparation::symmetric, domain::definite,
+          given.eps, given.symmetrize},
+        initial{{}, preparation::base, domain::definite, given.eps, given.symmetrize},
         n(x.source.rows),
         samples(x.source.batch) {
     if (samples.rank() == 0 || samples[-1] == 0) {
@@ -59,7 +59,8 @@ struct mean_problem : mean_call {
     }
     count = samples[-1];
     initial.source.rows = initial.source.cols = n;
-    if (given_weights) read_weights(array(operation, "weights", *given_weights, entry::number));
+    if (given_weights)
+      read_weights(array(operation, "weights", *given_weights, entry_kind::number));
     for (int axis = 0; axis + 1 < samples.rank(); ++axis) batch.push_back(samples[axis]);
     if (const auto* f32 = std::get_if<view<const float>>(&params.initial)) read_initial(*f32);
     if (const auto* f64 = std::get_if<view<const double>>(&params.initial)) read_initial(*f64);
@@ -71,7 +72,7 @@ struct mean_problem : mean_call {
   template <class T>
   void write(const view<T>& given) {
     expect_shape(operation, "mean", given.sizes(), mean_shape());
-    mean = array(operation, "mean", given, entry::matrix);
+    mean = array(operation, "mean", given, entry_kind::matrix);
   }
 
   mean_task<array> task() const {
@@ -113,7 +114,7 @@ struct mean_problem : mean_call {
   mean_params params;
   argument x;
   argument initial;
-  argument dmean{{}, form::gradient};  ///< present in a backward call
+  argument dmean{{}, preparation::gradient};  ///< present in a backward call
   array weights;
   array mean;
   index_t n;
@@ -163,14 +164,15 @@ struct mean_gradient_problem : mean_problem {
       : mean_problem(call, given_x, given_weights, as_mean_params(given)), terms(operation, given) {
     expect_shape(operation, "dmean", given_dmean.sizes(), mean_shape());
     expect_shape(operation, "mean", given_mean.sizes(), mean_shape());
-    dmean.source = array(operation, "dmean", given_dmean, entry::matrix);
-    initial.source = array(operation, "mean", given_mean, entry::matrix);
+    dmean.source = array(operation, "dmean", given_dmean, entry_kind::matrix);
+    initial.source = array(operation, "mean", given_mean, entry_kind::matrix);
 
     const bool logs = kind == mean_kind::log_euclidean;
-    terms.read_spd("x", given_x, logs ? form::logarithm : form::symmetric);
+    terms.read_spd("x", given_x, logs ? preparation::logarithm : preparation::symmetric);
     terms.add_input({weights_or_one()});
     terms.weighted = weights.present;
-    terms.read_spd("mean", with_unit_axis(given_mean, -3), logs ? form::logarithm : form::base);
+    terms.read_spd("mean", with_unit_axis(given_mean, -3),
+                   logs ? preparation::logarithm : preparation::base);
   }
 
   /// The whole problem, given memory for the adjoints.
@@ -178,7 +180,7 @@ struct mean_gradient_problem : mean_problem {
     mean_gradient_problem whole = *this;
     const view<double> z(memory, mean_shape());
     whole.write(z);
-    whole.terms.add_input({array(operation, "z", with_unit_axis(z, -3), entry::matrix)});
+    whole.terms.add_input({array(operation, "z", with_unit_axis(z, -3), entry_kind::matrix)});
     return whole;
   }
 

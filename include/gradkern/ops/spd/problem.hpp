@@ -35,7 +35,7 @@ inline shape shape_of_result(const char* operation, const shape& batch, const sh
 }
 
 /// Stands for a tensor where only its shape matters.
-inline view<const float> outline(const shape& sizes) {
+inline view<const float> shape_only(const shape& sizes) {
   return {nullptr, sizes};
 }
 
@@ -75,7 +75,7 @@ inline shape broadcast(const char* operation, const shape& so_far, const array& 
 template <class T>
 array square_matrices(const char* operation, const char* name, const view<T>& given,
                       std::optional<index_t> n = {}) {
-  const array matrices(operation, name, given, entry::matrix);
+  const array matrices(operation, name, given, entry_kind::matrix);
   if (matrices.rows != matrices.cols) {
     refuse(operation, name, " is ", given.sizes(), ", but must be square: [..., n, n]");
   }
@@ -116,7 +116,7 @@ struct batch_problem {
 
   /// Symmetric matrices that `eps` does not apply to.
   template <class T>
-  void read(const char* name, const view<T>& given, form wanted, domain allowed) {
+  void read(const char* name, const view<T>& given, preparation wanted, domain allowed) {
     const array source =
         square_matrices(operation, name, given, input_count > 0 ? std::optional(n) : std::nullopt);
     n = source.rows;
@@ -124,24 +124,25 @@ struct batch_problem {
   }
 
   template <class T>
-  void read(const matrices_or_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
+  void read(const matrices_or_spectrum<T>& x, domain allowed,
+            preparation wanted = preparation::spectrum) {
     read(x.values ? "vectors" : "x", x.matrices, wanted, allowed);
     last_input().floor = params.eps;
     if (!x.values) return;
     expect_shape(operation, "values", x.values->sizes(), joined(batch, {n}));
-    last_input().given_values = array(operation, "values", *x.values, entry::vector);
+    last_input().given_values = array(operation, "values", *x.values, entry_kind::vector);
   }
 
   template <class T>
-  void read(const kept_spectrum<T>& x, domain allowed, form wanted = form::spectrum) {
+  void read(const kept_spectrum<T>& x, domain allowed, preparation wanted = preparation::spectrum) {
     read("vectors", x.matrices, wanted, allowed);
     expect_shape(operation, "levels", x.levels.sizes(), joined(batch, {n, level_columns}));
-    last_input().given_values = array(operation, "levels", x.levels, entry::matrix);
+    last_input().given_values = array(operation, "levels", x.levels, entry_kind::matrix);
   }
 
   /// Matrices that `eps` applies to.
   template <class T>
-  void read_spd(const char* name, const view<T>& given, form wanted,
+  void read_spd(const char* name, const view<T>& given, preparation wanted,
                 domain allowed = domain::definite) {
     read(name, given, wanted, allowed);
     last_input().floor = params.eps;
@@ -161,7 +162,7 @@ struct batch_problem {
   /// The gradient of a result whose entries are `each`. A skipped one reads as zeros.
   template <class T>
   void read_gradient(const char* name, const optional_view<T>& given, const shape& each,
-                     form wanted = form::gradient) {
+                     preparation wanted = preparation::gradient) {
     array source = batch_of(name, given, each);
     if (!given) {
       source.batch = batch;
@@ -195,7 +196,7 @@ struct batch_problem {
     if (!given) return;
     const array& source = inputs[k].source;
     expect_shape(operation, name, given->sizes(), source.sizes());
-    const auto kind = static_cast<entry>(source.sizes().rank() - source.batch.rank());
+    const auto kind = static_cast<entry_kind>(source.sizes().rank() - source.batch.rank());
     outputs[k] = {array(operation, name, *given, kind), k};
   }
 
@@ -218,7 +219,7 @@ struct batch_problem {
   array batch_of(const char* name, const optional_view<T>& given, const shape& each) const {
     if (!given) return {};
     expect_shape(operation, name, given->sizes(), joined(batch, each));
-    return {operation, name, *given, static_cast<entry>(each.rank())};
+    return {operation, name, *given, static_cast<entry_kind>(each.rank())};
   }
 };
 
@@ -270,7 +271,7 @@ struct item {
   double epsilon = 0;  ///< of the dtype
 };
 
-template <class Engine>
-using item_of = item<real_of<Engine>>;
+template <class Evaluator>
+using item_of = item<real_of<Evaluator>>;
 
 }  // namespace gradkern::detail::spd

@@ -15,7 +15,7 @@ class plain_passes {
   plain_passes(arena& /*memory*/, index_t /*channels*/) {}
 
   template <class T>
-  static double survey(const matrix<const T>& x, const moments& m) {
+  static double find_mean(const matrix<const T>& x, const moments& m) {
     double largest = 0;
     fill(m.mean, [&](index_t c, index_t) {
       return average(x.cols, [&](index_t t) {
@@ -45,7 +45,7 @@ class plain_passes {
   }
 
   template <class T>
-  static void scatter(const matrix<const T>& x, const moments& m, const sample_slopes& slopes,
+  static void scatter(const matrix<const T>& x, const moments& m, const sample_jacobian& slopes,
                       const matrix<T>& dx) {
     fill(dx, [&](index_t c, index_t t) {
       double sum = 0;
@@ -61,8 +61,8 @@ class plain_passes {
   template <class Term>
   static double average(index_t count, const Term& term) {
     double sum = 0;
-    double lost = 0;
-    for (index_t t = 0; t < count; ++t) add_compensated(sum, lost, term(t));
+    double compensation = 0;
+    for (index_t t = 0; t < count; ++t) add_compensated(sum, compensation, term(t));
     return sum / static_cast<double>(count);
   }
 

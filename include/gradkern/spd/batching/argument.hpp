@@ -11,7 +11,7 @@
 namespace gradkern::detail::spd {
 
 /// What a formula wants of an argument.
-enum class form {
+enum class preparation {
   dense,         ///< every element, as given
   gradient,      ///< (A + Aᵀ) / 2
   symmetric,     ///< the lower triangle, mirrored
@@ -53,7 +53,7 @@ inline constexpr index_t level_columns = 3;
 template <class Array>
 struct basic_argument {
   Array source{};
-  form wanted = form::dense;
+  preparation wanted = preparation::dense;
   domain allowed = domain::unchecked;
   eigenvalue_floor floor{};
   bool symmetrized = false;  ///< whether a symmetric matrix is read from both triangles
@@ -62,15 +62,15 @@ struct basic_argument {
   Array given_values{};
 
   GRADKERN_HOST_DEVICE bool decomposed() const {
-    return wanted >= form::spectrum || floor.present();
+    return wanted >= preparation::spectrum || floor.present();
   }
   /// Whether the formula works from the spectrum alone.
   GRADKERN_HOST_DEVICE bool is_spectral() const {
-    return wanted == form::spectrum || wanted == form::floor_test;
+    return wanted == preparation::spectrum || wanted == preparation::floor_test;
   }
   /// The columns, of `source.rows` each, that hold it once prepared.
   GRADKERN_HOST_DEVICE index_t columns() const {
-    return source.cols * (wanted == form::base ? 3 : 1) +
+    return source.cols * (wanted == preparation::base ? 3 : 1) +
            (decomposed() ? source.cols + level_columns : 0);
   }
 };
@@ -90,7 +90,7 @@ struct prepared {
       memory += part.size();
       return part;
     };
-    if (arg.wanted == form::base) {
+    if (arg.wanted == preparation::base) {
       factor = next(full.rows);
       whitener = next(full.rows);
     }
@@ -121,14 +121,14 @@ GRADKERN_HOST_DEVICE auto was_floored(const prepared<Real>& x) {
 }
 
 /// U f(Λ) Uᵀ
-template <engine E, class Function>
+template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE matrix_of<E> matrix_function(E& e, const Function& f,
                                                   const prepared<real_of<E>>& x) {
   return compose(e, x.vectors, x.values, [&](real_of<E> value) { return f.value(value); });
 }
 
 /// The divided difference of `f` at `values` i and j, as a function of those.
-template <engine E, class Function>
+template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
   if constexpr (requires(real_of<E> x) { f.divided_difference(x, x, x); }) {
     const auto heights = each(e, values, [&](real_of<E> value) { return f.value(value); });
@@ -157,7 +157,7 @@ GRADKERN_HOST_DEVICE void add_floor_gradient(const matrix<Real>& dx, const Funct
 }
 
 /// The Daleckii-Krein gradient of U f(max(Λ, floor)) Uᵀ, given `rotated` = Uᵀ dY U.
-template <engine E, class Function>
+template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
                                                         const prepared<real_of<E>>& x,
                                                         const matrix_of<E>& rotated) {
@@ -177,7 +177,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
   return dx;
 }
 
-template <engine E, class Function>
+template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE matrix_of<E> matrix_function_gradient(E& e, const Function& f,
                                                            const prepared<real_of<E>>& x,
                                                            const matrix_of<E>& dy) {
@@ -185,7 +185,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> matrix_function_gradient(E& e, const Function&
 }
 
 /// `is_definite`, for a matrix whose spectrum is known.
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE mask_of<real_of<E>> has_definite_spectrum(E& e,
                                                                const basic_argument<Array>& arg,
                                                                const prepared<real_of<E>>& x) {
@@ -203,7 +203,7 @@ GRADKERN_HOST_DEVICE mask_of<real_of<E>> has_definite_spectrum(E& e,
   return clear || (marginal && is_definite(e, full, threshold));
 }
 
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
                                          const prepared<real_of<E>>& x) {
   if (arg.allowed == domain::semidefinite) {
@@ -217,11 +217,11 @@ GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
   }
 }
 
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
                                       const positions_of<E>& position, const matrix_of<E>& to) {
-  const bool averaged = arg.symmetrized || arg.wanted == form::gradient;
-  const bool whole = averaged || arg.wanted == form::dense;
+  const bool averaged = arg.symmetrized || arg.wanted == preparation::gradient;
+  const bool whole = averaged || arg.wanted == preparation::dense;
   if (arg.source.present) {
     load(to, arg.source, position, whole ? triangle::both : triangle::lower);
   } else {
@@ -233,9 +233,9 @@ GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
 
 /// Whether the eigenvalues are above the floor by more than a decomposition could err. A Cholesky
 /// factorisation tells, at a small part of the cost.
-template <engine E, class Array>
-GRADKERN_HOST_DEVICE auto clears_floor(E& e, const basic_argument<Array>& arg,
-                                       const matrix_of<E>& x) {
+template <evaluator E, class Array>
+GRADKERN_HOST_DEVICE auto is_above_floor(E& e, const basic_argument<Array>& arg,
+                                         const matrix_of<E>& x) {
   using real = real_of<E>;
   const temporaries scope(e);
   real floor(arg.floor.value);
@@ -249,13 +249,13 @@ GRADKERN_HOST_DEVICE auto clears_floor(E& e, const basic_argument<Array>& arg,
     if (i == j) return x(i, j) - bound;
     return x(i, j);
   };
-  return e.clears(fill(e.temporary(x.rows, x.rows), lowered), 0);
+  return e.has_shifted_cholesky(fill(e.temporary(x.rows, x.rows), lowered), 0);
 }
 
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void find_spectrum(E& e, const basic_argument<Array>& arg,
                                         const prepared<real_of<E>>& x) {
-  if (arg.wanted != form::floor_test || any(!clears_floor(e, arg, x.full))) {
+  if (arg.wanted != preparation::floor_test || any(!is_above_floor(e, arg, x.full))) {
     return e.decompose(x.full, x.raw_values, x.vectors);
   }
   fill_vector(x.raw_values, [&](index_t i) { return x.full(i, i); });
@@ -263,7 +263,7 @@ GRADKERN_HOST_DEVICE void find_spectrum(E& e, const basic_argument<Array>& arg,
 }
 
 /// What the eigenvalues are raised to. Sets `x.floor_slopes`.
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE real_of<E> find_floor(E& e, const basic_argument<Array>& arg,
                                            const prepared<real_of<E>>& x) {
   using real = real_of<E>;
@@ -286,7 +286,7 @@ GRADKERN_HOST_DEVICE real_of<E> find_floor(E& e, const basic_argument<Array>& ar
   return select(wanted, floor, none);
 }
 
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
                                         const positions_of<E>& position,
                                         const prepared<real_of<E>>& x) {
@@ -306,7 +306,7 @@ GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
   fill_vector(x.values, [&](index_t i) { return max(x.raw_values[i], floor); });
 }
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
   const auto floored = was_floored(x);
   if (!any(floored)) return;
@@ -316,7 +316,7 @@ GRADKERN_HOST_DEVICE void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
 }
 
 /// The gradient of `raise_to_floor`.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> through_floor(E& e, const prepared<real_of<E>>& x,
                                                 const matrix_of<E>& gradient) {
   const auto floored = was_floored(x);
@@ -343,7 +343,7 @@ GRADKERN_HOST_DEVICE void factor_from_spectrum(const prepared<Real>& x, const ma
 
 /// Factors a base, and returns a bound on its condition number. Cholesky's factor costs least. But
 /// where that number is large, only the spectrum's keeps the digits of a whitened matrix.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE real_of<E> factorise(E& e, const prepared<real_of<E>>& x,
                                           spd_status if_singular) {
   using real = real_of<E>;
@@ -360,7 +360,7 @@ GRADKERN_HOST_DEVICE real_of<E> factorise(E& e, const prepared<real_of<E>>& x,
 }
 
 /// Reads and checks a group of `arg`, and puts it in the form that is wanted.
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
                                   const positions_of<E>& position, const prepared<real_of<E>>& x) {
   using real = real_of<E>;
@@ -369,7 +369,7 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
     load_matrix(e, arg, position, x.full);
     const double threshold = resolution(x.full.rows, arg.source.epsilon());
     bool doubtful = arg.allowed == domain::definite;
-    if (arg.wanted == form::base) {
+    if (arg.wanted == preparation::base) {
       const real condition = factorise(e, x, spd_status::not_positive_definite);
       doubtful = any(!(2 * static_cast<double>(x.full.rows) * threshold * condition < real(1.0)));
     }
@@ -377,34 +377,34 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
     return;
   }
   load_spectrum(e, arg, position, x);
-  if (arg.wanted == form::root) {
+  if (arg.wanted == preparation::root) {
     assign(x.full, matrix_function(e, square_root<real>{}, x));
-  } else if (arg.wanted == form::inverse_root) {
+  } else if (arg.wanted == preparation::inverse_root) {
     assign(x.full, matrix_function(e, inverse_square_root<real>{}, x));
-  } else if (arg.wanted == form::logarithm) {
+  } else if (arg.wanted == preparation::logarithm) {
     assign(x.full, matrix_function(e, logarithm<real>{}, x));
   } else if (!arg.is_spectral()) {
     raise_to_floor(e, x);
-    if (arg.wanted == form::base)
+    if (arg.wanted == preparation::base)
       factor_from_spectrum(x, x.values, x.vectors, real(0.0) < real(1.0));
   }
 }
 
 /// Turns the gradient of `x.full` into that of the matrix that the caller gave. A formula that
 /// wants only the spectrum has done this itself.
-template <engine E, class Array>
+template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE matrix_of<E> pull_back(E& e, const basic_argument<Array>& arg,
                                             const prepared<real_of<E>>& x,
                                             const matrix_of<E>& gradient) {
   using real = real_of<E>;
   if (!arg.decomposed() || arg.is_spectral()) return gradient;
-  if (arg.wanted == form::root) {
+  if (arg.wanted == preparation::root) {
     return matrix_function_gradient(e, square_root<real>{}, x, gradient);
   }
-  if (arg.wanted == form::inverse_root) {
+  if (arg.wanted == preparation::inverse_root) {
     return matrix_function_gradient(e, inverse_square_root<real>{}, x, gradient);
   }
-  if (arg.wanted == form::logarithm)
+  if (arg.wanted == preparation::logarithm)
     return matrix_function_gradient(e, logarithm<real>{}, x, gradient);
   return through_floor(e, x, gradient);
 }

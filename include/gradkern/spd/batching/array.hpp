@@ -11,27 +11,27 @@
 namespace gradkern::detail::spd {
 
 /// The number of trailing axes that make one entry of a batch.
-enum class entry : int { number = 0, vector = 1, matrix = 2 };
+enum class entry_kind : int { number = 0, vector = 1, matrix = 2 };
 
 struct array {
   array() = default;
 
   template <class T>
-  array(const char* operation, const char* name, const view<T>& given, entry kind)
+  array(const char* operation, const char* name, const view<T>& given, entry_kind kind)
       : whole(name, given), present(true) {
     static_assert(std::is_floating_point_v<T>,
                   "SPD calls take float or double: bfloat16 and float16 cannot resolve a spectrum");
     const int leading = given.rank() - static_cast<int>(kind);
     if (leading < 0) {
       refuse(operation, name, " is ", given.sizes(), ", but must be ",
-             kind == entry::matrix ? "matrices, with two axes or more" : "[..., n]");
+             kind == entry_kind::matrix ? "matrices, with two axes or more" : "[..., n]");
     }
     for (int axis = 0; axis < leading; ++axis) batch.push_back(given.size(axis));
-    if (kind != entry::number) {
+    if (kind != entry_kind::number) {
       rows = given.size(leading);
       row_stride = given.stride(leading);
     }
-    if (kind == entry::matrix) {
+    if (kind == entry_kind::matrix) {
       cols = given.size(-1);
       col_stride = given.stride(-1);
     }
@@ -39,7 +39,7 @@ struct array {
 
   /// One number that is no tensor of the caller's. It must outlive the array.
   static array constant(const char* operation, const char* name, const double& number) {
-    array one(operation, name, view(&number, {}), entry::number);
+    array one(operation, name, view(&number, {}), entry_kind::number);
     one.is_constant = true;
     return one;
   }

@@ -18,7 +18,7 @@ namespace gradkern::detail::spd {
 template <class Host>
 class batch_job {
  public:
-  using E = typename Host::engine;
+  using E = typename Host::evaluator;
   using real = real_of<E>;
   using formula_type = void (*)(E&, item_of<E>&);
 
@@ -27,8 +27,8 @@ class batch_job {
         formula_(formula),
         items_(has_empty_results(p_) ? 0 : p_.batch.count()),
         wave_(items_),
-        crew_(host, memory, items_ > 0 ? longest_side(p_) + 1 : 0, host.workers()),
-        log_(memory, host.workers(), p_.params.status) {
+        workers_(host, memory, items_ > 0 ? longest_side(p_) + 1 : 0, host.worker_count()),
+        log_(memory, host.worker_count(), p_.params.status) {
     for (std::size_t k = 0; k < p_.input_count; ++k) {
       const argument& input = p_.inputs[k];
       const index_t count = input.source.batch.count();
@@ -39,9 +39,9 @@ class batch_job {
     for (std::size_t k = 0; k < p_.output_count; ++k) {
       if (!is_summed(k)) continue;
       const index_t side = longest_side(p_);
-      wave_ = std::min(items_,
-                       host.workers() * round_up(std::max<index_t>(wave_elements / side / side, 4),
-                                                 group<real>::lanes));
+      wave_ = std::min(
+          items_, host.worker_count() * round_up(std::max<index_t>(wave_elements / side / side, 4),
+                                                 lane_group<real>::lanes));
       const array& target = p_.outputs[k].target;
       sums_[k] = {memory.matrices<double>(wave_, target.rows, target.cols),
                   memory.matrices<double>(shared_[k].count, target.rows, target.cols)};
@@ -57,9 +57,10 @@ class batch_job {
       blank.wanted[k] = p_.outputs[k].target.present;
     for (index_t first = 0; first < items_; first += wave_) {
       const interval wave = intersect({first, first + wave_}, {0, items_});
-      crew_.for_each_group(wave, [&, it = blank](E& e, const group<real>& g, int worker) mutable {
-        run_group(e, g, it, first, worker);
-      });
+      workers_.for_each_group(wave,
+                              [&, it = blank](E& e, const lane_group<real>& g, int worker) mutable {
+                                run_group(e, g, it, first, worker);
+                              });
       for (std::size_t k = 0; k < p_.output_count; ++k) {
         if (is_summed(k)) add_terms(k, wave);
       }
@@ -93,21 +94,23 @@ class batch_job {
   }
 
   void prepare_shared(std::size_t k) const {
-    crew_.for_each_group({0, shared_[k].count}, [&](E& e, const group<real>& g, int /*worker*/) {
-      const matrix<real> record = record_for(e, k);
-      prepare(e, p_.inputs[k], g.positions(), {p_.inputs[k], record.data});
-      scatter(shared_[k].records, 0, g, record);
-      const auto causes = e.take_status();
-      for (std::size_t lane = 0; lane < g.size(); ++lane) {
-        shared_[k].status[g[lane]] = causes[lane];
-        if (k < max_outputs && is_summed(k)) set_all(sums_[k].totals[g[lane]], 0);
-      }
-    });
+    workers_.for_each_group({0, shared_[k].count},
+                            [&](E& e, const lane_group<real>& g, int /*worker*/) {
+                              const matrix<real> record = record_for(e, k);
+                              prepare(e, p_.inputs[k], g.positions(), {p_.inputs[k], record.data});
+                              scatter(shared_[k].records, 0, g, record);
+                              const auto causes = e.take_status();
+                              for (std::size_t lane = 0; lane < g.size(); ++lane) {
+                                shared_[k].status[g[lane]] = causes[lane];
+                                if (k < max_outputs && is_summed(k))
+                                  set_all(sums_[k].totals[g[lane]], 0);
+                              }
+                            });
   }
 
   /// Keeps the first cause on each lane. A null `input` stands for the formula.
   void blame(outcomes& all, const typename E::statuses& causes, const argument* input,
-             const group<real>& g) const {
+             const lane_group<real>& g) const {
     for (std::size_t lane = 0; lane < all.size(); ++lane) {
       if (all[lane] || causes[lane] == spd_status::ok) continue;
       all[lane] = input != nullptr
@@ -116,7 +119,8 @@ class batch_job {
     }
   }
 
-  void fetch(E& e, std::size_t k, const group<real>& g, prepared<real>& x, outcomes& all) const {
+  void fetch(E& e, std::size_t k, const lane_group<real>& g, prepared<real>& x,
+             outcomes& all) const {
     const argument& input = p_.inputs[k];
     const matrix<real> record = record_for(e, k);
     if (x.full.data != record.data) x = {input, record.data};  // it lies where the last one did
@@ -135,7 +139,8 @@ class batch_job {
   }
 
   // Every input is read before any output is written, which is what lets a call run in place.
-  void run_group(E& e, const group<real>& g, item<real>& it, index_t wave_begin, int worker) const {
+  void run_group(E& e, const lane_group<real>& g, item<real>& it, index_t wave_begin,
+                 int worker) const {
     outcomes all{};
     for (std::size_t k = 0; k < p_.input_count; ++k) fetch(e, k, g, it.in[k], all);
     const auto masked = (p_.weighted ? it.in[1].full[0] : real(1.0)) == real(0.0);
@@ -169,7 +174,8 @@ class batch_job {
   }
 
   void store_sums(std::size_t k) const {
-    crew_.for_each_group({0, shared_[k].count}, [&](E& e, const group<real>& g, int /*worker*/) {
+    workers_.for_each_group({0, shared_[k].count}, [&](E& e, const lane_group<real>& g,
+                                                       int /*worker*/) {
       const array& target = p_.outputs[k].target;
       const matrix<real> record = gather(record_for(e, k), shared_[k].records, g.positions());
       const matrix<real> total =
@@ -200,7 +206,7 @@ class batch_job {
   formula_type formula_;
   index_t items_;
   index_t wave_;
-  crew<Host> crew_;
+  workers<Host> workers_;
   failure_log log_;
   std::array<shared_input, max_inputs> shared_{};
   std::array<summed_gradient, max_outputs> sums_{};
@@ -208,7 +214,7 @@ class batch_job {
 
 template <class Formula, class Host>
 void run_batch(const Host& host, const batch_problem& problem) {
-  const auto formula = &Formula::template apply<typename Host::engine>;
+  const auto formula = &Formula::template apply<typename Host::evaluator>;
   launch<batch_job<Host>>(host, problem, formula);
 }
 

@@ -107,10 +107,10 @@ inline std::string place_in(const shape& batch, index_t index) {
 
 class failure_log {
  public:
-  failure_log(arena& memory, int workers, const optional_view<spd_status>& status)
-      : first_(memory.take<failure>(workers)), workers_(workers), status_(status) {}
+  failure_log(arena& memory, int worker_count, const optional_view<spd_status>& status)
+      : first_(memory.take<failure>(worker_count)), worker_count_(worker_count), status_(status) {}
 
-  void clear() const { std::uninitialized_fill_n(first_, workers_, failure{}); }
+  void clear() const { std::uninitialized_fill_n(first_, worker_count_, failure{}); }
 
   /// Notes the outcome of matrix `outcome.index`, good or bad.
   void note(int worker, const failure& outcome) const {
@@ -122,7 +122,7 @@ class failure_log {
   }
 
   void throw_first(const char* operation, const shape& batch) const {
-    const failure first = *std::min_element(first_, first_ + workers_, comes_before);
+    const failure first = *std::min_element(first_, first_ + worker_count_, comes_before);
     if (!first) return;
     const char* subject = first.argument != nullptr ? first.argument : subject_of(first.cause);
     throw numeric_error(message(operation, ": ", subject, place_in(batch, first.index),
@@ -136,7 +136,7 @@ class failure_log {
   }
 
   failure* first_;
-  int workers_;
+  int worker_count_;
   const optional_view<spd_status>& status_;
 };
 

@@ -1,9 +1,9 @@
-// The workers of one call, each with an engine.
+// The workers of one call, each with an evaluator.
 //
 // A back end lends a `Host`, which has:
-//   engine                          the type to compute a batch with
-//   single_engine                   one with a single lane
-//   workers()
+//   evaluator                          the type to compute a batch with
+//   single_evaluator                   one with a single lane
+//   worker_count()
 //   for_each(tasks, body)           calls body(task, worker), on any threads
 //   with_memory(bytes, body)        calls body(std::byte*), unless only the size is asked for
 #pragma once
@@ -20,25 +20,25 @@ inline index_t useful_workers(index_t count, index_t n, index_t lanes) {
   return ceil_div(count, lanes * std::max<index_t>(128 / side / side, 1));
 }
 
-template <class Host, engine E = typename Host::engine>
-class crew {
+template <class Host, evaluator E = typename Host::evaluator>
+class workers {
  public:
-  crew(const Host& host, arena& memory, index_t n, int workers)
+  workers(const Host& host, arena& memory, index_t n, int count)
       : host_(host),
         n_(n),
         pitch_(E::memory_size(n)),
-        memory_(memory.take<real_of<E>>(workers, pitch_)) {}
+        memory_(memory.take<real_of<E>>(count, pitch_)) {}
 
-  /// An empty engine.
-  E engine_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
+  /// An empty evaluator.
+  E evaluator_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
 
-  /// Calls `body(engine, i, worker)` for each i in `range`, each with an empty engine. A worker has
-  /// its own copy of `body`.
+  /// Calls `body(evaluator, i, worker)` for each i in `range`, each with an empty evaluator. A
+  /// worker has its own copy of `body`.
   template <class Body>
   void for_each(interval range, const Body& body) const {
-    const index_t share = std::max<index_t>(ceil_div(range.size(), host_.workers()), 1);
+    const index_t share = std::max<index_t>(ceil_div(range.size(), host_.worker_count()), 1);
     host_.for_each(ceil_div(range.size(), share), [&](index_t task, int worker) {
-      E e = engine_of(worker);
+      E e = evaluator_of(worker);
       Body own_body = body;
       const interval own = piece(task, share, range.size());
       for (index_t i = own.begin; i < own.end; ++i) {
@@ -51,10 +51,10 @@ class crew {
   /// The same with a `group` for `i`, over the entries in `range`, which begins one.
   template <class Body>
   void for_each_group(interval range, const Body& body) const {
-    constexpr index_t lanes = group_of<E>::lanes;
+    constexpr index_t lanes = lane_group_of<E>::lanes;
     for_each({range.begin / lanes, ceil_div(range.end, lanes)},
              [own = body, range](E& e, index_t i, int worker) mutable {
-               own(e, group_of<E>(i, range.end), worker);
+               own(e, lane_group_of<E>(i, range.end), worker);
              });
   }
 

@@ -2,7 +2,7 @@
 //
 // `Passes` has:
 //   Passes(arena&, channels)     takes its scratch memory
-//   survey(x, m)                 sets m.mean, and returns the largest |x - m.origin|
+//   find_mean(x, m)                 sets m.mean, and returns the largest |x - m.origin|
 //   accumulate(x, m, wanted)     sets the moments of the orders that are wanted
 //   scatter(x, m, slopes, dx)    writes the gradient of each sample
 #pragma once
@@ -40,7 +40,7 @@ struct orders {
 };
 
 /// A sample's gradient is unit * (linear z + cubic * weights * (energy z - third)).
-struct sample_slopes {
+struct sample_jacobian {
   matrix<double> linear;
   double cubic = 0;
 };
@@ -82,7 +82,7 @@ class covariance_worker {
   template <class T>
   bool centre(const matrix<const T>& x, bool assume_centered) {
     fill(m_.origin, [&](index_t c, index_t) { return assume_centered ? 0 : double{x(c, 0)}; });
-    const double largest = passes_.survey(x, m_);
+    const double largest = passes_.find_mean(x, m_);
     for (index_t c = 0; c < x.rows; ++c) {
       if (!std::isfinite(m_.mean[c])) return false;
     }

@@ -38,7 +38,7 @@ GRADKERN_HOST_DEVICE Real safe_eigenvalue(index_t n, Real largest_diagonal, doub
 }
 
 /// Whether Y is still positive definite in a dtype of precision `epsilon`. Overwrites Y.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE mask_of<real_of<E>> survives_rounding(E& e, const matrix_of<E>& y,
                                                            double epsilon) {
   using real = real_of<E>;
@@ -53,11 +53,11 @@ GRADKERN_HOST_DEVICE mask_of<real_of<E>> survives_rounding(E& e, const matrix_of
     if (i == j) return kept * y(i, j) - underflow_error(y.rows, epsilon);
     return y(i, j);
   };
-  return e.clears(fill(y, lowered), 0);
+  return e.has_shifted_cholesky(fill(y, lowered), 0);
 }
 
 /// The default floor of the matrix with this spectrum and diagonal, on the lanes in `wanted`.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE real_of<E> default_floor(E& e, const matrix_of<E>& values,
                                               const matrix_of<E>& vectors,
                                               const matrix_of<E>& diagonal, double epsilon,
@@ -89,10 +89,12 @@ GRADKERN_HOST_DEVICE void find_floor_slopes(const matrix<Real>& slopes,
   });
 }
 
-/// The diagonal of U diag(values) Uᵀ. An element whose terms cancel to `blur` of their size is 0.
-template <engine E>
+/// The diagonal of U diag(values) Uᵀ. An element whose terms cancel to `uncertainty` of their size
+/// is 0.
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> diagonal_from_spectrum(E& e, const matrix_of<E>& values,
-                                                         const matrix_of<E>& vectors, double blur) {
+                                                         const matrix_of<E>& vectors,
+                                                         double uncertainty) {
   using real = real_of<E>;
   return fill_vector(e.temporary(values.rows, 1), [&](index_t i) {
     real sum(0.0);
@@ -102,7 +104,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> diagonal_from_spectrum(E& e, const matrix_of<E
       sum += term;
       size += abs(term);
     }
-    return select(abs(sum) <= blur * size, real(0.0), sum);
+    return select(abs(sum) <= uncertainty * size, real(0.0), sum);
   });
 }
 

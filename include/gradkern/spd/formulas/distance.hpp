@@ -7,7 +7,7 @@ namespace gradkern::detail::spd {
 
 /// a, b -> d²
 struct squared_distance_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto logs = whitened_logs(e, it.in[0].whitener, it.in[0].full, it.in[1].full, {});
     it.out[0] = scalar(e, dot(logs, logs));
@@ -16,7 +16,7 @@ struct squared_distance_formula {
 
 /// a, b, dy -> da, db
 struct squared_distance_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     half_square_gradient(e, it, [&](real_of<E> /*distance*/) { return 2.0 * it.in[2].full[0]; });
   }
@@ -24,7 +24,7 @@ struct squared_distance_gradient {
 
 /// logm a, logm b -> d
 struct log_euclidean_distance_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto gap = difference(e, it.in[0].full, it.in[1].full);
     it.out[0] = scalar(e, sqrt(dot(gap, gap)));
@@ -33,7 +33,7 @@ struct log_euclidean_distance_formula {
 
 /// logm a, logm b, dy -> the gradients of the first two
 struct log_euclidean_distance_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
     const auto gap = difference(e, it.in[0].full, it.in[1].full);

@@ -8,7 +8,7 @@ namespace gradkern::detail::spd {
 
 /// from, to, t -> y
 struct geodesic_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, domain::definite);
     const power<real_of<E>> f{it.in[2].full[0]};
@@ -18,7 +18,7 @@ struct geodesic_formula {
 
 /// from, to, t, dy -> dfrom, dto, dt
 struct geodesic_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, domain::definite);
     const power<real_of<E>> f{it.in[2].full[0]};

@@ -9,13 +9,13 @@
 namespace gradkern::detail::spd {
 
 /// Both matrices passed their test, so a whitened eigenvalue that is not positive is our rounding.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE void require_positive(E& e, const matrix_of<E>& values) {
   e.require(smallest(values) > real_of<E>(0.0), spd_status::decomposition_failed);
 }
 
 /// Diagonalises two matrices at once: P = A Aᵀ and Z = A diag(values) Aᵀ.
-template <engine E>
+template <evaluator E>
 class pencil {
  public:
   GRADKERN_HOST_DEVICE pencil(E& e, const prepared<real_of<E>>& p, const matrix_of<E>& z,
@@ -45,7 +45,7 @@ class pencil {
 /// base, z -> A f(values) Aᵀ
 template <template <class> class Function, domain OfZ>
 struct map_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, OfZ);
     const Function<real_of<E>> f;
@@ -56,7 +56,7 @@ struct map_formula {
 /// base, z, dy -> dbase, dz
 template <template <class> class Function, domain OfZ>
 struct map_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const pencil<E> pair(e, it.in[0], it.in[1].full, OfZ);
     const Function<real_of<E>> f;
@@ -77,7 +77,7 @@ struct map_gradient {
 };
 
 /// The map from P to Q: (Q P⁻¹)^½ = A diag(roots) Bᵀ.
-template <engine E>
+template <evaluator E>
 struct transport {
   GRADKERN_HOST_DEVICE transport(E& e, const item_of<E>& it)
       : pair(e, it.in[0], it.in[1].full, domain::definite),
@@ -92,7 +92,7 @@ struct transport {
 
 /// from, to, v -> out
 struct transport_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = congruence(e, transport<E>(e, it).map, it.in[2].full);
   }
@@ -100,7 +100,7 @@ struct transport_formula {
 
 /// from, to, v, dy -> dfrom, dto, dv
 struct transport_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const transport<E> t(e, it);
     const auto& dy = it.in[3].full;
@@ -121,7 +121,7 @@ struct transport_gradient {
 };
 
 /// The logarithms of the eigenvalues of Wᵀ B W, and its eigenvectors unless `vectors` is empty.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whitener,
                                                 const matrix_of<E>& a, const matrix_of<E>& b,
                                                 const matrix_of<E>& vectors) {
@@ -144,7 +144,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whiten
 
 /// a, b -> d
 struct distance_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto logs = whitened_logs(e, it.in[0].whitener, it.in[0].full, it.in[1].full, {});
     it.out[0] = scalar(e, sqrt(dot(logs, logs)));
@@ -152,7 +152,7 @@ struct distance_formula {
 };
 
 /// The gradients of d² / 2 for the first two inputs, times `scale_at(d)`.
-template <engine E, class Scale>
+template <evaluator E, class Scale>
 GRADKERN_HOST_DEVICE void half_square_gradient(E& e, item_of<E>& it, const Scale& scale_at) {
   using real = real_of<E>;
   const auto& a = it.in[0];
@@ -166,7 +166,7 @@ GRADKERN_HOST_DEVICE void half_square_gradient(E& e, item_of<E>& it, const Scale
 
 /// a, b, dy -> da, db
 struct distance_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
     half_square_gradient(e, it, [&](real distance) {
@@ -188,7 +188,7 @@ struct distance_gradient {
 
 /// x, mean^-½, bias^½ -> y
 struct batch_norm_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = congruence(e, product(e, it.in[2].full, it.in[1].full), it.in[0].full);
   }
@@ -196,7 +196,7 @@ struct batch_norm_formula {
 
 /// x, mean^-½, bias^½, dy -> the gradients of the first three
 struct batch_norm_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& [x, inverse_root, root, dy] = it.in;
     const auto map = product(e, root.full, inverse_root.full);

@@ -6,7 +6,7 @@
 namespace gradkern::detail::spd {
 
 /// (A Bᵀ + B Aᵀ) / 2
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> symmetric_outer(E& e, const matrix_of<E>& a,
                                                   const matrix_of<E>& b) {
   return symmetrize(product(e, a, b.transposed()));
@@ -14,7 +14,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> symmetric_outer(E& e, const matrix_of<E>& a,
 
 /// w, g -> v
 struct stiefel_project_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& w = it.in[0].full;
     const auto& g = it.in[1].full;
@@ -24,7 +24,7 @@ struct stiefel_project_formula {
 
 /// w, g, dy -> dw, dg
 struct stiefel_project_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& w = it.in[0].full;
     const auto& g = it.in[1].full;
@@ -40,7 +40,7 @@ struct stiefel_project_gradient {
 };
 
 /// Y = (W + V) / size, whose largest element is 1 so that its Gram matrix Y Yᵀ is in range.
-template <engine E>
+template <evaluator E>
 struct stiefel_step {
   GRADKERN_HOST_DEVICE stiefel_step(E& e, const item_of<E>& it)
       : y(assign(e.temporary(it.in[0].full.rows, it.in[0].full.cols), it.in[0].full)) {
@@ -54,7 +54,7 @@ struct stiefel_step {
 };
 
 /// The spectrum of Y Yᵀ, for Y with independent rows.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE eigensystem<E> gram_spectrum(E& e, const matrix_of<E>& y) {
   const auto gram = multiply_symmetric(e, e.temporary(y.rows, y.rows), y, y.transposed());
   require_definite(e, gram, resolution(y.cols, 0));
@@ -63,7 +63,7 @@ GRADKERN_HOST_DEVICE eigensystem<E> gram_spectrum(E& e, const matrix_of<E>& y) {
 
 /// w, v -> (Y Yᵀ)^-½ Y
 struct stiefel_retract_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const inverse_square_root<real_of<E>> f;
     const auto y = stiefel_step<E>(e, it).y;
@@ -79,7 +79,7 @@ struct stiefel_retract_formula {
 
 /// w, v, dy -> dw, dv
 struct stiefel_retract_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const stiefel_step<E> step(e, it);
     const auto& dy = it.in[2].full;

@@ -16,7 +16,7 @@ GRADKERN_HOST_DEVICE inline index_t triangle_size(index_t n) {
 // With √2 off the diagonal these two keep inner products, so each is the other's gradient.
 
 /// The upper triangle of symmetric S, row by row.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> flatten(E& e, const matrix_of<E>& s) {
   const auto v = e.temporary(triangle_size(s.rows), 1);
   for_each_column(s, [&](index_t j) {
@@ -27,7 +27,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> flatten(E& e, const matrix_of<E>& s) {
   return v;
 }
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> unflatten(E& e, const matrix_of<E>& v, index_t n) {
   const auto s = e.temporary(n, n);
   for_each_column(s, [&](index_t j) {
@@ -39,7 +39,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> unflatten(E& e, const matrix_of<E>& v, index_t
 }
 
 /// The spectrum of P^-½ X P^-½, for an item that begins with P^-½ and X.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE eigensystem<E> whitened_spectrum(E& e, const item_of<E>& it) {
   const eigensystem<E> whitened(e, congruence(e, it.in[0].full, it.in[1].full));
   require_positive(e, whitened.values);
@@ -48,7 +48,7 @@ GRADKERN_HOST_DEVICE eigensystem<E> whitened_spectrum(E& e, const item_of<E>& it
 
 /// base^-½, x -> v
 struct tangent_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     it.out[0] = flatten(e, whitened_spectrum(e, it).function(e, logarithm<real_of<E>>{}));
   }
@@ -56,7 +56,7 @@ struct tangent_formula {
 
 /// base^-½, x, dy -> the gradients of the first two
 struct tangent_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& inverse_root = it.in[0].full;
     const auto dwhitened = whitened_spectrum(e, it).gradient(
@@ -70,7 +70,7 @@ struct tangent_gradient {
 
 /// base^½, v -> x
 struct untangent_formula {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& root = it.in[0].full;
     const eigensystem<E> v(e, unflatten(e, it.in[1].full, root.rows));
@@ -80,7 +80,7 @@ struct untangent_formula {
 
 /// base^½, v, dy -> the gradients of the first two
 struct untangent_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& root = it.in[0].full;
     const auto& dy = it.in[2].full;

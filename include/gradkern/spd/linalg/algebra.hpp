@@ -1,4 +1,5 @@
-// Matrix expressions over any engine. Each returns a temporary, and frees those it used on the way.
+// Matrix expressions over any evaluator. Each returns a temporary, and frees those it used on the
+// way.
 #pragma once
 
 #include "gradkern/spd/formulas/functions.hpp"
@@ -7,31 +8,31 @@
 namespace gradkern::detail::spd {
 
 /// Frees the temporaries made during its life.
-template <engine E>
+template <evaluator E>
 class temporaries {
  public:
-  GRADKERN_HOST_DEVICE explicit temporaries(E& e) : engine_(e), mark_(e.mark()) {}
+  GRADKERN_HOST_DEVICE explicit temporaries(E& e) : evaluator_(e), mark_(e.mark()) {}
   temporaries(const temporaries&) = delete;
   temporaries& operator=(const temporaries&) = delete;
-  GRADKERN_HOST_DEVICE ~temporaries() { engine_.release(mark_); }
+  GRADKERN_HOST_DEVICE ~temporaries() { evaluator_.release(mark_); }
 
  private:
-  E& engine_;
+  E& evaluator_;
   decltype(std::declval<E&>().mark()) mark_;
 };
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> scalar(E& e, real_of<E> value) {
   return fill_vector(e.temporary(1, 1), [&](index_t) { return value; });
 }
 
 /// `f` of each element of a vector.
-template <engine E, class F>
+template <evaluator E, class F>
 GRADKERN_HOST_DEVICE matrix_of<E> each(E& e, const matrix_of<E>& v, const F& f) {
   return fill_vector(e.temporary(v.rows, 1), [&](index_t i) { return f(v[i]); });
 }
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> diagonal_of(E& e, const matrix_of<E>& a) {
   return fill_vector(e.temporary(a.rows, 1), [&](index_t i) { return a(i, i); });
 }
@@ -43,26 +44,26 @@ GRADKERN_HOST_DEVICE matrix<Real> symmetrize(const matrix<Real>& a) {
 }
 
 /// A - B
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> difference(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return a(i, j) - b(i, j); });
 }
 
 /// factor * A
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> scaled(E& e, real_of<E> factor, const matrix_of<E>& a) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return factor * a(i, j); });
 }
 
 /// A diag(d)
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> scale_columns(E& e, const matrix_of<E>& a,
                                                 const matrix_of<E>& d) {
   return fill(e.temporary(a.rows, a.cols), [&](index_t i, index_t j) { return a(i, j) * d[j]; });
 }
 
 /// A B
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> product(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {
   const auto c = e.temporary(a.rows, b.cols);
   e.multiply(c, a, b, triangle::both);
@@ -70,7 +71,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> product(E& e, const matrix_of<E>& a, const mat
 }
 
 /// C = A B, where that is symmetric. Mirroring one half makes it so exactly, at half the cost.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> multiply_symmetric(E& e, const matrix_of<E>& c,
                                                      const matrix_of<E>& a, const matrix_of<E>& b) {
   e.multiply(c, a, b, triangle::lower);
@@ -78,7 +79,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> multiply_symmetric(E& e, const matrix_of<E>& c
 }
 
 /// A S Aᵀ, for symmetric S.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> congruence(E& e, const matrix_of<E>& a, const matrix_of<E>& s) {
   const auto c = e.temporary(a.rows, a.rows);
   const temporaries scope(e);
@@ -86,7 +87,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> congruence(E& e, const matrix_of<E>& a, const 
 }
 
 /// A diag(f(values)) Aᵀ
-template <engine E, class F>
+template <evaluator E, class F>
 GRADKERN_HOST_DEVICE matrix_of<E> compose(E& e, const matrix_of<E>& a, const matrix_of<E>& values,
                                           const F& f) {
   const auto c = e.temporary(a.rows, a.rows);
@@ -95,7 +96,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> compose(E& e, const matrix_of<E>& a, const mat
 }
 
 /// A (K ∘ S) Aᵀ, for symmetric S and K(i, j) = weight(i, j).
-template <engine E, class Weight>
+template <evaluator E, class Weight>
 GRADKERN_HOST_DEVICE matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& a,
                                                       const matrix_of<E>& s, const Weight& weight) {
   const auto c = e.temporary(a.rows, a.rows);
@@ -105,17 +106,17 @@ GRADKERN_HOST_DEVICE matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& 
   return multiply_symmetric(e, c, product(e, a, weighted), a.transposed());
 }
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE void require_finite(E& e, const matrix_of<E>& m) {
   e.require(is_finite(m), spd_status::non_finite);
 }
 
 /// Whether λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE mask_of<real_of<E>> is_definite(E& e, const matrix_of<E>& x,
                                                      double threshold) {
   // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
-  const auto clear = e.clears(x, 2 * static_cast<double>(x.rows) * threshold);
+  const auto clear = e.has_shifted_cholesky(x, 2 * static_cast<double>(x.rows) * threshold);
   if (!any(!clear)) return clear;
   const temporaries scope(e);
   const auto unit = fill_symmetric(e.temporary(x.rows, x.rows), [&](index_t i, index_t j) {
@@ -129,13 +130,13 @@ GRADKERN_HOST_DEVICE mask_of<real_of<E>> is_definite(E& e, const matrix_of<E>& x
   return clear || values[0] > threshold * values[x.rows - 1];
 }
 
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE void require_definite(E& e, const matrix_of<E>& x, double threshold) {
   e.require(is_definite(e, x, threshold), spd_status::not_positive_definite);
 }
 
 /// S = U Λ Uᵀ, for a symmetric S that a formula has computed.
-template <engine E>
+template <evaluator E>
 struct eigensystem {
   GRADKERN_HOST_DEVICE eigensystem(E& e, const matrix_of<E>& s)
       : values(e.temporary(s.rows, 1)), vectors(e.temporary(s.rows, s.rows)) {

@@ -13,47 +13,47 @@
 
 namespace gradkern::detail::spd {
 
-template <class Engine>
-using real_of = typename Engine::real;
-template <class Engine>
-using matrix_of = matrix<real_of<Engine>>;
-template <class Engine>
-using group_of = group<real_of<Engine>>;
-template <class Engine>
-using positions_of = typename Engine::positions;
+template <class Evaluator>
+using real_of = typename Evaluator::real;
+template <class Evaluator>
+using matrix_of = matrix<real_of<Evaluator>>;
+template <class Evaluator>
+using lane_group_of = lane_group<real_of<Evaluator>>;
+template <class Evaluator>
+using positions_of = typename Evaluator::positions;
 
 /// QR's error is ε λmax, so under this λmin / λmax it keeps fewer than 8 digits of λmin.
 inline constexpr double graded_ratio = 1e-8;
 
-/// What one worker computes with. A failure does not stop a formula: the engine notes the first
+/// What one worker computes with. A failure does not stop a formula: the evaluator notes the first
 /// one on each lane, and whoever stores the results replaces them with NaN.
 template <class E>
-concept engine = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
+concept evaluator = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
   { e.temporary(i, i) } -> std::same_as<matrix_of<E>>;
   e.release(e.mark());  // frees the temporaries made since the mark
   e.multiply(m, m, m, triangle::lower);
   e.decompose(m, m, m);  // x, ascending values, vectors
   e.eigenvalues(m, m);
   e.require(x > 0.0, spd_status::ok);
-  e.clears(m, double{});
+  e.has_shifted_cholesky(m, double{});
 };
 
-/// An engine over a back end's `Kernels`: its `real`, its product and its symmetric eigensolver.
+/// An evaluator over a back end's `Kernels`: its `real`, its product and its symmetric eigensolver.
 template <class Kernels>
-class basic_engine {
+class host_evaluator {
  public:
   using real = typename Kernels::real;
   using mask = mask_of<real>;
   using positions = per_lane<real, index_t>;
   using statuses = per_lane<real, spd_status>;
 
-  /// The `real`s of memory that an engine needs for matrices of up to n x n.
+  /// The `real`s of memory that an evaluator needs for matrices of up to n x n.
   static index_t memory_size(index_t n) {
     if (!product_fits(n, n) || !product_fits(n * n, 2 * max_temporaries)) throw std::bad_alloc();
     return round_up(Kernels::memory_size(n) + max_temporaries * n * n, cache_line);
   }
 
-  basic_engine(real* memory, index_t n)
+  host_evaluator(real* memory, index_t n)
       : kernels_(memory), next_(memory + Kernels::memory_size(n)), end_(memory + memory_size(n)) {}
 
   matrix<real> temporary(index_t rows, index_t cols) {
@@ -86,7 +86,7 @@ class basic_engine {
   }
 
   /// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
-  mask clears(const matrix<real>& x, double shift) {
+  mask has_shifted_cholesky(const matrix<real>& x, double shift) {
     real* start = mark();
     const matrix<real> lowered = assign(temporary(x.rows, x.rows), x);
     for (index_t j = 0; j < x.rows; ++j) lowered(j, j) *= 1 - shift;
@@ -101,7 +101,7 @@ class basic_engine {
     failed_ = false;
     return std::exchange(status_, {});
   }
-  /// The same for an engine of one lane.
+  /// The same for an evaluator of one lane.
   spd_status take_cause() { return take_status()[0]; }
 
  private:
@@ -123,22 +123,23 @@ class basic_engine {
     });
     const mask unresolved = abs(values[0]) < graded_ratio * values[n - 1];
     if (!any(unresolved)) return;
-    for_each_lane_in<real>(unresolved && clears(x, resolution(n, 0)), [&](std::size_t lane) {
-      solve_graded(matrix_on(x, lane), matrix_on(values, lane), matrix_on(vectors, lane), lane);
-    });
+    for_each_lane_in<real>(
+        unresolved && has_shifted_cholesky(x, resolution(n, 0)), [&](std::size_t lane) {
+          solve_graded(matrix_on(x, lane), matrix_on(values, lane), matrix_on(vectors, lane), lane);
+        });
   }
 
   void solve_graded(const matrix<double>& x, const matrix<double>& values,
                     const matrix<double>& vectors, std::size_t lane) {
     real* start = mark();
     const index_t n = x.rows;
-    const matrix_list<double> room{reinterpret_cast<double*>(temporary(n, 2 * n + 1).data), n, n};
-    const matrix<double> own_values{room[2].data, n, 1};
+    const matrix_list<double> copies{reinterpret_cast<double*>(temporary(n, 2 * n + 1).data), n, n};
+    const matrix<double> own_values{copies[2].data, n, 1};
     real solved(1.0);
-    lane_of(solved, lane) = jacobi(assign(room[0], x), own_values, room[1]) ? 1 : 0;
+    lane_of(solved, lane) = jacobi(assign(copies[0], x), own_values, copies[1]) ? 1 : 0;
     require(solved > real(0.0), spd_status::decomposition_failed);
     assign(values, own_values);
-    assign(vectors, room[1]);
+    assign(vectors, copies[1]);
     release(start);
   }
 

@@ -48,11 +48,11 @@ void for_each_lane_in(const mask_of<Real>& mask, const Visit& visit) {
 
 /// Consecutive entries of a batch, one for each lane. Lanes that are left over repeat the last.
 template <class Real>
-struct group {
+struct lane_group {
   static constexpr index_t lanes = lanes_of<Real>;
 
   /// Group number `i` of `total` entries.
-  group(index_t i, index_t total) : entries(piece(i, lanes, total)) {}
+  lane_group(index_t i, index_t total) : entries(piece(i, lanes, total)) {}
 
   std::size_t size() const { return static_cast<std::size_t>(entries.size()); }
   index_t operator[](std::size_t lane) const {
@@ -109,7 +109,7 @@ void load(const matrix<Real>& to, const array& from, const per_lane<Real, index_
 }
 
 template <class Real, class T, std::size_t... Lane>
-void store_lanes(const array& to, const group<Real>& g, matrix<Real> from,
+void store_lanes(const array& to, const lane_group<Real>& g, matrix<Real> from,
                  std::index_sequence<Lane...> /*lanes*/) {
   // A lane that is left over holds the same matrix as the last, and writes it again.
   const per_lane<Real, T*> entries{to.entry_at<T>(g[Lane]).data...};
@@ -122,7 +122,7 @@ void store_lanes(const array& to, const group<Real>& g, matrix<Real> from,
 }
 
 template <class Real>
-void store(const array& to, const group<Real>& g, const matrix<Real>& from) {
+void store(const array& to, const lane_group<Real>& g, const matrix<Real>& from) {
   if (from.size() == 0) return;
   constexpr std::make_index_sequence<lanes_of<Real>> lanes;
   to.is_f32() ? store_lanes<Real, float>(to, g, from, lanes)
@@ -148,7 +148,7 @@ matrix<Real> gather(const matrix<Real>& to, const matrix_list<double>& from,
 
 /// Entry `i` of the group goes to `to[i - origin]`.
 template <class Real>
-void scatter(const matrix_list<double>& to, index_t origin, const group<Real>& g,
+void scatter(const matrix_list<double>& to, index_t origin, const lane_group<Real>& g,
              const matrix<Real>& from) {
   for (std::size_t lane = 0; lane < g.size(); ++lane)
     assign(to[g[lane] - origin], matrix_on(from, lane));

@@ -41,11 +41,11 @@ GRADKERN_HOST_DEVICE inline double min(double a, double b) {
 
 /// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
 /// rank-deficient recording passes for positive definite.
-GRADKERN_HOST_DEVICE inline void add_compensated(double& sum, double& lost, double term) {
+GRADKERN_HOST_DEVICE inline void add_compensated(double& sum, double& compensation, double term) {
   const double before = sum;
-  term += lost;
+  term += compensation;
   sum += term;
-  lost = term - (sum - before);
+  compensation = term - (sum - before);
 }
 
 /// The integer that counts the elements of one matrix.

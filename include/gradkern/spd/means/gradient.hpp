@@ -9,7 +9,7 @@ namespace gradkern::detail::spd {
 
 template <class Host>
 class mean_gradient_job {
-  using E = typename Host::engine;
+  using E = typename Host::evaluator;
 
  public:
   mean_gradient_job(const Host& host, arena& memory, const mean_gradient_problem& problem)

@@ -13,28 +13,30 @@ namespace gradkern::detail::spd {
 /// The memory and the workers for a solver of each mean.
 template <class Host>
 class mean_solvers {
-  using single = typename Host::single_engine;
+  using single = typename Host::single_evaluator;
 
  public:
   mean_solvers(const Host& host, arena& memory, const mean_problem& problem)
       : p_(problem),
         means_(p_.n == 0 && !p_.params.status && !p_.weights.present ? 0 : p_.batch.count()),
-        one_each_(means_ >= index_t{4} * host.workers()),
-        crew_(host, memory, means_ > 0 ? p_.n + 1 : 0, host.workers()),
-        leaders_(host, memory, means_ > 0 ? p_.n + 1 : 0, one_each_ ? host.workers() : 1),
-        memory_(memory, p_, one_each_ ? host.workers() : std::min<index_t>(means_, 1)) {}
+        mean_per_worker_(means_ >= index_t{4} * host.worker_count()),
+        workers_(host, memory, means_ > 0 ? p_.n + 1 : 0, host.worker_count()),
+        leaders_(host, memory, means_ > 0 ? p_.n + 1 : 0,
+                 mean_per_worker_ ? host.worker_count() : 1),
+        memory_(memory, p_, mean_per_worker_ ? host.worker_count() : std::min<index_t>(means_, 1)) {
+  }
 
   /// Writes each mean, or its adjoint, and then calls `body(result, samples, worker)`.
   template <class Body>
   void solve_each(const Body& body) const {
     p_.check_weights();
     const auto lead = [&](single& e, index_t problem, int worker) {
-      sample_set<Host> samples(crew_, one_each_, worker, p_, memory_, problem);
+      sample_set<Host> samples(workers_, mean_per_worker_, worker, p_, memory_, problem);
       body(solve(e, samples, problem), samples, worker);
     };
-    if (one_each_) return leaders_.for_each({0, means_}, lead);
+    if (mean_per_worker_) return leaders_.for_each({0, means_}, lead);
     for (index_t problem = 0; problem < means_; ++problem) {
-      auto e = leaders_.engine_of(0);
+      auto e = leaders_.evaluator_of(0);
       lead(e, problem, 0);
     }
   }
@@ -46,21 +48,21 @@ class mean_solvers {
     if (p_.is_empty(problem)) state.fail(spd_status::empty_mean);
     mean_solver<single, array> solver(e, task, state, e.temporary(p_.n, task.columns()).data,
                                       problem, p_.initial.source.position(problem, p_.batch));
-    for (solver.begin(); state.wanted != pass::none;) {
+    for (solver.begin(); state.wanted != term_kind::none;) {
       const bool healthy = samples.weighted_sum(solver.sum(), state.wanted, solver.given());
-      solver.resume(healthy, state.wanted == pass::tangent ? samples.steepest() : 0);
+      solver.resume(healthy, state.wanted == term_kind::tangent ? samples.max_curvature() : 0);
     }
     if (state.own_failure) samples.blame_all(state.own_failure);
-    store(p_.mean, group<double>(problem, p_.batch.count()), solver.answer(samples.divisor()));
+    store(p_.mean, lane_group<double>(problem, p_.batch.count()), solver.answer(samples.divisor()));
     return state.result(task.tolerance);
   }
 
   const mean_problem& p_;
   index_t means_;  // 0 if there is nothing to write, however long the other axes are
-  bool one_each_;
-  crew<Host> crew_;
-  crew<Host, single> leaders_;
-  mean_memory<real_of<typename Host::engine>> memory_;
+  bool mean_per_worker_;
+  workers<Host> workers_;
+  workers<Host, single> leaders_;
+  mean_memory<real_of<typename Host::evaluator>> memory_;
 };
 
 template <class Host>
@@ -69,27 +71,28 @@ class mean_job {
   mean_job(const Host& host, arena& memory, const mean_problem& problem, mean_result& worst)
       : p_(problem),
         worst_(worst),
-        workers_(host.workers()),
+        worker_count_(host.worker_count()),
         solvers_(host, memory, p_),
-        log_(memory, workers_, p_.params.status),
-        results_(memory.take<mean_result>(workers_)) {}
+        log_(memory, worker_count_, p_.params.status),
+        results_(memory.take<mean_result>(worker_count_)) {}
 
   void run() const {
     log_.clear();
-    std::uninitialized_fill_n(results_, workers_, mean_result{});
+    std::uninitialized_fill_n(results_, worker_count_, mean_result{});
     solvers_.solve_each(
         [&](const mean_result& result, const sample_set<Host>& samples, int worker) {
           results_[worker] = worse_of(results_[worker], result);
           samples.report(log_);
         });
-    for (int worker = 0; worker < workers_; ++worker) worst_ = worse_of(worst_, results_[worker]);
+    for (int worker = 0; worker < worker_count_; ++worker)
+      worst_ = worse_of(worst_, results_[worker]);
     log_.throw_first(p_.operation, p_.samples);
   }
 
  private:
   const mean_problem& p_;
   mean_result& worst_;
-  int workers_;
+  int worker_count_;
   mean_solvers<Host> solvers_;
   failure_log log_;
   mean_result* results_;

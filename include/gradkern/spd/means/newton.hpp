@@ -21,7 +21,7 @@ GRADKERN_HOST_DEVICE inline mean_result worse_of(const mean_result& a, const mea
 
 /// Where a solver stands.
 struct mean_state {
-  enum class step { first, newton, safe };
+  enum class step { first, newton, gradient };
 
   GRADKERN_HOST_DEVICE mean_result result(double tolerance) const {
     const bool measured = healthy || own_failure.cause == spd_status::not_converged;
@@ -34,24 +34,24 @@ struct mean_state {
     healthy = false;
   }
 
-  pass wanted = pass::none;
+  term_kind wanted = term_kind::none;
   bool healthy = true;
   failure own_failure;       ///< of the mean itself, which is blamed on every sample
   step trial = step::first;  ///< what led to the candidate
   int current = 0;           ///< which of the two iterates is not the candidate
   int iterations = 0;
   double residual = 0;
-  double steepest = 0;  ///< the Hessian's eigenvalues lie between 1 and this
+  double max_curvature = 0;  ///< the Hessian's eigenvalues lie between 1 and this
 
   // Conjugate gradients on H V = right, until what is left of that is `enough`.
-  int steps_left = 0;
-  double enough = 0;
-  double left_squared = 0;
+  int cg_steps_left = 0;
+  double cg_tolerance = 0;
+  double cg_error_squared = 0;
   double unit = 1;  ///< that `right` was divided by
 };
 
 /// `E` has one lane. Call `begin`, then `resume` for as long as the state wants a pass.
-template <engine E, class Array>
+template <evaluator E, class Array>
 class mean_solver {
   using real = real_of<E>;
   using step = mean_state::step;
@@ -67,28 +67,30 @@ class mean_solver {
 
   /// The matrix that its terms depend on.
   GRADKERN_HOST_DEVICE matrix<real> given() const {
-    if (s_.wanted == pass::tangent) return candidate().whitener;
-    return s_.wanted == pass::hessian ? direction() : matrix<real>{};
+    if (s_.wanted == term_kind::tangent) return candidate().whitener;
+    return s_.wanted == term_kind::hessian ? direction() : matrix<real>{};
   }
 
   GRADKERN_HOST_DEVICE void begin() {
     if (!s_.healthy) return;
-    if (task_.kind == mean_kind::karcher) return want(pass::keep);
-    is_adjoint() ? log_euclidean_adjoint() : want(pass::logarithms);
+    if (task_.kind == mean_kind::karcher) return request(term_kind::keep);
+    is_adjoint() ? log_euclidean_adjoint() : request(term_kind::logarithms);
   }
 
-  /// `healthy` says that no term failed. `steepest` is the samples' mean, after their tangents.
-  GRADKERN_HOST_DEVICE void resume(bool healthy, double steepest) {
+  /// `healthy` says that no term failed. `max_curvature` is the samples' mean, after their
+  /// tangents.
+  GRADKERN_HOST_DEVICE void resume(bool healthy, double max_curvature) {
     const temporaries scope(e_);
-    const pass done = s_.wanted;
-    s_.wanted = pass::none;
+    const term_kind done = s_.wanted;
+    s_.wanted = term_kind::none;
     s_.healthy = healthy;
-    if (done == pass::tangent) return judge_candidate(steepest);
-    if (done == pass::hessian) return conjugate_gradient_step();
+    if (done == term_kind::tangent) return judge_candidate(max_curvature);
+    if (done == term_kind::hessian) return conjugate_gradient_step();
     if (!healthy) return;
-    if (done == pass::keep) return start();
-    if (done == pass::inverses && !halfway_to_harmonic()) return want(pass::logarithms);
-    if (done == pass::logarithms) exponential_of({}, sum());
+    if (done == term_kind::keep) return start();
+    if (done == term_kind::inverses && !halfway_to_harmonic())
+      return request(term_kind::logarithms);
+    if (done == term_kind::logarithms) exponential_of({}, sum());
     if (task_.kind == mean_kind::karcher) return evaluate_candidate();
     check_iterate(nullptr);
   }
@@ -103,7 +105,7 @@ class mean_solver {
 
  private:
   GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
-  GRADKERN_HOST_DEVICE void want(pass terms) { s_.wanted = terms; }
+  GRADKERN_HOST_DEVICE void request(term_kind terms) { s_.wanted = terms; }
 
   GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
     const auto n = task_.initial.source.rows;
@@ -111,7 +113,7 @@ class mean_solver {
   }
   GRADKERN_HOST_DEVICE matrix<real> tangent() const { return square(1); }
   GRADKERN_HOST_DEVICE matrix<real> solution() const { return square(2); }
-  GRADKERN_HOST_DEVICE matrix<real> left() const { return square(3); }
+  GRADKERN_HOST_DEVICE matrix<real> cg_error() const { return square(3); }
   GRADKERN_HOST_DEVICE matrix<real> direction() const { return square(4); }
 
   GRADKERN_HOST_DEVICE prepared<real> iterate(int which) const {
@@ -139,10 +141,10 @@ class mean_solver {
   GRADKERN_HOST_DEVICE void start() {
     if (!task_.initial.source.present) {
       assign(candidate().full, sum());
-      return want(pass::inverses);
+      return request(term_kind::inverses);
     }
     prepare(e_, task_.initial, positions_of<E>{start_}, candidate());
-    if (check_iterate("initial")) want(pass::tangent);
+    if (check_iterate("initial")) request(term_kind::tangent);
   }
 
   /// Moves the candidate from the arithmetic mean halfway to the harmonic one, which takes no
@@ -163,20 +165,20 @@ class mean_solver {
   /// Asks for T at the candidate, which also leaves the Hessian there in the samples.
   GRADKERN_HOST_DEVICE void evaluate_candidate() {
     factorise(e_, candidate(), spd_status::decomposition_failed);
-    if (check_iterate(nullptr)) want(pass::tangent);
+    if (check_iterate(nullptr)) request(term_kind::tangent);
   }
 
   /// Keeps Newton's step if that lowers the residual, and otherwise takes the safe one.
-  GRADKERN_HOST_DEVICE void judge_candidate(double steepest) {
+  GRADKERN_HOST_DEVICE void judge_candidate(double max_curvature) {
     const double residual = sqrt(dot(sum(), sum()));
     if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
-      return take(step::safe);
+      return take_step(step::gradient);
     }
     if (!s_.healthy) return;
     s_.current = 1 - s_.current;
     s_.residual = residual;
-    s_.steepest = steepest;
-    if (is_adjoint()) return solve_hessian(adjoint_right(), 1e-14, 500);
+    s_.max_curvature = max_curvature;
+    if (is_adjoint()) return solve_hessian(adjoint_rhs(), 1e-14, 500);
     if (!(residual > task_.tolerance)) return;
     if (s_.iterations >= task_.max_iterations.count) {
       if (task_.max_iterations.is_default) s_.fail(spd_status::not_converged);
@@ -184,50 +186,52 @@ class mean_solver {
     }
     ++s_.iterations;
     // The step itself leaves an error of the order of the residual's square.
-    const double enough = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
-    solve_hessian(assign(tangent(), sum()), enough, 5);
+    const double tolerance_of_step = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
+    solve_hessian(assign(tangent(), sum()), tolerance_of_step, 5);
   }
 
-  GRADKERN_HOST_DEVICE void take(step first_choice) {
-    for (s_.trial = first_choice;; s_.trial = step::safe) {
-      const bool safe = s_.trial == step::safe;
-      if (safe) add_scaled(set_all(solution(), 0), real(2 / (1 + s_.steepest)), tangent());
+  GRADKERN_HOST_DEVICE void take_step(step first_choice) {
+    for (s_.trial = first_choice;; s_.trial = step::gradient) {
+      const bool is_gradient_step = s_.trial == step::gradient;
+      if (is_gradient_step)
+        add_scaled(set_all(solution(), 0), real(2 / (1 + s_.max_curvature)), tangent());
       exponential_of(current().factor, solution());
       evaluate_candidate();
-      if (s_.healthy || safe) return;
+      if (s_.healthy || is_gradient_step) return;
     }
   }
 
-  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& right, double enough,
-                                          int most_steps) {
+  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& rhs, double tolerance_of_step,
+                                          int max_steps) {
     set_all(solution(), 0);
-    assign(direction(), assign(left(), right));
-    s_.left_squared = dot(right, right);
-    s_.enough = enough;
-    s_.steps_left = most_steps;
+    assign(direction(), assign(cg_error(), rhs));
+    s_.cg_error_squared = dot(rhs, rhs);
+    s_.cg_tolerance = tolerance_of_step;
+    s_.cg_steps_left = max_steps;
     continue_solving();
   }
 
   /// With H times the direction as the sum.
   GRADKERN_HOST_DEVICE void conjugate_gradient_step() {
-    const matrix<real> rest = left();
+    const matrix<real> error = cg_error();
     const matrix<real> along = direction();
-    const double before = s_.left_squared;
-    const double length = before / dot(along, sum());
-    add_scaled(solution(), real(length), along);
-    add_scaled(rest, real(-length), sum());
-    s_.left_squared = dot(rest, rest);
-    const double kept = s_.left_squared / before;
-    fill(along, [&](index_t i, index_t j) { return rest(i, j) + kept * along(i, j); });
+    const double before = s_.cg_error_squared;
+    const double alpha = before / dot(along, sum());
+    add_scaled(solution(), real(alpha), along);
+    add_scaled(error, real(-alpha), sum());
+    s_.cg_error_squared = dot(error, error);
+    const double beta = s_.cg_error_squared / before;
+    fill(along, [&](index_t i, index_t j) { return error(i, j) + beta * along(i, j); });
     continue_solving();
   }
 
   GRADKERN_HOST_DEVICE void continue_solving() {
-    if (s_.steps_left-- > 0 && sqrt(s_.left_squared) > s_.enough) return want(pass::hessian);
-    if (!is_adjoint()) return take(step::newton);
+    if (s_.cg_steps_left-- > 0 && sqrt(s_.cg_error_squared) > s_.cg_tolerance)
+      return request(term_kind::hessian);
+    if (!is_adjoint()) return take_step(step::newton);
     // T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
     add_scaled(set_all(sum(), 0), real(s_.unit), congruence(e_, current().factor, solution()));
-    s_.healthy = s_.left_squared <= f64_max;
+    s_.healthy = s_.cg_error_squared <= f64_max;
   }
 
   GRADKERN_HOST_DEVICE matrix<real> read_dmean() {
@@ -237,16 +241,16 @@ class mean_solver {
   }
 
   /// Rᵀ dM R, scaled so that its square stays in range.
-  GRADKERN_HOST_DEVICE matrix<real> adjoint_right() {
-    const matrix<real> right = congruence(e_, current().factor.transposed(), read_dmean());
-    const double unit = s_.unit = max(largest_magnitude(right), f64_min);
-    return fill(right, [&](index_t i, index_t j) { return right(i, j) / unit; });
+  GRADKERN_HOST_DEVICE matrix<real> adjoint_rhs() {
+    const matrix<real> rhs = congruence(e_, current().factor.transposed(), read_dmean());
+    const double unit = s_.unit = max(largest_magnitude(rhs), f64_min);
+    return fill(rhs, [&](index_t i, index_t j) { return rhs(i, j) / unit; });
   }
 
   /// The derivative of exp at log M, which is the inverse of that of log at M.
   GRADKERN_HOST_DEVICE void log_euclidean_adjoint() {
     basic_argument<Array> arg = task_.initial;
-    arg.wanted = form::spectrum;
+    arg.wanted = preparation::spectrum;
     const prepared<real> m(arg, iterate(0).full.data);
     prepare(e_, arg, positions_of<E>{start_}, m);
     const auto rotated = congruence(e_, m.vectors.transposed(), read_dmean());

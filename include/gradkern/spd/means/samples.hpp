@@ -19,7 +19,7 @@ struct mean_memory {
   static constexpr index_t max_chunks = 64;
 
   mean_memory(arena& memory, const mean_problem& p, index_t means)
-      : groups(ceil_div(p.count, group<Real>::lanes)),
+      : groups(ceil_div(p.count, lane_group<Real>::lanes)),
         chunk(ceil_div(groups, max_chunks)),
         chunks(ceil_div(groups, chunk)),
         kept(memory.matrices<Real>(
@@ -40,13 +40,13 @@ struct mean_memory {
 template <class Host>
 class sample_set {
  public:
-  using engine_type = typename Host::engine;
-  using real = real_of<engine_type>;
+  using evaluator_type = typename Host::evaluator;
+  using real = real_of<evaluator_type>;
 
   /// Works on all of `workers`, or if `alone` on worker number `slot`, whose memory it takes.
-  sample_set(const crew<Host>& workers, bool alone, int slot, const mean_problem& p,
+  sample_set(const workers<Host>& threads, bool alone, int slot, const mean_problem& p,
              const mean_memory<real>& memory, index_t problem)
-      : crew_(workers),
+      : workers_(threads),
         alone_(alone),
         slot_(slot),
         p_(p),
@@ -61,21 +61,21 @@ class sample_set {
   const weight_divisor& divisor() const { return divisor_; }
 
   /// sum = Σ wᵢ termᵢ. Returns whether no term failed.
-  bool weighted_sum(const matrix<double>& sum, pass terms, const matrix<double>& given) {
+  bool weighted_sum(const matrix<double>& sum, term_kind terms, const matrix<double>& given) {
     if (!healthy()) blame_all({});
     const auto partial = [&](index_t c) {
       return memory_.partial_sums[slot_ * memory_.chunks + c];
     };
-    spread(memory_.chunks, [&](engine_type& e, index_t c) {
+    for_each_chunk(memory_.chunks, [&](evaluator_type& e, index_t c) {
       const auto common = broadcast_to(e.temporary(given.rows, given.cols), given);
       const auto lanes = set_all(e.temporary(sum.rows, sum.cols), 0);
       const interval chunk = piece(c, memory_.chunk, memory_.groups);
       for (index_t g = chunk.begin; g < chunk.end; ++g) {
-        if (!any(counts(g))) continue;
+        if (!any(has_weight(g))) continue;
         const temporaries scope(e);
-        const auto read_as = [&](form wanted) { return read(e, wanted, g); };
+        const auto read_as = [&](preparation wanted) { return read(e, wanted, g); };
         const auto term = term_of(e, terms, (*this)[g], common, read_as);
-        for_each_lane_in<real>(!counts(g),
+        for_each_lane_in<real>(!has_weight(g),
                                [&](std::size_t lane) { set_all(matrix_on(term, lane), 0); });
         add_scaled(lanes, weights_[g], term);
         if (e.failed()) blame(g, e.take_status(), terms);
@@ -87,11 +87,12 @@ class sample_set {
     return healthy();
   }
 
-  /// Σ wᵢ steepestᵢ, after a pass of tangents.
-  double steepest() const {
+  /// Σ wᵢ max_curvatureᵢ, after a pass of tangents.
+  double max_curvature() const {
     real sum(0.0);
     for (index_t g = 0; g < memory_.groups; ++g) {
-      if (any(counts(g))) sum += weights_[g] * select(counts(g), (*this)[g].steepest(), real(0.0));
+      if (any(has_weight(g)))
+        sum += weights_[g] * select(has_weight(g), (*this)[g].max_curvature(), real(0.0));
     }
     return sum_of_lanes(sum);
   }
@@ -110,7 +111,7 @@ class sample_set {
   bool healthy() const { return !failed_; }
 
   /// The lanes of group `g` that have a weight. The others may hold anything.
-  mask_of<real> counts(index_t g) const { return weights_[g] > real(0.0); }
+  mask_of<real> has_weight(index_t g) const { return weights_[g] > real(0.0); }
 
   /// Where sample `i` lies among the caller's matrices.
   index_t position(index_t i) const {
@@ -118,15 +119,16 @@ class sample_set {
   }
 
   /// Reads and checks group `g` of the caller's matrices.
-  matrix<real> read(engine_type& e, form wanted, index_t g) const {
+  matrix<real> read(evaluator_type& e, preparation wanted, index_t g) const {
     argument arg = p_.x;
     arg.wanted = wanted;
     const prepared<real> x(arg, e.temporary(p_.n, arg.columns()).data);
-    prepare(e, arg, group<real>(g, p_.count).positions([&](index_t i) { return position(i); }), x);
+    prepare(e, arg, lane_group<real>(g, p_.count).positions([&](index_t i) { return position(i); }),
+            x);
     return x.full;
   }
 
-  sample<real> operator[](index_t g) const {
+  newton_sample<real> operator[](index_t g) const {
     if (p_.kind != mean_kind::karcher) return {};
     const index_t at = 3 * (slot_ * memory_.groups + g);
     return {memory_.kept[at], memory_.kept[at + 1], memory_.kept[at + 2]};
@@ -139,18 +141,18 @@ class sample_set {
   }
 
   template <class Body>
-  void spread(index_t count, const Body& body) const {
+  void for_each_chunk(index_t count, const Body& body) const {
     if (!alone_)
-      return crew_.for_each({0, count}, [&](engine_type& e, index_t i, int) { body(e, i); });
+      return workers_.for_each({0, count}, [&](evaluator_type& e, index_t i, int) { body(e, i); });
     for (index_t i = 0; i < count; ++i) {
-      engine_type e = crew_.engine_of(slot_);
+      evaluator_type e = workers_.evaluator_of(slot_);
       body(e, i);
     }
   }
 
-  void blame(index_t g, const typename engine_type::statuses& causes, pass terms) {
-    const group<real> members(g, p_.count);
-    for_each_lane_in<real>(counts(g), [&](std::size_t lane) {
+  void blame(index_t g, const typename evaluator_type::statuses& causes, term_kind terms) {
+    const lane_group<real> members(g, p_.count);
+    for_each_lane_in<real>(has_weight(g), [&](std::size_t lane) {
       if (causes[lane] == spd_status::ok) return;
       const index_t i = members[lane];
       outcomes_[i] = reads_samples(terms) ? failure_of(causes[lane], p_.x, position(i))
@@ -169,7 +171,7 @@ class sample_set {
     for (index_t i = 0; i < p_.count; ++i) all[i] = divisor_.divide(all[i]);
   }
 
-  const crew<Host>& crew_;
+  const workers<Host>& workers_;
   bool alone_;
   int slot_;
   const mean_problem& p_;

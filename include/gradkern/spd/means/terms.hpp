@@ -6,7 +6,7 @@
 namespace gradkern::detail::spd {
 
 /// The terms of a weighted sum over the samples.
-enum class pass {
+enum class term_kind {
   none,
   keep,        ///< Xᵢ, which is read, checked and kept
   logarithms,  ///< logm(Xᵢ), read likewise
@@ -15,8 +15,8 @@ enum class pass {
   hessian,     ///< the Hessian's, at the last W and along a given V
 };
 
-GRADKERN_HOST_DEVICE inline bool reads_samples(pass terms) {
-  return terms == pass::keep || terms == pass::logarithms;
+GRADKERN_HOST_DEVICE inline bool reads_samples(term_kind terms) {
+  return terms == term_kind::keep || terms == term_kind::logarithms;
 }
 
 /// The sum of the weights is the product of these two, which might overflow.
@@ -29,21 +29,21 @@ struct weight_divisor {
 
 /// What Newton's method keeps of a sample.
 template <class Real>
-struct sample {
+struct newton_sample {
   matrix<Real> x;
   matrix<Real> vectors;    ///< U of the whitened x
   matrix<Real> curvature;  ///< K: the Hessian's eigenvalues, in the basis U
 
   /// The largest of those. The least is 1.
-  GRADKERN_HOST_DEVICE Real steepest() const {
+  GRADKERN_HOST_DEVICE Real max_curvature() const {
     return x.rows > 0 ? curvature(x.rows - 1, 0) : Real(1.0);
   }
 };
 
 /// The logarithm of the whitened sample. Leaves its part of the Hessian in `s`.
-template <engine E>
+template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> tangent_term(E& e, const matrix_of<E>& whitener,
-                                               const sample<real_of<E>>& s) {
+                                               const newton_sample<real_of<E>>& s) {
   using real = real_of<E>;
   const auto values = e.temporary(s.x.rows, 1);
   e.decompose(congruence(e, whitener.transposed(), s.x), values, s.vectors);
@@ -60,14 +60,14 @@ GRADKERN_HOST_DEVICE matrix_of<E> tangent_term(E& e, const matrix_of<E>& whitene
 }
 
 /// U (K ∘ (Uᵀ V U)) Uᵀ
-template <engine E>
-GRADKERN_HOST_DEVICE matrix_of<E> hessian_term(E& e, const sample<real_of<E>>& s,
+template <evaluator E>
+GRADKERN_HOST_DEVICE matrix_of<E> hessian_term(E& e, const newton_sample<real_of<E>>& s,
                                                const matrix_of<E>& v) {
   return weighted_congruence(e, s.vectors, congruence(e, s.vectors.transposed(), v), s.curvature);
 }
 
-template <engine E>
-GRADKERN_HOST_DEVICE matrix_of<E> inverse_term(E& e, const sample<real_of<E>>& s) {
+template <evaluator E>
+GRADKERN_HOST_DEVICE matrix_of<E> inverse_term(E& e, const newton_sample<real_of<E>>& s) {
   const auto factor = assign(e.temporary(s.x.rows, s.x.rows), s.x);
   const auto whitener = e.temporary(s.x.rows, s.x.rows);
   cholesky(factor);
@@ -76,18 +76,18 @@ GRADKERN_HOST_DEVICE matrix_of<E> inverse_term(E& e, const sample<real_of<E>>& s
 }
 
 /// `read(form)` prepares the caller's matrix, and returns it in that form.
-template <engine E, class Read>
-GRADKERN_HOST_DEVICE matrix_of<E> term_of(E& e, pass terms, const sample<real_of<E>>& s,
+template <evaluator E, class Read>
+GRADKERN_HOST_DEVICE matrix_of<E> term_of(E& e, term_kind terms, const newton_sample<real_of<E>>& s,
                                           const matrix_of<E>& given, const Read& read) {
-  if (terms == pass::keep) return assign(s.x, read(form::symmetric));
-  if (terms == pass::logarithms) return read(form::logarithm);
-  if (terms == pass::inverses) return inverse_term(e, s);
-  return terms == pass::tangent ? tangent_term(e, given, s) : hessian_term(e, s, given);
+  if (terms == term_kind::keep) return assign(s.x, read(preparation::symmetric));
+  if (terms == term_kind::logarithms) return read(preparation::logarithm);
+  if (terms == term_kind::inverses) return inverse_term(e, s);
+  return terms == term_kind::tangent ? tangent_term(e, given, s) : hessian_term(e, s, given);
 }
 
 /// x, weight, mean, z -> dx, dweight
 struct karcher_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     using real = real_of<E>;
     const pencil<E> pair(e, it.in[2], it.in[0].full, domain::definite);
@@ -105,7 +105,7 @@ struct karcher_gradient {
 
 /// log x, weight, log mean, z -> the gradients of the first two
 struct log_euclidean_mean_gradient {
-  template <engine E>
+  template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
     const auto& z = it.in[3].full;
     it.out[1] = scalar(e, dot(z, difference(e, it.in[0].full, it.in[2].full)));

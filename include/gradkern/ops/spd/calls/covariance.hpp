@@ -8,7 +8,7 @@ namespace gradkern {
 /// [..., channels, channels], for x [..., channels, samples].
 inline shape covariance_shape(const shape& x) {
   namespace spd = detail::spd;
-  return spd::covariance_problem<float>("covariance", spd::outline(x), {}).result_shape();
+  return spd::covariance_problem<float>("covariance", spd::shape_only(x), {}).result_shape();
 }
 
 /// y = (1 - ρ) S + ρ F, where S is the covariance of the rows of x [..., channels, samples], and ρ

@@ -15,8 +15,8 @@ template <class T>
 batch_problem distance_problem(const char* operation, const view<T>& a, const view<T>& b,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("a", a, form::base);
-  p.read_spd("b", b, form::symmetric);
+  p.read_spd("a", a, preparation::base);
+  p.read_spd("b", b, preparation::symmetric);
   return p;
 }
 
@@ -24,8 +24,8 @@ template <class T>
 batch_problem log_euclidean_problem(const char* operation, const view<T>& a, const view<T>& b,
                                     const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("a", a, form::logarithm);
-  p.read_spd("b", b, form::logarithm);
+  p.read_spd("a", a, preparation::logarithm);
+  p.read_spd("b", b, preparation::logarithm);
   return p;
 }
 
@@ -60,7 +60,7 @@ void submit_distance(const On& on, batch_problem p, const view<T>& d) {
 template <class Formula, backend On, class T>
 void submit_distance_gradient(const On& on, batch_problem p, const view<T>& dy,
                               const optional_output<T>& da, const optional_output<T>& db) {
-  p.read_gradient<T>("dy", dy, {}, form::dense);
+  p.read_gradient<T>("dy", dy, {}, preparation::dense);
   p.write_gradient("da", da);
   p.write_gradient("db", db);
   submit<Formula>(on, p);
@@ -87,13 +87,14 @@ void submit_pairwise_gradient(const On& on, const char* operation, const view<T>
 /// The shape of the result of `spd_distance`, `spd_squared_distance` or `log_euclidean_distance`.
 inline shape spd_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::distance_problem("spd_distance", spd::outline(a), spd::outline(b), {}).batch;
+  return spd::distance_problem("spd_distance", spd::shape_only(a), spd::shape_only(b), {}).batch;
 }
 
 /// The shape of the result of `spd_pairwise_distance` or `spd_pairwise_squared_distance`.
 inline shape spd_pairwise_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::pairwise_problem("spd_pairwise_distance", spd::outline(a), spd::outline(b), {}).batch;
+  return spd::pairwise_problem("spd_pairwise_distance", spd::shape_only(a), spd::shape_only(b), {})
+      .batch;
 }
 
 /// d = ‖logm(a^-½ b a^-½)‖, in the Frobenius norm. d has the leading axes only.

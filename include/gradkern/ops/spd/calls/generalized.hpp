@@ -13,8 +13,8 @@ template <class T>
 batch_problem generalized_problem(const char* operation, const view<const T>& a,
                                   const view<const T>& b, const spd_params& params) {
   batch_problem p(operation, params);
-  p.read("a", a, form::symmetric, domain::finite);
-  p.read_spd("b", b, form::base);
+  p.read("a", a, preparation::symmetric, domain::finite);
+  p.read_spd("b", b, preparation::base);
   return p;
 }
 
@@ -23,7 +23,8 @@ batch_problem generalized_problem(const char* operation, const view<const T>& a,
 /// The shape of the values of `generalized_eigh`. Its vectors have `spd_broadcast_shape({a, b})`.
 inline shape generalized_eigenvalues_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  const auto p = spd::generalized_problem("generalized_eigh", spd::outline(a), spd::outline(b), {});
+  const auto p =
+      spd::generalized_problem("generalized_eigh", spd::shape_only(a), spd::shape_only(b), {});
   return spd::shape_of_result(p.operation, p.batch, {p.n});
 }
 
@@ -48,8 +49,8 @@ void generalized_eigh_backward(const On& on, optional_input<T> dvalues, optional
   namespace spd = detail::spd;
   spd::batch_problem p =
       spd::generalized_problem("generalized_eigh_backward", input<T>(a), b, params);
-  p.read_gradient("dvalues", dvalues, {p.n}, spd::form::dense);
-  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::form::dense);
+  p.read_gradient("dvalues", dvalues, {p.n}, spd::preparation::dense);
+  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::preparation::dense);
   p.write_gradient("da", da);
   p.write_gradient("db", db);
   spd::submit<spd::generalized_eigh_gradient>(on, p);

@@ -19,8 +19,8 @@ template <class T>
 batch_problem bimap_problem(const char* operation, const view<T>& x, const view<T>& w,
                             const spd_params& params = {}) {
   batch_problem p(operation, params);
-  p.read("x", x, form::symmetric, domain::unchecked);
-  const array weights(operation, "w", w, entry::matrix);
+  p.read("x", x, preparation::symmetric, domain::unchecked);
+  const array weights(operation, "w", w, entry_kind::matrix);
   if (weights.cols != p.n) {
     refuse(operation, "w is ", w.sizes(), ", but with x ", x.sizes(), " must be [m, ", p.n, "]");
   }
@@ -32,9 +32,9 @@ template <class T>
 batch_problem batch_norm_problem(const char* operation, const view<T>& x, const view<T>& mean,
                                  const view<T>& bias, const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("x", x, form::symmetric, domain::finite);
-  p.read_spd("mean", mean, form::inverse_root);
-  p.read_spd("bias", bias, form::root);
+  p.read_spd("x", x, preparation::symmetric, domain::finite);
+  p.read_spd("mean", mean, preparation::inverse_root);
+  p.read_spd("bias", bias, preparation::root);
   return p;
 }
 
@@ -42,8 +42,8 @@ template <class T>
 batch_problem log_map_problem(const char* operation, const view<T>& base, const view<T>& x,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, form::base);
-  p.read_spd("x", x, form::symmetric);
+  p.read_spd("base", base, preparation::base);
+  p.read_spd("x", x, preparation::symmetric);
   return p;
 }
 
@@ -51,8 +51,8 @@ template <class T>
 batch_problem exp_map_problem(const char* operation, const view<T>& base, const view<T>& v,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, form::base);
-  p.read("v", v, form::symmetric, domain::finite);
+  p.read_spd("base", base, preparation::base);
+  p.read("v", v, preparation::symmetric, domain::finite);
   return p;
 }
 
@@ -60,9 +60,9 @@ template <class T>
 batch_problem transport_problem(const char* operation, const view<T>& from, const view<T>& to,
                                 const view<T>& v, const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("from", from, form::base);
-  p.read_spd("to", to, form::symmetric);
-  p.read("v", v, form::symmetric, domain::finite);
+  p.read_spd("from", from, preparation::base);
+  p.read_spd("to", to, preparation::symmetric);
+  p.read("v", v, preparation::symmetric, domain::finite);
   return p;
 }
 
@@ -72,10 +72,11 @@ batch_problem geodesic_problem(const char* operation, const view<const T>& from,
                                const view<const T>& to, const number_or_view<T>& t,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("from", from, form::base);
-  p.read_spd("to", to, form::symmetric);
+  p.read_spd("from", from, preparation::base);
+  p.read_spd("to", to, preparation::symmetric);
   if (t.numbers) {
-    p.add_input({array(operation, "t", *t.numbers, entry::number), form::dense, domain::finite});
+    p.add_input({array(operation, "t", *t.numbers, entry_kind::number), preparation::dense,
+                 domain::finite});
   } else {
     p.read_number("t", t.number);
   }
@@ -92,7 +93,8 @@ inline shape spd_broadcast_shape(std::initializer_list<shape> inputs) {
   shape batch;
   std::optional<index_t> n;
   for (const shape& sizes : inputs) {
-    const spd::array matrices = spd::square_matrices(operation, "an input", spd::outline(sizes), n);
+    const spd::array matrices =
+        spd::square_matrices(operation, "an input", spd::shape_only(sizes), n);
     batch = spd::broadcast(operation, batch, matrices);
     n = matrices.rows;
   }
@@ -103,15 +105,15 @@ inline shape spd_broadcast_shape(std::initializer_list<shape> inputs) {
 /// `t` has no axes where it is one number.
 inline shape geodesic_shape(const shape& from, const shape& to, const shape& t = {}) {
   namespace spd = detail::spd;
-  const auto p = spd::geodesic_problem<float>("geodesic", spd::outline(from), spd::outline(to),
-                                              spd::outline(t), {});
+  const auto p = spd::geodesic_problem<float>("geodesic", spd::shape_only(from),
+                                              spd::shape_only(to), spd::shape_only(t), {});
   return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
 /// The sizes of `bimap`'s result.
 inline shape bimap_shape(const shape& x, const shape& w) {
   namespace spd = detail::spd;
-  const auto p = spd::bimap_problem("bimap", spd::outline(x), spd::outline(w));
+  const auto p = spd::bimap_problem("bimap", spd::shape_only(x), spd::shape_only(w));
   return spd::shape_of_result(p.operation, p.batch, {w[-2], w[-2]});
 }
 

@@ -12,13 +12,13 @@ namespace gradkern {
 /// The shape of a Karcher or a log-Euclidean mean.
 inline shape karcher_mean_shape(const shape& x) {
   namespace spd = detail::spd;
-  return spd::mean_problem(spd::karcher, spd::outline(x), {}, {}).mean_shape();
+  return spd::mean_problem(spd::karcher, spd::shape_only(x), {}, {}).mean_shape();
 }
 
 inline shape karcher_mean_shape(const shape& x, const shape& weights) {
   namespace spd = detail::spd;
-  const optional_input<float> given = spd::outline(weights);
-  return spd::mean_problem(spd::karcher, spd::outline(x), given, {}).mean_shape();
+  const optional_input<float> given = spd::shape_only(weights);
+  return spd::mean_problem(spd::karcher, spd::shape_only(x), given, {}).mean_shape();
 }
 
 /// The Riemannian mean: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes. A mean that does not converge

@@ -40,7 +40,7 @@ void submit_gradient(const On& on, batch_problem p, domain allowed, input<T> dy,
 template <class Matrices>
 batch_problem reeig_problem(const char* operation, const Matrices& x, const spd_params& params) {
   batch_problem p(operation, params, /*zero_eps_allowed=*/true);
-  p.read(x, domain::finite, form::floor_test);
+  p.read(x, domain::finite, preparation::floor_test);
   p.last_input().floor = {params.eps, floor_rule::relative};
   return p;
 }
@@ -94,7 +94,7 @@ void submit_logeig_backward(const On& on, input<T> dy, const Matrices& x, view<T
 
 /// The shape of the eigenvalues of `x`: [..., n].
 inline shape eigenvalues_shape(const shape& x) {
-  const auto matrices = detail::spd::square_matrices("eigh", "x", detail::spd::outline(x));
+  const auto matrices = detail::spd::square_matrices("eigh", "x", detail::spd::shape_only(x));
   return detail::spd::joined(matrices.batch, {matrices.rows});
 }
 
@@ -105,7 +105,7 @@ void eigh(const On& on, input<T> x, output<T> values, view<T> vectors,
           const spd_params& params = {}) {
   namespace spd = detail::spd;
   spd::batch_problem p("eigh", params);
-  p.read("x", x, spd::form::spectrum, spd::domain::finite);
+  p.read("x", x, spd::preparation::spectrum, spd::domain::finite);
   p.write("values", values, {p.n});
   p.write("vectors", vectors, {p.n, p.n});
   spd::submit<spd::eigh_formula>(on, p, detail::in_place::allowed);
@@ -120,8 +120,8 @@ void eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dv
   namespace spd = detail::spd;
   spd::batch_problem p("eigh_backward", spd::without_eps("eigh_backward", params));
   p.read(spectral_input<T>(spectrum<T>{values, vectors}), spd::domain::finite);
-  p.read_gradient("dvalues", dvalues, {p.n}, spd::form::dense);
-  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::form::dense);
+  p.read_gradient("dvalues", dvalues, {p.n}, spd::preparation::dense);
+  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::preparation::dense);
   p.write_gradient<T>("dx", dx);
   spd::submit<spd::eigh_gradient>(on, p, detail::in_place::allowed);
 }

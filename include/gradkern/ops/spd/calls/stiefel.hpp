@@ -14,8 +14,8 @@ template <class T>
 batch_problem stiefel_problem(const char* operation, const view<T>& w, const char* name,
                               const view<T>& other, domain allowed, const spd_params& params) {
   batch_problem p(operation, params);
-  const array point(operation, "w", w, entry::matrix);
-  const array direction(operation, name, other, entry::matrix);
+  const array point(operation, "w", w, entry_kind::matrix);
+  const array direction(operation, name, other, entry_kind::matrix);
   if (point.rows > point.cols) {
     refuse(operation, "w is ", w.sizes(), ", but must be [..., m, n] with m at most n");
   }
@@ -23,8 +23,8 @@ batch_problem stiefel_problem(const char* operation, const view<T>& w, const cha
     refuse(operation, name, " is ", other.sizes(), ", but must be [..., ", point.rows, ", ",
            point.cols, "]");
   }
-  p.add_input({point, form::dense, allowed});
-  p.add_input({direction, form::dense, allowed});
+  p.add_input({point, preparation::dense, allowed});
+  p.add_input({direction, preparation::dense, allowed});
   return p;
 }
 
@@ -47,7 +47,7 @@ void submit_retraction(const On& on, const batch_problem& p) {
 /// The shape of the result of `stiefel_project` or `stiefel_retract`.
 inline shape stiefel_shape(const shape& w, const shape& v) {
   namespace spd = detail::spd;
-  const auto p = spd::stiefel_problem("stiefel_shape", spd::outline(w), "v", spd::outline(v),
+  const auto p = spd::stiefel_problem("stiefel_shape", spd::shape_only(w), "v", spd::shape_only(v),
                                       spd::domain::unchecked, {});
   return spd::shape_of_result(p.operation, p.batch, {w[-2], w[-1]});
 }
@@ -70,7 +70,7 @@ void stiefel_project_backward(const On& on, view<T> dy, input<T> w, input<T> g,
   namespace spd = detail::spd;
   spd::batch_problem p =
       spd::stiefel_problem("stiefel_project_backward", w, "g", g, spd::domain::unchecked, {});
-  p.read_gradient<T>("dy", dy, {w.size(-2), w.size(-1)}, spd::form::dense);
+  p.read_gradient<T>("dy", dy, {w.size(-2), w.size(-1)}, spd::preparation::dense);
   p.write_gradient("dw", dw);
   p.write_gradient("dg", dg);
   spd::submit<spd::stiefel_project_gradient>(on, p, detail::in_place::allowed);
@@ -96,7 +96,7 @@ void stiefel_retract_backward(const On& on, view<T> dy, input<T> w, input<T> v,
   namespace spd = detail::spd;
   spd::batch_problem p =
       spd::stiefel_problem("stiefel_retract_backward", w, "v", v, spd::domain::finite, params);
-  p.read_gradient<T>("dy", dy, {w.size(-2), w.size(-1)}, spd::form::dense);
+  p.read_gradient<T>("dy", dy, {w.size(-2), w.size(-1)}, spd::preparation::dense);
   p.write_gradient("dw", dw);
   p.write_gradient("dv", dv);
   spd::submit_retraction<spd::stiefel_retract_gradient>(on, p);

@@ -13,8 +13,8 @@ template <class T>
 batch_problem tangent_problem(const char* operation, const view<T>& base, const view<T>& x,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, form::inverse_root);
-  p.read_spd("x", x, form::symmetric);
+  p.read_spd("base", base, preparation::inverse_root);
+  p.read_spd("x", x, preparation::symmetric);
   return p;
 }
 
@@ -22,13 +22,13 @@ template <class T>
 batch_problem untangent_problem(const char* operation, const view<T>& base, const view<T>& v,
                                 const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, form::root);
-  const array vectors(operation, "v", v, entry::vector);
+  p.read_spd("base", base, preparation::root);
+  const array vectors(operation, "v", v, entry_kind::vector);
   if (vectors.rows != triangle_size(p.n)) {
     refuse(operation, "v is ", v.sizes(), ", but with base ", base.sizes(), " must be [..., ",
            triangle_size(p.n), "]");
   }
-  p.add_input({vectors, form::dense, domain::finite});
+  p.add_input({vectors, preparation::dense, domain::finite});
   return p;
 }
 
@@ -37,14 +37,16 @@ batch_problem untangent_problem(const char* operation, const view<T>& base, cons
 /// The sizes of `tangent_space`'s result.
 inline shape tangent_space_shape(const shape& base, const shape& x) {
   namespace spd = detail::spd;
-  const auto p = spd::tangent_problem("tangent_space", spd::outline(base), spd::outline(x), {});
+  const auto p =
+      spd::tangent_problem("tangent_space", spd::shape_only(base), spd::shape_only(x), {});
   return spd::shape_of_result(p.operation, p.batch, {spd::triangle_size(p.n)});
 }
 
 /// The sizes of `untangent_space`'s result.
 inline shape untangent_space_shape(const shape& base, const shape& v) {
   namespace spd = detail::spd;
-  const auto p = spd::untangent_problem("untangent_space", spd::outline(base), spd::outline(v), {});
+  const auto p =
+      spd::untangent_problem("untangent_space", spd::shape_only(base), spd::shape_only(v), {});
   return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
@@ -66,7 +68,7 @@ void tangent_space_backward(const On& on, view<T> dy, input<T> base, input<T> x,
                             const spd_params& params = {}) {
   namespace spd = detail::spd;
   spd::batch_problem p = spd::tangent_problem("tangent_space_backward", base, x, params);
-  p.read_gradient<T>("dy", dy, {spd::triangle_size(p.n)}, spd::form::dense);
+  p.read_gradient<T>("dy", dy, {spd::triangle_size(p.n)}, spd::preparation::dense);
   p.write_gradient("dbase", dbase);
   p.write_gradient("dx", dx);
   spd::submit<spd::tangent_gradient>(on, p);
