@@ -23,6 +23,40 @@ function(only_in places pattern rule)
   endif()
 endfunction()
 
+# Of the headers that match `family`, one that matches `places` may include only those in `allowed`.
+function(includes_only places family allowed)
+  if(NOT header MATCHES "${places}")
+    return()
+  endif()
+  foreach(included IN LISTS includes)
+    if(included MATCHES "^gradkern/(${family})" AND NOT included MATCHES "^gradkern/(${allowed})")
+      message(SEND_ERROR "${header} includes ${included}, but of its kind may include only ${allowed}")
+    endif()
+  endforeach()
+endfunction()
+
+# The SPD folders, each with those that it builds on. No two include each other.
+function(check_spd_folders)
+  set(any "spd/|ops/spd/")
+  set(names "ops/spd/(argument|formulas|metrics)\\.")
+  set(problems "ops/spd/[a-z_]+\\.")
+  includes_only("^spd/linalg/" "${any}" "spd/linalg/|ops/spd/status\\.")
+  includes_only("^spd/arguments/" "${any}" "spd/(linalg|arguments)/|ops/spd/argument\\.")
+  includes_only("^spd/formulas/" "${any}" "spd/(linalg|arguments|formulas)/|${names}")
+  includes_only("^spd/metrics/" "${any}" "spd/(linalg|arguments|formulas|metrics)/|${names}")
+  includes_only("^spd/batching/" "${any}" "spd/(linalg|arguments|batching)/|${problems}")
+  includes_only("^spd/means/" "${any}" "spd/(linalg|arguments|metrics|batching|means)/|${problems}")
+  includes_only("^spd/covariance/" "${any}" "spd/(linalg|batching|covariance)/|${problems}")
+  includes_only("^cuda/spd/linalg/" "${any}|cuda/spd/" "(cuda/)?spd/linalg/")
+  foreach(folder batching means covariance)
+    includes_only("^cuda/spd/${folder}/" "cuda/spd/" "cuda/spd/(linalg|batching|${folder})/")
+  endforeach()
+  # Every kernel of the compiled library parses the list, so it takes problems and no calls.
+  includes_only("^ops/list\\.hpp$" "${any}" "ops/spd/([a-z]+_problem|formulas|metrics)\\.")
+  only_in("^(spd|reference|cpu|cuda)/" "gradkern/spd/"
+          "only back ends include the SPD mathematics: calls know formulas by name")
+endfunction()
+
 set(standard "^[a-z_]+$")
 set(spd "(^|/)spd[/.]")
 
@@ -69,6 +103,7 @@ foreach(header IN LISTS headers)
   only_in("^$" "gradkern/interop/" "only its users pay for an interop header")
   only_in("${spd}|^gradkern\\.hpp$|^cuda\\.cuh$|^ops/list\\.hpp$" "gradkern/([a-z]+/)?spd[/.]"
           "only SPD code includes SPD code, so that nothing else pays for Eigen")
+  check_spd_folders()
 endforeach()
 
 list(LENGTH headers count)

@@ -8,7 +8,7 @@
 
 #include "device.hpp"
 #include "gradkern/compiled/run.cuh"
-#include "gradkern/spd/batching/failure.hpp"
+#include "gradkern/ops/spd/messages.hpp"
 
 namespace gradkern::python {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gradkern/cuda/spd.cuh"
-#include "gradkern/spd/batching/failure.hpp"
+#include "gradkern/ops/spd/messages.hpp"
 #include "support/gpu.hpp"
 #include "support/mirror.hpp"
 

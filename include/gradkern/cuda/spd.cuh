@@ -6,7 +6,7 @@
 #ifdef GRADKERN_COMPILED_CUDA
 #include "gradkern/compiled/run.cuh"
 #else
-#include "gradkern/cuda/spd/batch.cuh"
-#include "gradkern/cuda/spd/covariance.cuh"
-#include "gradkern/cuda/spd/mean.cuh"
+#include "gradkern/cuda/spd/batching/run.cuh"
+#include "gradkern/cuda/spd/covariance/run.cuh"
+#include "gradkern/cuda/spd/means/run.cuh"
 #endif

@@ -9,7 +9,9 @@
 #include "gradkern/ops/conv/trial.hpp"
 #include "gradkern/ops/pool/problem.hpp"
 #include "gradkern/ops/softmax/problem.hpp"
-#include "gradkern/ops/spd/calls.hpp"
+#include "gradkern/ops/spd/covariance_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
+#include "gradkern/ops/spd/mean_problem.hpp"
 
 namespace gradkern::detail {
 
@@ -53,14 +55,17 @@ using spectral_problems =
                   generalized_eigh_formula, generalized_eigh_gradient, stiefel_project_formula,
                   stiefel_project_gradient, stiefel_retract_formula, stiefel_retract_gradient>>;
 
+template <class Metric, template <class> class... Formulas>
+using in_metric = formulas<Formulas<Metric>...>;
+
 using geometry_problems =
-    formulas<distance_formula, distance_gradient, squared_distance_formula,
-             squared_distance_gradient, log_euclidean_distance_formula,
-             log_euclidean_distance_gradient, batch_norm_formula, batch_norm_gradient,
-             map_formula<logarithm, domain::definite>, map_gradient<logarithm, domain::definite>,
-             map_formula<exponential, domain::finite>, map_gradient<exponential, domain::finite>,
-             geodesic_formula, geodesic_gradient, transport_formula, transport_gradient,
-             tangent_formula, tangent_gradient, untangent_formula, untangent_gradient>;
+    list<in_metric<affine_invariant, distance_formula, distance_gradient, squared_distance_formula,
+                   squared_distance_gradient, log_map_formula, log_map_gradient, exp_map_formula,
+                   exp_map_gradient, geodesic_formula, geodesic_gradient, transport_formula,
+                   transport_gradient, tangent_formula, tangent_gradient, untangent_formula,
+                   untangent_gradient>,
+         in_metric<log_euclidean, distance_formula, distance_gradient>,
+         formulas<batch_norm_formula, batch_norm_gradient>>;
 
 using statistics_problems = list<mean_problem, mean_gradient_problem, covariance_problem<float>,
                                  covariance_problem<double>>;

@@ -16,7 +16,10 @@
 #include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/reference/backend.hpp"
 #include "gradkern/spd/batching/batch.hpp"
+#include "gradkern/spd/formulas/all.hpp"
+#include "gradkern/spd/linalg/host_evaluator.hpp"
 #include "gradkern/spd/means/gradient.hpp"
+#include "gradkern/spd/metrics/all.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -9,7 +9,7 @@
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/simd.hpp"
 #include "gradkern/cpu/threads.hpp"
-#include "gradkern/spd/formulas/covariance.hpp"
+#include "gradkern/spd/covariance/worker.hpp"
 
 namespace gradkern::detail::spd {
 

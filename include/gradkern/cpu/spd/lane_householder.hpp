@@ -46,7 +46,7 @@ class lane_householder {
     const Real head = v[k + 1];
     const Real norm = sqrt(fma(head, head, rest));
     const Real beta = select(head < 0.0, norm, -norm);
-    const auto clear = rest < 1e-200;  // far under rounding, and far above underflow
+    const auto clear = rest < negligible_squares;
     v[k + 1] = head - beta;
     tau_[k] = select(clear, 0.0, 1.0 / (beta * (beta - head)));
     return select(clear, head, beta);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/spd/pack.hpp"
 #include "gradkern/spd/linalg/lanes.hpp"
 

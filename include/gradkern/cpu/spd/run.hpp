@@ -13,7 +13,10 @@
 #include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
 #include "gradkern/spd/batching/batch.hpp"
+#include "gradkern/spd/formulas/all.hpp"
+#include "gradkern/spd/linalg/host_evaluator.hpp"
 #include "gradkern/spd/means/gradient.hpp"
+#include "gradkern/spd/metrics/all.hpp"
 
 namespace gradkern::detail::spd {
 

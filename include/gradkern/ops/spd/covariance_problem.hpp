@@ -1,7 +1,8 @@
 // Checks and describes a call of covariance, or of its backward.
 #pragma once
 
-#include "gradkern/ops/spd/problem.hpp"
+#include "gradkern/ops/spd/checks.hpp"
+#include "gradkern/ops/spd/params.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -29,14 +30,6 @@ struct covariance_problem {
   /// What the result is multiplied by.
   double correction() const {
     return params.unbiased ? static_cast<double>(samples) / static_cast<double>(samples - 1) : 1;
-  }
-
-  /// The last two axes of `all`, at one trial.
-  template <class U>
-  static matrix<U> at(const view<U>& all, index_t trial) {
-    const index_t size = all.size(-2) * all.size(-1);
-    return {size > 0 ? &all.flat(trial * size) : nullptr, all.size(-2), all.size(-1),
-            all.stride(-2), all.stride(-1)};
   }
 
   const char* operation;

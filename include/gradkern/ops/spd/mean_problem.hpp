@@ -1,44 +1,37 @@
 // Checks and describes a call of a mean, or of its gradient.
 #pragma once
 
-#include <cmath>
 #include <variant>
 
-#include "gradkern/ops/spd/problem.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern::detail::spd {
 
-enum class mean_kind { karcher, log_euclidean };
-
+/// A public call's name, and the `metric_traits` of its metric as values.
 struct mean_call {
   const char* operation;
   mean_kind kind;
+  preparation of_mean;
+  preparation of_samples;
 };
-inline constexpr mean_call karcher{"karcher_mean", mean_kind::karcher};
-inline constexpr mean_call karcher_backward{"karcher_mean_backward", mean_kind::karcher};
-inline constexpr mean_call log_euclidean{"log_euclidean_mean", mean_kind::log_euclidean};
-inline constexpr mean_call log_euclidean_backward{"log_euclidean_mean_backward",
-                                                  mean_kind::log_euclidean};
+
+template <class Metric>
+constexpr mean_call mean_in(const char* operation) {
+  using traits = metric_traits<Metric>;
+  return {operation, traits::mean, traits::base, traits::point};
+}
+
+inline constexpr mean_call karcher_call = mean_in<affine_invariant>("karcher_mean");
+inline constexpr mean_call karcher_backward_call =
+    mean_in<affine_invariant>("karcher_mean_backward");
+inline constexpr mean_call log_euclidean_call = mean_in<log_euclidean>("log_euclidean_mean");
+inline constexpr mean_call log_euclidean_backward_call =
+    mean_in<log_euclidean>("log_euclidean_mean_backward");
 
 inline mean_params as_mean_params(const spd_params& params) {
   return {.eps = params.eps, .status = params.status, .symmetrize = params.symmetrize};
 }
-
-/// What is asked of every mean of a call. Where `dmean` is present, `initial` is the mean, and the
-/// answer is the adjoint Z from which each sample's gradient follows alone.
-template <class Array>
-struct mean_task {
-  mean_kind kind;
-  basic_argument<Array> initial;
-  basic_argument<Array> dmean;
-  double tolerance;
-  iteration_limit max_iterations;
-
-  /// The columns, of n each, that a solver keeps its matrices in: two iterates, and five more.
-  GRADKERN_HOST_DEVICE index_t columns() const {
-    return 2 * initial.columns() + 5 * initial.source.rows;
-  }
-};
 
 /// A batch of means, each of `count` matrices.
 struct mean_problem : mean_call {
@@ -75,40 +68,9 @@ struct mean_problem : mean_call {
     mean = array(operation, "mean", given, entry_kind::matrix);
   }
 
-  mean_task<array> task() const {
-    return {kind, initial, dmean, params.tolerance, params.max_iterations};
-  }
-
   array weights_or_one() const {
     static constexpr double one = 1;
     return weights.present ? weights : array::constant(operation, "weights", one);
-  }
-
-  /// The weight of matrix `i` of mean `problem`, before it is normalised.
-  double weight(index_t problem, index_t i) const {
-    double value = 1;
-    if (!weights.present) return value;
-    weights.visit_entry(weights.position(problem * count + i, samples),
-                        [&](const auto& number) { value = static_cast<double>(number[0]); });
-    return value;
-  }
-
-  /// Whether the weights of mean `problem` are all 0.
-  bool is_empty(index_t problem) const {
-    for (index_t i = 0; i < count; ++i) {
-      if (weight(problem, i) > 0) return false;
-    }
-    return true;
-  }
-
-  /// The one check that reads elements, so a back end makes it. A GPU has its own.
-  void check_weights() const {
-    for (index_t i = 0; weights.present && i < samples.count(); ++i) {
-      const double value = weight(i / count, i % count);
-      if (!std::isfinite(value) || value < 0) {
-        refuse(operation, "weights holds ", value, ", but each must be finite and 0 or more");
-      }
-    }
   }
 
   mean_params params;
@@ -167,12 +129,10 @@ struct mean_gradient_problem : mean_problem {
     dmean.source = array(operation, "dmean", given_dmean, entry_kind::matrix);
     initial.source = array(operation, "mean", given_mean, entry_kind::matrix);
 
-    const bool logs = kind == mean_kind::log_euclidean;
-    terms.read_spd("x", given_x, logs ? preparation::logarithm : preparation::symmetric);
+    terms.read_spd("x", given_x, of_samples);
     terms.add_input({weights_or_one()});
     terms.weighted = weights.present;
-    terms.read_spd("mean", with_unit_axis(given_mean, -3),
-                   logs ? preparation::logarithm : preparation::base);
+    terms.read_spd("mean", with_unit_axis(given_mean, -3), of_mean);
   }
 
   /// The whole problem, given memory for the adjoints.

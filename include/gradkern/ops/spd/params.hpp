@@ -1,44 +1,15 @@
-// The parameters, results and failures of the SPD calls.
+// The parameters and results of the SPD calls.
 #pragma once
 
 #include <concepts>
-#include <cstdint>
 #include <optional>
-#include <stdexcept>
-#include <string>
 #include <type_traits>
 #include <variant>
 
 #include "gradkern/core/view.hpp"
+#include "gradkern/ops/spd/status.hpp"
 
 namespace gradkern {
-
-/// What became of one matrix of a batch. Anything but `ok` comes with a result of NaN.
-enum class spd_status : std::int32_t {
-  ok = 0,
-  non_finite = 1,
-  not_positive_definite = 2,
-  decomposition_failed = 3,
-  invalid_weights = 4,  ///< negative or not finite, on `cuda`. The other back ends refuse the call.
-  empty_mean = 5,       ///< the weights of its mean are all 0
-  not_converged = 6,    ///< its mean did not converge within the default number of iterations
-  tied_eigenvalues = 7,  ///< the gradient through their eigenvectors is not determined
-};
-
-/// A matrix was bad and the call had no `status`. The rest of the batch has been computed.
-class numeric_error : public std::runtime_error {
- public:
-  numeric_error(const std::string& what, index_t index, spd_status cause)
-      : std::runtime_error(what), index_(index), cause_(cause) {}
-
-  /// The first bad matrix, counted in row-major order over the leading axes.
-  index_t index() const { return index_; }
-  spd_status cause() const { return cause_; }
-
- private:
-  index_t index_;
-  spd_status cause_;
-};
 
 /// The outputs of `eigh`: values [..., n] and vectors [..., n, n]. It may stand for `x` in a
 /// spectral function, so that forward and backward share one decomposition.

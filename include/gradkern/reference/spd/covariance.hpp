@@ -6,7 +6,7 @@
 
 #include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/reference/backend.hpp"
-#include "gradkern/spd/formulas/covariance.hpp"
+#include "gradkern/spd/covariance/worker.hpp"
 
 namespace gradkern::detail::spd {
 

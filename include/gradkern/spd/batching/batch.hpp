@@ -1,15 +1,27 @@
-// Runs a formula over a broadcast batch.
+// Runs a formula over a broadcast batch, on the CPU or the reference.
 //
-// An input with fewer matrices than the batch is *shared*: it is prepared once, ahead of the batch.
-// The terms of its gradient are computed a wave at a time and added in the order of the batch, so
-// the sum depends neither on the threads nor on the size of a wave.
+//   prepare each matrix of each shared input, once
+//   for each wave of the batch:
+//     for each lane group of the wave, on any worker:
+//       prepare the group's own inputs, and gather its shared ones
+//       apply the formula, and put NaN on the lanes that failed
+//       store the outputs, or keep them as terms where their input is shared
+//     add the wave's terms to their totals, in the order of the batch
+//   pull each total back through its input's preparation, and store it
+//
+// An input is *shared* if it has fewer matrices than the batch, so that its gradient is a sum. A
+// wave bounds the memory that the terms of such a sum take, and without one the whole batch is one
+// wave. Terms are added in the order of the batch, so the sum depends neither on the threads nor on
+// the size of a wave. A lane group goes from load to store in its worker's own scratch memory,
+// which every group reuses, so small matrices stay in that core's caches.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 
-#include "gradkern/ops/spd/problem.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/spd/arguments/prepare.hpp"
 #include "gradkern/spd/batching/failure.hpp"
 #include "gradkern/spd/batching/workers.hpp"
 

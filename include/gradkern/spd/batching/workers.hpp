@@ -1,16 +1,19 @@
-// The workers of one call, each with an evaluator.
+// The workers of one call, each with an evaluator of its own.
 //
-// A back end lends a `Host`, which has:
-//   evaluator                          the type to compute a batch with
-//   single_evaluator                   one with a single lane
+// A back end lends its threads and memory as a `Host`, which has:
+//
+//   evaluator                  the type to compute a batch with
+//   single_evaluator           one with a single lane
 //   worker_count()
-//   for_each(tasks, body)           calls body(task, worker), on any threads
-//   with_memory(bytes, body)        calls body(std::byte*), unless only the size is asked for
+//   for_each(tasks, body)      calls body(task, worker), on any threads
+//   with_memory(bytes, body)   calls body(std::byte*), unless only the size is asked for
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 
-#include "gradkern/spd/linalg/algebra.hpp"
+#include "gradkern/spd/batching/arena.hpp"
+#include "gradkern/spd/batching/lane_group.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -1,7 +1,8 @@
 // The formulas of the generalised eigenproblem A V = B V Λ, with Vᵀ B V = I.
 #pragma once
 
-#include "gradkern/spd/formulas/geometry.hpp"
+#include "gradkern/spd/formulas/eigh.hpp"
+#include "gradkern/spd/formulas/pencil.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -26,7 +27,7 @@ struct generalized_eigh_gradient {
     const auto vectors = with_fixed_signs(e, pair.dual(e));
     const auto rotation = product(e, vectors.transposed(), it.in[3].full);
     // Whitening blurs the eigenvalues by as much as rounding moves B.
-    const real uncertainty = distance_gradient::rounding_level(b.full, b.whitener, it.epsilon);
+    const real uncertainty = whitening_error(b.full, b.whitener, it.epsilon);
     const auto inner = rotated_eigh_gradient(e, values, it.in[2].full, rotation, uncertainty);
     if (it.wanted[0]) it.out[0] = congruence(e, vectors, inner);
     if (it.wanted[1]) {

@@ -1,7 +1,11 @@
-// The formulas of the Stiefel manifold: matrices W of m x n with W Wᵀ = I.
+// The formulas of the Stiefel manifold of m x n matrices W with W Wᵀ = I: the projection onto its
+// tangent space, and the polar retraction.
 #pragma once
 
-#include "gradkern/ops/spd/problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
+#include "gradkern/spd/arguments/prepared.hpp"
+#include "gradkern/spd/linalg/definite.hpp"
+#include "gradkern/spd/linalg/eigensystem.hpp"
 
 namespace gradkern::detail::spd {
 

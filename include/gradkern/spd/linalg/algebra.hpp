@@ -1,25 +1,10 @@
-// Matrix expressions over any evaluator. Each returns a temporary, and frees those it used on the
-// way.
+// Matrix expressions over any evaluator. Each returns its result as a new temporary, and frees
+// those that it used on the way.
 #pragma once
 
-#include "gradkern/spd/formulas/functions.hpp"
-#include "gradkern/spd/linalg/engine.hpp"
+#include "gradkern/spd/linalg/evaluator.hpp"
 
 namespace gradkern::detail::spd {
-
-/// Frees the temporaries made during its life.
-template <evaluator E>
-class temporaries {
- public:
-  GRADKERN_HOST_DEVICE explicit temporaries(E& e) : evaluator_(e), mark_(e.mark()) {}
-  temporaries(const temporaries&) = delete;
-  temporaries& operator=(const temporaries&) = delete;
-  GRADKERN_HOST_DEVICE ~temporaries() { evaluator_.release(mark_); }
-
- private:
-  E& evaluator_;
-  decltype(std::declval<E&>().mark()) mark_;
-};
 
 template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> scalar(E& e, real_of<E> value) {
@@ -106,60 +91,13 @@ GRADKERN_HOST_DEVICE matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& 
   return multiply_symmetric(e, c, product(e, a, weighted), a.transposed());
 }
 
+/// The gradient of A in A S Aᵀ: 2 dY A S.
 template <evaluator E>
-GRADKERN_HOST_DEVICE void require_finite(E& e, const matrix_of<E>& m) {
-  e.require(is_finite(m), spd_status::non_finite);
+GRADKERN_HOST_DEVICE matrix_of<E> congruence_gradient(E& e, const matrix_of<E>& dy,
+                                                      const matrix_of<E>& a,
+                                                      const matrix_of<E>& s) {
+  const auto half = product(e, product(e, dy, a), s);
+  return fill(half, [&](index_t i, index_t j) { return 2.0 * half(i, j); });
 }
-
-/// Whether λmin / λmax of D^-½ X D^-½ is above `threshold`, for the diagonal D of X.
-template <evaluator E>
-GRADKERN_HOST_DEVICE mask_of<real_of<E>> is_definite(E& e, const matrix_of<E>& x,
-                                                     double threshold) {
-  // That λmax is at most n, so a Cholesky factorisation settles all but the marginal cases.
-  const auto clear = e.has_shifted_cholesky(x, 2 * static_cast<double>(x.rows) * threshold);
-  if (!any(!clear)) return clear;
-  const temporaries scope(e);
-  const auto unit = fill_symmetric(e.temporary(x.rows, x.rows), [&](index_t i, index_t j) {
-    return x(i, j) / sqrt(x(i, i)) / sqrt(x(j, j));
-  });
-  // A diagonal element that is not positive has left a NaN. Zeros fail the test, but decompose.
-  const auto finite = is_finite(unit);
-  fill(unit, [&](index_t i, index_t j) { return select(finite, unit(i, j), real_of<E>(0.0)); });
-  const auto values = e.temporary(x.rows, 1);
-  e.eigenvalues(unit, values);
-  return clear || values[0] > threshold * values[x.rows - 1];
-}
-
-template <evaluator E>
-GRADKERN_HOST_DEVICE void require_definite(E& e, const matrix_of<E>& x, double threshold) {
-  e.require(is_definite(e, x, threshold), spd_status::not_positive_definite);
-}
-
-/// S = U Λ Uᵀ, for a symmetric S that a formula has computed.
-template <evaluator E>
-struct eigensystem {
-  GRADKERN_HOST_DEVICE eigensystem(E& e, const matrix_of<E>& s)
-      : values(e.temporary(s.rows, 1)), vectors(e.temporary(s.rows, s.rows)) {
-    e.decompose(s, values, vectors);
-  }
-
-  /// U f(Λ) Uᵀ
-  template <class Function>
-  GRADKERN_HOST_DEVICE matrix_of<E> function(E& e, const Function& f) const {
-    return compose(e, vectors, values, [&](real_of<E> value) { return f.value(value); });
-  }
-
-  /// The gradient of S, from the symmetric one of `function(f)`.
-  template <class Function>
-  GRADKERN_HOST_DEVICE matrix_of<E> gradient(E& e, const Function& f,
-                                             const matrix_of<E>& dy) const {
-    return weighted_congruence(
-        e, vectors, congruence(e, vectors.transposed(), dy),
-        [&](index_t i, index_t j) { return f.divided_difference(values[i], values[j]); });
-  }
-
-  matrix_of<E> values;
-  matrix_of<E> vectors;
-};
 
 }  // namespace gradkern::detail::spd

@@ -1,4 +1,5 @@
-// Cholesky's factor of a positive definite matrix, and its inverse.
+// Cholesky's factor of a positive definite matrix, by the left-looking algorithm, and its inverse
+// by back substitution.
 #pragma once
 
 #include "gradkern/spd/linalg/matrix.hpp"

@@ -1,24 +1,28 @@
-// The eigensolver for matrices whose rows differ widely in scale, as a covariance of sensors in
-// mixed units does. Their small eigenvalues are well determined, but lie under the QR algorithm's
-// rounding.
+// The eigensolver for graded matrices: those whose rows differ widely in scale, as a covariance of
+// sensors in mixed units does. Their small eigenvalues are well determined by their elements, but
+// lie under the rounding of the QR algorithm.
+//
+//   repeat until a sweep rotates nothing:
+//     for each p < q with |x(p, q)| > ε √|x(p, p) x(q, q)|:
+//       rotate rows and columns p and q of x to zero x(p, q), and those columns of the vectors
+//   sort the diagonal
+//
+// This is cyclic Jacobi with the relative test of Demmel and Veselić, "Jacobi's method is more
+// accurate than QR" (1992). It is scalar code on one matrix, and runs only where QR has fallen
+// short.
 #pragma once
 
 #include <cmath>
 #include <utility>
 
 #include "gradkern/spd/linalg/matrix.hpp"
+#include "gradkern/spd/linalg/rotation.hpp"
 
 namespace gradkern::detail::spd {
 
-/// Written as a correction, so that the many small rotations of late sweeps add no rounding.
 inline void rotate_columns(const matrix<double>& m, index_t p, index_t q, double cos, double sin) {
   const double half_tan = sin / (1 + cos);
-  for (index_t i = 0; i < m.rows; ++i) {
-    const double left = m(i, p);
-    const double right = m(i, q);
-    m(i, p) = left - sin * (right + half_tan * left);
-    m(i, q) = right + sin * (left - half_tan * right);
-  }
+  for (index_t i = 0; i < m.rows; ++i) rotate_pair(m(i, p), m(i, q), sin, half_tan);
 }
 
 /// Zeroes x(p, q), unless it is already negligible beside its own two diagonal elements.
@@ -53,10 +57,9 @@ inline void sort_spectrum(const matrix<double>& values, const matrix<double>& ve
 /// eigenvalue. Overwrites `x`, and returns whether it converged.
 inline bool jacobi(const matrix<double>& x, const matrix<double>& values,
                    const matrix<double>& vectors) {
-  constexpr int max_sweeps = 60;
   fill(vectors, [](index_t i, index_t j) { return i == j ? 1.0 : 0.0; });
   bool rotated = true;
-  for (int sweep = 0; rotated && sweep < max_sweeps; ++sweep) {
+  for (int sweep = 0; rotated && sweep < max_jacobi_sweeps; ++sweep) {
     rotated = false;
     for (index_t q = 1; q < x.rows; ++q) {
       for (index_t p = 0; p < q; ++p) rotated = jacobi_rotate(x, vectors, p, q) || rotated;

@@ -1,52 +1,15 @@
-// The small matrices that formulas compute on, and the memory that they come from.
+// The small matrices that formulas compute on, and the loops over their elements.
 //
 // `Real` is `double`, or a pack of SIMD vectors with one matrix on each lane. So code over `Real`
 // chooses between values with `select`, and branches only on `any`.
 //
-// On a GPU a team of threads shares each matrix, and its `Real` brings its own loops through ADL.
-// So a formula writes elements only through the loops of this file.
+// On a GPU a group of threads shares each matrix, and its `Real` brings parallel versions of these
+// loops through ADL. So a formula must write elements only through the loops of this file.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <limits>
-#include <new>
-
-#include "gradkern/core/aligned_buffer.hpp"
-#include "gradkern/core/integer.hpp"
+#include "gradkern/spd/linalg/numbers.hpp"
 
 namespace gradkern::detail::spd {
-
-inline constexpr double f32_epsilon = std::numeric_limits<float>::epsilon();
-inline constexpr double f64_epsilon = std::numeric_limits<double>::epsilon();
-inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-inline constexpr double f64_min = std::numeric_limits<double>::min();
-inline constexpr double f64_max = std::numeric_limits<double>::max();
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-
-// With these, `double` reads as a vector of one lane. A vector type brings its own through ADL.
-using std::abs, std::exp, std::expm1, std::log, std::log1p, std::pow, std::sqrt;
-GRADKERN_HOST_DEVICE inline double select(bool condition, double yes, double no) {
-  return condition ? yes : no;
-}
-GRADKERN_HOST_DEVICE inline bool any(bool condition) {
-  return condition;
-}
-GRADKERN_HOST_DEVICE inline double max(double a, double b) {
-  return a < b ? b : a;
-}
-GRADKERN_HOST_DEVICE inline double min(double a, double b) {
-  return b < a ? b : a;
-}
-
-/// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
-/// rank-deficient recording passes for positive definite.
-GRADKERN_HOST_DEVICE inline void add_compensated(double& sum, double& compensation, double term) {
-  const double before = sum;
-  term += compensation;
-  sum += term;
-  compensation = term - (sum - before);
-}
 
 /// The integer that counts the elements of one matrix.
 template <class Real>
@@ -191,33 +154,6 @@ struct matrix_list {
   index_t cols = 0;
 
   matrix<Real> operator[](index_t i) const { return {data + i * rows * cols, rows, cols}; }
-};
-
-/// Cuts a call's scratch memory into arrays that start on cache lines. Without memory, it only
-/// adds up their sizes.
-class arena {
- public:
-  explicit arena(std::byte* memory = nullptr) : memory_(memory) {}
-
-  template <class T>
-  T* take(index_t count, index_t each = 1) {
-    constexpr index_t element = sizeof(T);
-    if (!product_fits(count, each) || !product_fits(count * each, element)) throw std::bad_alloc();
-    std::byte* start = memory_ != nullptr ? memory_ + bytes_ : nullptr;
-    bytes_ += round_up(count * each * element, cache_line);
-    return reinterpret_cast<T*>(start);
-  }
-
-  template <class Real>
-  matrix_list<Real> matrices(index_t count, index_t rows, index_t cols) {
-    return {take<Real>(count, rows * cols), rows, cols};
-  }
-
-  index_t bytes() const { return bytes_; }
-
- private:
-  std::byte* memory_;
-  index_t bytes_ = 0;
 };
 
 }  // namespace gradkern::detail::spd

@@ -1,5 +1,6 @@
-// The gradient of a mean, in two steps. The first finds one matrix Z for each mean, already divided
-// by its total weight. The second is an ordinary formula over the samples.
+// Runs the gradient of a batch of means on the host, in two steps. First the solver finds one
+// adjoint Z for each mean, already divided by its total weight. Then the metric's `mean_gradient`
+// runs over the samples like any other formula, with Z as a shared input.
 #pragma once
 
 #include "gradkern/spd/batching/batch.hpp"
@@ -16,9 +17,7 @@ class mean_gradient_job {
       : p_(problem.with_adjoints(
             memory.take<double>(problem.batch.count(), problem.n * problem.n))),
         solvers_(host, memory, p_),
-        terms_(host, memory, p_.terms,
-               p_.kind == mean_kind::karcher ? &karcher_gradient::apply<E>
-                                             : &log_euclidean_mean_gradient::apply<E>),
+        terms_(host, memory, p_.terms, formula_for(p_.kind)),
         log_(memory, 1, p_.params.status) {}
 
   /// The second step meets the same bad matrices as the first, and reports them.
@@ -29,11 +28,16 @@ class mean_gradient_job {
   }
 
  private:
+  static auto formula_for(mean_kind kind) {
+    return with_metric(
+        kind, []<class Metric>(Metric) { return &Metric::mean_gradient::template apply<E>; });
+  }
+
   /// The second step passes over their matrices, which are all masked.
   void report_empty_means() const {
     log_.clear();
     for (index_t problem = 0; p_.weights.present && problem < p_.batch.count(); ++problem) {
-      if (!p_.is_empty(problem)) continue;
+      if (!is_empty_mean(p_, problem)) continue;
       for (index_t i = 0; i < p_.count; ++i) {
         log_.note(0, {spd_status::empty_mean, nullptr, problem * p_.count + i});
       }

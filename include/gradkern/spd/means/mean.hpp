@@ -1,12 +1,18 @@
-// Runs a batch of means: many of them a worker each, and a few of them on all workers. Both ways
-// add the same chunks in the same order, and so give the same bits.
+// Runs a batch of means on the host.
+//
+//   for each mean:
+//     while its solver wants a sum: add that term up over the samples, and resume the solver
+//
+// With many means, each worker takes whole means. With few, they go one after another, and all
+// workers share each sum. Both ways add the same chunks in the same order, and so give the same
+// bits.
 #pragma once
 
 #include <algorithm>
 #include <memory>
 
-#include "gradkern/spd/means/newton.hpp"
 #include "gradkern/spd/means/samples.hpp"
+#include "gradkern/spd/means/solver.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -29,7 +35,7 @@ class mean_solvers {
   /// Writes each mean, or its adjoint, and then calls `body(result, samples, worker)`.
   template <class Body>
   void solve_each(const Body& body) const {
-    p_.check_weights();
+    check_weights(p_);
     const auto lead = [&](single& e, index_t problem, int worker) {
       sample_set<Host> samples(workers_, mean_per_worker_, worker, p_, memory_, problem);
       body(solve(e, samples, problem), samples, worker);
@@ -43,9 +49,9 @@ class mean_solvers {
 
  private:
   mean_result solve(single& e, sample_set<Host>& samples, index_t problem) const {
-    const mean_task<array> task = p_.task();
+    const mean_task<array> task = task_of(p_);
     mean_state state;
-    if (p_.is_empty(problem)) state.fail(spd_status::empty_mean);
+    if (is_empty_mean(p_, problem)) state.fail(spd_status::empty_mean);
     mean_solver<single, array> solver(e, task, state, e.temporary(p_.n, task.columns()).data,
                                       problem, p_.initial.source.position(problem, p_.batch));
     for (solver.begin(); state.wanted != term_kind::none;) {

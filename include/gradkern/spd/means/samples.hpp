@@ -1,14 +1,23 @@
-// The matrices of one mean, held a group at a time, and weighted sums over them.
+// The samples of one mean on the host, and weighted sums over them.
+//
+//   for each chunk of lane groups, on any worker:
+//     for each group: lanes += weights * term(group), with one sample on each lane
+//     partial[chunk] = the sum across the lanes
+//   sum = the partial sums, in order
+//
+// The chunks depend only on the number of samples, so a sum has the same bits on any number of
+// threads. What Newton's method keeps of each sample stays in its lanes from one sum to the next.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <memory>
 
-#include "gradkern/ops/spd/mean_problem.hpp"
+#include "gradkern/spd/arguments/prepare.hpp"
 #include "gradkern/spd/batching/failure.hpp"
 #include "gradkern/spd/batching/workers.hpp"
 #include "gradkern/spd/means/terms.hpp"
+#include "gradkern/spd/means/weights.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -22,8 +31,8 @@ struct mean_memory {
       : groups(ceil_div(p.count, lane_group<Real>::lanes)),
         chunk(ceil_div(groups, max_chunks)),
         chunks(ceil_div(groups, chunk)),
-        kept(memory.matrices<Real>(
-            p.kind == mean_kind::karcher ? capped_product(3 * means, groups) : 0, p.n, p.n)),
+        kept(
+            memory.matrices<Real>(capped_product(kept_matrices(p.kind) * means, groups), p.n, p.n)),
         partial_sums(memory.matrices<double>(means * chunks, p.n, p.n)),
         weights(memory.matrices<Real>(means, groups, 1)),
         outcomes(memory.take<failure>(means, p.count)) {}
@@ -165,7 +174,7 @@ class sample_set {
   void normalise_weights() {
     weights_[memory_.groups - 1] = real(0.0);
     const matrix<double> all{&lane_of(weights_[0], 0), p_.count, 1};
-    fill(all, [&](index_t i, index_t) { return p_.weight(problem_, i); });
+    fill(all, [&](index_t i, index_t) { return weight_of(p_, problem_, i); });
     divisor_.largest = largest_magnitude(all);
     for (index_t i = 0; i < p_.count; ++i) divisor_.total += all[i] / divisor_.largest;
     for (index_t i = 0; i < p_.count; ++i) all[i] = divisor_.divide(all[i]);

@@ -6,31 +6,24 @@
 
 #include <algorithm>
 
-#include "gradkern/spd/formulas/distance.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
+#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern {
 namespace detail::spd {
 
-template <class T>
+template <class Metric, class T>
 batch_problem distance_problem(const char* operation, const view<T>& a, const view<T>& b,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("a", a, preparation::base);
-  p.read_spd("b", b, preparation::symmetric);
-  return p;
-}
-
-template <class T>
-batch_problem log_euclidean_problem(const char* operation, const view<T>& a, const view<T>& b,
-                                    const spd_params& params) {
-  batch_problem p(operation, params);
-  p.read_spd("a", a, preparation::logarithm);
-  p.read_spd("b", b, preparation::logarithm);
+  p.read_spd("a", a, metric_traits<Metric>::base);
+  p.read_spd("b", b, metric_traits<Metric>::point);
   return p;
 }
 
 /// Pairs are a broadcast of a [..., A, 1, n, n] with b [..., 1, B, n, n].
-template <class T>
+template <class Metric, class T>
 batch_problem pairwise_problem(const char* operation, const view<T>& a, const view<T>& b,
                                const spd_params& params) {
   const auto expect_list = [&](const char* name, const shape& sizes) {
@@ -48,7 +41,7 @@ batch_problem pairwise_problem(const char* operation, const view<T>& a, const vi
     refuse(operation, "b is ", b.sizes(),
            ", but its axes before the last three must broadcast with those of a ", a.sizes());
   }
-  return distance_problem(operation, with_unit_axis(a, -3), with_unit_axis(b, -4), params);
+  return distance_problem<Metric>(operation, with_unit_axis(a, -3), with_unit_axis(b, -4), params);
 }
 
 template <class Formula, backend On, class T>
@@ -66,11 +59,11 @@ void submit_distance_gradient(const On& on, batch_problem p, const view<T>& dy,
   submit<Formula>(on, p);
 }
 
-template <class Formula, backend On, class T>
+template <template <class> class Formula, class Metric, backend On, class T>
 void submit_pairwise_gradient(const On& on, const char* operation, const view<T>& dy, input<T> a,
                               input<T> b, optional_output<T> da, optional_output<T> db,
                               const spd_params& params) {
-  const batch_problem p = pairwise_problem(operation, a, b, params);
+  const batch_problem p = pairwise_problem<Metric>(operation, a, b, params);
   if (da) {
     expect_shape(operation, "da", da->sizes(), a.sizes());
     da = with_unit_axis(*da, -3);
@@ -79,7 +72,7 @@ void submit_pairwise_gradient(const On& on, const char* operation, const view<T>
     expect_shape(operation, "db", db->sizes(), b.sizes());
     db = with_unit_axis(*db, -4);
   }
-  submit_distance_gradient<Formula>(on, p, dy, da, db);
+  submit_distance_gradient<Formula<Metric>>(on, p, dy, da, db);
 }
 
 }  // namespace detail::spd
@@ -87,13 +80,16 @@ void submit_pairwise_gradient(const On& on, const char* operation, const view<T>
 /// The shape of the result of `spd_distance`, `spd_squared_distance` or `log_euclidean_distance`.
 inline shape spd_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::distance_problem("spd_distance", spd::shape_only(a), spd::shape_only(b), {}).batch;
+  return spd::distance_problem<spd::affine_invariant>("spd_distance", spd::shape_only(a),
+                                                      spd::shape_only(b), {})
+      .batch;
 }
 
 /// The shape of the result of `spd_pairwise_distance` or `spd_pairwise_squared_distance`.
 inline shape spd_pairwise_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::pairwise_problem("spd_pairwise_distance", spd::shape_only(a), spd::shape_only(b), {})
+  return spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_distance", spd::shape_only(a),
+                                                      spd::shape_only(b), {})
       .batch;
 }
 
@@ -101,8 +97,8 @@ inline shape spd_pairwise_distance_shape(const shape& a, const shape& b) {
 template <backend On, dtype T>
 void spd_distance(const On& on, input<T> a, input<T> b, view<T> d, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::distance_formula>(
-      on, spd::distance_problem("spd_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula<spd::affine_invariant>>(
+      on, spd::distance_problem<spd::affine_invariant>("spd_distance", a, b, params), d);
 }
 
 /// Gradients of `spd_distance`. They are 0 where the distance is at rounding level.
@@ -110,8 +106,9 @@ template <backend On, detail::spd::readable T>
 void spd_distance_backward(const On& on, view<T> dy, input<T> a, input<T> b, optional_output<T> da,
                            optional_output<T> db, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::distance_gradient>(
-      on, spd::distance_problem("spd_distance_backward", a, b, params), dy, da, db);
+  spd::submit_distance_gradient<spd::distance_gradient<spd::affine_invariant>>(
+      on, spd::distance_problem<spd::affine_invariant>("spd_distance_backward", a, b, params), dy,
+      da, db);
 }
 
 /// The square of `spd_distance`, which is smooth where a and b meet.
@@ -119,8 +116,8 @@ template <backend On, dtype T>
 void spd_squared_distance(const On& on, input<T> a, input<T> b, view<T> d,
                           const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::squared_distance_formula>(
-      on, spd::distance_problem("spd_squared_distance", a, b, params), d);
+  spd::submit_distance<spd::squared_distance_formula<spd::affine_invariant>>(
+      on, spd::distance_problem<spd::affine_invariant>("spd_squared_distance", a, b, params), d);
 }
 
 /// Gradients of `spd_squared_distance`.
@@ -129,8 +126,10 @@ void spd_squared_distance_backward(const On& on, view<T> dy, input<T> a, input<T
                                    optional_output<T> da, optional_output<T> db,
                                    const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::squared_distance_gradient>(
-      on, spd::distance_problem("spd_squared_distance_backward", a, b, params), dy, da, db);
+  spd::submit_distance_gradient<spd::squared_distance_gradient<spd::affine_invariant>>(
+      on,
+      spd::distance_problem<spd::affine_invariant>("spd_squared_distance_backward", a, b, params),
+      dy, da, db);
 }
 
 /// d [..., A, B] holds the `spd_distance` from each of a [..., A, n, n] to each of b [..., B, n,
@@ -139,8 +138,8 @@ template <backend On, dtype T>
 void spd_pairwise_distance(const On& on, input<T> a, input<T> b, view<T> d,
                            const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::distance_formula>(
-      on, spd::pairwise_problem("spd_pairwise_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula<spd::affine_invariant>>(
+      on, spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_distance", a, b, params), d);
 }
 
 /// Gradients of `spd_pairwise_distance`.
@@ -149,8 +148,8 @@ void spd_pairwise_distance_backward(const On& on, view<T> dy, input<T> a, input<
                                     optional_output<T> da, optional_output<T> db,
                                     const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_pairwise_gradient<spd::distance_gradient>(on, "spd_pairwise_distance_backward", dy, a,
-                                                        b, da, db, params);
+  spd::submit_pairwise_gradient<spd::distance_gradient, spd::affine_invariant>(
+      on, "spd_pairwise_distance_backward", dy, a, b, da, db, params);
 }
 
 /// The square of `spd_pairwise_distance`.
@@ -158,8 +157,10 @@ template <backend On, dtype T>
 void spd_pairwise_squared_distance(const On& on, input<T> a, input<T> b, view<T> d,
                                    const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::squared_distance_formula>(
-      on, spd::pairwise_problem("spd_pairwise_squared_distance", a, b, params), d);
+  spd::submit_distance<spd::squared_distance_formula<spd::affine_invariant>>(
+      on,
+      spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_squared_distance", a, b, params),
+      d);
 }
 
 /// Gradients of `spd_pairwise_squared_distance`.
@@ -168,7 +169,7 @@ void spd_pairwise_squared_distance_backward(const On& on, view<T> dy, input<T> a
                                             optional_output<T> da, optional_output<T> db,
                                             const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_pairwise_gradient<spd::squared_distance_gradient>(
+  spd::submit_pairwise_gradient<spd::squared_distance_gradient, spd::affine_invariant>(
       on, "spd_pairwise_squared_distance_backward", dy, a, b, da, db, params);
 }
 
@@ -177,8 +178,8 @@ template <backend On, dtype T>
 void log_euclidean_distance(const On& on, input<T> a, input<T> b, view<T> d,
                             const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::log_euclidean_distance_formula>(
-      on, spd::log_euclidean_problem("log_euclidean_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula<spd::log_euclidean>>(
+      on, spd::distance_problem<spd::log_euclidean>("log_euclidean_distance", a, b, params), d);
 }
 
 /// Gradients of `log_euclidean_distance`. They are 0 where the distance is at rounding level.
@@ -187,8 +188,10 @@ void log_euclidean_distance_backward(const On& on, view<T> dy, input<T> a, input
                                      optional_output<T> da, optional_output<T> db,
                                      const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::log_euclidean_distance_gradient>(
-      on, spd::log_euclidean_problem("log_euclidean_distance_backward", a, b, params), dy, da, db);
+  spd::submit_distance_gradient<spd::distance_gradient<spd::log_euclidean>>(
+      on,
+      spd::distance_problem<spd::log_euclidean>("log_euclidean_distance_backward", a, b, params),
+      dy, da, db);
 }
 
 }  // namespace gradkern

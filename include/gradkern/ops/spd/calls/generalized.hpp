@@ -4,7 +4,8 @@
 // gradient of a broadcast input is summed.
 #pragma once
 
-#include "gradkern/spd/formulas/generalized.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
 
 namespace gradkern {
 namespace detail::spd {

@@ -4,7 +4,6 @@
 // A matrix of weight 0 is masked: it may hold anything, and its gradient is 0.
 #pragma once
 
-#include "gradkern/core/dtype.hpp"
 #include "gradkern/ops/spd/mean_problem.hpp"
 
 namespace gradkern {
@@ -12,26 +11,26 @@ namespace gradkern {
 /// The shape of a Karcher or a log-Euclidean mean.
 inline shape karcher_mean_shape(const shape& x) {
   namespace spd = detail::spd;
-  return spd::mean_problem(spd::karcher, spd::shape_only(x), {}, {}).mean_shape();
+  return spd::mean_problem(spd::karcher_call, spd::shape_only(x), {}, {}).mean_shape();
 }
 
 inline shape karcher_mean_shape(const shape& x, const shape& weights) {
   namespace spd = detail::spd;
   const optional_input<float> given = spd::shape_only(weights);
-  return spd::mean_problem(spd::karcher, spd::shape_only(x), given, {}).mean_shape();
+  return spd::mean_problem(spd::karcher_call, spd::shape_only(x), given, {}).mean_shape();
 }
 
 /// The Riemannian mean: the M at which Σ logm(M^-½ xᵢ M^-½) vanishes. A mean that does not converge
 /// is bad, unless `max_iterations` is set: then it is the last iterate, and `converged` tells.
 template <backend On, dtype T>
 mean_result karcher_mean(const On& on, input<T> x, view<T> mean, const mean_params& params = {}) {
-  return detail::spd::submit_mean(on, detail::spd::karcher, x, {}, mean, params);
+  return detail::spd::submit_mean(on, detail::spd::karcher_call, x, {}, mean, params);
 }
 
 template <backend On, dtype T>
 mean_result karcher_mean(const On& on, input<T> x, input<T> weights, view<T> mean,
                          const mean_params& params = {}) {
-  return detail::spd::submit_mean(on, detail::spd::karcher, x, weights, mean, params);
+  return detail::spd::submit_mean(on, detail::spd::karcher_call, x, weights, mean, params);
 }
 
 /// Gradient of `karcher_mean`, by implicit differentiation at the `mean` that it converged to.
@@ -39,7 +38,8 @@ template <backend On, dtype T>
 void karcher_mean_backward(const On& on, input<T> dmean, input<T> x, input<T> mean, view<T> dx,
                            const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean_gradient<On, T>(on, spd::karcher_backward, dmean, x, {}, mean, dx, {}, params);
+  spd::submit_mean_gradient<On, T>(on, spd::karcher_backward_call, dmean, x, {}, mean, dx, {},
+                                   params);
 }
 
 template <backend On, detail::spd::readable T>
@@ -47,7 +47,7 @@ void karcher_mean_backward(const On& on, view<T> dmean, input<T> x, input<T> wei
                            optional_output<T> dx, optional_output<T> dweights,
                            const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean_gradient<On, std::remove_const_t<T>>(on, spd::karcher_backward, dmean, x,
+  spd::submit_mean_gradient<On, std::remove_const_t<T>>(on, spd::karcher_backward_call, dmean, x,
                                                         weights, mean, dx, dweights, params);
 }
 
@@ -55,14 +55,14 @@ void karcher_mean_backward(const On& on, view<T> dmean, input<T> x, input<T> wei
 template <backend On, dtype T>
 void log_euclidean_mean(const On& on, input<T> x, view<T> mean, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean(on, spd::log_euclidean, x, {}, mean, spd::as_mean_params(params));
+  spd::submit_mean(on, spd::log_euclidean_call, x, {}, mean, spd::as_mean_params(params));
 }
 
 template <backend On, dtype T>
 void log_euclidean_mean(const On& on, input<T> x, input<T> weights, view<T> mean,
                         const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean(on, spd::log_euclidean, x, weights, mean, spd::as_mean_params(params));
+  spd::submit_mean(on, spd::log_euclidean_call, x, weights, mean, spd::as_mean_params(params));
 }
 
 /// Gradient of `log_euclidean_mean`, from the `mean` that it gave.
@@ -70,7 +70,7 @@ template <backend On, dtype T>
 void log_euclidean_mean_backward(const On& on, input<T> dmean, input<T> x, input<T> mean,
                                  view<T> dx, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean_gradient<On, T>(on, spd::log_euclidean_backward, dmean, x, {}, mean, dx, {},
+  spd::submit_mean_gradient<On, T>(on, spd::log_euclidean_backward_call, dmean, x, {}, mean, dx, {},
                                    params);
 }
 
@@ -79,8 +79,8 @@ void log_euclidean_mean_backward(const On& on, view<T> dmean, input<T> x, input<
                                  input<T> mean, optional_output<T> dx, optional_output<T> dweights,
                                  const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_mean_gradient<On, std::remove_const_t<T>>(on, spd::log_euclidean_backward, dmean, x,
-                                                        weights, mean, dx, dweights, params);
+  spd::submit_mean_gradient<On, std::remove_const_t<T>>(on, spd::log_euclidean_backward_call, dmean,
+                                                        x, weights, mean, dx, dweights, params);
 }
 
 }  // namespace gradkern

@@ -4,8 +4,8 @@
 // the inputs.
 #pragma once
 
-#include "gradkern/core/dtype.hpp"
-#include "gradkern/spd/formulas/spectral.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
 
 namespace gradkern {
 namespace detail::spd {

@@ -4,8 +4,9 @@
 // broadcast input is summed. An output may be exactly one of the inputs.
 #pragma once
 
-#include "gradkern/spd/batching/failure.hpp"
-#include "gradkern/spd/formulas/stiefel.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
+#include "gradkern/ops/spd/messages.hpp"
 
 namespace gradkern {
 namespace detail::spd {

@@ -4,25 +4,27 @@
 // gradient of a broadcast input is summed. `{}` skips a gradient.
 #pragma once
 
-#include "gradkern/spd/formulas/tangent.hpp"
+#include "gradkern/ops/spd/batch_problem.hpp"
+#include "gradkern/ops/spd/formulas.hpp"
+#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern {
 namespace detail::spd {
 
-template <class T>
+template <class Metric, class T>
 batch_problem tangent_problem(const char* operation, const view<T>& base, const view<T>& x,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, preparation::inverse_root);
-  p.read_spd("x", x, preparation::symmetric);
+  p.read_spd("base", base, metric_traits<Metric>::tangent_base);
+  p.read_spd("x", x, metric_traits<Metric>::point);
   return p;
 }
 
-template <class T>
+template <class Metric, class T>
 batch_problem untangent_problem(const char* operation, const view<T>& base, const view<T>& v,
                                 const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, preparation::root);
+  p.read_spd("base", base, metric_traits<Metric>::untangent_base);
   const array vectors(operation, "v", v, entry_kind::vector);
   if (vectors.rows != triangle_size(p.n)) {
     refuse(operation, "v is ", v.sizes(), ", but with base ", base.sizes(), " must be [..., ",
@@ -37,16 +39,16 @@ batch_problem untangent_problem(const char* operation, const view<T>& base, cons
 /// The sizes of `tangent_space`'s result.
 inline shape tangent_space_shape(const shape& base, const shape& x) {
   namespace spd = detail::spd;
-  const auto p =
-      spd::tangent_problem("tangent_space", spd::shape_only(base), spd::shape_only(x), {});
+  const auto p = spd::tangent_problem<spd::affine_invariant>("tangent_space", spd::shape_only(base),
+                                                             spd::shape_only(x), {});
   return spd::shape_of_result(p.operation, p.batch, {spd::triangle_size(p.n)});
 }
 
 /// The sizes of `untangent_space`'s result.
 inline shape untangent_space_shape(const shape& base, const shape& v) {
   namespace spd = detail::spd;
-  const auto p =
-      spd::untangent_problem("untangent_space", spd::shape_only(base), spd::shape_only(v), {});
+  const auto p = spd::untangent_problem<spd::affine_invariant>(
+      "untangent_space", spd::shape_only(base), spd::shape_only(v), {});
   return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
@@ -56,9 +58,10 @@ template <backend On, dtype T>
 void tangent_space(const On& on, input<T> base, input<T> x, view<T> v,
                    const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::tangent_problem("tangent_space", base, x, params);
+  spd::batch_problem p =
+      spd::tangent_problem<spd::affine_invariant>("tangent_space", base, x, params);
   p.write("v", v, {spd::triangle_size(p.n)});
-  spd::submit<spd::tangent_formula>(on, p);
+  spd::submit<spd::tangent_formula<spd::affine_invariant>>(on, p);
 }
 
 /// Gradients of `tangent_space`.
@@ -67,11 +70,12 @@ void tangent_space_backward(const On& on, view<T> dy, input<T> base, input<T> x,
                             optional_output<T> dbase, optional_output<T> dx,
                             const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::tangent_problem("tangent_space_backward", base, x, params);
+  spd::batch_problem p =
+      spd::tangent_problem<spd::affine_invariant>("tangent_space_backward", base, x, params);
   p.read_gradient<T>("dy", dy, {spd::triangle_size(p.n)}, spd::preparation::dense);
   p.write_gradient("dbase", dbase);
   p.write_gradient("dx", dx);
-  spd::submit<spd::tangent_gradient>(on, p);
+  spd::submit<spd::tangent_gradient<spd::affine_invariant>>(on, p);
 }
 
 /// The inverse of `tangent_space`: the x whose vector at `base` is v.
@@ -79,9 +83,10 @@ template <backend On, dtype T>
 void untangent_space(const On& on, input<T> base, input<T> v, view<T> x,
                      const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::untangent_problem("untangent_space", base, v, params);
+  spd::batch_problem p =
+      spd::untangent_problem<spd::affine_invariant>("untangent_space", base, v, params);
   p.write("x", x, {p.n, p.n});
-  spd::submit<spd::untangent_formula>(on, p);
+  spd::submit<spd::untangent_formula<spd::affine_invariant>>(on, p);
 }
 
 /// Gradients of `untangent_space`.
@@ -90,11 +95,12 @@ void untangent_space_backward(const On& on, view<T> dy, input<T> base, input<T> 
                               optional_output<T> dbase, optional_output<T> dv,
                               const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::untangent_problem("untangent_space_backward", base, v, params);
+  spd::batch_problem p =
+      spd::untangent_problem<spd::affine_invariant>("untangent_space_backward", base, v, params);
   p.read_gradient(dy);
   p.write_gradient("dbase", dbase);
   p.write_gradient("dv", dv);
-  spd::submit<spd::untangent_gradient>(on, p);
+  spd::submit<spd::untangent_gradient<spd::affine_invariant>>(on, p);
 }
 
 }  // namespace gradkern

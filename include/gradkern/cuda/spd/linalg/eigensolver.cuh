@@ -1,0 +1,145 @@
+// The spectrum of one symmetric matrix, by a thread group.
+//
+//   scale the matrix by a power of two, to keep its squares in range
+//   a lone thread (n up to 3):  Jacobi, in registers
+//   a larger group:             Householder's reduction and QR sweeps, with a thread for each row,
+//                               and then Jacobi from the start if the matrix proves graded
+//   sort the values, each thread counting those that come before its own
+//
+// The working matrix is the square of `solver_memory`, in shared memory as far as it fits.
+#pragma once
+
+#include "gradkern/cuda/spd/linalg/cholesky.cuh"
+#include "gradkern/cuda/spd/linalg/householder.cuh"
+#include "gradkern/cuda/spd/linalg/jacobi.cuh"
+#include "gradkern/cuda/spd/linalg/qr.cuh"
+#include "gradkern/cuda/spd/linalg/shared_arena.cuh"
+
+namespace gradkern::detail::spd::device {
+
+/// One matrix, its ascending values, and its vectors unless those are null.
+struct eigenproblem {
+  __device__ group_matrix x() const { return {elements, n, n}; }
+  __device__ group_matrix vectors() const {
+    return {vector_elements, vector_elements != nullptr ? n : 0, n};
+  }
+  __device__ double scale() const { return scale_for(largest_magnitude(x())); }
+
+  /// Each eigenvalue's place is the number of those that come before it.
+  template <class Values>
+  __device__ __forceinline__ static int place_of(int j, int n, const Values& unsorted) {
+    int place = 0;
+    for (int i = 0; i < n; ++i) {
+      place += (i < j ? unsorted(i) <= unsorted(j) : unsorted(i) < unsorted(j)) ? 1 : 0;
+    }
+    return place;
+  }
+
+  real* elements;
+  real* values;
+  real* vector_elements;
+  int n;
+};
+
+/// Writes the spectrum in order. The values were multiplied by `scale`, and the vectors are the
+/// columns of `z`. `sources` has room for n.
+template <class Values, class Vectors>
+__device__ __forceinline__ void sort_spectrum(const eigenproblem& p, const Values& unsorted,
+                                              const Vectors& z, double scale, int* sources) {
+  const int n = p.n;
+  thread_group().for_each(n, [&](int j) {
+    const int place = eigenproblem::place_of(j, n, unsorted);
+    p.values[place] = unsorted(j) * (1 / scale) + 0.0;  // never -0
+    sources[place] = j;
+  });
+  fill(p.vectors(), [&](int i, int j) { return z(i, sources[j]); });
+}
+
+GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
+  constexpr int side = small_jacobi::side;
+  const int n = p.n;
+  const double scale = p.scale();
+  const auto at = [&](int i, int j) { return i < n ? p.x()(i, j) * scale * jacobi_scale : 0.0; };
+  small_jacobi solver{{at(0, 0), at(1, 1), at(2, 2)}, {at(2, 1), at(2, 0), at(1, 0)}};
+  const bool converged = solver.run();
+#pragma unroll
+  for (int j = 0; j < side; ++j) solver.diagonal[j] = j < n ? solver.diagonal[j] : infinity;
+#pragma unroll
+  for (int j = 0; j < side; ++j) {
+    if (j >= n) break;
+    const int place = eigenproblem::place_of(j, side, [&](int k) { return solver.diagonal[k]; });
+    p.values[place] = solver.diagonal[j] * (1 / jacobi_scale) * (1 / scale) + 0.0;
+#pragma unroll
+    for (int i = 0; i < side; ++i) {
+      if (i < p.vectors().rows) p.vectors()(i, place) = solver.vectors[i][j];
+    }
+  }
+  return converged;
+}
+
+template <bool AllShared>
+GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
+  const auto as_pairs = [](real* numbers) {
+    // Counted from its start, the compiler knows shared memory for what it is.
+    real* start = AllShared ? gpu::dynamic_shared<real>() : numbers;
+    return reinterpret_cast<double_pair*>(start + static_cast<int>(numbers - start));
+  };
+  const double scale = p.scale();
+  const int n = p.n;
+  const solver_memory memory;
+  const int shared_rows = shared_arena::current().shared_rows;
+  const int global_rows = AllShared || n < shared_rows ? 0 : n - shared_rows;
+  const quad_rows square{as_pairs(memory.square), AllShared ? n : global_rows};
+  const quad_matrix<AllShared> z(
+      thread_group(), n, square,
+      AllShared ? square : quad_rows{gpu::dynamic_shared<double_pair>(), n - global_rows});
+  const quad_vectors vectors(as_pairs(memory.vectors), z.width);
+  z.load(p.x(), scale);
+  const householder<AllShared> reflectors(z, vectors);
+  reflectors.reduce();
+  if (p.vectors().rows > 0) reflectors.form_q();
+  if (!qr_sweeps<AllShared>(z, vectors, p.vectors().rows > 0).run()) return false;
+  const auto diagonal = [&](int k) { return vectors.tridiagonal[k].first; };
+  sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(vectors.numbers));
+  return true;
+}
+
+/// The matrix lies where its vectors will, if those are wanted.
+GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
+  const int n = p.n;
+  const double scale = p.scale();
+  const solver_memory memory;
+  group_matrix z = memory.square_of(n);
+  const group_matrix x = fill(p.vectors().rows > 0 ? p.vectors() : z,
+                              [&](int i, int j) { return p.x()(i, j) * scale * jacobi_scale; });
+  z.rows = p.vectors().rows;
+  if (!group_jacobi(x, z, memory.vectors).run()) return false;
+  thread_group().for_each(n, [&](int i) { memory.vectors[i] = x(i, i) / jacobi_scale; });
+  const auto diagonal = [&](int k) { return memory.vectors[k].value; };
+  sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(memory.vectors + n));
+  return true;
+}
+
+/// Returns whether it succeeded. If not, the spectrum is NaN.
+GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
+  const int n = p.n;
+  if (n == 0) return true;
+  const bool alone = thread_group().size == 1;
+  bool solved = is_finite(p.x());
+  if (solved && alone) {
+    solved = solve_small(p);
+  } else if (solved) {
+    solved = solver_memory().is_shared() ? solve_by_qr<true>(p) : solve_by_qr<false>(p);
+  }
+  solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
+  if (solved && !alone && is_graded<double>(p.values[0], p.values[n - 1]) &&
+      has_shifted_cholesky(p.x(), resolution(n, 0))) {
+    solved = solve_graded(p);
+  }
+  if (solved) return true;
+  set_all({p.values, n, 1}, not_a_number);
+  set_all(p.vectors(), not_a_number);
+  return false;
+}
+
+}  // namespace gradkern::detail::spd::device

@@ -1,0 +1,168 @@
+// Jacobi's method, whose error in each eigenvalue of a positive definite matrix is relative to that
+// eigenvalue (see spd/linalg/jacobi.hpp).
+//
+// One thread runs the cyclic method on a matrix of up to 3 x 3, wholly in registers. A thread group
+// runs it on a graded matrix in the round-robin order of Brent and Luk (1985), n / 2 rotations at a
+// time:
+//
+//   until a sweep rotates nothing, for each round of the sweep:
+//     thread k: find the rotation of the round's pair k
+//     thread i: apply all of them to row i of the vectors, to row i of x, and to column i of x
+//     thread k: write the pair's 2 x 2 block, which is now diagonal
+#pragma once
+
+#include "gradkern/cuda/spd/linalg/matrix.cuh"
+#include "gradkern/spd/linalg/rotation.hpp"
+
+namespace gradkern::detail::spd::device {
+
+/// The size to give the largest element. Then squares are in range for the most others.
+inline constexpr double jacobi_scale = 0x1p480;
+
+/// Whether `off` is more than rounding beside its own two diagonal elements.
+__device__ __forceinline__ bool needs_rotation(double first, double second, double off) {
+  return off * off > max(f64_epsilon * f64_epsilon * abs(first * second), 1e-290);
+}
+
+/// The smaller rotation that zeroes `off`, and what that moves from `first` to `second`.
+struct jacobi_rotation {
+  __device__ jacobi_rotation(double first, double second, double off) {
+    const double half_gap = 0.5 * (second - first);
+    const double inverse = copysign(0.5 * rsqrt(half_gap * half_gap + off * off), half_gap);
+    const double cos_squared = 0.5 + half_gap * inverse;
+    const double secant = rsqrt(cos_squared);
+    cos = cos_squared * secant;
+    sin = off * inverse * secant;
+    moved = sin * secant * off;
+  }
+
+  __device__ void rotate(double& left, double& right) const {
+    const double rotated = cos * left - sin * right;
+    right = sin * left + cos * right;
+    left = rotated;
+  }
+
+  double cos, sin, moved;
+};
+
+/// A matrix of up to 3 x 3, in one thread's registers.
+struct small_jacobi {
+  static constexpr int side = 3;
+
+  /// Returns whether it converged.
+  __device__ __forceinline__ bool run() {
+    for (int sweep = 0; sweep < max_jacobi_sweeps; ++sweep) {
+      bool rotated = false;
+#pragma unroll
+      for (int r = side - 1; r >= 0; --r) {
+        const int p = r == 0 ? 1 : 0;
+        const int q = side - r - p;
+        if (!needs_rotation(diagonal[p], diagonal[q], opposite[r])) continue;
+        rotated = true;
+        const jacobi_rotation rotation(diagonal[p], diagonal[q], opposite[r]);
+        diagonal[p] -= rotation.moved;
+        diagonal[q] += rotation.moved;
+        opposite[r] = 0;
+        rotation.rotate(opposite[q], opposite[p]);
+#pragma unroll
+        for (auto& row : vectors) rotation.rotate(row[p], row[q]);
+      }
+      if (!rotated) return true;
+    }
+    return false;
+  }
+
+  double diagonal[side];
+  double opposite[side];  ///< element r lies in neither row r nor column r
+  double vectors[side][side]{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}};
+};
+
+/// A sweep is a round-robin tournament. The pairs of a round share no row, and so turn at once.
+class group_jacobi {
+ public:
+  /// `memory` holds 4n numbers. `vectors` may have no rows.
+  __device__ group_jacobi(const group_matrix& x, const group_matrix& vectors, real* memory)
+      : x_(x),
+        vectors_(vectors),
+        rounds_((x.rows - 1) | 1),
+        pairs_(rounds_ / 2 + 1),
+        sin_(memory),
+        half_tan_(sin_ + pairs_),
+        first_(half_tan_ + pairs_),
+        second_(first_ + pairs_) {}
+
+  /// Makes x diagonal, and returns whether it converged.
+  __device__ __forceinline__ bool run() const {
+    fill(vectors_, [](int i, int j) { return i == j ? 1.0 : 0.0; });
+    for (int sweep = 0; sweep < max_jacobi_sweeps; ++sweep) {
+      bool rotated = false;
+      for (int round = 0; round < rounds_; ++round) rotated = run_round(round) || rotated;
+      if (!rotated) return true;
+    }
+    return false;
+  }
+
+ private:
+  struct pair {
+    int p, q;
+  };
+
+  /// Where n is odd, the q of pair 0 is n, and its p sits the round out.
+  __device__ pair pair_of(int round, int k) const {
+    const int p = round + k - (round + k < rounds_ ? 0 : rounds_);
+    return {p, k == 0 ? rounds_ : round - k + (round < k ? rounds_ : 0)};
+  }
+
+  __device__ __forceinline__ bool run_round(int round) const {
+    bool rotated = false;
+    group_.for_each(pairs_, [&](int k) {
+      const auto [p, q] = pair_of(round, k);
+      sin_[k] = 0;
+      if (q == x_.rows || !needs_rotation(x_(p, p), x_(q, q), x_(p, q))) return;
+      const jacobi_rotation rotation(x_(p, p), x_(q, q), x_(p, q));
+      sin_[k] = rotation.sin;
+      half_tan_[k] = rotation.sin / (1 + rotation.cos);
+      first_[k] = x_(p, p) - rotation.moved;
+      second_[k] = x_(q, q) + rotation.moved;
+      rotated = true;
+    });
+    if (!group_.any(rotated)) return false;
+#pragma unroll 1
+    for (int side = 0; side < 3; ++side) {
+      rotate_columns(side == 0 ? vectors_ : side == 1 ? x_ : x_.transposed(), round);
+    }
+    group_.share(pairs_, [&](int k) {
+      if (sin_[k] == 0) return;
+      const auto [p, q] = pair_of(round, k);
+      x_(p, p) = first_[k];
+      x_(q, q) = second_[k];
+      x_(p, q) = x_(q, p) = 0;
+    });
+    return true;
+  }
+
+  /// Written as a correction, so that the many small rotations of late sweeps add no rounding.
+  __device__ __forceinline__ void rotate_columns(const group_matrix& m, int round) const {
+    group_.share(m.rows, [&](int i) {
+      for (int k = 0; k < pairs_; ++k) {
+        const double sin = sin_[k];
+        if (sin == 0) continue;
+        const auto [p, q] = pair_of(round, k);
+        rotate_pair(m(i, p), m(i, q), sin, half_tan_[k]);
+      }
+    });
+    group_.sync();
+  }
+
+  thread_group group_;
+  group_matrix x_;
+  group_matrix vectors_;
+  int rounds_;
+  int pairs_;
+  real* sin_;
+  real* half_tan_;
+  real* first_;
+  real* second_;
+};
+
+}  // namespace gradkern::detail::spd::device

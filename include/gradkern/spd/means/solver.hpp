@@ -1,0 +1,249 @@
+// Finds one mean, or the adjoint from which its gradient follows. The log-Euclidean mean takes one
+// sum over the samples. The Karcher mean takes a Riemannian Newton method with truncated conjugate
+// gradients (see Absil, Mahony and Sepulchre, "Optimization Algorithms on Matrix Manifolds").
+//
+// Everything lives in the whitened frame of the iterate M = R Rᵀ, with W = R^-ᵀ. There the descent
+// direction is T = Σ wᵢ logm(Wᵀ Xᵢ W), and a step V leads to R expm(V) Rᵀ. With Wᵀ Xᵢ W = Uᵢ
+// diag(λ) Uᵢᵀ, the Hessian is
+//
+//   H[V] = Σ wᵢ Uᵢ (Kᵢ ∘ (Uᵢᵀ V Uᵢ)) Uᵢᵀ      Kᵢ(a, b) = h coth h,  h = ½ ln(λa / λb)
+//
+// Its eigenvalues lie between 1 and L = Σ wᵢ max Kᵢ, whose h is half the log of a condition number.
+//
+//   M = the caller's start, or halfway between the arithmetic and the harmonic mean if those
+//       are within a factor of 10, or else the log-Euclidean mean
+//   while ‖T‖ > tolerance:
+//     solve H[V] = T by up to five steps of conjugate gradients
+//     take the step V if that lowers ‖T‖, and otherwise the gradient step 2 T / (1 + L)
+//
+// The gradient comes from keeping T = 0 as the samples move, and not from unrolling that loop. So
+// it is as accurate as the mean has converged. It solves H[V] = Rᵀ dM R once, to rounding, and its
+// adjoint is Z = R V Rᵀ / Σ w. The metric's `mean_gradient` takes each sample's gradient from Z.
+//
+// The solver never meets the samples. It stops whenever it wants a sum over them, and its back end
+// resumes it with that sum: on a GPU, in another kernel.
+#pragma once
+
+#include "gradkern/spd/arguments/prepare.hpp"
+#include "gradkern/spd/means/state.hpp"
+#include "gradkern/spd/means/weights.hpp"
+#include "gradkern/spd/metrics/all.hpp"
+
+namespace gradkern::detail::spd {
+
+/// `E` has one lane. Call `begin`, then `resume` for as long as the state wants a pass.
+template <evaluator E, class Array>
+class mean_solver {
+  using real = real_of<E>;
+  using step = mean_state::step;
+
+ public:
+  /// `dmean` is read at position `problem`, and `initial` at `start`.
+  GRADKERN_HOST_DEVICE mean_solver(E& e, const mean_task<Array>& task, mean_state& state,
+                                   real* memory, index_t problem, index_t start)
+      : e_(e), task_(task), s_(state), memory_(memory), problem_(problem), start_(start) {}
+
+  /// Where the sum that is wanted goes.
+  GRADKERN_HOST_DEVICE matrix<real> sum() const { return square(0); }
+
+  /// The matrix that its terms depend on.
+  GRADKERN_HOST_DEVICE matrix<real> given() const {
+    if (s_.wanted == term_kind::tangent) return candidate().whitener;
+    return s_.wanted == term_kind::hessian ? direction() : matrix<real>{};
+  }
+
+  GRADKERN_HOST_DEVICE void begin() {
+    if (!s_.healthy) return;
+    if (task_.kind == mean_kind::karcher) return request(term_kind::keep);
+    is_adjoint() ? log_euclidean_adjoint() : request(term_kind::logarithms);
+  }
+
+  /// `healthy` says that no term failed. `max_curvature` is the samples' mean, after their
+  /// tangents.
+  GRADKERN_HOST_DEVICE void resume(bool healthy, double max_curvature) {
+    const temporaries scope(e_);
+    const term_kind done = s_.wanted;
+    s_.wanted = term_kind::none;
+    s_.healthy = healthy;
+    if (done == term_kind::tangent) return judge_candidate(max_curvature);
+    if (done == term_kind::hessian) return conjugate_gradient_step();
+    if (!healthy) return;
+    if (done == term_kind::keep) return start();
+    if (done == term_kind::inverses && !halfway_to_harmonic())
+      return request(term_kind::logarithms);
+    if (done == term_kind::logarithms) exponential_of({}, sum());
+    if (task_.kind == mean_kind::karcher) return evaluate_candidate();
+    check_iterate(nullptr);
+  }
+
+  /// The mean, or its adjoint. It is NaN if anything has failed.
+  GRADKERN_HOST_DEVICE matrix<real> answer(const weight_divisor& weights) const {
+    const matrix<real> z = sum();
+    if (!s_.healthy) return set_all(z, not_a_number);
+    if (is_adjoint()) return fill(z, [&](index_t i, index_t j) { return weights.divide(z(i, j)); });
+    return task_.kind == mean_kind::karcher ? current().full : candidate().full;
+  }
+
+ private:
+  GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
+  GRADKERN_HOST_DEVICE void request(term_kind terms) { s_.wanted = terms; }
+
+  GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
+    const auto n = task_.initial.source.rows;
+    return {memory_ + k * n * n, n, n};
+  }
+  GRADKERN_HOST_DEVICE matrix<real> tangent() const { return square(1); }
+  GRADKERN_HOST_DEVICE matrix<real> solution() const { return square(2); }
+  GRADKERN_HOST_DEVICE matrix<real> cg_error() const { return square(3); }
+  GRADKERN_HOST_DEVICE matrix<real> direction() const { return square(4); }
+
+  GRADKERN_HOST_DEVICE prepared<real> iterate(int which) const {
+    const index_t size = task_.initial.source.rows * task_.initial.columns();
+    return {task_.initial, square(5).data + which * size};
+  }
+  GRADKERN_HOST_DEVICE prepared<real> current() const { return iterate(s_.current); }
+  GRADKERN_HOST_DEVICE prepared<real> candidate() const { return iterate(1 - s_.current); }
+
+  GRADKERN_HOST_DEVICE bool check_iterate(const char* name) {
+    s_.own_failure = {e_.take_cause(), name};
+    s_.healthy = !s_.own_failure;
+    return s_.healthy;
+  }
+
+  /// The candidate becomes R exp(V) Rᵀ, where an empty R stands for the identity.
+  GRADKERN_HOST_DEVICE void exponential_of(const matrix<real>& factor, const matrix<real>& v) {
+    const temporaries scope(e_);
+    const eigensystem<E> of_v(e_, v);
+    const auto basis = factor.size() > 0 ? product(e_, factor, of_v.vectors) : of_v.vectors;
+    assign(candidate().full, compose(e_, basis, of_v.values, [](double x) { return exp(x); }));
+  }
+
+  /// With the arithmetic mean as the sum.
+  GRADKERN_HOST_DEVICE void start() {
+    if (!task_.initial.source.present) {
+      assign(candidate().full, sum());
+      return request(term_kind::inverses);
+    }
+    prepare(e_, task_.initial, positions_of<E>{start_}, candidate());
+    if (check_iterate("initial")) request(term_kind::tangent);
+  }
+
+  /// Moves the candidate from the arithmetic mean halfway to the harmonic one, which takes no
+  /// spectra of the samples. The Karcher mean lies between the two, so this succeeds only where
+  /// they are close.
+  GRADKERN_HOST_DEVICE bool halfway_to_harmonic() {
+    const temporaries scope(e_);
+    const prepared<real> m = candidate();
+    factorise(e_, m, spd_status::decomposition_failed);
+    const eigensystem<E> ratios(e_, congruence(e_, m.factor.transposed(), sum()));
+    assign(m.full, compose(e_, product(e_, m.factor, ratios.vectors), ratios.values,
+                           [](double ratio) { return 1 / sqrt(ratio); }));
+    constexpr double close = 10;
+    return e_.take_cause() == spd_status::ok && smallest(ratios.values) > 0.5 &&
+           largest_magnitude(ratios.values) < close;
+  }
+
+  /// Asks for T at the candidate, which also leaves the Hessian there in the samples.
+  GRADKERN_HOST_DEVICE void evaluate_candidate() {
+    factorise(e_, candidate(), spd_status::decomposition_failed);
+    if (check_iterate(nullptr)) request(term_kind::tangent);
+  }
+
+  /// Keeps Newton's step if that lowers the residual, and otherwise takes the safe one.
+  GRADKERN_HOST_DEVICE void judge_candidate(double max_curvature) {
+    const double residual = sqrt(dot(sum(), sum()));
+    if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
+      return take_step(step::gradient);
+    }
+    if (!s_.healthy) return;
+    s_.current = 1 - s_.current;
+    s_.residual = residual;
+    s_.max_curvature = max_curvature;
+    if (is_adjoint()) return solve_hessian(adjoint_rhs(), 1e-14, 500);
+    if (!(residual > task_.tolerance)) return;
+    if (s_.iterations >= task_.max_iterations.count) {
+      if (task_.max_iterations.is_default) s_.fail(spd_status::not_converged);
+      return;
+    }
+    ++s_.iterations;
+    // The step itself leaves an error of the order of the residual's square.
+    const double tolerance_of_step = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
+    solve_hessian(assign(tangent(), sum()), tolerance_of_step, 5);
+  }
+
+  GRADKERN_HOST_DEVICE void take_step(step first_choice) {
+    for (s_.trial = first_choice;; s_.trial = step::gradient) {
+      const bool is_gradient_step = s_.trial == step::gradient;
+      if (is_gradient_step)
+        add_scaled(set_all(solution(), 0), real(2 / (1 + s_.max_curvature)), tangent());
+      exponential_of(current().factor, solution());
+      evaluate_candidate();
+      if (s_.healthy || is_gradient_step) return;
+    }
+  }
+
+  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& rhs, double tolerance_of_step,
+                                          int max_steps) {
+    set_all(solution(), 0);
+    assign(direction(), assign(cg_error(), rhs));
+    s_.cg_error_squared = dot(rhs, rhs);
+    s_.cg_tolerance = tolerance_of_step;
+    s_.cg_steps_left = max_steps;
+    continue_solving();
+  }
+
+  /// With H times the direction as the sum.
+  GRADKERN_HOST_DEVICE void conjugate_gradient_step() {
+    const matrix<real> error = cg_error();
+    const matrix<real> along = direction();
+    const double before = s_.cg_error_squared;
+    const double alpha = before / dot(along, sum());
+    add_scaled(solution(), real(alpha), along);
+    add_scaled(error, real(-alpha), sum());
+    s_.cg_error_squared = dot(error, error);
+    const double beta = s_.cg_error_squared / before;
+    fill(along, [&](index_t i, index_t j) { return error(i, j) + beta * along(i, j); });
+    continue_solving();
+  }
+
+  GRADKERN_HOST_DEVICE void continue_solving() {
+    if (s_.cg_steps_left-- > 0 && sqrt(s_.cg_error_squared) > s_.cg_tolerance)
+      return request(term_kind::hessian);
+    if (!is_adjoint()) return take_step(step::newton);
+    // T stays 0 as the samples move, so Z = R H⁻¹[Rᵀ dM R] Rᵀ.
+    add_scaled(set_all(sum(), 0), real(s_.unit), congruence(e_, current().factor, solution()));
+    s_.healthy = s_.cg_error_squared <= f64_max;
+  }
+
+  GRADKERN_HOST_DEVICE matrix<real> read_dmean() {
+    const prepared<real> dmean(task_.dmean, tangent().data);
+    prepare(e_, task_.dmean, positions_of<E>{problem_}, dmean);
+    return dmean.full;
+  }
+
+  /// Rᵀ dM R, scaled so that its square stays in range.
+  GRADKERN_HOST_DEVICE matrix<real> adjoint_rhs() {
+    const matrix<real> rhs = congruence(e_, current().factor.transposed(), read_dmean());
+    const double unit = s_.unit = max(largest_magnitude(rhs), f64_min);
+    return fill(rhs, [&](index_t i, index_t j) { return rhs(i, j) / unit; });
+  }
+
+  /// Leaves the adjoint in `sum()`. It needs no sum over the samples.
+  GRADKERN_HOST_DEVICE void log_euclidean_adjoint() {
+    basic_argument<Array> arg = task_.initial;
+    arg.wanted = preparation::spectrum;
+    const prepared<real> m(arg, iterate(0).full.data);
+    prepare(e_, arg, positions_of<E>{start_}, m);
+    assign(sum(), log_euclidean::mean_adjoint(e_, m, read_dmean()));
+    check_iterate("mean");
+  }
+
+  E& e_;
+  const mean_task<Array>& task_;
+  mean_state& s_;
+  real* memory_;
+  index_t problem_;
+  index_t start_;
+};
+
+}  // namespace gradkern::detail::spd
