@@ -50,6 +50,7 @@ struct reference_kernels {
   }
 };
 
+/// The `Host` of spd/batching/workers.hpp, with one worker.
 template <class Real>
 struct reference_host {
   using evaluator = host_evaluator<reference_kernels<Real>>;

@@ -1,6 +1,12 @@
-// The passes of covariance over a trial's samples, with samples on the lanes.
+// The passes of covariance over a trial's samples, with samples on the lanes. A thread takes whole
+// trials.
 //
-// Each pass takes a block of samples at a time, centred, scaled and widened to f64.
+//   for each block of samples:
+//     pack it as z, which is centred, scaled and widened to f64
+//     for each 3 x 3 tile of the lower triangle: sum z zᵀ over the block, in registers
+//     add each tile to the total by a compensated sum
+//
+// The gradient packs the same blocks, and multiplies them by the samples' Jacobian.
 #pragma once
 
 #include <algorithm>
@@ -82,7 +88,7 @@ class simd_passes {
   double* row(index_t channel) const { return z_ + channel * pitch; }
 
   /// Calls `use(t, x - origin - mean)` on each vector of one channel of a block. Lanes past the
-  /// last sample are 0. Returns the number of lanes.
+  /// last sample are 0. Returns the number of samples, rounded up to whole vectors.
   template <class T, class Use>
   GRADKERN_INLINE static index_t read(const matrix<const T>& x, index_t channel, index_t first,
                                       double origin, double mean, const Use& use) {

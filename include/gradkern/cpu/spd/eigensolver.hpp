@@ -1,7 +1,13 @@
-// Eigen's SelfAdjointEigenSolver, run on the call's scratch memory.
+// The spectrum of one symmetric matrix, for batches that are too short or too large for lanes. It
+// is Eigen's SelfAdjointEigenSolver, the symmetric QR algorithm, run on the call's scratch memory.
 //
-// The class owns heap matrices, and its `compute` allocates for every matrix. So this calls the two
-// stages that `compute` is made of, Householder reduction and implicit QR, on maps.
+//   scale the matrix, and reduce it to tridiagonal form by Householder reflectors
+//   multiply the reflectors out, if the vectors are wanted
+//   run implicit QR sweeps with Wilkinson's shift, rotating the vectors, and sort
+//
+// Eigen vectorises along the columns of the one matrix, and nothing is blocked for the caches. Its
+// class owns heap matrices, and its `compute` allocates for every matrix. So this calls the two
+// stages that `compute` is made of, on maps.
 #pragma once
 
 // g++ 12 warns of its own AVX-512 intrinsics, as Eigen uses them.

@@ -1,5 +1,16 @@
-// The spectra of eight symmetric matrices, one on each lane: Householder's reduction, then shifted
-// QR sweeps. A lane that has converged takes identity rotations, so none depends on another.
+// The spectra of eight symmetric matrices, one on each lane, by the symmetric QR algorithm (Golub
+// and Van Loan, "Matrix Computations", chapter 8).
+//
+//   scale each matrix by a power of two, and reduce it to a tridiagonal T = Zᵀ A Z
+//   for last = n - 1 down to 2:
+//     while T(last, last - 1) is not negligible on some lane:
+//       sweep over rows 0 to last with Wilkinson's shift, and rotate the columns of Z alike
+//   diagonalise the 2 x 2 block that is left, and sort each lane's eigenvalues
+//
+// All lanes run the same instructions. One that has converged takes identity rotations, so no
+// result depends on the other lanes. A sweep carries its pivot and its rotation in registers, and T
+// stays in L1. A small Z is rotated during the sweep. For a larger one, several sweeps' rotations
+// are queued, and then applied to three rows at a time while those are in L1.
 #pragma once
 
 #include <algorithm>
@@ -30,9 +41,10 @@ class lane_eigensolver {
   }
 
  private:
-  /// Rotations wait until this many sweeps can pass over a few rows while those are in L1.
+  /// The sweeps whose rotations are applied together, in one pass over Z.
   static constexpr index_t queued_sweeps = 8;
-  /// Up to this size the vectors stay near, and turn at once, while a sweep waits for its roots.
+  /// Up to this size Z stays in cache, so it is rotated at once. That work fills the time in which
+  /// a sweep waits for its square roots and divisions.
   static constexpr index_t max_n_for_eager_rotation = 32;
   static constexpr int max_sweeps = 40;  // for one eigenvalue
 
@@ -46,7 +58,7 @@ class lane_eigensolver {
         rotations_(z_.data + (n + 1) * n),
         next_(rotations_) {}
 
-  /// Returns the power of two that x was divided by.
+  /// Makes x tridiagonal, and returns the power of two that it was divided by.
   real reduce(const matrix<real>& x, const mask& finite, const matrix<real>& work) {
     real largest = std::numeric_limits<double>::min();
     for (index_t j = 0; j < n_; ++j) {
@@ -60,7 +72,8 @@ class lane_eigensolver {
     }
     const lane_householder<real> reflectors(work, spare_);
     reflectors.reduce(d_, e_);
-    // No shift can part two eigenvalues that tie to rounding, so the bound follows T's norm.
+    // Deflate against the norm of T, and not against an element's neighbours. No shift can separate
+    // two eigenvalues that tie to rounding, so a stricter test might never be met.
     real norm = abs(d_[n_ - 1]);
     for (index_t k = 0; k + 1 < n_; ++k) norm = max(norm, abs(d_[k]) + abs(e_[k]));
     negligible_ = 2 * f64_epsilon * norm;
@@ -71,6 +84,7 @@ class lane_eigensolver {
     return scale;
   }
 
+  /// Returns the lanes that converged.
   mask iterate() {
     const bool eager = with_vectors_ && max_n_for_eager_rotation >= n_;
     real left_over = 0.0;
@@ -99,18 +113,19 @@ class lane_eigensolver {
     rotate_columns(0, cos, tan * cos);
   }
 
-  /// Of the smaller angle that diagonalises the 2 x 2 block that ends at `last`.
+  /// The tangent of the smaller angle that diagonalises the 2 x 2 block that ends at `last`.
   real tangent_for(index_t last) const {
     const real half_gap = 0.5 * (d_[last - 1] - d_[last]);
     const real root = sqrt(fma(half_gap, half_gap, e_[last - 1] * e_[last - 1]));
     return e_[last - 1] / (half_gap + select(half_gap < 0.0, -root, root));
   }
 
-  /// T - shift = QR becomes RQ + shift, on rows 0 to `last`. The shift is explicit, so unlike a
-  /// chased bulge it carries on past a zero beside the diagonal.
+  /// Factors T - shift = QR and replaces T with RQ + shift, on rows 0 to `last`. The shift is
+  /// explicit, since an implicit sweep's bulge would die at a zero on the subdiagonal, and lanes
+  /// cannot split their matrices at different rows.
   template <bool Eager>
   void sweep(index_t last, const mask& active) {
-    // Wilkinson's: the eigenvalue of the last block that is nearer its last element.
+    // Wilkinson's shift is the eigenvalue of the last 2 x 2 block that is nearer its last element.
     const real shift = select(active, fnma(tangent_for(last), e_[last - 1], d_[last]), 0.0);
     real* d = d_;
     real* e = e_;
@@ -157,6 +172,7 @@ class lane_eigensolver {
     }
   }
 
+  /// Applies the queued rotations to Z.
   void rotate_vectors() {
     index_t row = 0;
     for (; queued_ > 0 && row + 3 <= n_; row += 3) rotate_rows<3>(row);
@@ -191,14 +207,14 @@ class lane_eigensolver {
     carried = fnma(sin, carried, cos * next);
   }
 
-  /// Each eigenvalue's place is the number of those that come before it.
+  /// Sorts without branches: each eigenvalue's place is the number of those that come before it.
   void sort(const real& scale, const matrix<real>& values, const matrix<real>& vectors) const {
     constexpr std::size_t lanes = lanes_of<real>;
     for (index_t j = 0; j < n_; ++j) {
       real before = 0.0;
       for (index_t i = 0; i < j; ++i) before += select(d_[i] <= d_[j], 1.0, 0.0);
       for (index_t i = j + 1; i < n_; ++i) before += select(d_[i] < d_[j], 1.0, 0.0);
-      const real value = fma(d_[j], scale, 0.0);  // never -0
+      const real value = fma(d_[j], scale, 0.0);  // adding 0 turns -0 into 0
       std::array<double*, lanes> columns{};
       unroll<lanes>([&](auto lane) GRADKERN_INLINE {
         const auto place = static_cast<index_t>(lane_of(before, lane));
@@ -219,7 +235,7 @@ class lane_eigensolver {
   index_t n_;
   bool with_vectors_;
   real* d_;  // T's diagonal
-  real* e_;  // and the elements beside it
+  real* e_;  // T's subdiagonal
   real* spare_;
   matrix<real> z_;  // the eigenvectors so far, row by row
   real* rotations_;

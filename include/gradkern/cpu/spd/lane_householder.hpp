@@ -1,4 +1,10 @@
-// Householder's reduction of eight symmetric matrices to tridiagonal form, one on each lane.
+// Householder's reduction of eight symmetric matrices to tridiagonal form, one on each lane. It is
+// the unblocked algorithm, as in LAPACK's dsytd2.
+//
+//   for each column k:
+//     find the reflector I - τ v vᵀ that clears the column under its subdiagonal
+//     one pass over the trailing lower triangle for p = τ A v
+//     another for A -= v wᵀ + w vᵀ, where w = p - (τ vᵀp / 2) v
 #pragma once
 
 #include "gradkern/cpu/spd/pack.hpp"
@@ -15,7 +21,7 @@ class lane_householder {
   lane_householder(const matrix<Real>& a, Real* memory)
       : a_(a), n_(a.rows), tau_(memory), w_(memory + n_) {}
 
-  /// Reads the lower triangle, and gives T's diagonal and the elements beside it.
+  /// Reads the lower triangle, and gives T's diagonal and subdiagonal.
   void reduce(Real* diagonal, Real* subdiagonal) const {
     for (index_t k = 0; k + 2 < n_; ++k) {
       subdiagonal[k] = make_reflector(k);
@@ -25,7 +31,7 @@ class lane_householder {
     for (index_t k = 0; k < n_; ++k) diagonal[k] = a_(k, k);
   }
 
-  /// Replaces the reflectors with Q, which grows from its last corner.
+  /// Replaces the reflectors with their product Q, accumulated backwards from the last.
   void form_q() const {
     for (index_t k = n_ - 1; k >= 0; --k) {
       Real* column = &a_(0, k);
@@ -38,7 +44,7 @@ class lane_householder {
   }
 
  private:
-  /// Returns what is left of column `k` under the diagonal.
+  /// Makes the reflector of column `k`, and returns the subdiagonal element that it leaves there.
   Real make_reflector(index_t k) const {
     Real* v = &a_(0, k);
     Real rest = 0.0;
@@ -80,7 +86,8 @@ class lane_householder {
     for (index_t i = k + 1; i < n; ++i) along = fma(v[i], w[i], along);
     along *= 0.5 * tau_[k];
     for (index_t i = k + 1; i < n; ++i) w[i] = fnma(along, v[i], w[i]);
-    // Two columns at a time, the second from one element above the diagonal, which is not in use.
+    // Update two columns at a time, so that they share the loads of v and w. The second starts one
+    // element above its diagonal, which is harmless, since nothing reads that element.
     index_t j = k + 1;
     for (; j + 2 <= n; j += 2) {
       Real* first = &a_(0, j);

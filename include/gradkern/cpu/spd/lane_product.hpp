@@ -1,4 +1,10 @@
 // The products of eight pairs of matrices, one pair on each lane.
+//
+//   for each block of B's columns, which stays in L2:
+//     for each strip of A's rows, which stays in L1:
+//       for each tile of C along that strip: sum over k, with the tile in registers
+//
+// An element is a whole cache line, so no operand needs a broadcast or a shuffle.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +25,7 @@ class lane_product {
  public:
   static index_t memory_size(index_t n) { return (tile_rows + n) * n; }
 
-  /// C = A B. A block of B's columns stays in the L2 cache, and a strip of A's rows in L1.
+  /// C = A B. A product of small depth fits the caches as it is, and is neither blocked nor packed.
   static void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
                        triangle part, real* memory) {
     const index_t depth = a.cols;
@@ -36,8 +42,8 @@ class lane_product {
   }
 
  private:
-  /// `block` is the columns `cols` of B. With a `panel`, strips that are spread over too few sets
-  /// of the cache go there.
+  /// `block` is the columns `cols` of B. Given a `panel`, a strip whose rows are not contiguous is
+  /// copied there, since its strides could map it to too few sets of the cache.
   static void multiply_block(const matrix<real>& c, const matrix<real>& a,
                              const matrix<real>& block, interval cols, triangle part, real* panel) {
     const bool lower = part == triangle::lower;

@@ -1,4 +1,5 @@
-// Moves eight row-major matrices into and out of lanes, a square of vectors at a time.
+// Moves eight row-major f64 matrices into and out of lanes. It loads a vector from each of as many
+// matrices as a vector has lanes, and transposes that square in registers.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +12,8 @@
 
 namespace gradkern::detail::spd {
 
-/// Calls `visit(first, elements)` for runs of `Width` row-major elements that cover `m`, which has
-/// as many at least. The last run overlaps the one before.
+/// Calls `visit(first, elements)` for runs of `Width` elements that cover `m` in row-major order.
+/// `m` must have at least `Width` elements, since the last run overlaps the one before.
 template <int Width, class Real, class Visit>
 GRADKERN_INLINE inline void for_each_run_of(const matrix<Real> m, const Visit& visit) {
   Real* elements[Width]{};
@@ -40,8 +41,8 @@ GRADKERN_INLINE inline void for_each_run_of(const matrix<Real> m, const Visit& v
   visit(size - Width, elements);
 }
 
-/// Eight matrices at once are too many short streams for the processor to follow. So this asks for
-/// the lines of the next eight, as they lie in a dense batch.
+/// Eight matrices at once are too many short streams for the hardware prefetcher. So this
+/// prefetches the next eight, on the guess that the batch is dense.
 template <int Width>
 GRADKERN_INLINE inline void fetch_next_group(const double* last_entry, index_t size,
                                              index_t first) {

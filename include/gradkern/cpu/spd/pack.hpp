@@ -51,8 +51,8 @@ struct alignas(64) pack {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i] = batch(value); });
   }
 
-  /// An exponent that gives the same result, NaN aside. xsimd converts it to an integer, which is
-  /// undefined for NaN and for huge values.
+  /// Clamps the argument of exp to a range beyond which the result does not change. xsimd converts
+  /// it to an integer, which is undefined for NaN and for huge values. The caller restores a NaN.
   GRADKERN_INLINE static batch clamp_exponent(batch x) {
     const batch limit(1000.0);
     return xsimd::select(x < limit, xsimd::select(x > -limit, x, -limit), limit);
@@ -131,7 +131,8 @@ struct alignas(64) pack {
     return *this = *this / b;
   }
 
-  // Part by part: GCC would copy the whole in pieces of 16 bytes, on which a later load stalls.
+  // Copy part by part. GCC would copy the whole in pieces of 16 bytes, and a later load of a wider
+  // vector would stall on those stores.
   GRADKERN_INLINE pack(const pack& b) {
     *this = b;
   }

@@ -1,6 +1,8 @@
-// The product of two small f64 matrices.
+// The product of two small f64 matrices, with rows of C on the lanes. A strip of A's rows is packed
+// into a panel that stays in L1, and each tile of C along that strip is summed in registers.
 //
-// Eigen's would allocate its panels and start threads of its own, which would change the bits.
+// Eigen's product would allocate its panels and start threads of its own, which would change the
+// bits.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,6 @@
-// The SPD formulas on threads: eight matrices at a time on each, or one if they are few or large.
+// Runs the SPD formulas and means on the CPU's threads. It lends the runners of spd/batching/ and
+// spd/means/ one of two sets of kernels: eight matrices at a time on the lanes of a `pack`, or one
+// at a time where they are few or large.
 #pragma once
 
 #include <algorithm>
@@ -50,6 +52,7 @@ using single_kernels =
 template <class Arch>
 using lane_kernels = cpu_kernels<pack<Arch>, lane_product<Arch>, lane_eigensolver<Arch>>;
 
+/// The `Host` of spd/batching/workers.hpp, on a team of threads.
 template <class Arch, template <class> class Kernels>
 class cpu_host {
  public:
@@ -81,7 +84,9 @@ class cpu_host {
   team team_;
 };
 
-/// Lanes repay a group that is partly empty from four matrices on, and until it leaves the caches.
+/// A group costs the same however many of its lanes are used, and pays off from about four
+/// matrices. It needs eight times the cache of one matrix, so large ones must fill it, and the
+/// largest go alone.
 inline bool suits_lanes(index_t count, index_t n) {
   return count >= (n <= 128 ? 4 : 8) && n <= 256;
 }

@@ -14,22 +14,23 @@ namespace gradkern::detail::spd {
 inline constexpr std::size_t max_inputs = 4;
 inline constexpr std::size_t max_outputs = 3;
 
-/// What a formula wants of an argument.
+/// What a formula wants of an argument. Those from `spectrum` on need a decomposition.
 enum class preparation {
   dense,         ///< every element, as given
   gradient,      ///< (A + Aᵀ) / 2
   symmetric,     ///< the lower triangle, mirrored
   base,          ///< the matrix, a factor and its inverse
   spectrum,      ///< its values and vectors
-  floor_test,    ///< the same, unless the floor is below them all: then its diagonal and I stand in
+  floor_test,    ///< the same, but its diagonal and I stand in if no value is under the floor
   root,          ///< X^½
   inverse_root,  ///< X^-½
   logarithm,     ///< logm(X)
 };
 
-/// What an argument must be. Under a floor, finite is enough.
+/// What an argument must be, or else its entry is bad. Under a floor, finite is enough.
 enum class domain { unchecked, finite, semidefinite, definite };
 
+/// Where the floor of the eigenvalues comes from.
 enum class floor_rule {
   none,
   absolute,              ///< the caller's `eps`
@@ -53,7 +54,7 @@ struct eigenvalue_floor {
 /// The columns of `prepared::levels`.
 inline constexpr index_t level_columns = 3;
 
-/// `Array` is `array`, or what a device sees of one.
+/// `Array` is `array` on the host, and `batch_array` in a kernel.
 template <class Array>
 struct basic_argument {
   Array source{};
@@ -65,6 +66,7 @@ struct basic_argument {
   /// `source` then holds its vectors.
   Array given_values{};
 
+  /// Whether preparing it takes its spectrum.
   GRADKERN_HOST_DEVICE bool decomposed() const {
     return wanted >= preparation::spectrum || floor.present();
   }
@@ -72,7 +74,7 @@ struct basic_argument {
   GRADKERN_HOST_DEVICE bool is_spectral() const {
     return wanted == preparation::spectrum || wanted == preparation::floor_test;
   }
-  /// The columns, of `source.rows` each, that hold it once prepared.
+  /// The size of its `prepared` form, in columns of `source.rows` numbers.
   GRADKERN_HOST_DEVICE index_t columns() const {
     return source.cols * (wanted == preparation::base ? 3 : 1) +
            (decomposed() ? source.cols + level_columns : 0);

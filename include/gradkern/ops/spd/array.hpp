@@ -14,6 +14,7 @@ namespace gradkern::detail::spd {
 /// The number of trailing axes that make one entry of a batch.
 enum class entry_kind : int { number = 0, vector = 1, matrix = 2 };
 
+/// A default `array` stands for a tensor that the caller left out.
 struct array {
   array() = default;
 
@@ -38,7 +39,7 @@ struct array {
     }
   }
 
-  /// One number that is no tensor of the caller's. It must outlive the array.
+  /// Wraps one number that the caller passed by value. It must outlive the array.
   static array constant(const char* operation, const char* name, const double& number) {
     array one(operation, name, view(&number, {}), entry_kind::number);
     one.is_constant = true;
@@ -56,7 +57,7 @@ struct array {
                     : std::numeric_limits<double>::epsilon();
   }
 
-  /// Whether an entry is one run of at least `least` elements, row after row.
+  /// Whether each entry is contiguous, row after row, and has at least `least` elements.
   bool is_row_major(index_t least) const {
     return rows * cols >= least && (cols == 1 || col_stride == 1) &&
            (rows == 1 || row_stride == cols);
@@ -75,10 +76,10 @@ struct array {
     return own;
   }
 
-  operand whole{"", optional_view<float>{}};
+  operand whole{"", optional_view<float>{}};  ///< the tensor as the checks of memory see it
   bool present = false;
-  bool is_constant = false;  ///< and so in the host's memory, whatever the back end
-  shape batch;
+  bool is_constant = false;  ///< a constant lies in host memory, whatever the back end
+  shape batch;               ///< the leading axes
   index_t rows = 1;
   index_t cols = 1;
   index_t row_stride = 0;

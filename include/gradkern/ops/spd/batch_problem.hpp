@@ -22,6 +22,7 @@ struct kept_spectrum {
   view<const T> matrices;  ///< of eigenvectors
 };
 
+/// One output of a formula.
 struct result {
   array target{};
   /// The input whose gradient this is.
@@ -36,7 +37,7 @@ struct batch_problem {
     check_eps(operation, params.eps, zero_eps_allowed);
   }
 
-  /// Symmetric matrices that `eps` does not apply to.
+  /// Adds symmetric matrices that `eps` does not apply to.
   template <class T>
   void read(const char* name, const view<T>& given, preparation wanted, domain allowed) {
     const array source =
@@ -45,6 +46,7 @@ struct batch_problem {
     add_input({source, wanted, allowed, {}, params.symmetrize});
   }
 
+  /// Adds the `x` of a spectral function, which the caller may have decomposed already.
   template <class T>
   void read(const matrices_or_spectrum<T>& x, domain allowed,
             preparation wanted = preparation::spectrum) {
@@ -62,7 +64,7 @@ struct batch_problem {
     last_input().given_values = array(operation, "levels", x.levels, entry_kind::matrix);
   }
 
-  /// Matrices that `eps` applies to.
+  /// Adds symmetric matrices whose eigenvalues `eps` floors.
   template <class T>
   void read_spd(const char* name, const view<T>& given, preparation wanted,
                 domain allowed = domain::definite) {
@@ -70,7 +72,7 @@ struct batch_problem {
     last_input().floor = params.eps;
   }
 
-  /// One number for the whole batch. It must outlive the problem.
+  /// Adds one number for the whole batch. It must outlive the problem.
   void read_number(const char* name, const double& number) {
     if (!std::isfinite(number)) refuse(operation, name, " is ", number, ", but must be finite");
     add_input({array::constant(operation, name, number)});
@@ -81,7 +83,8 @@ struct batch_problem {
     inputs[input_count++] = input;
   }
 
-  /// The gradient of a result whose entries are `each`. A skipped one reads as zeros.
+  /// Adds the gradient of a result whose entries have the shape `each`. A skipped one reads as
+  /// zeros.
   template <class T>
   void read_gradient(const char* name, const optional_view<T>& given, const shape& each,
                      preparation wanted = preparation::gradient) {
@@ -104,14 +107,14 @@ struct batch_problem {
     outputs[output_count++] = {batch_of<T>(name, given, each)};
   }
 
-  /// The parts of a `kept_spectrum`.
+  /// Adds the two parts of a `kept_spectrum` as outputs.
   template <class T>
   void write_spectrum(const optional_view<double>& levels, const optional_view<T>& vectors) {
     outputs[output_count++] = {batch_of("levels", levels, {n, level_columns})};
     outputs[output_count++] = {batch_of("vectors", vectors, {n, n})};
   }
 
-  /// The gradient of the next input.
+  /// Adds the gradient of the next input as an output. Output k is the gradient of input k.
   template <class T>
   void write_gradient(const char* name, const optional_view<T>& given) {
     const std::size_t k = output_count++;
@@ -171,7 +174,7 @@ struct formula_problem {
   const batch_problem& batch;
 };
 
-/// Makes the last checks, and runs `Formula` over the batch.
+/// Makes the last checks, and runs `Formula` over the batch. `Formula` need only be declared.
 template <class Formula, backend On>
 void submit(const On& on, const batch_problem& p, in_place rule = in_place::refused) {
   if (p.params.status) expect_shape(p.operation, "status", p.params.status->sizes(), p.batch);

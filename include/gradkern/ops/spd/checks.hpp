@@ -10,7 +10,7 @@
 
 namespace gradkern::detail::spd {
 
-/// The element of a `dy` that a call deduces its dtype from, which may be const.
+/// A dtype that may be const, for a backward call that deduces its dtype from `dy`.
 template <class T>
 concept readable = dtype<std::remove_const_t<T>>;
 
@@ -19,14 +19,14 @@ inline shape joined(shape leading, const shape& trailing) {
   return leading;
 }
 
-/// The shape of a result, which can be too large where no input is.
+/// The shape of a result. It is checked, since broadcasting can overflow where no input does.
 inline shape shape_of_result(const char* operation, const shape& batch, const shape& each) {
   const shape sizes = joined(batch, each);
   check_sizes(operation, "the result", sizes);
   return sizes;
 }
 
-/// Stands for a tensor where only its shape matters.
+/// A view without data, with which a shape helper runs the same checks as its call.
 inline view<const float> shape_only(const shape& sizes) {
   return {nullptr, sizes};
 }
@@ -47,7 +47,7 @@ view<T> with_unit_axis(const view<T>& given, int place) {
   return {given.data(), sizes, strides};
 }
 
-/// NumPy's rule, for the leading axes `so_far` and those of `next`.
+/// Broadcasts the leading axes `so_far` with those of `next`, by NumPy's rule.
 inline shape broadcast(const char* operation, const shape& so_far, const array& next) {
   const bool longer = next.batch.rank() > so_far.rank();
   shape all = longer ? next.batch : so_far;

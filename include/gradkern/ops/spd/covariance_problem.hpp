@@ -27,7 +27,7 @@ struct covariance_problem {
 
   shape result_shape() const { return shape_of_result(operation, batch, {channels, channels}); }
 
-  /// What the result is multiplied by.
+  /// Bessel's correction, by which an unbiased estimate is multiplied.
   double correction() const {
     return params.unbiased ? static_cast<double>(samples) / static_cast<double>(samples - 1) : 1;
   }

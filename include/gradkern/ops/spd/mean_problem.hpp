@@ -114,8 +114,9 @@ struct mean_problem : mean_call {
   }
 };
 
-/// The means' problem, with the mean as `initial` and the adjoints Z in its place, and a formula
-/// over the samples.
+/// The gradient of a batch of means has two steps. The first is a `mean_problem` that starts at the
+/// mean, and writes an adjoint Z in place of each mean. The second is `terms`, a formula over the
+/// samples.
 struct mean_gradient_problem : mean_problem {
   using outcome = void;
 
@@ -135,7 +136,7 @@ struct mean_gradient_problem : mean_problem {
     terms.read_spd("mean", with_unit_axis(given_mean, -3), of_mean);
   }
 
-  /// The whole problem, given memory for the adjoints.
+  /// A copy of the problem that keeps the adjoints in `memory`, which only a back end can provide.
   mean_gradient_problem with_adjoints(double* memory) const {
     mean_gradient_problem whole = *this;
     const view<double> z(memory, mean_shape());

@@ -29,6 +29,7 @@ inline const char* remedy_for_singular(channel_scales scales) {
          "shrinkage with the target \"diagonal\" keeps the faint ones";
 }
 
+/// The rest of a sentence whose subject is a bad matrix.
 inline const char* cause_and_remedy(spd_status cause,
                                     channel_scales scales = channel_scales::unknown) {
   switch (cause) {
@@ -60,7 +61,7 @@ inline const char* subject_of(spd_status cause) {
   return of_formula ? "the whitened matrix" : "the matrix";
 }
 
-/// " at index [1, 2]"
+/// A row-major `index` into `batch` as words, such as " at index [1, 2]".
 inline std::string place_in(const shape& batch, index_t index) {
   if (batch.rank() == 0) return "";
   shape place = batch;

@@ -25,7 +25,8 @@ GRADKERN_HOST_DEVICE Real nominal_floor(const matrix<Real>& diagonal) {
   return max(default_floor_fraction * select(mean == Real(0.0), Real(1.0), mean), Real(f64_min));
 }
 
-/// How far the rounding of f32's subnormal numbers can move an eigenvalue. No floor is among f64's.
+/// How far rounding to f32's subnormal numbers can move an eigenvalue. In f64 there is no such
+/// error, since a floor is never subnormal.
 GRADKERN_HOST_DEVICE inline double underflow_error(index_t n, double epsilon) {
   return epsilon == f32_epsilon ? static_cast<double>(n) * 0x1p-149 : 0;
 }
@@ -89,8 +90,8 @@ GRADKERN_HOST_DEVICE void find_floor_slopes(const matrix<Real>& slopes,
   });
 }
 
-/// The diagonal of U diag(values) Uᵀ. An element whose terms cancel to `uncertainty` of their size
-/// is 0.
+/// The diagonal of U diag(values) Uᵀ. An element counts as 0 where its terms cancel to less than
+/// `uncertainty` times their size.
 template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> diagonal_from_spectrum(E& e, const matrix_of<E>& values,
                                                          const matrix_of<E>& vectors,

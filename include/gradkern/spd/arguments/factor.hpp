@@ -7,7 +7,7 @@
 
 namespace gradkern::detail::spd {
 
-/// R = U Λ^½, on the lanes in `where`.
+/// Sets R = U Λ^½ and its whitener, on the lanes in `where`.
 template <class Real>
 GRADKERN_HOST_DEVICE void factor_from_spectrum(const prepared<Real>& x, const matrix<Real>& values,
                                                const matrix<Real>& vectors,
@@ -23,7 +23,8 @@ GRADKERN_HOST_DEVICE void factor_from_spectrum(const prepared<Real>& x, const ma
 }
 
 /// Factors a base, and returns a bound on its condition number. Cholesky's factor costs least. But
-/// where that number is large, only the spectrum's keeps the digits of a whitened matrix.
+/// where the condition number is large, only the factor from the spectrum keeps the digits of a
+/// whitened matrix.
 template <evaluator E>
 GRADKERN_HOST_DEVICE real_of<E> factorise(E& e, const prepared<real_of<E>>& x,
                                           spd_status if_singular) {

@@ -42,6 +42,7 @@ GRADKERN_HOST_DEVICE mask_of<real_of<E>> has_definite_spectrum(E& e,
   return clear || (marginal && is_definite(e, full, threshold));
 }
 
+/// Records a failure where the spectrum is outside the argument's domain.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
                                          const prepared<real_of<E>>& x) {
@@ -56,8 +57,8 @@ GRADKERN_HOST_DEVICE void check_spectrum(E& e, const basic_argument<Array>& arg,
   }
 }
 
-/// Whether the eigenvalues are above the floor by more than a decomposition could err. A Cholesky
-/// factorisation tells, at a small part of the cost.
+/// Whether every eigenvalue is above the floor by more than a decomposition could err. A Cholesky
+/// factorisation tells that at a small part of the cost of one.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE auto is_above_floor(E& e, const basic_argument<Array>& arg,
                                          const matrix_of<E>& x) {
@@ -87,7 +88,7 @@ GRADKERN_HOST_DEVICE void find_spectrum(E& e, const basic_argument<Array>& arg,
   fill(x.vectors, [](index_t i, index_t j) { return real_of<E>(i == j ? 1.0 : 0.0); });
 }
 
-/// What the eigenvalues are raised to. Sets `x.floor_slopes`.
+/// The number that the eigenvalues are raised to. Also sets `x.floor_slopes`.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE real_of<E> find_floor(E& e, const basic_argument<Array>& arg,
                                            const prepared<real_of<E>>& x) {
@@ -111,6 +112,7 @@ GRADKERN_HOST_DEVICE real_of<E> find_floor(E& e, const basic_argument<Array>& ar
   return select(wanted, floor, none);
 }
 
+/// Fills in the spectrum of `x`, from the caller's own if there is one, and applies the floor.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
                                         const positions_of<E>& position,

@@ -18,7 +18,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> matrix_function(E& e, const Function& f,
   return compose(e, x.vectors, x.values, [&](real_of<E> value) { return f.value(value); });
 }
 
-/// The divided difference of `f` at `values` i and j, as a function of those.
+/// Returns a function of (i, j) that gives the divided difference of `f` at those two `values`.
 template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
   if constexpr (requires(real_of<E> x) { f.divided_difference(x, x, x); }) {
@@ -47,7 +47,7 @@ GRADKERN_HOST_DEVICE void add_floor_gradient(const matrix<Real>& dx, const Funct
   });
 }
 
-/// The Daleckii-Krein gradient of U f(max(Λ, floor)) Uᵀ, given `rotated` = Uᵀ dY U.
+/// The gradient of X, given `rotated` = Uᵀ dY U.
 template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE matrix_of<E> gradient_from_rotated(E& e, const Function& f,
                                                         const prepared<real_of<E>>& x,
@@ -75,6 +75,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> matrix_function_gradient(E& e, const Function&
   return gradient_from_rotated(e, f, x, congruence(e, x.vectors.transposed(), dy));
 }
 
+/// Rebuilds `x.full` from its floored spectrum, on the lanes where the floor raised a value.
 template <evaluator E>
 GRADKERN_HOST_DEVICE void raise_to_floor(E& e, const prepared<real_of<E>>& x) {
   const auto floored = was_floored(x);

@@ -10,7 +10,7 @@
 
 namespace gradkern::detail::spd {
 
-/// Reads and checks a group of `arg`, and puts it in the form that is wanted.
+/// Reads and checks the matrices of `arg` at `position`, one for each lane, and fills in `x`.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
                                   const positions_of<E>& position, const prepared<real_of<E>>& x) {

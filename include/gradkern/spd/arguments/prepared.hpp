@@ -6,7 +6,8 @@
 
 namespace gradkern::detail::spd {
 
-/// A prepared argument. The spectrum is there only if the argument is `decomposed()`.
+/// A prepared argument: handles to the parts of one block of memory, its *record*. The factors are
+/// there only for a base, and the spectrum only if the argument is `decomposed()`.
 template <class Real>
 struct prepared {
   prepared() = default;
@@ -35,7 +36,7 @@ struct prepared {
     return {values.data, values.rows, level_columns};
   }
 
-  matrix<Real> full;
+  matrix<Real> full;      ///< both triangles of X, or of the function of X that was wanted
   matrix<Real> factor;    ///< of a base: some R with X = R Rᵀ
   matrix<Real> whitener;  ///< W = R^-ᵀ, so that Wᵀ X W = I
   matrix<Real> vectors;
@@ -49,7 +50,8 @@ GRADKERN_HOST_DEVICE auto was_floored(const prepared<Real>& x) {
   return smallest(x.raw_values) < smallest(x.values);
 }
 
-/// One entry of a batch, as a formula sees it.
+/// One entry of a batch, as a formula sees it. A formula points each output that is `wanted` at a
+/// matrix, usually a temporary.
 template <class Real>
 struct item {
   prepared<Real> in[max_inputs]{};

@@ -27,6 +27,7 @@
 
 namespace gradkern::detail::spd {
 
+/// The formula is a function pointer, so that the runner is compiled once for all formulas.
 template <class Host>
 class batch_job {
  public:
@@ -120,7 +121,8 @@ class batch_job {
                             });
   }
 
-  /// Keeps the first cause on each lane. A null `input` stands for the formula.
+  /// Records `causes` on the lanes that have not failed yet, as the fault of `input`, or of the
+  /// formula if that is null.
   void blame(outcomes& all, const typename E::statuses& causes, const argument* input,
              const lane_group<real>& g) const {
     for (std::size_t lane = 0; lane < all.size(); ++lane) {
@@ -131,11 +133,13 @@ class batch_job {
     }
   }
 
+  /// Makes `x` the prepared input `k` of this group.
   void fetch(E& e, std::size_t k, const lane_group<real>& g, prepared<real>& x,
              outcomes& all) const {
     const argument& input = p_.inputs[k];
     const matrix<real> record = record_for(e, k);
-    if (x.full.data != record.data) x = {input, record.data};  // it lies where the last one did
+    // Each group's record lies where the last one's did, so its handles are set only once.
+    if (x.full.data != record.data) x = {input, record.data};
     if (shared_[k].count == 0) {
       prepare(e, input, g.positions(), x);
       if (e.failed()) blame(all, e.take_status(), &input, g);

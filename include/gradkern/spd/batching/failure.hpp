@@ -12,6 +12,7 @@
 
 namespace gradkern::detail::spd {
 
+/// What became of one matrix. It converts to true if the matrix was bad.
 struct failure {
   spd_status cause = spd_status::ok;
   /// The argument to blame. Null if the fault lies between arguments.
@@ -24,7 +25,8 @@ struct failure {
   failure at(index_t place) const { return {cause, argument, place, scales}; }
 };
 
-/// Those of one of the caller's matrices. A flat channel has no scale.
+/// Compares the variances on the diagonal of one of the caller's matrices. A channel of variance 0
+/// has no scale, and is left out.
 inline channel_scales scales_of(const array& matrices, index_t position) {
   constexpr double many_decades = 1e4;
   double least = infinity;
@@ -38,13 +40,15 @@ inline channel_scales scales_of(const array& matrices, index_t position) {
   return largest > many_decades * least ? channel_scales::mixed : channel_scales::alike;
 }
 
-/// The outcome of the matrix that an input has at `position`, before any output overwrites it.
+/// Describes the failure of an input's matrix at `position`. It reads that matrix, so call it
+/// before an output can overwrite it.
 inline failure failure_of(spd_status cause, const argument& input, index_t position) {
   const bool readable = cause == spd_status::not_positive_definite && !input.given_values.present;
   return {cause, input.source.name(), 0,
           readable ? scales_of(input.source, position) : channel_scales::unknown};
 }
 
+/// Keeps the first failure that each worker meets, so that workers need no lock.
 class failure_log {
  public:
   failure_log(arena& memory, int worker_count, const optional_view<spd_status>& status)

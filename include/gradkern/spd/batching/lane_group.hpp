@@ -14,7 +14,7 @@ template <class Real>
 struct lane_group {
   static constexpr index_t lanes = lanes_of<Real>;
 
-  /// Group number `i` of `total` entries.
+  /// Group number `i` of a batch of `total` entries.
   lane_group(index_t i, index_t total) : entries(piece(i, lanes, total)) {}
 
   std::size_t size() const { return static_cast<std::size_t>(entries.size()); }
@@ -39,6 +39,7 @@ struct lane_group {
 template <class Evaluator>
 using lane_group_of = lane_group<real_of<Evaluator>>;
 
+/// Copies matrix `positions[lane]` of a list to each lane.
 template <class Real>
 matrix<Real> gather(const matrix<Real>& to, const matrix_list<double>& from,
                     const per_lane<Real, index_t>& positions) {
@@ -50,7 +51,7 @@ matrix<Real> gather(const matrix<Real>& to, const matrix_list<double>& from,
   return to;
 }
 
-/// Entry `i` of the group goes to `to[i - origin]`.
+/// Copies the lane of each entry `i` of the group to `to[i - origin]`.
 template <class Real>
 void scatter(const matrix_list<double>& to, index_t origin, const lane_group<Real>& g,
              const matrix<Real>& from) {

@@ -55,8 +55,9 @@ void load_lanes(matrix<Real> to, const array& from, const per_lane<Real, index_t
   });
 }
 
-/// With `triangle::lower`, the upper one is mirrored and never used. A back end may add a
-/// faster `load_row_major` and `store_row_major` for its `Real`.
+/// Reads entry `positions[lane]` into each lane. With `triangle::lower` it mirrors the lower
+/// triangle, so the upper one may hold anything. A back end may add a faster `load_row_major` and
+/// `store_row_major` for its `Real`, which are found through ADL.
 template <class Real>
 void load(const matrix<Real>& to, const array& from, const per_lane<Real, index_t>& positions,
           triangle part) {

@@ -17,7 +17,7 @@
 
 namespace gradkern::detail::spd {
 
-/// The most workers that `count` matrices of n x n repay waking.
+/// The most workers that are worth waking for `count` matrices of n x n.
 inline index_t useful_workers(index_t count, index_t n, index_t lanes) {
   const index_t side = std::max<index_t>(n, 1);
   return ceil_div(count, lanes * std::max<index_t>(128 / side / side, 1));
@@ -32,7 +32,7 @@ class workers {
         pitch_(E::memory_size(n)),
         memory_(memory.take<real_of<E>>(count, pitch_)) {}
 
-  /// An empty evaluator.
+  /// An evaluator on this worker's memory, with no temporaries yet.
   E evaluator_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
 
   /// Calls `body(evaluator, i, worker)` for each i in `range`, each with an empty evaluator. A
@@ -51,7 +51,8 @@ class workers {
     });
   }
 
-  /// The same with a `group` for `i`, over the entries in `range`, which begins one.
+  /// The same with a `lane_group` in place of `i`, over the entries in `range`. The range must
+  /// begin at a multiple of the number of lanes.
   template <class Body>
   void for_each_group(interval range, const Body& body) const {
     constexpr index_t lanes = lane_group_of<E>::lanes;

@@ -12,7 +12,7 @@ struct moments {
   matrix<double> origin;
   matrix<double> mean;    ///< of x - origin
   matrix<double> second;  ///< of z zᵀ
-  /// Of each channel in a sample's energy, Σ weight z².
+  /// The weight of each channel in a sample's *energy*, which is Σ weight z² over the channels.
   matrix<double> weights;
   matrix<double> third;           ///< of energy z
   matrix<double> channel_fourth;  ///< of energy z², for each channel

@@ -22,7 +22,8 @@ struct shrinkage_rule {
   /// Whether the weights in that energy depend on the variances, which must then be found first.
   GRADKERN_HOST_DEVICE bool weighs_channels() const { return uses_energy() && to_diagonal; }
 
-  /// That of a channel in an estimator's norms. A flat one has no correlations, and is left out.
+  /// A channel's weight in an estimator's norms. A flat channel has no correlations, and is left
+  /// out.
   GRADKERN_HOST_DEVICE double weight(double variance) const {
     if (!to_diagonal) return 1;
     return variance >= f64_min ? 1 / variance : 0;
@@ -71,8 +72,9 @@ class shrinker {
     return shrink(s_, mean_, i, j);
   }
 
-  /// Turns the result's symmetric gradient into that of S, in place. Returns that of q.
-  /// `channel_fourth` has each channel's mean of energy z², which only `uses_energy` reads.
+  /// Turns the result's symmetric gradient into the gradient of S, in place, and returns the
+  /// gradient of q. `channel_fourth` has each channel's mean of energy z², and is read only if the
+  /// rule `uses_energy`.
   GRADKERN_HOST_DEVICE double pull_back(const matrix<Real>& gradient,
                                         const matrix<Real>& channel_fourth) const {
     const double mean = trace(gradient) / n_;

@@ -59,7 +59,7 @@ class covariance_worker {
     return {memory.take<double>(rows, cols), rows, cols};
   }
 
-  /// Returns whether x is finite.
+  /// Finds the origin, mean and unit of a trial, and returns whether it is finite.
   template <class T>
   bool centre(const matrix<const T>& x, bool assume_centered) {
     fill(m_.origin, [&](index_t c, index_t) { return assume_centered ? 0 : double{x(c, 0)}; });
@@ -110,7 +110,8 @@ class covariance_worker {
     fill_symmetric(gradient_, [&](index_t i, index_t j) {
       return factor * double{dy(i, j)} + factor * double{dy(j, i)};
     });
-    // That is 2 / samples times the gradient, as z zᵀ needs. energy² needs 4 / samples.
+    // `gradient_` is now 2 / samples times the symmetric part of dy, which is the factor in the
+    // derivative of the mean of z zᵀ. The mean of energy² needs 4 / samples, hence the 2 below.
     const shrinker<double> shrunk(rule, m_.second, m_.fourth, p.samples);
     const double dfourth = shrunk.pull_back(gradient_, m_.channel_fourth);
     passes_.scatter(x, m_, {gradient_, 2 * dfourth}, trial_of(*p.dx, trial));

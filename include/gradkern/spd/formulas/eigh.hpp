@@ -10,7 +10,7 @@
 
 namespace gradkern::detail::spd {
 
-/// U, with each column's largest component positive.
+/// A copy of U in which the largest component of each column is positive.
 template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) {
   using real = real_of<E>;
@@ -21,8 +21,8 @@ GRADKERN_HOST_DEVICE matrix_of<E> with_fixed_signs(E& e, const matrix_of<E>& u) 
     }
     return select(largest < real(0.0), real(-1.0), real(1.0));
   });
-  // Adding 0 has_shifted_cholesky the sign of a zero, which the rotations of another lane may have
-  // turned.
+  // A lane that has converged takes identity rotations while the others go on, and those can flip
+  // the sign of a zero. Adding 0 clears it, so that the bits do not depend on the other lanes.
   return fill(e.temporary(u.rows, u.cols),
               [&](index_t i, index_t j) { return u(i, j) * signs[j] + 0.0; });
 }
@@ -36,8 +36,8 @@ struct eigh_formula {
   }
 };
 
-/// The eigenvalues that are equal to rounding, if each may be off by `uncertainty` times the
-/// largest.
+/// Tells whether two eigenvalues are equal to rounding, if each may be off by `uncertainty` times
+/// the largest.
 template <class Real>
 class ties {
  public:

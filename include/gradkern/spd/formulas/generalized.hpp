@@ -26,12 +26,12 @@ struct generalized_eigh_gradient {
     const auto& values = pair.values;
     const auto vectors = with_fixed_signs(e, pair.dual(e));
     const auto rotation = product(e, vectors.transposed(), it.in[3].full);
-    // Whitening blurs the eigenvalues by as much as rounding moves B.
+    // Whitening makes the eigenvalues uncertain by as much as rounding moves B.
     const real uncertainty = whitening_error(b.full, b.whitener, it.epsilon);
     const auto inner = rotated_eigh_gradient(e, values, it.in[2].full, rotation, uncertainty);
     if (it.wanted[0]) it.out[0] = congruence(e, vectors, inner);
     if (it.wanted[1]) {
-      // The second term keeps Vᵀ B V = I. It has no gap under it, so it holds at a tie too.
+      // The second term keeps Vᵀ B V = I. It is not divided by a gap, so it holds at a tie too.
       fill_symmetric(inner, [&](index_t i, index_t j) {
         return -0.5 * (values[i] + values[j]) * inner(i, j) -
                0.25 * (rotation(i, j) + rotation(j, i));

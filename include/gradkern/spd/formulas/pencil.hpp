@@ -7,7 +7,8 @@
 
 namespace gradkern::detail::spd {
 
-/// Diagonalises two matrices at once: P = A Aᵀ and Z = A diag(values) Aᵀ.
+/// Diagonalises a base P and a symmetric Z at once: P = A Aᵀ and Z = A diag(values) Aᵀ. With P = R
+/// Rᵀ, and the eigenvectors U of the whitened Z, that is A = R U.
 template <evaluator E>
 class pencil {
  public:
@@ -22,9 +23,9 @@ class pencil {
     if (of_z == domain::definite) require_positive(e, values);
   }
 
-  /// A
+  /// A = R U
   GRADKERN_HOST_DEVICE matrix_of<E> basis(E& e) const { return product(e, factor_, vectors_); }
-  /// B = A^-ᵀ
+  /// B = A^-ᵀ, so that Bᵀ P B = I.
   GRADKERN_HOST_DEVICE matrix_of<E> dual(E& e) const { return product(e, whitener_, vectors_); }
 
   matrix_of<E> values;

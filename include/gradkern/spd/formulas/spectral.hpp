@@ -6,6 +6,7 @@
 
 namespace gradkern::detail::spd {
 
+/// Offers the spectrum of the input as outputs, so that a backward call need not decompose again.
 template <class Real>
 GRADKERN_HOST_DEVICE void output_spectrum(item<Real>& it) {
   it.out[1] = it.in[0].levels();

@@ -73,7 +73,8 @@ struct stiefel_retract_formula {
     const auto y = stiefel_step<E>(e, it).y;
     const auto gram = gram_spectrum(e, y);
     const auto once = it.out[0] = product(e, gram.function(e, f), y);
-    // The Gram matrix squares the condition number. A second pass takes off what that lost.
+    // The Gram matrix squares the condition number, which costs orthogonality. Retracting the
+    // result once more restores it.
     const auto ill = largest_magnitude(gram.values) > 4.0 * smallest(gram.values);
     if (!any(ill)) return;
     const auto twice = product(e, gram_spectrum(e, once).function(e, f), once);

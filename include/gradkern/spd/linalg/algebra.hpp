@@ -11,7 +11,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> scalar(E& e, real_of<E> value) {
   return fill_vector(e.temporary(1, 1), [&](index_t) { return value; });
 }
 
-/// `f` of each element of a vector.
+/// The vector of `f` at each element of `v`.
 template <evaluator E, class F>
 GRADKERN_HOST_DEVICE matrix_of<E> each(E& e, const matrix_of<E>& v, const F& f) {
   return fill_vector(e.temporary(v.rows, 1), [&](index_t i) { return f(v[i]); });
@@ -91,7 +91,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> weighted_congruence(E& e, const matrix_of<E>& 
   return multiply_symmetric(e, c, product(e, a, weighted), a.transposed());
 }
 
-/// The gradient of A in A S Aᵀ: 2 dY A S.
+/// The gradient of A in Y = A S Aᵀ, which is 2 dY A S for symmetric S and dY.
 template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> congruence_gradient(E& e, const matrix_of<E>& dy,
                                                       const matrix_of<E>& a,

@@ -6,7 +6,7 @@
 
 namespace gradkern::detail::spd {
 
-/// Replaces column-major X = L Lᵀ with L, and returns where that exists.
+/// Replaces column-major X = L Lᵀ with L, and returns the lanes on which that factor exists.
 template <class Real>
 auto cholesky(const matrix<Real>& x) {
   const index_t n = x.rows;

@@ -20,7 +20,7 @@ struct eigensystem {
     return compose(e, vectors, values, [&](real_of<E> value) { return f.value(value); });
   }
 
-  /// The gradient of S, from the symmetric one of `function(f)`.
+  /// The gradient of S, given the symmetric gradient `dy` of `function(f)`.
   template <class Function>
   GRADKERN_HOST_DEVICE matrix_of<E> gradient(E& e, const Function& f,
                                              const matrix_of<E>& dy) const {

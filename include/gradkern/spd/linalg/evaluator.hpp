@@ -17,8 +17,9 @@ using matrix_of = matrix<real_of<Evaluator>>;
 template <class Evaluator>
 using positions_of = typename Evaluator::positions;
 
-/// What one worker computes with. A failure does not stop a formula: the evaluator notes the first
-/// one on each lane, and whoever stores the results replaces them with NaN.
+/// What one worker computes with. A failure does not stop a formula, since the other lanes go on.
+/// The evaluator records the first failure on each lane, and whoever stores the results replaces
+/// that lane's with NaN.
 template <class E>
 concept evaluator = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
   { e.temporary(i, i) } -> std::same_as<matrix_of<E>>;
@@ -26,8 +27,8 @@ concept evaluator = requires(E& e, matrix_of<E> m, index_t i, real_of<E> x) {
   e.multiply(m, m, m, triangle::lower);
   e.decompose(m, m, m);  // x, ascending values, vectors
   e.eigenvalues(m, m);
-  e.require(x > 0.0, spd_status::ok);
-  e.has_shifted_cholesky(m, double{});
+  e.require(x > 0.0, spd_status::ok);   // records that status where the condition fails
+  e.has_shifted_cholesky(m, double{});  // whether X - shift diag(X) is positive definite
 };
 
 /// Frees the temporaries made during its life.

@@ -34,8 +34,9 @@ struct logarithm {
     return select(high == low, 1.0 / low, log_ratio(high, low) / (high - low));
   }
 
-  /// The same from `rise` = ln high - ln low, with no logarithm for each pair. Where that has
-  /// cancelled, ln(high / low) = 2 atanh(z), for z = (high - low) / (high + low).
+  /// The same, given `rise` = ln high - ln low, which spares a logarithm for each pair. Where the
+  /// two are close, `rise` has cancelled. There it sums the series of ln(high / low) = 2 atanh(z),
+  /// for z = (high - low) / (high + low).
   GRADKERN_HOST_DEVICE Real divided_difference(Real high, Real low, Real rise) const {
     const Real gap = high - low;
     const Real middle = 0.5 * high + 0.5 * low;

@@ -17,7 +17,7 @@
 
 namespace gradkern::detail::spd {
 
-/// An evaluator over a back end's `Kernels`: its `real`, its product and its symmetric eigensolver.
+/// `Kernels` has a back end's `real`, its matrix product and its symmetric eigensolver.
 template <class Kernels>
 class host_evaluator {
  public:
@@ -64,7 +64,8 @@ class host_evaluator {
     });
   }
 
-  /// Whether every eigenvalue of D^-½ X D^-½ is above `shift`, as X - shift D then has a factor.
+  /// Whether X - shift D has a Cholesky factor, for the diagonal D of X. That is so exactly where
+  /// every eigenvalue of D^-½ X D^-½ is above `shift`.
   mask has_shifted_cholesky(const matrix<real>& x, double shift) {
     real* start = mark();
     const matrix<real> lowered = assign(temporary(x.rows, x.rows), x);
@@ -80,7 +81,7 @@ class host_evaluator {
     failed_ = false;
     return std::exchange(status_, {});
   }
-  /// The same for an evaluator of one lane.
+  /// `take_status` for an evaluator of one lane.
   spd_status take_cause() { return take_status()[0]; }
 
  private:
@@ -108,6 +109,7 @@ class host_evaluator {
         });
   }
 
+  /// Decomposes the matrix of one lane again, by Jacobi, on contiguous copies.
   void solve_graded(const matrix<double>& x, const matrix<double>& values,
                     const matrix<double>& vectors, std::size_t lane) {
     real* start = mark();

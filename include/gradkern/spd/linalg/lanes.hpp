@@ -28,7 +28,7 @@ double lane_of(const Real& x, std::size_t lane) {
   return reinterpret_cast<const double*>(&x)[lane];
 }
 
-/// The matrix on one lane.
+/// A strided view of the matrix on one lane.
 template <class Real>
 matrix<double> matrix_on(const matrix<Real>& m, std::size_t lane) {
   constexpr index_t lanes = lanes_of<Real>;
@@ -46,7 +46,7 @@ void for_each_lane_in(const mask_of<Real>& mask, const Visit& visit) {
   }
 }
 
-/// The same matrix on every lane.
+/// Copies one matrix to every lane.
 template <class Real>
 matrix<Real> broadcast_to(const matrix<Real>& to, const matrix<double>& from) {
   return fill(to, [&](index_t i, index_t j) { return Real(from(i, j)); });

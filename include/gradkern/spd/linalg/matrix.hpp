@@ -102,7 +102,7 @@ Real sum_over(const matrix<Real>& m, const Term& term) {
   return sum;
 }
 
-// The next two take matrices that lie in memory alike.
+// The next two walk through memory in order, so both of their matrices must have the same layout.
 
 /// sum += factor * term
 template <class Real>
@@ -146,7 +146,7 @@ auto is_finite(const matrix<Real>& m) {
   return finite;
 }
 
-/// Equal matrices, one after another.
+/// Matrices of one shape, one after another in memory.
 template <class Real>
 struct matrix_list {
   Real* data = nullptr;

@@ -31,8 +31,8 @@ GRADKERN_HOST_DEVICE inline double min(double a, double b) {
   return b < a ? b : a;
 }
 
-/// Kahan's sum. The error of a plain one grows with the samples, until the covariance of a long
-/// rank-deficient recording passes for positive definite.
+/// One step of Kahan's compensated sum. The error of a plain sum grows with the number of samples,
+/// until the covariance of a long rank-deficient recording passes for positive definite.
 GRADKERN_HOST_DEVICE inline void add_compensated(double& sum, double& compensation, double term) {
   const double before = sum;
   term += compensation;
@@ -45,7 +45,8 @@ GRADKERN_HOST_DEVICE inline double resolution(index_t n, double epsilon) {
   return max(epsilon, 4 * static_cast<double>(n) * f64_epsilon);
 }
 
-/// QR's error is ε λmax, so under this λmin / λmax it keeps fewer than 8 digits of λmin.
+/// The QR algorithm's error in each eigenvalue is ε λmax. So where λmin / λmax is under this ratio,
+/// it keeps fewer than 8 digits of λmin.
 inline constexpr double graded_ratio = 1e-8;
 
 /// Whether a spectrum with these ends is one that QR leaves unresolved, and Jacobi should redo.

@@ -33,7 +33,7 @@ class mean_gradient_job {
         kind, []<class Metric>(Metric) { return &Metric::mean_gradient::template apply<E>; });
   }
 
-  /// The second step passes over their matrices, which are all masked.
+  /// The second step cannot report a mean whose weights are all 0, since it masks all its samples.
   void report_empty_means() const {
     log_.clear();
     for (index_t problem = 0; p_.weights.present && problem < p_.batch.count(); ++problem) {

@@ -16,7 +16,8 @@
 
 namespace gradkern::detail::spd {
 
-/// The memory and the workers for a solver of each mean.
+/// The memory and the workers that solve the means of a call. A solver works on single matrices, so
+/// its *leader* has an evaluator of one lane, apart from those that sum over the samples.
 template <class Host>
 class mean_solvers {
   using single = typename Host::single_evaluator;

@@ -52,7 +52,8 @@ class sample_set {
   using evaluator_type = typename Host::evaluator;
   using real = real_of<evaluator_type>;
 
-  /// Works on all of `workers`, or if `alone` on worker number `slot`, whose memory it takes.
+  /// Sums run on all the workers. If `alone`, they run on worker number `slot` only. `slot` also
+  /// chooses the share of `memory`.
   sample_set(const workers<Host>& threads, bool alone, int slot, const mean_problem& p,
              const mean_memory<real>& memory, index_t problem)
       : workers_(threads),
@@ -96,7 +97,7 @@ class sample_set {
     return healthy();
   }
 
-  /// Σ wᵢ max_curvatureᵢ, after a pass of tangents.
+  /// The bound on the Hessian's eigenvalues, Σ wᵢ max Kᵢ, after a sum of tangents.
   double max_curvature() const {
     real sum(0.0);
     for (index_t g = 0; g < memory_.groups; ++g) {
@@ -106,6 +107,7 @@ class sample_set {
     return sum_of_lanes(sum);
   }
 
+  /// Gives every sample this outcome.
   void blame_all(const failure& outcome) {
     std::uninitialized_fill_n(outcomes_, p_.count, outcome);
     failed_ = static_cast<bool>(outcome);
@@ -170,7 +172,7 @@ class sample_set {
     });
   }
 
-  /// Lanes that are left over get no weight.
+  /// Scales the weights to a sum of 1. The spare lanes of the last group get a weight of 0.
   void normalise_weights() {
     weights_[memory_.groups - 1] = real(0.0);
     const matrix<double> all{&lane_of(weights_[0], 0), p_.count, 1};

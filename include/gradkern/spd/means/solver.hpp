@@ -3,12 +3,12 @@
 // gradients (see Absil, Mahony and Sepulchre, "Optimization Algorithms on Matrix Manifolds").
 //
 // Everything lives in the whitened frame of the iterate M = R Rᵀ, with W = R^-ᵀ. There the descent
-// direction is T = Σ wᵢ logm(Wᵀ Xᵢ W), and a step V leads to R expm(V) Rᵀ. With Wᵀ Xᵢ W = Uᵢ
-// diag(λ) Uᵢᵀ, the Hessian is
+// direction is T = Σ wᵢ logm(Wᵀ Xᵢ W), and a step V leads to R expm(V) Rᵀ. In terms of the
+// spectra Wᵀ Xᵢ W = Uᵢ diag(λ) Uᵢᵀ, the Hessian is
 //
 //   H[V] = Σ wᵢ Uᵢ (Kᵢ ∘ (Uᵢᵀ V Uᵢ)) Uᵢᵀ      Kᵢ(a, b) = h coth h,  h = ½ ln(λa / λb)
 //
-// Its eigenvalues lie between 1 and L = Σ wᵢ max Kᵢ, whose h is half the log of a condition number.
+// Its eigenvalues lie between 1 and L = Σ wᵢ hᵢ coth hᵢ, for hᵢ = ½ ln cond(Wᵀ Xᵢ W).
 //
 //   M = the caller's start, or halfway between the arithmetic and the harmonic mean if those
 //       are within a factor of 10, or else the log-Euclidean mean
@@ -31,7 +31,8 @@
 
 namespace gradkern::detail::spd {
 
-/// `E` has one lane. Call `begin`, then `resume` for as long as the state wants a pass.
+/// `E` has one lane. Call `begin`, and then `resume` for as long as `state.wanted` names a term,
+/// each time with the weighted sum of that term in `sum()`.
 template <evaluator E, class Array>
 class mean_solver {
   using real = real_of<E>;
@@ -43,10 +44,10 @@ class mean_solver {
                                    real* memory, index_t problem, index_t start)
       : e_(e), task_(task), s_(state), memory_(memory), problem_(problem), start_(start) {}
 
-  /// Where the sum that is wanted goes.
+  /// Where the back end puts the sum that is wanted.
   GRADKERN_HOST_DEVICE matrix<real> sum() const { return square(0); }
 
-  /// The matrix that its terms depend on.
+  /// The matrix that the wanted terms depend on: a whitener, a direction, or nothing.
   GRADKERN_HOST_DEVICE matrix<real> given() const {
     if (s_.wanted == term_kind::tangent) return candidate().whitener;
     return s_.wanted == term_kind::hessian ? direction() : matrix<real>{};
@@ -58,8 +59,7 @@ class mean_solver {
     is_adjoint() ? log_euclidean_adjoint() : request(term_kind::logarithms);
   }
 
-  /// `healthy` says that no term failed. `max_curvature` is the samples' mean, after their
-  /// tangents.
+  /// `healthy` says that no term failed. After a sum of tangents, `max_curvature` is L.
   GRADKERN_HOST_DEVICE void resume(bool healthy, double max_curvature) {
     const temporaries scope(e_);
     const term_kind done = s_.wanted;
@@ -88,6 +88,7 @@ class mean_solver {
   GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
   GRADKERN_HOST_DEVICE void request(term_kind terms) { s_.wanted = terms; }
 
+  // The memory holds five n x n matrices, and then the two iterates.
   GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
     const auto n = task_.initial.source.rows;
     return {memory_ + k * n * n, n, n};
@@ -104,6 +105,7 @@ class mean_solver {
   GRADKERN_HOST_DEVICE prepared<real> current() const { return iterate(s_.current); }
   GRADKERN_HOST_DEVICE prepared<real> candidate() const { return iterate(1 - s_.current); }
 
+  /// Takes the evaluator's failure, if any, as the mean's own, and blames the argument `name`.
   GRADKERN_HOST_DEVICE bool check_iterate(const char* name) {
     s_.own_failure = {e_.take_cause(), name};
     s_.healthy = !s_.own_failure;
@@ -118,7 +120,7 @@ class mean_solver {
     assign(candidate().full, compose(e_, basis, of_v.values, [](double x) { return exp(x); }));
   }
 
-  /// With the arithmetic mean as the sum.
+  /// Chooses the first candidate. `sum()` holds the arithmetic mean.
   GRADKERN_HOST_DEVICE void start() {
     if (!task_.initial.source.present) {
       assign(candidate().full, sum());
@@ -128,9 +130,9 @@ class mean_solver {
     if (check_iterate("initial")) request(term_kind::tangent);
   }
 
-  /// Moves the candidate from the arithmetic mean halfway to the harmonic one, which takes no
-  /// spectra of the samples. The Karcher mean lies between the two, so this succeeds only where
-  /// they are close.
+  /// Moves the candidate from the arithmetic mean halfway to the harmonic one, whose inverse is in
+  /// `sum()`. That needs no spectra of the samples. The Karcher mean lies between the two, so this
+  /// is a good start where they are close, and it returns whether they are.
   GRADKERN_HOST_DEVICE bool halfway_to_harmonic() {
     const temporaries scope(e_);
     const prepared<real> m = candidate();
@@ -149,7 +151,8 @@ class mean_solver {
     if (check_iterate(nullptr)) request(term_kind::tangent);
   }
 
-  /// Keeps Newton's step if that lowers the residual, and otherwise takes the safe one.
+  /// Accepts the candidate, whose T is in `sum()`, and begins the next step. But if it came from a
+  /// Newton step that did not lower the residual, a gradient step replaces it.
   GRADKERN_HOST_DEVICE void judge_candidate(double max_curvature) {
     const double residual = sqrt(dot(sum(), sum()));
     if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
@@ -166,11 +169,13 @@ class mean_solver {
       return;
     }
     ++s_.iterations;
-    // The step itself leaves an error of the order of the residual's square.
-    const double tolerance_of_step = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
-    solve_hessian(assign(tangent(), sum()), tolerance_of_step, 5);
+    // Even an exact Newton step leaves a residual of the order of this one's square, so there is
+    // no use in solving for it much more accurately than that.
+    const double cg_tolerance = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
+    solve_hessian(assign(tangent(), sum()), cg_tolerance, 5);
   }
 
+  /// Makes the next candidate. A Newton step that cannot be factored falls back to a gradient step.
   GRADKERN_HOST_DEVICE void take_step(step first_choice) {
     for (s_.trial = first_choice;; s_.trial = step::gradient) {
       const bool is_gradient_step = s_.trial == step::gradient;
@@ -182,17 +187,17 @@ class mean_solver {
     }
   }
 
-  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& rhs, double tolerance_of_step,
+  GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& rhs, double cg_tolerance,
                                           int max_steps) {
     set_all(solution(), 0);
     assign(direction(), assign(cg_error(), rhs));
     s_.cg_error_squared = dot(rhs, rhs);
-    s_.cg_tolerance = tolerance_of_step;
+    s_.cg_tolerance = cg_tolerance;
     s_.cg_steps_left = max_steps;
     continue_solving();
   }
 
-  /// With H times the direction as the sum.
+  /// `sum()` holds H[direction].
   GRADKERN_HOST_DEVICE void conjugate_gradient_step() {
     const matrix<real> error = cg_error();
     const matrix<real> along = direction();

@@ -36,7 +36,7 @@ GRADKERN_HOST_DEVICE inline mean_result worse_of(const mean_result& a, const mea
           a.converged && b.converged};
 }
 
-/// Where a solver stands.
+/// Where a solver stands between two sums.
 struct mean_state {
   enum class step { first, newton, gradient };
 
@@ -60,11 +60,11 @@ struct mean_state {
   double residual = 0;
   double max_curvature = 0;  ///< the Hessian's eigenvalues lie between 1 and this
 
-  // Conjugate gradients on H V = right, until what is left of that is `enough`.
+  // Conjugate gradients on H[V] = rhs, which stop once the error, rhs - H[V], is within tolerance.
   int cg_steps_left = 0;
   double cg_tolerance = 0;
   double cg_error_squared = 0;
-  double unit = 1;  ///< that `right` was divided by
+  double unit = 1;  ///< what the right-hand side was divided by
 };
 
 }  // namespace gradkern::detail::spd

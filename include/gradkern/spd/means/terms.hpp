@@ -6,14 +6,14 @@
 
 namespace gradkern::detail::spd {
 
-/// The terms of a weighted sum over the samples.
+/// What each sample Xᵢ contributes to a weighted sum.
 enum class term_kind {
   none,
   keep,        ///< Xᵢ, which is read, checked and kept
   logarithms,  ///< logm(Xᵢ), read likewise
   inverses,    ///< Xᵢ⁻¹
   tangent,     ///< logm(Wᵀ Xᵢ W), for a given whitener W
-  hessian,     ///< the Hessian's, at the last W and along a given V
+  hessian,     ///< its part of H[V], for a given V and at the last W
 };
 
 GRADKERN_HOST_DEVICE inline bool reads_samples(term_kind terms) {
@@ -34,7 +34,8 @@ GRADKERN_HOST_DEVICE matrix_of<E> inverse_term(E& e, const newton_sample<real_of
   return multiply_symmetric(e, factor, whitener, whitener.transposed());
 }
 
-/// `read(form)` prepares the caller's matrix, and returns it in that form.
+/// One sample's term. `given` is W or V, and `read(preparation)` returns the caller's matrix,
+/// checked and so prepared.
 template <evaluator E, class Read>
 GRADKERN_HOST_DEVICE matrix_of<E> term_of(E& e, term_kind terms, const newton_sample<real_of<E>>& s,
                                           const matrix_of<E>& given, const Read& read) {

@@ -8,7 +8,8 @@
 
 namespace gradkern::detail::spd {
 
-/// The sum of the weights is the product of these two, which might overflow.
+/// Normalises weights. Their sum could overflow, so it is held as two factors: the largest weight,
+/// and the total of the weights divided by that.
 struct weight_divisor {
   double largest = 0;
   double total = 0;

@@ -29,8 +29,8 @@ GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whiten
                                                 const matrix_of<E>& a, const matrix_of<E>& b,
                                                 const matrix_of<E>& vectors) {
   using real = real_of<E>;
-  // For B near A, whitening B - A keeps the digits of a small distance, and makes that of equal
-  // matrices exactly 0. For a B much smaller than A, the difference has lost B.
+  // For B near A, whiten B - A. That keeps the digits of a small distance, and makes the distance
+  // of equal matrices exactly 0. Elsewhere whiten B itself, which the difference could swamp.
   const auto s = congruence(
       e, whitener.transposed(),
       fill(e.temporary(a.rows, a.rows), [&](index_t i, index_t j) { return b(i, j) - a(i, j); }));
@@ -45,7 +45,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whiten
   return each(e, values, [&](real value) { return select(far, log(value), log1p(value)); });
 }
 
-/// base, z -> A f(values) Aᵀ
+/// base, z -> A f(s) Aᵀ, which is the log map or the exp map
 template <template <class> class Function, domain OfZ>
 struct spectral_map {
   template <evaluator E>
@@ -70,7 +70,8 @@ struct spectral_map_gradient {
       return f.divided_difference(s[i], s[j]);
     });
     if (it.wanted[0]) {
-      // Z's weight is the slope of the chord of f, and the base's is that chord's intercept.
+      // Z's gradient weighs each pair of eigenvalues by the slope of the chord of f between them.
+      // The base's gradient weighs it by that chord's intercept.
       const auto height = each(e, s, [&](auto value) { return f.value(value); });
       it.out[0] = weighted_congruence(
           e, dual, rotated, [&](index_t i, index_t j) { return height[j] - s[j] * slope(i, j); });
@@ -114,7 +115,7 @@ struct geodesic_gradient {
   }
 };
 
-/// The map from P to Q: (Q P⁻¹)^½ = A diag(roots) Bᵀ.
+/// The matrix that carries tangent vectors from P to Q: (Q P⁻¹)^½ = A diag(roots) A⁻¹.
 template <evaluator E>
 struct transport_map {
   GRADKERN_HOST_DEVICE transport_map(E& e, const item_of<E>& it)
@@ -211,7 +212,10 @@ struct untangent_gradient {
   }
 };
 
-/// x, weight, mean, z -> dx, dweight
+/// x, weight, mean, z -> dx, dweight, for the adjoint Z of the Karcher mean.
+///
+/// With the whitened Y = Wᵀ X W and V = Wᵀ Z W, dX = weight W logm_backward(V, Y) Wᵀ, and dweight =
+/// ⟨V, logm Y⟩.
 struct mean_gradient {
   template <evaluator E>
   GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
@@ -231,14 +235,14 @@ struct mean_gradient {
 
 }  // namespace affine
 
-/// What Newton's method keeps of a sample.
+/// What Newton's method for the mean keeps of a sample. spd/means/solver.hpp derives the Hessian.
 template <class Real>
 struct newton_sample {
   matrix<Real> x;
   matrix<Real> vectors;    ///< U of the whitened x
   matrix<Real> curvature;  ///< K: the Hessian's eigenvalues, in the basis U
 
-  /// The largest of those. The least is 1.
+  /// The largest element of K, which belongs to the extreme pair of eigenvalues. The least is 1.
   GRADKERN_HOST_DEVICE Real max_curvature() const {
     return x.rows > 0 ? curvature(x.rows - 1, 0) : Real(1.0);
   }
@@ -285,7 +289,8 @@ struct affine_invariant {
     return whitening_error(a.full, a.whitener, epsilon);
   }
 
-  /// The logarithm of the whitened sample. Leaves its part of the Hessian in `s`.
+  /// A sample's term of the mean's descent direction: the logarithm of the whitened sample. Also
+  /// leaves that sample's part of the Hessian in `s`.
   template <evaluator E>
   GRADKERN_HOST_DEVICE static matrix_of<E> tangent_term(E& e, const matrix_of<E>& whitener,
                                                         const newton_sample<real_of<E>>& s) {
@@ -304,7 +309,7 @@ struct affine_invariant {
     return compose(e, s.vectors, logs, [](real value) { return value; });
   }
 
-  /// U (K ∘ (Uᵀ V U)) Uᵀ
+  /// A sample's term of the Hessian along V: U (K ∘ (Uᵀ V U)) Uᵀ.
   template <evaluator E>
   GRADKERN_HOST_DEVICE static matrix_of<E> hessian_term(E& e, const newton_sample<real_of<E>>& s,
                                                         const matrix_of<E>& v) {

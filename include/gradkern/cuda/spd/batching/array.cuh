@@ -13,7 +13,8 @@ class entry_offsets {
  public:
   entry_offsets() = default;
 
-  /// For the entries of `all`, in something of `own` sizes that broadcast to it.
+  /// For a tensor whose leading axes have the sizes `own` and these `strides`, broadcast to `all`.
+  /// Axes that are contiguous are merged, to spare divisions.
   entry_offsets(const shape& all, const shape& own, const shape& strides) {
     for (int axis = -1; axis >= -all.rank(); --axis) {
       if (all[axis] <= 1) continue;
@@ -28,7 +29,7 @@ class entry_offsets {
     }
   }
 
-  /// The numbers of the entries of `own`, in place of their offsets.
+  /// Maps each entry of `all` to the row-major number of its entry of `own`, in place of an offset.
   static entry_offsets positions(const shape& all, const shape& own) {
     shape strides = own;
     index_t step = 1;
@@ -95,7 +96,7 @@ struct batch_array {
   index_t row_stride = 0;
   index_t col_stride = 0;
   void* data = nullptr;
-  double constant = 0;  ///< stands for `data`
+  double constant = 0;  ///< the value of every element, if `data` is null
   entry_offsets offsets;
 };
 

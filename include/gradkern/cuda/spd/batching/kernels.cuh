@@ -103,7 +103,8 @@ __global__ void __launch_bounds__(max_group_size, 1)
   }
 }
 
-/// Without `sums`, which an empty batch has not, the gradients are 0.
+/// Stores the gradients of a shared input. After an empty batch, `sums` has no chunks, and they are
+/// 0.
 template <class Argument>
 __global__ void __launch_bounds__(max_group_size, 1)
     store_sums_kernel(const shared_arena memory, const __grid_constant__ Argument arg,

@@ -17,7 +17,8 @@
 
 namespace gradkern::detail::spd::device {
 
-/// The group for matrices of up to `rows` rows. Nothing else decides how they round.
+/// The size of the group for matrices of up to `rows` rows. It alone decides the order of their
+/// sums, so a result does not depend on its batch.
 inline int group_size_for_rows(index_t rows) {
   if (rows <= small_jacobi::side) return 1;
   // Where shared memory holds few groups anyway, the solver's leader has a warp to itself.
@@ -32,7 +33,8 @@ struct group_needs {
   int temporaries = 0;  ///< matrices, with a vector for each
 };
 
-/// The groups of one call. Their kernels take a `shared_arena` first.
+/// Sizes the thread groups of one call and their memory, and launches kernels on them. Such a
+/// kernel takes a `shared_arena` as its first argument.
 class group_launcher {
  public:
   /// For up to `count` tasks in one kernel.
@@ -52,7 +54,9 @@ class group_launcher {
 
     const index_t solver = arena_.vectors_size + arena_.square_size;
     const index_t all = solver + needs.records + needs.temporaries * needs.rows * (needs.cols + 1);
-    // Lone threads do not coalesce in scratch memory, so their first matrices are essential too.
+    // The eigensolver's part is essential: it gets shared memory even at the cost of occupancy. The
+    // accesses of lone threads would not coalesce in scratch memory, so for them the first few
+    // matrices are essential too.
     const index_t lone = std::min(all, solver + needs.records + 4 * needs.rows * needs.cols);
     const index_t essential = arena_.group_size == 1 && lone <= share_of(device, 1) ? lone : solver;
     const bool fits = essential <= share_of(device, 1);
@@ -91,11 +95,11 @@ class group_launcher {
  private:
   static constexpr index_t block_overhead_bytes = 2048;  // the system's, and the reductions'
   static constexpr index_t usual_spill_bytes = index_t{192} << 20;
-  // Only to give each multiprocessor a block.
+  // The usual limit may be exceeded up to this one, but only to give each multiprocessor a block.
   static constexpr index_t max_spill_bytes = index_t{2} << 30;
 
-  /// At least `size`, and such that the groups of a warp begin on different banks. A solver's pairs
-  /// stay aligned.
+  /// Rounds `size` up to an odd number of units, so that the groups of a warp begin on different
+  /// banks. The unit is a `double_pair` where the QR solver needs that alignment.
   index_t staggered(index_t size) const {
     const index_t unit = arena_.group_size == 1 ? 1 : 2;
     return (ceil_div(size, unit) | 1) * unit;

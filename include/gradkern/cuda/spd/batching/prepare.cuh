@@ -8,7 +8,7 @@
 
 namespace gradkern::detail::spd::device {
 
-/// Core's `prepare`, compiled once for all the arguments of a kernel.
+/// Prepares one entry of `arg` into `record`, and returns its status.
 GRADKERN_OUT_OF_LINE spd_status prepare_record(group_evaluator e, const batch_argument& arg,
                                                index_t entry, real* record) {
   spd::prepare(e, arg, entry, {arg, record});

@@ -44,7 +44,7 @@ class batch_launcher {
       }
       if (k >= max_outputs || !p.outputs[k].gradient_of) continue;
       const index_t size = input.source.rows * input.source.cols;
-      // With at least a few terms to a chunk.
+      // Give each chunk at least four terms.
       shared.sums = {count, items_ > 0 ? chunks_for(count, items_ / count / 4, size) : 0, size};
       shared.partial_sums = layout.reserve<real>(shared.sums.elements());
       wave_ = std::min(wave_, std::max(wave_elements / std::max<index_t>(size, 1), least_wave));

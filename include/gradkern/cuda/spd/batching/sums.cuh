@@ -15,7 +15,7 @@ namespace gradkern::detail::spd::device {
 struct chunked_sums {
   GRADKERN_HOST_DEVICE index_t elements() const { return count * chunks * size; }
   __device__ real* chunk(index_t sum, index_t c) const { return data + (sum * chunks + c) * size; }
-  /// After `add_chunks`.
+  /// Where a sum lies after `add_chunks`.
   __device__ real* total(index_t sum) const { return chunk(sum, 0); }
 
   index_t count = 0;
@@ -24,9 +24,11 @@ struct chunked_sums {
   real* data = nullptr;
 };
 
-/// The chunks for `sums` sums of `terms` terms each, if a chunk keeps `threads` threads busy.
+/// How many chunks each of `sums` sums of `terms` terms should have to fill a GPU, if a chunk keeps
+/// `threads` threads busy.
 inline index_t chunks_for(index_t sums, index_t terms, index_t threads) {
-  constexpr index_t busy_threads = index_t{1} << 17;  // no device's own number, so bits are alike
+  // This is a constant, and not a property of the device, so that all devices sum in one order.
+  constexpr index_t busy_threads = index_t{1} << 17;
   const index_t wanted = busy_threads / std::max<index_t>(capped_product(sums, threads), 1);
   return std::max<index_t>(std::min(wanted, terms), 1);
 }
@@ -46,7 +48,8 @@ __global__ void add_chunks_kernel(const Sums sums, int group_size) {
   }
 }
 
-/// A template, as all that launches is, so that only a program that calls it compiles its kernel.
+/// Adds the chunks of each sum into its first. Like everything here that launches a kernel, it is a
+/// template, so that only a program that calls it compiles that kernel.
 template <class Sums>
 void add_chunks(const gpu::queue& queue, const Sums& sums) {
   if (sums.chunks <= 1) return;

@@ -129,7 +129,8 @@ __global__ void __launch_bounds__(max_group_size, 1)
       if (p.amounts.present) store(p.amounts, trial, {&amount, 1, 1});
       continue;
     }
-    // 2 / samples times the gradient, as z zᵀ needs. energy² needs 4 / samples.
+    // Take 2 / samples times the symmetric part of dy, which is the factor in the derivative of the
+    // mean of z zᵀ. The mean of energy² needs 4 / samples, hence the 2 below.
     const group_matrix slopes = p.slopes_of(trial);
     const double factor = p.correction / samples;
     load(slopes, p.dy, trial, triangle::both);

@@ -11,7 +11,8 @@
 
 namespace gradkern::detail::spd::device {
 
-/// The samples in one plain sum. Their rounding must not pass for a faint signal.
+/// The samples in one uncompensated sum. It is short, so that its rounding cannot pass for a faint
+/// signal.
 inline constexpr int sample_run = 64;
 
 struct channel_centre {

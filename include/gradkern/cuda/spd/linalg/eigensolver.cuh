@@ -17,7 +17,7 @@
 
 namespace gradkern::detail::spd::device {
 
-/// One matrix, its ascending values, and its vectors unless those are null.
+/// One matrix, and where its ascending values go, and its vectors unless that pointer is null.
 struct eigenproblem {
   __device__ group_matrix x() const { return {elements, n, n}; }
   __device__ group_matrix vectors() const {
@@ -80,7 +80,8 @@ GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
 template <bool AllShared>
 GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
   const auto as_pairs = [](real* numbers) {
-    // Counted from its start, the compiler knows shared memory for what it is.
+    // Derive the pointer from the start of shared memory, so that the compiler knows its address
+    // space, and emits shared loads in place of generic ones.
     real* start = AllShared ? gpu::dynamic_shared<real>() : numbers;
     return reinterpret_cast<double_pair*>(start + static_cast<int>(numbers - start));
   };
@@ -104,7 +105,9 @@ GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
   return true;
 }
 
-/// The matrix lies where its vectors will, if those are wanted.
+/// Jacobi needs two squares. Its working copy of the matrix borrows the memory of the output's
+/// vectors, and the vectors grow in the solver's square. Without vectors, the copy takes that
+/// square.
 GRADKERN_OUT_OF_LINE bool solve_graded(const eigenproblem p) {
   const int n = p.n;
   const double scale = p.scale();

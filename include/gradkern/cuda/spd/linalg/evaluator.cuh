@@ -7,8 +7,8 @@
 
 namespace gradkern::detail::spd::device {
 
-/// Works in the current `shared_arena`. Each thread of a group has its own copy, and all stay
-/// equal.
+/// Works in the current `shared_arena`. Each thread of a group has its own copy of the evaluator,
+/// and all the copies stay equal.
 class group_evaluator {
  public:
   using real = device::real;

@@ -54,8 +54,8 @@ class householder {
     }
   }
 
-  /// Replaces the reflectors with Q. It grows from its last corner, and as its transpose, whose
-  /// rows need nothing from each other.
+  /// Replaces the reflectors with their product Q, accumulated backwards from the last. It builds
+  /// Qᵀ, in which a reflector changes each row independently, and transposes that at the end.
   __device__ __forceinline__ void form_q() const {
     for (int k = a_.n - 1; k >= 0; --k) {
       double_pair* v = k % 2 == 0 ? m_.spare[0] : m_.spare[1];
@@ -74,7 +74,7 @@ class householder {
   }
 
  private:
-  /// vᵀp
+  /// vᵀp, for the pending reflector.
   __device__ __forceinline__ double pending_dot(const double_pair* pending, int first) const {
     double sums[2]{};
     for (int j = first & ~3; j < a_.n; j += 4) {
@@ -85,7 +85,7 @@ class householder {
     return sums[0] + sums[1];
   }
 
-  /// What a row multiplies v and p by.
+  /// The two factors by which a row multiplies v and p in the rank-2 update.
   __device__ static double_pair row_factors(double_pair own, double along) {
     return {own.second - along * own.first, own.first};
   }

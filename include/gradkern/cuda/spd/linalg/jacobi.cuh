@@ -16,7 +16,8 @@
 
 namespace gradkern::detail::spd::device {
 
-/// The size to give the largest element. Then squares are in range for the most others.
+/// The size to which the largest element is scaled. It is near the top of the range in which
+/// squares do not overflow, so that the squares of the small elements do not underflow.
 inline constexpr double jacobi_scale = 0x1p480;
 
 /// Whether `off` is more than rounding beside its own two diagonal elements.
@@ -24,7 +25,8 @@ __device__ __forceinline__ bool needs_rotation(double first, double second, doub
   return off * off > max(f64_epsilon * f64_epsilon * abs(first * second), 1e-290);
 }
 
-/// The smaller rotation that zeroes `off`, and what that moves from `first` to `second`.
+/// The rotation by the smaller angle that zeroes `off`. It moves `moved` from the `first` diagonal
+/// element to the `second`.
 struct jacobi_rotation {
   __device__ jacobi_rotation(double first, double second, double off) {
     const double half_gap = 0.5 * (second - first);
@@ -77,7 +79,7 @@ struct small_jacobi {
   double vectors[side][side]{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}};
 };
 
-/// A sweep is a round-robin tournament. The pairs of a round share no row, and so turn at once.
+/// A sweep is a round-robin tournament. The pairs of a round share no row, and so rotate at once.
 class group_jacobi {
  public:
   /// `memory` holds 4n numbers. `vectors` may have no rows.

@@ -9,7 +9,7 @@
 namespace gradkern::detail::spd {
 namespace device {
 
-/// A `double` whose type leads formulas to the loops below.
+/// A `double` whose type leads a formula, through ADL, to the loops below.
 struct real {
   real() = default;
   GRADKERN_HOST_DEVICE real(double given) : value(given) {}
@@ -55,8 +55,8 @@ __device__ __forceinline__ group_matrix fill(const group_matrix m, const Element
   return m;
 }
 
-/// Row i takes the half of its elements that follow its diagonal, round the end. That is as many in
-/// each row, and one of each pair.
+/// To balance the threads, row i takes the half of its elements that follow its diagonal, wrapping
+/// round at the end. That covers one element of each symmetric pair.
 template <class Element>
 __device__ __forceinline__ group_matrix fill_symmetric(const group_matrix m,
                                                        const Element& element) {

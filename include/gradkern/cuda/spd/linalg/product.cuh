@@ -16,7 +16,8 @@ class product_tile {
 
   __device__ product_tile(int top, int left) : top_(top), left_(left) {}
 
-  /// Adds Σ a(i, k) b(k, j) over k under `depth`. Past `rows` or `cols` it repeats the last.
+  /// Adds Σ a(i, k) b(k, j) over k under `depth`. Past `rows` or `cols` it repeats the last row or
+  /// column, which `store` drops.
   template <class A, class B>
   __device__ __forceinline__ void add(int rows, int cols, int depth, const A& a, const B& b) {
     const int i[2]{least(top_ + fragment_row(), rows - 1),
@@ -58,6 +59,8 @@ class product_tile {
   }
 
  private:
+  // In the fragments of an f64 mma, four neighbouring lanes hold one row of A or column of B, each
+  // at its own k.
   __device__ static int fragment_row() {
     return gpu::thread_index() % warp_size / 4;
   }
@@ -90,7 +93,7 @@ GRADKERN_OUT_OF_LINE void multiply(const group_matrix c, const group_matrix a, c
   }
   group.sync();
   constexpr int side = product_tile::side;
-  int tiles_to_skip = group.rank / warp_size;  // the tiles to pass over before this warp's next
+  int tiles_to_skip = group.rank / warp_size;  // the warps take tiles in turn
   for (int left = 0; left < c.cols; left += side) {
     for (int top = lower ? left : 0; top < c.rows; top += side) {
       if (tiles_to_skip-- > 0) continue;

@@ -30,11 +30,11 @@ __device__ __forceinline__ double normal_rsqrt(double x) {
   return fma(fma(0.375, error, 0.5), rough * error, rough);
 }
 
-/// T's largest element is about 1.
+/// T must be scaled so that its largest element is about 1.
 template <bool AllShared>
 class qr_sweeps {
  public:
-  /// With `with_vectors`, the columns of `z` turn with T.
+  /// If `with_vectors`, the columns of `z` are rotated along with T.
   __device__ qr_sweeps(const quad_matrix<AllShared>& z, const quad_vectors& memory,
                        bool with_vectors)
       : z_(z),
@@ -43,7 +43,8 @@ class qr_sweeps {
         pivots_(memory.spare[0]),
         rotations_(memory.spare[1]),
         rows_(with_vectors ? z.n : 0) {
-    // No shift can part two eigenvalues that tie to rounding, so the bound follows T's norm.
+    // Deflate against the norm of T, and not against an element's neighbours. No shift can separate
+    // two eigenvalues that tie to rounding, so a stricter test might never be met.
     double norm = 0;
     z_.share(0, z_.n, [&](int k) {
       norm = max(norm, abs(t_[k].first) + abs(t_[k].second));
@@ -75,15 +76,16 @@ class qr_sweeps {
 
  private:
   static constexpr int max_sweeps = 30;  // for each eigenvalue
-  /// Far under rounding. With no e under this, N never vanishes, and a sweep carries on past a
-  /// zero.
+  /// Subdiagonal elements are raised to this, which is far under rounding. Then N never vanishes,
+  /// and a sweep carries on past what would have been a zero.
   static constexpr double least_coupling = 0x1p-60;
 
   __device__ static double coupled(double subdiagonal) {
     return abs(subdiagonal) < least_coupling ? least_coupling : subdiagonal;
   }
 
-  /// Notes the shift and the last row that has not settled, and finds the pivots.
+  /// The leader's part. It publishes the shift and the last row that has not converged, and runs
+  /// the recurrence.
   __device__ __forceinline__ void plan_sweep(int last) const {
     while (last > 0 && abs(t_[last].second) <= negligible_) --last;
     const double shift = last > 0 ? wilkinson_shift(t_[last - 1].first, t_[last]) : 0;
@@ -96,7 +98,8 @@ class qr_sweeps {
 #pragma unroll 1
     for (int k = 1; k <= last; k += 4) {
       const four_pairs rows = four_pairs::at(t_, k);
-      // A power of two near 1 / √N. Four steps take at most 2⁻⁴⁸⁰ off N.
+      // Rescale by a power of two near 1 / √N, which leaves the pivots as they are. Four steps
+      // shrink N by at most 2⁻⁴⁸⁰, so it cannot underflow before the next rescaling.
       const double factor = __hiloint2double((1534 - (__double2hiint(norm) >> 21)) << 20, 0);
       before *= factor;
       p *= factor;
@@ -121,8 +124,9 @@ class qr_sweeps {
     return last.first - copysign(root * root, half_gap);
   }
 
-  /// Also leaves R's diagonal element, and the two parts of T's new one in place of the pivot.
-  /// From the last row on, rotations do nothing.
+  /// Finds rotation `k` from its pivot. It also leaves R's diagonal element in `number(k)`, and
+  /// overwrites the pivot with two terms of the new T, which `finish_row` adds. From row `last` on,
+  /// the rotation is the identity.
   __device__ __forceinline__ void find_rotation(int k, int last, double shift) const {
     const double pivot = pivots_[k].first * normal_rsqrt(pivots_[k].second);
     const auto [next, subdiagonal] = t_[k + 1];
@@ -137,6 +141,7 @@ class qr_sweeps {
     m_.number(k) = made ? square * inverse : pivot;
   }
 
+  /// Writes row `k` of RQ + shift.
   __device__ __forceinline__ void finish_row(int k, double shift) const {
     const auto [cos, sin] = k > 0 ? rotations_[k - 1] : double_pair{1, 0};
     t_[k] = {(cos * pivots_[k].first + pivots_[k].second) + shift, coupled(sin * m_.number(k))};

@@ -22,7 +22,7 @@ struct double_quad {
   double_pair halves[2];
 };
 
-/// Four neighbours in a vector of pairs.
+/// Four neighbouring elements of a vector of pairs.
 struct four_pairs {
   __device__ static four_pairs at(const double_pair* vector, int j) {
     return {{vector[j], vector[j + 1], vector[j + 2], vector[j + 3]}};
@@ -35,18 +35,19 @@ GRADKERN_HOST_DEVICE inline int whole_quads(int count) {
   return (count + 3) & ~3;
 }
 
-/// Rows whose columns lie in twos.
+/// Rows of a matrix, stored so that a pair of columns is one array with a `double_pair` for each
+/// row. Neighbouring threads then read neighbouring addresses.
 struct quad_rows {
-  /// Odd, which keeps a walk along a row clear of bank conflicts too.
+  /// It is odd, so that a walk along a row is free of bank conflicts too.
   __device__ int pitch() const { return count | 1; }
 
   double_pair* cells;
   int count;
 };
 
-/// A matrix of n x n. Its last rows, which the reduction works on longest, are `shared`, in shared
-/// memory, and the others `global`. `AllShared` says that all are, and so few that a thread has at
-/// most one.
+/// An n x n matrix. Its last rows, which the reduction works on longest, lie in shared memory, and
+/// the others in global memory. `AllShared` says that all lie in shared memory, and are so few that
+/// a thread has at most one.
 template <bool AllShared>
 class quad_matrix {
  public:
@@ -77,8 +78,8 @@ class quad_matrix {
     }
   }
 
-  /// Calls `use(j, read(j))` for the quads that cover [first, end). Far from the
-  /// processor, several `read`s go ahead together.
+  /// Calls `use(j, read(j))` for the quads that cover [first, end). Where rows may lie in global
+  /// memory, two reads are issued together to hide its latency.
   template <class Read, class Use>
   __device__ __forceinline__ void walk(int first, int end, const Read& read, const Use& use) const {
     constexpr int ahead = AllShared ? 1 : 2;
@@ -107,7 +108,7 @@ class quad_matrix {
         });
   }
 
-  /// Takes on `scale` times x, and zeros in the columns that are left.
+  /// Copies in `scale` times x, and pads its rows with zeros.
   __device__ __forceinline__ void load(const group_matrix& x, double scale) const {
     threads.sync();
     share(0, n, [&](int i) {
@@ -144,7 +145,8 @@ class quad_matrix {
   quad_rows shared_;
 };
 
-/// The solver's vectors, for a matrix of `width`. Each stage has its own use for the spare ones.
+/// The solver's vectors, for a matrix whose padded rows are `width` long. Householder's reduction
+/// and the QR sweeps each have their own use for the spare ones.
 struct quad_vectors {
   static GRADKERN_HOST_DEVICE int pairs(int width) {
     return 1 + 2 * (width + 4) + width + width / 2;
@@ -161,7 +163,7 @@ struct quad_vectors {
     return {{numbers[j >> 1], numbers[(j >> 1) + 1]}};
   }
 
-  double_pair* mailbox;      ///< from one thread to the others
+  double_pair* mailbox;      ///< where one thread publishes two numbers to the others
   double_pair* tridiagonal;  ///< T(k, k) and T(k, k - 1), with room to read 4 past the end
   double_pair* spare[2];     ///< the first with that room too
   double_pair* numbers;      ///< one for each row

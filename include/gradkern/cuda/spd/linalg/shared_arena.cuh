@@ -18,16 +18,16 @@ struct arena_usage {
   index_t spilled;
 };
 
-/// The same for every group of a kernel. It begins with the eigensolver's part.
+/// The layout of the memory, which is the same for every group of a kernel.
 struct shared_arena {
-  /// Makes this the `current` room, and cuts the block into groups. All its threads call this
+  /// Makes this the `current` arena, and cuts the block into groups. All its threads call this
   /// first.
   __device__ thread_group enter() const {
     if (gpu::thread_index() == 0) current() = *this;
     return thread_group::partition(group_size);
   }
 
-  /// In registers, it would crowd the eigensolver's loops.
+  /// The layout lives in shared memory. In registers, it would crowd the eigensolver's loops.
   __device__ static shared_arena& current() {
     __shared__ shared_arena memory;
     return memory;
@@ -37,6 +37,7 @@ struct shared_arena {
     return gpu::dynamic_shared<real>() + thread_group().index_in_block() * capacity.shared;
   }
 
+  /// Takes `count` numbers from shared memory if they fit, and otherwise from scratch memory.
   __device__ real* take(arena_usage& used, int count) const {
     if (count <= capacity.shared - used.shared) return shared() + (used.shared += count) - count;
 #ifndef __CUDACC__
@@ -49,15 +50,15 @@ struct shared_arena {
   arena_usage capacity;
   real* scratch;
 
-  // The eigensolver's part, in order. Where its square is too large for shared memory, some of the
-  // rows lie there all the same.
+  // The eigensolver's part: its shared rows, its vectors, and its square. There are shared rows
+  // only where the whole square does not fit in shared memory, and they stand in for its last rows.
   int shared_rows;
   int shared_rows_size;
   int vectors_size;
   int square_size;
 };
 
-/// Where the eigensolver's part of the current room lies.
+/// Where the eigensolver's part of the current arena lies.
 struct solver_memory {
   __device__ solver_memory() {
     const shared_arena& memory = shared_arena::current();

@@ -17,10 +17,11 @@ namespace gradkern::detail::spd::device {
 
 using gpu::warp_size;
 
-/// This leaves each thread 128 registers.
+/// A block of this size leaves each thread 128 registers.
 inline constexpr int max_group_size = 512;
 
-/// A power of two up to a warp, or else whole warps, with a thread for each of `count` things.
+/// The size of a group with a thread for each of `count` things: a power of two up to a warp, or
+/// else whole warps.
 inline int group_size_for(index_t count) {
   if (count <= warp_size) return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
   return static_cast<int>(std::min<index_t>(round_up(count, warp_size), max_group_size));
@@ -60,7 +61,7 @@ class thread_group {
     if (size > 1) __syncwarp(lanes_);
   }
 
-  /// Shares out `visit(i)` for each i under `total`, with no barrier.
+  /// Deals out `visit(i)` to the threads, for each i under `total`, with no barrier.
   template <class Visit>
   __device__ __forceinline__ void share(int total, const Visit& visit) const {
 #pragma unroll 1
@@ -75,8 +76,9 @@ class thread_group {
     sync();
   }
 
-  // These give each thread the same bits, and are no barriers. Out of line, no product can fuse
-  // with the first addition, which would round differently in each thread.
+  // These reductions give each thread the same bits, but do not order memory as `sync` does.
+  // `reduce` is out of line so that no product can fuse with its first addition, which would round
+  // differently in each thread.
   __device__ double sum(double own) const {
     return size > 1 ? reduce(*this, own, gpu::add{}, 0) : own;
   }
@@ -118,8 +120,8 @@ class thread_group {
   unsigned lanes_ = gpu::whole_warp;
 };
 
-/// `write(i, read(i))` for each i in [begin, end). A write might alias the next read, and make it
-/// wait, so the reads go `Run` at a time.
+/// Calls `write(i, read(i))` for each i in [begin, end). The compiler must assume that a write
+/// aliases the next read, which would serialise the loads. So the reads are issued `Run` at a time.
 template <int Run = 4, class Read, class Write>
 __device__ __forceinline__ void read_ahead(int begin, int end, const Read& read,
                                            const Write& write) {

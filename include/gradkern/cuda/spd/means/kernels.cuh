@@ -107,7 +107,8 @@ struct mean_progress {
   bool finished = true;
 };
 
-/// One block of `max_group_size` threads.
+/// Finds the worst result, and whether any solver still wants a sum. Launch it as one block of
+/// `max_group_size` threads.
 template <class Record>
 __global__ void progress_kernel(const Record* records, index_t means, double tolerance,
                                 mean_progress* progress) {
@@ -126,8 +127,8 @@ __global__ void progress_kernel(const Record* records, index_t means, double tol
   if (group.rank == 0) *progress = {worst, finished};
 }
 
-/// Blames a mean's own failure on each of its samples. A gradient's formula has found all but
-/// those of the weights for itself.
+/// Gives a mean's own failure to each of its samples. In a backward call, the formula over the
+/// samples has already reported every failure but those of the weights.
 template <class Plan>
 __global__ void blame_kernel(const __grid_constant__ Plan p) {
   for (index_t i = gpu::grid_index(); i < p.sums.count * p.count; i += gpu::grid_size()) {

@@ -13,7 +13,7 @@ struct mean_record {
 };
 
 struct mean_plan {
-  /// A sum is a matrix, and then these two numbers.
+  /// A sum is a matrix followed by two numbers: how many terms failed, and the Hessian's bound.
   enum { failures, max_curvature, numbers };
 
   __device__ int n() const { return x.source.rows; }

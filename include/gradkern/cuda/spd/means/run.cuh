@@ -38,7 +38,8 @@ class mean_launcher {
             capped_product(p.samples.count(), kept_matrices(p.kind) * p.n * p.n))),
         progress_(layout.reserve<mean_progress>(1)) {}
 
-  /// Waits for the stream if the means are Karcher's, and only then knows their result.
+  /// Enqueues the rounds. For Karcher means it waits for the stream between them, and returns the
+  /// worst result.
   mean_result solve(const gpu::queue& queue, const mean_problem& p) const {
     const Plan plan = plan_for(queue, p);
     const auto run_round = [&] {

@@ -33,7 +33,7 @@ batch_problem pairwise_problem(const char* operation, const view<T>& a, const vi
   };
   expect_list("a", a.sizes());
   expect_list("b", b.sizes());
-  // The faults that are found here are told in the caller's shapes.
+  // Check before the unit axes go in, so that an error quotes the shapes that the caller gave.
   const array first = square_matrices(operation, "a", a);
   square_matrices(operation, "b", b, first.rows);
   for (int axis = -std::min(a.rank(), b.rank()); axis < -3; ++axis) {
@@ -132,8 +132,8 @@ void spd_squared_distance_backward(const On& on, view<T> dy, input<T> a, input<T
       dy, da, db);
 }
 
-/// d [..., A, B] holds the `spd_distance` from each of a [..., A, n, n] to each of b [..., B, n,
-/// n].
+/// d [..., A, B] holds the `spd_distance` from each matrix of a [..., A, n, n] to each matrix of b
+/// [..., B, n, n].
 template <backend On, dtype T>
 void spd_pairwise_distance(const On& on, input<T> a, input<T> b, view<T> d,
                            const spd_params& params = {}) {

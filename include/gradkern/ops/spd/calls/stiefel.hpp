@@ -29,7 +29,8 @@ batch_problem stiefel_problem(const char* operation, const view<T>& w, const cha
   return p;
 }
 
-/// What must be positive definite here is a Gram matrix, which the caller knows nothing of.
+/// Rewords the failure of a retraction. What must be positive definite there is a Gram matrix,
+/// which the caller knows nothing of.
 template <class Formula, backend On>
 void submit_retraction(const On& on, const batch_problem& p) {
   try {
