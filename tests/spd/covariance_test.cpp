@@ -169,8 +169,8 @@ TEST_CASE("a rank-deficient recording is caught, and shrinkage mends it") {
   for (index_t t = 0; t < samples; ++t) {
     x(0, 1, t) = 0.1;  // a flat channel
     for (index_t trial = 1; trial < 6; ++trial) {
-      const double reference = (x(trial, 0, t) + x(trial, 1, t) + x(trial, 2, t)) / 3;
-      for (index_t c = 0; c < 3; ++c) x(trial, c, t) -= reference;
+      const double average = (x(trial, 0, t) + x(trial, 1, t) + x(trial, 2, t)) / 3;
+      for (index_t c = 0; c < 3; ++c) x(trial, c, t) -= average;
     }
   }
   const gk::tensor<gk::spd_status> status({6});
