@@ -34,6 +34,38 @@ GRADKERN_INLINE inline Batch keep_first(Batch value, index_t count, Batch fill) 
   return select(first_lanes<Batch>(count), value, fill);
 }
 
+/// What is known at compile time of how many lanes a strip fills.
+enum class strip_fill { unknown, whole, partial };
+
+/// A `strip` whose step is known to be 1. A `strip` with a constant step ends as the same code, but
+/// the compiler first copies its gathers into every level of an inlined loop, which can take most
+/// of a kernel's compile time.
+template <class T, class Arch, strip_fill Fill = strip_fill::unknown>
+class contiguous_strip {
+  using ops = simd<T, Arch>;
+  using batch = typename ops::batch;
+  static constexpr bool known = Fill != strip_fill::unknown;
+
+ public:
+  explicit contiguous_strip(index_t count) : count_(count), whole_(count == ops::lanes) {}
+
+  GRADKERN_INLINE batch load(const T* from) const {
+    if (known ? Fill == strip_fill::whole : whole_) [[likely]]
+      return ops::load(from);
+    return ops::load(from, count_);
+  }
+
+  GRADKERN_INLINE void store(T* to, batch value) const {
+    if (known ? Fill == strip_fill::whole : whole_) [[likely]]
+      return ops::store(to, value);
+    ops::store(to, value, count_);
+  }
+
+ private:
+  index_t count_;
+  bool whole_;
+};
+
 /// Up to a vector of elements, `step` apart. The other lanes load as zero.
 template <class T, class Arch>
 class strip {

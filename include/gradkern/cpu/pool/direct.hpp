@@ -8,11 +8,11 @@
 
 namespace gradkern::detail::pooling {
 
-/// Calls `sink(run, winners, origin)` for a tile of one output and at most a vector of channels.
-template <class Arch, class T, class Sink>
-void pool_directly(const geometry& g, const volume<const T>& x, const tile& t, const Sink& sink) {
-  using batch = typename simd<T, Arch>::batch;
-  using best = maxima<batch>;
+/// Puts the winners of a tile's one window in `result`, and returns the origin of their labels.
+template <class Arch, class T, class Line>
+[[gnu::noinline]] index_t scan_whole_window(const geometry& g, const volume<const T>& x,
+                                            const tile& t, const Line result) {
+  using best = typename Line::best;
   const tap_run depth(g.axes[0], t.cells[0].begin, g.in[0]);
   const tap_run height(g.axes[1], t.cells[1].begin, g.in[1]);
   const tap_run width(g.axes[2], t.cells[2].begin, g.in[2]);
@@ -29,9 +29,17 @@ void pool_directly(const geometry& g, const volume<const T>& x, const tile& t, c
       }
     }
   }
-  batch room[2];
-  const line<batch, Sink::labelled> result{room};
   result.put(0, winners);
+  return origin;
+}
+
+/// Calls `sink(run, winners, origin)` for a tile of one output and at most a vector of channels.
+template <class Arch, class T, class Sink>
+void pool_directly(const geometry& g, const volume<const T>& x, const tile& t, const Sink& sink) {
+  using batch = typename simd<T, Arch>::batch;
+  batch storage[2];
+  const line<batch, Sink::labelled> result{storage};
+  const index_t origin = scan_whole_window<Arch>(g, x, t, result);
   sink.expect(g, t);
   sink({t.n, t.channels.begin, t.cells[0].begin, t.cells[1].begin, t.cells[2].begin, channel_axis,
         t.channels.size(), 1, 0, 0},

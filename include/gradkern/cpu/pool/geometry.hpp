@@ -16,6 +16,15 @@ struct geometry {
   spatial<index_t> out;
 };
 
+/// The sizes and strides of a `volume`, without its element type.
+struct volume_layout {
+  template <class T>
+  volume_layout(const volume<T>& v) : sizes(v.sizes), strides(v.strides) {}
+
+  const std::array<index_t, 5>& sizes;
+  const std::array<index_t, 5>& strides;
+};
+
 /// A box of one sample's cells.
 struct tile {
   index_t n = 0;

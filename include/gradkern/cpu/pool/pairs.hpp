@@ -3,12 +3,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 
 #include "gradkern/cpu/pool/geometry.hpp"
 #include "gradkern/cpu/pool/maxima.hpp"
+#include "gradkern/cpu/pool/pair_sheets.hpp"
 
 namespace gradkern::detail::pooling {
 
@@ -73,17 +73,6 @@ struct pair_operands {
   T* dx = nullptr;
 };
 
-/// Runs of outputs along the lanes' axis, each at least half a vector long, at even steps.
-struct pair_sheet {
-  struct step {
-    index_t in, out, position;
-  };
-  step first, next;  // to the first run, and from each to the next
-  index_t runs, length;
-  index_t second;  // from the first vector of a pair to the second
-  std::array<index_t, 4> row_offsets, row_labels;
-};
-
 /// With `Partial`, runs are shorter than a vector. Arguments come by value because a vector store
 /// may alias anything that is not local.
 template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class T>
@@ -95,9 +84,10 @@ template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class
   constexpr bool on_width = Pairs::lane_axis == width_axis;
   const index_t count = Partial ? sheet.length : lanes;
   const index_t second = on_width ? lanes : sheet.second;
-  const strip<T, Arch> outputs(1, count);
-  const strip<T, Arch> low(1, on_width ? lanes : count);
-  const strip<T, Arch> high(1, on_width ? 2 * count - lanes : count);
+  constexpr strip_fill fill = Partial ? strip_fill::partial : strip_fill::whole;
+  const contiguous_strip<T, Arch, fill> outputs(count);
+  const contiguous_strip<T, Arch, on_width ? strip_fill::whole : fill> low(count);
+  const contiguous_strip<T, Arch, fill> high(on_width ? 2 * count - lanes : count);
   const auto row_offset = [&](auto row)
                               GRADKERN_INLINE { return row == 0 ? 0 : sheet.row_offsets[row]; };
   // The backward only tells taps apart, so it labels them with constants.
@@ -148,117 +138,23 @@ template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class
   }
 }
 
-/// Whether windows are whole, lie side by side, and are two cells wide and at most two on any side.
-inline bool takes_pairs(const geometry& g) {
-  for (std::size_t a = 0; a < 3; ++a) {
-    const window_axis& axis = g.axes[a];
-    if (axis.kernel > 2 || axis.stride != axis.kernel || axis.span() != axis.kernel ||
-        axis.padding != 0 || g.out[a] * axis.kernel > g.in[a]) {
-      return false;
-    }
-  }
-  return g.axes[2].kernel == 2;
-}
-
-/// Cuts a problem into sheets, and runs them.
-template <class T, class Arch>
-class pair_runner {
+/// Runs sheet `number`, with the one of the loops above that suits it.
+template <class Arch, pair_pass Pass, class T>
+void pool_sheet(const pair_operands<T>& on, const pair_sheets& sheets, index_t number) {
   using batch = typename simd<T, Arch>::batch;
-  static constexpr index_t lanes = batch::size;
-
- public:
-  /// The axis that suits the lanes in both x and y, or 0 if this kernel does not apply.
-  template <class U>
-  static std::size_t lane_axis(const geometry& g, const volume<const T>& x, const volume<U>& y) {
-    if (!takes_pairs(g)) return 0;
-    // Short runs of windows that are one pair are too rare to compile a loop for.
-    const index_t least =
-        g.axes[0].kernel * g.axes[1].kernel == 1 ? lanes : std::max<index_t>(lanes / 2, 2);
-    for (const std::size_t axis : {channel_axis, width_axis}) {
-      if (x.strides[axis] == 1 && y.strides[axis] == 1 && y.sizes[axis] >= least) return axis;
-    }
-    return 0;
-  }
-
-  template <class U>
-  pair_runner(const geometry& g, const volume<const T>& x, const volume<U>& y)
-      : on_width_(lane_axis(g, x, y) == width_axis), rows_(g.axes[0].kernel * g.axes[1].kernel) {
-    const std::array<index_t, 5> cells{1, 1, g.axes[0].kernel, g.axes[1].kernel, 2};
-    const std::array<index_t, 5> positions{0, 0, g.in[1] * g.in[2], g.in[2], 1};
-    // Outermost first. Axes of size 1 go to the front, so that a sheet takes the last two that
-    // count.
-    std::array<std::size_t, 5> order{0, 1, 2, 3, 4};
-    if (!on_width_) order = {0, 2, 3, 4, 1};
-    for (std::size_t a = 0, used = 5, unused = 0; a < 5; ++a) {
-      const std::size_t axis = order[4 - a];
-      loops_[y.sizes[axis] == 1 ? unused++ : --used] = {
-          y.sizes[axis],
-          1,
-          {cells[axis] * x.strides[axis], y.strides[axis], cells[axis] * positions[axis]}};
-    }
-    loops_[4].piece = std::min(loops_[4].size, sheet_outputs);
-    loops_[3].piece = std::min(loops_[3].size, sheet_outputs / loops_[4].piece);
-    sheet_.second = x.strides[4];
-    sheet_.next = loops_[3].step;
-    for (index_t row = 0; row < rows_; ++row) {
-      const index_t d = row / cells[3];
-      const index_t h = row % cells[3];
-      sheet_.row_offsets[static_cast<std::size_t>(row)] = x.offset(0, 0, d, h, 0);
-      sheet_.row_labels[static_cast<std::size_t>(row)] = position_of(g, d, h, 0);
-    }
-  }
-
-  index_t sheets() const {
-    index_t count = 1;
-    for (const loop& l : loops_) count *= l.pieces();
-    return count;
-  }
-
-  template <pair_pass Pass>
-  void run(const pair_operands<T>& on, index_t number) const {
-    pair_sheet sheet = sheet_;
-    for (std::size_t a = 5; a-- > 0;) {
-      const loop& l = loops_[a];
-      const index_t pieces = l.pieces();
-      const index_t i = number % pieces;
-      const index_t begin = i * l.piece;
-      const index_t size = i + 1 < pieces ? l.piece : l.size - begin;
-      if (a == 4) sheet.length = size;
-      if (a == 3) sheet.runs = size;
-      sheet.first = {sheet.first.in + begin * l.step.in, sheet.first.out + begin * l.step.out,
-                     sheet.first.position + begin * l.step.position};
-      number /= pieces;
-    }
-    if (on_width_) return run_sheet<width_pairs<batch>, Pass>(on, sheet);
-    run_sheet<channel_pairs<batch>, Pass>(on, sheet);
-  }
-
- private:
-  static constexpr index_t sheet_outputs = 4096;
-
-  /// One axis of y. The last piece also takes what is left, so that none is shorter than a vector.
-  struct loop {
-    index_t size, piece;
-    pair_sheet::step step;
-
-    index_t pieces() const { return piece == 1 ? size : size / piece; }
-  };
-
-  template <class Pairs, pair_pass Pass>
-  void run_sheet(const pair_operands<T>& on, const pair_sheet& sheet) const {
-    if (sheet.length < lanes) {
-      if (rows_ == 2) return pool_pairs<Arch, Pairs, Pass, 2, true>(on, sheet);
+  const pair_sheet sheet = sheets[number];
+  const index_t rows = sheets.window_rows();
+  const auto run = [&]<class Pairs>(Pairs /*layout*/) {
+    if (sheet.length < index_t{batch::size}) {
+      if (rows == 2) return pool_pairs<Arch, Pairs, Pass, 2, true>(on, sheet);
       return pool_pairs<Arch, Pairs, Pass, 4, true>(on, sheet);
     }
-    if (rows_ == 1) return pool_pairs<Arch, Pairs, Pass, 1, false>(on, sheet);
-    if (rows_ == 2) return pool_pairs<Arch, Pairs, Pass, 2, false>(on, sheet);
+    if (rows == 1) return pool_pairs<Arch, Pairs, Pass, 1, false>(on, sheet);
+    if (rows == 2) return pool_pairs<Arch, Pairs, Pass, 2, false>(on, sheet);
     pool_pairs<Arch, Pairs, Pass, 4, false>(on, sheet);
-  }
-
-  bool on_width_;
-  index_t rows_;
-  std::array<loop, 5> loops_{};
-  pair_sheet sheet_{};
-};
+  };
+  if (sheets.on_width()) return run(width_pairs<batch>{});
+  run(channel_pairs<batch>{});
+}
 
 }  // namespace gradkern::detail::pooling

@@ -24,13 +24,14 @@ inline index_t positions_apart(const geometry& g, const spatial<index_t>& output
                      reach(g, 2, outputs[2]) - 1);
 }
 
-template <class T, class Arch>
+/// `S` is the accumulator, so f32 and the 16-bit types share one copy of this.
+template <class S, class Arch>
 class plan {
-  using batch = typename simd<T, Arch>::batch;
+  using batch = typename simd<S, Arch>::batch;
   static constexpr index_t lanes = batch::size;
 
  public:
-  plan(const geometry& windows, const volume<const T>& x) : g(windows) {
+  [[gnu::noinline]] plan(const geometry& windows, volume_layout x) : g(windows) {
     const index_t channels = x.sizes[1];
     if (prefers_width(x) && cut_to_fit(kernel::separable_width, channels)) return;
     if (cut_to_fit(kernel::separable_channels, channels)) return;
@@ -75,7 +76,7 @@ class plan {
   }
 
   /// Compares the share of lanes that each way fills. Lanes that must be gathered count for less.
-  bool prefers_width(const volume<const T>& x) const {
+  bool prefers_width(volume_layout x) const {
     const auto worth = [&](std::size_t axis, index_t count) {
       const double filled = static_cast<double>(count) /
                             static_cast<double>(round_up(std::max<index_t>(count, 1), lanes));
@@ -120,8 +121,7 @@ class plan {
     const double lines = real(rows_under()) + real(planes_kept()) * real(size[1]);
     const double copied = real(size[2]) * real(g.axes[2].stride) + real(g.axes[2].span());
     return lines * real(columns(block, size[2])) * real(2 * arch_traits<Arch>::vector_bytes) +
-           (channels_on_lanes() ? 0
-                                : real(rows_under() + 1) * copied * real(sizeof(accumulator_t<T>)));
+           (channels_on_lanes() ? 0 : real(rows_under() + 1) * copied * real(sizeof(S)));
   }
 };
 

@@ -69,7 +69,7 @@ void clear_unread(const geometry& g, const volume<T>& dx, const team& threads) {
 template <class Arch, class T, class Sink>
 void forward_in_tiles(const cpu& on, const pool_forward<T>& p, const geometry& g,
                       const team& threads, const Sink& sink) {
-  const plan<T, Arch> planned(g, p.x);
+  const plan<accumulator_t<T>, Arch> planned(g, p.x);
   scratch_layout layout;
   const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
@@ -86,16 +86,16 @@ void forward(const cpu& on, const pool_forward<T>& p) {
   const geometry g{p.axes, p.x.extent(), p.y.extent()};
   if (p.indices) check_labels_fit<T, Arch>(p.operation, g);
   const team threads = team_for(p.operation, on, p.x, p.y);
-  if (pair_runner<T, Arch>::lane_axis(g, p.x, p.y) != 0 &&
-      (!p.indices || p.indices->strides == p.y.strides)) {
+  const std::size_t lane_axis = pair_lane_axis(g, p.x, p.y, simd<T, Arch>::lanes);
+  if (lane_axis != 0 && (!p.indices || p.indices->strides == p.y.strides)) {
     return with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
       if (p.y.size() == 0) return;
-      const pair_runner<T, Arch> runner(g, p.x, p.y);
+      const pair_sheets sheets(g, p.x, p.y, lane_axis);
       const pair_operands<T> operands{
           .x = p.x.data, .y = p.y.data, .indices = p.indices ? p.indices->data : nullptr};
-      threads.for_each(runner.sheets(), [&](index_t sheet, int /*worker*/) {
-        if (p.indices) return runner.template run<pair_pass::indices>(operands, sheet);
-        runner.template run<pair_pass::values>(operands, sheet);
+      threads.for_each(sheets.size(), [&](index_t sheet, int /*worker*/) {
+        if (p.indices) return pool_sheet<Arch, pair_pass::indices>(operands, sheets, sheet);
+        pool_sheet<Arch, pair_pass::values>(operands, sheets, sheet);
       });
     });
   }
@@ -107,7 +107,7 @@ void forward(const cpu& on, const pool_forward<T>& p) {
 template <class Arch, class T>
 void backward_in_tiles(const cpu& on, const pool_backward_from_input<T>& p, const geometry& g,
                        const team& threads) {
-  const plan<T, Arch> planned(g, p.x);
+  const plan<accumulator_t<T>, Arch> planned(g, p.x);
   scratch_layout layout;
   const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
   const gradient_bands<T, Arch> bands(p.dx, planned.block, threads.size(), layout);
@@ -132,15 +132,16 @@ void backward(const cpu& on, const pool_backward_from_input<T>& p) {
   const geometry g{p.axes, p.x.extent(), p.dy.extent()};
   check_labels_fit<T, Arch>(p.operation, g);
   const team threads = team_for(p.operation, on, p.x, p.dy);
-  if (pair_runner<T, Arch>::lane_axis(g, p.x, p.dy) == 0 || p.dx.strides != p.x.strides) {
+  const std::size_t lane_axis = pair_lane_axis(g, p.x, p.dy, simd<T, Arch>::lanes);
+  if (lane_axis == 0 || p.dx.strides != p.x.strides) {
     return backward_in_tiles<Arch>(on, p, g, threads);
   }
   with_scratch(p.operation, on, {}, [&](const scratch& /*memory*/) {
     if (p.dx.size() == 0) return;
-    const pair_runner<T, Arch> runner(g, p.x, p.dy);
-    threads.for_each(runner.sheets(), [&](index_t sheet, int /*worker*/) {
-      runner.template run<pair_pass::gradient>({.x = p.x.data, .dy = p.dy.data, .dx = p.dx.data},
-                                               sheet);
+    const pair_sheets sheets(g, p.x, p.dy, lane_axis);
+    threads.for_each(sheets.size(), [&](index_t sheet, int /*worker*/) {
+      pool_sheet<Arch, pair_pass::gradient, T>({.x = p.x.data, .dy = p.dy.data, .dx = p.dx.data},
+                                               sheets, sheet);
     });
     clear_unread(g, p.dx, threads);
   });

@@ -10,20 +10,21 @@ namespace gradkern::detail::pooling {
 
 template <class T, class Arch>
 class tile_runner {
+  using scalar = accumulator_t<T>;
   using batch = typename simd<T, Arch>::batch;
   using best = maxima<batch>;
 
  public:
-  tile_runner(const plan<T, Arch>& planned, const volume<const T>& x, int workers,
-              scratch_layout& layout)
+  [[gnu::noinline]] tile_runner(const plan<scalar, Arch>& planned, const volume<const T>& x,
+                                int workers, scratch_layout& layout)
       : plan_(planned), x_(x) {
     if (plan_.choice == kernel::direct) return;
     const index_t vectors = 2 * plan_.columns(plan_.block, plan_.size[2]);  // with their labels
     rows_ = layout.reserve<batch>(std::max(plan_.rows_under(), plan_.size[1]) * vectors, workers);
     planes_ = layout.reserve<batch>(plan_.planes_kept() * plan_.size[1] * vectors, workers);
     if (plan_.channels_on_lanes()) return;
-    const index_t pitch = padded_rows<T, Arch>::pitch(plan_.g.axes[2], plan_.size[2]);
-    copies_ = layout.reserve<typename best::scalar>(plan_.rows_under() * pitch, workers);
+    const index_t pitch = padded_rows<scalar, Arch>::pitch(plan_.g.axes[2], plan_.size[2]);
+    copies_ = layout.reserve<scalar>(plan_.rows_under() * pitch, workers);
     first_labels_ = layout.reserve<typename best::label_type>(plan_.size[2], workers);
   }
 
@@ -38,18 +39,18 @@ class tile_runner {
     if (plan_.channels_on_lanes()) {
       return pool_separably(plan_.g, x_, t, channel_rows<T, Arch>{}, partial, sink);
     }
-    const padded_rows<T, Arch> rows(plan_.g, t.cells[2], plan_.rows_under(),
-                                    memory(copies_, worker), memory(first_labels_, worker));
+    const padded_rows<scalar, Arch> rows(plan_.g, t.cells[2], plan_.rows_under(),
+                                         memory(copies_, worker), memory(first_labels_, worker));
     for (index_t c = t.channels.begin; c < t.channels.end; ++c) {
       pool_separably(plan_.g, x_, {t.n, {c, c + 1}, t.cells}, rows, partial, sink);
     }
   }
 
  private:
-  plan<T, Arch> plan_;
+  plan<scalar, Arch> plan_;
   volume<const T> x_;
   slot<batch> rows_, planes_;
-  slot<typename best::scalar> copies_;
+  slot<scalar> copies_;
   slot<typename best::label_type> first_labels_;
 };
 

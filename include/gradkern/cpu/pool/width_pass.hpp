@@ -88,9 +88,10 @@ struct channel_rows {
 
 /// With width on the lanes, rows are first copied between margins of -inf. Every tap is then a
 /// plain load, at the edges too and whatever the strides of x. It takes one channel at a time.
-template <class T, class Arch>
+/// The copies hold accumulators `S`, so f32 and the 16-bit types share all but the copying.
+template <class S, class Arch>
 class padded_rows {
-  using batch = typename simd<T, Arch>::batch;
+  using batch = typename simd<S, Arch>::batch;
   using best = maxima<batch>;
   using scalar = typename best::scalar;
   using labels = typename best::labels;
@@ -141,7 +142,7 @@ class padded_rows {
     }
   }
 
-  template <class Line>
+  template <class T, class Line>
   void reduce(const geometry& g, const volume<const T>& x, const tile& t, const input_rows& rows,
               Line out) const {
     // All rows are copied before any is read: a load across two recent stores would stall.
@@ -158,6 +159,7 @@ class padded_rows {
   static constexpr int any_stride = 0;
 
   /// The last vector of a row overlaps the one before, if there is one.
+  template <class T>
   [[gnu::noinline]] void copy(const volume<const T>& x, const T* from, index_t rows) const {
     const index_t step = x.strides[4];
     const index_t row_step = x.strides[3];
