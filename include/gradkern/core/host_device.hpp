@@ -6,3 +6,6 @@
 #else
 #define GRADKERN_HOST_DEVICE
 #endif
+
+// A shared step of an inner loop. One that was not inlined would force a CPU's vectors to memory.
+#define GRADKERN_FORMULA __attribute__((always_inline)) GRADKERN_HOST_DEVICE

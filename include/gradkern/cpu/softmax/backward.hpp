@@ -27,7 +27,7 @@ struct backward_row_kernel {
   static index_t group_rows(index_t /*length*/, index_t share) { return share; }
   static index_t scratch_vectors(index_t /*rows*/, index_t /*length*/) { return 0; }
 
-  static void run(const Formula formula, const row_group<T> group, stage /*todo*/,
+  static void run(const Formula formula, const row_group<T> group, softmax_stage /*todo*/,
                   summary<batch>* /*total*/, batch* /*scratch*/) {
     if (group.along.size <= 2 * lanes) return run_held<2>(formula, group);
     if (group.along.size <= 4 * lanes) return run_held<4>(formula, group);
@@ -52,7 +52,7 @@ struct backward_row_kernel {
   [[gnu::noinline]] static void run_held(const Formula formula, const row_group<T> group) {
     for (index_t i = 0; i < group.across.size; ++i) {
       const held_walk<T, Arch, Vectors> walk(group.row(i), group.along.size);
-      const batch sum = Formula::sum_over(walk);
+      const batch sum = sum_terms(formula, walk);
       walk.map([&](batch dy, batch y) GRADKERN_INLINE { return formula.gradient(dy, y, sum); });
     }
   }
@@ -61,7 +61,7 @@ struct backward_row_kernel {
     const index_t length = group.along.size;
     const index_t last = length - lanes;
     summary<batch> total;
-    plain::run(formula, {group.start, group.along, {}}, stage::summarise, &total, nullptr);
+    plain::run(formula, {group.start, group.along, {}}, softmax_stage::summarise, &total, nullptr);
     batch sum = total.sum;
     for (index_t i = 1; i < group.across.size; ++i) {
       const softmax_cursor<T> behind = group.row(i - 1);
@@ -75,12 +75,12 @@ struct backward_row_kernel {
         ops::store(behind.out + offset, dx_at(offset));
       };
       const batch tail = dx_at(last);  // before a call in place overwrites its inputs
-      sum = Formula::sum_over(row_walk<T, Arch, decltype(write)>(row, length, write));
+      sum = sum_terms(formula, row_walk<T, Arch, decltype(write)>(row, length, write));
       ops::store(behind.out + last, tail);
     }
     total.sum = sum;
-    plain::run(formula, {group.row(group.across.size - 1), group.along, {}}, stage::write, &total,
-               nullptr);
+    plain::run(formula, {group.row(group.across.size - 1), group.along, {}}, softmax_stage::write,
+               &total, nullptr);
   }
 };
 
@@ -104,7 +104,7 @@ struct backward_band_kernel {
     return 2 * band_rows(length) / lanes;
   }
 
-  static void run(const Formula formula, const row_group<T> group, stage /*todo*/,
+  static void run(const Formula formula, const row_group<T> group, softmax_stage /*todo*/,
                   summary<batch>* /*total*/, batch* scratch) {
     const index_t rows = group.across.size;
     const index_t band = even_piece(rows, band_rows(group.along.size), lanes);
@@ -136,7 +136,7 @@ struct backward_band_kernel {
   GRADKERN_INLINE static void cross(const Formula formula, const crossing written,
                                     const crossing summed, bool large) {
     const auto add = [&](index_t v, index_t count) GRADKERN_INLINE {
-      const strip<T, Arch> part(1, count);
+      const contiguous_strip<T, Arch> part(count);
       const auto term = Formula::term(part.load(summed.at.in[0] + v * lanes),
                                       part.load(summed.at.in[1] + v * lanes));
       summed.sums[v] = sum_of<batch>{}(summed.sums[v], term);
@@ -145,7 +145,7 @@ struct backward_band_kernel {
     const bool stream = large && dx != written.at.in[0] && dx != written.at.in[1] &&
                         reinterpret_cast<std::uintptr_t>(dx) % sizeof(batch) == 0;
     const auto write = [&](index_t v, index_t count) GRADKERN_INLINE {
-      const strip<T, Arch> part(1, count);
+      const contiguous_strip<T, Arch> part(count);
       const batch gradient =
           formula.gradient(part.load(written.at.in[0] + v * lanes),
                            part.load(written.at.in[1] + v * lanes), written.sums[v]);

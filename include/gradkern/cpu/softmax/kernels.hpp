@@ -8,8 +8,8 @@
 #include <array>
 #include <cstddef>
 
-#include "gradkern/cpu/softmax/formulas.hpp"
 #include "gradkern/cpu/softmax/panel.hpp"
+#include "gradkern/cpu/softmax/stages.hpp"
 #include "gradkern/cpu/softmax/walks.hpp"
 
 namespace gradkern::detail::rowwise {
@@ -33,19 +33,20 @@ struct row_kernel {
 
   static index_t group_rows(index_t /*length*/, index_t share) { return share; }
   static index_t scratch_vectors(index_t /*rows*/, index_t length) {
-    return Formula::keeps ? ceil_div(length, lanes) : 0;
+    return Formula::reuses_terms ? ceil_div(length, lanes) : 0;
   }
 
   // Arguments come by value because a vector store may alias anything that is not local.
-  [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group, stage todo,
-                                    summary<batch>* total, batch* scratch) {
+  [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group,
+                                    softmax_stage todo, summary<batch>* total, batch* scratch) {
     for (index_t i = 0; i < group.across.size; ++i) {
       const auto prefetch = [ahead = needed_next(group, i, todo)](index_t offset) GRADKERN_INLINE {
         __builtin_prefetch(ahead[0] + offset);
         __builtin_prefetch(ahead[1] + offset);
       };
-      const row_walk<T, Arch, decltype(prefetch)> walk(group.row(i), group.along.size, prefetch,
-                                                       todo == stage::both ? scratch : nullptr);
+      const row_walk<T, Arch, decltype(prefetch)> walk(
+          group.row(i), group.along.size, prefetch,
+          todo == softmax_stage::both ? scratch : nullptr);
       run_stage(formula, walk, todo, total);
     }
   }
@@ -53,10 +54,10 @@ struct row_kernel {
  private:
   /// Two runs of memory to fetch while row `i` is busy with its exponentials.
   GRADKERN_INLINE static std::array<const T*, 2> needed_next(const row_group<T>& group, index_t i,
-                                                             stage todo) {
-    if (todo == stage::both) return {group.row(i + 1).in[0], group.row(i).out};
+                                                             softmax_stage todo) {
+    if (todo == softmax_stage::both) return {group.row(i + 1).in[0], group.row(i).out};
     const softmax_cursor<T> next = group.row(i).moved(group.along, chunks.length);
-    return {next.in[0], todo == stage::write ? next.out : next.in[1]};
+    return {next.in[0], todo == softmax_stage::write ? next.out : next.in[1]};
   }
 };
 
@@ -71,7 +72,7 @@ struct gathering_kernel : row_kernel<accumulator_t<T>, Arch, Formula> {
     return 2 * ceil_div(length, contiguous::lanes);  // two inputs, or one and what is kept
   }
 
-  static void run(const Formula formula, const row_group<T> group, stage todo,
+  static void run(const Formula formula, const row_group<T> group, softmax_stage todo,
                   summary<batch>* total, batch* scratch) {
     const auto [length, steps] = group.along;
     batch* second = scratch + ceil_div(length, contiguous::lanes);
@@ -84,7 +85,7 @@ struct gathering_kernel : row_kernel<accumulator_t<T>, Arch, Formula> {
         for (index_t i = 0; i < length; ++i) copies[k][i] = widen(row.in[k][i * steps[k]]);
       }
       contiguous::run(formula, copy, todo, total, second);
-      if (todo == stage::summarise) continue;
+      if (todo == softmax_stage::summarise) continue;
       for (index_t i = 0; i < length; ++i) row.out[i * steps[2]] = narrow<T>(copies[0][i]);
     }
   }
@@ -92,8 +93,8 @@ struct gathering_kernel : row_kernel<accumulator_t<T>, Arch, Formula> {
 
 /// Runs a stage on the columns of a panel. It is apart from the kernel so that dtypes share it.
 template <class Formula, class Walk, class Summary>
-[[gnu::noinline]] void run_columns(const Formula formula, Walk walk, index_t columns, stage todo,
-                                   Summary* total) {
+[[gnu::noinline]] void run_columns(const Formula formula, Walk walk, index_t columns,
+                                   softmax_stage todo, Summary* total) {
   for (; columns > 0; --columns, walk.advance()) {
     run_stage(formula, walk, todo, total);
   }
@@ -118,8 +119,8 @@ struct column_kernel {
     return Formula::inputs * ceil_div(rows, lanes) * length;
   }
 
-  [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group, stage todo,
-                                    summary<batch>* total, batch* scratch) {
+  [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group,
+                                    softmax_stage todo, summary<batch>* total, batch* scratch) {
     using copier = panel<T, Arch>;
     const index_t length = group.along.size;
     const index_t columns = ceil_div(group.across.size, lanes);
@@ -130,13 +131,14 @@ struct column_kernel {
     batch* second = scratch + (Formula::inputs - 1) * columns * length;
     copier::load(panel_of(0), group.start.in[0], scratch);
     if constexpr (Formula::inputs == 2) copier::load(panel_of(1), group.start.in[1], second);
-    column_walk<batch, Formula::inputs + 1> walk{scratch, second, length, todo == stage::both, {}};
+    column_walk<batch, Formula::inputs + 1> walk{
+        scratch, second, length, todo == softmax_stage::both, {}};
     const softmax_cursor<T> next = group.row(group.across.size);
     walk.ahead[0] = panel_of(2).lookahead(group.start.out);
     for (std::size_t k = 0; k < Formula::inputs; ++k)
       walk.ahead[k + 1] = panel_of(k).lookahead(next.in[k]);
     run_columns(formula, walk, columns, todo, total);
-    if (todo != stage::summarise) copier::store(panel_of(2), scratch, group.start.out);
+    if (todo != softmax_stage::summarise) copier::store(panel_of(2), scratch, group.start.out);
   }
 };
 

@@ -19,16 +19,6 @@
 
 namespace gradkern::detail::rowwise {
 
-template <class Batch>
-GRADKERN_INLINE inline Batch larger(Batch a, Batch b) {
-  return xsimd::max(a, b);
-}
-
-template <class Batch>
-[[gnu::flatten]] inline Batch logarithm(Batch x) {
-  return xsimd::log(x);
-}
-
 /// exp(r) / 2^Shift for |r| up to ln(2) / 2, by as much of its series as brings the error to about
 /// one ulp.
 template <int Shift, class Batch>
@@ -85,6 +75,37 @@ GRADKERN_INLINE inline Batch exponential(Batch x) {
   const Batch small = exp_of_negative<true>(select(positive, -x, x));
   return select(positive, scalar{1} / small, small);
 }
+
+/// A product that is still to be taken. A sum fuses it for certain, where a compiler might do so in
+/// only some copies of a loop, and make a row's bits depend on which copy met it.
+template <class Batch>
+struct deferred_product {
+  Batch a, b;
+  GRADKERN_INLINE operator Batch() const { return a * b; }
+};
+
+/// The `Math` of the formulas.
+template <class Batch>
+struct vector_math {
+  using scalar = typename Batch::value_type;
+  using number = Batch;
+  using mask = typename Batch::batch_bool_type;
+
+  GRADKERN_INLINE static Batch select(mask which, Batch yes, Batch no) {
+    return xsimd::select(which, yes, no);
+  }
+  GRADKERN_INLINE static Batch max(Batch a, Batch b) { return xsimd::max(a, b); }
+  GRADKERN_INLINE static deferred_product<Batch> product(Batch a, Batch b) { return {a, b}; }
+  GRADKERN_INLINE static Batch minus_product(Batch from, Batch a, Batch b) {
+    return fnma(a, b, from);
+  }
+  [[gnu::flatten]] static Batch log(Batch x) { return xsimd::log(x); }
+  GRADKERN_INLINE static Batch exp(Batch x) { return exponential(x); }
+  template <bool Subnormals>
+  GRADKERN_INLINE static Batch exp_of_negative(Batch x) {
+    return rowwise::exp_of_negative<Subnormals>(x);
+  }
+};
 
 }  // namespace gradkern::detail::rowwise
 

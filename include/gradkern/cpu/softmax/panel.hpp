@@ -42,7 +42,7 @@ struct panel {
       batch square[lanes];
       unroll<lanes>([&](auto r) GRADKERN_INLINE {
         const T* row = from + at + std::min<index_t>(r, height - 1) * p.row_step;
-        square[r] = strip<T, Arch>(1, width).load(row);
+        square[r] = contiguous_strip<T, Arch>(width).load(row);
       });
       transpose(square);
       unroll<lanes>([&](auto k) GRADKERN_INLINE {
@@ -70,7 +70,7 @@ struct panel {
       });
       transpose(square);
       unroll<lanes>([&](auto r) GRADKERN_INLINE {
-        if (r < height) strip<T, Arch>(1, width).store(to + at + r * p.row_step, square[r]);
+        if (r < height) contiguous_strip<T, Arch>(width).store(to + at + r * p.row_step, square[r]);
       });
     });
   }

@@ -7,26 +7,20 @@
 
 namespace gradkern::detail::rowwise {
 
-/// A product that is still to be taken. A sum fuses it for certain, where a compiler might do so in
-/// only some copies of a loop, and make a row's bits depend on which copy met it.
-template <class Batch>
-struct product {
-  Batch a, b;
-  GRADKERN_INLINE operator Batch() const { return a * b; }
-};
-
 template <class Batch>
 struct sum_of {
   static constexpr typename Batch::value_type identity = 0;
   GRADKERN_INLINE Batch operator()(Batch a, Batch b) const { return a + b; }
-  GRADKERN_INLINE Batch operator()(Batch sum, product<Batch> p) const { return fma(p.a, p.b, sum); }
+  GRADKERN_INLINE Batch operator()(Batch sum, deferred_product<Batch> p) const {
+    return fma(p.a, p.b, sum);
+  }
 };
 
 /// It may keep a NaN or drop it. The sum that follows keeps it.
 template <class Batch>
 struct max_of {
   static constexpr auto identity = -std::numeric_limits<typename Batch::value_type>::infinity();
-  GRADKERN_INLINE Batch operator()(Batch a, Batch b) const { return larger(a, b); }
+  GRADKERN_INLINE Batch operator()(Batch a, Batch b) const { return vector_math<Batch>::max(a, b); }
 };
 
 /// Combines `term(i)` over a short range, in four chains to hide each step's latency. With `Fours`,
@@ -37,7 +31,11 @@ GRADKERN_INLINE inline Batch reduce_block(interval range, Combine combine, const
   Batch chains[4] = {none, none, none, none};
   index_t i = range.begin;
   for (; i + 4 <= range.end; i += 4) {
-    unroll<4>([&](auto k) GRADKERN_INLINE { chains[k] = combine(chains[k], term(i + k)); });
+    // Written out, since `unroll` would have the compiler optimise `term` three more times.
+    chains[0] = combine(chains[0], term(i));
+    chains[1] = combine(chains[1], term(i + 1));
+    chains[2] = combine(chains[2], term(i + 2));
+    chains[3] = combine(chains[3], term(i + 3));
   }
   if constexpr (!Fours) {
     for (; i < range.end; ++i) chains[3] = combine(chains[3], term(i));

@@ -48,25 +48,46 @@ struct row_groups {
   }
 };
 
-/// A kernel's members as values, so that the code below is compiled once for all kernels.
-template <class T, class Batch, class Formula>
-struct any_kernel {
-  template <class Kernel>
-  explicit any_kernel(Kernel /*kernel*/)
-      : run(Kernel::run),
-        group_rows(Kernel::group_rows),
-        scratch_vectors(Kernel::scratch_vectors),
-        chunks(Kernel::chunks) {}
+/// What the threads' loops need of a `softmax_problem`, whichever its operation.
+template <class T>
+struct row_job {
+  const char* operation;
+  const softmax_cursor<T>& start;
+  const softmax_rows& rows;
+  accumulator_t<T> scale;
+  bool zero_masked_rows;
+};
 
-  void (*run)(Formula, row_group<T>, stage, summary<Batch>*, Batch*);
+/// A kernel and its formula as values, so that the loops below are compiled once for each dtype,
+/// and not again for each kernel and operation.
+template <class T, class Batch>
+struct kernel_record {
+  template <template <class, class, class> class Kernel, class Arch, class Formula>
+  explicit kernel_record(Kernel<T, Arch, Formula> kernel)
+      : run([](const row_job<T>& p, const row_group<T>& group, softmax_stage todo,
+               summary<Batch>* total, Batch* scratch) {
+          Kernel<T, Arch, Formula>::run({p.scale, p.zero_masked_rows}, group, todo, total, scratch);
+        }),
+        merge(merge_with<Formula>),
+        group_rows(decltype(kernel)::group_rows),
+        scratch_vectors(decltype(kernel)::scratch_vectors),
+        chunks(decltype(kernel)::chunks) {}
+
+  template <class Formula>
+  static summary<Batch> merge_with(const row_job<T>& p, const summary<Batch>* parts,
+                                   index_t count) {
+    return rowwise::merge(Formula{p.scale, p.zero_masked_rows}, parts, count);
+  }
+
+  void (*run)(const row_job<T>&, const row_group<T>&, softmax_stage, summary<Batch>*, Batch*);
+  summary<Batch> (*merge)(const row_job<T>&, const summary<Batch>*, index_t);
   index_t (*group_rows)(index_t, index_t);
   index_t (*scratch_vectors)(index_t, index_t);
   chunking chunks;
 };
 
-template <class T, softmax_op Op, class Batch, class Formula>
-void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula,
-                    const any_kernel<T, Batch, Formula>& kernel) {
+template <class T, class Batch>
+void run_whole_rows(const cpu& on, const row_job<T>& p, const kernel_record<T, Batch>& kernel) {
   const index_t length = p.rows.along().size;
   const team threads(p.operation, on, elements_of(p.rows) / grain);
   const index_t cuts = threads.size() / std::gcd<index_t>(threads.size(), p.rows.sheets());
@@ -79,7 +100,7 @@ void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formul
       std::min<index_t>(groups.count(), threads.size()));
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     threads.for_each(groups.count(), [&](index_t group, int worker) {
-      kernel.run(formula, groups.at(group, {0, length}), stage::both, nullptr,
+      kernel.run(p, groups.at(group, {0, length}), softmax_stage::both, nullptr,
                  memory(room, worker));
     });
   });
@@ -87,9 +108,8 @@ void run_whole_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formul
 
 /// Threads share the groups where there are plenty, and each group's chunks where there are few.
 /// The chunks and the order of their merge are the same either way, and so are the results.
-template <class T, softmax_op Op, class Batch, class Formula>
-void run_chunked_rows(const cpu& on, const softmax_problem<T, Op>& p, const Formula& formula,
-                      const any_kernel<T, Batch, Formula>& kernel) {
+template <class T, class Batch>
+void run_chunked_rows(const cpu& on, const row_job<T>& p, const kernel_record<T, Batch>& kernel) {
   const index_t length = p.rows.along().size;
   const index_t chunks = length / kernel.chunks.length;  // the last also takes what is left
   const row_groups<T> groups{p.start, p.rows, kernel.chunks.rows};
@@ -104,23 +124,23 @@ void run_chunked_rows(const cpu& on, const softmax_problem<T, Op>& p, const Form
   const auto summaries = layout.reserve<summary<Batch>>(chunks, over_groups.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     over_groups.for_each(groups.count(), [&](index_t group, int owner) {
-      const auto run_chunks = [&](stage todo, summary<Batch>* totals, index_t step) {
+      const auto run_chunks = [&](softmax_stage todo, summary<Batch>* totals, index_t step) {
         over_chunks.for_each(chunks, [&](index_t chunk, int worker) {
           const index_t end = chunk + 1 < chunks ? (chunk + 1) * kernel.chunks.length : length;
-          kernel.run(formula, groups.at(group, {chunk * kernel.chunks.length, end}), todo,
+          kernel.run(p, groups.at(group, {chunk * kernel.chunks.length, end}), todo,
                      totals + chunk * step, memory(room, owner + worker));
         });
       };
-      run_chunks(stage::summarise, memory(summaries, owner), 1);
-      summary<Batch> total = formula.merge(memory(summaries, owner), chunks);
-      run_chunks(stage::write, &total, 0);
+      run_chunks(softmax_stage::summarise, memory(summaries, owner), 1);
+      summary<Batch> total = kernel.merge(p, memory(summaries, owner), chunks);
+      run_chunks(softmax_stage::write, &total, 0);
     });
   });
 }
 
 template <class Arch, class Formula, class T, softmax_op Op>
 auto choose_kernel(const softmax_problem<T, Op>& p) {
-  using kernel = any_kernel<T, typename simd<T, Arch>::batch, Formula>;
+  using kernel = kernel_record<T, typename simd<T, Arch>::batch>;
   constexpr index_t lanes = simd<T, Arch>::lanes;
   const softmax_axis& along = p.rows.along();
   const softmax_axis& across = p.rows.across();
@@ -148,17 +168,18 @@ auto choose_kernel(const softmax_problem<T, Op>& p) {
 template <class T, softmax_op Op>
 void run(const cpu& on, softmax_problem<T, Op> p) {
   using ops = simd<T, native_arch>;
-  using formula = rowwise::formula_for<typename ops::batch, Op>;
+  using formula = softmax_formula_for<rowwise::vector_math<typename ops::batch>, Op>;
   // Gathering the lanes costs less than leaving half of them idle, or setting up for a few vectors.
   const index_t across = p.rows.across().size;
   if (across <= ops::lanes / 2 || across * p.rows.along().size < 6 * ops::lanes)
     p.rows = p.rows.with_larger_sheets();
 
-  const formula f{static_cast<typename ops::scalar>(p.scale), p.zero_masked_rows};
+  const rowwise::row_job<T> job{p.operation, p.start, p.rows,
+                                static_cast<typename ops::scalar>(p.scale), p.zero_masked_rows};
   const auto kernel = rowwise::choose_kernel<native_arch, formula>(p);
   if (p.rows.along().size > kernel.chunks.longest_whole)
-    return rowwise::run_chunked_rows(on, p, f, kernel);
-  rowwise::run_whole_rows(on, p, f, kernel);
+    return rowwise::run_chunked_rows(on, job, kernel);
+  rowwise::run_whole_rows(on, job, kernel);
 }
 
 }  // namespace gradkern::detail

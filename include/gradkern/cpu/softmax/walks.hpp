@@ -119,8 +119,9 @@ class held_walk {
     });
   }
 
-  template <class Combine, class F>
+  template <bool Keep, class Combine, class F>
   GRADKERN_INLINE batch reduce(Combine combine, const F& f) const {
+    static_assert(!Keep);
     batch total = f(first_[0], second_[0]);
     unroll<Vectors - 1>([&](auto before) GRADKERN_INLINE {
       constexpr int i = before + 1;

@@ -14,9 +14,6 @@ struct summary {
   S sum[Rows];
 };
 
-/// A whole row goes through both stages at once. Chunks go through each in a launch of its own.
-enum class stage { both, summarise, write };
-
 struct batched_plan {
   team_shape team;
   int threads = 0;
@@ -34,7 +31,7 @@ __device__ __forceinline__ summary<S, Rows> raised(const Formula& formula,
                                                    const summary<S, Rows>& before,
                                                    const Batch& values) {
   summary<S, Rows> after = before;
-  if (formula.needs_peak()) {
+  if (formula.needs_max()) {
     values.for_each(
         [&](int r, S a, S b) { after.peak[r] = fmax(after.peak[r], formula.key(a, b)); });
   }
@@ -47,7 +44,8 @@ __device__ __forceinline__ summary<S, Rows> summed(const Formula& formula, summa
                                                    const Batch& values) {
 #pragma unroll
   for (int r = 0; r < Rows; ++r) at.sum[r] = 0;
-  values.for_each([&](int r, S a, S b) { at.sum[r] += formula.term(a, b, at.peak[r]); });
+  values.for_each(
+      [&](int r, S a, S b) { at.sum[r] += formula.term(a, b, formula.shift_for(at.peak[r])); });
   return at;
 }
 
@@ -57,7 +55,7 @@ __device__ __forceinline__ void add_sums(const Formula& formula, summary<S, Rows
                                          const summary<S, Rows>& part) {
 #pragma unroll
   for (int r = 0; r < Rows; ++r) {
-    total.sum[r] += formula.rebased(part.sum[r], part.peak[r], total.peak[r]);
+    total.sum[r] += formula.rescaled(part.sum[r], part.peak[r], formula.shift_for(total.peak[r]));
   }
 }
 
@@ -89,13 +87,14 @@ using summary_of = summary<accumulator_t<T>, unit_traits<T, Unit>::rows>;
 template <class Formula, unit Unit, class T>
 __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
     transform_rows(const Formula formula, const __grid_constant__ row_set<T> rows,
-                   const batched_plan plan, const stage todo, summary_of<T, Unit>* parts) {
+                   const batched_plan plan, const softmax_stage todo, summary_of<T, Unit>* parts) {
   using scalar = accumulator_t<T>;
   using values = batch<Formula, Unit>;
   constexpr int side_by_side = values::traits::rows;
   const team_shape& team = plan.team;
   // Writing starts with what was read last, which may still be in L2.
-  auto tile = static_cast<int>(todo == stage::write ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  auto tile =
+      static_cast<int>(todo == softmax_stage::write ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   const int chunk = plan.chunks.peel(tile);
   const index_t row = index_t{tile} * plan.teams + team.number();
   const int chunk_units = plan.batches * values::depth * team.size;
@@ -106,7 +105,7 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
   summary_of<T, Unit> running{};
 #pragma unroll
   for (int r = 0; r < side_by_side; ++r) running.peak[r] = minus_infinity<scalar>;
-  if (todo != stage::write) {
+  if (todo != softmax_stage::write) {
     if constexpr (values::traits::is_packet) {
       if (plan.stashed > 0) own.body.stash(plan.stashed);
     }
@@ -124,27 +123,27 @@ __global__ void __launch_bounds__(unit_traits<T, Unit>::max_threads)
   batch<Formula, unit::element, 1> ends{};
   if (has_ends) {
     ends = own.ends.load(0);
-    if (todo != stage::write) absorb(formula, running, ends);
+    if (todo != softmax_stage::write) absorb(formula, running, ends);
   }
 
   // The held batch is summed under the row's final peak, so its exponentials serve again below.
   auto* exchange = reinterpret_cast<scalar*>(dynamic_shared<char>() + plan.stash_bytes);
   auto total = raised(formula, running, held);
-  if (formula.needs_peak()) team.reduce(total.peak, maximum{}, minus_infinity<scalar>, exchange);
+  if (formula.needs_max()) team.reduce(total.peak, maximum{}, minus_infinity<scalar>, exchange);
   held.keep_narrow();
   total = summed(formula, total, held);
 #pragma unroll
   for (int r = 0; r < side_by_side; ++r) {
-    if (todo == stage::write) total.sum[r] = 0;  // `parts` count the batch already
+    if (todo == softmax_stage::write) total.sum[r] = 0;  // `parts` count the batch already
   }
   add_sums(formula, total, running);
   team.reduce(total.sum, add{}, scalar{0}, exchange + team.exchanged(side_by_side));
-  if (todo == stage::summarise) {
+  if (todo == softmax_stage::summarise) {
     if (row < rows.count && team.member() == 0) parts[row * plan.chunks.value() + chunk] = total;
     return;
   }
 
-  typename Formula::prepared ready[side_by_side];
+  typename Formula::row_constants ready[side_by_side];
 #pragma unroll
   for (int r = 0; r < side_by_side; ++r) ready[r] = formula.prepare(total.peak[r], total.sum[r]);
   held.keep_narrow();

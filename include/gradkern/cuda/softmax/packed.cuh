@@ -37,12 +37,13 @@ __device__ __forceinline__ void transform_row(const Formula& formula, const team
     }
   };
   scalar peak[]{minus_infinity<scalar>};
-  if (formula.needs_peak()) {
+  if (formula.needs_max()) {
     for_each_own([&](T&, scalar a, scalar b) { peak[0] = fmax(peak[0], formula.key(a, b)); });
     team.reduce_in_warp(peak, maximum{});
   }
+  const scalar shift = formula.shift_for(peak[0]);
   scalar sum[]{0};
-  for_each_own([&](T&, scalar a, scalar b) { sum[0] += formula.term(a, b, peak[0]); });
+  for_each_own([&](T&, scalar a, scalar b) { sum[0] += formula.term(a, b, shift); });
   team.reduce_in_warp(sum, add{});
   const auto row = formula.prepare(peak[0], sum[0]);
   for_each_own(

@@ -68,7 +68,7 @@ row_set<T> rows_in_units(const softmax_problem<T, Op>& p) {
 /// A launch, or two, of `transform_rows`.
 template <class Formula, unit Unit>
 class batched_job {
-  using element = typename Formula::element;
+  using element = element_of<Formula>;
   using traits = unit_traits<element, Unit>;
 
  public:
@@ -98,13 +98,13 @@ class batched_job {
     const auto parts =
         layout.reserve<summary_of<element, Unit>>(chunks > 1 ? rows_.count * chunks : 0);
     enqueue(operation, on, layout, [&](const queue& work) {
-      const auto launch = [&](stage todo) {
+      const auto launch = [&](softmax_stage todo) {
         work.launch(transform_rows<Formula, Unit, element>,
                     {tiles() * chunks, plan_.threads, plan_.stash_bytes + exchange_bytes()},
                     formula, rows_, plan_, todo, work(parts));
       };
-      if (chunks > 1) launch(stage::summarise);
-      launch(chunks > 1 ? stage::write : stage::both);
+      if (chunks > 1) launch(softmax_stage::summarise);
+      launch(chunks > 1 ? softmax_stage::write : softmax_stage::both);
     });
   }
 

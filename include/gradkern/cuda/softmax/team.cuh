@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gradkern/cuda/reduce.cuh"
-#include "gradkern/cuda/softmax/formulas.cuh"
+#include "gradkern/cuda/softmax/math.cuh"
 
 namespace gradkern::detail::gpu::rowwise {
 

@@ -52,9 +52,9 @@ struct row_set {
   index_t spread[3];  // between the rows of a unit
 };
 
-template <class Formula, unit Unit, int Depth = unit_traits<typename Formula::element, Unit>::depth>
+template <class Formula, unit Unit, int Depth = unit_traits<element_of<Formula>, Unit>::depth>
 struct batch {
-  using element = typename Formula::element;
+  using element = element_of<Formula>;
   using traits = unit_traits<element, Unit>;
   using bits = typename traits::bits;
   using elements = packet<element, traits::width>;
@@ -89,10 +89,10 @@ struct batch {
 };
 
 /// A thread takes the first of these `count` units, and from there one in each `team_size`.
-template <class Formula, unit Unit, int Depth = unit_traits<typename Formula::element, Unit>::depth>
+template <class Formula, unit Unit, int Depth = unit_traits<element_of<Formula>, Unit>::depth>
 struct walk {
   using values = batch<Formula, Unit, Depth>;
-  using element = typename Formula::element;
+  using element = element_of<Formula>;
   using scalar = typename Formula::scalar;
   using traits = typename values::traits;
   using bits = typename values::bits;
@@ -120,7 +120,7 @@ struct walk {
 #pragma unroll
       for (int input = 0; input < Formula::inputs; ++input) {
         bits& unit_bits = loaded.inputs[input][k];
-        unit_bits = blank(input == 0 ? Formula::blank_first : Formula::blank_second);
+        unit_bits = blank(input == 0 ? Formula::neutral_a : Formula::neutral_b);
         if (turn * team_size >= count) continue;
         const element* cell = in[input] + turn * team_size * steps[input];
         if constexpr (traits::is_packet) {
@@ -142,7 +142,7 @@ struct walk {
 
   __device__ __forceinline__ void store(
       const Formula& formula, int number, const values& loaded,
-      const typename Formula::prepared (&ready)[traits::rows]) const {
+      const typename Formula::row_constants (&ready)[traits::rows]) const {
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
       scalar results[traits::width];
