@@ -50,6 +50,7 @@ class workspace {
 };
 
 namespace detail {
+/// The library's own ways to make and inspect a workspace, which a caller does not need.
 struct workspace_access {
   /// A workspace under which calls do not run, but raise `need` to the bytes that they would use.
   static workspace dry_run(std::size_t& need) {
@@ -58,7 +59,7 @@ struct workspace_access {
     return space;
   }
 
-  /// A workspace whose size need not be known beforehand, which spares a dry run.
+  /// A workspace that asks `source` for memory once a call knows its need, which spares a dry run.
   static workspace on_demand(const scratch_source& source) {
     workspace space;
     space.source_ = &source;

@@ -40,6 +40,7 @@ inline void expect_shape(const char* operation, const char* name, const shape& g
          other.name, " in memory, but must lie apart from it");
 }
 
+/// The body of `check_memory`, which is no template, so that all calls share its code.
 inline void check_operands(const char* operation, const workspace& space,
                            std::initializer_list<operand> inputs,
                            std::initializer_list<operand> outputs, in_place rule) {

@@ -23,8 +23,8 @@ class invalid_argument : public std::invalid_argument {
 
 namespace detail {
 
-/// Refers to a string, a number, or anything that has a `to_string`. Messages are many, and with
-/// their parts behind this they share one piece of code.
+/// Refers to a string, a number, or anything that has a `to_string`. It erases the type, so that
+/// the library's many messages share one copy of the code that joins them.
 class message_part {
  public:
   template <class Part>

@@ -76,7 +76,8 @@ constexpr float round_to_odd(double value) {
   return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - overshoot) | 1U);
 }
 
-/// Conversions are explicit. They round once, to nearest even, and keep NaN a NaN.
+/// A 16-bit number in `Format`. Conversions are explicit. They round once, to nearest even, and
+/// keep NaN a NaN.
 template <class Format>
 class half {
  public:

@@ -26,7 +26,9 @@ struct footprint {
 /// `unknown`: the strides are so tangled that the search gave up.
 enum class overlap { no, yes, unknown };
 
-/// The numbers `sum(step * count)`, with each count between 0 and its bound.
+/// The numbers `sum(step * count)`, with each count between 0 and its bound. Whether one of them
+/// lies in a range is a bounded knapsack problem, so the search for it has a budget. It branches on
+/// the largest step, and prunes by the reach and the gcd of the smaller ones.
 class reachable_sums {
  public:
   [[gnu::noinline]] void add(index_t step, index_t bound) {

@@ -20,6 +20,8 @@ struct slot {
   index_t pitch = 0;
 };
 
+/// Adds up the arrays that a call needs, before any memory exists. So the same code answers
+/// `workspace_size` and lays out a real call.
 class scratch_layout {
  public:
   /// Makes room for `copies` arrays of `count` elements, each on cache lines of its own.
@@ -29,8 +31,8 @@ class scratch_layout {
     return {place.offset, place.pitch};
   }
 
-  /// The same with a page after each. A processor prefetches to the end of a page, and would take
-  /// the lines that the next worker is writing.
+  /// The same, with an unused page after each array. The hardware prefetches to the end of a page,
+  /// and would otherwise steal the cache lines that the next worker is writing.
   template <class T>
   slot<T> reserve_for_workers(index_t count, index_t workers) {
     constexpr index_t page = 4096 / sizeof(T);
@@ -38,7 +40,7 @@ class scratch_layout {
   }
 
   index_t bytes() const { return bytes_; }
-  /// With room to align a workspace.
+  /// The bytes to ask of a caller, which include room to align the start.
   std::size_t workspace_bytes() const {
     return bytes_ > 0 ? static_cast<std::size_t>(bytes_) + cache_line - 1 : 0;
   }

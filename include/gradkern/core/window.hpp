@@ -1,23 +1,16 @@
-// Sliding-window geometry, shared by convolution and pooling.
-//
-// Problems with one or two spatial axes are lifted to three by unit axes in front, so kernels
-// know only depth, height and width.
+// Sliding windows, which convolution and pooling share: their parameters, checks and output sizes.
+// Like a `volume`, a window always has three axes, of which the leading ones may be trivial.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <string>
 
 #include "gradkern/core/error.hpp"
 #include "gradkern/core/per_axis.hpp"
-#include "gradkern/core/view.hpp"
+#include "gradkern/core/volume.hpp"
 
 namespace gradkern::detail {
-
-/// One value for each of depth, height and width.
-template <class T>
-using spatial = std::array<T, 3>;
 
 /// Along one axis, output `o` and tap `t` meet input `o * stride + t * dilation - padding`.
 struct window_axis {
@@ -27,7 +20,7 @@ struct window_axis {
   index_t padding = 0;
   index_t padding_end = 0;
 
-  /// The inputs from the first tap to the last.
+  /// The number of inputs from the first tap to the last, both included.
   GRADKERN_HOST_DEVICE constexpr index_t span() const { return dilation * (kernel - 1) + 1; }
   GRADKERN_HOST_DEVICE constexpr index_t input_at(index_t out, index_t tap) const {
     return out * stride + tap * dilation - padding;
@@ -99,6 +92,7 @@ inline void expect_spatial_rank(const char* operation, const char* name, const s
   }
 }
 
+/// Checks the parameters of a window over `rank` axes, and fills in their defaults.
 inline window make_window(const char* operation, int rank, const window_params& params) {
   window result{rank};
   const auto read = [&](const char* name, const per_axis& given, index_t window_axis::*member,
@@ -140,8 +134,8 @@ inline shape windowed_shape(const char* operation, const char* name, const shape
   for (int axis = 2; axis < in.rank(); ++axis) {
     const window_axis& a = w.of_tensor_axis(axis);
     const index_t padded = in[axis] + a.padding + a.padding_end;
-    const index_t room = padded - a.span();
-    out[axis] = (ceil_mode ? ceil_div(room, a.stride) : floor_div(room, a.stride)) + 1;
+    const index_t slack = padded - a.span();
+    out[axis] = (ceil_mode ? ceil_div(slack, a.stride) : floor_div(slack, a.stride)) + 1;
     if (ceil_mode && (out[axis] - 1) * a.stride >= in[axis] + a.padding) --out[axis];
     if (out[axis] < 1) {
       refuse(operation, name, " is ", in, ", but with ", w, " its axis ", axis, " is ", padded,
@@ -150,52 +144,6 @@ inline shape windowed_shape(const char* operation, const char* name, const shape
   }
   check_sizes(operation, "the result", out);
   return out;
-}
-
-/// A view lifted to five axes: two leading ones (N and C, or a weight's two), then depth, height
-/// and width. An axis of size 1 has stride 0. So has every axis of an empty view, whose pointer may
-/// be null and so must not move.
-template <class T>
-struct volume {
-  T* data = nullptr;
-  std::array<index_t, 5> sizes{};
-  std::array<index_t, 5> strides{};
-
-  spatial<index_t> extent() const { return {sizes[2], sizes[3], sizes[4]}; }
-  index_t positions() const { return sizes[2] * sizes[3] * sizes[4]; }
-  index_t size() const { return sizes[0] * sizes[1] * positions(); }
-  index_t offset(index_t n, index_t c, index_t d, index_t h, index_t w) const {
-    return n * strides[0] + c * strides[1] + d * strides[2] + h * strides[3] + w * strides[4];
-  }
-  T& operator()(index_t n, index_t c, index_t d, index_t h, index_t w) const {
-    return data[offset(n, c, d, h, w)];
-  }
-  /// The `count` cells `first`, `first + step`, ... along `axis`.
-  volume cut(std::size_t axis, index_t first, index_t count, index_t step = 1) const {
-    volume part = *this;
-    part.sizes[axis] = count;
-    part.strides[axis] *= count > 1 ? step : 0;
-    if (count > 0 && data != nullptr) part.data += first * strides[axis];
-    return part;
-  }
-  volume cut(std::size_t axis, interval range) const {
-    return cut(axis, range.begin, range.size());
-  }
-  template <std::same_as<const T> Const>
-  operator volume<Const>() const {
-    return {data, sizes, strides};
-  }
-};
-
-template <class T>
-[[gnu::noinline]] volume<T> lift(const view<T>& v) {
-  volume<T> lifted{v.data(), {1, 1, 1, 1, 1}, {}};
-  for (int axis = 0; axis < v.rank(); ++axis) {
-    const auto to = static_cast<std::size_t>(axis < 2 ? axis : axis + 5 - v.rank());
-    lifted.sizes[to] = v.size(axis);
-    lifted.strides[to] = v.size(axis) > 1 && !v.empty() ? v.stride(axis) : 0;
-  }
-  return lifted;
 }
 
 }  // namespace gradkern::detail

@@ -120,7 +120,7 @@ GRADKERN_INLINE inline void store_halves(void* to, halves<Lanes> bits) {
   std::memcpy(to, &bits, sizeof bits);
 }
 
-/// As `load_first`.
+/// `load_first` for 16-bit elements, which stay as bits.
 template <int Lanes, class Format>
 GRADKERN_INLINE inline halves<Lanes> load_halves(const half<Format>* from, index_t count) {
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
@@ -146,7 +146,7 @@ GRADKERN_INLINE inline halves<Lanes> load_halves(const half<Format>* from, index
   return bits;
 }
 
-/// As `store_first`.
+/// `store_first` for the same.
 template <int Lanes, class Format>
 GRADKERN_INLINE inline void store_halves(half<Format>* to, halves<Lanes> bits, index_t count) {
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
@@ -163,6 +163,7 @@ GRADKERN_INLINE inline void store_halves(half<Format>* to, halves<Lanes> bits, i
 
 // Below, the AVX-512 calls take a full mask because g++ 12 warns inside those that take none.
 
+/// Converts 16-bit elements to floats, exactly.
 template <class Format, class Batch, int Lanes = Batch::size>
 GRADKERN_INLINE inline Batch widen_lanes(halves<Lanes> bits) {
   using real = typename builtin_vector<float, Lanes>::type;
@@ -192,6 +193,7 @@ GRADKERN_INLINE inline Batch widen_lanes(halves<Lanes> bits) {
       Format::template decode<real>(__builtin_convertvector(bits, words<Lanes>)));
 }
 
+/// Rounds floats to 16-bit elements, to nearest even.
 template <class Format, class Batch, int Lanes = Batch::size>
 GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
   using real = typename builtin_vector<float, Lanes>::type;
@@ -221,8 +223,8 @@ GRADKERN_INLINE inline halves<Lanes> narrow_lanes(Batch value) {
   return __builtin_convertvector(bits, halves<Lanes>);
 }
 
-/// Makes the compiler load a value once. GCC would fold the load into each instruction that uses
-/// it.
+/// Makes the compiler put a value in a register here, and forget how it was made. GCC would fold a
+/// load into each instruction that uses it, or a product into a later sum.
 template <class Batch>
 GRADKERN_INLINE inline Batch in_register(Batch value) {
 #if defined(__x86_64__)

@@ -1,7 +1,9 @@
-// Vectors of accumulators over elements of any dtype.
+// Vectors of accumulators over elements of any dtype, and the shuffles that reduce and reorder
+// them.
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <type_traits>
 
 #include "gradkern/core/dtype.hpp"
@@ -82,6 +84,41 @@ GRADKERN_INLINE inline Batch deinterleave(Batch a, Batch b) {
   } else {
     return shuffle(a, b, [](int lane) { return 2 * lane + Parity; });
   }
+}
+
+/// Lane `i` of the result is element `pick(i)` of the vectors laid end to end. `pick` captures
+/// nothing. It takes one shuffle for each vector after the first.
+template <int Next = 1, class Batch, std::size_t Count, class Pick>
+GRADKERN_INLINE inline Batch pick_lanes(const Batch (&from)[Count], Pick pick, Batch so_far) {
+  if constexpr (Next == Count) {
+    return so_far;
+  } else {
+    const Batch more = shuffle(so_far, from[Next], [](int lane) {
+      constexpr int lanes = Batch::size;
+      const int element = Pick{}(lane);
+      if (element / lanes == Next) return lanes + element % lanes;
+      return Next == 1 ? element % lanes : lane;
+    });
+    return pick_lanes<Next + 1>(from, pick, more);
+  }
+}
+
+/// Elements `First`, `First + Count`, ... of `Count` vectors laid end to end.
+template <int First, class Batch, std::size_t Count>
+GRADKERN_INLINE inline Batch unzip(const Batch (&from)[Count]) {
+  return pick_lanes(
+      from, [](int lane) { return lane * int{Count} + First; }, from[0]);
+}
+
+/// The inverse: vector number `Part` of from[0][0], from[1][0], ..., from[0][1], ...
+template <int Part, class Batch, std::size_t Count>
+GRADKERN_INLINE inline Batch zip(const Batch (&from)[Count]) {
+  const auto pick = [](int lane) {
+    constexpr int lanes = Batch::size;
+    const int element = Part * lanes + lane;
+    return element % int{Count} * lanes + element / int{Count};
+  };
+  return pick_lanes(from, pick, from[0]);
 }
 
 /// Within each group of `Group` lanes, the first (0) or second (1) half of the zip of `a` and `b`

@@ -1,4 +1,5 @@
-// Vectors over elements that are not side by side in memory.
+// Loads and stores of vectors that may be partial, or whose elements are not side by side in
+// memory.
 #pragma once
 
 #include <array>
@@ -66,7 +67,8 @@ class contiguous_strip {
   bool whole_;
 };
 
-/// Up to a vector of elements, `step` apart. The other lanes load as zero.
+/// Moves `count` elements, `step` apart, to and from the first lanes of a vector. The other lanes
+/// load as zero.
 template <class T, class Arch>
 class strip {
   using ops = simd<T, Arch>;
@@ -111,41 +113,6 @@ GRADKERN_INLINE inline void with_strip(index_t step, index_t count, const Body& 
   constexpr index_t lanes = simd<T, Arch>::lanes;
   if (step == 1 && count == lanes) return body(strip<T, Arch>(1, lanes));
   body(strip<T, Arch>(step, count));
-}
-
-/// Lane `i` of the result is element `pick(i)` of the vectors laid end to end. `pick` captures
-/// nothing. It takes one shuffle for each vector after the first.
-template <int Next = 1, class Batch, std::size_t Count, class Pick>
-GRADKERN_INLINE inline Batch pick_lanes(const Batch (&from)[Count], Pick pick, Batch so_far) {
-  if constexpr (Next == Count) {
-    return so_far;
-  } else {
-    const Batch more = shuffle(so_far, from[Next], [](int lane) {
-      constexpr int lanes = Batch::size;
-      const int element = Pick{}(lane);
-      if (element / lanes == Next) return lanes + element % lanes;
-      return Next == 1 ? element % lanes : lane;
-    });
-    return pick_lanes<Next + 1>(from, pick, more);
-  }
-}
-
-/// Elements `First`, `First + Count`, ... of `Count` vectors laid end to end.
-template <int First, class Batch, std::size_t Count>
-GRADKERN_INLINE inline Batch unzip(const Batch (&from)[Count]) {
-  return pick_lanes(
-      from, [](int lane) { return lane * int{Count} + First; }, from[0]);
-}
-
-/// The inverse: vector number `Part` of from[0][0], from[1][0], ..., from[0][1], ...
-template <int Part, class Batch, std::size_t Count>
-GRADKERN_INLINE inline Batch zip(const Batch (&from)[Count]) {
-  const auto pick = [](int lane) {
-    constexpr int lanes = Batch::size;
-    const int element = Part * lanes + lane;
-    return element % int{Count} * lanes + element / int{Count};
-  };
-  return pick_lanes(from, pick, from[0]);
 }
 
 }  // namespace gradkern::detail

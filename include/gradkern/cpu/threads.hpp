@@ -62,6 +62,8 @@ class team {
   }
 
  private:
+  /// Runs `share(worker)` for each worker, on the caller's executor or on OpenMP, and waits for
+  /// all.
   void fork(int workers, const std::function<void(int)>& share) const {
     if (workers == 1) return share(0);
     std::exception_ptr failure;

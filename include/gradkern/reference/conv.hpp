@@ -52,6 +52,7 @@ T rounded(double value) {
   return narrow<T>(static_cast<accumulator_t<T>>(value));
 }
 
+/// The sum of products for one element of the target, before its bias.
 template <class T>
 double gather_sum(const conv_data_problem<T>& p, index_t n, index_t channel,
                   const spatial<index_t>& at) {

@@ -1,4 +1,6 @@
-// Finds a place for the sums of a backward pass.
+// Decides where a backward pass keeps its sums: in dx, or in scratch. A band is a range of
+// positions whose sums are kept at one time. In scratch it takes up to four times the L2 cache for
+// each thread.
 #pragma once
 
 #include <algorithm>
@@ -22,17 +24,19 @@ class gradient_bands {
  public:
   /// For blocks of at most `block` channels.
   gradient_bands(const volume<T>& dx, index_t block, int workers, scratch_layout& layout)
-      : dx_(dx), row_(as_one_row(dx)), room_(dx.positions()) {
+      : dx_(dx), row_(as_one_row(dx)), band_limit_(dx.positions()) {
     if (in_place(dx)) return;
-    room_ = std::min(room_, std::max<index_t>(band_bytes / index_t{sizeof(scalar)} / block, 1));
-    slot_ = layout.reserve<scalar>(room_ * block, workers);
+    band_limit_ =
+        std::min(band_limit_, std::max<index_t>(band_bytes / index_t{sizeof(scalar)} / block, 1));
+    slot_ = layout.reserve<scalar>(band_limit_ * block, workers);
   }
 
   static bool in_place(const volume<T>& dx) {
     return std::is_same_v<T, scalar> && as_one_row(dx).has_value();
   }
 
-  bool several() const { return room_ < dx_.positions(); }
+  /// Whether a volume takes more than one band.
+  bool has_several_bands() const { return band_limit_ < dx_.positions(); }
 
   /// Calls `add(sums)` for each band of a block. It must add all gradients that fall in that band.
   template <class Add>
@@ -52,8 +56,8 @@ class gradient_bands {
       const gradient_sums<T> sums{memory(slot_, worker),
                                   channels,
                                   band,
-                                  channels_inside() ? 1 : band.size(),
-                                  channels_inside() ? channels.size() : 1,
+                                  channels_innermost() ? 1 : band.size(),
+                                  channels_innermost() ? channels.size() : 1,
                                   nullptr};
       std::fill_n(sums.first, channels.size() * band.size(), scalar{0});
       add(sums);
@@ -65,24 +69,27 @@ class gradient_bands {
   /// Windows that reach into two bands are visited twice, so bands are large.
   static constexpr index_t band_bytes = 4 * arch_traits<Arch>::l2_bytes;
 
-  bool channels_inside() const { return dx_.strides[1] == 1 && dx_.sizes[1] >= 4; }
+  bool channels_innermost() const { return dx_.strides[1] == 1 && dx_.sizes[1] >= 4; }
 
   /// A band is a box: whole planes, or whole rows of one plane, or a part of one row.
   interval band_from(index_t begin) const {
     const index_t row = dx_.sizes[4];
     const index_t plane = dx_.sizes[3] * row;
-    const index_t unit = room_ >= plane ? plane : room_ >= row ? row : 1;
-    const index_t within = room_ >= plane ? dx_.positions() : room_ >= row ? plane : row;
-    return {begin,
-            std::min({begin + room_ / unit * unit, round_up(begin + 1, within), dx_.positions()})};
+    const index_t unit = band_limit_ >= plane ? plane : band_limit_ >= row ? row : 1;
+    const index_t within = band_limit_ >= plane ? dx_.positions()
+                           : band_limit_ >= row ? plane
+                                                : row;
+    return {begin, std::min({begin + band_limit_ / unit * unit, round_up(begin + 1, within),
+                             dx_.positions()})};
   }
 
+  /// Rounds the sums of a band into dx.
   void flush(index_t n, const gradient_sums<T>& sums) const {
     const volume<T> dx = row_.value_or(dx_);
     const interval channels = sums.channels;
     index_t position = sums.band.begin;
     for_each_row(dx, sums.band, [&](index_t d, index_t h, interval cells) {
-      const bool inside = channels_inside();
+      const bool inside = channels_innermost();
       for (index_t i = 0; i < (inside ? cells : channels).size(); ++i) {
         const index_t c = channels.begin + (inside ? 0 : i);
         const index_t w = inside ? i : 0;
@@ -102,18 +109,19 @@ class gradient_bands {
 
   volume<T> dx_;
   std::optional<volume<T>> row_;
-  index_t room_;  // positions in a band, at most
+  index_t band_limit_;  // positions in a band, at most
   slot<scalar> slot_;
 };
 
 /// The outputs whose windows reach into a band.
-inline spatial<interval> outputs_over(const geometry& g, interval band) {
+inline spatial<interval> outputs_over(const window_grid& g, interval band) {
   spatial<interval> outputs;
   index_t first = band.begin;
   index_t last = band.end - 1;
   for (std::size_t a = 3; a-- > 0; first /= g.in[a], last /= g.in[a]) {
     const interval cells{first % g.in[a], last % g.in[a] + 1};
-    // Those with no cell count too where they can, because they have cells of dx to clear.
+    // Along an axis that the band covers, take even the windows that lie wholly in the padding.
+    // Their tiles may be the ones that clear some cells of dx.
     outputs[a] =
         cells.size() == g.in[a] ? interval{0, g.out[a]} : outputs_over(g.axes[a], cells, g.out[a]);
   }

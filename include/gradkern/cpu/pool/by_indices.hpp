@@ -1,4 +1,14 @@
-// The backward from indices. An index may name any cell, so nothing is known of windows here.
+// The backward from indices: dx[index] += dy. An index may name any cell of its volume, so nothing
+// here relies on the windows.
+//
+//   for each band of dx (bands.hpp):
+//     for each part of the outputs whose indices reach the band:
+//       for each output, in the order in which dx lies:
+//         if its cell is past the cleared part of dx, clear up to a little beyond it
+//         add dy to the cell
+//
+// A forward's indices rise with the outputs, so the clearing runs just ahead of the additions, and
+// they find their cells in L1.
 #pragma once
 
 #include <algorithm>
@@ -6,17 +16,18 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gradkern/cpu/pool/clear.hpp"
 #include "gradkern/cpu/pool/gradient.hpp"
 
 namespace gradkern::detail::pooling {
 
-/// Some channels of one sample, which one thread owns.
+/// Scatters the gradients of some channels of one sample, which one thread owns.
 template <class T>
-class indexed_block {
+class index_scatter {
  public:
-  /// With `banded`, it first notes which positions each part of the indices names, so that a band
+  /// With `banded`, it first records which positions each part of the indices names, so that a band
   /// can pass over the parts that miss it.
-  indexed_block(const pool_backward_from_indices<T>& p, index_t n, interval channels, bool banded)
+  index_scatter(const pool_backward_from_indices<T>& p, index_t n, interval channels, bool banded)
       : dy_(p.dy),
         indices_(p.indices),
         n_(n),
@@ -31,16 +42,16 @@ class indexed_block {
       indices_ = *index_row;
     }
     for (index_t part = 0; part < parts(); ++part) {
-      const interval named =
-          banded ? named_by(part, p.dx.positions()) : interval{0, p.dx.positions()};
-      named_[static_cast<std::size_t>(part)] = {named.begin, named.end};
+      const interval range =
+          banded ? index_range_of(part, p.dx.positions()) : interval{0, p.dx.positions()};
+      index_ranges_[static_cast<std::size_t>(part)] = {range.begin, range.end};
     }
   }
 
   void add_to(const gradient_sums<T>& sums) {
     cleared_ = sums.uncleared != nullptr ? 0 : sums.band.size();
     for (index_t part = 0; part < parts(); ++part) {
-      const auto [begin, end] = named_[static_cast<std::size_t>(part)];
+      const auto [begin, end] = index_ranges_[static_cast<std::size_t>(part)];
       if (intersect({begin, end}, sums.band).empty()) continue;
       for_each_run(part, [&](const run& r) GRADKERN_INLINE { add_run(r, sums); });
     }
@@ -52,11 +63,11 @@ class indexed_block {
   static constexpr index_t least_part = 64;
   /// How far clearing runs ahead of the additions, in elements: not so far that cells leave the
   /// cache. Prefetching runs ahead of that.
-  static constexpr index_t lead = 1024;
+  static constexpr index_t clear_ahead = 1024;
   /// Fewer channels than this do not repay the start of a run.
   static constexpr index_t least_across = 16;
 
-  /// Outputs from channel `c` on, or in channel `c`.
+  /// `count` outputs: across the channels from `c` on, or along the width in channel `c`.
   struct run {
     index_t c, count;
     const T* dy;
@@ -72,7 +83,7 @@ class indexed_block {
     const std::size_t axis = across_channels_ ? channel_axis : width_axis;
     // The runs of all channels together stay in L1.
     const index_t length =
-        across_channels_ ? 1 : std::max<index_t>(lead / 2 / channels_.size(), 32);
+        across_channels_ ? 1 : std::max<index_t>(clear_ahead / 2 / channels_.size(), 32);
     const interval outputs = piece(part, part_size_, dy_.positions());
     for_each_row(dy_, outputs, [&](index_t d, index_t h, interval cells) GRADKERN_INLINE {
       for (index_t w = cells.begin; w < cells.end; w += length) {
@@ -85,23 +96,24 @@ class indexed_block {
     });
   }
 
-  interval named_by(index_t part, index_t positions) const {
-    interval named{positions, 0};
+  /// The least range that holds every valid index of a part.
+  interval index_range_of(index_t part, index_t positions) const {
+    interval range{positions, 0};
     for_each_run(part, [&](const run& r) GRADKERN_INLINE {
       for (index_t i = 0; i < r.count; ++i) {
         const index_t position = r.index[i * r.index_step];
         if (position < 0 || position >= positions) continue;
-        named = {std::min(named.begin, position), std::max(named.end, position + 1)};
+        range = {std::min(range.begin, position), std::max(range.end, position + 1)};
       }
     });
-    return named;
+    return range;
   }
 
   GRADKERN_INLINE void add_run(const run& r, const gradient_sums<T>& sums) {
     for (index_t i = 0; (i = add_while_clear(r, i, sums)) < r.count;) {
       const index_t position = r.index[i * r.index_step];
       if (sums.band.contains(position)) {
-        clear_until(sums, position + 1 + lead / channels_.size());
+        clear_until(sums, position + 1 + clear_ahead / channels_.size());
       } else {
         ++i;
       }
@@ -120,8 +132,8 @@ class indexed_block {
       const auto place = static_cast<index_t>(static_cast<std::uint64_t>(*index) - begin);
       if (!is_below(place, cleared_)) break;
       accumulator_t<T>* cell = cells + place * sums.position_step;
-      __builtin_prefetch(index + lead / 4);
-      __builtin_prefetch(cell + 3 * lead);
+      __builtin_prefetch(index + clear_ahead / 4);
+      __builtin_prefetch(cell + 3 * clear_ahead);
       *cell += widen(*dy);
     }
     return i;
@@ -143,9 +155,9 @@ class indexed_block {
   interval channels_;
   bool across_channels_;
   index_t part_size_;
-  std::array<std::array<index_t, 2>, most_parts>
-      named_;            // not intervals, which would all be zeroed
-  index_t cleared_ = 0;  // positions of the band
+  // The range of each part's indices. Intervals would all be zeroed, for each block.
+  std::array<std::array<index_t, 2>, most_parts> index_ranges_;
+  index_t cleared_ = 0;  // so many of the band's first positions are ready to be added to
 };
 
 }  // namespace gradkern::detail::pooling

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstddef>
 
-#include "gradkern/cpu/pool/geometry.hpp"
+#include "gradkern/cpu/pool/windows.hpp"
 
 namespace gradkern::detail::pooling {
 
@@ -25,7 +25,7 @@ struct pair_sheet {
 };
 
 /// Whether windows are whole, lie side by side, and are two cells wide and at most two on any side.
-inline bool takes_pairs(const geometry& g) {
+inline bool takes_pairs(const window_grid& g) {
   for (std::size_t a = 0; a < 3; ++a) {
     const window_axis& axis = g.axes[a];
     if (axis.kernel > 2 || axis.stride != axis.kernel || axis.span() != axis.kernel ||
@@ -38,7 +38,7 @@ inline bool takes_pairs(const geometry& g) {
 
 /// The axis that is contiguous and long enough for the lanes in both x and y, or 0 if the pair
 /// kernel does not apply.
-inline std::size_t pair_lane_axis(const geometry& g, volume_layout x, volume_layout y,
+inline std::size_t pair_lane_axis(const window_grid& g, volume_layout x, volume_layout y,
                                   index_t lanes) {
   if (!takes_pairs(g)) return 0;
   // Short runs of windows that are one pair are too rare to compile a loop for.
@@ -53,7 +53,7 @@ inline std::size_t pair_lane_axis(const geometry& g, volume_layout x, volume_lay
 /// The numbered sheets that cover y. A sheet is a piece of the two innermost axes.
 class pair_sheets {
  public:
-  [[gnu::noinline]] pair_sheets(const geometry& g, volume_layout x, volume_layout y,
+  [[gnu::noinline]] pair_sheets(const window_grid& g, volume_layout x, volume_layout y,
                                 std::size_t lane_axis)
       : on_width_(lane_axis == width_axis), rows_(g.axes[0].kernel * g.axes[1].kernel) {
     const std::array<index_t, 5> cells{1, 1, g.axes[0].kernel, g.axes[1].kernel, 2};

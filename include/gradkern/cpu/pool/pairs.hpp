@@ -1,18 +1,31 @@
-// The kernel for the usual windows, which halve the width and perhaps the height and the depth. A
-// window is 1, 2 or 4 pairs of cells. It is scanned in registers, and memory is met once, in order.
+// The kernel for the usual windows, which halve the width and perhaps the height and the depth.
+//
+// Such a window is 1, 2 or 4 rows, each a pair of neighbouring cells:
+//
+//   for each vector of outputs in a sheet (pair_sheets.hpp):
+//     for each row of the window:
+//       load two vectors of x, and split them into the pairs' first and second cells
+//       update the argmax with the first cells, then with the second
+//     store y and the indices; or, for each row, store dy at the winners and 0 elsewhere
+//
+// The argmax stays in two registers, and there is no scratch. Each tensor is streamed once, in
+// order, so the kernel is bound by memory. Either the channels or the width may lie on the lanes.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cstddef>
 
-#include "gradkern/cpu/pool/geometry.hpp"
-#include "gradkern/cpu/pool/maxima.hpp"
+#include "gradkern/cpu/pool/argmax.hpp"
 #include "gradkern/cpu/pool/pair_sheets.hpp"
+#include "gradkern/cpu/pool/windows.hpp"
 
 namespace gradkern::detail::pooling {
 
-/// With channels on the lanes, a pair is two vectors of x.
+// A layout of pairs has four shuffles. `split` gives one tap of each window from two vectors of x,
+// and `join` is its inverse. `to_outputs` puts windows in the order of y, and `from_outputs` back.
+
+/// With channels on the lanes, a pair is two vectors of x, and nothing needs to move.
 template <class Batch>
 struct channel_pairs {
   static constexpr std::size_t lane_axis = channel_axis;
@@ -29,14 +42,15 @@ struct channel_pairs {
   GRADKERN_INLINE static Batch from_outputs(Batch value) { return value; }
 };
 
-/// With width on the lanes, it is the even and the odd lanes of two vectors. Those are split only
-/// within blocks of 128 bits, which is one instruction, and the windows put in order afterwards.
+/// With width on the lanes, pairs are the even and the odd lanes of two vectors. A split within
+/// blocks of 128 bits is one instruction, but permutes the windows. So the slower shuffle across
+/// blocks is done once, on the result, and not for each tap.
 template <class Batch>
 struct width_pairs {
   static constexpr std::size_t lane_axis = width_axis;
   static constexpr int lanes = Batch::size;
   static constexpr int block = 16 / sizeof(typename Batch::value_type);
-  static constexpr int run = block / 2;  // of windows that stay in order
+  static constexpr int run = block / 2;  // so many neighbouring windows stay in order
 
   static constexpr int window_in(int lane) {
     return lane % block / run * (lanes / 2) + lane / block * run + lane % run;
@@ -73,13 +87,13 @@ struct pair_operands {
   T* dx = nullptr;
 };
 
-/// With `Partial`, runs are shorter than a vector. Arguments come by value because a vector store
-/// may alias anything that is not local.
+/// Runs one sheet. With `Partial`, its runs are shorter than a vector. Arguments come by value
+/// because a vector store may alias anything that is not local.
 template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class T>
 [[gnu::noinline]] void pool_pairs(const pair_operands<T> on, const pair_sheet sheet) {
   using batch = typename simd<T, Arch>::batch;
-  using best = maxima<batch>;
-  using labels = typename best::labels;
+  using argmax = vector_argmax<batch>;
+  using labels = typename argmax::labels;
   constexpr index_t lanes = batch::size;
   constexpr bool on_width = Pairs::lane_axis == width_axis;
   const index_t count = Partial ? sheet.length : lanes;
@@ -101,25 +115,25 @@ template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class
       const index_t i = std::min(next, sheet.length - count);  // The last vector overlaps.
       const index_t in = at.in + (on_width ? 2 * i : i);
       const index_t out = at.out + i;
-      best winners;
+      argmax winners;
       unroll<Rows>([&](auto row) GRADKERN_INLINE {
         const T* cells = on.x + in + row_offset(row);
         const batch a = low.load(cells);
         const batch b = high.load(cells + second);
-        const best even{Pairs::template split<0>(a, b), best::all(label(row))};
+        const argmax even{Pairs::template split<0>(a, b), argmax::broadcast(label(row))};
         if constexpr (row == 0) {
           winners = even;
         } else {
-          winners.offer(even);
+          winners.update(even);
         }
-        winners.offer({Pairs::template split<1>(a, b), best::all(label(row) + 1)});
+        winners.update({Pairs::template split<1>(a, b), argmax::broadcast(label(row) + 1)});
       });
       if constexpr (Pass == pair_pass::gradient) {
         const batch gradient = Pairs::from_outputs(outputs.load(on.dy + out));
         unroll<Rows>([&](auto row) GRADKERN_INLINE {
           T* cells = on.dx + in + row_offset(row);
-          const batch even = winners.share_of(label(row), gradient);
-          const batch odd = winners.share_of(label(row) + 1, gradient);
+          const batch even = winners.gradient_at(label(row), gradient);
+          const batch odd = winners.gradient_at(label(row) + 1, gradient);
           low.store(cells, Pairs::template join<0>(even, odd));
           high.store(cells + second, Pairs::template join<1>(even, odd));
         });
@@ -128,7 +142,7 @@ template <class Arch, class Pairs, pair_pass Pass, int Rows, bool Partial, class
       }
       if constexpr (Pass == pair_pass::indices) {
         const auto starts = build<labels>(
-            [](int lane) { return typename best::label_type{on_width ? 2 * lane : 0}; });
+            [](int lane) { return typename argmax::label_type{on_width ? 2 * lane : 0}; });
         winners.label =
             starts + std::bit_cast<labels>(Pairs::to_outputs(std::bit_cast<batch>(winners.label)));
         winners.store_indices(on.indices + out, 1, count, at.position + (on_width ? 2 * i : 0));

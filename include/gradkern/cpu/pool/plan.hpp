@@ -1,4 +1,5 @@
-// Chooses what goes on the lanes for general windows, and cuts the outputs into tiles.
+// Plans the windows that the pair kernel does not take: what lies on the lanes, and the tiles of
+// outputs. The lanes take the channels or the width, whichever fills them better.
 #pragma once
 
 #include <algorithm>
@@ -8,55 +9,57 @@
 
 namespace gradkern::detail::pooling {
 
-enum class kernel { separable_channels, separable_width, direct };
+enum class tile_kernel { separable_channels, separable_width, direct };
 
 /// Less work than this, in elements, is not worth waking a thread for.
 inline constexpr index_t grain = index_t{1} << 14;
 
 /// The most inputs along one axis from the first tap of `outputs` windows to their last.
-inline index_t reach(const geometry& g, std::size_t axis, index_t outputs) {
+inline index_t input_span(const window_grid& g, std::size_t axis, index_t outputs) {
   return std::min((outputs - 1) * g.axes[axis].stride + g.axes[axis].span(), g.in[axis]);
 }
 
 /// The most positions from the first tap of a box of windows to their last.
-inline index_t positions_apart(const geometry& g, const spatial<index_t>& outputs) {
-  return position_of(g, reach(g, 0, outputs[0]) - 1, reach(g, 1, outputs[1]) - 1,
-                     reach(g, 2, outputs[2]) - 1);
+inline index_t positions_apart(const window_grid& g, const spatial<index_t>& outputs) {
+  return position_of(g, input_span(g, 0, outputs[0]) - 1, input_span(g, 1, outputs[1]) - 1,
+                     input_span(g, 2, outputs[2]) - 1);
 }
 
 /// `S` is the accumulator, so f32 and the 16-bit types share one copy of this.
 template <class S, class Arch>
-class plan {
+class tile_plan {
   using batch = typename simd<S, Arch>::batch;
   static constexpr index_t lanes = batch::size;
 
  public:
-  [[gnu::noinline]] plan(const geometry& windows, volume_layout x) : g(windows) {
+  [[gnu::noinline]] tile_plan(const window_grid& windows, volume_layout x) : g(windows) {
     const index_t channels = x.sizes[1];
-    if (prefers_width(x) && cut_to_fit(kernel::separable_width, channels)) return;
-    if (cut_to_fit(kernel::separable_channels, channels)) return;
-    choice = kernel::direct;
+    if (prefers_width(x) && cut_to_fit(tile_kernel::separable_width, channels)) return;
+    if (cut_to_fit(tile_kernel::separable_channels, channels)) return;
+    choice = tile_kernel::direct;
     block = lanes;
     size = {1, 1, 1};
   }
 
-  geometry g;
-  kernel choice{};
+  window_grid g;
+  tile_kernel choice{};
   index_t block = 1;        // channels in a tile
   spatial<index_t> size{};  // outputs in a tile
 
-  bool channels_on_lanes() const { return choice != kernel::separable_width; }
+  bool channels_on_lanes() const { return choice != tile_kernel::separable_width; }
 
-  /// Vectors in one row of a tile with these many channels and outputs along width.
+  /// The vectors in one row of a tile with this many channels and outputs along width.
   index_t columns(index_t channels, index_t outputs) const {
     return channels_on_lanes() ? ceil_div(channels, lanes) * outputs : ceil_div(outputs, lanes);
   }
-  index_t rows_under() const { return reach(g, 1, size[1]); }
-  index_t planes_kept() const { return std::max<index_t>(reach(g, 0, 1), 1); }
+  /// The input rows that one tile reads in each plane.
+  index_t rows_under() const { return input_span(g, 1, size[1]); }
+  /// The input planes that one window spans, which is the length of the kernel's ring.
+  index_t planes_kept() const { return std::max<index_t>(input_span(g, 0, 1), 1); }
 
   spatial<interval> all() const { return {{{0, g.out[0]}, {0, g.out[1]}, {0, g.out[2]}}}; }
 
-  /// Tiles in a box of one (n, c) volume.
+  /// The number of tiles in a box of outputs. `region` gives each, in row-major order.
   index_t regions(const spatial<interval>& box) const {
     return cuts(box, 0) * cuts(box, 1) * cuts(box, 2);
   }
@@ -75,14 +78,14 @@ class plan {
     return ceil_div(box[axis].size(), size[axis]);
   }
 
-  /// Compares the share of lanes that each way fills. Lanes that must be gathered count for less.
+  /// Compares the fraction of lanes that each layout fills. Lanes that must be gathered count half.
   bool prefers_width(volume_layout x) const {
-    const auto worth = [&](std::size_t axis, index_t count) {
+    const auto utilisation = [&](std::size_t axis, index_t count) {
       const double filled = static_cast<double>(count) /
                             static_cast<double>(round_up(std::max<index_t>(count, 1), lanes));
       return x.strides[axis] == 1 ? filled : filled / 2;
     };
-    return worth(width_axis, g.out[2]) > worth(channel_axis, x.sizes[1]);
+    return utilisation(width_axis, g.out[2]) > utilisation(channel_axis, x.sizes[1]);
   }
 
   /// Small volumes go several to a tile, to share its set-up.
@@ -92,7 +95,7 @@ class plan {
 
   /// Halves a tile until its partial maxima fit in cache, and its labels in their lanes. False if
   /// even the least is too large.
-  bool cut_to_fit(kernel separable, index_t channels) {
+  bool cut_to_fit(tile_kernel separable, index_t channels) {
     choice = separable;
     const index_t unit = channels_on_lanes() ? 1 : lanes;
     block = channels_on_lanes()
@@ -101,7 +104,9 @@ class plan {
     const bool skips_rows = g.axes[1].stride > g.axes[1].span();
     size = {even_piece(g.out[0], 32), even_piece(g.out[1], skips_rows ? 1 : 64),
             even_piece(g.out[2], 64 * unit, unit)};
-    const auto labels_fit = [&] { return positions_apart(g, size) <= maxima<batch>::last_label; };
+    const auto labels_fit = [&] {
+      return positions_apart(g, size) <= vector_argmax<batch>::last_label;
+    };
     while (size[0] > 1 && !labels_fit()) size[0] = ceil_div(size[0], 2);
     while (2 * partial_bytes() > arch_traits<Arch>::l2_bytes || !labels_fit()) {
       if (size[1] > 1 && (4 * size[1] > size[2] / unit || size[2] == unit)) {
@@ -115,7 +120,8 @@ class plan {
     return true;
   }
 
-  /// In floating point, because an absurd window would overflow an integer.
+  /// The scratch of one tile. It is counted in floating point, since an absurd window would
+  /// overflow an integer.
   double partial_bytes() const {
     const auto real = [](index_t value) { return static_cast<double>(value); };
     const double lines = real(rows_under()) + real(planes_kept()) * real(size[1]);

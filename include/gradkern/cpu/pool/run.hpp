@@ -1,4 +1,18 @@
-// Chooses a pooling kernel, and shares the problem among threads.
+// Max pooling on the CPU: chooses a kernel, and shares the problem among threads.
+//
+//   windows                                  kernel
+//   halve the width, and perhaps the height  pairs.hpp: one pass, in registers
+//     and the depth, with no padding
+//   any others                               separable.hpp: an axis at a time, on tiles in L2
+//   too large for any tile                   direct.hpp: each window is scanned in turn
+//
+// The pair kernel also needs the channels or the output's width to be contiguous, dx to have the
+// strides of x, and the indices those of y. All three find winners through argmax.hpp.
+//
+// The backward from x finds the winners again with the same kernels. Pairs do not overlap, so that
+// kernel writes dx in whole vectors. Every other backward (sinks.hpp, by_indices.hpp) adds
+// gradients one at a time, in a fixed order. One thread owns each (n, c) volume, so sums need no
+// atomics and do not depend on the threads, but no more threads can work than there are volumes.
 #pragma once
 
 #include <algorithm>
@@ -30,8 +44,9 @@ void for_each_block(const team& threads, const volume<T>& v, index_t block, inde
   });
 }
 
-/// Additions need one owner for each whole volume, so only smaller blocks of channels can feed more
-/// threads. That changes no sum. Blocks stay whole cache lines where channels are innermost.
+/// Shrinks a block of channels until every thread has one. A volume's additions must stay with one
+/// thread, so this is the only way to make more tasks, and it changes no sum. Where channels are
+/// innermost, blocks stay whole cache lines, so that no two threads write the same line.
 template <class T>
 index_t block_for_additions(const team& threads, const volume<T>& dx, index_t block) {
   const index_t unit = dx.strides[1] == 1 ? index_t{cache_line / sizeof(T)} : 1;
@@ -39,9 +54,10 @@ index_t block_for_additions(const team& threads, const volume<T>& dx, index_t bl
   return std::min(block, even_piece(dx.sizes[1], ceil_div(dx.sizes[1], wanted), unit));
 }
 
+/// A label shares the width of a lane, which bounds how far apart the cells of one window may lie.
 template <class T, class Arch>
-void check_labels_fit(const char* operation, const geometry& g) {
-  constexpr index_t most = maxima<typename simd<T, Arch>::batch>::last_label;
+void check_labels_fit(const char* operation, const window_grid& g) {
+  constexpr index_t most = vector_argmax<typename simd<T, Arch>::batch>::last_label;
   const index_t apart = positions_apart(g, {1, 1, 1});
   if (apart > most) {
     refuse(operation, "the first and last cells of a window lie ", apart, " positions apart, but ",
@@ -51,8 +67,8 @@ void check_labels_fit(const char* operation, const geometry& g) {
 
 /// Zeros the cells of dx past the last pair along each axis.
 template <class T>
-void clear_unread(const geometry& g, const volume<T>& dx, const team& threads) {
-  tile rest{0, {}, {{{0, g.in[0]}, {0, g.in[1]}, {0, g.in[2]}}}};
+void clear_unread(const window_grid& g, const volume<T>& dx, const team& threads) {
+  pool_tile rest{0, {}, {{{0, g.in[0]}, {0, g.in[1]}, {0, g.in[2]}}}};
   for (std::size_t a = 0; a < 3; ++a) {
     const index_t read = g.out[a] * g.axes[a].kernel;
     rest.cells[a] = {read, g.in[a]};
@@ -67,9 +83,9 @@ void clear_unread(const geometry& g, const volume<T>& dx, const team& threads) {
 }
 
 template <class Arch, class T, class Sink>
-void forward_in_tiles(const cpu& on, const pool_forward<T>& p, const geometry& g,
+void forward_in_tiles(const cpu& on, const pool_forward<T>& p, const window_grid& g,
                       const team& threads, const Sink& sink) {
-  const plan<accumulator_t<T>, Arch> planned(g, p.x);
+  const tile_plan<accumulator_t<T>, Arch> planned(g, p.x);
   scratch_layout layout;
   const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
@@ -83,7 +99,7 @@ void forward_in_tiles(const cpu& on, const pool_forward<T>& p, const geometry& g
 
 template <class Arch, class T>
 void forward(const cpu& on, const pool_forward<T>& p) {
-  const geometry g{p.axes, p.x.extent(), p.y.extent()};
+  const window_grid g{p.axes, p.x.extent(), p.y.extent()};
   if (p.indices) check_labels_fit<T, Arch>(p.operation, g);
   const team threads = team_for(p.operation, on, p.x, p.y);
   const std::size_t lane_axis = pair_lane_axis(g, p.x, p.y, simd<T, Arch>::lanes);
@@ -105,9 +121,9 @@ void forward(const cpu& on, const pool_forward<T>& p) {
 }
 
 template <class Arch, class T>
-void backward_in_tiles(const cpu& on, const pool_backward_from_input<T>& p, const geometry& g,
+void backward_in_tiles(const cpu& on, const pool_backward_from_input<T>& p, const window_grid& g,
                        const team& threads) {
-  const plan<accumulator_t<T>, Arch> planned(g, p.x);
+  const tile_plan<accumulator_t<T>, Arch> planned(g, p.x);
   scratch_layout layout;
   const tile_runner<T, Arch> runner(planned, p.x, threads.size(), layout);
   const gradient_bands<T, Arch> bands(p.dx, planned.block, threads.size(), layout);
@@ -129,7 +145,7 @@ void backward_in_tiles(const cpu& on, const pool_backward_from_input<T>& p, cons
 
 template <class Arch, class T>
 void backward(const cpu& on, const pool_backward_from_input<T>& p) {
-  const geometry g{p.axes, p.x.extent(), p.dy.extent()};
+  const window_grid g{p.axes, p.x.extent(), p.dy.extent()};
   check_labels_fit<T, Arch>(p.operation, g);
   const team threads = team_for(p.operation, on, p.x, p.dy);
   const std::size_t lane_axis = pair_lane_axis(g, p.x, p.dy, simd<T, Arch>::lanes);
@@ -162,7 +178,7 @@ void backward(const cpu& on, const pool_backward_from_indices<T>& p) {
     if (p.dx.size() == 0) return;
     for_each_block(threads, p.dx, block_for_additions(threads, p.dx, block), 1,
                    [&](index_t n, interval channels, index_t /*part*/, int worker) {
-                     indexed_block<T> gradients(p, n, channels, bands.several());
+                     index_scatter<T> gradients(p, n, channels, bands.has_several_bands());
                      bands.for_each(n, channels, memory, worker,
                                     [&](const gradient_sums<T>& sums) { gradients.add_to(sums); });
                    });

@@ -12,26 +12,26 @@ template <class T, class Arch>
 class tile_runner {
   using scalar = accumulator_t<T>;
   using batch = typename simd<T, Arch>::batch;
-  using best = maxima<batch>;
+  using argmax = vector_argmax<batch>;
 
  public:
-  [[gnu::noinline]] tile_runner(const plan<scalar, Arch>& planned, const volume<const T>& x,
+  [[gnu::noinline]] tile_runner(const tile_plan<scalar, Arch>& planned, const volume<const T>& x,
                                 int workers, scratch_layout& layout)
       : plan_(planned), x_(x) {
-    if (plan_.choice == kernel::direct) return;
+    if (plan_.choice == tile_kernel::direct) return;
     const index_t vectors = 2 * plan_.columns(plan_.block, plan_.size[2]);  // with their labels
     rows_ = layout.reserve<batch>(std::max(plan_.rows_under(), plan_.size[1]) * vectors, workers);
     planes_ = layout.reserve<batch>(plan_.planes_kept() * plan_.size[1] * vectors, workers);
     if (plan_.channels_on_lanes()) return;
     const index_t pitch = padded_rows<scalar, Arch>::pitch(plan_.g.axes[2], plan_.size[2]);
     copies_ = layout.reserve<scalar>(plan_.rows_under() * pitch, workers);
-    first_labels_ = layout.reserve<typename best::label_type>(plan_.size[2], workers);
+    first_labels_ = layout.reserve<typename argmax::label_type>(plan_.size[2], workers);
   }
 
   template <class Sink>
-  void run(const tile& t, const Sink& sink, const scratch& memory, int worker) const {
-    if (plan_.choice == kernel::direct) return pool_directly<Arch>(plan_.g, x_, t, sink);
-    const partial_maxima<line<batch, Sink::labelled>> partial{
+  void run(const pool_tile& t, const Sink& sink, const scratch& memory, int worker) const {
+    if (plan_.choice == tile_kernel::direct) return pool_directly<Arch>(plan_.g, x_, t, sink);
+    const partial_maxima<maxima_line<batch, Sink::labelled>> partial{
         {memory(rows_, worker)},
         {memory(planes_, worker)},
         plan_.planes_kept(),
@@ -47,11 +47,11 @@ class tile_runner {
   }
 
  private:
-  plan<scalar, Arch> plan_;
+  tile_plan<scalar, Arch> plan_;
   volume<const T> x_;
   slot<batch> rows_, planes_;
   slot<scalar> copies_;
-  slot<typename best::label_type> first_labels_;
+  slot<typename argmax::label_type> first_labels_;
 };
 
 }  // namespace gradkern::detail::pooling

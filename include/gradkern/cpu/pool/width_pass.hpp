@@ -1,14 +1,15 @@
 // The first pass of separable pooling: maxima along the width of each input row.
 //
-// Each class here is one way to lay a tile on the lanes. It turns rows of x into lines of maxima,
-// and tells which outputs a line of results holds.
+// Only this pass reads x, so only it depends on what lies on the lanes. Each class here is one such
+// layout. Its `reduce` turns rows of x into lines of maxima, and its `for_each_run` tells the sink
+// which outputs the columns of a finished line are.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 
-#include "gradkern/cpu/pool/geometry.hpp"
 #include "gradkern/cpu/pool/line.hpp"
+#include "gradkern/cpu/pool/output_run.hpp"
 
 namespace gradkern::detail::pooling {
 
@@ -23,12 +24,12 @@ struct input_rows {
 /// outputs for one vector of channels, then for the next.
 template <class T, class Arch>
 struct channel_rows {
-  using best = maxima<typename simd<T, Arch>::batch>;
+  using argmax = vector_argmax<typename simd<T, Arch>::batch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
   /// Calls `visit(run, its results)` over output plane `d`.
   template <class Line, class Visit>
-  static void for_each_run(const tile& t, index_t d, Line results, const Visit& visit) {
+  static void for_each_run(const pool_tile& t, index_t d, Line results, const Visit& visit) {
     const index_t width = t.cells[2].size();
     for (index_t h = t.cells[1].begin; h < t.cells[1].end; ++h) {
       for (index_t c = t.channels.begin; c < t.channels.end;
@@ -40,8 +41,8 @@ struct channel_rows {
   }
 
   template <class Line>
-  void reduce(const geometry& g, const volume<const T>& x, const tile& t, const input_rows& rows,
-              Line out) const {
+  void reduce(const window_grid& g, const volume<const T>& x, const pool_tile& t,
+              const input_rows& rows, Line out) const {
     const index_t width = t.cells[2].size();
     const index_t columns = ceil_div(t.channels.size(), lanes) * width;
     for_each_stretch(g.axes[2], t.cells[2], g.in[2], [&](interval outputs, tap_run taps) {
@@ -56,6 +57,7 @@ struct channel_rows {
   }
 
  private:
+  /// Windows of one row that have the same taps inside x, shifted by `stride`.
   struct stretch {
     tap_run taps;
     index_t windows, stride, channels;
@@ -69,18 +71,18 @@ struct channel_rows {
     const index_t lane_step = x.strides[1];
     const index_t window_step = s.windows > 1 ? s.stride * x.strides[4] : 0;
     const index_t tap_step = s.taps.count > 1 ? s.taps.step * x.strides[4] : 0;
-    const index_t ahead = prefetch_distance(x, channel_axis);
+    const index_t prefetch_offset = prefetch_distance(x, channel_axis);
     for (index_t c = 0; c < s.channels;
          c += lanes, first += lanes * lane_step, out = out + s.pitch) {
       const index_t count = std::min(lanes, s.channels - c);
       with_strip<T, Arch>(lane_step, count, [&](const auto& channels) GRADKERN_INLINE {
         const auto candidate = [&](index_t i, index_t tap) GRADKERN_INLINE {
           const T* cell = first + i * window_step + tap * tap_step;
-          if (tap < 2 || tap < s.stride) __builtin_prefetch(cell + ahead);
-          return best{channels.load(cell),
-                      best::all(label + i * s.stride) + best::all(tap * s.taps.step)};
+          if (tap < 2 || tap < s.stride) __builtin_prefetch(cell + prefetch_offset);
+          return argmax{channels.load(cell), argmax::broadcast(label + i * s.stride) +
+                                                 argmax::broadcast(tap * s.taps.step)};
         };
-        scan(s.windows, s.taps.count, candidate, out);
+        scan_windows(s.windows, s.taps.count, candidate, out);
       });
     }
   }
@@ -92,10 +94,10 @@ struct channel_rows {
 template <class S, class Arch>
 class padded_rows {
   using batch = typename simd<S, Arch>::batch;
-  using best = maxima<batch>;
-  using scalar = typename best::scalar;
-  using labels = typename best::labels;
-  using label_type = typename best::label_type;
+  using argmax = vector_argmax<batch>;
+  using scalar = typename argmax::scalar;
+  using labels = typename argmax::labels;
+  using label_type = typename argmax::label_type;
   static constexpr index_t lanes = batch::size;
 
  public:
@@ -104,8 +106,10 @@ class padded_rows {
     return round_up(round_up(outputs, lanes) * axis.stride + axis.span(), lanes) + lanes;
   }
 
-  /// Prepares `copies`, which has room for `rows` rows, and `first_labels`, one for each lane.
-  padded_rows(const geometry& g, interval outputs, index_t rows, scalar* copies,
+  /// Fills `copies`, which has room for `rows` rows, with -inf. `first_labels` gets the label of
+  /// each output's first cell inside x, which wins if all are -inf, though the margin comes before
+  /// it.
+  padded_rows(const window_grid& g, interval outputs, index_t rows, scalar* copies,
               label_type* first_labels)
       : axis_(g.axes[2]),
         cells_(inputs_under(axis_, outputs, g.in[2])),
@@ -114,19 +118,19 @@ class padded_rows {
         pitch_(pitch(axis_, outputs.size())),
         copies_(copies),
         first_labels_(first_labels) {
-    const batch lowest(best::lowest);
+    const batch lowest(argmax::lowest);
     for (index_t i = 0; i < rows * pitch_; i += lanes) lowest.store_unaligned(copies + i);
     for (index_t i = 0; i < columns_ * lanes; ++i) {
       const tap_run taps(axis_, outputs.begin + i, g.in[2]);
       first_labels[i] =
-          taps.count > 0 ? static_cast<label_type>(taps.first - cells_.begin) : best::no_label;
+          taps.count > 0 ? static_cast<label_type>(taps.first - cells_.begin) : argmax::no_label;
     }
   }
 
   /// Calls `visit(run, its results)` over output plane `d`. Whole vectors run along rows where
   /// those are the longer side. The rest run down the plane.
   template <class Line, class Visit>
-  void for_each_run(const tile& t, index_t d, Line results, const Visit& visit) const {
+  void for_each_run(const pool_tile& t, index_t d, Line results, const Visit& visit) const {
     const index_t c = t.channels.begin;
     const interval h = t.cells[1];
     const interval w = t.cells[2];
@@ -143,8 +147,8 @@ class padded_rows {
   }
 
   template <class T, class Line>
-  void reduce(const geometry& g, const volume<const T>& x, const tile& t, const input_rows& rows,
-              Line out) const {
+  void reduce(const window_grid& g, const volume<const T>& x, const pool_tile& t,
+              const input_rows& rows, Line out) const {
     // All rows are copied before any is read: a load across two recent stores would stall.
     if (!cells_.empty())
       copy(x, &x(t.n, t.channels.begin, rows.d, rows.h.begin, cells_.begin), rows.h.size());
@@ -158,12 +162,13 @@ class padded_rows {
  private:
   static constexpr int any_stride = 0;
 
-  /// The last vector of a row overlaps the one before, if there is one.
+  /// Widens rows of x into the copies. A row's last vector overlaps the one before, if there is
+  /// one.
   template <class T>
   [[gnu::noinline]] void copy(const volume<const T>& x, const T* from, index_t rows) const {
     const index_t step = x.strides[4];
     const index_t row_step = x.strides[3];
-    const index_t ahead = prefetch_distance(x, width_axis);
+    const index_t prefetch_offset = prefetch_distance(x, width_axis);
     const index_t count = std::min(cells_.size(), lanes);
     const index_t last = cells_.size() - count;
     const index_t pitch = pitch_;
@@ -171,11 +176,11 @@ class padded_rows {
     with_strip<T, Arch>(step, count, [&](const auto& cells) GRADKERN_INLINE {
       for (; rows > 0; --rows, from += row_step, to += pitch) {
         for (index_t i = 0; i < last; i += lanes) {
-          __builtin_prefetch(from + i * step + ahead);
+          __builtin_prefetch(from + i * step + prefetch_offset);
           cells.load(from + i * step).store_unaligned(to + i);
         }
-        __builtin_prefetch(from + last * step + ahead);
-        keep_first(cells.load(from + last * step), count, batch(best::lowest))
+        __builtin_prefetch(from + last * step + prefetch_offset);
+        keep_first(cells.load(from + last * step), count, batch(argmax::lowest))
             .store_unaligned(to + last);
       }
     });
@@ -190,7 +195,8 @@ class padded_rows {
     return build<batch>([&](int i) GRADKERN_INLINE { return from[i * stride]; });
   }
 
-  /// `label` is that of the first cell copied, and grows by `width` with each row.
+  /// Scans the copies. `label` is that of the first cell copied, and grows by `width` with each
+  /// row.
   template <int Stride, class Line>
   [[gnu::noinline]] void reduce_copies(index_t rows, index_t label, index_t width, Line out) const {
     const padded_rows self = *this;
@@ -203,13 +209,14 @@ class padded_rows {
         const index_t r = row + i * row_step;
         const index_t w = (column + i * column_step) * lanes;
         const index_t cell = w * stride + tap * self.axis_.dilation;
-        return best{load_tap<Stride>(self.copies_ + r * self.pitch_ + cell, stride),
-                    best::all(label + r * width) +
-                        (tap == 0 ? labels::load_unaligned(self.first_labels_ + w)
-                                  : ramp + best::all(cell))};
+        return argmax{load_tap<Stride>(self.copies_ + r * self.pitch_ + cell, stride),
+                      argmax::broadcast(label + r * width) +
+                          (tap == 0 ? labels::load_unaligned(self.first_labels_ + w)
+                                    : ramp + argmax::broadcast(cell))};
       };
-      scan(windows, self.axis_.kernel, candidate,
-           (out + (row * self.columns_ + column)).every(row_step * self.columns_ + column_step));
+      scan_windows(
+          windows, self.axis_.kernel, candidate,
+          (out + (row * self.columns_ + column)).every(row_step * self.columns_ + column_step));
     };
     if (self.columns_ > rows) {
       for (index_t row = 0; row < rows; ++row) reduce_along(self.columns_, 0, 1, row, 0);
@@ -220,10 +227,10 @@ class padded_rows {
   }
 
   window_axis axis_;
-  interval cells_;  // of each row of x
-  index_t margin_;  // before them in the copy
-  index_t columns_;
-  index_t pitch_;
+  interval cells_;   // the part of each row of x that is copied
+  index_t margin_;   // the cells of -inf before that part
+  index_t columns_;  // vectors of outputs in a row
+  index_t pitch_;    // from one copied row to the next
   scalar* copies_;
   const label_type* first_labels_;
 };

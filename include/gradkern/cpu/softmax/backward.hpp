@@ -1,7 +1,15 @@
-// Kernels for the backward alone, on whole rows. It has too little arithmetic to hide anything
-// behind, so these copy nothing, and never leave memory idle: the loop that writes some rows also
-// sums the next ones, and so streams all three operands as an elementwise product would. They
-// do not look for masked rows.
+// Kernels for the backward alone, on whole rows that need no test for masking.
+//
+// The backward has too little arithmetic to hide a copy or an idle memory bus behind. So these
+// kernels copy nothing, and are pipelined in software:
+//
+//   sum row 0
+//   for each later row i: in one loop, sum row i and write row i - 1
+//   write the last row
+//
+// That loop streams all three operands, as an elementwise product would. Each input is read twice,
+// the second time from cache, which costs little while a row stays in L1. A row of up to four
+// vectors is read once, and held in registers.
 #pragma once
 
 #include <algorithm>
@@ -29,16 +37,16 @@ struct backward_row_kernel {
 
   static void run(const Formula formula, const row_group<T> group, softmax_stage /*todo*/,
                   summary<batch>* /*total*/, batch* /*scratch*/) {
-    if (group.along.size <= 2 * lanes) return run_held<2>(formula, group);
-    if (group.along.size <= 4 * lanes) return run_held<4>(formula, group);
-    run_staggered(formula, group);
+    if (group.along.size <= 2 * lanes) return run_in_registers<2>(formula, group);
+    if (group.along.size <= 4 * lanes) return run_in_registers<4>(formula, group);
+    run_pipelined(formula, group);
   }
 
  private:
   static constexpr index_t line = cache_line / sizeof(T);
   static constexpr index_t ahead = 16 * line;
 
-  /// Conversions leave the processor less room to run ahead, so 16-bit inputs are asked for too.
+  /// Conversions leave the processor less room to run ahead, so 16-bit inputs are prefetched too.
   GRADKERN_INLINE static void prefetch_after(const softmax_cursor<T>& summed,
                                              const softmax_cursor<T>& written, index_t offset) {
     __builtin_prefetch(written.out + offset + ahead);
@@ -49,15 +57,15 @@ struct backward_row_kernel {
   }
 
   template <int Vectors>
-  [[gnu::noinline]] static void run_held(const Formula formula, const row_group<T> group) {
+  [[gnu::noinline]] static void run_in_registers(const Formula formula, const row_group<T> group) {
     for (index_t i = 0; i < group.across.size; ++i) {
-      const held_walk<T, Arch, Vectors> walk(group.row(i), group.along.size);
+      const register_walk<T, Arch, Vectors> walk(group.row(i), group.along.size);
       const batch sum = sum_terms(formula, walk);
       walk.map([&](batch dy, batch y) GRADKERN_INLINE { return formula.gradient(dy, y, sum); });
     }
   }
 
-  [[gnu::noinline]] static void run_staggered(const Formula formula, const row_group<T> group) {
+  [[gnu::noinline]] static void run_pipelined(const Formula formula, const row_group<T> group) {
     const index_t length = group.along.size;
     const index_t last = length - lanes;
     summary<batch> total;
@@ -85,7 +93,8 @@ struct backward_row_kernel {
 };
 
 /// Short strided rows that lie side by side, as the classes of each pixel do in channels-first. It
-/// takes a band of rows at a time, and crosses the whole band before each step along them.
+/// pipelines bands of rows in place of rows, with one row on each lane, and crosses a whole band
+/// before each step along the rows.
 template <class T, class Arch, class Formula>
 struct backward_band_kernel {
   using ops = simd<T, Arch>;
@@ -125,16 +134,17 @@ struct backward_band_kernel {
 
  private:
   /// One element of each row of a band.
-  struct crossing {
+  struct band_step {
     softmax_cursor<T> at;
     index_t rows;
     batch* sums;
   };
 
-  /// Writes one band while it sums the next. Reading each band twice costs about what is saved by
-  /// not reading the lines of a large output.
-  GRADKERN_INLINE static void cross(const Formula formula, const crossing written,
-                                    const crossing summed, bool large) {
+  /// Writes one band while it sums the next. A `large` dx, if aligned and not an input too, is
+  /// written with non-temporal stores. They save reading its lines, which about pays for reading
+  /// each band twice.
+  GRADKERN_INLINE static void cross(const Formula formula, const band_step written,
+                                    const band_step summed, bool large) {
     const auto add = [&](index_t v, index_t count) GRADKERN_INLINE {
       const contiguous_strip<T, Arch> part(count);
       const auto term = Formula::term(part.load(summed.at.in[0] + v * lanes),

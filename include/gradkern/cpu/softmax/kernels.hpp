@@ -1,7 +1,16 @@
-// The kernels that serve every formula. Each runs one stage of it on a group of rows.
+// The kernels that serve all four formulas. Each runs one stage of a formula on a group of rows:
 //
-// A kernel also tells how to cut a problem for it. `group_rows(length, share)` is the size of a
-// group, where `share` is what would give each thread one.
+//   for each row, or for each vector's worth of rows:
+//     pass 1: the maximum                                    reads memory, and fills the cache
+//     pass 2: the terms and their sum, prefetching the next rows and the output
+//     pass 3: the results
+//
+// The exponentials of pass 2 leave memory idle, which is why the prefetching is there. Softmax
+// keeps them in scratch, so that pass 3 only multiplies. A row and its terms stay in L2, a panel of
+// short rows in L1, and four partial sums in registers (reduce.hpp).
+//
+// A kernel also tells run.hpp how to cut a problem for it: `chunks`, `scratch_vectors`, and
+// `group_rows(length, share)`, the rows in a task, where `share` would give each thread one task.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +23,8 @@
 
 namespace gradkern::detail::rowwise {
 
-/// Rows over `longest_whole` go in chunks of `length` elements of `rows` rows.
+/// Rows longer than `longest_whole` are cut into chunks of `length` elements, `rows` rows at a
+/// time.
 struct chunking {
   index_t longest_whole;
   index_t length = 0;
@@ -27,7 +37,7 @@ struct row_kernel {
   using batch = typename simd<T, Arch>::batch;
   static constexpr index_t lanes = batch::size;
 
-  /// What is kept of a whole row should fit in L2.
+  /// The terms that are kept of a whole row should fit in L2.
   static constexpr chunking chunks{arch_traits<Arch>::l2_bytes / index_t{sizeof(batch)} * lanes,
                                    2048, 1};
 
@@ -40,10 +50,11 @@ struct row_kernel {
   [[gnu::noinline]] static void run(const Formula formula, const row_group<T> group,
                                     softmax_stage todo, summary<batch>* total, batch* scratch) {
     for (index_t i = 0; i < group.across.size; ++i) {
-      const auto prefetch = [ahead = needed_next(group, i, todo)](index_t offset) GRADKERN_INLINE {
-        __builtin_prefetch(ahead[0] + offset);
-        __builtin_prefetch(ahead[1] + offset);
-      };
+      const auto prefetch = [upcoming = needed_next(group, i, todo)](index_t offset)
+                                GRADKERN_INLINE {
+                                  __builtin_prefetch(upcoming[0] + offset);
+                                  __builtin_prefetch(upcoming[1] + offset);
+                                };
       const row_walk<T, Arch, decltype(prefetch)> walk(
           group.row(i), group.along.size, prefetch,
           todo == softmax_stage::both ? scratch : nullptr);
@@ -91,7 +102,8 @@ struct gathering_kernel : row_kernel<accumulator_t<T>, Arch, Formula> {
   }
 };
 
-/// Runs a stage on the columns of a panel. It is apart from the kernel so that dtypes share it.
+/// Runs a stage on the columns of a panel. It is outside the kernel so that f32 and the 16-bit
+/// types, whose panels all hold floats, share its code.
 template <class Formula, class Walk, class Summary>
 [[gnu::noinline]] void run_columns(const Formula formula, Walk walk, index_t columns,
                                    softmax_stage todo, Summary* total) {
@@ -110,7 +122,7 @@ struct column_kernel {
   static constexpr chunking chunks{arch_traits<Arch>::l2_bytes / 8 / index_t{sizeof(batch)}, 256,
                                    lanes};
 
-  /// What fills a quarter of L1, but at least a few cache lines across.
+  /// A panel fills a quarter of L1, but is at least a few cache lines across.
   static index_t group_rows(index_t length, index_t /*share*/) {
     const index_t vectors = arch_traits<Arch>::l1_bytes / 4 / index_t{sizeof(batch)};
     return std::max<index_t>(vectors / length, length <= chunks.longest_whole / 4 ? 4 : 1) * lanes;
@@ -134,9 +146,9 @@ struct column_kernel {
     column_walk<batch, Formula::inputs + 1> walk{
         scratch, second, length, todo == softmax_stage::both, {}};
     const softmax_cursor<T> next = group.row(group.across.size);
-    walk.ahead[0] = panel_of(2).lookahead(group.start.out);
+    walk.upcoming[0] = panel_of(2).prefetch_run_at(group.start.out);
     for (std::size_t k = 0; k < Formula::inputs; ++k)
-      walk.ahead[k + 1] = panel_of(k).lookahead(next.in[k]);
+      walk.upcoming[k + 1] = panel_of(k).prefetch_run_at(next.in[k]);
     run_columns(formula, walk, columns, todo, total);
     if (todo != softmax_stage::summarise) copier::store(panel_of(2), scratch, group.start.out);
   }

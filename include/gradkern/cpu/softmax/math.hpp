@@ -1,5 +1,8 @@
-// Functions of vectors. The exponential is our own, because that of a log-probability needs neither
-// the range nor the branches of a general one.
+// The arithmetic with which the CPU evaluates ops/softmax/formulas.hpp, a vector at a time.
+//
+// The exponential is our own, because an argument that is never positive needs neither the range
+// nor the branches of a general one. It is Cody and Waite's range reduction, then a Taylor
+// polynomial.
 #pragma once
 
 #include <array>

@@ -1,4 +1,7 @@
-// Copies rows to and from columns of vectors in scratch memory, with one row on each lane.
+// Packs rows into a panel in scratch memory, with one row on each lane, and unpacks the results.
+//
+// Rows along a strided axis already lie side by side, and move as strips. Contiguous rows are
+// transposed in squares of vectors, or by a few shuffles if they are 2 to 4 long with no gaps.
 #pragma once
 
 #include <algorithm>
@@ -16,11 +19,11 @@ struct panel {
   using batch = typename ops::batch;
   static constexpr index_t lanes = ops::lanes;
 
-  index_t rows, row_step;
-  index_t length, step;
+  index_t rows, row_step;  // their number, and the stride between them
+  index_t length, step;    // of a row, and the stride along it
 
-  /// The lines of such a panel at `start`.
-  lookahead_run lookahead(const T* start) const {
+  /// The cache lines to prefetch for a panel of this shape at `start`.
+  prefetch_run prefetch_run_at(const T* start) const {
     constexpr index_t bytes = sizeof(T);
     return {reinterpret_cast<std::uintptr_t>(start), (step == 1 ? lanes : step) * bytes,
             lanes * row_step * bytes};

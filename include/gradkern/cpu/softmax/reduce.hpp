@@ -1,4 +1,5 @@
-// Reductions over many vectors, in a fixed order whose error hardly grows with their number.
+// Pairwise reductions over many vectors. Their order is fixed, and the error of a sum grows only
+// with the logarithm of its length.
 #pragma once
 
 #include <limits>
@@ -16,7 +17,7 @@ struct sum_of {
   }
 };
 
-/// It may keep a NaN or drop it. The sum that follows keeps it.
+/// The maximum may keep a NaN or drop it. That does no harm, since the row's sum keeps it.
 template <class Batch>
 struct max_of {
   static constexpr auto identity = -std::numeric_limits<typename Batch::value_type>::infinity();
@@ -44,7 +45,8 @@ GRADKERN_INLINE inline Batch reduce_block(interval range, Combine combine, const
 }
 
 /// Combines `term(i)` for `i` below `count`. Blocks are combined in pairs, as the carries of a
-/// binary counter fall. The last block comes apart, so that a short row pays for none of that.
+/// binary counter fall. The last block is outside that loop, so that a short row pays for none of
+/// that.
 template <class Batch, class Combine, class Term>
 GRADKERN_INLINE inline Batch reduce_vectors(index_t count, Combine combine, const Term& term) {
   constexpr index_t block = 64;

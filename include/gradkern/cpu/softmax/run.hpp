@@ -1,4 +1,17 @@
-// Chooses a softmax kernel, and shares the rows among threads.
+// Softmax on the CPU: chooses a kernel by how the rows lie, and shares them among threads.
+//
+//   rows                                        kernel (kernels.hpp)
+//   contiguous, at least 6 vectors long         row_kernel: one row along the lanes
+//   contiguous and shorter, or strided          column_kernel: one row on each lane, through a copy
+//   strided, with fewer than 4 side by side     gathering_kernel: row_kernel on a contiguous copy
+//
+// Without `zero_masked_rows`, the backward has kernels of its own that copy nothing (backward.hpp).
+//
+// A task is a group of neighbouring rows. A row too long for the cache is read twice:
+//
+//   for each chunk: summary[chunk] = its maximum and its sum
+//   total = merge(summary)
+//   for each chunk: write it, from total
 #pragma once
 
 #include <algorithm>
@@ -38,12 +51,12 @@ struct row_groups {
   index_t count() const { return rows.sheets() * per_sheet(); }
 
   row_group<T> at(index_t group, interval elements) const {
-    const interval mine = piece(group % per_sheet(), size, rows.across().size);
+    const interval members = piece(group % per_sheet(), size, rows.across().size);
     return {rows.locate(start, group / per_sheet())
-                .moved(rows.across(), mine.begin)
+                .moved(rows.across(), members.begin)
                 .moved(rows.along(), elements.begin),
             {elements.size(), rows.along().strides},
-            {mine.size(), rows.across().strides},
+            {members.size(), rows.across().strides},
             elements_of(rows) >= uncached_bytes / index_t{sizeof(T)}};
   }
 };
@@ -95,13 +108,13 @@ void run_whole_rows(const cpu& on, const row_job<T>& p, const kernel_record<T, B
   const row_groups<T> groups{p.start, p.rows,
                              kernel.group_rows(std::max<index_t>(length, 1), share)};
   scratch_layout layout;
-  const auto room = layout.reserve_for_workers<Batch>(
+  const auto per_worker = layout.reserve_for_workers<Batch>(
       kernel.scratch_vectors(std::min(groups.size, p.rows.across().size), length),
       std::min<index_t>(groups.count(), threads.size()));
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
     threads.for_each(groups.count(), [&](index_t group, int worker) {
       kernel.run(p, groups.at(group, {0, length}), softmax_stage::both, nullptr,
-                 memory(room, worker));
+                 memory(per_worker, worker));
     });
   });
 }
@@ -115,11 +128,11 @@ void run_chunked_rows(const cpu& on, const row_job<T>& p, const kernel_record<T,
   const row_groups<T> groups{p.start, p.rows, kernel.chunks.rows};
   const team all(p.operation, on, elements_of(p.rows) / grain);
   const team one(p.operation, on, 1);
-  const bool plenty = groups.count() >= index_t{4} * all.size();
-  const team& over_groups = plenty ? all : one;
-  const team& over_chunks = plenty ? one : all;
+  const bool enough_groups = groups.count() >= index_t{4} * all.size();
+  const team& over_groups = enough_groups ? all : one;
+  const team& over_chunks = enough_groups ? one : all;
   scratch_layout layout;
-  const auto room = layout.reserve_for_workers<Batch>(
+  const auto per_worker = layout.reserve_for_workers<Batch>(
       kernel.scratch_vectors(groups.size, 2 * kernel.chunks.length), all.size());
   const auto summaries = layout.reserve<summary<Batch>>(chunks, over_groups.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
@@ -128,7 +141,7 @@ void run_chunked_rows(const cpu& on, const row_job<T>& p, const kernel_record<T,
         over_chunks.for_each(chunks, [&](index_t chunk, int worker) {
           const index_t end = chunk + 1 < chunks ? (chunk + 1) * kernel.chunks.length : length;
           kernel.run(p, groups.at(group, {chunk * kernel.chunks.length, end}), todo,
-                     totals + chunk * step, memory(room, owner + worker));
+                     totals + chunk * step, memory(per_worker, owner + worker));
         });
       };
       run_chunks(softmax_stage::summarise, memory(summaries, owner), 1);

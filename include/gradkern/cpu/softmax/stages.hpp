@@ -11,7 +11,7 @@ namespace gradkern::detail::rowwise {
 /// A formula's two reductions over a row or a chunk, in each lane.
 template <class Batch>
 struct summary {
-  Batch peak;
+  Batch max;
   Batch sum;
 };
 
@@ -28,8 +28,8 @@ GRADKERN_INLINE inline summary<Batch> summarise(const Formula& formula, const Wa
                       [](Batch a, Batch b) GRADKERN_INLINE { return Formula::key(a, b); });
   };
   if constexpr (Formula::inputs == 1) {
-    const Batch peak = find_max();
-    return {peak, sum_terms(formula, row, formula.shift_for(peak))};
+    const Batch max = find_max();
+    return {max, sum_terms(formula, row, formula.shift_for(max))};
   } else {
     // The sum needs no maximum here. It goes first, as its pass is the one that prefetches.
     const Batch sum = sum_terms(formula, row);
@@ -41,22 +41,22 @@ GRADKERN_INLINE inline summary<Batch> summarise(const Formula& formula, const Wa
 template <class Formula, class Batch>
 [[gnu::noinline]] summary<Batch> merge(const Formula& formula, const summary<Batch>* chunks,
                                        index_t count) {
-  const auto peak =
-      reduce_vectors<Batch>(count, max_of<Batch>{}, [&](index_t i) { return chunks[i].peak; });
-  const Batch shift = formula.shift_for(peak);
+  const auto max =
+      reduce_vectors<Batch>(count, max_of<Batch>{}, [&](index_t i) { return chunks[i].max; });
+  const Batch shift = formula.shift_for(max);
   const auto rescaled = [&](index_t i) GRADKERN_INLINE {
-    const Batch sum = formula.rescaled(chunks[i].sum, chunks[i].peak, shift);
+    const Batch sum = formula.rescaled(chunks[i].sum, chunks[i].max, shift);
     // Softmax rounds this product before adding it, and log-softmax lets the compiler fuse the two.
     // Either is accurate, but a change would move the last bit of long rows.
     return Formula::reuses_terms ? in_register(sum) : sum;
   };
-  return {peak, reduce_vectors<Batch>(count, sum_of<Batch>{}, rescaled)};
+  return {max, reduce_vectors<Batch>(count, sum_of<Batch>{}, rescaled)};
 }
 
 template <class Formula, class Walk, class Batch>
 GRADKERN_INLINE inline void write_row(const Formula& formula, const Walk& row,
                                       const summary<Batch>& total) {
-  const auto constants = formula.prepare(total.peak, total.sum);
+  const auto constants = formula.prepare(total.max, total.sum);
   if constexpr (Formula::reuses_terms) {
     if (row.has_kept()) {
       return row.map_kept([&](Batch term)

@@ -1,7 +1,7 @@
 // The ways for rows to lie on the lanes: one row along them, in memory or in registers, or one row
 // on each.
 //
-// A walk offers a formula these, where `f` takes a vector of each input:
+// Each such walk gives stages.hpp these passes, where `f` takes a vector of each input:
 //   reduce(combine, f)        each lane gets its row's total of `f`
 //   reduce<true>(combine, f)  the same, and the values of `f` are kept if there is room
 //   map(f), map_kept(f)       writes the output, from the inputs or from the kept values
@@ -40,19 +40,19 @@ GRADKERN_INLINE inline auto evaluate(const F& f, const softmax_cursor<T>& at, in
 /// One contiguous row or chunk, at least a vector long. Its last vector ends where it does, and so
 /// may overlap the one before: no load or store is partial.
 ///
-/// The passes that sum and that map call `meanwhile(offset)` for each vector but the last. That is
+/// The passes that sum and that map call `overlapped(offset)` for each vector but the last. That is
 /// the kernel's chance to keep memory busy with another row.
-template <class T, class Arch, class Meanwhile>
+template <class T, class Arch, class Overlapped>
 class row_walk {
   using ops = simd<T, Arch>;
   using batch = typename ops::batch;
   static constexpr index_t lanes = batch::size;
 
  public:
-  GRADKERN_INLINE row_walk(const softmax_cursor<T>& start, index_t length, Meanwhile meanwhile,
+  GRADKERN_INLINE row_walk(const softmax_cursor<T>& start, index_t length, Overlapped overlapped,
                            batch* kept = nullptr)
       : start_(start),
-        meanwhile_(meanwhile),
+        overlapped_(overlapped),
         kept_(kept),
         leading_((length - 1) / lanes),
         last_(length - lanes) {}
@@ -72,7 +72,7 @@ class row_walk {
                               batch(Combine::identity), batch(term(leading_, last_)));
     const auto others = reduce_vectors<batch>(leading_, combine, [&](index_t i) GRADKERN_INLINE {
       const auto value = term(i, i * lanes);
-      if constexpr (std::is_same_v<Combine, sum_of<batch>>) meanwhile_(i * lanes);
+      if constexpr (std::is_same_v<Combine, sum_of<batch>>) overlapped_(i * lanes);
       return value;
     });
     return fold_lanes(combine(others, last), combine);
@@ -83,7 +83,7 @@ class row_walk {
     const batch last = evaluate<Arch>(f, start_, last_);  // before a call in place overwrites it
     for (index_t offset = 0; offset < last_; offset += lanes) {
       ops::store(start_.out + offset, evaluate<Arch>(f, start_, offset));
-      meanwhile_(offset);
+      overlapped_(offset);
     }
     ops::store(start_.out + last_, last);
   }
@@ -96,7 +96,7 @@ class row_walk {
 
  private:
   softmax_cursor<T> start_;
-  Meanwhile meanwhile_;
+  Overlapped overlapped_;
   batch* kept_;
   index_t leading_;  // vectors before the last
   index_t last_;     // its offset
@@ -105,13 +105,13 @@ class row_walk {
 /// One contiguous row of one to `Vectors` vectors, held in registers. Vectors that would pass its
 /// end move back, to overlap the others.
 template <class T, class Arch, int Vectors>
-class held_walk {
+class register_walk {
   using ops = simd<T, Arch>;
   using batch = typename ops::batch;
   static constexpr index_t lanes = batch::size;
 
  public:
-  GRADKERN_INLINE held_walk(const softmax_cursor<T>& start, index_t length)
+  GRADKERN_INLINE register_walk(const softmax_cursor<T>& start, index_t length)
       : out_(start.out), last_(length - lanes) {
     unroll<Vectors>([&](auto i) GRADKERN_INLINE {
       first_[i] = ops::load(start.in[0] + offset(i));
@@ -146,8 +146,8 @@ class held_walk {
   index_t last_;
 };
 
-/// Memory for a column to ask for while it sums: a line for each of its vectors.
-struct lookahead_run {
+/// Memory that a column prefetches while it sums, one cache line for each of its vectors.
+struct prefetch_run {
   std::uintptr_t address;
   index_t step, column_step;  // in bytes
 };
@@ -159,13 +159,13 @@ struct column_walk {
   const Batch* second;
   index_t length;
   bool keeping;  // the kept values replace the first input too
-  std::array<lookahead_run, Operands> ahead;
+  std::array<prefetch_run, Operands> upcoming;
 
   GRADKERN_INLINE void advance() {
     first += length;
     second += length;
     unroll<Operands>([&](auto k) GRADKERN_INLINE {
-      ahead[k].address += static_cast<std::uintptr_t>(ahead[k].column_step);
+      upcoming[k].address += static_cast<std::uintptr_t>(upcoming[k].column_step);
     });
   }
 
@@ -180,7 +180,7 @@ struct column_walk {
       }
       if constexpr (std::is_same_v<Combine, sum_of<Batch>>) {
         unroll<Operands>([&](auto k) GRADKERN_INLINE {
-          prefetch(ahead[k].address + static_cast<std::uintptr_t>(i * ahead[k].step));
+          prefetch(upcoming[k].address + static_cast<std::uintptr_t>(i * upcoming[k].step));
         });
       }
       return value;

@@ -1,4 +1,6 @@
-// The forward pass.
+// The forward pass. A thread scans the windows of four channels straight from global memory, with
+// their maxima and labels in registers. Overlapping windows share their loads only through the
+// caches.
 #pragma once
 
 #include "gradkern/cuda/pool/winners.cuh"

@@ -1,5 +1,9 @@
-// A pooling thread takes a quad: four channels at one position. The four share their index
-// arithmetic, and so do the few quads at that position which a thread takes in turn.
+// How pooling's work is laid over threads, and how they reach the tensors.
+//
+// A thread takes a quad: four channels at one position. Index arithmetic would otherwise cost more
+// than the comparisons. The four share it, and so do the few quads at that position which a thread
+// takes one after another. With channels innermost, a multiple of four of them and aligned data, a
+// quad moves in one access, except in f64. A group here is the four channels of a quad.
 #pragma once
 
 #include <algorithm>
@@ -28,21 +32,22 @@ struct access {
 };
 
 template <class Index>
-struct quad_place {
+struct quad_position {
   Index sample, group;
   Index at[3];
 };
 
-/// The `i`th channel of a group. Missing ones stand for the first, so they need no test: they read
-/// what it reads, and write again what it writes.
+/// The `i`th channel of a group. One past the last is replaced by the group's first, so kernels
+/// need no test: it reads what that channel reads, and writes again what it writes.
 template <class Access, class Index>
 __device__ __forceinline__ Index channel_of(Index group, int i, Index groups, Index channels) {
   const Index channel = Access::packed ? group * quad_size + i : group + i * groups;
   return Access::packed || i == 0 || channel < channels ? channel : group;
 }
 
+/// Whether channels lie closer together in memory than the cells of the innermost spatial axis.
 template <class T>
-bool has_channels_inside(const volume<T>& v) {
+bool has_channels_innermost(const volume<T>& v) {
   index_t nearest = 0;
   for (std::size_t axis = 2; axis < 5; ++axis) {
     if (v.sizes[axis] > 1) nearest = std::abs(v.strides[axis]);
@@ -51,7 +56,7 @@ bool has_channels_inside(const volume<T>& v) {
 }
 
 struct quad_sharing {
-  int turns = 1;      // the quads of one thread
+  int quads_per_thread = 1;
   int lane_bits = 0;  // 2^this lanes have the same quads, and divide the scan of their windows
 };
 
@@ -62,69 +67,70 @@ class quad_grid {
   using index = typename Access::index;
 
  public:
-  quad_grid(const std::array<index_t, 5>& sizes, bool channels_inside, quad_sharing sharing)
+  quad_grid(const std::array<index_t, 5>& sizes, bool channels_innermost, quad_sharing sharing)
       : samples_(static_cast<index>(sizes[0])),
         channels_(static_cast<index>(sizes[1])),
         groups_(static_cast<index>(ceil_div(sizes[1], quad_size))),
         extent_{sizes[2], sizes[3], sizes[4]},
-        channels_inside_(channels_inside),
+        channels_innermost_(channels_innermost),
         sharing_(sharing) {
-    // Turns go through the samples, unless going through the groups repeats fewer quads.
-    const bool by_samples =
-        round_up(samples_, sharing.turns) * groups_ <= round_up(groups_, sharing.turns) * samples_;
-    const index_t samples = ceil_div(samples_, by_samples ? sharing.turns : 1);
-    first_groups_ = ceil_div(groups_, by_samples ? 1 : sharing.turns);
-    sample_hop_ = static_cast<index>(by_samples ? samples : 0);
-    group_hop_ = static_cast<index>(by_samples ? 0 : first_groups_.value());
+    // A thread's quads are of different samples, unless different groups would repeat fewer quads.
+    const bool by_samples = round_up(samples_, sharing.quads_per_thread) * groups_ <=
+                            round_up(groups_, sharing.quads_per_thread) * samples_;
+    const index_t samples = ceil_div(samples_, by_samples ? sharing.quads_per_thread : 1);
+    first_groups_ = ceil_div(groups_, by_samples ? 1 : sharing.quads_per_thread);
+    sample_step_ = static_cast<index>(by_samples ? samples : 0);
+    group_step_ = static_cast<index>(by_samples ? 0 : first_groups_.value());
     places_ = samples * first_groups_.value() * sizes[2] * sizes[3] * sizes[4];
   }
 
   launch_shape launch() const {
     return {ceil_div(places_ << sharing_.lane_bits, pool_threads), pool_threads};
   }
-  __device__ __forceinline__ bool channels_inside() const {
-    return Access::packed || channels_inside_;
+  __device__ __forceinline__ bool channels_innermost() const {
+    return Access::packed || channels_innermost_;
   }
   __device__ __forceinline__ int lanes() const { return 1 << sharing_.lane_bits; }
   __device__ __forceinline__ int lane() const { return thread_index() & (lanes() - 1); }
 
-  /// This thread's position, from which `in_turn` finds its quads.
-  __device__ __forceinline__ quad_place<index> place() const {
+  /// This thread's position, from which `nth_quad` finds its quads.
+  __device__ __forceinline__ quad_position<index> place() const {
     auto number = static_cast<index>(min(grid_index() >> sharing_.lane_bits, places_ - 1));
-    quad_place<index> own{};
-    if (channels_inside()) own.group = first_groups_.peel(number);
+    quad_position<index> own{};
+    if (channels_innermost()) own.group = first_groups_.peel(number);
 #pragma unroll
     for (int a = 2; a >= 0; --a) own.at[a] = extent_[a].peel(number);
-    if (!channels_inside()) own.group = first_groups_.peel(number);
+    if (!channels_innermost()) own.group = first_groups_.peel(number);
     own.sample = number;
     return own;
   }
 
-  __device__ __forceinline__ quad_place<index> in_turn(quad_place<index> own, int turn) const {
-    own.sample = min(own.sample + turn * sample_hop_, samples_ - 1);
-    own.group = min(own.group + turn * group_hop_, groups_ - 1);
+  __device__ __forceinline__ quad_position<index> nth_quad(quad_position<index> own,
+                                                           int nth) const {
+    own.sample = min(own.sample + nth * sample_step_, samples_ - 1);
+    own.group = min(own.group + nth * group_step_, groups_ - 1);
     return own;
   }
 
   template <class Visit>
   __device__ __forceinline__ void for_each_quad(const Visit& visit) const {
-    const quad_place<index> first = place();
+    const quad_position<index> first = place();
 #pragma unroll 1
-    for (int turn = 0; turn < sharing_.turns; ++turn) visit(in_turn(first, turn));
+    for (int nth = 0; nth < sharing_.quads_per_thread; ++nth) visit(nth_quad(first, nth));
   }
 
   /// The number of the (n, c) volume of a quad's `i`th channel.
-  __device__ __forceinline__ index_t volume_of(const quad_place<index>& own, int i) const {
+  __device__ __forceinline__ index_t volume_of(const quad_position<index>& own, int i) const {
     return index_t{own.sample} * channels_ + channel_of<Access>(own.group, i, groups_, channels_);
   }
 
  private:
   index samples_, channels_, groups_;
-  divisor first_groups_;  // those of the first turn
+  divisor first_groups_;  // the groups that threads' first quads cover
   divisor extent_[3];
-  bool channels_inside_;
+  bool channels_innermost_;
   quad_sharing sharing_;
-  index sample_hop_, group_hop_;  // between turns
+  index sample_step_, group_step_;  // from one of a thread's quads to its next
   index_t places_;
 };
 
@@ -181,20 +187,21 @@ struct quad_tensor {
   }
 
   /// The offset of a quad's `i`th channel.
-  __device__ __forceinline__ index start(const quad_place<index>& own, int i) const {
+  __device__ __forceinline__ index start(const quad_position<index>& own, int i) const {
     const index channel = channel_of<Access>(own.group, i, groups, channels);
     return own.sample * sample_step + (Access::packed ? channel : channel * channel_step);
   }
-  __device__ __forceinline__ quad_cursor<T, Access> of(const quad_place<index>& own) const {
+  __device__ __forceinline__ quad_cursor<T, Access> of(const quad_position<index>& own) const {
     return {data, {start(own, 0), start(own, 1), start(own, 2), start(own, 3)}};
   }
   __device__ __forceinline__ index offset(const index (&at)[3]) const {
     return at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2];
   }
-  __device__ __forceinline__ quad<T> load(const quad_place<index>& own) const {
+  __device__ __forceinline__ quad<T> load(const quad_position<index>& own) const {
     return of(own).load(offset(own.at));
   }
-  __device__ __forceinline__ void store(const quad_place<index>& own, const quad<T>& values) const {
+  __device__ __forceinline__ void store(const quad_position<index>& own,
+                                        const quad<T>& values) const {
     of(own).store(offset(own.at), values);
   }
 

@@ -1,28 +1,45 @@
-// Chooses the pooling kernels.
+// Max pooling on the GPU: chooses the kernels.
+//
+// A thread takes four channels at one position (quads.cuh). The forward scans each window
+// (forward.cuh). The backward takes its winners from x or from indices (winners.cuh), and is the
+// first of these that fits:
+//
+//   windows                  dx                            kernels
+//   do not overlap, with     channels innermost, or rows   disjoint.cuh, which needs no scratch
+//     up to 255 cells in       in aligned pairs of cells
+//     a stride
+//   span up to 255 cells     contiguous planes, and        argmax_labels.cuh, then scatter.cuh
+//                              192 cells or more
+//   any                      any                           argmax_labels.cuh, then gather.cuh
+//
+// None uses atomics, so results have the same bits on every run. Kernels count in 32 bits, and a
+// large batch runs in parts. A sample of over about 2^30 elements takes slower 64-bit kernels, as
+// does a backward whose windows span over 255 cells. Those always gather, from labels of 8 bytes.
 #pragma once
 
 #include <algorithm>
 #include <type_traits>
 
+#include "gradkern/cuda/pool/disjoint.cuh"
 #include "gradkern/cuda/pool/forward.cuh"
 #include "gradkern/cuda/pool/gather.cuh"
-#include "gradkern/cuda/pool/geometry.cuh"
+#include "gradkern/cuda/pool/launches.cuh"
 #include "gradkern/cuda/pool/scatter.cuh"
-#include "gradkern/cuda/pool/slots.cuh"
 
 namespace gradkern::detail::gpu::pooling {
 
-// The two backwards differ only in their source of winners. `lend` calls `use(winners)`.
+// The two backwards differ only in their source of winners. A source's `with_winners` calls
+// `use(winners)` to launch the kernels, with whatever must come before and after them.
 
 template <class Access, class T>
 class input_source {
  public:
   input_source(const pool_backward_from_input<T>& p, scratch_layout& /*layout*/) : x_(p.x) {}
 
-  static int lane_bits(const geometry& g) { return g.lane_bits(); }
+  static int lane_bits(const window_properties& g) { return g.lane_bits(); }
 
   template <class Use>
-  void lend(const queue& /*work*/, const Use& use) const {
+  void with_winners(const queue& /*work*/, const Use& use) const {
     use(winners_in_input<T, Access>{x_});
   }
 
@@ -36,45 +53,45 @@ class index_source {
   index_source(const pool_backward_from_indices<T>& p, scratch_layout& layout)
       : indices_(p.indices), repair_(p, layout) {}
 
-  static int lane_bits(const geometry& /*g*/) { return 0; }
+  static int lane_bits(const window_properties& /*g*/) { return 0; }
 
   template <class Use>
-  void lend(const queue& work, const Use& use) const {
-    repair_.around(work, [&](const stray_flags& strays) {
-      use(winners_in_indices<Access>{indices_, strays});
+  void with_winners(const queue& work, const Use& use) const {
+    repair_.around(work, [&](const out_of_window_indices& out_of_window) {
+      use(winners_in_indices<Access>{indices_, out_of_window});
     });
   }
 
  private:
   volume<const index_t> indices_;
-  stray_repair<T> repair_;
+  out_of_window_repair<T> repair_;
 };
 
 template <class Access, class Source, class T, class Problem>
-void backward_by_slots(const cuda& on, const Problem& p, const geometry& g) {
+void backward_disjoint(const cuda& on, const Problem& p, const window_properties& g) {
   scratch_layout layout;
   const Source source(p, layout);
-  std::array<index_t, 5> slots = p.dy.sizes;
+  std::array<index_t, 5> boxes = p.dy.sizes;
   for (std::size_t a = 0; a < 3; ++a) {
-    slots[a + 2] = std::max(g.out[a], ceil_div(g.in[a] + g.axes[a].padding, g.axes[a].stride));
+    boxes[a + 2] = std::max(g.out[a], ceil_div(g.in[a] + g.axes[a].padding, g.axes[a].stride));
   }
   enqueue(p.operation, on, layout, [&](const queue& work) {
-    const auto grid = grid_for<Access>(slots, g, work.device(), 0);
-    source.lend(work, [&]<class Winners>(const Winners& winners) {
-      work.launch(fill_slots<T, Winners, Access>, grid.launch(), g.windows<int>(labelled::in_slot),
-                  grid, winners, p.dy, p.dx);
+    const auto grid = grid_for<Access>(boxes, g, work.device(), 0);
+    source.with_winners(work, [&]<class Winners>(const Winners& winners) {
+      work.launch(fill_stride_boxes<T, Winners, Access>, grid.launch(),
+                  g.windows<int>(labelled::in_stride), grid, winners, p.dy, p.dx);
     });
   });
 }
 
 template <class Access, class Source, class T, class Problem>
-void backward_by_notes(const cuda& on, const Problem& p, const geometry& g) {
+void backward_by_labels(const cuda& on, const Problem& p, const window_properties& g) {
   using index = typename Access::index;
   constexpr bool in_bytes = std::is_same_v<index, int>;
   scratch_layout layout;
   const Source source(p, layout);
-  note_table<index> table(p.dy.sizes, g.channels_inside);
-  const auto room = layout.reserve<notes<index>>(p.dy.sizes[0] * table.sample_step);
+  label_table<index> table(p.dy.sizes, g.channels_innermost);
+  const auto table_slot = layout.reserve<argmax_labels<index>>(p.dy.sizes[0] * table.sample_step);
   const auto windows = g.windows<index>(in_bytes ? labelled::in_span : labelled::in_volume);
 
   const auto write_dx = [&](const queue& work) {
@@ -84,49 +101,50 @@ void backward_by_notes(const cuda& on, const Problem& p, const geometry& g) {
                            p.dx);
       }
     }
-    const quad_grid<Access> cells(p.dx.sizes, g.channels_inside, {gather_turns<Access>});
+    const quad_grid<Access> cells(p.dx.sizes, g.channels_innermost, {gather_quads<Access>});
     work.launch(gather_gradients<T, Access>, cells.launch(), windows, cells, table, p.dy, p.dx);
   };
   enqueue(p.operation, on, layout, [&](const queue& work) {
-    table.data = work(room);
+    table.data = work(table_slot);
     const auto grid = grid_for<Access>(p.dy.sizes, g, work.device(), Source::lane_bits(g));
-    source.lend(work, [&]<class Winners>(const Winners& winners) {
-      work.launch(note_winners<Winners, Access>, grid.launch(), windows, grid, winners, table);
+    source.with_winners(work, [&]<class Winners>(const Winners& winners) {
+      work.launch(record_argmax<Winners, Access>, grid.launch(), windows, grid, winners, table);
       write_dx(work);
     });
   });
 }
 
-/// Whether a warp that writes its slots fills whole sectors. Part of one costs more than all of it.
+/// Whether disjoint.cuh applies, and its warps would write whole 32-byte sectors. Writing part of a
+/// sector costs more than writing all of it.
 template <class T>
-bool suits_slots(const geometry& g, const volume<T>& dx) {
+bool suits_disjoint(const window_properties& g, const volume<T>& dx) {
   constexpr int sector = 32 / sizeof(T);
   const bool in_pairs =
       g.axes[2].stride == 2 && g.axes[2].padding % 2 == 0 && holds_packets(dx, 4, 2);
   // The ends of rows matter little if rows are long, or if 16-bit kernels are bound by arithmetic.
   const bool long_rows = dx.sizes[4] % sector == 0 || dx.sizes[4] >= 12 * sector || sizeof(T) == 2;
-  return !g.overlaps && g.slot_cells <= byte_labels &&
-         (g.channels_inside || (in_pairs && long_rows));
+  return !g.overlaps && g.stride_cells <= byte_labels &&
+         (g.channels_innermost || (in_pairs && long_rows));
 }
 
 /// `given` is the member that holds x or the indices.
 template <template <class, class> class Source, class T, class Problem, class Given>
 void backward(const cuda& on, const Problem& whole, Given Problem::*given) {
   if (whole.dx.size() == 0) return;
-  const geometry g(whole.axes, whole.dx, whole.dy);
-  // Slots need an aligned dx unless channels lie inside, and a workspace must serve for any
-  // pointers.
-  const bool sizing = workspace_access::tally(on.workspace) != nullptr;
-  const bool by_slots = suits_slots(g, whole.dx) && (g.channels_inside || !sizing);
+  const window_properties g(whole.axes, whole.dx, whole.dy);
+  // Unless channels are innermost, the one-kernel backward needs an aligned dx. A workspace must
+  // serve for any pointers, so its size then allows for the labels.
+  const bool sizing = is_dry_run(on.workspace);
+  const bool disjoint = suits_disjoint(g, whole.dx) && (g.channels_innermost || !sizing);
   const auto run_part = [&]<class Access>(Access /*kind*/, interval samples) {
     Problem p = whole;
     p.dy = part_of(p.dy, samples);
     p.*given = part_of(p.*given, samples);
     p.dx = part_of(p.dx, samples);
     if constexpr (std::is_same_v<typename Access::index, int>) {
-      if (by_slots) return backward_by_slots<Access, Source<Access, T>, T>(on, p, g);
+      if (disjoint) return backward_disjoint<Access, Source<Access, T>, T>(on, p, g);
     }
-    backward_by_notes<Access, Source<Access, T>, T>(on, p, g);
+    backward_by_labels<Access, Source<Access, T>, T>(on, p, g);
   };
   for_each_part(g, g.span_cells <= byte_labels, run_part, whole.dy, whole.*given, whole.dx);
 }
@@ -134,7 +152,7 @@ void backward(const cuda& on, const Problem& whole, Given Problem::*given) {
 template <class T>
 void forward(const cuda& on, const pool_forward<T>& p) {
   if (p.y.size() == 0) return;
-  const geometry g(p.axes, p.x, p.y);
+  const window_properties g(p.axes, p.x, p.y);
   const volume<index_t> indices = p.indices.value_or(volume<index_t>{});
   const auto run_part = [&]<class Access>(Access /*kind*/, interval samples) {
     enqueue(p.operation, on, {}, [&](const queue& work) {

@@ -21,7 +21,8 @@ struct index_range {
   Index begin, end;
 };
 
-/// A `window_axis` with the sizes that it joins.
+/// A `window_axis` for kernels, with the input's and the output's sizes, and divisors that are
+/// ready for fast division.
 template <class Index>
 struct sliding_axis {
   __device__ __forceinline__ Index start_of(Index window) const {
@@ -43,14 +44,16 @@ struct sliding_axis {
   }
 
   Index in, out, span, stride, dilation, padding;
-  /// The cells from a window's start on that it can name.
+  /// How many cells, from a window's start on, its labels can name: its span, or its stride.
   Index frame;
   divisor by_in, by_stride, by_dilation;
 };
 
-/// A label is a cell's row-major position in one of these.
-enum class labelled { in_volume, in_span, in_slot };
+/// A label is a cell's row-major position in the whole volume, in the box that its window spans, or
+/// in the box of one stride that starts with the window. The last two give small numbers.
+enum class labelled { in_volume, in_span, in_stride };
 
+/// A problem's windows as kernels see them, with one way of labelling cells.
 template <class Index>
 struct sliding_windows {
   sliding_windows(const spatial<window_axis>& given, const spatial<index_t>& in,
@@ -59,7 +62,7 @@ struct sliding_windows {
     index_t step = 1;
     for (std::size_t a = 3; a-- > 0;) {
       const window_axis& w = given[a];
-      const index_t frame = labels == labelled::in_slot ? w.stride : w.span();
+      const index_t frame = labels == labelled::in_stride ? w.stride : w.span();
       axes[a] = {fit(in[a]),      fit(out[a]),    fit(w.span()), fit(w.stride),
                  fit(w.dilation), fit(w.padding), fit(frame),    std::max<index_t>(in[a], 1),
                  w.stride,        w.dilation};

@@ -1,10 +1,11 @@
-// The two ways to the winners of a quad of windows: by scanning x, and from recorded indices.
+// The two sources of the winners of a quad of windows: a scan of x, and recorded indices. Each has
+// `labels`, which is all that the backward kernels ask of it.
 #pragma once
 
 #include <cmath>
 
+#include "gradkern/cuda/pool/out_of_window.cuh"
 #include "gradkern/cuda/pool/quads.cuh"
-#include "gradkern/cuda/pool/strays.cuh"
 #include "gradkern/cuda/pool/windows.cuh"
 
 namespace gradkern::detail::gpu::pooling {
@@ -15,17 +16,18 @@ struct winner {
   S value;
   Index label;
 
-  __device__ __forceinline__ void challenge(S later, Index its_label) {
+  __device__ __forceinline__ void update(S later, Index its_label) {
     if (later > value || isnan(later)) *this = {later, its_label};
   }
 
-  /// With the winner of other cells of the window, whichever of the two comes first.
+  /// Combines this with the winner of other cells of the window. The two are first put in row-major
+  /// order, on which the rules for ties and NaN depend.
   __device__ __forceinline__ void merge(const winner& other) {
     if (other.label == no_index) return;
     const bool is_later = label != no_index && other.label > label;
     winner first = is_later ? *this : other;
     const winner second = is_later ? other : *this;
-    if (second.label != no_index) first.challenge(second.value, second.label);
+    if (second.label != no_index) first.update(second.value, second.label);
     *this = first;
   }
 };
@@ -35,9 +37,10 @@ struct winners_in_input {
   using index = typename Access::index;
   using found = winner<accumulator_t<T>, index>;
 
-  /// With the other lanes that share the quad, which all get the result.
+  /// Scans a quad's windows together with the other lanes that share it. They all get the result.
   __device__ __forceinline__ void scan(const sliding_windows<index>& g,
-                                       const quad_grid<Access>& grid, const quad_place<index>& own,
+                                       const quad_grid<Access>& grid,
+                                       const quad_position<index>& own,
                                        found (&best)[quad_size]) const {
     scan_part(g, own, grid.lane(), grid.lanes(), best);
 #pragma unroll 1
@@ -52,7 +55,7 @@ struct winners_in_input {
 
   /// Takes every `parts`th tap of each row of the window.
   __device__ __forceinline__ void scan_part(const sliding_windows<index>& g,
-                                            const quad_place<index>& own, int part, int parts,
+                                            const quad_position<index>& own, int part, int parts,
                                             found (&best)[quad_size]) const {
     const sliding_axis<index>(&axes)[3] = g.axes;
     index_range<index> cells[3];
@@ -78,7 +81,7 @@ struct winners_in_input {
         for (index w = cells[2].begin; w < cells[2].end; w += tap_step) {
           const quad<T> values = channels.load(x.offset({d, h, w}));
 #pragma unroll
-          for (int i = 0; i < quad_size; ++i) best[i].challenge(gpu::widen(values[i]), row + w);
+          for (int i = 0; i < quad_size; ++i) best[i].update(gpu::widen(values[i]), row + w);
         }
       }
     }
@@ -88,7 +91,7 @@ struct winners_in_input {
 
   __device__ __forceinline__ quad<index> labels(const sliding_windows<index>& g,
                                                 const quad_grid<Access>& grid,
-                                                const quad_place<index>& own) const {
+                                                const quad_position<index>& own) const {
     found best[quad_size];
     scan(g, grid, own, best);
     return {best[0].label, best[1].label, best[2].label, best[3].label};
@@ -101,14 +104,15 @@ template <class Access>
 struct winners_in_indices {
   using index = typename Access::index;
 
-  /// An index inside the volume, but outside its window's frame, is a stray.
+  /// An index inside the volume, but outside its window's frame, has no label. It is flagged for
+  /// out_of_window.cuh.
   __device__ __forceinline__ quad<index> labels(const sliding_windows<index>& g,
                                                 const quad_grid<Access>& grid,
-                                                const quad_place<index>& own) const {
+                                                const quad_position<index>& own) const {
     const quad<index_t> positions = indices.load(own);
     const index_t volume_size = g.axes[0].in * g.axes[1].in * g.axes[2].in;
     quad<index> found;
-    bool strayed = false;
+    bool any_outside = false;
 #pragma unroll
     for (int i = 0; i < quad_size; ++i) {
       const bool valid = is_below(positions[i], volume_size);
@@ -120,20 +124,20 @@ struct winners_in_indices {
         framed &= is_below(cell[a] - g.axes[a].start_of(own.at[a]), g.axes[a].frame);
       }
       found[i] = framed ? g.number(cell) - g.base(own.at) : no_index;
-      strayed |= valid && !framed;
+      any_outside |= valid && !framed;
     }
-    if (!strayed) return found;
+    if (!any_outside) return found;
 #pragma unroll
     for (int i = 0; i < quad_size; ++i) {
       if (found[i] == no_index && is_below(positions[i], volume_size)) {
-        strays.raise(grid.volume_of(own, i), positions[i]);
+        out_of_window.raise(grid.volume_of(own, i), positions[i]);
       }
     }
     return found;
   }
 
   quad_tensor<const index_t, Access> indices;
-  stray_flags strays;
+  out_of_window_indices out_of_window;
 };
 
 }  // namespace gradkern::detail::gpu::pooling

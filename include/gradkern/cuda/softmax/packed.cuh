@@ -1,15 +1,22 @@
-// Short rows that follow each other without a gap. A block moves many of them to shared memory and
-// back as one run, so the accesses are wide and aligned whatever the length of a row.
+// The kernel for short rows that follow each other without a gap.
+//
+//   copy a block's rows to shared memory, as one run of packets
+//   for each row, with a group of threads inside one warp:
+//     reduce the maximum, reduce the sum, and write the results over the input
+//   copy the run back
+//
+// So global accesses are wide and aligned whatever the length of a row. The tile takes up to 24 KiB
+// of shared memory, and the reductions are warp shuffles.
 #pragma once
 
-#include "gradkern/cuda/softmax/team.cuh"
+#include "gradkern/cuda/softmax/row_threads.cuh"
 #include "gradkern/cuda/staging.cuh"
 
 namespace gradkern::detail::gpu::rowwise {
 
 inline constexpr int packed_threads = 256;
 
-/// The three operands are misaligned alike. A team lies within one warp.
+/// The kernel's argument. All three operands start at the same offset into a packet.
 template <class T>
 struct packed_rows {
   const T* in[2];
@@ -17,7 +24,7 @@ struct packed_rows {
   index_t count;
   int length;
   int per_block;
-  team_shape team;
+  row_threads group;
 
   /// The shared memory for one input, in elements.
   GRADKERN_HOST_DEVICE int tile_size() const {
@@ -25,27 +32,27 @@ struct packed_rows {
   }
 };
 
-/// The results replace `first`. A team without a row passes a `length` of 0.
+/// The results replace `first`. A group without a row passes a `length` of 0.
 template <class Formula, class T>
-__device__ __forceinline__ void transform_row(const Formula& formula, const team_shape& team,
+__device__ __forceinline__ void transform_row(const Formula& formula, const row_threads& group,
                                               T* first, const T* second, int length) {
   using scalar = accumulator_t<T>;
   const auto for_each_own = [&](const auto& visit) {
 #pragma unroll 2
-    for (int i = team.member(); i < length; i += team.size) {
+    for (int i = group.rank_in_group(); i < length; i += group.size) {
       visit(first[i], gpu::widen(first[i]), gpu::widen(second[i]));
     }
   };
-  scalar peak[]{minus_infinity<scalar>};
+  scalar row_max[]{minus_infinity<scalar>};
   if (formula.needs_max()) {
-    for_each_own([&](T&, scalar a, scalar b) { peak[0] = fmax(peak[0], formula.key(a, b)); });
-    team.reduce_in_warp(peak, maximum{});
+    for_each_own([&](T&, scalar a, scalar b) { row_max[0] = fmax(row_max[0], formula.key(a, b)); });
+    group.reduce_in_warp(row_max, maximum{});
   }
-  const scalar shift = formula.shift_for(peak[0]);
+  const scalar shift = formula.shift_for(row_max[0]);
   scalar sum[]{0};
   for_each_own([&](T&, scalar a, scalar b) { sum[0] += formula.term(a, b, shift); });
-  team.reduce_in_warp(sum, add{});
-  const auto row = formula.prepare(peak[0], sum[0]);
+  group.reduce_in_warp(sum, add{});
+  const auto row = formula.prepare(row_max[0], sum[0]);
   for_each_own(
       [&](T& out, scalar a, scalar b) { out = gpu::narrow<T>(formula.result(a, b, row)); });
 }
@@ -65,10 +72,10 @@ __global__ void __launch_bounds__(packed_threads)
     if (Formula::inputs == 2) stage_packet<toward::shared>(second, rows.in[1] + start, elements, i);
   }
   finish_staging();
-  const team_shape team{1 << rows.team.size_bits, rows.team.size_bits};
-  for (int done = 0; done < count; done += packed_threads >> team.size_bits) {
-    const int row = min(done + team.number(), count);
-    transform_row(formula, team, first + row * rows.length, second + row * rows.length,
+  const row_threads group{1 << rows.group.size_bits, rows.group.size_bits};
+  for (int done = 0; done < count; done += packed_threads >> group.size_bits) {
+    const int row = min(done + group.number(), count);
+    transform_row(formula, group, first + row * rows.length, second + row * rows.length,
                   row < count ? rows.length : 0);
   }
   __syncthreads();

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "gradkern/cuda/softmax/batched.cuh"
+#include "gradkern/cuda/softmax/online.cuh"
 #include "gradkern/cuda/softmax/packed.cuh"
 
 namespace gradkern::detail::gpu::rowwise {
@@ -30,15 +30,15 @@ packed_rows<T> plan_packed(const softmax_problem<T, Op>& p, const device_limits&
   const index_t tile = tile_bytes / element / formula_for<T, Op>::inputs;
   const index_t length = p.rows.along().size;
   const index_t count = p.rows.across().size;
-  // Teams as small as the tile allows, unless many of a warp's rows would then start in one bank.
+  // Groups as small as the tile allows, unless many of a warp's rows would then start in one bank.
   const int for_banks = std::countr_zero(static_cast<std::uint64_t>(length * element)) - 3;
   const int bits =
       std::max(bits_for(ceil_div(length * packed_threads, tile)), std::min(for_banks, 5));
-  const index_t teams = packed_threads >> bits;
-  const index_t to_fill_device = count / (teams * 8 * device.multiprocessors);
-  const index_t rounds = std::clamp<index_t>(to_fill_device, 1, tile / (teams * length));
-  return {{p.start.in[0], p.start.in[1]},   p.start.out,      count, static_cast<int>(length),
-          static_cast<int>(rounds * teams), {1 << bits, bits}};
+  const index_t groups = packed_threads >> bits;
+  const index_t to_fill_device = count / (groups * 8 * device.multiprocessors);
+  const index_t rounds = std::clamp<index_t>(to_fill_device, 1, tile / (groups * length));
+  return {{p.start.in[0], p.start.in[1]},    p.start.out,      count, static_cast<int>(length),
+          static_cast<int>(rounds * groups), {1 << bits, bits}};
 }
 
 /// The rows, with those that share a unit counted as one.
@@ -65,27 +65,27 @@ row_set<T> rows_in_units(const softmax_problem<T, Op>& p) {
   return rows;
 }
 
-/// A launch, or two, of `transform_rows`.
+/// Plans and launches `transform_rows`: once for whole rows, or twice for chunks.
 template <class Formula, unit Unit>
-class batched_job {
+class online_job {
   using element = element_of<Formula>;
   using traits = unit_traits<element, Unit>;
 
  public:
   template <softmax_op Op>
-  batched_job(const softmax_problem<element, Op>& p, const device_limits& device)
+  online_job(const softmax_problem<element, Op>& p, const device_limits& device)
       : rows_(rows_in_units<Unit>(p)),
         units_(Unit == unit::along ? rows_.length / traits::width : rows_.length) {
     if (Unit == unit::along) {
-      plan_.has_ends = !all_aligned();
+      plan_.has_edges = !all_aligned();
     } else if (Unit == unit::across || lie_side_by_side(p.rows)) {
-      constexpr index_t packets_abreast = 8;  // a cache line
-      const index_t most = traits::is_packet ? packets_abreast : warp_size;
-      plan_.team.abreast_bits = bits_for(std::min(rows_.others[0].size.value(), most));
+      constexpr index_t packets_in_line = 8;  // of 128 bytes
+      const index_t most = traits::is_packet ? packets_in_line : warp_size;
+      plan_.group.interleave_bits = bits_for(std::min(rows_.others[0].size.value(), most));
     }
-    form_teams(traits::max_threads);
+    form_groups(traits::max_threads);
     // The fewer the rows, the sooner whole ones would leave multiprocessors idle.
-    if (batches() > std::clamp<index_t>(6 * tiles() / device.multiprocessors, 2, 16)) {
+    if (fragments() > std::clamp<index_t>(6 * tiles() / device.multiprocessors, 2, 16)) {
       cut_into_chunks(device);
     } else {
       keep_whole(device);
@@ -100,7 +100,7 @@ class batched_job {
     enqueue(operation, on, layout, [&](const queue& work) {
       const auto launch = [&](softmax_stage todo) {
         work.launch(transform_rows<Formula, Unit, element>,
-                    {tiles() * chunks, plan_.threads, plan_.stash_bytes + exchange_bytes()},
+                    {tiles() * chunks, plan_.threads, plan_.shared_unit_bytes + exchange_bytes()},
                     formula, rows_, plan_, todo, work(parts));
       };
       if (chunks > 1) launch(softmax_stage::summarise);
@@ -109,10 +109,10 @@ class batched_job {
   }
 
  private:
-  index_t tiles() const { return ceil_div(rows_.count, plan_.teams); }
-  index_t batches() const { return ceil_div(units_, traits::depth * plan_.team.size); }
+  index_t tiles() const { return ceil_div(rows_.count, plan_.groups); }
+  index_t fragments() const { return ceil_div(units_, traits::depth * plan_.group.size); }
   index_t exchange_bytes() const {
-    return 2 * plan_.team.exchanged(traits::rows) * index_t{sizeof(accumulator_t<element>)};
+    return 2 * plan_.group.exchanged(traits::rows) * index_t{sizeof(accumulator_t<element>)};
   }
 
   bool all_aligned() const {
@@ -121,55 +121,57 @@ class batched_job {
                        [](const row_axis& axis) { return axis.strides[2] % traits::width == 0; });
   }
 
-  /// Teams just large enough to hold a row in one batch, if a block can have that many threads.
-  void form_teams(index_t most_threads) {
+  /// Groups just large enough to hold a row in one fragment, if a block can have that many threads.
+  void form_groups(index_t most_threads) {
     constexpr int small_block = 128;
-    team_shape& team = plan_.team;
-    index_t members = ceil_div(units_, traits::depth);
+    row_threads& group = plan_.group;
+    index_t threads = ceil_div(units_, traits::depth);
     if (Unit == unit::along) {
-      // Each of a row's ends needs a member, and a team's packets should fill a sector or two.
-      members = std::max<index_t>(members, plan_.has_ends ? 2 * traits::width - 2
-                                           : units_ < 8   ? 2
-                                                          : 4);
+      // Each element of a row's edges needs a thread, and a group's packets should fill a sector or
+      // two.
+      threads = std::max<index_t>(threads, plan_.has_edges ? 2 * traits::width - 2
+                                           : units_ < 8    ? 2
+                                                           : 4);
     }
-    members = std::min(members, most_threads >> team.abreast_bits);
-    const int in_warp = warp_size >> team.abreast_bits;
-    team.size_bits = bits_for(members);
-    team.size =
-        members > in_warp ? static_cast<int>(round_up(members, in_warp)) : 1 << team.size_bits;
-    plan_.threads = members > in_warp ? team.reach() : small_block;
-    plan_.teams = plan_.threads / team.size;
+    threads = std::min(threads, most_threads >> group.interleave_bits);
+    const int in_warp = warp_size >> group.interleave_bits;
+    group.size_bits = bits_for(threads);
+    group.size =
+        threads > in_warp ? static_cast<int>(round_up(threads, in_warp)) : 1 << group.size_bits;
+    plan_.threads = threads > in_warp ? group.reach() : small_block;
+    plan_.groups = plan_.threads / group.size;
   }
 
+  /// Gives a group a whole row, and keeps as much of it in shared memory as will fit.
   void keep_whole(const device_limits& device) {
-    plan_.batches = static_cast<int>(batches());
-    if (!traits::is_packet || plan_.batches == 1) return;
+    plan_.fragments = static_cast<int>(fragments());
+    if (!traits::is_packet || plan_.fragments == 1) return;
     const index_t line = plan_.threads * index_t{Formula::inputs * sizeof(typename traits::bits)};
     // L1 is what shared memory leaves, and loads in flight need room there.
     constexpr index_t left_to_cache = 32 << 10;
-    const index_t room = device.block_shared_bytes - left_to_cache - exchange_bytes();
-    const index_t unheld = ceil_div(units_, plan_.team.size) - traits::depth;
-    plan_.stashed = static_cast<int>(std::min(unheld, room / line));
-    plan_.stash_bytes = static_cast<int>(plan_.stashed * line);
+    const index_t spare_bytes = device.block_shared_bytes - left_to_cache - exchange_bytes();
+    const index_t past_registers = ceil_div(units_, plan_.group.size) - traits::depth;
+    plan_.shared_units = static_cast<int>(std::min(past_registers, spare_bytes / line));
+    plan_.shared_unit_bytes = static_cast<int>(plan_.shared_units * line);
   }
 
   void cut_into_chunks(const device_limits& device) {
     constexpr index_t chunk_threads = 256;
     constexpr index_t chunk_waves = 16;
-    form_teams(chunk_threads);
+    form_groups(chunk_threads);
     // Enough blocks to keep the device evenly busy, and running sums too short to lose accuracy.
     const index_t even =
-        std::min<index_t>(batches() * tiles() / (chunk_waves * device.multiprocessors), 32);
+        std::min<index_t>(fragments() * tiles() / (chunk_waves * device.multiprocessors), 32);
     // Each chunk reads the summaries of all the others, which must stay less work than its own.
     const auto root = static_cast<index_t>(std::sqrt(static_cast<double>(units_)));
-    const index_t least = ceil_div(3 * root, traits::depth * plan_.team.size);
-    plan_.batches = static_cast<int>(even_piece(batches(), std::max(even, least)));
-    plan_.chunks = ceil_div(batches(), plan_.batches);
+    const index_t least = ceil_div(3 * root, traits::depth * plan_.group.size);
+    plan_.fragments = static_cast<int>(even_piece(fragments(), std::max(even, least)));
+    plan_.chunks = ceil_div(fragments(), plan_.fragments);
   }
 
   row_set<element> rows_;
   index_t units_;  // in a row
-  batched_plan plan_;
+  online_plan plan_;
 };
 
 }  // namespace gradkern::detail::gpu::rowwise

@@ -1,4 +1,16 @@
-// Chooses a softmax kernel by how the rows lie in memory.
+// Softmax on the GPU: chooses a kernel by how the rows lie in memory.
+//
+// A group of 1 to 1024 threads shares a row, and moves it in aligned 16-byte packets where it can.
+//
+//   rows                                               a thread takes
+//   contiguous, short, with no gap between them        elements from shared memory (packed.cuh)
+//   other contiguous ones                              unit::along (this and the rest: online.cuh)
+//   along a strided axis, aligned                      unit::across
+//   along a strided axis, at least 128 side by side    unit::spread
+//   any other, or operands misaligned differently      unit::element
+//
+// There are no atomics, so results have the same bits on every run. The order of a sum depends on
+// the shape, on the operands' alignment, and on the card.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +19,7 @@
 
 namespace gradkern::detail::gpu::rowwise {
 
-/// How the first elements of the three operands lie in their packets.
+/// Whether the three operands start at a packet, at the same offset into one, or at different ones.
 enum class alignment { aligned, alike, unlike };
 
 template <class T>
@@ -32,6 +44,7 @@ inline bool has_packets_along(const softmax_rows& rows, index_t size) {
   return has_stride(rows.along(), 1) && std::ranges::all_of(rows.others(), agrees);
 }
 
+/// Whether neighbouring rows are contiguous, and fall into whole packets at every step along them.
 inline bool has_packets_across(const softmax_rows& rows, index_t size) {
   const auto keeps_alignment = [&](const softmax_axis& axis) {
     return std::ranges::all_of(axis.strides, [&](index_t s) { return s % size == 0; });
@@ -50,7 +63,7 @@ void run_rows(const cuda& on, const softmax_problem<T, Op>& p, alignment start) 
   const index_t length = p.rows.along().size;
   const bool along = start != alignment::unlike && has_packets_along(p.rows, size);
   const bool gapless = p.rows.sheets() == 1 && has_stride(p.rows.across(), length);
-  // A row with ends pays for them, unless it is long.
+  // The online kernel moves a row's unaligned edges singly, which only a long row repays.
   const bool whole_packets = start == alignment::aligned && length % size == 0;
   const bool is_short = length < (whole_packets ? 4 * size : 6 * size * size);
 
@@ -62,13 +75,13 @@ void run_rows(const cuda& on, const softmax_problem<T, Op>& p, alignment start) 
       work.launch(transform_packed_rows<formula_type, T>, shape, formula, rows);
     });
   } else if (along && length >= size) {
-    batched_job<formula_type, unit::along>(p, device).run(p.operation, on, formula);
+    online_job<formula_type, unit::along>(p, device).run(p.operation, on, formula);
   } else if (start == alignment::aligned && has_packets_across(p.rows, size)) {
-    batched_job<formula_type, unit::across>(p, device).run(p.operation, on, formula);
+    online_job<formula_type, unit::across>(p, device).run(p.operation, on, formula);
   } else if (lie_side_by_side(p.rows) && p.rows.across().size >= 4 * warp_size) {
-    batched_job<formula_type, unit::spread>(p, device).run(p.operation, on, formula);
+    online_job<formula_type, unit::spread>(p, device).run(p.operation, on, formula);
   } else {
-    batched_job<formula_type, unit::element>(p, device).run(p.operation, on, formula);
+    online_job<formula_type, unit::element>(p, device).run(p.operation, on, formula);
   }
 }
 
@@ -80,7 +93,7 @@ template <class T, softmax_op Op>
 void run(const cuda& on, const softmax_problem<T, Op>& p) {
   using gpu::rowwise::alignment;
   if (p.rows.across().size == 0) return;
-  if (workspace_access::tally(on.workspace) == nullptr) {
+  if (!is_dry_run(on.workspace)) {
     return gpu::rowwise::run_rows(on, p, gpu::rowwise::alignment_of(p.start));
   }
   // The workspace that is being sized must serve for any pointers.

@@ -1,14 +1,15 @@
-// How a thread reaches its share of a row: in batches of loads that are all in flight together.
+// How a thread of the online kernel loads and stores its slice of a row. It goes by fragments: a
+// few units in registers, whose loads are all in flight together.
 #pragma once
 
 #include <type_traits>
 
-#include "gradkern/cuda/softmax/team.cuh"
+#include "gradkern/cuda/softmax/row_threads.cuh"
 #include "gradkern/cuda/staging.cuh"
 
 namespace gradkern::detail::gpu::rowwise {
 
-/// What a thread takes of a row at a time. With the last two, a team works on several rows as one.
+/// What a thread takes of a row at a time. With the last two, a group works on several rows as one.
 enum class unit {
   element,
   along,   ///< a packet of one row's elements
@@ -23,15 +24,15 @@ struct unit_traits {
                                : Unit == unit::spread ? (sizeof(T) == 8 ? 2 : 4)
                                                       : 1;
   static constexpr int rows = Unit == unit::along ? 1 : width;
-  /// The units in a batch. Those of two inputs fill at most half of a thread's 64 registers.
+  /// The units in a fragment. Those of two inputs fill at most half of a thread's 64 registers.
   static constexpr int depth = Unit == unit::element ? 8 : 4;
-  /// Doubles, and several rows' peaks and sums, need more registers than 1024 threads can have.
+  /// Doubles, and several rows' maxima and sums, need more registers than 1024 threads can have.
   static constexpr int max_threads = rows > 1 || sizeof(T) == 8 ? 512 : 1024;
   /// Packets are held as words, so that two 16-bit elements go on sharing a register.
   using bits = std::conditional_t<is_packet, packet<unsigned, 4>, packet<T, width>>;
 };
 
-/// A `softmax_axis` that kernels can read.
+/// A `softmax_axis` for kernels, whose size is ready for fast division.
 struct row_axis {
   divisor size;
   index_t strides[3];
@@ -52,8 +53,9 @@ struct row_set {
   index_t spread[3];  // between the rows of a unit
 };
 
+/// `Depth` units of each input, in the registers of one thread, still in their storage type.
 template <class Formula, unit Unit, int Depth = unit_traits<element_of<Formula>, Unit>::depth>
-struct batch {
+struct row_fragment {
   using element = element_of<Formula>;
   using traits = unit_traits<element, Unit>;
   using bits = typename traits::bits;
@@ -77,7 +79,8 @@ struct batch {
     }
   }
 
-  /// Two 16-bit inputs are better widened twice than kept widened, in twice the registers.
+  /// Makes the compiler widen two 16-bit inputs again at their next use. It would otherwise keep
+  /// them widened, in twice the registers.
   __device__ __forceinline__ void keep_narrow() {
     if constexpr (Formula::inputs == 2 && traits::width == 8) {
 #pragma unroll
@@ -88,44 +91,44 @@ struct batch {
   bits inputs[Formula::inputs][Depth];
 };
 
-/// A thread takes the first of these `count` units, and from there one in each `team_size`.
+/// A thread's units of a row. Of the `count` from its pointers on, it takes every `group_size`th.
 template <class Formula, unit Unit, int Depth = unit_traits<element_of<Formula>, Unit>::depth>
 struct walk {
-  using values = batch<Formula, Unit, Depth>;
+  using values = row_fragment<Formula, Unit, Depth>;
   using element = element_of<Formula>;
   using scalar = typename Formula::scalar;
   using traits = typename values::traits;
   using bits = typename values::bits;
 
-  /// Copies the `stashed` packets that follow the first batch to shared memory.
-  __device__ __forceinline__ void stash(int stashed) const {
+  /// Copies the `shared_units` packets that follow the first fragment to shared memory.
+  __device__ __forceinline__ void copy_to_shared(int shared_units) const {
 #pragma unroll 1
-    for (int turn = Depth; turn < Depth + stashed && turn * team_size < count; ++turn) {
+    for (int nth = Depth; nth < Depth + shared_units && nth * group_size < count; ++nth) {
 #pragma unroll
       for (int input = 0; input < Formula::inputs; ++input) {
-        copy_async<sizeof(bits)>(stash_cell(turn, input),
-                                 in[input] + turn * team_size * steps[input]);
+        copy_async<sizeof(bits)>(shared_cell(nth, input),
+                                 in[input] + nth * group_size * steps[input]);
       }
     }
     commit_copies();
     await_copies<0>();
   }
 
-  /// Units past the end are blank.
-  __device__ __forceinline__ values load(int number, int stashed = 0) const {
+  /// Loads fragment `number`. Units past the row's end get the formula's neutral values.
+  __device__ __forceinline__ values load(int number, int shared_units = 0) const {
     values loaded;
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
-      const int turn = number * Depth + k;
+      const int nth = number * Depth + k;
 #pragma unroll
       for (int input = 0; input < Formula::inputs; ++input) {
         bits& unit_bits = loaded.inputs[input][k];
-        unit_bits = blank(input == 0 ? Formula::neutral_a : Formula::neutral_b);
-        if (turn * team_size >= count) continue;
-        const element* cell = in[input] + turn * team_size * steps[input];
+        unit_bits = filled_with(input == 0 ? Formula::neutral_a : Formula::neutral_b);
+        if (nth * group_size >= count) continue;
+        const element* cell = in[input] + nth * group_size * steps[input];
         if constexpr (traits::is_packet) {
-          if (number > 0 && turn < Depth + stashed) {
-            unit_bits = *stash_cell(turn, input);
+          if (number > 0 && nth < Depth + shared_units) {
+            unit_bits = *shared_cell(nth, input);
           } else {
             unit_bits = *reinterpret_cast<const bits*>(cell);
           }
@@ -142,14 +145,14 @@ struct walk {
 
   __device__ __forceinline__ void store(
       const Formula& formula, int number, const values& loaded,
-      const typename Formula::row_constants (&ready)[traits::rows]) const {
+      const typename Formula::row_constants (&constants)[traits::rows]) const {
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
       scalar results[traits::width];
       loaded.for_each_in(k, [&](int i, scalar a, scalar b) {
-        results[i] = formula.result(a, b, ready[i % traits::rows]);
+        results[i] = formula.result(a, b, constants[i % traits::rows]);
       });
-      const int place = (number * Depth + k) * team_size;
+      const int place = (number * Depth + k) * group_size;
       if (place >= count) continue;
       element* cell = out + place * steps[2];
       const bits rounded = narrowed(results);
@@ -164,8 +167,8 @@ struct walk {
     }
   }
 
-  __device__ __forceinline__ static bits* stash_cell(int turn, int input) {
-    const int line = (turn - Depth) * Formula::inputs + input;
+  __device__ __forceinline__ static bits* shared_cell(int nth, int input) {
+    const int line = (nth - Depth) * Formula::inputs + input;
     return dynamic_shared<bits>() + (line * block_size() + thread_index());
   }
 
@@ -186,7 +189,7 @@ struct walk {
     }
   }
 
-  __device__ __forceinline__ static bits blank(scalar value) {
+  __device__ __forceinline__ static bits filled_with(scalar value) {
     scalar wide[traits::width];
 #pragma unroll
     for (scalar& each : wide) each = value;
@@ -197,23 +200,25 @@ struct walk {
   element* out;
   index_t steps[3];
   int count;
-  int team_size;
+  int group_size;
   index_t spread[3];
   int rows;  // of a spread unit, those that exist
 };
 
-/// A team's chunk of its row. Where units lie along the row, those are the aligned packets, and the
-/// first chunk also has the `ends`: the elements before and after them, one for a member.
+/// A thread's slice of one chunk of a row. With `unit::along` the `body` is the aligned packets.
+/// The elements before and after those are the `edges`, of which each thread of the first chunk may
+/// get one.
 template <class Formula, unit Unit>
-struct share {
+struct thread_slice {
   walk<Formula, Unit> body;
-  walk<Formula, unit::element, 1> ends;
+  walk<Formula, unit::element, 1> edges;
 };
 
+/// This thread's slice of the chunk that starts at `first_unit`. It is empty past the last row.
 template <class Formula, unit Unit, class T>
-__device__ __forceinline__ share<Formula, Unit> share_of(const row_set<T>& rows, index_t row,
-                                                         index_t first_unit, int most_units,
-                                                         const team_shape& team) {
+__device__ __forceinline__ thread_slice<Formula, Unit> slice_of(const row_set<T>& rows, index_t row,
+                                                                index_t first_unit, int most_units,
+                                                                const row_threads& group) {
   const index_t length = row < rows.count ? rows.length : 0;
   index_t offsets[3]{};
   const auto move = [&](const index_t(&strides)[3], index_t steps) {
@@ -233,28 +238,29 @@ __device__ __forceinline__ share<Formula, Unit> share_of(const row_set<T>& rows,
     present += in_sheet + r * rows.others[0].size.value() < rows.sheet_rows ? 1 : 0;
   }
 
-  share<Formula, Unit> own{};
-  const auto aim = [&](auto& part, index_t skipped, const index_t(&steps)[3], index_t count) {
-    skipped += team.member();
-    part = {{rows.in[0] + offsets[0] + skipped * steps[0],
-             rows.in[1] + offsets[1] + skipped * steps[1]},
-            rows.out + offsets[2] + skipped * steps[2],
-            {steps[0], steps[1], steps[2]},
-            static_cast<int>(max(min(count, index_t{most_units}), index_t{0})) - team.member(),
-            team.size,
-            {rows.spread[0], rows.spread[1], rows.spread[2]},
-            present};
+  thread_slice<Formula, Unit> own{};
+  const auto point = [&](auto& part, index_t skipped, const index_t(&steps)[3], index_t count) {
+    skipped += group.rank_in_group();
+    part = {
+        {rows.in[0] + offsets[0] + skipped * steps[0],
+         rows.in[1] + offsets[1] + skipped * steps[1]},
+        rows.out + offsets[2] + skipped * steps[2],
+        {steps[0], steps[1], steps[2]},
+        static_cast<int>(max(min(count, index_t{most_units}), index_t{0})) - group.rank_in_group(),
+        group.size,
+        {rows.spread[0], rows.spread[1], rows.spread[2]},
+        present};
   };
   if constexpr (Unit == unit::along) {
     constexpr int width = packet_size<T>;
     const int head = (width - misalignment(rows.out + offsets[2])) % width;
     const index_t packets = (length - head) / width;
-    const index_t loose = first_unit == 0 ? length - packets * width : 0;
-    aim(own.ends, team.member() < head ? 0 : packets * width, {1, 1, 1}, loose);
+    const index_t edge_elements = first_unit == 0 ? length - packets * width : 0;
+    point(own.edges, group.rank_in_group() < head ? 0 : packets * width, {1, 1, 1}, edge_elements);
     move({1, 1, 1}, head);
-    aim(own.body, first_unit, {width, width, width}, packets - first_unit);
+    point(own.body, first_unit, {width, width, width}, packets - first_unit);
   } else {
-    aim(own.body, first_unit, rows.steps, length - first_unit);
+    point(own.body, first_unit, rows.steps, length - first_unit);
   }
   return own;
 }

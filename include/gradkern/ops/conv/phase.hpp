@@ -1,4 +1,15 @@
 // The per-axis tables that turn both directions of a convolution into one gather.
+//
+// The target is the tensor that a pass writes, and the source the one that it reads. Going forward,
+// every target uses every tap. Going backward with stride s, a target uses only the taps that land
+// on a source cell, and which those are depends on its index modulo s. The targets of one residue
+// are a phase, and each phase is a dense convolution, with no inserted zeros: the polyphase
+// decomposition.
+//
+// With kernel 3, stride 2 and no padding, backward:
+//
+//   phase 0: dx[2i]     = dy[i - 1] w[2] + dy[i] w[0]
+//   phase 1: dx[2i + 1] = dy[i] w[1]
 #pragma once
 
 #include <algorithm>
@@ -44,7 +55,7 @@ struct phase {
   }
 
   // Every `target_period()`th target and every `tap_period()`th tap move the source equally far.
-  // Taken so, a strided or dilated phase falls apart into plain ones.
+  // Taking only those splits a strided or dilated phase into phases of unit stride and dilation.
   [[gnu::noinline]] constexpr index_t target_period() const {
     return source_per_tap / std::gcd(source_per_tap, source_per_target);
   }

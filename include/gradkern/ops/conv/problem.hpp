@@ -31,7 +31,7 @@ struct conv_data_problem {
   clamp_range clamp;
   bool accumulate = false;
 
-  // Both count one group.
+  // The channels of one group.
   index_t source_channels() const { return source.sizes[1] / groups; }
   index_t target_channels() const { return target.sizes[1] / groups; }
 
@@ -57,7 +57,7 @@ struct conv_weight_problem {
   bool accumulate = false;
   bool transposed = false;  // then `dy` is the caller's input, and `x` the caller's gradient
 
-  // Both count one group.
+  // The channels of one group.
   index_t x_channels() const { return dw.sizes[1]; }
   index_t y_channels() const { return dw.sizes[0] / groups; }
 };
@@ -78,6 +78,7 @@ struct conv_call {
   layer_kind kind = layer_kind::plain;
   int rank = 0;
 
+  /// Checks a layer's three shapes against each other and the parameters, and gives its window.
   window check(const named_shape& x, const named_shape& w, const named_shape& y,
                const conv_params& params) const {
     if (rank > 0) expect_spatial_rank(name, x.name, x.sizes, rank);
@@ -87,7 +88,8 @@ struct conv_call {
              ", but must be automatic, direct or winograd");
     }
     window win = check_layer(name, {kind, x, w, y}, params);
-    // A step that is never taken should not cost a kernel anything.
+    // A stride over one window, or a dilation of one tap, has no effect. Setting it to 1 lets the
+    // layer take the kernels that need a unit step.
     const shape& windows = kind == layer_kind::plain ? y.sizes : x.sizes;
     for (int axis = -win.rank; axis < 0; ++axis) {
       window_axis& a = *(win.axes.end() + axis);

@@ -54,7 +54,7 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
   const window win =
       make_window(operation, rank,
                   {kernel, params.stride, params.dilation, params.padding, params.padding_end});
-  // Time and scratch memory follow the taps, which only the elements of w would bound.
+  // Time and scratch grow with the taps. Memory bounds those of a real w, but not an empty one's.
   if (w.sizes.count() == 0 && win.taps() > index_t{1} << 16) {
     refuse(operation, w.name, " is ", w.sizes, ", but with no channel may have at most 2^16 taps");
   }
@@ -67,6 +67,7 @@ inline window conv_window(const char* operation, const named_shape& x, const nam
   return win;
 }
 
+/// The sizes of the result of a plain layer.
 inline shape conv_result(const char* operation, const named_shape& x, const named_shape& w,
                          const window& win, index_t groups) {
   if (w.sizes[1] != x.sizes[1] / groups) {

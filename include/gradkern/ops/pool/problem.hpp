@@ -12,6 +12,7 @@ namespace gradkern::detail {
 /// The index of a window that holds no input cell.
 inline constexpr index_t no_index = -1;
 
+/// y is the maximum of each window of x, and `indices`, if given, is its position.
 template <class T>
 struct pool_forward {
   const char* operation;
@@ -21,6 +22,7 @@ struct pool_forward {
   std::optional<volume<index_t>> indices;
 };
 
+/// dx sums each dy at its window's winner, which is found again in x.
 template <class T>
 struct pool_backward_from_input {
   const char* operation;
@@ -30,6 +32,7 @@ struct pool_backward_from_input {
   volume<T> dx;
 };
 
+/// dx sums each dy at its index, which may name any cell, or lie outside the volume and be skipped.
 template <class T>
 struct pool_backward_from_indices {
   const char* operation;

@@ -30,7 +30,7 @@ struct softmax_axis {
   std::array<index_t, 3> strides{};
 };
 
-/// Where the operands' elements are.
+/// A pointer into each of the three operands, all at the same indices.
 template <class T>
 struct softmax_cursor {
   std::array<const T*, 2> in;
@@ -70,7 +70,8 @@ class softmax_rows {
 
   /// The axis of the softmax.
   const softmax_axis& along() const { return along_; }
-  /// The axis on which rows lie closest together. Its rows make one sheet.
+  /// The axis on which rows lie closest together. The rows along it, at one index of every other
+  /// axis, make a sheet.
   const softmax_axis& across() const { return across_[0]; }
   /// All the axes that number the rows, `across()` first.
   std::span<const softmax_axis> others() const {

@@ -1,4 +1,6 @@
-// Where windows lie, in the terms that the kernels share.
+// Where windows lie in the input, in the terms that the pooling kernels share.
+//
+// A cell is one element of an (n, c) volume, and its position is its row-major number there.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +12,8 @@
 
 namespace gradkern::detail::pooling {
 
-struct geometry {
+/// The windows of a problem, with the extents of the input that they read and the output.
+struct window_grid {
   spatial<window_axis> axes;
   spatial<index_t> in;
   spatial<index_t> out;
@@ -25,8 +28,8 @@ struct volume_layout {
   const std::array<index_t, 5>& strides;
 };
 
-/// A box of one sample's cells.
-struct tile {
+/// A box of one sample, in y or in dx: some channels, and a range along each spatial axis.
+struct pool_tile {
   index_t n = 0;
   interval channels;
   spatial<interval> cells;
@@ -76,12 +79,12 @@ inline interval outputs_over(const window_axis& axis, interval inputs, index_t o
                    {0, out});
 }
 
-inline index_t position_of(const geometry& g, index_t d, index_t h, index_t w) {
+inline index_t position_of(const window_grid& g, index_t d, index_t h, index_t w) {
   return (d * g.in[1] + h) * g.in[2] + w;
 }
 
-/// The first position that the windows of a tile may meet.
-inline index_t origin_of(const geometry& g, const tile& t) {
+/// The first position that the windows of a tile may read. Their labels count from it.
+inline index_t origin_of(const window_grid& g, const pool_tile& t) {
   const auto first = [&](std::size_t a) {
     return std::min(inputs_under(g.axes[a], t.cells[a], g.in[a]).begin, g.in[a]);
   };
@@ -91,42 +94,5 @@ inline index_t origin_of(const geometry& g, const tile& t) {
 /// The axes of a `volume` that lanes can lie along.
 inline constexpr std::size_t channel_axis = 1;
 inline constexpr std::size_t width_axis = 4;
-
-/// How far ahead of an element of `v` lies one that a kernel will soon want. Tiles are met in runs
-/// too short for the processor's own prefetcher.
-template <class T>
-index_t prefetch_distance(const volume<T>& v, std::size_t lane_axis) {
-  if (v.sizes[2] > 1) return v.strides[2];
-  return lane_axis == channel_axis ? 2 * v.strides[3] : v.strides[1];
-}
-
-/// Vectors of outputs at even steps, each of `count` lanes.
-struct output_run {
-  index_t n, c, d, h, w;  // of the first lane of the first
-  std::size_t lane_axis;
-  index_t count;
-  index_t length;
-  index_t h_step, w_step;
-};
-
-/// Where an `output_run` lies in a tensor with the shape of y.
-template <class T>
-struct run_in {
-  GRADKERN_INLINE run_in(const volume<T>& v, const output_run& run)
-      : first(&v(run.n, run.c, run.d, run.h, run.w)),
-        step(run.h_step * v.strides[3] + run.w_step * v.strides[4]),
-        lane_step(v.strides[run.lane_axis]),
-        ahead(prefetch_distance(v, run.lane_axis)) {}
-
-  /// Asks for what a later run has in the place of vector `i`.
-  GRADKERN_INLINE void prefetch(index_t i) const { __builtin_prefetch(first + i * step + ahead); }
-  GRADKERN_INLINE T* at(index_t i) const {
-    prefetch(i);
-    return first + i * step;
-  }
-
-  T* first;
-  index_t step, lane_step, ahead;
-};
 
 }  // namespace gradkern::detail::pooling

@@ -1,4 +1,4 @@
-// A vector of running maxima: the one place that knows the tie and NaN rules.
+// A running argmax in each lane of a vector. Only this file knows the rules for ties and NaN.
 #pragma once
 
 #include <bit>
@@ -13,7 +13,7 @@ namespace gradkern::detail::pooling {
 /// or a negative number if there is none. Labels are relative so that they fit lanes as narrow as
 /// the values. A kernel that never reads them does not pay for them.
 template <class Batch>
-struct maxima {
+struct vector_argmax {
   using batch = Batch;
   using scalar = typename batch::value_type;
   using labels = integer_batch<batch>;
@@ -21,23 +21,24 @@ struct maxima {
 
   static constexpr scalar lowest = -std::numeric_limits<scalar>::infinity();
   static constexpr label_type last_label = std::numeric_limits<label_type>::max() / 2;
-  /// It stays negative when a label is added to it.
+  /// The label of no cell. It stays negative when any other label is added to it.
   static constexpr label_type no_label = -last_label - 1;
 
   batch value;
   labels label;
 
-  GRADKERN_INLINE static labels all(index_t label) {
+  /// `label` in every lane.
+  GRADKERN_INLINE static labels broadcast(index_t label) {
     return labels(static_cast<label_type>(label));
   }
 
-  /// Of a window with no cell.
-  GRADKERN_INLINE static maxima none() { return {batch(lowest), all(no_label)}; }
+  /// The result of a window that holds no input cell.
+  GRADKERN_INLINE static vector_argmax none() { return {batch(lowest), broadcast(no_label)}; }
 
   /// Candidates must come in row-major order: the first maximum wins, or else the last NaN. The
   /// winners of whole rows or planes may stand for their cells, which makes the rule separable.
   /// -inf never displaces anything, so it can stand for padding.
-  GRADKERN_INLINE void offer(const maxima& candidate) {
+  GRADKERN_INLINE void update(const vector_argmax& candidate) {
     const auto old = as_builtin(value);
     const auto next = as_builtin(candidate.value);
     const auto wins = (next > old) | (next != next);  // NOLINT(misc-redundant-expression)
@@ -47,8 +48,9 @@ struct maxima {
   }
 
   /// `gradient` in the lanes whose winner is `tap`, and zero in the others.
-  GRADKERN_INLINE batch share_of(index_t tap, batch gradient) const {
-    return std::bit_cast<batch>(select(label == all(tap), std::bit_cast<labels>(gradient), all(0)));
+  GRADKERN_INLINE batch gradient_at(index_t tap, batch gradient) const {
+    return std::bit_cast<batch>(
+        select(label == broadcast(tap), std::bit_cast<labels>(gradient), broadcast(0)));
   }
 
   /// Writes the positions of the first `count` winners, or `no_index`, `step` apart.

@@ -1,20 +1,22 @@
-// The backward for windows that do not overlap, in one kernel.
+// The backward for windows that do not overlap, in one kernel and with no scratch.
 //
-// Each stride's worth of cells is then a slot, which holds at most one window. A thread finds the
-// winners of a slot, and the whole slot is written: dy in the winner's cell, and zero in the rest.
+// The input then falls into boxes of one stride on each side, and each holds at most one window. A
+// thread finds the winners of a box, and writes all of it: dy in the winner's cell, and zero in the
+// rest. So each cell of dx is written once, and none is read.
 #pragma once
 
-#include "gradkern/cuda/pool/notes.cuh"
+#include "gradkern/cuda/pool/argmax_labels.cuh"
 
 namespace gradkern::detail::gpu::pooling {
 
-/// `grid` is of the slots, the last of which may hold no window. Unless channels lie inside, each
-/// row of a slot must be an aligned packet of two cells.
+/// `grid` counts the boxes, the last of which may hold no window. Unless channels are innermost,
+/// each row of a box must be an aligned packet of two cells.
 template <class T, class Winners, class Access>
 __global__ void __launch_bounds__(pool_threads)
-    fill_slots(const sliding_windows<int> g, const quad_grid<Access> grid, const Winners winners,
-               const quad_tensor<const T, Access> dy, const quad_tensor<T, Access> dx) {
-  grid.for_each_quad([&](const quad_place<int>& own) {
+    fill_stride_boxes(const sliding_windows<int> g, const quad_grid<Access> grid,
+                      const Winners winners, const quad_tensor<const T, Access> dy,
+                      const quad_tensor<T, Access> dx) {
+  grid.for_each_quad([&](const quad_position<int>& own) {
     index_range<int> cells[3];
     bool has_window = true;
 #pragma unroll
@@ -24,15 +26,15 @@ __global__ void __launch_bounds__(pool_threads)
       has_window &= own.at[a] < g.axes[a].out;
     }
     quad<T> gradients{};
-    notes<int> noted({no_index, no_index, no_index, no_index});
+    argmax_labels<int> argmax({no_index, no_index, no_index, no_index});
     if (has_window) {
       gradients = dy.load(own);
-      noted = notes<int>(winners.labels(g, grid, own));
+      argmax = argmax_labels<int>(winners.labels(g, grid, own));
     }
 
     const auto channels = dx.of(own);
     const auto value = [&](int i, const int(&cell)[3]) {
-      return noted.names(i, g.number(cell) - g.base(own.at)) ? gradients[i] : T{};
+      return argmax.matches(i, g.number(cell) - g.base(own.at)) ? gradients[i] : T{};
     };
     if (cells[2].begin >= cells[2].end) return;
 #pragma unroll 1
@@ -40,7 +42,7 @@ __global__ void __launch_bounds__(pool_threads)
 #pragma unroll 1
       for (int h = cells[1].begin; h < cells[1].end; ++h) {
         int w = cells[2].begin;
-        if (grid.channels_inside()) {
+        if (grid.channels_innermost()) {
 #pragma unroll 1
           for (; w < cells[2].end; ++w) {
             const int cell[]{d, h, w};

@@ -1,8 +1,9 @@
-// Indices that name a cell outside their own window.
+// The repair for indices that name a cell outside their own window.
 //
-// No forward gives such an index, and the backward kernels, in which a cell looks only at the
-// windows around it, would lose its gradient. They flag the cell's band of positions instead, and a
-// last kernel sums each flagged band again from all the indices of its volume.
+// No forward gives such an index, but a caller may. The backward kernels, in which a cell looks
+// only at the windows around it, would lose its gradient. So they flag the cell's band of 2048
+// positions, and a last kernel sums each flagged band again from all the indices of its volume.
+// That is slow, but with no flag raised the kernel ends after one load.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +17,9 @@ namespace gradkern::detail::gpu::pooling {
 
 inline constexpr int band_size = 2048;
 
-/// A flag for each band of each (n, c) volume, after one for them all.
-struct stray_flags {
+/// Where such indices point: a byte for each band of each (n, c) volume. A first byte tells whether
+/// any of the others is set.
+struct out_of_window_indices {
   std::uint8_t* flags = nullptr;
   index_t bands = 0;  // in a volume
 
@@ -34,21 +36,22 @@ __device__ __forceinline__ T& cell_at(const strided<T>& v, index_t volume, index
                position % v.sizes[4]);
 }
 
-/// A block is one warp, whose lanes add in turn.
+/// A block is one warp, which sums a band in shared memory. Its lanes add one after another, in the
+/// order of the outputs, since they may name the same cell.
 template <class T>
 __global__ void __launch_bounds__(warp_size)
-    sum_flagged_bands(const stray_flags strays, const strided<const T> dy,
+    sum_flagged_bands(const out_of_window_indices out_of_window, const strided<const T> dy,
                       const strided<const index_t> indices, const strided<T> dx) {
   __shared__ accumulator_t<T> sums[band_size];
-  if (strays.flags[0] == 0) return;
+  if (out_of_window.flags[0] == 0) return;
   const int lane = thread_index();
   const index_t outputs = dy.sizes[2] * dy.sizes[3] * dy.sizes[4];
   const index_t positions = dx.sizes[2] * dx.sizes[3] * dx.sizes[4];
-  for (index_t band = blockIdx.x; band < dx.sizes[0] * dx.sizes[1] * strays.bands;
+  for (index_t band = blockIdx.x; band < dx.sizes[0] * dx.sizes[1] * out_of_window.bands;
        band += gridDim.x) {
-    if (strays.flags[1 + band] == 0) continue;
-    const index_t volume = band / strays.bands;
-    const interval cells = piece(band % strays.bands, band_size, positions);
+    if (out_of_window.flags[1 + band] == 0) continue;
+    const index_t volume = band / out_of_window.bands;
+    const interval cells = piece(band % out_of_window.bands, band_size, positions);
     for (int i = lane; i < band_size; i += warp_size) sums[i] = 0;
     __syncwarp();
     for (index_t out = lane; out - lane < outputs; out += warp_size) {
@@ -67,24 +70,24 @@ __global__ void __launch_bounds__(warp_size)
 }
 
 template <class T>
-class stray_repair {
+class out_of_window_repair {
  public:
-  stray_repair(const pool_backward_from_indices<T>& p, scratch_layout& layout)
+  out_of_window_repair(const pool_backward_from_indices<T>& p, scratch_layout& layout)
       : problem_(p),
         bands_(ceil_div(p.dx.positions(), band_size)),
         all_bands_(p.dx.sizes[0] * p.dx.sizes[1] * bands_),
         flags_(layout.reserve<std::uint8_t>(1 + all_bands_)) {}
 
-  /// Calls `backward(stray_flags)`, and then mends what it flagged.
+  /// Clears the flags, calls `backward(flags)`, and then sums again the bands that it flagged.
   template <class Backward>
   void around(const queue& work, const Backward& backward) const {
-    const stray_flags strays{work(flags_), bands_};
+    const out_of_window_indices out_of_window{work(flags_), bands_};
     const auto bytes = static_cast<std::size_t>(1 + all_bands_);
-    work.check("cudaMemsetAsync", cudaMemsetAsync(strays.flags, 0, bytes, work.stream()));
-    backward(strays);
+    work.check("cudaMemsetAsync", cudaMemsetAsync(out_of_window.flags, 0, bytes, work.stream()));
+    backward(out_of_window);
     const index_t blocks = std::min<index_t>(all_bands_, 4 * work.device().multiprocessors);
-    work.launch(sum_flagged_bands<T>, {blocks, warp_size}, strays, problem_.dy, problem_.indices,
-                problem_.dx);
+    work.launch(sum_flagged_bands<T>, {blocks, warp_size}, out_of_window, problem_.dy,
+                problem_.indices, problem_.dx);
   }
 
  private:
