@@ -35,7 +35,7 @@ class device_packed_pass final : public packed_pass<cuda, T> {
     plain_ = layout.reserve<T>(std::max<index_t>(p.weights.size(), 1));
     with_engine(p, [&](const auto& engine) {
       outline_ = engine.outline();
-      packed_ = layout.reserve<weight_piece>(engine.packed_pieces(tiling_of(engine)));
+      packed_ = layout.reserve<mma::weight_packet>(engine.packed_size(tiling_of(engine)));
     });
     void* memory = nullptr;
     check(p.operation, "cudaMalloc", cudaMalloc(&memory, static_cast<std::size_t>(layout.bytes())));
@@ -67,12 +67,12 @@ class device_packed_pass final : public packed_pass<cuda, T> {
   /// Only the dense kernels pack their weights.
   template <class Use>
   void with_engine(const conv_data_problem<T>& p, const Use& use) const {
-    if (!has_small_groups(p)) with_dense_engine(tf32_, p, use);
+    if (!has_small_groups(p)) mma::with_pass(tf32_, p, use);
   }
 
   template <class Engine>
   auto tiling_of(const Engine& /*engine*/) const {
-    return best_tiling<typename Engine::tiling>(outline_);
+    return mma::best_tiling<typename Engine::tiling_type>(outline_);
   }
 
   template <class U>
@@ -81,9 +81,9 @@ class device_packed_pass final : public packed_pass<cuda, T> {
   }
 
   bool tf32_;
-  dense_outline outline_;
+  mma::layer_outline outline_;
   slot<T> plain_;  // for the other kernels, and for sums that are not finite
-  slot<weight_piece> packed_;
+  slot<mma::weight_packet> packed_;
   std::unique_ptr<void, device_delete> memory_;
 };
 

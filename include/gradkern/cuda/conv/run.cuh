@@ -16,7 +16,7 @@ template <class Problem>
 void run_layer(cuda on, const Problem& p, index_t source_channels, index_t target_channels) {
   if (try_depthwise(on, p)) return;
   on.tf32 = on.tf32 && !depthwise::has_small_groups(p.groups, source_channels, target_channels);
-  run_dense(on, p);
+  mma::run_dense(on, p);
 }
 
 }  // namespace gpu
@@ -38,9 +38,9 @@ void run(const cuda& on, const conv_bias_problem<T>& p) {
 
 template <class Problem>
 void run(const cuda& on, const tiling_trial<Problem>& trial) {
-  gpu::with_dense_engine(on.tf32, trial.problem, [&]<class Engine>(const Engine& engine) {
-    std::vector<typename Engine::tiling> all;
-    Engine::tiling::for_each(engine.outline(), [&](const auto& next) { all.push_back(next); });
+  gpu::mma::with_pass(on.tf32, trial.problem, [&]<class Engine>(const Engine& engine) {
+    std::vector<typename Engine::tiling_type> all;
+    Engine::tiling_type::for_each(engine.outline(), [&](const auto& next) { all.push_back(next); });
     engine.run(on, all[trial.number % all.size()]);
   });
 }

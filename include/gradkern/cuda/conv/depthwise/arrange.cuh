@@ -2,11 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 #include <limits>
 #include <tuple>
 #include <utility>
 
-#include "gradkern/cuda/conv/depthwise/geometry.cuh"
+#include "gradkern/cuda/conv/depthwise/axes.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
 
@@ -16,9 +17,9 @@ template <class Source, class Weight, class Target>
 bool has_small_coordinates(const window& win, index_t groups, const volume<Source>& source,
                            const volume<Weight>& weights, const volume<Target>& target) {
   constexpr index_t most = 1 << 28;
-  constexpr index_t longest_step = 1 << 20;
+  constexpr index_t max_step = 1 << 20;
   const auto has_small_window = [](const window_axis& w) {
-    return w.stride <= longest_step / w.dilation &&
+    return w.stride <= max_step / w.dilation &&
            std::max({w.span(), w.padding, w.padding_end}) <= most;
   };
   const auto is_small = [&](const auto& v, std::size_t grouped_axis) {
@@ -65,7 +66,7 @@ axis_roles choose_roles(const window& win, direction way, const volume<T>& targe
     const window_axis along = window_along(win, roles.rows);
     const int targets = static_cast<int>(target.sizes[roles.rows]);
     const row_axis rows(along, way, targets);
-    const double strips = 1.0 * rows.classes * pieces(rows.class_rows, strip) / targets;
+    const double strips = 1.0 * rows.classes * ceil_div_int(rows.class_rows, strip) / targets;
     const double loops = static_cast<double>(win.taps()) / rows.taps * rows.sets;
     const double scattered = roles.rows == nearest ? 200 : 0;
     return strips * (loops * (4 * strip + strip * rows.set_taps) + 20 * strip) + scattered;
@@ -87,7 +88,7 @@ axis_roles choose_roles(const window& win, direction way, const volume<T>& targe
 }
 
 template <class T>
-operand<T> as_columns(const volume<T>& v, index_t groups, const axis_roles& roles) {
+column_view<T> as_columns(const volume<T>& v, index_t groups, const axis_roles& roles) {
   const auto size = [&](std::size_t i) { return static_cast<int>(v.sizes[i]); };
   const auto stride = [&](std::size_t i) { return static_cast<int>(v.strides[i]); };
   const int members = size(1) / static_cast<int>(groups);
@@ -100,14 +101,15 @@ operand<T> as_columns(const volume<T>& v, index_t groups, const axis_roles& role
 }
 
 template <class T>
-operand<T> weights_as_columns(volume<T> w, index_t groups, direction way, const axis_roles& roles) {
+column_view<T> weights_as_columns(volume<T> w, index_t groups, direction way,
+                                  const axis_roles& roles) {
   // With its first two axes as the channels of a single sample, it is like any other tensor.
   const index_t x_channels = std::exchange(w.sizes[1], std::exchange(w.sizes[0], 1));
   const index_t x_stride = std::exchange(w.strides[1], std::exchange(w.strides[0], 0));
   if (way == direction::backward) {
     for (std::size_t i = 2; i < 5; ++i) w = w.cut(i, w.sizes[i] - 1, w.sizes[i], -1);
   }
-  operand<T> columns = as_columns(w, groups, roles);
+  column_view<T> columns = as_columns(w, groups, roles);
   columns.sizes.n = static_cast<int>(x_channels);
   columns.strides.n = static_cast<int>(x_stride);
   if (way == direction::backward) {
@@ -118,12 +120,13 @@ operand<T> weights_as_columns(volume<T> w, index_t groups, direction way, const 
 }
 
 template <class Source, class Weight, class Target>
-layer<Source, Weight, Target> arrange(const window& win, direction way, index_t groups,
-                                      const volume<Source>& source, const volume<Weight>& weights,
-                                      const volume<Target>& target) {
+column_pass<Source, Weight, Target> arrange(const window& win, direction way, index_t groups,
+                                            const volume<Source>& source,
+                                            const volume<Weight>& weights,
+                                            const volume<Target>& target) {
   const axis_roles roles = choose_roles(win, way, target);
   return {
-      {axis(window_along(win, roles.a), way), axis(window_along(win, roles.b), way),
+      {tap_axis(window_along(win, roles.a), way), tap_axis(window_along(win, roles.b), way),
        row_axis(window_along(win, roles.rows), way, static_cast<int>(target.sizes[roles.rows]))},
       as_columns(source, groups, roles),
       weights_as_columns(weights, groups, way, roles),
@@ -131,12 +134,12 @@ layer<Source, Weight, Target> arrange(const window& win, direction way, index_t 
 }
 
 template <class T>
-gather_layer<T> arrange(const conv_data_problem<T>& p) {
+data_columns<T> arrange(const conv_data_problem<T>& p) {
   return arrange(p.win, p.way, p.groups, p.source, p.weights, p.target);
 }
 
 template <class T>
-weight_layer<T> arrange(const conv_weight_problem<T>& p) {
+weight_columns<T> arrange(const conv_weight_problem<T>& p) {
   return arrange(p.win, direction::forward, p.groups, p.x, p.dw, p.dy);
 }
 

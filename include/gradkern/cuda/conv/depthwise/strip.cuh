@@ -1,20 +1,20 @@
 // What the kernels share about a strip of rows in registers.
 #pragma once
 
-#include "gradkern/cuda/conv/depthwise/geometry.cuh"
+#include "gradkern/cuda/conv/depthwise/axes.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
 
 /// Calls `use` with `count`, from 1 to `Most`, as a constant. Registers are named at
 /// compile time, and padding a kernel with zeros would spread a NaN too far.
-template <int Most, int Count = 1, class Use>
+template <int Max, int Count = 1, class Use>
 __device__ __forceinline__ void with_taps(int count, const Use& use) {
-  if constexpr (Count == Most) {
+  if constexpr (Count == Max) {
     use(std::integral_constant<int, Count>{});
   } else if (count == Count) {
     use(std::integral_constant<int, Count>{});
   } else {
-    with_taps<Most, Count + 1>(count, use);
+    with_taps<Max, Count + 1>(count, use);
   }
 }
 
@@ -23,10 +23,10 @@ __device__ __forceinline__ bool has_bit(unsigned mask, int i) {
 }
 
 /// The numbers `i` for which row `first + i * step` exists.
-struct existing_rows {
+struct valid_rows {
   int begin, end;
 
-  __device__ __forceinline__ existing_rows(int first, const divisor& step, int rows)
+  __device__ __forceinline__ valid_rows(int first, const divisor& step, int rows)
       : begin(steps_below(-first, step)), end(steps_below(rows - first, step)) {}
 
   /// A bit for each of the 31 numbers from `from` on.
@@ -39,13 +39,13 @@ struct existing_rows {
 /// `Lanes` neighbouring elements in registers, zeros at first. 16-bit ones stay in their words
 /// until they are used, since a thread that took them apart would wait for each load in turn.
 template <class T, int Lanes>
-class loaded {
+class raw_packet {
  public:
-  __device__ __forceinline__ void load(const T* cell) {
+  __device__ __forceinline__ void load(const T* from) {
     if constexpr (sizeof(T) * Lanes == 2) {
-      words_[0] = *reinterpret_cast<const std::uint16_t*>(cell);
+      words_[0] = *reinterpret_cast<const std::uint16_t*>(from);
     } else {
-      words_ = load_packet<count>(reinterpret_cast<const word*>(cell));
+      words_ = load_packet<count>(reinterpret_cast<const word*>(from));
     }
   }
 
@@ -66,7 +66,7 @@ class loaded {
 
 /// Rows that are `step` elements apart, and zeros for those whose bit in `mask` is clear.
 template <class T, int Lanes, int Count>
-__device__ __forceinline__ void load_masked(loaded<T, Lanes> (&rows)[Count], const T* first,
+__device__ __forceinline__ void load_masked(raw_packet<T, Lanes> (&rows)[Count], const T* first,
                                             int step, unsigned mask) {
 #pragma unroll
   for (int i = 0; i < Count; ++i, first = advanced(first, step)) {
@@ -118,7 +118,7 @@ struct finish {
   template <int Rows, int Lanes, class Sum>
   __device__ __forceinline__ void write(T* first, int step, unsigned mask, const Sum& sum) const {
     if (accumulates) {
-      loaded<T, Lanes> old[Rows];
+      raw_packet<T, Lanes> old[Rows];
       load_masked<T>(old, first, step, mask);
 #pragma unroll
       for (int i = 0; i < Rows * Lanes; ++i) sum(i / Lanes, i % Lanes) += old[i / Lanes][i % Lanes];

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <optional>
 
-#include "gradkern/cuda/conv/depthwise/box.cuh"
+#include "gradkern/cuda/conv/depthwise/shared_columns.cuh"
 #include "gradkern/cuda/queue.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
 
 /// The most taps that a thread holds at once. Longer kernels go in runs of this many.
-inline constexpr int tile_taps = 8;
+inline constexpr int max_run_taps = 8;
 
 /// What a thread sums at once: `Rows` rows of `Members` target channels.
 template <int Members, int Rows>
@@ -21,8 +21,8 @@ struct strip_shape {
 };
 
 /// Targets that a block stages or writes together.
-struct tile {
-  cell columns;
+struct column_tile {
+  column_index columns;
   int rows = 0;  // of one class, in whole strips
 };
 
@@ -35,41 +35,43 @@ struct tile_limits {
 };
 
 /// The source columns that the targets of `t` meet.
-template <class A, class Layer>
-box<A> source_box(const Layer& l, const tile& t) {
-  const cell& all = l.source.sizes;
-  const cell extent{t.columns.group, all.member, t.columns.n, l.a.sources_met(t.columns.a, all.a),
-                    l.b.sources_met(t.columns.b, all.b)};
-  return {extent, l.rows.sets, t.rows + l.rows.set_taps - 1,
-          l.source.channels_last || l.target.channels_last};
+template <class A, class Pass>
+shared_columns<A> source_columns(const Pass& pass, const column_tile& t) {
+  const column_index& all = pass.source.sizes;
+  const column_index extent{t.columns.group, all.member, t.columns.n,
+                            pass.a.sources_met(t.columns.a, all.a),
+                            pass.b.sources_met(t.columns.b, all.b)};
+  return {extent, pass.rows.sets, t.rows + pass.rows.set_taps - 1,
+          pass.source.channels_last || pass.target.channels_last};
 }
 
 /// About `room` target columns: along memory first, then along the axes whose taps share sources.
-template <class Strip, class Layer>
-cell spread_columns(const Layer& l, int room, const tile_limits& limits) {
-  const cell& all = l.target.sizes;
-  cell c{1, pieces(all.member, Strip::members) * Strip::members, 1, 1, 1};
-  const int most_groups = std::min(limits.groups, room * Strip::members / c.member);
-  const auto left = [&] { return room * Strip::members / static_cast<int>(c.count()); };
-  if (l.target.channels_last || l.source.channels_last) {
-    constexpr int side_by_side = sizeof(*l.target.data) > 4 ? 8 : 16;  // channels
-    const int wanted = pieces(side_by_side, std::min(all.member, l.source.sizes.member));
+template <class Strip, class Pass>
+column_index choose_columns(const Pass& pass, int capacity, const tile_limits& limits) {
+  const column_index& all = pass.target.sizes;
+  column_index c{1, ceil_div_int(all.member, Strip::members) * Strip::members, 1, 1, 1};
+  const int max_groups = std::min(limits.groups, capacity * Strip::members / c.member);
+  const auto left = [&] { return capacity * Strip::members / static_cast<int>(c.count()); };
+  if (pass.target.channels_last || pass.source.channels_last) {
+    constexpr int adjacent = sizeof(*pass.target.data) > 4 ? 8 : 16;  // channels
+    const int wanted = ceil_div_int(adjacent, std::min(all.member, pass.source.sizes.member));
     // Channels give way to a window's worth of columns, or the tile would be mostly margin.
-    const int affordable =
-        room * Strip::members / c.member / l.a.sources_met(1, all.a) / l.b.sources_met(1, all.b);
-    c.group = even_piece(all.group, std::min({wanted, most_groups, affordable}));
-    if (l.a.taps > 1 && l.b.taps > 1) c.a = even_piece(all.a, static_cast<int>(std::sqrt(left())));
-  } else if (l.a.taps > 1) {
-    c.a = even_piece(all.a, std::min(l.a.taps + 1, left() / std::min(all.b, warp_size / 2)));
+    const int affordable = capacity * Strip::members / c.member / pass.a.sources_met(1, all.a) /
+                           pass.b.sources_met(1, all.b);
+    c.group = even_piece(all.group, std::min({wanted, max_groups, affordable}));
+    if (pass.a.taps > 1 && pass.b.taps > 1)
+      c.a = even_piece(all.a, static_cast<int>(std::sqrt(left())));
+  } else if (pass.a.taps > 1) {
+    c.a = even_piece(all.a, std::min(pass.a.taps + 1, left() / std::min(all.b, warp_size / 2)));
   }
   const auto fill = [&](int& extent, int size, int most) {
     const int before = std::exchange(extent, 1);
     extent = std::max(before, even_piece(size, std::min(most, left())));
   };
-  fill(c.b, all.b, room);
-  fill(c.a, all.a, room);
-  fill(c.n, all.n, room);
-  fill(c.group, all.group, most_groups);
+  fill(c.b, all.b, capacity);
+  fill(c.a, all.a, capacity);
+  fill(c.n, all.n, capacity);
+  fill(c.group, all.group, max_groups);
   return c;
 }
 
@@ -77,27 +79,27 @@ cell spread_columns(const Layer& l, int room, const tile_limits& limits) {
 class tile_order {
  public:
   tile_order() = default;
-  template <class Layer>
-  tile_order(const Layer& l, const tile& t)
+  template <class Pass>
+  tile_order(const Pass& pass, const column_tile& t)
       : tile_(t),
-        classes_(l.rows.classes),
-        b_(pieces(l.target.sizes.b, t.columns.b)),
-        rows_(pieces(l.rows.class_rows, t.rows)),
-        a_(pieces(l.target.sizes.a, t.columns.a)),
+        classes_(pass.rows.classes),
+        b_(ceil_div_int(pass.target.sizes.b, t.columns.b)),
+        rows_(ceil_div_int(pass.rows.class_rows, t.rows)),
+        a_(ceil_div_int(pass.target.sizes.a, t.columns.a)),
         count_(classes_.value() * b_.value() * rows_.value() * a_.value() *
-               pieces(l.target.sizes.n, t.columns.n)) {}
+               ceil_div_int(pass.target.sizes.n, t.columns.n)) {}
 
   GRADKERN_HOST_DEVICE index_t count() const { return count_; }
-  GRADKERN_HOST_DEVICE const tile& shape() const { return tile_; }
+  GRADKERN_HOST_DEVICE const column_tile& shape() const { return tile_; }
 
   /// Where a tile starts.
   struct corner {
-    cell target, source;
+    column_index target, source;
     int target_row;
-    reach row;
+    tap_source row;
   };
 
-  __device__ __forceinline__ corner at(const geometry& g, int group_tile, int i) const {
+  __device__ __forceinline__ corner at(const column_window& g, int group_tile, int i) const {
     const int target_class = classes_.peel(i);
     const int b = b_.peel(i) * tile_.columns.b;
     const int row = g.rows.target(target_class, rows_.peel(i) * tile_.rows);
@@ -111,29 +113,29 @@ class tile_order {
   }
 
  private:
-  tile tile_;
+  column_tile tile_;
   divisor classes_, b_, rows_, a_;
   index_t count_ = 0;
 };
 
 /// The largest tile within `limits` that leaves enough blocks, if any tile fits the device.
 /// `bytes(tile)` is its shared memory.
-template <class Strip, class Layer, class Bytes>
-std::optional<tile> choose_tile(const Layer& l, const tile_limits& limits,
-                                const device_limits& device, const Bytes& bytes) {
-  const int strips = pieces(l.rows.class_rows, Strip::rows);
-  const index_t columns = l.target.sizes.count() * l.rows.classes;
+template <class Strip, class Pass, class Bytes>
+std::optional<column_tile> choose_tile(const Pass& pass, const tile_limits& limits,
+                                       const device_limits& device, const Bytes& bytes) {
+  const int strips = ceil_div_int(pass.rows.class_rows, Strip::rows);
+  const index_t columns = pass.target.sizes.count() * pass.rows.classes;
   const index_t enough = index_t{2} * device.multiprocessors;
-  for (int room = limits.columns;; room /= 2) {
-    tile t{spread_columns<Strip>(l, room, limits)};
+  for (int capacity = limits.columns;; capacity /= 2) {
+    column_tile t{choose_columns<Strip>(pass, capacity, limits)};
     for (int most = std::max(limits.rows / Strip::rows, 1); most > 0; --most) {
       const int taken = even_piece(strips, most);
       t.rows = taken * Strip::rows;
-      const bool is_busy = columns * pieces(strips, taken) >= enough * t.columns.count();
+      const bool is_busy = columns * ceil_div_int(strips, taken) >= enough * t.columns.count();
       if ((is_busy || taken == 1) && bytes(t) <= limits.shared_bytes) return t;
     }
-    if (room <= 2 * warp_size && bytes(t) <= device.block_shared_bytes) return t;
-    if (room < warp_size / 4) return std::nullopt;
+    if (capacity <= 2 * warp_size && bytes(t) <= device.block_shared_bytes) return t;
+    if (capacity < warp_size / 4) return std::nullopt;
   }
 }
 

@@ -3,66 +3,67 @@
 
 #include "gradkern/cuda/conv/mma/data_tiling.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// A problem with something to write.
 template <class Math>
-class dense_gather {
+class data_pass {
   using T = typename Math::element;
 
  public:
-  using tiling = gather_tiling<Math>;
+  using tiling_type = data_tiling<Math>;
 
-  explicit dense_gather(const conv_data_problem<T>& p) : p_(p), form_(p) {
+  explicit data_pass(const conv_data_problem<T>& p) : p_(p), preparation_(p) {
     check_counts(p.operation, p.win, std::max(p.source_channels(), p.target_channels()));
-    outline_ = dense_outline{.targets = {p.target.sizes[0]},
+    outline_ = layer_outline{.targets = {p.target.sizes[0]},
                              .taps = {1},
                              .groups = p.groups,
-                             .source_channels = form_.fold.channels(),
-                             .target_channels = form_.target_channels,
-                             .source_in_packets = form_.fold.reads_packets(p.source),
+                             .source_channels = preparation_.fold.channels(),
+                             .target_channels = preparation_.target_channels,
+                             .source_in_packets = preparation_.fold.reads_packets(p.source),
                              .target_in_packets = p.target.strides[1] == 1};
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      outline_.targets[axis + 1] = form_.most_targets(axis);
-      outline_.taps[axis + 1] = form_.most_taps(axis);
-      outline_.steps[axis + 1] = form_.steps(axis);
-      outline_.phases *= form_.phase_count(axis);
-      outline_.all_taps *= form_.kernel(axis);
+      outline_.targets[axis + 1] = preparation_.max_targets(axis);
+      outline_.taps[axis + 1] = preparation_.max_taps(axis);
+      outline_.steps[axis + 1] = preparation_.steps(axis);
+      outline_.phases *= preparation_.phase_count(axis);
+      outline_.all_taps *= preparation_.kernel(axis);
     }
     outline_.set_device(current_device(p.operation));
   }
 
-  const dense_outline& outline() const { return outline_; }
+  const layer_outline& outline() const { return outline_; }
 
-  index_t packed_pieces(const tiling& cut) const {
-    return packing<T>(p_, form_, cut.channels()).lanes * Math::parts;
+  index_t packed_size(const tiling_type& tiling) const {
+    return pack_job<T>(p_, preparation_, tiling.channels()).lanes * Math::parts;
   }
 
-  void pack(const queue& q, const tiling& cut, weight_piece* packed) const {
-    const packing<T> job(p_, form_, cut.channels());
+  void pack(const queue& q, const tiling_type& tiling, weight_packet* packed) const {
+    const pack_job<T> job(p_, preparation_, tiling.channels());
     q.launch(pack_weights<Math>, strided_launch(job.lanes), job, packed);
   }
 
   /// `packed` is null, or what `pack` gave.
-  void run(const cuda& on, const tiling& cut, const weight_piece* packed = nullptr) const {
-    const index_t sliced = cut.slices > 1 ? cut.boxes(outline_) : 0;
+  void run(const cuda& on, const tiling_type& tiling, const weight_packet* packed = nullptr) const {
+    const index_t sliced = tiling.slices > 1 ? tiling.boxes(outline_) : 0;
     scratch_layout layout;
-    const auto weights = layout.reserve<weight_piece>(packed == nullptr ? packed_pieces(cut) : 0);
-    const auto sums = layout.reserve<accumulator_t<T>>(sliced * cut.slices * cut.sums());
+    const auto weights = layout.reserve<weight_packet>(packed == nullptr ? packed_size(tiling) : 0);
+    const auto sums = layout.reserve<accumulator_t<T>>(sliced * tiling.slices * tiling.sums());
     const auto arrived = layout.reserve<unsigned>(sliced);
     enqueue(p_.operation, on, layout, [&](const queue& q) {
-      if (packed == nullptr) pack(q, cut, q(weights));
-      gather_job<T> job = describe(cut);
+      if (packed == nullptr) pack(q, tiling, q(weights));
+      data_job<T> job = describe(tiling);
       job.weights = packed == nullptr ? q(weights) : packed;
       job.slices.sums = q(sums);
       job.slices.arrived = q(arrived);
-      launch_phases(q, cut, job);
+      launch_phases(q, tiling, job);
     });
   }
 
  private:
-  void launch_phases(const queue& q, const tiling& cut, gather_job<T>& job) const {
-    const spatial<index_t> phases{form_.phase_count(0), form_.phase_count(1), form_.phase_count(2)};
+  void launch_phases(const queue& q, const tiling_type& tiling, data_job<T>& job) const {
+    const spatial<index_t> phases{preparation_.phase_count(0), preparation_.phase_count(1),
+                                  preparation_.phase_count(2)};
     const auto launches = [&](std::size_t axis) {
       return ceil_div(phases[axis], phases_per_launch);
     };
@@ -72,56 +73,56 @@ class dense_gather {
         const interval some =
             piece(spatial<index_t>{d, h, w}[axis], phases_per_launch, phases[axis]);
         for (index_t i = 0; i < some.size(); ++i) {
-          job.phases[axis + 1][i] = form_.phase_at(axis, some.begin + i);
+          job.phases[axis + 1][i] = preparation_.phase_at(axis, some.begin + i);
         }
         job.phase_counts[axis + 1] = some.size();
         blocks *= some.size() * job.boxes[axis + 1].value();
       }
-      if (cut.slices > 1) {
+      if (tiling.slices > 1) {
         const std::size_t bytes = static_cast<std::size_t>(blocks) * sizeof(unsigned);
         q.check("cudaMemsetAsync", cudaMemsetAsync(job.slices.arrived, 0, bytes, q.stream()));
       }
-      with_constant<gather_tiles<Math>.size()>(cut.tile, [&](auto index) {
-        constexpr warp_tile tile = gather_tiles<Math>[decltype(index)::value];
-        q.launch(gather_kernel<Math, tile.rows, tile.columns, tile.registers>,
-                 {blocks * cut.slices, cut.warps() * warp_size, job.memory.bytes}, job);
+      with_constant<data_warp_tiles<Math>.size()>(tiling.tile, [&](auto index) {
+        constexpr warp_tile tile = data_warp_tiles<Math>[decltype(index)::value];
+        q.launch(data_kernel<Math, tile.rows, tile.columns, tile.registers>,
+                 {blocks * tiling.slices, tiling.warps() * warp_size, job.arena.bytes}, job);
       });
     });
   }
 
   /// All but the memory and the spatial phases.
-  gather_job<T> describe(const tiling& cut) const {
-    const dense_outline& o = outline_;
-    const patch_layout patch = cut.patch(o);
-    const int threads = cut.warps() * warp_size;
-    gather_job<T> job{
-        .source = {p_.source, form_.fold, patch, threads},
-        .target = {p_, form_, cut.channels(), threads},
+  data_job<T> describe(const tiling_type& tiling) const {
+    const layer_outline& o = outline_;
+    const patch_layout patch = tiling.patch(o);
+    const int threads = tiling.warps() * warp_size;
+    data_job<T> job{.source = {p_.source, preparation_.fold, patch, threads},
+                    .target = {p_, preparation_, tiling.channels(), threads},
 
-        .memory = cut.memory(o, patch),
-        .slices = {cut.slices, cut.channels(), gather_writer<T>::pitch(cut.channels()), cut.sums()},
-        .channel_blocks = ceil_div(o.target_channels, cut.channels()),
-        .channel_warps = cut.channel_warps,
-        .stages_per_run = std::max<index_t>(cut.stages_per_run(o), 1),
-        .steps = static_cast<int>(tiling::steps(o)),
-        .stage_steps = cut.stage_steps,
-        .positions = cut.positions(),
-        .step_pieces = cut.step_pieces()};
+                    .arena = tiling.arena(o, patch),
+                    .slices = {tiling.slices, tiling.channels(),
+                               data_writer<T>::pitch(tiling.channels()), tiling.sums()},
+                    .channel_blocks = ceil_div(o.target_channels, tiling.channels()),
+                    .channel_warps = tiling.channel_warps,
+                    .stages_per_run = std::max<index_t>(tiling.stages_per_run(o), 1),
+                    .steps = static_cast<int>(tiling_type::steps(o)),
+                    .stage_steps = tiling.stage_steps,
+                    .positions = tiling.positions(),
+                    .step_packets = tiling.step_packets()};
     job.phases[0][0] = phase{.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
     for (std::size_t axis = 0; axis < 4; ++axis) {
-      job.box[axis] = cut.box[axis];
-      job.boxes[axis] = ceil_div(o.targets[axis], cut.box[axis]);
-      job.run[axis] = cut.run[axis];
-      job.kernel[axis] = axis == 0 ? 1 : static_cast<int>(form_.kernel(axis - 1));
+      job.box[axis] = tiling.box[axis];
+      job.boxes[axis] = ceil_div(o.targets[axis], tiling.box[axis]);
+      job.run[axis] = tiling.run[axis];
+      job.kernel[axis] = axis == 0 ? 1 : static_cast<int>(preparation_.kernel(axis - 1));
       job.source_cells[axis] = {0, p_.source.sizes[axis == 0 ? 0 : axis + 1]};
     }
-    job.source_cells[3].begin -= (form_.fold.taps - 1) * form_.fold.per_tap;
+    job.source_cells[3].begin -= (preparation_.fold.taps - 1) * preparation_.fold.per_tap;
     return job;
   }
 
   conv_data_problem<T> p_;
-  gather_form form_;
-  dense_outline outline_;
+  data_preparation preparation_;
+  layer_outline outline_;
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -3,41 +3,41 @@
 
 #include <cstdint>
 
-#include "gradkern/cuda/conv/mma/data_slices.cuh"
 #include "gradkern/cuda/conv/mma/data_writer.cuh"
 #include "gradkern/cuda/conv/mma/pack.cuh"
 #include "gradkern/cuda/conv/mma/patch_reader.cuh"
+#include "gradkern/cuda/conv/mma/split_k.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
-inline constexpr int most_stage_steps = 32;
+inline constexpr int max_stage_steps = 32;
 inline constexpr int phases_per_launch = 4;  // along each axis
 
 /// Byte offsets in a block's shared memory, which starts with its spots.
-struct gather_memory {
+struct data_arena {
   int rows, stages, stage_bytes, patch_bytes, sums, bytes;
 };
 
 template <class T>
-struct gather_job {
+struct data_job {
   patch_reader<T> source;
-  gather_writer<T> target;
-  const weight_piece* weights = nullptr;
-  gather_memory memory{};
+  data_writer<T> target;
+  const weight_packet* weights = nullptr;
+  data_arena arena{};
   phase phases[4][phases_per_launch]{};  // the batch is an axis with one phase of one tap
   interval source_cells[4]{};            // outside which a tap meets only padding
-  gather_slices<accumulator_t<T>> slices{};
+  split_k<accumulator_t<T>> slices{};
   divisor channel_blocks{}, phase_counts[4]{}, boxes[4]{};  // the digits of a block's number
   divisor box[4]{};
   divisor channel_warps{}, stages_per_run{};
   int kernel[4]{}, run[4]{};
   int steps = 0, stage_steps = 0;  // of source channels
   int positions = 0;               // of the warps, which the box may not fill
-  int step_pieces = 0;             // of the weights for one step and tap
+  int step_packets = 0;            // of the weights for one step and tap
 };
 
 /// The part of a job that one block does.
-struct gather_share {
+struct data_block {
   struct {
     index_t target, target_step, source, source_per_tap;
     int targets, first_tap, tap_step, taps, runs;
@@ -48,7 +48,7 @@ struct gather_share {
 
 /// Four threads find an axis each. Taps that meet only padding are left out.
 template <class T>
-__device__ __forceinline__ void find_share(const gather_job<T>& job, gather_share& share) {
+__device__ __forceinline__ void locate_block(const data_job<T>& job, data_block& block) {
   const int own = thread_index();
   int rest = static_cast<int>(blockIdx.x);
   const int slice = job.slices.count.peel(rest);
@@ -68,7 +68,7 @@ __device__ __forceinline__ void find_share(const gather_job<T>& job, gather_shar
   const interval taps =
       steps_inside(whole.source_at(box.end - 1, 0) - cells.begin, whole.source_per_tap,
                    box.empty() ? 0 : whole.taps.count, cells.size() + reach);
-  share.axes[own] = {
+  block.axes[own] = {
       whole.targets[box.begin],
       whole.targets.step,
       whole.source_at(box.begin, taps.begin),
@@ -79,16 +79,16 @@ __device__ __forceinline__ void find_share(const gather_job<T>& job, gather_shar
       static_cast<int>(taps.size()),
       taps.size() > job.run[own] ? (static_cast<int>(taps.size()) - 1) / job.run[own] + 1 : 1};
   if (own == 0) {
-    share.group = rest;
-    share.channel_block = channel_block;
-    share.slice = slice;
+    block.group = rest;
+    block.channel_block = channel_block;
+    block.slice = slice;
   }
 }
 
 /// One stage of a block. Its steps are those of channels, by the taps along each axis.
-struct gather_stage {
-  patch_window window;
-  const weight_piece* weights;
+struct data_stage {
+  patch_bounds bounds;
+  const weight_packet* weights;
   int steps;  // 0 after the last stage
 
   std::uint8_t taps[3];
@@ -97,18 +97,18 @@ struct gather_stage {
 
 /// Steps of channels come first, then runs of taps.
 template <class T>
-__device__ __forceinline__ gather_stage describe_stage(const gather_job<T>& job,
-                                                       const gather_share& share, int number) {
-  gather_stage stage{};
-  const int first_stage = share.slice * static_cast<int>(job.stages_per_run.value());
+__device__ __forceinline__ data_stage describe_stage(const data_job<T>& job,
+                                                     const data_block& block, int number) {
+  data_stage stage{};
+  const int first_stage = block.slice * static_cast<int>(job.stages_per_run.value());
   const int step = (first_stage + job.stages_per_run.peel(number)) * job.stage_steps;
   stage.steps = max(min(job.stage_steps, job.steps - step), 0);
-  index_t origin[4]{share.axes[0].source};
+  index_t origin[4]{block.axes[0].source};
   index_t first = 0;
   index_t inside = 1;
 #pragma unroll
   for (int axis = 3; axis > 0; --axis) {
-    const auto& along = share.axes[axis];
+    const auto& along = block.axes[axis];
     const int tap = along.runs > 1 ? number % along.runs * job.run[axis] : 0;
     if (along.runs > 1) number /= along.runs;
     const int taps = min(job.run[axis], along.taps - tap);
@@ -121,11 +121,11 @@ __device__ __forceinline__ gather_stage describe_stage(const gather_job<T>& job,
     inside *= job.kernel[axis];
   }
   if (number > 0) stage.steps = 0;
-  first += ((share.group * job.channel_blocks.value() + share.channel_block) * job.steps + step) *
+  first += ((block.group * job.channel_blocks.value() + block.channel_block) * job.steps + step) *
            inside;
-  stage.weights = job.weights + first * job.step_pieces;
-  stage.window = job.source.window(origin, share.group, step * step_depth<T>);
+  stage.weights = job.weights + first * job.step_packets;
+  stage.bounds = job.source.bounds_at(origin, block.group, step * step_depth<T>);
   return stage;
 }
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

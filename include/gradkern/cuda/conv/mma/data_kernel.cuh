@@ -4,91 +4,95 @@
 #pragma once
 
 #include "gradkern/cuda/conv/mma/data_job.cuh"
+#include "gradkern/cuda/conv/mma/pipeline.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// A warp's `Rows` fragments of channels by `Columns` fragments of positions.
 template <class Math, int Rows, int Columns>
-class gather_warp {
+class data_warp {
   using T = typename Math::element;
   using sums = warp_sums<Math, Rows, Columns>;
 
  public:
-  __device__ explicit gather_warp(const gather_job<T>& job)
-      : job_(job), team_(thread_index() / warp_size) {
-    first_fragment_ = job.channel_warps.peel(team_) * Rows;
+  __device__ explicit data_warp(const data_job<T>& job)
+      : job_(job), position_warp_(thread_index() / warp_size) {
+    first_fragment_ = job.channel_warps.peel(position_warp_) * Rows;
   }
 
   /// Once the block's spots are known.
-  __device__ __forceinline__ void take_places(const spot* spots) {
+  __device__ __forceinline__ void load_position_offsets(const output_position* outputs) {
 #pragma unroll
     for (int i = 0; i < Columns; ++i) {
-      places_[i] = spots[(team_ * Columns + i) * fragment_columns + lane() / 4].place +
-                   lane() % 4 * static_cast<int>(sizeof(word_pair));
+      position_offsets_[i] =
+          outputs[(position_warp_ * Columns + i) * fragment_columns + lane() / 4].patch_offset +
+          lane() % 4 * static_cast<int>(sizeof(word_pair));
     }
   }
 
   /// Starts to copy this warp's part of a stage, and notes each step's place in the patch.
-  __device__ __forceinline__ void fetch(const gather_stage& stage, const gather_share& share,
-                                        unsigned char* patch, int* places) const {
+  __device__ __forceinline__ void fetch(const data_stage& stage, const data_block& block,
+                                        unsigned char* patch, int* step_offsets) const {
     const auto* rows =
-        reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.memory.rows);
-    job_.source.template fetch<Rows * Columns <= 8 ? 2 : 4>(patch, rows, stage.window);
+        reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.arena.rows);
+    job_.source.template fetch<Rows * Columns <= 8 ? 2 : 4>(patch, rows, stage.bounds);
 
     // Lane i works out step i.
     int rest = lane();
-    int place = 0;
+    int patch_offset = 0;
     int tap = 0;
     int inside = 1;
 #pragma unroll
     for (int axis = 3; axis > 0; --axis) {
       const int outer = rest * stage.reciprocals[axis - 1] >> 10;
       const int digit = rest - outer * stage.taps[axis - 1];
-      place += digit * job_.source.per_tap(axis);
-      tap += digit * share.axes[axis].tap_step * inside;
+      patch_offset += digit * job_.source.per_tap(axis);
+      tap += digit * block.axes[axis].tap_step * inside;
       inside *= job_.kernel[axis];
       rest = outer;
     }
-    if (thread_index() < warp_size) places[lane()] = place + rest * step_bytes;
+    if (thread_index() < warp_size) step_offsets[lane()] = patch_offset + rest * step_bytes;
     tap += lane() < stage.steps ? rest * inside : 0;
 
     const int own = first_fragment_ * Math::parts * warp_size + lane();
-    weight_piece* const to = reinterpret_cast<weight_piece*>(patch + job_.memory.patch_bytes) + own;
-    const weight_piece* const from = stage.weights + own;
-    const int teams = job_.positions / (Columns * fragment_columns);
+    weight_packet* const to =
+        reinterpret_cast<weight_packet*>(patch + job_.arena.patch_bytes) + own;
+    const weight_packet* const from = stage.weights + own;
+    const int position_warps = job_.positions / (Columns * fragment_columns);
 #pragma unroll 1
-    for (int step = team_, steps = stage.steps; step < steps; step += teams) {
-      const index_t first = index_t{__shfl_sync(whole_warp, tap, step)} * job_.step_pieces;
+    for (int step = position_warp_, steps = stage.steps; step < steps; step += position_warps) {
+      const index_t first = index_t{__shfl_sync(whole_warp, tap, step)} * job_.step_packets;
 #pragma unroll
       for (int i = 0; i < Rows * Math::parts * warp_size; i += warp_size) {
-        copy_async<piece_bytes>(to + step * job_.step_pieces + i, from + first + i);
+        copy_async<packet_bytes>(to + step * job_.step_packets + i, from + first + i);
       }
     }
     commit_copies();
   }
 
   /// One step is read while the one before it is multiplied.
-  __device__ __forceinline__ void multiply(const unsigned char* patch, const int* places, int begin,
-                                           int end) {
+  __device__ __forceinline__ void multiply(const unsigned char* patch, const int* step_offsets,
+                                           int begin, int end) {
     if (begin == end) return;
-    const weight_piece* weights =
-        reinterpret_cast<const weight_piece*>(patch + job_.memory.patch_bytes) +
-        begin * job_.step_pieces + first_fragment_ * Math::parts * warp_size + lane();
-    int place = places[begin];
-    const auto read = [&](int step, operands& into) {
+    const weight_packet* weights =
+        reinterpret_cast<const weight_packet*>(patch + job_.arena.patch_bytes) +
+        begin * job_.step_packets + first_fragment_ * Math::parts * warp_size + lane();
+    int patch_offset = step_offsets[begin];
+    const auto read = [&](int step, step_fragments& into) {
 #pragma unroll
       for (int i = 0; i < Columns; ++i) {
-        into.source[i] = *reinterpret_cast<const word_pair*>(patch + place + places_[i]);
+        into.source[i] =
+            *reinterpret_cast<const word_pair*>(patch + patch_offset + position_offsets_[i]);
       }
 #pragma unroll
       for (int i = 0; i < Rows * Math::parts; ++i) {
         into.weights[i / Math::parts].parts[i % Math::parts] = weights[i * warp_size];
       }
-      weights += job_.step_pieces;
-      place = places[step + 1];
+      weights += job_.step_packets;
+      patch_offset = step_offsets[step + 1];
     };
-    operands even;
-    operands odd;
+    step_fragments even;
+    step_fragments odd;
     read(begin, even);
     int step = begin + 1;
 #pragma unroll 1
@@ -109,11 +113,11 @@ class gather_warp {
 
   /// Moves the sums to where `gather_writer` wants them, or adds them to what is there. False if
   /// one may not be finite.
-  __device__ __forceinline__ bool unload(typename sums::sum* all, bool first) {
+  __device__ __forceinline__ bool flush(typename sums::sum* all, bool first) {
     typename sums::sum probes[4]{};
-    const int pitch = gather_writer<T>::pitch(static_cast<int>(job_.channel_warps.value()) * Rows *
-                                              fragment_rows);
-    auto* const own = all + (team_ * Columns * fragment_columns + lane() % 4 * 2) * pitch +
+    const int pitch =
+        data_writer<T>::pitch(static_cast<int>(job_.channel_warps.value()) * Rows * fragment_rows);
+    auto* const own = all + (position_warp_ * Columns * fragment_columns + lane() % 4 * 2) * pitch +
                       first_fragment_ * fragment_rows + lane() / 4;
 #pragma unroll
     for (int i = 0; i < Rows * Columns * 4; ++i) {
@@ -130,8 +134,8 @@ class gather_warp {
   }
 
  private:
-  struct operands {
-    typename sums::left weights[Rows];
+  struct step_fragments {
+    typename sums::a_type weights[Rows];
     word_pair source[Columns];
   };
 
@@ -139,95 +143,97 @@ class gather_warp {
     return thread_index() % warp_size;
   }
 
-  __device__ __forceinline__ void add(const operands& read) {
-    typename sums::right source[Columns];
+  __device__ __forceinline__ void add(const step_fragments& read) {
+    typename sums::b_type source[Columns];
 #pragma unroll
-    for (int i = 0; i < Columns; ++i) source[i] = Math::right(read.source[i]);
+    for (int i = 0; i < Columns; ++i) source[i] = Math::make_b(read.source[i]);
 #pragma unroll
     for (int i = 0; i < Rows; ++i) sums_.add(i, read.weights[i], source);
   }
 
-  const gather_job<T>& job_;
+  const data_job<T>& job_;
   sums sums_;
-  int team_;  // of the warps with the same positions
+  int position_warp_;  // of the warps with the same positions
   int first_fragment_ = 0;
-  int places_[Columns]{};
+  int position_offsets_[Columns]{};
 };
 
 template <class Math, int Rows, int Columns, int Registers, class T = typename Math::element>
-__global__ void __launch_bounds__(most_dense_threads, 256 / Registers)
-    gather_kernel(const __grid_constant__ gather_job<T> job) {
-  __shared__ gather_share share;
-  __shared__ stage_notes<gather_stage> stages;
-  __shared__ int places[2][most_stage_steps + 1];
+__global__ void __launch_bounds__(max_block_threads, 256 / Registers)
+    data_kernel(const __grid_constant__ data_job<T> job) {
+  __shared__ data_block block;
+  __shared__ stage_ring<data_stage> stages;
+  __shared__ int step_offsets[2][max_stage_steps + 1];
   auto* const shared = dynamic_shared<unsigned char>();
-  auto* const spots = dynamic_shared<spot>();
-  auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.memory.sums);
+  auto* const outputs = dynamic_shared<output_position>();
+  auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.arena.sums);
 
-  if (thread_index() < 4) find_share(job, share);
-  job.source.list_rows(reinterpret_cast<patch_row*>(shared + job.memory.rows));
+  if (thread_index() < 4) locate_block(job, block);
+  job.source.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.rows));
   __syncthreads();
-  const auto describe = [&](int stage) { return describe_stage(job, share, stage); };
+  const auto describe = [&](int stage) { return describe_stage(job, block, stage); };
   stages.prepare(-1, describe);
 
   // Gives a position's target, and returns its place in the patch, or -1 if it has none.
-  const auto find = [&job](int position, index_t(&cell)[4]) {
-    int place = 0;
+  const auto find_target = [&job](int position, index_t(&cell)[4]) {
+    int patch_offset = 0;
     bool exists = true;
 #pragma unroll
     for (int axis = 3; axis >= 0; --axis) {
       const int i = job.box[axis].peel(position);
-      cell[axis] = share.axes[axis].target + i * share.axes[axis].target_step;
-      exists = exists && i < share.axes[axis].targets;
-      place += i * job.source.per_target(axis);
+      cell[axis] = block.axes[axis].target + i * block.axes[axis].target_step;
+      exists = exists && i < block.axes[axis].targets;
+      patch_offset += i * job.source.per_target(axis);
     }
-    return exists && position == 0 ? place : -1;
+    return exists && position == 0 ? patch_offset : -1;
   };
-  const auto list_spots = [&] {
+  const auto list_outputs = [&] {
     for (int position = thread_index(); position < job.positions; position += block_size()) {
       index_t cell[4];
-      const int place = find(position, cell);
-      spot found = place < 0 ? spot{} : job.target.locate(cell);
-      found.place = max(place, 0);
-      spots[position] = found;
+      const int patch_offset = find_target(position, cell);
+      output_position found = patch_offset < 0 ? output_position{} : job.target.locate(cell);
+      found.patch_offset = max(patch_offset, 0);
+      outputs[position] = found;
     }
   };
 
-  gather_warp<Math, Rows, Columns> warp(job);
+  data_warp<Math, Rows, Columns> warp(job);
   const auto buffer = [&](int stage) {
-    return shared + job.memory.stages + (stage & 1) * job.memory.stage_bytes;
+    return shared + job.arena.stages + (stage & 1) * job.arena.stage_bytes;
   };
   bool finite = true;
   int stage = -1;  // which has no steps, and only fetches the first
   for (bool first = true; first || stages[stage].steps > 0; first = false) {
-    for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < longest_chain); ++stage) {
+    for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < max_chain_steps);
+         ++stage) {
       await_copies<0>();
       __syncthreads();
-      if (stage == 0) warp.take_places(spots);
+      if (stage == 0) warp.load_position_offsets(outputs);
       const int steps = stage < 0 ? 0 : stages[stage].steps;
       const int early = steps_before_fetch(steps);
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) {
         if (const int next = stage + 1; half == 1 && stages[next].steps > 0) {
-          warp.fetch(stages[next], share, buffer(next), places[next & 1]);
+          warp.fetch(stages[next], block, buffer(next), step_offsets[next & 1]);
         }
-        warp.multiply(buffer(stage), places[stage & 1], half * early, half == 0 ? early : steps);
+        warp.multiply(buffer(stage), step_offsets[stage & 1], half * early,
+                      half == 0 ? early : steps);
       }
-      stage < 0 ? list_spots() : stages.prepare(stage, describe);
+      stage < 0 ? list_outputs() : stages.prepare(stage, describe);
       warp.end_stage();
       chain += steps;
     }
     __syncthreads();  // the sums of a single chain take the place of the stages
-    finite &= warp.unload(sums, first);
+    finite &= warp.flush(sums, first);
   }
   if (job.slices.count.value() > 1 && !job.slices.join(sums, finite)) return;
   const int channel =
-      share.channel_block * static_cast<int>(job.channel_warps.value()) * Rows * fragment_rows;
+      block.channel_block * static_cast<int>(job.channel_warps.value()) * Rows * fragment_rows;
   if (!__syncthreads_and(finite)) {
-    job.target.repair(sums, spots, job.positions, share.group, channel, find);
+    job.target.repair(sums, outputs, job.positions, block.group, channel, find_target);
     __syncthreads();
   }
-  job.target.write(sums, spots, job.positions, share.group, channel);
+  job.target.write(sums, outputs, job.positions, block.group, channel);
 }
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "gradkern/cuda/conv/mma/data_kernel.cuh"
-#include "gradkern/cuda/conv/mma/tiling.cuh"
+#include "gradkern/cuda/conv/mma/estimate.cuh"
+#include "gradkern/cuda/conv/mma/search.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// Fragments of target channels by fragments of positions. Split sums and f64 take twice the
 /// registers.
 template <class Math>
-inline constexpr auto gather_tiles = [] {
+inline constexpr auto data_warp_tiles = [] {
   if constexpr (sizeof(typename Math::element) == 8) {
     return std::array<warp_tile, 1>{{{2, 4, 256}}};
   } else if constexpr (Math::parts > 1) {
@@ -20,64 +21,64 @@ inline constexpr auto gather_tiles = [] {
 }();
 
 template <class Math>
-struct gather_tiling {
+struct data_tiling {
   using T = typename Math::element;
 
   int tile = 0;  // of `gather_tiles`
   int channel_warps = 1, position_warps = 1;
-  boxed<int> box{}, run{};
+  ndhw<int> box{}, run{};
   int stage_steps = 1;
   int slices = 1;  // of the source channels, with equally many stages
-  double ticks = 0;
+  double cycles = 0;
 
-  const warp_tile& warp() const { return gather_tiles<Math>[static_cast<std::size_t>(tile)]; }
+  const warp_tile& warp() const { return data_warp_tiles<Math>[static_cast<std::size_t>(tile)]; }
   int warps() const { return channel_warps * position_warps; }
   int channels() const { return channel_warps * warp().rows * fragment_rows; }
   int positions() const { return position_warps * warp().columns * fragment_columns; }
-  int step_pieces() const { return channel_warps * warp().rows * Math::parts * warp_size; }
+  int step_packets() const { return channel_warps * warp().rows * Math::parts * warp_size; }
 
-  static index_t steps(const dense_outline& o) {
+  static index_t steps(const layer_outline& o) {
     return ceil_div(o.source_channels, step_depth<T>);
   }
-  index_t stages_per_run(const dense_outline& o) const {
+  index_t stages_per_run(const layer_outline& o) const {
     return ceil_div(steps(o), stage_steps * slices);
   }
-  index_t stages(const dense_outline& o) const { return cover(o.taps, run) * stages_per_run(o); }
+  index_t stages(const layer_outline& o) const { return cover(o.taps, run) * stages_per_run(o); }
   /// The boxes of all phases, groups and blocks of channels.
-  index_t boxes(const dense_outline& o) const {
+  index_t boxes(const layer_outline& o) const {
     return capped_product(o.groups * o.phases * ceil_div(o.target_channels, channels()),
                           cover(o.targets, box));
   }
-  int sums() const { return positions() * gather_writer<T>::pitch(channels()); }
+  int sums() const { return positions() * data_writer<T>::pitch(channels()); }
 
-  patch_layout patch(const dense_outline& o) const {
+  patch_layout patch(const layer_outline& o) const {
     return {o.patch_axes(box, run), box, stage_steps * step_bytes, step_bytes};
   }
 
-  gather_memory memory(const dense_outline& o, const patch_layout& layout) const {
-    gather_memory m{};
-    m.rows = shared_room(positions(), sizeof(spot));
-    m.stages = m.rows + shared_room(layout.rows(), sizeof(patch_row));
-    m.patch_bytes = shared_room(layout.bytes(), 1);
+  data_arena arena(const layer_outline& o, const patch_layout& layout) const {
+    data_arena m{};
+    m.rows = arena_bytes(positions(), sizeof(output_position));
+    m.stages = m.rows + arena_bytes(layout.rows(), sizeof(patch_row));
+    m.patch_bytes = arena_bytes(layout.bytes(), 1);
     m.stage_bytes =
-        m.patch_bytes + shared_room(volume_of(run) * stage_steps * step_pieces(), piece_bytes);
+        m.patch_bytes + arena_bytes(volume_of(run) * stage_steps * step_packets(), packet_bytes);
     const int end = m.stages + (stages(o) > 1 ? 2 : 1) * m.stage_bytes;
     const bool one_chain =
         std::min(steps(o), stages_per_run(o) * stage_steps) * o.taps[1] * o.taps[2] * o.taps[3] <=
-        longest_chain;
+        max_chain_steps;
     m.sums = one_chain ? m.stages : end;
-    m.bytes = std::max(end, m.sums + shared_room(sums(), sizeof(accumulator_t<T>)));
+    m.bytes = std::max(end, m.sums + arena_bytes(sums(), sizeof(accumulator_t<T>)));
     return m;
   }
 
   /// Sets `ticks`. False if the block does not fit.
-  bool estimate(const dense_outline& o) {
+  bool estimate(const layer_outline& o) {
     const patch_layout layout = patch(o);
-    const int resident = o.resident_blocks(warps(), warp(), memory(o, layout).bytes);
+    const int resident = o.resident_blocks(warps(), warp(), arena(o, layout).bytes);
     if (resident == 0) return false;
-    const double share = static_cast<double>(o.all_taps) / static_cast<double>(o.phases);
+    const double phase_taps = static_cast<double>(o.all_taps) / static_cast<double>(o.phases);
     const double block_steps =
-        share * static_cast<double>(std::min(steps(o), stages_per_run(o) * stage_steps));
+        phase_taps * static_cast<double>(std::min(steps(o), stages_per_run(o) * stage_steps));
     const auto block_stages = static_cast<double>(stages(o));
     const double warp_steps = block_steps * warps();
     const int products = warp().rows * warp().columns * Math::parts;
@@ -86,26 +87,26 @@ struct gather_tiling {
     block_work work{
         .tensor = warp_steps * products * 1.5,
         .shared = warp_steps * (4 * Math::parts * warp().rows + 2 * warp().columns) +
-                  block_steps * step_pieces() / 8 + quads / 4,
+                  block_steps * step_packets() / 8 + quads / 4,
         .instructions = warp_steps * (products + conversions + 2 * warp().columns + 8) +
                         block_stages * warps() * (Math::parts > 1 ? 380 : 250) +
-                        block_steps * step_pieces() / 8 + warps() * 500 + quads * 1.5,
-        .l2_bytes = block_steps * step_pieces() * piece_bytes + quads * 4 * sizeof(T),
+                        block_steps * step_packets() / 8 + warps() * 500 + quads * 1.5,
+        .l2_bytes = block_steps * step_packets() * packet_bytes + quads * 4 * sizeof(T),
         .waits = 3000 + 200 * block_stages + (slices > 1 ? 8000 + (1 + slices) * quads / 2 : 0)};
     work.fetch(layout, block_stages, sizeof(T), o.source_in_packets);
-    ticks = work.ticks(o, static_cast<double>(boxes(o) * slices), warps(), resident);
+    cycles = work.cycles(o, static_cast<double>(boxes(o) * slices), warps(), resident);
     return true;
   }
 
   /// Calls `visit` with every tiling that fits. Single taps and steps always do.
   template <class Visit>
-  static void for_each(const dense_outline& o, const Visit& visit) {
-    constexpr int most_steps = Math::parts > 1 ? longest_split_chain : most_stage_steps;
-    for_each_run(o, most_steps, [&](const boxed<int>& taps) {
+  static void for_each(const layer_outline& o, const Visit& visit) {
+    constexpr int max_steps = Math::parts > 1 ? max_split_chain_steps : max_stage_steps;
+    for_each_run(o, max_steps, [&](const ndhw<int>& taps) {
       for (int size = 32; size <= 512; size *= 2) {
-        gather_tiling next{.box = best_box(o, size, taps, size), .run = taps};
+        data_tiling next{.box = best_box(o, size, taps, size), .run = taps};
         if (next.box[0] == 0) continue;
-        for (next.tile = 0; next.tile < std::ssize(gather_tiles<Math>); ++next.tile) {
+        for (next.tile = 0; next.tile < std::ssize(data_warp_tiles<Math>); ++next.tile) {
           next.position_warps = size / (next.warp().columns * fragment_columns);
           for (const int block_warps : {4, 8}) {
             if (next.position_warps == 0 || next.position_warps > block_warps) continue;
@@ -113,7 +114,7 @@ struct gather_tiling {
             next.stage_steps = 0;
             for (const int limit : {1, 2, 4, 8}) {
               const auto more = static_cast<int>(even_piece(steps(o), limit));
-              if (more == next.stage_steps || more * volume_of(taps) > most_steps) continue;
+              if (more == next.stage_steps || more * volume_of(taps) > max_steps) continue;
               next.stage_steps = more;
               next.for_each_slicing(o, visit);
             }
@@ -125,7 +126,7 @@ struct gather_tiling {
 
  private:
   template <class Visit>
-  void for_each_slicing(const dense_outline& o, const Visit& visit) {
+  void for_each_slicing(const layer_outline& o, const Visit& visit) {
     const index_t most = std::min<index_t>(2 * o.multiprocessors / boxes(o), 16);
     const index_t all = ceil_div(steps(o), stage_steps);
     for (slices = 1; slices == 1 || slices <= std::min(most, all); ++slices) {
@@ -136,4 +137,4 @@ struct gather_tiling {
   }
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

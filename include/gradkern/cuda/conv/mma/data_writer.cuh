@@ -3,20 +3,20 @@
 
 #include <algorithm>
 
-#include "gradkern/cuda/conv/mma/data_form.cuh"
-#include "gradkern/cuda/conv/mma/direct_sum.cuh"
+#include "gradkern/cuda/conv/direct_sum.cuh"
+#include "gradkern/cuda/conv/mma/data_preparation.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// One position of a block's box.
-struct alignas(16) spot {
-  index_t offset;   // in the target
-  unsigned inside;  // a byte for each axis, with a bit for each folded phase that is in the target
-  int place;        // in the patch
+struct alignas(16) output_position {
+  index_t offset;    // in the target
+  unsigned inside;   // a byte for each axis, with a bit for each folded phase that is in the target
+  int patch_offset;  // in the patch
 };
 
 template <class T>
-class gather_writer {
+class data_writer {
   using sum = accumulator_t<T>;
 
  public:
@@ -27,8 +27,8 @@ class gather_writer {
   /// over the banks.
   GRADKERN_HOST_DEVICE static constexpr int pitch(int channels) { return channels + quad; }
 
-  gather_writer(const conv_data_problem<T>& p, const gather_form& form, int block_channels,
-                int threads)
+  data_writer(const conv_data_problem<T>& p, const data_preparation& preparation,
+              int block_channels, int threads)
       : inputs_(p),
         target_(p.target),
         bias_(p.bias),
@@ -36,8 +36,9 @@ class gather_writer {
         low_(static_cast<sum>(p.clamp.min)),
         high_(static_cast<sum>(p.clamp.max)),
         real_channels_(p.target_channels()),
-        folds_{form.folded_phases[0], form.folded_phases[1], form.folded_phases[2]},
-        channels_(static_cast<int>(form.target_channels)),
+        folds_{preparation.folded_phases[0], preparation.folded_phases[1],
+               preparation.folded_phases[2]},
+        channels_(static_cast<int>(preparation.target_channels)),
         block_channels_(block_channels),
         channels_inside_(p.target.strides[1] == 1),
         in_packets_(channels_ == p.target_channels() && channels_ % quad == 0 &&
@@ -50,8 +51,8 @@ class gather_writer {
   }
 
   /// The spot of the target at `cell`: n, d, h and w of the `gather_form`.
-  __device__ spot locate(const index_t (&cell)[4]) const {
-    spot found{cell[0] * target_.strides[0], 0, 0};
+  __device__ output_position locate(const index_t (&cell)[4]) const {
+    output_position found{cell[0] * target_.strides[0], 0, 0};
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const index_t first = real_cell(axis, cell[axis + 1], 0);
@@ -65,17 +66,18 @@ class gather_writer {
 
   /// Computes again each sum that is not finite. `find(position, cell)` gives what `locate` was
   /// given.
-  template <class Find>
-  __device__ __noinline__ void repair(sum* sums, const spot* spots, int positions, index_t group,
-                                      int first_channel, Find find) const {
+  template <class FindTarget>
+  __device__ __noinline__ void repair(sum* sums, const output_position* outputs, int positions,
+                                      index_t group, int first_channel,
+                                      FindTarget find_target) const {
     for (int i = thread_index(); i < positions * block_channels_; i += block_size()) {
       const int position = i % positions;
       sum& value = sums[position * pitch(block_channels_) + i / positions];
       int phase = first_channel + i / positions;
-      if (isfinite(value) || !describe(group, phase).exists(spots[position])) continue;
+      if (isfinite(value) || !describe(group, phase).exists(outputs[position])) continue;
       const int real = real_channels_.peel(phase);
       index_t cell[4];
-      find(position, cell);
+      find_target(position, cell);
       for (int axis = 2; axis >= 0; --axis) {
         cell[axis + 1] = real_cell(axis, cell[axis + 1], folds_[axis].phases.peel(phase));
       }
@@ -83,8 +85,8 @@ class gather_writer {
     }
   }
 
-  __device__ __forceinline__ void write(const sum* sums, const spot* spots, int positions,
-                                        index_t group, int first_channel) const {
+  __device__ __forceinline__ void write(const sum* sums, const output_position* outputs,
+                                        int positions, index_t group, int first_channel) const {
     int row = thread_index();
     const int column = across_.peel(row);
     const int across = static_cast<int>(across_.value());
@@ -100,7 +102,7 @@ class gather_writer {
 #pragma unroll 1
         for (int p = first; p < positions; p += batch * position_step, next += batch * step) {
           const bool both = p + position_step < positions;
-          const spot at[batch]{spots[p], spots[both ? p + position_step : p]};
+          const output_position at[batch]{outputs[p], outputs[both ? p + position_step : p]};
           const packet<sum, quad> values[batch]{load_packet<quad>(next),
                                                 load_packet<quad>(both ? next + step : next)};
           store(values[0], at[0]);
@@ -118,7 +120,7 @@ class gather_writer {
     unsigned needs;  // of `spot::inside`
     sum bias;
 
-    __device__ bool exists(const spot& at) const { return (at.inside & needs) == needs; }
+    __device__ bool exists(const output_position& at) const { return (at.inside & needs) == needs; }
   };
 
   __device__ index_t real_cell(int axis, index_t cell, int phase) const {
@@ -155,18 +157,19 @@ class gather_writer {
     sum bias[quad];
 #pragma unroll
     for (int i = 0; i < quad; ++i) bias[i] = bias_of(real + i);
-    const auto store = [&](const packet<sum, quad>& values, const spot& at, const auto& finish) {
+    const auto store = [&](const packet<sum, quad>& values, const output_position& at,
+                           const auto& finish) {
       packet<T, quad> out;
 #pragma unroll
       for (int i = 0; i < quad; ++i) out[i] = narrow<T>(finish(values[i] + bias[i], i));
       if (at.inside != 0) store_packet(first + at.offset, out);
     };
     if (is_plain_) {
-      return for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+      return for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
         store(values, at, [](sum value, int) { return value; });
       });
     }
-    for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+    for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
       const auto old =
           accumulate_ && at.inside != 0 ? load_packet<quad>(first + at.offset) : packet<T, quad>{};
       store(values, at, [&](sum value, int i) { return clamped(value + widen(old[i])); });
@@ -179,7 +182,7 @@ class gather_writer {
     lane_channel own[quad];
 #pragma unroll
     for (int i = 0; i < quad; ++i) own[i] = describe(group, channel + i);
-    for_each_position([&](const packet<sum, quad>& values, const spot& at) {
+    for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
 #pragma unroll
       for (int i = 0; i < quad; ++i) {
         T* const out = own[i].cell + at.offset;
@@ -191,7 +194,7 @@ class gather_writer {
     });
   }
 
-  gather_inputs<T> inputs_;
+  data_inputs<T> inputs_;
   strided<T> target_;
   const T* bias_;
   index_t bias_stride_;
@@ -204,4 +207,4 @@ class gather_writer {
   bool channels_inside_, in_packets_, accumulate_, is_plain_;
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -9,9 +9,9 @@
 
 #include "gradkern/cuda/element.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
-inline constexpr int most_dense_threads = 256;
+inline constexpr int max_block_threads = 256;
 inline constexpr int step_bytes = 32;
 inline constexpr int fragment_rows = 16;
 inline constexpr int fragment_columns = 8;
@@ -24,11 +24,11 @@ using word_pair = packet<unsigned, 2>;
 
 /// A product takes `Parts` instructions, each on its own part of the fragments.
 template <int Parts>
-struct left_fragment {
+struct a_fragment {
   packet<unsigned, 4> parts[Parts];
 };
 template <int Parts>
-struct right_fragment {
+struct b_fragment {
   word_pair parts[Parts];
 };
 
@@ -42,14 +42,14 @@ struct native_math {
   using element = T;
   static constexpr int parts = 1;
 
-  __device__ static left_fragment<1> left(word_pair upper, word_pair lower) {
+  __device__ static a_fragment<1> make_a(word_pair upper, word_pair lower) {
     if constexpr (sizeof(T) == 8) {
       return {{{{upper[0], upper[1], lower[0], lower[1]}}}};
     } else {
       return {{interleave(upper, lower)}};
     }
   }
-  __device__ static right_fragment<1> right(word_pair column) { return {{column}}; }
+  __device__ static b_fragment<1> make_b(word_pair column) { return {{column}}; }
 
   __device__ static void multiply(accumulator_t<T> (&c)[4], const packet<unsigned, 4>& a,
                                   const word_pair& b, int /*part*/) {
@@ -78,10 +78,10 @@ struct tf32_math {
              bit_cast<unsigned>(bit_cast<float>(raw[1]) * growth)}};
   }
 
-  __device__ static left_fragment<1> left(word_pair upper, word_pair lower) {
+  __device__ static a_fragment<1> make_a(word_pair upper, word_pair lower) {
     return {{interleave(rounded(upper), rounded(lower))}};
   }
-  __device__ static right_fragment<1> right(word_pair column) { return {{rounded(column)}}; }
+  __device__ static b_fragment<1> make_b(word_pair column) { return {{rounded(column)}}; }
 
   __device__ static void multiply(float (&c)[4], const packet<unsigned, 4>& a, const word_pair& b,
                                   int /*part*/) {
@@ -106,10 +106,10 @@ struct split_math {
     return pack_bf16(lost(raw[0]), lost(raw[1]));
   }
 
-  __device__ static left_fragment<2> left(word_pair upper, word_pair lower) {
+  __device__ static a_fragment<2> make_a(word_pair upper, word_pair lower) {
     return {{interleave(upper, lower), {{rest(upper), rest(lower), whole(upper), whole(lower)}}}};
   }
-  __device__ static right_fragment<2> right(word_pair column) {
+  __device__ static b_fragment<2> make_b(word_pair column) {
     return {{column, {{whole(column), rest(column)}}}};
   }
 
@@ -121,18 +121,18 @@ struct split_math {
 
 // Tensor cores round their sums towards zero, so a long sum shrinks in proportion to its length.
 // It is cut after so many steps, and the pieces are added by ordinary instructions.
-inline constexpr int longest_chain = 1024;
-inline constexpr int longest_split_chain = 18;
+inline constexpr int max_chain_steps = 1024;
+inline constexpr int max_split_chain_steps = 18;
 
 /// A warp's sums, for `Rows` left fragments by `Columns` right ones.
 template <class Math, int Rows, int Columns>
 class warp_sums {
  public:
   using sum = accumulator_t<typename Math::element>;
-  using left = left_fragment<Math::parts>;
-  using right = right_fragment<Math::parts>;
+  using a_type = a_fragment<Math::parts>;
+  using b_type = b_fragment<Math::parts>;
 
-  __device__ __forceinline__ void add(int row, const left& a, const right (&b)[Columns]) {
+  __device__ __forceinline__ void add(int row, const a_type& a, const b_type (&b)[Columns]) {
 #pragma unroll
     for (int part = 0; part < Math::parts; ++part) {
 #pragma unroll
@@ -167,4 +167,4 @@ class warp_sums {
   sum total_[is_split ? Rows * Columns * 4 : 1]{};
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -2,33 +2,33 @@
 // channels, tap, fragment, part and lane. One packing serves every phase.
 #pragma once
 
-#include "gradkern/cuda/conv/mma/data_form.cuh"
-#include "gradkern/cuda/conv/mma/direct_sum.cuh"
+#include "gradkern/cuda/conv/direct_sum.cuh"
+#include "gradkern/cuda/conv/mma/data_preparation.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
-using weight_piece = packet<unsigned, 4>;
+using weight_packet = packet<unsigned, 4>;
 
 template <class T>
-struct packing {
-  packing(const conv_data_problem<T>& p, const gather_form& form, int block_channels)
+struct pack_job {
+  pack_job(const conv_data_problem<T>& p, const data_preparation& preparation, int block_channels)
       : inputs(p),
         fragments(block_channels / fragment_rows),
-        steps(ceil_div(std::max<index_t>(form.fold.channels(), 1), step_depth<T>)),
-        blocks(ceil_div(form.target_channels, block_channels)),
-        real_sources(std::max<index_t>(form.fold.real, 1)),
+        steps(ceil_div(std::max<index_t>(preparation.fold.channels(), 1), step_depth<T>)),
+        blocks(ceil_div(preparation.target_channels, block_channels)),
+        real_sources(std::max<index_t>(preparation.fold.real, 1)),
         real_targets(p.target_channels()),
-        sources(form.fold.channels()),
-        targets(form.target_channels),
+        sources(preparation.fold.channels()),
+        targets(preparation.target_channels),
         lanes(capped_product(p.groups * blocks.value() * fragments.value(),
                              steps.value() * warp_size)) {
-    if (const index_t step = form.folded_phases[2].taps.step; form.fold.taps > 1) {
-      width_taps = {form.folded_taps.first * step, form.folded_taps.step * step};
+    if (const index_t step = preparation.folded_phases[2].taps.step; preparation.fold.taps > 1) {
+      width_taps = {preparation.folded_taps.first * step, preparation.folded_taps.step * step};
     }
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      kernel[axis] = form.kernel(axis);
-      folds[axis] = form.folded_phases[axis];
-      lanes = capped_product(lanes, form.kernel(axis));
+      kernel[axis] = preparation.kernel(axis);
+      folds[axis] = preparation.folded_phases[axis];
+      lanes = capped_product(lanes, preparation.kernel(axis));
     }
   }
 
@@ -60,7 +60,7 @@ struct packing {
     return bit_cast<word_pair>(values);
   }
 
-  gather_inputs<T> inputs;
+  data_inputs<T> inputs;
   divisor fragments, steps, blocks, kernel[3], real_sources, real_targets;
   phase_fold folds[3];
   progression width_taps{0, 0};  // what the `channel_fold` adds to the real tap
@@ -69,7 +69,7 @@ struct packing {
 };
 
 template <class Math, class T = typename Math::element>
-__global__ void pack_weights(const __grid_constant__ packing<T> job, weight_piece* packed) {
+__global__ void pack_weights(const __grid_constant__ pack_job<T> job, weight_packet* packed) {
   for (index_t i = grid_index(); i < job.lanes; i += grid_size()) {
     const int lane = static_cast<int>(i % warp_size);
     index_t group = i / warp_size;
@@ -80,12 +80,12 @@ __global__ void pack_weights(const __grid_constant__ packing<T> job, weight_piec
     const int source = next(job.steps) * step_depth<T> + lane % 4 * (step_depth<T> / 4);
     const int first_fragment = next(job.blocks) * static_cast<int>(job.fragments.value());
     const int target = (first_fragment + fragment) * fragment_rows + lane / 4;
-    const auto left = Math::left(job.read(group, target, source, tap),
-                                 job.read(group, target + fragment_rows / 2, source, tap));
+    const auto weights = Math::make_a(job.read(group, target, source, tap),
+                                      job.read(group, target + fragment_rows / 2, source, tap));
     for (int part = 0; part < Math::parts; ++part) {
-      packed[(i - lane) * Math::parts + part * warp_size + lane] = left.parts[part];
+      packed[(i - lane) * Math::parts + part * warp_size + lane] = weights.parts[part];
     }
   }
 }
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

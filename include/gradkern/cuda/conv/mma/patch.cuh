@@ -10,13 +10,13 @@
 #include "gradkern/cuda/index.cuh"
 #include "gradkern/ops/conv/phase.hpp"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// One value for each of batch, depth, height and width.
 template <class T>
-using boxed = std::array<T, 4>;
+using ndhw = std::array<T, 4>;
 
-inline constexpr int piece_bytes = 16;  // of one asynchronous copy
+inline constexpr int packet_bytes = 16;  // of one asynchronous copy
 
 /// How far the next target and the next tap move along one axis of the source.
 struct axis_steps {
@@ -50,14 +50,14 @@ struct patch_axis {
 struct patch_layout {
   /// One access takes `span` bytes from each of several consecutive positions. The pitches put
   /// those in different banks, across the ends of rows too, wherever the stride allows it.
-  patch_layout(const boxed<patch_axis>& given, const boxed<int>& box, int cell_bytes, int span)
-      : axes(given), pieces(cell_bytes / piece_bytes) {
+  patch_layout(const ndhw<patch_axis>& given, const ndhw<int>& box, int cell_bytes, int span)
+      : axes(given), packets(cell_bytes / packet_bytes) {
     constexpr index_t banks = 128;
     const auto padded = [](index_t least, const auto& suits) {
-      for (index_t size = least; size < least + banks; size += piece_bytes) {
+      for (index_t size = least; size < least + banks; size += packet_bytes) {
         if (suits(size)) return size;
       }
-      return least | piece_bytes;
+      return least | packet_bytes;
     };
     const index_t moves = std::max<index_t>(axes[3].per_target, 1);
     pitch[3] = padded(cell_bytes, [&](index_t size) { return size * moves % (2 * span) == span; });
@@ -72,36 +72,12 @@ struct patch_layout {
   }
 
   index_t rows() const { return axes[0].cells * axes[1].cells * axes[2].cells; }
-  index_t columns() const { return axes[3].cells * pieces; }
+  index_t columns() const { return axes[3].cells * packets; }
   index_t bytes() const { return axes[0].cells * pitch[0]; }
 
-  boxed<patch_axis> axes;
-  int pieces;  // in a cell
-  boxed<index_t> pitch{};
+  ndhw<patch_axis> axes;
+  int packets;  // in a cell
+  ndhw<index_t> pitch{};
 };
 
-/// A tensor with few channels would leave most of each step empty. So its taps along the width
-/// count as further channels: channel `j * real + c` is channel `c`, `j` taps on.
-struct channel_fold {
-  /// `depth` channels are taken at a time.
-  static channel_fold choose(index_t real, index_t taps, index_t per_tap, int depth) {
-    const bool pays = real < depth && 5 * ceil_div(real * taps, depth) <= 3 * taps;
-    return {real, pays ? taps : 1, per_tap};
-  }
-
-  index_t channels() const { return real * taps; }
-
-  /// Whether a patch of `tensor` can be copied in whole pieces, if its data is aligned. Tilings go
-  /// by this, so that neither a result's bits nor a workspace's size depend on an address.
-  template <class T>
-  bool reads_packets(volume<const T> tensor) const {
-    tensor.data = nullptr;
-    return taps == 1 && real % packet_size<T> == 0 && holds_packets(tensor, 1);
-  }
-
-  index_t real = 0;  // of one group
-  index_t taps = 1;
-  index_t per_tap = 1;
-};
-
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

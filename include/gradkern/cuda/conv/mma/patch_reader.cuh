@@ -4,39 +4,40 @@
 
 #include <cstdint>
 
+#include "gradkern/cuda/conv/mma/channel_fold.cuh"
 #include "gradkern/cuda/conv/mma/patch.cuh"
 #include "gradkern/cuda/queue.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 // A row's batch, depth and height share one word, each under a spare bit that shows a borrow. Two
 // subtractions then compare all three with their bounds.
 inline constexpr int coordinate_bits = 10;
-inline constexpr unsigned spare_bit = 1U << (coordinate_bits - 1);
-inline constexpr unsigned spare_bits =
-    spare_bit * (1 + (1U << coordinate_bits) + (1U << 2 * coordinate_bits));
+inline constexpr unsigned guard_bit = 1U << (coordinate_bits - 1);
+inline constexpr unsigned guard_bits =
+    guard_bit * (1 + (1U << coordinate_bits) + (1U << 2 * coordinate_bits));
 
 /// How far a patch may reach along an axis of the box.
-constexpr index_t longest_reach(std::size_t axis) {
-  return axis < 3 ? spare_bit - 1 : 1 << 30;
+constexpr index_t max_reach(std::size_t axis) {
+  return axis < 3 ? guard_bit - 1 : 1 << 30;
 }
 
 /// A row of a patch, from the patch's first cell.
 struct alignas(16) patch_row {
   index_t offset;  // in the tensor, in bytes
   unsigned coordinates;
-  int place;  // in shared memory
+  int patch_offset;  // in shared memory
 };
 
 /// Where one patch lies in its tensor.
-struct alignas(16) patch_window {
+struct alignas(16) patch_bounds {
   const unsigned char* corner;  // at width 0 and the group's first channel
   index_t w;
   unsigned below, above;  // the bounds on `patch_row::coordinates`, with their spare bits
   int channel;
 
   __device__ bool holds(const patch_row& row) const {
-    return ((row.coordinates + below) & (above - row.coordinates) & spare_bits) == spare_bits;
+    return ((row.coordinates + below) & (above - row.coordinates) & guard_bits) == guard_bits;
   }
 };
 
@@ -46,7 +47,7 @@ class patch_reader {
   patch_reader(const volume<const T>& tensor, const channel_fold& fold, const patch_layout& layout,
                int threads)
       : tensor_(tensor),
-        across_(tensor.strides[1] == 1 ? layout.pieces : 2),
+        across_(tensor.strides[1] == 1 ? layout.packets : 2),
         columns_(layout.columns()),
         real_channels_(std::max<index_t>(fold.real, 1)),
         fold_step_(fold.per_tap),
@@ -80,25 +81,25 @@ class patch_reader {
         const int cell = cells_[axis].peel(rest);
         row.offset += cell * step_[axis] * tensor_.strides[of_tensor(axis)] * element_bytes;
         row.coordinates |= static_cast<unsigned>(cell * step_[axis]) << axis * coordinate_bits;
-        row.place += cell * pitch_[axis];
+        row.patch_offset += cell * pitch_[axis];
       }
       table[i] = row;
     }
   }
 
-  __device__ __forceinline__ patch_window window(const index_t (&origin)[4], index_t group,
-                                                 int channel) const {
+  __device__ __forceinline__ patch_bounds bounds_at(const index_t (&origin)[4], index_t group,
+                                                    int channel) const {
     const T* corner =
         tensor_.at(origin[0], group * real_channels_.value(), origin[1], origin[2], 0);
-    patch_window found{reinterpret_cast<const unsigned char*>(corner), origin[3], 0, 0, channel};
+    patch_bounds found{reinterpret_cast<const unsigned char*>(corner), origin[3], 0, 0, channel};
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const auto limited = [](index_t cell) {
-        return static_cast<unsigned>(min(max(cell, index_t{0}), index_t{spare_bit}));
+        return static_cast<unsigned>(min(max(cell, index_t{0}), index_t{guard_bit}));
       };
       const unsigned end = limited(tensor_.sizes[of_tensor(axis)] - origin[axis]);
-      found.below |= (spare_bit - limited(-origin[axis])) << axis * coordinate_bits;
-      found.above |= (spare_bit + end - 1) << axis * coordinate_bits;
+      found.below |= (guard_bit - limited(-origin[axis])) << axis * coordinate_bits;
+      found.above |= (guard_bit + end - 1) << axis * coordinate_bits;
     }
     return found;
   }
@@ -108,19 +109,19 @@ class patch_reader {
   /// pass through its registers at once.
   template <int Held>
   __device__ __forceinline__ void fetch(unsigned char* patch, const patch_row* table,
-                                        const patch_window window) const {
+                                        const patch_bounds bounds) const {
     const int items = static_cast<int>(columns_.value()) * rows_at_once_;
 #pragma unroll 1
     for (int item = thread_index(); item < items; item += block_size()) {
       int first_row = item;
-      int piece = columns_.peel(first_row);
+      int part = columns_.peel(first_row);
       // Neighbouring threads take `across_` pieces of a cell, and then those of the next cell.
-      const int low = across_.peel(piece);
-      const int cell = cells_[3].peel(piece);
-      piece = piece * static_cast<int>(across_.value()) + low;
-      const column own{patch + cell * pitch_[3] + piece * piece_bytes, window.w + cell * step_[3],
-                       window.channel + piece * packet_size<T>, first_row};
-      in_packets_ ? copy_packets(own, table, window) : copy_elements<Held>(own, table, window);
+      const int low = across_.peel(part);
+      const int cell = cells_[3].peel(part);
+      part = part * static_cast<int>(across_.value()) + low;
+      const column own{patch + cell * pitch_[3] + part * packet_bytes, bounds.w + cell * step_[3],
+                       bounds.channel + part * packet_size<T>, first_row};
+      in_packets_ ? copy_packets(own, table, bounds) : copy_elements<Held>(own, table, bounds);
     }
   }
 
@@ -129,7 +130,7 @@ class patch_reader {
 
   /// The pieces that one thread copies: one in every `rows_at_once_` rows.
   struct column {
-    unsigned char* place;
+    unsigned char* to;
     index_t w;
     int channel, first_row;
   };
@@ -147,7 +148,7 @@ class patch_reader {
   /// started)`.
   template <int Batch, class Start, class Finish>
   __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
-                                               const patch_window& window, const Start& start,
+                                               const patch_bounds& bounds, const Start& start,
                                                const Finish& finish) const {
 #pragma unroll 1
     for (int first = own.first_row; first < rows_; first += Batch * rows_at_once_) {
@@ -156,11 +157,11 @@ class patch_reader {
 #pragma unroll
       for (int i = 0; i < Batch; ++i) rows[i] = table[min(first + i * rows_at_once_, rows_ - 1)];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) started[i] = start(rows[i].offset, window.holds(rows[i]));
+      for (int i = 0; i < Batch; ++i) started[i] = start(rows[i].offset, bounds.holds(rows[i]));
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
         if (i == 0 || first + i * rows_at_once_ < rows_)
-          finish(own.place + rows[i].place, started[i]);
+          finish(own.to + rows[i].patch_offset, started[i]);
       }
     }
   }
@@ -173,9 +174,9 @@ class patch_reader {
   /// `copy(place, source)` is asynchronous, so only the table is waited for.
   template <int Batch, class Copy>
   __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
-                                               const patch_window& window, const Copy& copy) const {
+                                               const patch_bounds& bounds, const Copy& copy) const {
     for_each_row<Batch>(
-        own, table, window,
+        own, table, bounds,
         [](index_t offset, bool inside) {
           return row_source{offset, inside};
         },
@@ -183,18 +184,18 @@ class patch_reader {
   }
 
   __device__ __forceinline__ void copy_packets(const column& own, const patch_row* table,
-                                               const patch_window& window) const {
+                                               const patch_bounds& bounds) const {
     const unsigned char* const from =
-        window.corner + (own.w * tensor_.strides[4] + own.channel) * element_bytes;
+        bounds.corner + (own.w * tensor_.strides[4] + own.channel) * element_bytes;
     const bool exists = holds(own.channel, own.w);
-    for_each_row<3>(own, table, window, [&](unsigned char* to, const row_source& row) {
-      copy_async<piece_bytes>(to, from + row.offset, exists && row.inside);
+    for_each_row<3>(own, table, bounds, [&](unsigned char* to, const row_source& row) {
+      copy_async<packet_bytes>(to, from + row.offset, exists && row.inside);
     });
   }
 
   template <int Held>
   __device__ __forceinline__ void copy_elements(const column& own, const patch_row* table,
-                                                const patch_window& window) const {
+                                                const patch_bounds& bounds) const {
     const unsigned char* from[packet_size<T>];
     bool exists[packet_size<T>];
 #pragma unroll
@@ -203,11 +204,11 @@ class patch_reader {
       const int real = real_channels_.peel(tap);
       const index_t cell = own.w + tap * fold_step_;
       from[i] =
-          window.corner + (real * tensor_.strides[1] + cell * tensor_.strides[4]) * element_bytes;
+          bounds.corner + (real * tensor_.strides[1] + cell * tensor_.strides[4]) * element_bytes;
       exists[i] = holds(own.channel + i, cell);
     }
     if constexpr (element_bytes >= 4) {
-      for_each_row<2>(own, table, window, [&](unsigned char* to, const row_source& row) {
+      for_each_row<2>(own, table, bounds, [&](unsigned char* to, const row_source& row) {
 #pragma unroll
         for (int i = 0; i < packet_size<T>; ++i) {
           copy_async<element_bytes>(to + i * element_bytes, from[i] + row.offset,
@@ -225,7 +226,7 @@ class patch_reader {
         }
         return loaded;
       };
-      for_each_row<Held>(own, table, window, load, [](unsigned char* to, const bits& loaded) {
+      for_each_row<Held>(own, table, bounds, load, [](unsigned char* to, const bits& loaded) {
         store_packet(reinterpret_cast<std::uint16_t*>(to), loaded);
       });
     }
@@ -239,30 +240,4 @@ class patch_reader {
   bool in_packets_;
 };
 
-/// How many of a stage's `steps` a warp multiplies before it fetches the next stage. Two warps of a
-/// block of eight share each tensor core, and keep it busy by fetching at different times.
-__device__ __forceinline__ int steps_before_fetch(int steps) {
-  return thread_index() < 4 * warp_size ? 0 : (steps + 1) / 3;
-}
-
-/// Notes on the stages to come, which a block's threads work out side by side, a batch ahead.
-template <class Note>
-class stage_notes {
- public:
-  /// Every thread calls this with -1, and then with each stage, between that stage's barriers.
-  template <class Describe>
-  __device__ __forceinline__ void prepare(int stage, const Describe& describe) {
-    if ((stage >= 0 && stage % batch != batch / 2) || thread_index() >= batch) return;
-    const int own = (stage + batch) / batch * batch + thread_index();
-    notes_[own % (2 * batch)] = describe(own);
-  }
-
-  __device__ const Note& operator[](int stage) const { return notes_[stage & (2 * batch - 1)]; }
-
- private:
-  static constexpr int batch = 16;
-
-  Note notes_[2 * batch];
-};
-
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -3,7 +3,7 @@
 
 #include "gradkern/cuda/conv/mma/math.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// Reads 16 channels by one step of positions, from cells whose channels are innermost, as the
 /// two word pairs of rows g and g + 8.
@@ -27,19 +27,19 @@ struct transposed_reader {
   }
 
   __device__ __forceinline__ static packet<word_pair, 2> read(const unsigned char* patch,
-                                                              const int (&places)[reads]) {
+                                                              const int (&offsets)[reads]) {
     if constexpr (sizeof(T) == 2) {
       unsigned words[4];
-      load_transposed(words, patch + places[0]);
+      load_transposed(words, patch + offsets[0]);
       return {{{{words[0], words[2]}}, {{words[1], words[3]}}}};
     } else if constexpr (sizeof(T) == 4) {
-      const word_pair near = *reinterpret_cast<const word_pair*>(patch + places[0]);
-      const word_pair far = *reinterpret_cast<const word_pair*>(patch + places[1]);
+      const word_pair near = *reinterpret_cast<const word_pair*>(patch + offsets[0]);
+      const word_pair far = *reinterpret_cast<const word_pair*>(patch + offsets[1]);
       return {{{{near[0], far[0]}}, {{near[1], far[1]}}}};
     } else {
-      return *reinterpret_cast<const packet<word_pair, 2>*>(patch + places[0]);
+      return *reinterpret_cast<const packet<word_pair, 2>*>(patch + offsets[0]);
     }
   }
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -4,18 +4,18 @@
 #include "gradkern/cuda/conv/mma/weight_tiling.cuh"
 #include "gradkern/cuda/conv/mma/weight_total.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// A problem with something to write.
 template <class Math>
-class dense_weight {
+class weight_pass {
   using T = typename Math::element;
   using S = accumulator_t<T>;
 
  public:
-  using tiling = weight_tiling<Math>;
+  using tiling_type = weight_tiling<Math>;
 
-  explicit dense_weight(const conv_weight_problem<T>& p)
+  explicit weight_pass(const conv_weight_problem<T>& p)
       : p_(p),
         x_fold_(channel_fold::choose(p.x_channels(), p.win.axes[2].kernel, p.win.axes[2].dilation,
                                      fragment_rows)),
@@ -37,56 +37,57 @@ class dense_weight {
     outline_.set_device(current_device(p.operation));
   }
 
-  const dense_outline& outline() const { return outline_; }
+  const layer_outline& outline() const { return outline_; }
 
-  void run(const cuda& on, const tiling& cut) const {
+  void run(const cuda& on, const tiling_type& tiling) const {
     partial_sums<S> sums{.groups = p_.groups,
                          .y_slots = static_cast<int>(round_up(p_.y_channels(), fragment_rows)),
                          .taps = static_cast<int>(outline_.all_taps),
                          .x_slots = static_cast<int>(round_up(x_fold_.channels(), fragment_rows))};
-    const index_t shares = p_.dy.size() > 0 ? cut.block_shares * cut.position_warps : 0;
+    const index_t shares = p_.dy.size() > 0 ? tiling.block_shares * tiling.position_warps : 0;
     scratch_layout layout;
-    const auto place = layout.reserve<S>(capped_product(sums.share_size(), shares));
+    const auto partial = layout.reserve<S>(capped_product(sums.share_size(), shares));
     enqueue(p_.operation, on, layout, [&](const queue& q) {
-      sums.data = q(place);
-      if (shares > 0) multiply(q, cut, sums);
+      sums.data = q(partial);
+      if (shares > 0) multiply(q, tiling, sums);
       add_up(q, sums, shares);
     });
   }
 
  private:
-  void multiply(const queue& q, const tiling& cut, const partial_sums<S>& sums) const {
-    const patch_layout x = cut.x_patch(outline_);
-    const patch_layout dy = cut.dy_patch();
-    const index_t boxes = cover(outline_.targets, cut.box);
-    const int threads = cut.warps() * warp_size;
-    weight_job<T> job{.x = {p_.x, x_fold_, x, threads},
-                      .dy = {p_.dy, dy_fold_, dy, threads},
-                      .sums = sums,
-                      .memory = cut.memory(x, dy),
-                      .x_blocks = ceil_div(x_fold_.channels(), cut.x_channels()),
-                      .y_blocks = ceil_div(p_.y_channels(), cut.y_channels()),
-                      .groups = p_.groups,
-                      .x_fragments = cut.x_fragments,
-                      .x_warps = cut.x_warps,
-                      .y_warps = cut.y_warps,
-                      .position_warps = cut.position_warps,
-                      .steps = cut.steps(),
-                      .warp_steps = static_cast<int>(ceil_div(cut.steps(), cut.position_warps)),
-                      .block_shares = cut.block_shares,
-                      .stages = static_cast<int>(boxes / cut.block_shares),
-                      .longer_shares = static_cast<int>(boxes % cut.block_shares)};
+  void multiply(const queue& q, const tiling_type& tiling, const partial_sums<S>& sums) const {
+    const patch_layout x = tiling.x_patch(outline_);
+    const patch_layout dy = tiling.dy_patch();
+    const index_t boxes = cover(outline_.targets, tiling.box);
+    const int threads = tiling.warps() * warp_size;
+    weight_job<T> job{
+        .x = {p_.x, x_fold_, x, threads},
+        .dy = {p_.dy, dy_fold_, dy, threads},
+        .sums = sums,
+        .arena = tiling.arena(x, dy),
+        .x_blocks = ceil_div(x_fold_.channels(), tiling.x_channels()),
+        .y_blocks = ceil_div(p_.y_channels(), tiling.y_channels()),
+        .groups = p_.groups,
+        .x_fragments = tiling.x_fragments,
+        .x_warps = tiling.x_warps,
+        .y_warps = tiling.y_warps,
+        .position_warps = tiling.position_warps,
+        .steps = tiling.steps(),
+        .warp_steps = static_cast<int>(ceil_div(tiling.steps(), tiling.position_warps)),
+        .block_shares = tiling.block_shares,
+        .stages = static_cast<int>(boxes / tiling.block_shares),
+        .longer_shares = static_cast<int>(boxes % tiling.block_shares)};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.axes[axis] = axes_[axis];
-      job.run[axis] = cut.run[axis];
-      job.runs[axis] = ceil_div(outline_.taps[axis], cut.run[axis]);
-      job.box[axis] = cut.box[axis];
-      job.boxes[axis] = ceil_div(outline_.targets[axis], cut.box[axis]);
+      job.run[axis] = tiling.run[axis];
+      job.runs[axis] = ceil_div(outline_.taps[axis], tiling.run[axis]);
+      job.box[axis] = tiling.box[axis];
+      job.boxes[axis] = ceil_div(outline_.targets[axis], tiling.box[axis]);
     }
-    with_constant<weight_tiles<Math>.size()>(cut.tile, [&](auto index) {
-      constexpr warp_tile tile = weight_tiles<Math>[decltype(index)::value];
+    with_constant<weight_warp_tiles<Math>.size()>(tiling.tile, [&](auto index) {
+      constexpr warp_tile tile = weight_warp_tiles<Math>[decltype(index)::value];
       q.launch(weight_kernel<Math, tile.rows, tile.columns, tile.registers>,
-               {cut.owners(outline_) * cut.block_shares, threads, job.memory.bytes}, job);
+               {tiling.owners(outline_) * tiling.block_shares, threads, job.arena.bytes}, job);
     });
   }
 
@@ -112,8 +113,8 @@ class dense_weight {
 
   conv_weight_problem<T> p_;
   channel_fold x_fold_, dy_fold_;
-  boxed<window_axis> axes_;
-  dense_outline outline_;
+  ndhw<window_axis> axes_;
+  layer_outline outline_;
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

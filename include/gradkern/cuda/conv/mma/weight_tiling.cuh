@@ -2,14 +2,15 @@
 // In its outline, x is the source and dy the target.
 #pragma once
 
-#include "gradkern/cuda/conv/mma/tiling.cuh"
+#include "gradkern/cuda/conv/mma/estimate.cuh"
+#include "gradkern/cuda/conv/mma/search.cuh"
 #include "gradkern/cuda/conv/mma/weight_kernel.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// Fragments of taps and x's channels, by fragments of 16 of dy's channels.
 template <class Math>
-inline constexpr auto weight_tiles = [] {
+inline constexpr auto weight_warp_tiles = [] {
   if constexpr (sizeof(typename Math::element) == 8) {
     return std::array<warp_tile, 1>{{{3, 2, 256}}};
   } else if constexpr (Math::parts > 1) {
@@ -25,56 +26,56 @@ struct weight_tiling {
 
   int tile = 0;  // of `weight_tiles`
   int x_warps = 1, y_warps = 1, position_warps = 1;
-  boxed<int> box{}, run{};
+  ndhw<int> box{}, run{};
   int x_fragments = 1;
   index_t block_shares = 0;
-  double ticks = 0;
+  double cycles = 0;
 
-  const warp_tile& warp() const { return weight_tiles<Math>[static_cast<std::size_t>(tile)]; }
+  const warp_tile& warp() const { return weight_warp_tiles<Math>[static_cast<std::size_t>(tile)]; }
   int warps() const { return x_warps * y_warps * position_warps; }
   int x_channels() const { return x_fragments * fragment_rows; }
   int y_channels() const { return y_warps * warp().columns * fragment_rows; }
   int steps() const { return static_cast<int>(ceil_div(volume_of(box), step_depth<T>)); }
 
   /// The blocks that together own every weight once.
-  index_t owners(const dense_outline& o) const {
+  index_t owners(const layer_outline& o) const {
     return o.groups * cover(o.taps, run) * ceil_div(o.source_channels, x_channels()) *
            ceil_div(o.target_channels, y_channels());
   }
 
-  patch_layout x_patch(const dense_outline& o) const {
+  patch_layout x_patch(const layer_outline& o) const {
     return {o.patch_axes(box, run), box, x_channels() * int{sizeof(T)}, transposed_reader<T>::span};
   }
   /// Its positions are evenly spaced, since no row of it needs padding.
   patch_layout dy_patch() const {
-    return {dense_outline{}.patch_axes(box, {1, 1, 1, 1}), box, y_channels() * int{sizeof(T)},
+    return {layer_outline{}.patch_axes(box, {1, 1, 1, 1}), box, y_channels() * int{sizeof(T)},
             transposed_reader<T>::span};
   }
 
-  weight_memory memory(const patch_layout& x, const patch_layout& dy) const {
+  weight_arena arena(const patch_layout& x, const patch_layout& dy) const {
     const int positions = steps() * step_depth<T>;
-    weight_memory m{};
-    m.x_rows = shared_room(positions, sizeof(int));
-    m.dy_rows = m.x_rows + shared_room(x.rows(), sizeof(patch_row));
-    m.stages = m.dy_rows + shared_room(dy.rows(), sizeof(patch_row));
-    m.x_bytes = shared_room(x.bytes(), 1);
+    weight_arena m{};
+    m.x_rows = arena_bytes(positions, sizeof(int));
+    m.dy_rows = m.x_rows + arena_bytes(x.rows(), sizeof(patch_row));
+    m.stages = m.dy_rows + arena_bytes(dy.rows(), sizeof(patch_row));
+    m.x_bytes = arena_bytes(x.bytes(), 1);
     m.dy_bytes = static_cast<int>(dy.bytes());
-    m.stage_bytes = m.x_bytes + shared_room(positions * dy.pitch[3], 1);
+    m.stage_bytes = m.x_bytes + arena_bytes(positions * dy.pitch[3], 1);
     m.bytes = m.stages + 2 * m.stage_bytes;
     return m;
   }
 
   /// Sets `block_shares`, to fill the GPU once, and `ticks`. False if the block does not fit.
-  bool estimate(const dense_outline& o) {
+  bool estimate(const layer_outline& o) {
     const auto warp_steps = static_cast<double>(ceil_div(steps(), position_warps));
-    if (Math::parts > 1 && warp_steps > longest_split_chain) return false;
+    if (Math::parts > 1 && warp_steps > max_split_chain_steps) return false;
     const patch_layout x = x_patch(o);
     const patch_layout dy = dy_patch();
-    const int resident = o.resident_blocks(warps(), warp(), memory(x, dy).bytes);
+    const int resident = o.resident_blocks(warps(), warp(), arena(x, dy).bytes);
     if (resident == 0) return false;
     const index_t boxes = cover(o.targets, box);
-    const index_t room = std::max<index_t>(o.multiprocessors * resident / owners(o), 1);
-    block_shares = ceil_div(boxes, ceil_div(boxes, room));
+    const index_t capacity = std::max<index_t>(o.multiprocessors * resident / owners(o), 1);
+    block_shares = ceil_div(boxes, ceil_div(boxes, capacity));
 
     const auto stages = static_cast<double>(ceil_div(boxes, block_shares));
     const double all_steps = stages * warp_steps * warps();
@@ -91,20 +92,20 @@ struct weight_tiling {
     work.fetch(x, stages, sizeof(T), o.source_in_packets);
     work.fetch(dy, stages, sizeof(T), o.target_in_packets);
     const auto blocks = static_cast<double>(owners(o) * block_shares);
-    ticks =
-        work.ticks(o, blocks, warps(), resident) + blocks * sum_bytes / (12 * o.multiprocessors);
+    cycles =
+        work.cycles(o, blocks, warps(), resident) + blocks * sum_bytes / (12 * o.multiprocessors);
     return true;
   }
 
   /// Calls `visit` with every tiling that fits. Single taps and small boxes always do.
   template <class Visit>
-  static void for_each(const dense_outline& o, const Visit& visit) {
-    for_each_run(o, 64, [&](const boxed<int>& taps) {
+  static void for_each(const layer_outline& o, const Visit& visit) {
+    for_each_run(o, 64, [&](const ndhw<int>& taps) {
       for (int size = 32; size <= 512; size *= 2) {
         weight_tiling next{.box = best_box(o, size, taps, step_depth<T>), .run = taps};
         if (next.box[0] == 0) continue;
-        for (next.tile = 0; next.tile < std::ssize(weight_tiles<Math>); ++next.tile) {
-          next.for_each_team(o, visit);
+        for (next.tile = 0; next.tile < std::ssize(weight_warp_tiles<Math>); ++next.tile) {
+          next.for_each_warp_grid(o, visit);
         }
       }
     });
@@ -113,16 +114,16 @@ struct weight_tiling {
  private:
   /// Tries each way to put four or eight warps to work.
   template <class Visit>
-  void for_each_team(const dense_outline& o, const Visit& visit) {
-    constexpr int most_warps = most_dense_threads / warp_size;
+  void for_each_warp_grid(const layer_outline& o, const Visit& visit) {
+    constexpr int max_warps = max_block_threads / warp_size;
     const index_t all_x = ceil_div(o.source_channels, fragment_rows);
     const index_t all_y = ceil_div(o.target_channels, warp().columns * fragment_rows);
-    for (x_warps = 1; x_warps <= most_warps; ++x_warps) {
-      const int room = x_warps * warp().rows / volume_of(run);
-      x_fragments = static_cast<int>(even_piece(all_x, room));
-      if (room == 0 || ceil_div(x_fragments * volume_of(run), warp().rows) < x_warps) continue;
-      for (y_warps = 1; x_warps * y_warps <= most_warps && y_warps < 2 * all_y; y_warps *= 2) {
-        for (position_warps = 1; warps() <= most_warps; position_warps *= 2) {
+    for (x_warps = 1; x_warps <= max_warps; ++x_warps) {
+      const int capacity = x_warps * warp().rows / volume_of(run);
+      x_fragments = static_cast<int>(even_piece(all_x, capacity));
+      if (capacity == 0 || ceil_div(x_fragments * volume_of(run), warp().rows) < x_warps) continue;
+      for (y_warps = 1; x_warps * y_warps <= max_warps && y_warps < 2 * all_y; y_warps *= 2) {
+        for (position_warps = 1; warps() <= max_warps; position_warps *= 2) {
           if (warps() >= 3 && estimate(o)) visit(*this);
         }
       }
@@ -130,4 +131,4 @@ struct weight_tiling {
   }
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

@@ -1,10 +1,10 @@
 // Adds up the shares of a weight gradient.
 #pragma once
 
-#include "gradkern/cuda/conv/mma/direct_sum.cuh"
+#include "gradkern/cuda/conv/direct_sum.cuh"
 #include "gradkern/cuda/conv/mma/transposed_reader.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 inline constexpr int total_threads = 256;
 inline constexpr int total_slots = 4;  // that a thread adds up
@@ -119,4 +119,4 @@ __global__ void __launch_bounds__(total_threads, 4)
   }
 }
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

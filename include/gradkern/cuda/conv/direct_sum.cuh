@@ -11,8 +11,8 @@ namespace gradkern::detail::gpu {
 
 /// The inputs of a `conv_data_problem`.
 template <class T>
-struct gather_inputs {
-  explicit gather_inputs(const conv_data_problem<T>& p)
+struct data_inputs {
+  explicit data_inputs(const conv_data_problem<T>& p)
       : source(p.source),
         weights(p.weights),
         axes{p.win.axes[0], p.win.axes[1], p.win.axes[2]},

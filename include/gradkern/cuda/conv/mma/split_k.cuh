@@ -4,10 +4,10 @@
 
 #include "gradkern/cuda/index.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 template <class S>
-struct gather_slices {
+struct split_k {
   /// Hands in this block's sums. The last block of a box gets the totals in their place, and true.
   /// `finite` is then false if one of those may not be.
   __device__ __noinline__ bool join(S* own, bool& finite) const {
@@ -49,4 +49,4 @@ struct gather_slices {
   unsigned* arrived = nullptr;  // for each box, from zero
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

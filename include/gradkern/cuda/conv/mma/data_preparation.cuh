@@ -3,10 +3,11 @@
 
 #include <algorithm>
 
+#include "gradkern/cuda/conv/mma/channel_fold.cuh"
 #include "gradkern/cuda/conv/mma/math.cuh"
 #include "gradkern/cuda/conv/mma/patch.cuh"
 
-namespace gradkern::detail::gpu {
+namespace gradkern::detail::gpu::mma {
 
 /// Few target channels would leave most rows of a fragment empty. So neighbouring targets count as
 /// further channels, under a kernel that has the taps of them all, and zeros where one has none.
@@ -25,9 +26,9 @@ struct phase_fold {
   int tap_per_phase = 0;
 };
 
-struct gather_form {
+struct data_preparation {
   template <class T>
-  explicit gather_form(const conv_data_problem<T>& p)
+  explicit data_preparation(const conv_data_problem<T>& p)
       : ways{p.way, p.way, p.way},
         win(p.win),
         targets(p.target.extent()),
@@ -62,8 +63,8 @@ struct gather_form {
     if (ways[axis] == direction::forward) return {a.stride, a.dilation};
     return {1, a.dilation / std::gcd(a.stride, a.dilation)};
   }
-  index_t most_targets(std::size_t axis) const { return phase_at(axis, 0).targets.count; }
-  index_t most_taps(std::size_t axis) const {
+  index_t max_targets(std::size_t axis) const { return phase_at(axis, 0).targets.count; }
+  index_t max_taps(std::size_t axis) const {
     const window_axis& a = win.axes[axis];
     if (ways[axis] == direction::forward) return kernel(axis);
     return ceil_div(kernel(axis), a.stride / std::gcd(a.stride, a.dilation));
@@ -118,4 +119,4 @@ struct gather_form {
   }
 };
 
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::mma

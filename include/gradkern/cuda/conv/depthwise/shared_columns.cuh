@@ -12,7 +12,7 @@ namespace gradkern::detail::gpu::depthwise {
 class column_order {
  public:
   column_order() = default;
-  column_order(const cell& extent, bool channels_last)
+  column_order(const column_index& extent, bool channels_last)
       : count_(static_cast<int>(extent.count())),
         inner_channels_(channels_last ? extent.group * extent.member : 1),
         b_(extent.b),
@@ -22,8 +22,8 @@ class column_order {
 
   GRADKERN_HOST_DEVICE int count() const { return count_; }
 
-  __device__ __forceinline__ cell operator[](int i) const {
-    cell c;
+  __device__ __forceinline__ column_index operator[](int i) const {
+    column_index c;
     const int inner_channel = inner_channels_.peel(i);
     c.b = b_.peel(i);
     c.a = a_.peel(i);
@@ -47,30 +47,33 @@ struct row_walk {
 
 /// The place of some columns in shared memory, in elements. Each has `sets` runs of `rows` rows.
 template <class A>
-struct box {
+struct shared_columns {
   static constexpr int lanes = packet_size<A>;
 
-  cell extent, pitch;
+  column_index extent, pitch;
   int sets = 1, rows = 0, set_pitch = 0;
   index_t size = 0;
 
-  box() = default;
+  shared_columns() = default;
   /// Eight lanes read packets without a bank conflict if they are an odd number of packets apart.
-  box(const cell& columns, int set_count, int row_count, bool lanes_on_channels)
-      : extent(columns), sets(set_count), rows(row_count), set_pitch(pieces(rows, lanes) * lanes) {
-    const auto place = [&](int count, bool odd) {
+  shared_columns(const column_index& columns, int set_count, int row_count, bool lanes_on_channels)
+      : extent(columns),
+        sets(set_count),
+        rows(row_count),
+        set_pitch(ceil_div_int(rows, lanes) * lanes) {
+    const auto add_axis = [&](int count, bool odd) {
       size |= odd ? lanes : 0;
       return static_cast<int>(std::exchange(size, size * count));
     };
     size = index_t{sets} * set_pitch;
-    pitch.b = place(extent.b, true);
-    pitch.a = place(extent.a, false);
-    pitch.n = place(extent.n, false);
-    pitch.group = place(extent.group, lanes_on_channels);
-    pitch.member = place(extent.member, lanes_on_channels);
+    pitch.b = add_axis(extent.b, true);
+    pitch.a = add_axis(extent.a, false);
+    pitch.n = add_axis(extent.n, false);
+    pitch.group = add_axis(extent.group, lanes_on_channels);
+    pitch.member = add_axis(extent.member, lanes_on_channels);
   }
 
-  __device__ __forceinline__ int at(const cell& c) const {
+  __device__ __forceinline__ int at(const column_index& c) const {
     return c.group * pitch.group + c.member * pitch.member + c.n * pitch.n + c.a * pitch.a +
            c.b * pitch.b;
   }
@@ -79,32 +82,33 @@ struct box {
 /// Copies the columns of `from` that start at `origin` into a box at `to`. Rows outside the tensor
 /// become zeros, and columns outside it are left as they are.
 template <int InFlight, class T, class A>
-__device__ __forceinline__ void stage(A* to, const box<A>& place, const column_order& order,
-                                      const operand<const T>& from, const cell& origin,
-                                      const row_walk& walk) {
+__device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& layout,
+                                              const column_order& order,
+                                              const column_view<const T>& from,
+                                              const column_index& origin, const row_walk& walk) {
   constexpr int lanes = packet_size<A>;
   const int step = as_int(walk.step) * from.strides.row;
   for (int column = thread_index(); column < order.count(); column += block_size()) {
-    const cell c = order[column];
+    const column_index c = order[column];
     if (!(origin + c).is_below(from.sizes)) continue;
     const T* top = from.at(origin + c, 0);
 #pragma unroll 1
-    for (int set = 0; set < place.sets; ++set) {
+    for (int set = 0; set < layout.sets; ++set) {
       const int first = walk.first + set * walk.set_step;
-      existing_rows existing(first, walk.step, from.rows);
-      existing.end = min(existing.end, place.rows);
+      valid_rows valid(first, walk.step, from.rows);
+      valid.end = min(valid.end, layout.rows);
       const T* in = top + index_t{first} * from.strides.row;
-      A* out = to + place.at(c) + set * place.set_pitch;
+      A* out = to + layout.at(c) + set * layout.set_pitch;
 #pragma unroll 1
-      for (int row = 0; row < place.rows; row += InFlight) {
-        loaded<T, 1> values[InFlight];
-        load_masked(values, in + index_t{row} * step, step, existing.mask(row));
+      for (int row = 0; row < layout.rows; row += InFlight) {
+        raw_packet<T, 1> values[InFlight];
+        load_masked(values, in + index_t{row} * step, step, valid.mask(row));
 #pragma unroll
         for (int i = 0; i < InFlight; i += lanes) {
           packet<A> wide;
 #pragma unroll
           for (int lane = 0; lane < lanes; ++lane) wide[lane] = values[i + lane][0];
-          if (i == 0 || i < place.rows - row) store_packet(out + row + i, wide);
+          if (i == 0 || i < layout.rows - row) store_packet(out + row + i, wide);
         }
       }
     }

@@ -2,7 +2,7 @@
 // adds the shares. Both go in a fixed order.
 #pragma once
 
-#include "gradkern/cuda/conv/depthwise/geometry.cuh"
+#include "gradkern/cuda/conv/depthwise/axes.cuh"
 #include "gradkern/cuda/reduce.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
@@ -31,19 +31,19 @@ template <class T>
 struct gradient_sink {
   using A = accumulator_t<T>;
 
-  operand<T> dw;
+  column_view<T> dw;
   bool accumulates;
   int shares, size;
   A* partial;  // [shares, size]
 
-  __device__ __forceinline__ void finish(const cell& c, int tap, A sum) const {
+  __device__ __forceinline__ void finish(const column_index& c, int tap, A sum) const {
     T* weight = dw.at(c, tap);
     *weight = narrow<T>(accumulates ? sum + widen(*weight) : sum);
   }
 
   /// Drops a sum for a weight that does not exist.
-  __device__ __forceinline__ void put(int share, const cell& c, int tap, A sum) const {
-    const cell& all = dw.sizes;
+  __device__ __forceinline__ void put(int share, const column_index& c, int tap, A sum) const {
+    const column_index& all = dw.sizes;
     if (!c.is_below(all) || tap >= dw.rows) return;
     if (shares == 1) return finish(c, tap, sum);
     const int column =
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(share_warps* warp_size)
     return digit;
   };
   const int tap = peel(sink.dw.rows);
-  cell c;
+  column_index c;
   c.b = peel(sink.dw.sizes.b);
   c.a = peel(sink.dw.sizes.a);
   c.n = peel(sink.dw.sizes.n);
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(share_warps* warp_size)
 
 /// Calls `launch(queue, sink)` for the first stage, and then runs the second.
 template <class T, class Launch>
-void sum_in_shares(const cuda& on, const conv_weight_problem<T>& problem, const operand<T>& dw,
+void sum_in_shares(const cuda& on, const conv_weight_problem<T>& problem, const column_view<T>& dw,
                    int shares, const Launch& launch) {
   const index_t size = problem.dw.size();
   scratch_layout layout;

@@ -1,0 +1,94 @@
+// What the rolling kernels share. They serve the usual square kernels with one channel a group: a
+// thread keeps a whole kernel in registers and rolls it down a column, reading straight from global
+// memory. Its neighbours read the same rows at about the same time, so the cache serves them.
+#pragma once
+
+#include "gradkern/cuda/conv/depthwise/segments.cuh"
+#include "gradkern/cuda/conv/depthwise/strip.cuh"
+
+namespace gradkern::detail::gpu::depthwise {
+
+/// A kernel of `Taps` x `Taps`, for `Lanes` neighbouring channels. One turn of a thread's loop
+/// reads `Sources` rows, and finishes `targets` rows. The `carried` ones after them are still open.
+template <int Taps, int Stride, int SourceDilation, int Lanes, int Sources, int Blocks>
+struct register_window {
+  static constexpr int taps = Taps, stride = Stride, source_dilation = SourceDilation,
+                       lanes = Lanes;
+  static constexpr int columns =
+      (Taps + SourceDilation - 1) / SourceDilation;  // of sources, for one of targets
+  static constexpr int sources = Sources, targets = Sources * SourceDilation / Stride;
+  static constexpr int carried = (Taps - 1) / Stride;
+  static constexpr int blocks = Blocks;  // that a multiprocessor's registers hold
+
+  /// The open target that `tap` joins to `source`, counted from the first carried one, or -1.
+  static GRADKERN_HOST_DEVICE constexpr int target_of(int source, int tap) {
+    const int position = source * SourceDilation - tap + carried * Stride;
+    return position % Stride == 0 ? position / Stride : -1;
+  }
+
+  static bool fits(const column_window& g) {
+    const bool rows_are_plain = g.rows.dilation == 1 || Stride * SourceDilation == 1;
+    return g.a.taps == 1 && g.a.source_dilation.value() == 1 && g.b.taps == Taps &&
+           g.rows.taps == Taps && g.b.tap_step == SourceDilation && g.rows.stride == Stride &&
+           g.rows.source_dilation.value() == SourceDilation && rows_are_plain;
+  }
+};
+
+/// Reads the sources of a segment, a turn at a time.
+template <class T, class Window>
+class source_reader {
+ public:
+  using source_rows = raw_packet<T, Window::lanes>[Window::columns][Window::sources];
+
+  template <class Pass>
+  __device__ __forceinline__ source_reader(const Pass& pass, const segment_grid& grid,
+                                           const segment& s, tap_source b, int targets)
+      : rows_(first_row(pass.rows, s), grid.dilation, pass.source.rows),
+        row_step_(as_int(grid.dilation) * pass.source.strides.row),
+        column_step_(pass.b.source_step * pass.source.strides.b) {
+    const int a = s.column.a * pass.a.stride - pass.a.lead;
+    next_ = pass.source.at({s.column.group, 0, s.column.n, a, b.source}, first_row(pass.rows, s));
+    const int met =
+        ((targets - 1) * Window::stride + Window::taps - 1) / Window::source_dilation + 1;
+    rows_.end = targets > 0 && is_within(a, pass.source.sizes.a) ? min(rows_.end, met) : 0;
+#pragma unroll
+    for (int k = 0; k < Window::columns; ++k, b = pass.b.next(b)) {
+      if (b.tap < Window::taps && is_within(b.source, pass.source.sizes.b)) columns_ |= 1U << k;
+    }
+  }
+
+  /// Returns a bit for each row that exists, from this turn on.
+  __device__ __forceinline__ unsigned read(source_rows& x) {
+    const unsigned mask = rows_.mask(done_);
+    const T* column = next_;
+#pragma unroll
+    for (int k = 0; k < Window::columns; ++k, column = advanced(column, column_step_))
+      load_masked(x[k], column, row_step_, has_bit(columns_, k) ? mask : 0);
+    next_ += index_t{Window::sources} * row_step_;
+    done_ += Window::sources;
+    return mask;
+  }
+
+  /// Fetches the next turn's middle column. The neighbours fetch the others.
+  __device__ __forceinline__ void prefetch_next(unsigned last_mask) const {
+    constexpr int middle = (Window::columns - 1) / 2;
+    const unsigned mask = has_bit(columns_, middle) ? last_mask >> Window::sources : 0;
+    const T* row = next_ + index_t{middle} * column_step_;
+#pragma unroll
+    for (int i = 0; i < Window::sources; ++i, row = advanced(row, row_step_)) {
+      if (has_bit(mask, i)) prefetch(row);
+    }
+  }
+
+ private:
+  static __device__ __forceinline__ int first_row(const row_axis& rows, const segment& s) {
+    return (s.first_row * Window::stride + rows.shift) / Window::source_dilation - rows.lead;
+  }
+
+  valid_rows rows_;
+  int row_step_, column_step_, done_ = 0;
+  unsigned columns_ = 0;
+  const T* next_;
+};
+
+}  // namespace gradkern::detail::gpu::depthwise

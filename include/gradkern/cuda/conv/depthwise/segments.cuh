@@ -1,0 +1,103 @@
+// The work of the sliding kernels' threads.
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cuda/conv/depthwise/axes.cuh"
+#include "gradkern/cuda/queue.cuh"
+
+namespace gradkern::detail::gpu::depthwise {
+
+inline constexpr int max_sliding_threads = 256;  // at most
+
+/// A piece of a column of targets, which a thread rolls down.
+struct segment {
+  column_index column;
+  int first_row;
+};
+
+/// The most terms that a thread adds in one chain. More would lose accuracy.
+inline constexpr int max_chain_terms = 4096;
+
+/// Each segment pays for its weights and its carried rows, so `columns` of `rows` rows are cut only
+/// to give the device's `resident` threads work. Strided layers wait on memory alone, and do better
+/// in several waves of shorter segments.
+template <class Window>
+int segment_length(int rows, index_t columns, index_t resident) {
+  constexpr index_t waves = Window::stride * Window::source_dilation > 1 ? 4 : 1;
+  constexpr int shortest = Window::taps + 2;
+  const index_t wanted =
+      waves > 1 ? (waves * resident + columns / 2) / columns : resident / columns;
+  const auto cuts = static_cast<int>(std::clamp<index_t>(wanted, 1, ceil_div_int(rows, shortest)));
+  const int length = std::min(ceil_div_int(rows, cuts), max_chain_terms / 8);
+  return ceil_div_int(length + Window::carried, Window::targets) * Window::targets -
+         Window::carried;
+}
+
+/// Deals out segments. A block takes a slab of channels, and `abreast` segments of each at a time.
+struct segment_grid {
+  int length = 0;  // of a segment, in rows of one class
+  index_t segments = 0;
+  divisor dilation, b, classes, column_segments, a;
+  int threads, resident_blocks, slab = 0;
+  divisor slabs, inner_threads, parallel_segments;
+
+  template <class Window, class Pass>
+  segment_grid(const Pass& pass, Window /*shape*/, const device_limits& device)
+      : dilation(pass.rows.dilation),
+        b(pass.target.sizes.b),
+        classes(std::min(pass.rows.dilation, pass.target.rows)),
+        a(pass.target.sizes.a),
+        threads(pass.target.channels_last ? max_sliding_threads : max_sliding_threads / 2),
+        resident_blocks(device.multiprocessors * Window::blocks * max_sliding_threads / threads) {
+    const int packets = pass.target.sizes.group / Window::lanes;
+    const index_t columns = b.value() * classes.value() * a.value() * pass.target.sizes.n;
+    // A spread source starts its segments on a whole cell, which may lie before the first target.
+    const int rows = ceil_div_int(pass.target.rows + pass.rows.shift, pass.rows.dilation);
+    length = segment_length<Window>(rows, columns * packets, index_t{resident_blocks} * threads);
+    column_segments = ceil_div_int(rows, length);
+    segments = columns * column_segments.value();
+
+    int adjacent = 1;
+    if (pass.target.channels_last) {
+      constexpr int sector = 32 / sizeof(*pass.target.data) / Window::lanes;  // in packets
+      constexpr int most = Window::lanes > 1 ? warp_size / 2 : warp_size;
+      adjacent =
+          std::min(packets, even_piece(ceil_div_int(packets, sector), most / sector) * sector);
+    }
+    inner_threads = adjacent;
+    parallel_segments = std::min<index_t>(segments, threads / adjacent);
+    if (!pass.target.channels_last)
+      adjacent = even_piece(packets, threads / as_int(parallel_segments));
+    slab = adjacent * Window::lanes;
+    slabs = ceil_div_int(packets, adjacent);
+    threads = adjacent * as_int(parallel_segments);
+  }
+
+  /// A thread's packet of channels within the slab, and its place among those abreast.
+  struct thread_slot {
+    int packet, segment_number;
+  };
+  __device__ __forceinline__ thread_slot slot_of(int thread) const {
+    const int inner = inner_threads.peel(thread);
+    const int segment_number = parallel_segments.peel(thread);
+    return {inner + thread * as_int(inner_threads), segment_number};
+  }
+  __device__ __forceinline__ int thread_at(thread_slot s) const {
+    const int inner = inner_threads.peel(s.packet);
+    return (s.packet * as_int(parallel_segments) + s.segment_number) * as_int(inner_threads) +
+           inner;
+  }
+
+  __device__ __forceinline__ segment at(const row_axis& rows, int channel, int i) const {
+    segment s{{channel}, -rows.shift};
+    s.column.b = b.peel(i);
+    s.first_row += classes.peel(i);
+    s.first_row += column_segments.peel(i) * length * as_int(dilation);
+    s.column.a = a.peel(i);
+    s.column.n = i;
+    return s;
+  }
+};
+
+}  // namespace gradkern::detail::gpu::depthwise

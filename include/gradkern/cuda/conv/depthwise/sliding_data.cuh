@@ -1,0 +1,119 @@
+// The rolling gather: each source row adds to the targets that are open, and the oldest are
+// written.
+#pragma once
+
+#include "gradkern/cuda/conv/depthwise/register_window.cuh"
+
+namespace gradkern::detail::gpu::depthwise {
+
+template <class T>
+struct sliding_data_job : data_columns<T> {
+  finish<T> last;
+  segment_grid grid;
+};
+
+/// A slab's weights lie in shared memory as [b, row, channel]. This pitch spares them bank
+/// conflicts.
+GRADKERN_HOST_DEVICE constexpr int slab_pitch(int slab, int lanes) {
+  return slab | lanes;
+}
+
+template <int Taps, class T, class A>
+__device__ __forceinline__ void stage_slab(A* to, int pitch, const column_view<const T>& weights,
+                                           int first, int slab) {
+  const int count = min(slab, weights.sizes.group - first) * Taps * Taps;
+#pragma unroll 2
+  for (int i = thread_index(); i < count; i += block_size()) {
+    const int channel = i / (Taps * Taps);
+    const int row = i / Taps % Taps;
+    const int b = i % Taps;
+    to[(b * Taps + row) * pitch + channel] = widen(*weights.at({first + channel, 0, 0, 0, b}, row));
+  }
+}
+
+template <class T, class Window>
+__global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
+    sliding_data(const __grid_constant__ sliding_data_job<T> job) {
+  using A = accumulator_t<T>;
+  using channels = packet<A, Window::lanes>;
+  const segment_grid& grid = job.grid;
+  int block = static_cast<int>(blockIdx.x);
+  const int first_channel = grid.slabs.peel(block) * grid.slab;
+  const segment_grid::thread_slot thread = grid.slot_of(thread_index());
+  const int channel = thread.packet * Window::lanes;
+  const int number = block * as_int(grid.parallel_segments) + thread.segment_number;
+  const segment own = grid.at(job.rows, first_channel + channel, number);
+  valid_rows targets(own.first_row, grid.dilation, job.target.rows);
+  targets.end = own.column.is_below(job.target.sizes) ? min(targets.end, grid.length) : 0;
+
+  // The first sources are on their way while the weights are staged.
+  const tap_source first_b = job.b.first(own.column.b);
+  source_reader<T, Window> reader(job, grid, own, first_b, targets.end);
+  typename source_reader<T, Window>::source_rows x;
+  const auto read = [&] {
+    const unsigned rows = reader.read(x);
+    if constexpr (Window::stride == 1) reader.prefetch_next(rows);
+    return rows;
+  };
+  unsigned rows = read();
+  const int pitch = slab_pitch(grid.slab, Window::lanes);
+  stage_slab<Window::taps>(dynamic_shared<A>(), pitch, job.weights, first_channel, grid.slab);
+  __syncthreads();
+  if (targets.end == 0) return;
+
+  channels w[Window::columns][Window::taps] = {};
+#pragma unroll
+  for (int i = 0; i < Window::columns * Window::taps; ++i) {
+    const int b = (Window::source_dilation > 1 ? first_b.tap : 0) +
+                  i / Window::taps * Window::source_dilation;
+    if (b >= Window::taps) continue;
+    w[i / Window::taps][i % Window::taps] = load_packet<Window::lanes>(
+        dynamic_shared<A>() + (b * Window::taps + i % Window::taps) * pitch + channel);
+  }
+  const channels bias = job.last.template bias_from<Window::lanes>(own.column.group, Window::lanes);
+
+  const int step = as_int(grid.dilation) * job.target.strides.row;
+  T* out = job.target.at(own.column, own.first_row - Window::carried * as_int(grid.dilation));
+  channels sums[Window::carried + Window::targets];
+#pragma unroll
+  for (channels& sum : sums) sum = bias;
+#pragma unroll 1
+  for (int first = -Window::carried; first < targets.end; first += Window::targets) {
+#pragma unroll
+    for (int source = 0; source < Window::sources; ++source) {
+      if (Window::taps > 3 && !has_bit(rows, source)) continue;
+#pragma unroll
+      for (int i = 0; i < Window::columns * Window::taps; ++i) {
+        const int column = i / Window::taps;
+        const int target = Window::target_of(source, i % Window::taps);
+        if (target >= 0) add_product(sums[target], w[column][i % Window::taps], x[column][source]);
+      }
+    }
+    if (first + Window::targets < targets.end) rows = read();
+    job.last.template write<Window::targets, Window::lanes>(
+        out, step, targets.mask(first), [&](int row, int lane) -> A& { return sums[row][lane]; });
+    out += index_t{Window::targets} * step;
+#pragma unroll
+    for (int i = 0; i < Window::carried + Window::targets; ++i)
+      sums[i] = i < Window::carried ? sums[i + Window::targets] : bias;
+  }
+}
+
+/// False if the layer is not of the roller's kind.
+template <class Window, class T>
+bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
+                      const data_columns<T>& pass) {
+  if (!Window::fits(pass)) return false;
+  const segment_grid grid(pass, Window{}, current_device(problem.operation));
+  if (grid.segments > max_blocks / 2) return false;
+  const launch_shape shape{
+      grid.slabs.value() * ceil_div(grid.segments, grid.parallel_segments.value()), grid.threads,
+      Window::taps * Window::taps * slab_pitch(grid.slab, Window::lanes) *
+          index_t{sizeof(accumulator_t<T>)}};
+  enqueue(problem.operation, on, {}, [&](const queue& q) {
+    q.launch(sliding_data<T, Window>, shape, {pass, finish<T>(problem), grid});
+  });
+  return true;
+}
+
+}  // namespace gradkern::detail::gpu::depthwise

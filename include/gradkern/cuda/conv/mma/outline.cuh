@@ -1,0 +1,87 @@
+// What a tiling depends on.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "gradkern/cuda/conv/mma/math.cuh"
+#include "gradkern/cuda/conv/mma/patch.cuh"
+#include "gradkern/cuda/queue.cuh"
+
+namespace gradkern::detail::gpu::mma {
+
+inline constexpr int static_shared_bytes = 2816;  // of the kernels' notes, at most
+
+/// The fragments whose sums one warp holds, and the registers that a thread may then use.
+struct warp_tile {
+  int rows, columns, registers;
+};
+
+/// Calls `use(std::integral_constant<std::size_t, index>)`, for an `index` below `Count`.
+template <std::size_t Count, class Use>
+void with_constant(int index, const Use& use) {
+  if constexpr (Count > 0) {
+    if (index == Count - 1) return use(std::integral_constant<std::size_t, Count - 1>{});
+    with_constant<Count - 1>(index, use);
+  }
+}
+
+/// What a tiling depends on. Channels count one group, and the batch is an axis with one tap.
+struct layer_outline {
+  ndhw<index_t> targets{}, taps{};  // of the largest phase
+  ndhw<axis_steps> steps{};
+  index_t phases = 1;
+  index_t all_taps = 1;  // of all phases together
+  index_t groups = 1, source_channels = 0, target_channels = 0;
+  bool source_in_packets = false, target_in_packets = false;
+  int multiprocessors = 0, block_shared_bytes = 0, multiprocessor_shared_bytes = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own
+  auto operator<=>(const layer_outline&) const = default;
+
+  void set_device(const device_limits& device) {
+    multiprocessors = device.multiprocessors;
+    block_shared_bytes = device.block_shared_bytes - static_shared_bytes;
+    multiprocessor_shared_bytes = device.multiprocessor_shared_bytes;
+  }
+
+  ndhw<patch_axis> patch_axes(const ndhw<int>& box, const ndhw<int>& run) const {
+    ndhw<patch_axis> axes;
+    for (std::size_t i = 0; i < 4; ++i) axes[i] = {steps[i], box[i], run[i]};
+    return axes;
+  }
+
+  /// How many blocks a multiprocessor holds at once.
+  int resident_blocks(int warps, const warp_tile& tile, index_t shared_bytes) const {
+    if (shared_bytes > block_shared_bytes) return 0;
+    return std::min(
+        65536 / (tile.registers * warp_size * warps),
+        multiprocessor_shared_bytes / static_cast<int>(shared_bytes + static_shared_bytes + 1024));
+  }
+};
+
+/// The bytes of shared memory for an array, up to the next that starts in the first bank.
+inline int arena_bytes(index_t count, std::size_t each) {
+  return static_cast<int>(round_up(count * static_cast<index_t>(each), 128));
+}
+
+inline int volume_of(const ndhw<int>& box) {
+  return box[0] * box[1] * box[2] * box[3];
+}
+
+/// How many boxes, or runs, cover `extent`.
+inline index_t cover(const ndhw<index_t>& extent, const ndhw<int>& box) {
+  index_t count = 1;
+  for (std::size_t i = 0; i < 4; ++i) count *= ceil_div(extent[i], box[i]);
+  return count;
+}
+
+/// Kernels count channels and taps in `int`.
+inline void check_counts(const char* operation, const window& win, index_t channels) {
+  constexpr index_t most = index_t{1} << 27;
+  if (capped_product(win.taps(), channels) <= most * 8 && win.taps() <= most) return;
+  refuse(operation, "a group has ", channels, " channels and ", win.taps(),
+         " taps, but the GPU takes at most 2^27 taps, and 2^30 taps times channels");
+}
+
+}  // namespace gradkern::detail::gpu::mma
