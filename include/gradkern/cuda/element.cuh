@@ -55,6 +55,12 @@ struct alignas(Count * sizeof(T)) packet {
 
   GRADKERN_HOST_DEVICE T& operator[](int i) { return values[i]; }
   GRADKERN_HOST_DEVICE const T& operator[](int i) const { return values[i]; }
+
+  __device__ __forceinline__ packet& operator+=(const packet& other) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] += other.values[i];
+    return *this;
+  }
 };
 
 // Both need `cell` to be aligned to the whole packet.

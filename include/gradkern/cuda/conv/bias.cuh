@@ -5,12 +5,12 @@
 #include <bit>
 #include <utility>
 
-#include "gradkern/cuda/reduce.cuh"
+#include "gradkern/cuda/conv/epilogue.cuh"
+#include "gradkern/cuda/conv/shares.cuh"
 #include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail::gpu {
 
-inline constexpr int bias_threads = 256;
 inline constexpr int bias_run = 8;  // the loads that a thread has in flight
 
 template <class T>
@@ -58,12 +58,11 @@ __device__ __forceinline__ accumulator_t<T> sum_run(const bias_job<T>& job, inde
   return sum;
 }
 
-/// `sums` is by channel, then chunk.
+/// A block sums one chunk of positions for `channel_lanes` channels. `sums` is [chunks, channels].
 template <class T>
-__global__ void __launch_bounds__(bias_threads)
+__global__ void __launch_bounds__(share_threads)
     sum_bias_chunks(const __grid_constant__ bias_job<T> job, double* sums) {
-  __shared__ double of_thread[bias_threads];
-  const int rows = bias_threads / job.channel_lanes;
+  const int rows = share_threads / job.channel_lanes;
   index_t channel = blockIdx.x;
   const index_t chunk = job.chunks.peel(channel);
   channel = channel * job.channel_lanes + thread_index() % job.channel_lanes;
@@ -74,30 +73,28 @@ __global__ void __launch_bounds__(bias_threads)
        first += bias_run * rows) {
     sum += sum_run(job, channel, first, rows, own.end);
   }
-  for (int half = bias_threads / 2; half >= job.channel_lanes; half /= 2) {
-    if (thread_index() >= half && thread_index() < 2 * half) of_thread[thread_index()] = sum;
-    __syncthreads();
-    if (thread_index() < half) sum += of_thread[thread_index() + half];
-  }
+  sum = combine_threads<combine_order::pairwise>(sum, job.channel_lanes);
   if (thread_index() < job.channel_lanes && channel < job.dy.sizes[1]) {
-    sums[channel * job.chunks.value() + chunk] = sum;
+    sums[chunk * job.dy.sizes[1] + channel] = sum;
   }
 }
 
-/// A warp for each channel.
+/// The sink of `add_shares`, whose shares are the chunks.
 template <class T>
-__global__ void add_bias_chunks(const double* sums, index_t chunks, index_t channels, T* dbias,
-                                index_t stride, bool accumulate) {
-  const int lane = thread_index() % warp_size;
-  for (index_t c = grid_index() / warp_size; c < channels; c += grid_size() / warp_size) {
-    double sum = 0;
-    for (index_t i = lane; i < chunks; i += warp_size) sum += sums[c * chunks + i];
-    sum = warp_reduce(sum);
-    if (lane != 0) continue;
-    if (accumulate) sum += widen(dbias[c * stride]);
-    dbias[c * stride] = narrow<T>(static_cast<accumulator_t<T>>(sum));
+struct bias_sink {
+  using sum = double;
+  static constexpr int lanes = 1, ways = 32;
+  static constexpr combine_order order = combine_order::pairwise;
+
+  __device__ __forceinline__ void write(const packet<sum, lanes>& total, index_t channel,
+                                        bool owns) const {
+    if (owns) epilogue.write_gradient(dbias + channel * stride, channel, total[0]);
   }
-}
+
+  T* dbias;
+  index_t stride;
+  device_epilogue<T> epilogue;
+};
 
 template <class T>
 void run_bias(const cuda& on, const conv_bias_problem<T>& p) {
@@ -117,16 +114,16 @@ void run_bias(const cuda& on, const conv_bias_problem<T>& p) {
   const index_t resident = 6 * current_device(p.operation).multiprocessors;
   const index_t enough = std::max<index_t>(resident / channel_blocks, 1);
   job.chunk_size =
-      round_up(ceil_div(job.positions + 1, enough), bias_run * bias_threads / job.channel_lanes);
+      round_up(ceil_div(job.positions + 1, enough), bias_run * share_threads / job.channel_lanes);
   const index_t chunks = std::max<index_t>(ceil_div(job.positions, job.chunk_size), 1);
   job.chunks = chunks;
 
   scratch_layout layout;
   const auto sums = layout.reserve<double>(channels * chunks);
   enqueue(p.operation, on, layout, [&](const queue& q) {
-    q.launch(sum_bias_chunks<T>, {channel_blocks * chunks, bias_threads}, job, q(sums));
-    q.launch(add_bias_chunks<T>, strided_launch(channels * warp_size), q(sums), chunks, channels,
-             p.dbias, p.stride, p.accumulate);
+    q.launch(sum_bias_chunks<T>, {channel_blocks * chunks, share_threads}, job, q(sums));
+    launch_add_shares(q, {q(sums), chunks, channels},
+                      bias_sink<T>{p.dbias, p.stride, device_epilogue<T>(p)});
   });
 }
 

@@ -1,7 +1,5 @@
-// Single results by the definition. The fast kernels multiply by zeros that the definition has
-// not, and split infinities, and either would make a NaN too many. So each of their sums that is
-// not finite is computed again here. A sum ends at its first NaN, which keeps this quick on a
-// tensor that is full of them.
+// Single results computed by the definition, in f64, for repair.cuh. A sum stops at its first NaN,
+// which keeps the repair quick on a tensor that is full of them.
 #pragma once
 
 #include "gradkern/cuda/reduce.cuh"
@@ -9,9 +7,25 @@
 
 namespace gradkern::detail::gpu {
 
+/// Names one result of a data pass.
+struct data_result {
+  bool exists = false;             // false for a sum that only fills a tile
+  index_t group = 0, channel = 0;  // the channel counts within its group
+  index_t position[4]{};           // n, d, h and w
+};
+
+/// Names one result of a weight gradient.
+struct weight_result {
+  bool exists = false;
+  index_t y_channel = 0, x_channel = 0;  // both count over all groups
+  index_t tap[3]{};
+};
+
 /// The inputs of a `conv_data_problem`.
 template <class T>
 struct data_inputs {
+  static constexpr int threads_per_sum = 1;
+
   explicit data_inputs(const conv_data_problem<T>& p)
       : source(p.source),
         weights(p.weights),
@@ -23,12 +37,13 @@ struct data_inputs {
     weights.strides[1] = p.weight_strides()[2];
   }
 
-  /// `target` is n, d, h and w.
-  __device__ accumulator_t<T> direct_sum(index_t group, index_t channel,
-                                         const index_t (&target)[4]) const {
+  __device__ accumulator_t<T> direct_sum(const data_result& result) const {
+    const index_t group = result.group;
+    const auto& target = result.position;
     double sum = 0;
     index_t tap[3]{};
     index_t cell[3]{};
+    // Sets `cell[i]` to the source that `tap[i]` meets, and is false if it meets none.
     const auto meets = [&](int i) {
       const index_t distance = target[i + 1] - axes[i].input_at(0, tap[i]);
       cell[i] = forward ? axes[i].input_at(target[i + 1], tap[i]) : distance / axes[i].stride;
@@ -44,8 +59,8 @@ struct data_inputs {
           for (index_t c = 0; c < source_channels && !isnan(sum); ++c) {
             const T value =
                 *source.at(target[0], group * source_channels + c, cell[0], cell[1], cell[2]);
-            sum += double{widen(value)} *
-                   widen(weights.at(channel, c, tap[0], tap[1], tap[2])[group * group_stride]);
+            sum += double{widen(value)} * widen(weights.at(result.channel, c, tap[0], tap[1],
+                                                           tap[2])[group * group_stride]);
           }
         }
       }
@@ -64,6 +79,8 @@ struct data_inputs {
 /// The inputs of a `conv_weight_problem`.
 template <class T>
 struct weight_inputs {
+  static constexpr int threads_per_sum = warp_size;  // since a sum runs over every position
+
   explicit weight_inputs(const conv_weight_problem<T>& p)
       : x(p.x),
         dy(p.dy),
@@ -71,9 +88,7 @@ struct weight_inputs {
         extent{p.dy.sizes[2], p.dy.sizes[3], p.dy.sizes[4]},
         positions(p.dy.sizes[0] * p.dy.positions()) {}
 
-  /// A whole warp computes one. The channels count over all groups.
-  __device__ accumulator_t<T> direct_sum(index_t y_channel, index_t x_channel,
-                                         const index_t (&tap)[3]) const {
+  __device__ accumulator_t<T> direct_sum(const weight_result& result) const {
     double sum = 0;
     for (index_t first = 0; first < positions && !__any_sync(whole_warp, isnan(sum));
          first += warp_size) {
@@ -83,12 +98,12 @@ struct weight_inputs {
       index_t cell[3];
       for (int i = 2; i >= 0; --i) {
         at[i] = extent[i].peel(n);
-        cell[i] = axes[i].input_at(at[i], tap[i]);
+        cell[i] = axes[i].input_at(at[i], result.tap[i]);
         inside = inside && interval{0, x.sizes[i + 2]}.contains(cell[i]);
       }
       if (!inside) continue;
-      sum += double{widen(*dy.at(n, y_channel, at[0], at[1], at[2]))} *
-             widen(*x.at(n, x_channel, cell[0], cell[1], cell[2]));
+      sum += double{widen(*dy.at(n, result.y_channel, at[0], at[1], at[2]))} *
+             widen(*x.at(n, result.x_channel, cell[0], cell[1], cell[2]));
     }
     return static_cast<accumulator_t<T>>(warp_reduce(sum));
   }

@@ -130,7 +130,8 @@ column_pass<Source, Weight, Target> arrange(const window& win, direction way, in
        row_axis(window_along(win, roles.rows), way, static_cast<int>(target.sizes[roles.rows]))},
       as_columns(source, groups, roles),
       weights_as_columns(weights, groups, way, roles),
-      as_columns(target, groups, roles)};
+      as_columns(target, groups, roles),
+      roles.rows == 0};
 }
 
 template <class T>

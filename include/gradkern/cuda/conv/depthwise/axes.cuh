@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "gradkern/cuda/conv/depthwise/columns.cuh"
+#include "gradkern/cuda/conv/epilogue.cuh"
 #include "gradkern/ops/conv/problem.hpp"
 
 namespace gradkern::detail::gpu::depthwise {
@@ -105,6 +106,16 @@ struct column_pass : column_window {
   column_view<Source> source;
   column_view<Weight> weights;
   column_view<Target> target;
+  bool rows_are_samples = false;  // then `n` is the depth, which has one cell
+
+  /// The epilogue's account of the target rows in `mask`, which lie `row_step` rows apart. The
+  /// first is at `first`, and is row `row` of column `c`.
+  __device__ __forceinline__ output_rows<Target> outputs(Target* first, const column_index& c,
+                                                         int row, int row_step,
+                                                         unsigned mask) const {
+    return {first, rows_are_samples ? row : c.n, mask, row_step * target.strides.row,
+            rows_are_samples ? row_step : 0};
+  }
 };
 template <class T>
 using data_columns = column_pass<const T, const T, T>;

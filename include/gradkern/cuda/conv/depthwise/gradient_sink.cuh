@@ -3,6 +3,8 @@
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/axes.cuh"
+#include "gradkern/cuda/conv/epilogue.cuh"
+#include "gradkern/cuda/conv/shares.cuh"
 #include "gradkern/cuda/reduce.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
@@ -29,64 +31,49 @@ __device__ __forceinline__ void sum_runs(int count, int length, int step, const 
 /// Where blocks leave their sums: in scratch memory, or in dw itself if there is only one share.
 template <class T>
 struct gradient_sink {
-  using A = accumulator_t<T>;
+  using sum = accumulator_t<T>;
+  static constexpr int lanes = 1, ways = 8;
+  static constexpr combine_order order = combine_order::sequential;
 
   column_view<T> dw;
-  bool accumulates;
+  device_epilogue<T> epilogue;
   int shares, size;
-  A* partial;  // [shares, size]
-
-  __device__ __forceinline__ void finish(const column_index& c, int tap, A sum) const {
-    T* weight = dw.at(c, tap);
-    *weight = narrow<T>(accumulates ? sum + widen(*weight) : sum);
-  }
+  sum* partial;  // [shares, size]
 
   /// Drops a sum for a weight that does not exist.
-  __device__ __forceinline__ void put(int share, const column_index& c, int tap, A sum) const {
+  __device__ __forceinline__ void put(int share, const column_index& c, int tap, sum value) const {
     const column_index& all = dw.sizes;
     if (!c.is_below(all) || tap >= dw.rows) return;
-    if (shares == 1) return finish(c, tap, sum);
+    if (shares == 1) return write_weight(c, tap, value);
     const int column =
         (((c.group * all.member + c.member) * all.n + c.n) * all.a + c.a) * all.b + c.b;
-    partial[index_t{share} * size + column * dw.rows + tap] = sum;
+    partial[index_t{share} * size + column * dw.rows + tap] = value;
+  }
+
+  /// Takes the total of `add_shares` for the weight that `put` gave this `number`.
+  __device__ __forceinline__ void write(const packet<sum, lanes>& total, index_t number,
+                                        bool owns) const {
+    if (!owns) return;
+    int rest = static_cast<int>(number);
+    const auto peel = [&](int radix) {
+      const int digit = rest % radix;
+      rest /= radix;
+      return digit;
+    };
+    const int tap = peel(dw.rows);
+    column_index c;
+    c.b = peel(dw.sizes.b);
+    c.a = peel(dw.sizes.a);
+    c.n = peel(dw.sizes.n);
+    c.member = peel(dw.sizes.member);
+    c.group = rest;
+    write_weight(c, tap, total[0]);
+  }
+
+  __device__ __forceinline__ void write_weight(const column_index& c, int tap, sum total) const {
+    epilogue.write_gradient(dw.at(c, tap), c.group * dw.sizes.member + c.member, total);
   }
 };
-
-inline constexpr int share_warps = 8;
-
-/// A lane takes a weight, and each warp some of its shares.
-template <class T>
-__global__ void __launch_bounds__(share_warps* warp_size)
-    add_shares(const __grid_constant__ gradient_sink<T> sink) {
-  using A = accumulator_t<T>;
-  __shared__ A of_warp[share_warps][warp_size];
-  const int lane = thread_index() % warp_size;
-  const int warp = thread_index() / warp_size;
-  int i = static_cast<int>(blockIdx.x) * warp_size + lane;
-  A sum = 0;
-  if (i < sink.size) {
-#pragma unroll 4
-    for (int share = warp; share < sink.shares; share += share_warps)
-      sum += sink.partial[index_t{share} * sink.size + i];
-  }
-  of_warp[warp][lane] = sum;
-  __syncthreads();
-  if (warp > 0 || i >= sink.size) return;
-  for (int other = 1; other < share_warps; ++other) sum += of_warp[other][lane];
-  const auto peel = [&](int size) {
-    const int digit = i % size;
-    i /= size;
-    return digit;
-  };
-  const int tap = peel(sink.dw.rows);
-  column_index c;
-  c.b = peel(sink.dw.sizes.b);
-  c.a = peel(sink.dw.sizes.a);
-  c.n = peel(sink.dw.sizes.n);
-  c.member = peel(sink.dw.sizes.member);
-  c.group = i;
-  sink.finish(c, tap, sum);
-}
 
 /// Calls `launch(queue, sink)` for the first stage, and then runs the second.
 template <class T, class Launch>
@@ -96,10 +83,10 @@ void sum_in_shares(const cuda& on, const conv_weight_problem<T>& problem, const 
   scratch_layout layout;
   const auto partial = layout.reserve<accumulator_t<T>>(shares > 1 ? shares * size : 0);
   enqueue(problem.operation, on, layout, [&](const queue& q) {
-    const gradient_sink<T> sink{dw, problem.accumulate, shares, static_cast<int>(size), q(partial)};
+    const gradient_sink<T> sink{dw, device_epilogue<T>(problem), shares, static_cast<int>(size),
+                                q(partial)};
     launch(q, sink);
-    if (shares == 1) return;
-    q.launch(add_shares<T>, {ceil_div(size, warp_size), share_warps * warp_size}, sink);
+    if (shares > 1) launch_add_shares(q, {q(partial), shares, size}, sink);
   });
 }
 

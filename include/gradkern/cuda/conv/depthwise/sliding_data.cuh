@@ -8,7 +8,7 @@ namespace gradkern::detail::gpu::depthwise {
 
 template <class T>
 struct sliding_data_job : data_columns<T> {
-  finish<T> last;
+  device_epilogue<T> epilogue;
   segment_grid grid;
 };
 
@@ -70,13 +70,13 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
     w[i / Window::taps][i % Window::taps] = load_packet<Window::lanes>(
         dynamic_shared<A>() + (b * Window::taps + i % Window::taps) * pitch + channel);
   }
-  const channels bias = job.last.template bias_from<Window::lanes>(own.column.group, Window::lanes);
+  const auto terms = job.epilogue.template load_terms<Window::lanes>(own.column.group);
 
   const int step = as_int(grid.dilation) * job.target.strides.row;
   T* out = job.target.at(own.column, own.first_row - Window::carried * as_int(grid.dilation));
   channels sums[Window::carried + Window::targets];
 #pragma unroll
-  for (channels& sum : sums) sum = bias;
+  for (channels& sum : sums) sum = terms.bias;
 #pragma unroll 1
   for (int first = -Window::carried; first < targets.end; first += Window::targets) {
 #pragma unroll
@@ -90,12 +90,14 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
       }
     }
     if (first + Window::targets < targets.end) rows = read();
-    job.last.template write<Window::targets, Window::lanes>(
-        out, step, targets.mask(first), [&](int row, int lane) -> A& { return sums[row][lane]; });
+    const int first_row = own.first_row + first * as_int(grid.dilation);
+    job.epilogue.template write<epilogue_steps::after_bias, Window::targets>(
+        job.outputs(out, own.column, first_row, as_int(grid.dilation), targets.mask(first)), terms,
+        [&](int row, int lane) -> A& { return sums[row][lane]; });
     out += index_t{Window::targets} * step;
 #pragma unroll
     for (int i = 0; i < Window::carried + Window::targets; ++i)
-      sums[i] = i < Window::carried ? sums[i + Window::targets] : bias;
+      sums[i] = i < Window::carried ? sums[i + Window::targets] : terms.bias;
   }
 }
 
@@ -111,7 +113,7 @@ bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
       Window::taps * Window::taps * slab_pitch(grid.slab, Window::lanes) *
           index_t{sizeof(accumulator_t<T>)}};
   enqueue(problem.operation, on, {}, [&](const queue& q) {
-    q.launch(sliding_data<T, Window>, shape, {pass, finish<T>(problem), grid});
+    q.launch(sliding_data<T, Window>, shape, {pass, device_epilogue<T>(problem), grid});
   });
   return true;
 }

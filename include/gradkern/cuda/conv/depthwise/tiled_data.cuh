@@ -11,7 +11,7 @@ template <class T>
 struct tiled_data_job : data_columns<T> {
   using A = accumulator_t<T>;
 
-  finish<T> last;
+  device_epilogue<T> epilogue;
   divisor group_tiles;
   tile_order tiles;
   shared_columns<A> staged_sources, staged_weights;
@@ -63,20 +63,22 @@ __device__ __forceinline__ void add_taps(A (&sums)[Members][Rows], const tiled_d
 
 template <class T, class A, int Members, int Rows>
 __device__ __forceinline__ void write_strip(A (&sums)[Members][Rows], const tiled_data_job<T>& job,
-                                            T* first, int members, int count) {
-  const unsigned rows = (1U << min(count, Rows)) - 1;
-  const int step = as_int(job.rows.target_period) * job.target.strides.row;
+                                            const output_rows<T>& to,
+                                            const channel_terms<A, Members>& terms, int members) {
+  constexpr auto steps = epilogue_steps::after_bias;
   if constexpr (Members > 1 && Members <= packet_size<T>) {
     if (job.writes_packets) {
-      return job.last.template write<Rows, Members>(
-          first, step, rows, [&](int row, int member) -> A& { return sums[member][row]; });
+      return job.epilogue.template write<steps, Rows>(
+          to, terms, [&](int row, int member) -> A& { return sums[member][row]; });
     }
   }
 #pragma unroll
   for (int member = 0; member < Members; ++member) {
     if (member > 0 && member >= members) break;
-    job.last.template write<Rows, 1>(first + index_t{member} * job.target.strides.member, step,
-                                     rows, [&](int row, int) -> A& { return sums[member][row]; });
+    output_rows<T> own = to;
+    own.first += index_t{member} * job.target.strides.member;
+    job.epilogue.template write<steps, Rows>(own, terms.of_lane(member),
+                                             [&](int row, int) -> A& { return sums[member][row]; });
   }
 }
 
@@ -110,7 +112,7 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
                                   corner.source.a,
                                   corner.source.b};
     const int members = job.target.sizes.member - target.member;
-    const auto bias = job.last.template bias_from<Strip::members>(
+    const auto terms = job.epilogue.template load_terms<Strip::members>(
         target.group * job.target.sizes.member + target.member, members);
     T* out = job.target.at(target, corner.target_row);
     const index_t strip_step =
@@ -120,7 +122,7 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
       A sums[Strip::members][Strip::rows];
 #pragma unroll
       for (int k = 0; k < Strip::members * Strip::rows; ++k)
-        sums[k / Strip::rows][k % Strip::rows] = bias[k / Strip::rows];
+        sums[k / Strip::rows][k % Strip::rows] = terms.bias[k / Strip::rows];
       for (int set = 0; set < job.rows.sets; ++set) {
         const int taps = job.rows.taps_from(corner.row.tap + set);
         for (int tap = 0; tap < taps; tap += max_run_taps) {
@@ -131,7 +133,11 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
           });
         }
       }
-      write_strip(sums, job, out, members, rows - row);
+      const unsigned mask = (1U << min(rows - row, Strip::rows)) - 1;
+      write_strip(sums, job,
+                  job.outputs(out, target, job.rows.target(corner.target_row, row),
+                              as_int(job.rows.target_period), mask),
+                  terms, members);
     }
   }
 }
@@ -158,7 +164,7 @@ bool try_tiled_data(const cuda& on, const conv_data_problem<T>& problem,
   column_index threads = t->columns;
   threads.member /= Strip::members;
   const tiled_data_job<T> job{pass,
-                              finish<T>(problem),
+                              device_epilogue<T>(problem),
                               ceil_div_int(pass.target.sizes.group, threads.group),
                               {pass, *t},
                               sources,

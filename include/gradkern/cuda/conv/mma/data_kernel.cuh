@@ -233,7 +233,7 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
     job.target.repair(sums, outputs, job.positions, block.group, channel, find_target);
     __syncthreads();
   }
-  job.target.write(sums, outputs, job.positions, block.group, channel);
+  job.target.write(sums, outputs, job.positions, block.group, channel, find_target);
 }
 
 }  // namespace gradkern::detail::gpu::mma

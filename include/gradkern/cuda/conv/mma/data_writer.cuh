@@ -1,10 +1,9 @@
 // Takes a block's sums from shared memory to the target, along whichever axis is contiguous there.
 #pragma once
 
-#include <algorithm>
-
-#include "gradkern/cuda/conv/direct_sum.cuh"
+#include "gradkern/cuda/conv/epilogue.cuh"
 #include "gradkern/cuda/conv/mma/data_preparation.cuh"
+#include "gradkern/cuda/conv/repair.cuh"
 
 namespace gradkern::detail::gpu::mma {
 
@@ -31,10 +30,7 @@ class data_writer {
               int block_channels, int threads)
       : inputs_(p),
         target_(p.target),
-        bias_(p.bias),
-        bias_stride_(p.bias_stride),
-        low_(static_cast<sum>(p.clamp.min)),
-        high_(static_cast<sum>(p.clamp.max)),
+        epilogue_(p),
         real_channels_(p.target_channels()),
         folds_{preparation.folded_phases[0], preparation.folded_phases[1],
                preparation.folded_phases[2]},
@@ -42,9 +38,7 @@ class data_writer {
         block_channels_(block_channels),
         channels_inside_(p.target.strides[1] == 1),
         in_packets_(channels_ == p.target_channels() && channels_ % quad == 0 &&
-                    holds_packets(p.target, 1, quad)),
-        accumulate_(p.accumulate),
-        is_plain_(!p.accumulate && p.clamp == clamp_range{}) {
+                    holds_packets(p.target, 1, quad)) {
     const int across = channels_inside_ ? block_channels / quad : warp_size;
     across_ = across;
     down_ = threads / across;
@@ -70,23 +64,32 @@ class data_writer {
   __device__ __noinline__ void repair(sum* sums, const output_position* outputs, int positions,
                                       index_t group, int first_channel,
                                       FindTarget find_target) const {
-    for (int i = thread_index(); i < positions * block_channels_; i += block_size()) {
-      const int position = i % positions;
-      sum& value = sums[position * pitch(block_channels_) + i / positions];
-      int phase = first_channel + i / positions;
-      if (isfinite(value) || !describe(group, phase).exists(outputs[position])) continue;
-      const int real = real_channels_.peel(phase);
-      index_t cell[4];
-      find_target(position, cell);
+    const auto locate_result = [&](int i) {
+      int channel = first_channel + i / positions;
+      data_result result{describe(group, channel).exists(outputs[i % positions]), group};
+      result.channel = real_channels_.peel(channel);  // which leaves the folded phases
+      find_target(i % positions, result.position);
       for (int axis = 2; axis >= 0; --axis) {
-        cell[axis + 1] = real_cell(axis, cell[axis + 1], folds_[axis].phases.peel(phase));
+        index_t& cell = result.position[axis + 1];
+        cell = real_cell(axis, cell, folds_[axis].phases.peel(channel));
       }
-      value = inputs_.direct_sum(group, real, cell);
+      return result;
+    };
+    for (int i = thread_index(); i < positions * block_channels_; i += block_size()) {
+      sum& value = sums[i % positions * pitch(block_channels_) + i / positions];
+      value = repaired(inputs_, value, i, locate_result);
     }
   }
 
+  template <class FindTarget>
   __device__ __forceinline__ void write(const sum* sums, const output_position* outputs,
-                                        int positions, index_t group, int first_channel) const {
+                                        int positions, index_t group, int first_channel,
+                                        const FindTarget& find_target) const {
+    const auto sample_of = [&](int position) {
+      index_t cell[4];
+      find_target(position, cell);
+      return cell[0];
+    };
     int row = thread_index();
     const int column = across_.peel(row);
     const int across = static_cast<int>(across_.value());
@@ -105,8 +108,8 @@ class data_writer {
           const output_position at[batch]{outputs[p], outputs[both ? p + position_step : p]};
           const packet<sum, quad> values[batch]{load_packet<quad>(next),
                                                 load_packet<quad>(both ? next + step : next)};
-          store(values[0], at[0]);
-          if (both) store(values[1], at[1]);
+          store(values[0], at[0], sample_of(p));
+          if (both) store(values[1], at[1], sample_of(p + position_step));
         }
       };
       in_packets_ ? write_packets(group, first_channel + c, for_each_position)
@@ -118,7 +121,7 @@ class data_writer {
   struct lane_channel {
     T* cell;         // at a spot of offset 0
     unsigned needs;  // of `spot::inside`
-    sum bias;
+    channel_terms<sum, 1> terms;
 
     __device__ bool exists(const output_position& at) const { return (at.inside & needs) == needs; }
   };
@@ -127,14 +130,11 @@ class data_writer {
     return cell * folds_[axis].phases.value() + phase - folds_[axis].shift;
   }
 
-  __device__ sum bias_of(index_t channel) const {
-    return bias_ ? widen(bias_[channel * bias_stride_]) : 0;
-  }
-
   __device__ __forceinline__ lane_channel describe(index_t group, int channel) const {
-    if (channel >= channels_) return {nullptr, ~0U, 0};
+    if (channel >= channels_) return {nullptr, ~0U, {}};
     const index_t real = group * real_channels_.value() + real_channels_.peel(channel);
-    lane_channel own{target_.data + real * target_.strides[1], 0, bias_of(real)};
+    lane_channel own{target_.data + real * target_.strides[1], 0,
+                     epilogue_.template load_terms<1>(real)};
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
       const int phase = folds_[axis].phases.peel(channel);
@@ -144,35 +144,27 @@ class data_writer {
     return own;
   }
 
-  __device__ __forceinline__ sum clamped(sum value) const {
-    value = value < low_ ? low_ : value;
-    return value > high_ ? high_ : value;
-  }
-
   template <class ForEachPosition>
   __device__ __forceinline__ void write_packets(index_t group, int channel,
                                                 const ForEachPosition& for_each_position) const {
     const index_t real = group * channels_ + channel;
     T* const first = target_.data + real;
-    sum bias[quad];
-#pragma unroll
-    for (int i = 0; i < quad; ++i) bias[i] = bias_of(real + i);
-    const auto store = [&](const packet<sum, quad>& values, const output_position& at,
-                           const auto& finish) {
-      packet<T, quad> out;
-#pragma unroll
-      for (int i = 0; i < quad; ++i) out[i] = narrow<T>(finish(values[i] + bias[i], i));
-      if (at.inside != 0) store_packet(first + at.offset, out);
-    };
-    if (is_plain_) {
-      return for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
-        store(values, at, [](sum value, int) { return value; });
-      });
+    const auto terms = epilogue_.template load_terms<quad>(real);
+    if (epilogue_.adds_only_bias()) {
+      write_packets_with<epilogue_steps::bias_only>(first, terms, for_each_position);
+    } else {
+      write_packets_with<epilogue_steps::all>(first, terms, for_each_position);
     }
-    for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
-      const auto old =
-          accumulate_ && at.inside != 0 ? load_packet<quad>(first + at.offset) : packet<T, quad>{};
-      store(values, at, [&](sum value, int i) { return clamped(value + widen(old[i])); });
+  }
+
+  template <epilogue_steps Steps, class ForEachPosition>
+  __device__ __forceinline__ void write_packets_with(
+      T* first, const channel_terms<sum, quad>& terms,
+      const ForEachPosition& for_each_position) const {
+    for_each_position([&](packet<sum, quad> values, const output_position& at, index_t sample) {
+      epilogue_.template write<Steps, 1>({first + at.offset, sample, at.inside != 0 ? 1U : 0U},
+                                         terms,
+                                         [&](int, int lane) -> sum& { return values[lane]; });
     });
   }
 
@@ -182,29 +174,25 @@ class data_writer {
     lane_channel own[quad];
 #pragma unroll
     for (int i = 0; i < quad; ++i) own[i] = describe(group, channel + i);
-    for_each_position([&](const packet<sum, quad>& values, const output_position& at) {
+    for_each_position([&](packet<sum, quad> values, const output_position& at, index_t sample) {
 #pragma unroll
       for (int i = 0; i < quad; ++i) {
-        T* const out = own[i].cell + at.offset;
-        const bool exists = own[i].exists(at);
-        const sum old = accumulate_ && exists ? widen(*out) : 0;
-        const T result = narrow<T>(clamped(values[i] + own[i].bias + old));
-        if (exists) *out = result;
+        epilogue_.template write<epilogue_steps::all, 1>(
+            {own[i].cell + at.offset, sample, own[i].exists(at) ? 1U : 0U}, own[i].terms,
+            [&](int, int) -> sum& { return values[i]; });
       }
     });
   }
 
   data_inputs<T> inputs_;
   strided<T> target_;
-  const T* bias_;
-  index_t bias_stride_;
-  sum low_, high_;
+  device_epilogue<T> epilogue_;
   divisor real_channels_;
   phase_fold folds_[3];
   int channels_, block_channels_;
   divisor across_;  // threads along the contiguous axis
   int down_ = 0;    // and along the other
-  bool channels_inside_, in_packets_, accumulate_, is_plain_;
+  bool channels_inside_, in_packets_;
 };
 
 }  // namespace gradkern::detail::gpu::mma

@@ -30,8 +30,7 @@ struct split_k {
       packet<S> total{};
 #pragma unroll 4
       for (index_t slice = box * count.value(); slice < (box + 1) * count.value(); ++slice) {
-        const packet<S> more = load_packet<packet_size<S>>(sums + slice * size + i);
-        for (int j = 0; j < packet_size<S>; ++j) total[j] += more[j];
+        total += load_packet<packet_size<S>>(sums + slice * size + i);
       }
       // The padding between positions holds no sums.
       if (i % pitch < channels) {

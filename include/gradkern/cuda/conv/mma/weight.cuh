@@ -1,8 +1,8 @@
 // The host's side of a dense weight gradient.
 #pragma once
 
+#include "gradkern/cuda/conv/mma/weight_sink.cuh"
 #include "gradkern/cuda/conv/mma/weight_tiling.cuh"
-#include "gradkern/cuda/conv/mma/weight_total.cuh"
 
 namespace gradkern::detail::gpu::mma {
 
@@ -92,23 +92,18 @@ class weight_pass {
   }
 
   void add_up(const queue& q, const partial_sums<S>& sums, index_t shares) const {
-    const weight_total<T> job{
-        .inputs = weight_inputs<T>(p_),
-        .dw = p_.dw,
-        .sums = sums.data,
-        .shares = shares,
-        .share_size = sums.share_size(),
-        .x_slots = sums.x_slots,
-        .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
-        .y_slots = sums.y_slots,
-        .real_x_channels = p_.x_channels(),
-        .x_channels = static_cast<int>(x_fold_.channels()),
-        .y_channels = static_cast<int>(p_.y_channels()),
-        .accumulate = p_.accumulate,
-        .ways = total_ways(sums.share_size(), shares, outline_.multiprocessors)};
-    q.launch(add_weight_shares<T>,
-             {ceil_div(job.share_size / total_slots, total_threads / job.ways), total_threads},
-             job);
+    const share_table<S> table{sums.data, shares, sums.share_size()};
+    const weight_sink<T> sink{.inputs = weight_inputs<T>(p_),
+                              .dw = p_.dw,
+                              .epilogue = device_epilogue<T>(p_),
+                              .x_slots = sums.x_slots,
+                              .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
+                              .y_slots = sums.y_slots,
+                              .real_x_channels = p_.x_channels(),
+                              .x_channels = static_cast<int>(x_fold_.channels()),
+                              .y_channels = static_cast<int>(p_.y_channels()),
+                              .ways = weight_sink<T>::choose_ways(table, outline_.multiprocessors)};
+    launch_add_shares(q, table, sink);
   }
 
   conv_weight_problem<T> p_;
