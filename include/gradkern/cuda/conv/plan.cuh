@@ -1,7 +1,9 @@
 // The GPU's part of a plan: its packed weights, in the memory of the device.
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "gradkern/cuda/conv/run.cuh"
 #include "gradkern/ops/conv/plan.hpp"
@@ -30,13 +32,13 @@ struct device_delete {
 template <class T>
 class device_packed_pass final : public packed_pass<cuda, T> {
  public:
-  device_packed_pass(const cuda& on, const conv_data_problem<T>& p) : tf32_(on.tf32) {
+  device_packed_pass(const cuda& on, const conv_data_problem<T>& p) : choice_(choose(on, p)) {
     scratch_layout layout;
     plain_ = layout.reserve<T>(std::max<index_t>(p.weights.size(), 1));
-    with_engine(p, [&](const auto& engine) {
-      outline_ = engine.outline();
-      packed_ = layout.reserve<mma::weight_packet>(engine.packed_size(tiling_of(engine)));
-    });
+    if (choice_.engine == conv_engine::mma) {
+      mma_.emplace(p, choice_.tf32);
+      packed_ = layout.reserve<mma::weight_packet>(mma_->packed_size());
+    }
     void* memory = nullptr;
     check(p.operation, "cudaMalloc", cudaMalloc(&memory, static_cast<std::size_t>(layout.bytes())));
     memory_.reset(memory);
@@ -48,41 +50,28 @@ class device_packed_pass final : public packed_pass<cuda, T> {
     enqueue(p.operation, on, {}, [&](const queue& q) {
       const index_t count = p.weights.size();
       q.launch(copy_weights<T>, strided_launch(count), p.weights, own(plain_), count);
-      with_engine(p, [&](const auto& engine) { engine.pack(q, tiling_of(engine), own(packed_)); });
+      if (mma_) mma_->pack(q, p, own(packed_));
     });
   }
 
   void compute(const cuda& on, const conv_data_problem<T>& given) const override {
     conv_data_problem<T> p = given;
     p.weights = lift(view<const T>(own(plain_), p.weights.sizes));
-    if (has_small_groups(p) || (std::is_same_v<T, float> && on.tf32 != tf32_)) return run(on, p);
-    with_engine(p, [&](const auto& engine) { engine.run(on, tiling_of(engine), own(packed_)); });
+    // A call whose `tf32` differs from the plan's cannot use the packed weights.
+    const conv_choice choice = choose(on, p);
+    if (mma_ && choice == choice_) return mma_->run(on, p, own(packed_));
+    run_chosen(on, choice, p);
   }
 
  private:
-  static bool has_small_groups(const conv_data_problem<T>& p) {
-    return depthwise::has_small_groups(p.groups, p.source_channels(), p.target_channels());
-  }
-
-  /// Only the dense kernels pack their weights.
-  template <class Use>
-  void with_engine(const conv_data_problem<T>& p, const Use& use) const {
-    if (!has_small_groups(p)) mma::with_pass(tf32_, p, use);
-  }
-
-  template <class Engine>
-  auto tiling_of(const Engine& /*engine*/) const {
-    return mma::best_tiling<typename Engine::tiling_type>(outline_);
-  }
-
   template <class U>
   U* own(slot<U> place) const {
     return scratch(memory_.get())(place);
   }
 
-  bool tf32_;
-  mma::layer_outline outline_;
-  slot<T> plain_;  // for the other kernels, and for sums that are not finite
+  conv_choice choice_;
+  std::optional<mma::planned_pass<T>> mma_;  // the depthwise engine packs nothing
+  slot<T> plain_;  // a plain copy, for calls that do not use `packed_`, and for the repair
   slot<mma::weight_packet> packed_;
   std::unique_ptr<void, device_delete> memory_;
 };

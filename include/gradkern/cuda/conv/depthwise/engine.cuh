@@ -7,14 +7,23 @@
 #include "gradkern/cuda/conv/depthwise/tiled_data.cuh"
 #include "gradkern/cuda/conv/depthwise/tiled_weight.cuh"
 
-namespace gradkern::detail::gpu {
-namespace depthwise {
+namespace gradkern::detail::gpu::depthwise {
 
 /// Larger groups fill the lanes of the dense kernels.
 inline bool has_small_groups(index_t groups, index_t source_channels, index_t target_channels) {
   const index_t weights = source_channels * target_channels;  // of one tap
   return (groups > 1 || weights == 1) && std::max(source_channels, target_channels) <= 16 &&
          weights <= 128;
+}
+
+// These look at the channels alone, so their answer holds for any strides that a plan later meets.
+template <class T>
+bool admits(const conv_data_problem<T>& p) {
+  return has_small_groups(p.groups, p.source_channels(), p.target_channels());
+}
+template <class T>
+bool admits(const conv_weight_problem<T>& p) {
+  return has_small_groups(p.groups, p.x_channels(), p.y_channels());
 }
 
 /// Calls `attempt(roller)` for each one that could serve, until one does. A roller's turn is the
@@ -46,10 +55,7 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
 
 template <class T>
 bool try_run(const cuda& on, const conv_data_problem<T>& p) {
-  if (!has_small_groups(p.groups, p.source_channels(), p.target_channels()) ||
-      !has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) {
-    return false;
-  }
+  if (!has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) return false;
   const data_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
     if constexpr (Window::taps > 5) {
@@ -65,10 +71,7 @@ bool try_run(const cuda& on, const conv_data_problem<T>& p) {
 
 template <class T>
 bool try_run(const cuda& on, const conv_weight_problem<T>& p) {
-  if (!has_small_groups(p.groups, p.x_channels(), p.y_channels()) ||
-      !has_small_coordinates(p.win, p.groups, p.x, p.dw, p.dy)) {
-    return false;
-  }
+  if (!has_small_coordinates(p.win, p.groups, p.x, p.dw, p.dy)) return false;
   const weight_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
     if constexpr (Window::source_dilation > 1) {
@@ -82,12 +85,4 @@ bool try_run(const cuda& on, const conv_weight_problem<T>& p) {
                             : try_tiled_weight<strip_shape<1, 8>>(on, p, pass);
 }
 
-}  // namespace depthwise
-
-/// Runs a gather or a weight problem and returns true, or leaves it to the dense kernels.
-template <class Problem>
-bool try_depthwise(const cuda& on, const Problem& p) {
-  return depthwise::try_run(on, p);
-}
-
-}  // namespace gradkern::detail::gpu
+}  // namespace gradkern::detail::gpu::depthwise

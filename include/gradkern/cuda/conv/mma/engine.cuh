@@ -1,0 +1,88 @@
+// Convolution on the tensor cores, which takes any problem.
+#pragma once
+
+#include <type_traits>
+#include <vector>
+
+#include "gradkern/cuda/conv/mma/data.cuh"
+#include "gradkern/cuda/conv/mma/weight.cuh"
+
+namespace gradkern::detail::gpu::mma {
+
+/// Calls `use(math)` with the arithmetic for `T`.
+template <class T, class Use>
+void with_math(bool tf32, const Use& use) {
+  if constexpr (std::is_same_v<T, float>) {
+    tf32 ? use(tf32_math{}) : use(split_math{});
+  } else {
+    use(native_math<T>{});
+  }
+}
+
+/// Calls `use(engine)`, unless there is nothing to write.
+template <class T, class Use>
+void with_pass(bool tf32, const conv_data_problem<T>& p, const Use& use) {
+  if (p.target.size() == 0) return;
+  with_math<T>(tf32, [&](auto math) { use(data_pass<decltype(math)>(p)); });
+}
+
+template <class T, class Use>
+void with_pass(bool tf32, const conv_weight_problem<T>& p, const Use& use) {
+  if (p.dw.size() == 0) return;
+  with_math<T>(tf32, [&](auto math) { use(weight_pass<decltype(math)>(p)); });
+}
+
+/// The tiling of `pass` with the least estimated time, for a layer of this outline.
+template <class Pass>
+auto tiling_for(const Pass& /*pass*/, const layer_outline& outline) {
+  return best_tiling<typename Pass::tiling_type>(outline);
+}
+
+/// Runs a data or weight problem. This engine admits them all, up to the limits of `check_counts`.
+template <class Problem>
+void run(const cuda& on, const Problem& p, bool tf32) {
+  with_pass(tf32, p, [&](const auto& pass) { pass.run(on, tiling_for(pass, pass.outline())); });
+}
+
+/// The same with the candidate tiling that has this `number`, modulo how many there are.
+template <class Problem>
+void run_candidate(const cuda& on, const Problem& p, unsigned number) {
+  with_pass(on.tf32, p, [&]<class Pass>(const Pass& pass) {
+    std::vector<typename Pass::tiling_type> all;
+    Pass::tiling_type::for_each(pass.outline(), [&](const auto& next) { all.push_back(next); });
+    pass.run(on, all[number % all.size()]);
+  });
+}
+
+/// A data pass whose weights are packed ahead of its calls. The packing depends on the tiling, so
+/// every call keeps the tiling of the planned outline, whatever its own strides are.
+template <class T>
+class planned_pass {
+ public:
+  planned_pass(const conv_data_problem<T>& p, bool tf32) : tf32_(tf32) {
+    with_pass(tf32_, p, [&](const auto& pass) {
+      outline_ = pass.outline();
+      packed_size_ = pass.packed_size(tiling_for(pass, outline_));
+    });
+  }
+
+  /// In `weight_packet`s.
+  index_t packed_size() const { return packed_size_; }
+
+  void pack(const queue& q, const conv_data_problem<T>& p, weight_packet* packed) const {
+    with_pass(tf32_, p,
+              [&](const auto& pass) { pass.pack(q, tiling_for(pass, outline_), packed); });
+  }
+
+  void run(const cuda& on, const conv_data_problem<T>& p, const weight_packet* packed) const {
+    with_pass(tf32_, p,
+              [&](const auto& pass) { pass.run(on, tiling_for(pass, outline_), packed); });
+  }
+
+ private:
+  bool tf32_;
+  layer_outline outline_;
+  index_t packed_size_ = 0;
+};
+
+}  // namespace gradkern::detail::gpu::mma
