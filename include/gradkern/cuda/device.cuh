@@ -26,7 +26,8 @@ struct device_limits {
   int l2_bytes = 0;
 };
 
-/// `make(device)` for the current device, made once.
+/// Returns `make(device)` for the current device, and calls it only once for each. Every type
+/// `Make` has its own cache, so each caller passes its own lambda.
 template <class Make>
 const auto& once_per_device(const char* operation, const Make& make) {
   static std::mutex guard;
@@ -52,8 +53,8 @@ inline const device_limits& current_device(const char* operation) {
   });
 }
 
-/// The device's default pool gives all its memory back at each synchronisation, and mapping it
-/// again takes longer than most kernels. So scratch has a pool of its own, which keeps some.
+/// The device's default pool returns all its memory at each synchronisation, and mapping it again
+/// takes longer than most kernels. So scratch has a pool of its own, which keeps up to 256 MiB.
 inline cudaMemPool_t scratch_pool(const char* operation) {
   return once_per_device(operation, [&](int device) {
     std::uint64_t kept_bytes = std::uint64_t{256} << 20;
@@ -61,7 +62,8 @@ inline cudaMemPool_t scratch_pool(const char* operation) {
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
     properties.location.id = device;
-    // The first call may come while a graph is being captured, of which this is no part.
+    // The first call may come while a stream is being captured into a graph. Making the pool is no
+    // part of that graph, and the relaxed mode allows it.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cudaThreadExchangeStreamCaptureMode(&mode);
     cudaMemPool_t pool = nullptr;

@@ -19,7 +19,8 @@ __device__ __forceinline__ To bit_cast(const From& from) {
   return to;
 }
 
-// Not a template, which would lose to the host's `widen` that argument-dependent lookup finds.
+// Converts an element to its accumulator type. These are overloads, since a template would lose to
+// the host's `widen`, which argument-dependent lookup finds.
 __device__ __forceinline__ float widen(bfloat16 value) {
   return bit_cast<float>(unsigned{bit_cast<std::uint16_t>(value)} << 16);
 }
@@ -33,6 +34,7 @@ __device__ __forceinline__ double widen(double value) {
   return value;
 }
 
+/// Rounds an accumulator to the nearest element, with ties to even.
 template <class T>
 __device__ __forceinline__ T narrow(accumulator_t<T> value) {
   if constexpr (std::is_same_v<T, bfloat16>) {
@@ -44,11 +46,11 @@ __device__ __forceinline__ T narrow(accumulator_t<T> value) {
   }
 }
 
-/// The elements in the widest access.
+/// How many elements fit the widest load or store, which has 16 bytes.
 template <class T>
 inline constexpr int packet_size = 16 / sizeof(T);
 
-/// Neighbours that move in one instruction.
+/// Neighbouring elements, aligned so that one vector instruction loads or stores them.
 template <class T, int Count = packet_size<T>>
 struct alignas(Count * sizeof(T)) packet {
   T values[Count];

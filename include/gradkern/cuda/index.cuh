@@ -17,7 +17,8 @@ __device__ __forceinline__ int block_size() {
   return static_cast<int>(blockDim.x);
 }
 
-// `for (index_t i = grid_index(); i < count; i += grid_size())` suits any `strided_launch`.
+// A kernel under a `strided_launch` covers its items with the grid-stride loop `for (index_t i =
+// grid_index(); i < count; i += grid_size())`.
 __device__ __forceinline__ index_t grid_index() {
   return index_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
@@ -25,8 +26,10 @@ __device__ __forceinline__ index_t grid_size() {
   return index_t{gridDim.x} * blockDim.x;
 }
 
-/// Divides by a multiplication and a shift, where a GPU's own division takes twenty instructions
-/// and a 64-bit one seventy. The divisor is positive, and the numbers are not negative.
+/// A divisor that the host prepares, so that a kernel divides by a multiplication and a shift
+/// (Granlund and Montgomery, "Division by invariant integers using multiplication"). A GPU's own
+/// division takes twenty instructions, and a 64-bit one seventy. The divisor must be positive, and
+/// the dividends must not be negative.
 class divisor {
  public:
   divisor() = default;
@@ -47,7 +50,8 @@ class divisor {
     return n <= narrow_limit ? quotient(static_cast<int>(n)) : n / value_;
   }
 
-  /// Takes the last digit off a mixed-radix number: returns `n % value`, and leaves `n / value`.
+  /// Takes the last digit off a mixed-radix number: returns `n % value`, and leaves `n / value` in
+  /// `n`. Kernels turn a flat index into coordinates by a series of these.
   template <class Index>
   __device__ __forceinline__ Index peel(Index& n) const {
     const Index rest = quotient(n);
@@ -64,7 +68,7 @@ class divisor {
   unsigned shift_ = value_ > narrow_limit ? 31 : 0;
 };
 
-/// A `volume` that kernels can read.
+/// A `volume` with plain arrays, since device code cannot call the members of `std::array`.
 template <class T>
 struct strided {
   strided() = default;

@@ -1,4 +1,5 @@
-// The instructions that CUDA C++ has no plain words for. No other file holds inline PTX.
+// The instructions that CUDA C++ has no intrinsics for. No other file holds inline PTX, so the
+// emulator in tests/emulator replaces only this one.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,8 @@ __device__ __forceinline__ unsigned shared_address(const void* cell) {
   return static_cast<unsigned>(__cvta_generic_to_shared(cell));
 }
 
-/// Starts to copy 4, 8 or 16 aligned bytes into shared memory, or zeros unless `inside`.
+/// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. If `inside` is false, it
+/// writes zeros and does not read `from`.
 template <int Bytes>
 __device__ __forceinline__ void copy_async(void* to, const void* from, bool inside = true) {
 #define GRADKERN_COPY(cache)                                                        \
@@ -26,26 +28,27 @@ __device__ __forceinline__ void copy_async(void* to, const void* from, bool insi
                ".shared.global [%0], [%1], %2, zeros; }" ::"r"(shared_address(to)), \
                "l"(from), "n"(Bytes), "r"(int{inside}))
   if constexpr (Bytes == 16) {
-    GRADKERN_COPY("cg");  // past L1, which only this width can go
+    GRADKERN_COPY("cg");  // bypasses L1, which only 16-byte copies can do
   } else {
     GRADKERN_COPY("ca");
   }
 #undef GRADKERN_COPY
 }
 
-/// Makes one group of the copies that this thread has started since the last.
+/// Closes a group: the copies that this thread has started since its last commit.
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-/// Waits for all but the last `Pending` groups of this thread. Others see them after a barrier.
+/// Waits for all but the last `Pending` of this thread's groups. Other threads see the copied bytes
+/// only after a barrier.
 template <int Pending>
 __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// `cell + step` in global memory. Given a run of plain additions, the compiler would make a 64-bit
-/// product of each, at five instructions.
+/// Returns `cell + step`, in global memory, by an addition that the compiler cannot see through. It
+/// would turn a series of plain additions into a 64-bit product for each, at five instructions.
 template <class T>
 __device__ __forceinline__ T* advanced(T* cell, std::int64_t step) {
   asm("add.s64 %0, %0, %1;" : "+l"(cell) : "l"(step * static_cast<std::int64_t>(sizeof(T))));
@@ -65,7 +68,7 @@ __device__ __forceinline__ void prefetch(const void* cell) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(cell));
 }
 
-// Two floats, rounded to nearest even, in the halves of one word.
+// These round two floats to nearest even, and put them in the halves of one word.
 __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
   unsigned pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

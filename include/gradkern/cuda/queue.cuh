@@ -16,7 +16,7 @@ inline constexpr int warp_size = 32;
 inline constexpr unsigned whole_warp = 0xffffffffU;
 inline constexpr index_t max_blocks = std::numeric_limits<int>::max();
 
-/// Grids and blocks have one axis, since the others end at 65,535.
+/// Grids and blocks have one axis, since a grid's y and z end at 65,535.
 struct launch_shape {
   index_t blocks = 0;
   int threads = 0;
@@ -55,7 +55,9 @@ class queue : public scratch {
   }
 
  private:
-  /// The limit belongs to the kernel, so a smaller one could undercut another thread's launch.
+  /// Raises the kernel's limit on dynamic shared memory to all that the device has. The limit
+  /// belongs to the kernel and not to a launch, so asking for less could undercut another host
+  /// thread's launch.
   template <class Kernel>
   void allow_all_shared(Kernel* kernel) const {
     cudaFuncAttributes known{};

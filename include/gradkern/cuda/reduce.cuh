@@ -13,7 +13,8 @@ struct add {
   }
 };
 
-/// Over each run of `lanes` lanes, a power of two. The whole warp takes part.
+/// Reduces each aligned group of `lanes` lanes, a power of two, by a butterfly of shuffles. The
+/// whole warp must call it.
 template <class S, class Combine = add>
 __device__ __forceinline__ S warp_reduce(S value, Combine combine = {}, int lanes = warp_size) {
 #pragma unroll
@@ -23,7 +24,7 @@ __device__ __forceinline__ S warp_reduce(S value, Combine combine = {}, int lane
   return value;
 }
 
-/// Over a block of whole warps.
+/// Reduces a block of whole warps. Every thread must call it.
 template <class S, class Combine = add>
 __device__ __forceinline__ S block_reduce(S value, Combine combine = {}, S identity = 0) {
   __shared__ S of_warp[warp_size];

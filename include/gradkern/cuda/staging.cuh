@@ -1,6 +1,6 @@
-// Moves runs of neighbouring elements to and from shared memory in packets, however they are
-// aligned. A run's copy is misaligned just as the run is, so only its two ends take single
-// elements.
+// Copies runs of neighbouring elements to and from shared memory in packets, however they are
+// aligned. The copy in shared memory is given the same misalignment as the run in global memory, so
+// only the two ends move as single elements.
 #pragma once
 
 #include <cstdint>
@@ -23,8 +23,8 @@ GRADKERN_HOST_DEVICE constexpr int packets_touched(int count) {
 
 enum class toward { shared, global };
 
-/// Copies what a run of `count` elements has in the `number`th aligned packet that it touches.
-/// Copies toward shared memory end with `finish_staging`.
+/// Copies the part of a run of `count` elements that lies in the `number`th aligned packet that the
+/// run touches. Copies toward shared memory are asynchronous, and end with `finish_staging`.
 template <toward Way, class T>
 __device__ __forceinline__ void stage_packet(T* to, const T* from, int count, int number) {
   constexpr int size = packet_size<T>;

@@ -1,4 +1,6 @@
-// The bias gradient: blocks sum fixed chunks of positions, and a second kernel adds those up.
+// The bias gradient, which is the sum of dy over the batch and all positions. Each block sums a
+// fixed chunk of positions, and `add_shares` adds the chunks. Only runs of eight terms are added in
+// the accumulator type. Everything above them is added in f64.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +25,8 @@ struct bias_job {
   int channel_lanes = 1;  // neighbouring threads that take neighbouring channels: a power of two
 };
 
-/// The same positions in the same order, with the last axis as long as the strides allow.
+/// Merges axes into the last one as far as the strides allow, which keeps the order of the
+/// positions. A run inside one row needs only one computation of an address.
 template <class T>
 volume<const T> with_long_rows(volume<const T> dy) {
   for (const std::size_t axis : {3U, 2U, 0U}) {
@@ -34,7 +37,8 @@ volume<const T> with_long_rows(volume<const T> dy) {
   return dy;
 }
 
-/// The sum of a run of positions, `step` apart from `first`, that lie before `end`.
+/// Sums dy at the positions `first`, `first + step`, ...: `bias_run` of them, or those before
+/// `end`.
 template <class T>
 __device__ __forceinline__ accumulator_t<T> sum_run(const bias_job<T>& job, index_t channel,
                                                     index_t first, int step, index_t end) {
@@ -110,7 +114,7 @@ void run_bias(const cuda& on, const conv_bias_problem<T>& p) {
         std::bit_ceil(static_cast<unsigned>(std::min<index_t>(channels, warp_size))));
   }
   const index_t channel_blocks = ceil_div(channels, job.channel_lanes);
-  // One block more than are resident would run alone, after the others.
+  // All blocks should be resident at once, since a single further one would run alone after them.
   const index_t resident = 6 * current_device(p.operation).multiprocessors;
   const index_t enough = std::max<index_t>(resident / channel_blocks, 1);
   job.chunk_size =

@@ -11,7 +11,7 @@
 namespace gradkern::detail {
 namespace gpu {
 
-/// `to` is dense and channels-first.
+/// Copies weights of any strides to `to`, which is contiguous and channels-first.
 template <class T>
 __global__ void copy_weights(const __grid_constant__ strided<const T> from, T* to, index_t count) {
   for (index_t i = grid_index(); i < count; i += grid_size()) {
@@ -78,7 +78,8 @@ class device_packed_pass final : public packed_pass<cuda, T> {
 
 }  // namespace gpu
 
-/// It waits for the stream, so that the caller may free the weights or run the plan on another.
+/// Makes a plan. It waits for the stream, so that the caller may then free the weights, or run the
+/// plan on another stream.
 template <class T>
 std::unique_ptr<packed_pass<cuda, T>> run(const cuda& on, const conv_plan_problem<cuda, T>& p) {
   auto packed = std::make_unique<gpu::device_packed_pass<T>>(on, p.pass);

@@ -1,4 +1,6 @@
-// Turns a problem into columns, with the axis for rows that suits its window and its layout.
+// Turns a problem into columns, with the axis for rows that suits its window and its layout. That
+// is the height of a 2-D layer as a rule, the width of a channels-last 1x21 strip, and the batch of
+// a channels-first 1-D layer.
 #pragma once
 
 #include <array>
@@ -11,8 +13,8 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// Whether every coordinate fits an int, with room for a tile that overhangs, and so does every
-/// step through a tensor. Offsets have 64 bits.
+/// Whether every coordinate fits an `int`, even in a tile that overhangs, and so does every step
+/// along an axis. Whole tensors may be larger, since offsets have 64 bits.
 template <class Source, class Weight, class Target>
 bool has_small_coordinates(const window& win, index_t groups, const volume<Source>& source,
                            const volume<Weight>& weights, const volume<Target>& target) {
@@ -51,13 +53,14 @@ struct axis_roles {
   std::size_t n, a, b, rows;
 };
 
-/// The batch is an axis with one tap.
+/// The window along an axis of a volume. The batch counts as an axis with one tap.
 inline window_axis window_along(const window& win, std::size_t axis) {
   return axis == 0 ? window_axis{} : win.axes[axis - 2];
 }
 
-/// Picks the rows that cost the fewest instructions for each result. Many taps along them share
-/// their loads, a short axis leaves strips part empty, and lanes need the axis nearest in memory.
+/// Picks the axis for rows that costs the fewest instructions for each result. Many taps along the
+/// rows share their loads, and a short axis leaves strips partly empty. The axis that is nearest in
+/// memory is best left to the lanes of a warp, whose loads then coalesce.
 template <class T>
 axis_roles choose_roles(const window& win, direction way, const volume<T>& target) {
   constexpr int strip = 8;
@@ -73,13 +76,14 @@ axis_roles choose_roles(const window& win, direction way, const volume<T>& targe
   };
   constexpr std::array<axis_roles, 4> choices{
       {{0, 2, 4, 3}, {0, 3, 4, 2}, {0, 2, 3, 4}, {2, 3, 4, 0}}};
-  // The last puts the batch in the place of a depth that is not there.
+  // The last choice slides along the batch. It replaces the depth for a layer that has none.
   const bool is_flat = win.rank < 3;
   axis_roles best = choices[0];
   double least = std::numeric_limits<double>::infinity();
   for (const axis_roles& roles : choices) {
     if (roles.rows == (is_flat ? 2 : 0)) continue;
-    // Rows with no taps would leave a tile two margins, which a dilation makes enormous.
+    // With no taps along the rows, a tile would have a halo along both a and b, which a dilation
+    // makes enormous.
     const auto has_taps = [&](std::size_t i) { return window_along(win, i).kernel > 1; };
     if (!has_taps(roles.rows) && has_taps(roles.a) && has_taps(roles.b)) continue;
     if (const double c = cost(roles); c < least) std::tie(best, least) = std::pair(roles, c);
@@ -103,7 +107,8 @@ column_view<T> as_columns(const volume<T>& v, index_t groups, const axis_roles& 
 template <class T>
 column_view<T> weights_as_columns(volume<T> w, index_t groups, direction way,
                                   const axis_roles& roles) {
-  // With its first two axes as the channels of a single sample, it is like any other tensor.
+  // Treat dy's channels as those of a single sample, so that `as_columns` applies, and then put x's
+  // channels in the place of the batch. The backward direction flips the taps and swaps the two.
   const index_t x_channels = std::exchange(w.sizes[1], std::exchange(w.sizes[0], 1));
   const index_t x_stride = std::exchange(w.strides[1], std::exchange(w.strides[0], 0));
   if (way == direction::backward) {

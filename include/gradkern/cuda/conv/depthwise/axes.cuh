@@ -1,5 +1,4 @@
-// A convolution as columns. A thread slides along one axis, the rows, and keeps a strip of them in
-// registers. The other two, `a` and `b`, name its column, as do the channel and the batch.
+// Which sources and taps a target meets, along each axis of a pass over columns.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +15,12 @@ struct tap_source {
   int tap, source;
 };
 
-/// One axis in either direction. Backward is forward with the kernel flipped, over a source whose
-/// cells are spread a stride apart: tap `j` of target `t` meets source
-/// `(t * stride + j * dilation + shift) / spread - lead`, where that is a whole number.
+/// One axis of the window, in either direction. The backward direction is a forward pass with the
+/// kernel flipped, over a source that is dilated by the stride. So tap `j` of target `t` meets
+///
+///   source (t * stride + j * dilation + shift) / source_dilation - lead
+///
+/// if that is a whole number. Taps that fall between two sources are skipped.
 struct tap_axis {
   int taps = 1, stride = 1, dilation = 1, shift = 0, lead = 0;
   divisor source_dilation;
@@ -39,7 +41,7 @@ struct tap_axis {
     source_step = static_cast<int>(w.dilation / common);
   }
 
-  /// The first tap of `target`, or one past the last if it has none.
+  /// The first tap of `target` that meets a source. Its `tap` is `taps` if there is none.
   __device__ __forceinline__ tap_source first(int target) const {
     int position = target * stride + shift;
     if (source_dilation.value() == 1) return {0, position - lead};
@@ -53,7 +55,8 @@ struct tap_axis {
     return {r.tap + tap_step, r.source + source_step};
   }
 
-  // The targets from `target` on, `count` of them, meet only the sources that these two give.
+  // `count` targets from `target` on meet only sources from `lowest_source(target)` on, and at most
+  // `sources_met(count, all sources)` of them.
   __device__ __forceinline__ int lowest_source(int target) const {
     return max(source_dilation.quotient(target * stride + shift) - lead, 0);
   }
@@ -63,12 +66,13 @@ struct tap_axis {
   }
 };
 
-/// The axis of the rows, taken apart into convolutions with no stride and no dilation. Every
-/// `classes`th target and every `tap_period`th tap both move the source by `step` cells. So a class
-/// of targets is the sum of one plain convolution for each of its `sets` of taps.
+/// The axis of the rows, as a polyphase decomposition into convolutions with no stride and no
+/// dilation. A *class* is every `target_period`th target, and a *set* is every `tap_period`th tap.
+/// The next target of a class and the next tap of a set both move the source by `step` rows. So a
+/// class is the sum of one plain convolution for each set.
 struct row_axis : tap_axis {
   int classes = 1, sets = 1;
-  int class_rows = 1, set_taps = 1;  // of the largest
+  int class_rows = 1, set_taps = 1;  // of the largest class, and the largest set
   divisor target_period, tap_period, step;
 
   row_axis() = default;
@@ -89,12 +93,13 @@ struct row_axis : tap_axis {
   __device__ __forceinline__ int target(int target_class, int i) const {
     return target_class + i * as_int(target_period);
   }
-  /// The taps in the set that starts with `tap`.
+  /// How many taps the set that starts with `tap` has.
   __device__ __forceinline__ int taps_from(int tap) const {
     return steps_below(taps - tap, tap_period);
   }
 };
 
+/// The window along the two axes across the columns, and along the rows.
 struct column_window {
   tap_axis a, b;
   row_axis rows;

@@ -1,4 +1,6 @@
-// A tensor as columns.
+// A tensor as columns. A thread slides along one axis, the *rows*, and keeps a strip of them in
+// registers. The other two spatial axes, `a` and `b`, name its column, together with the channel
+// and the sample. arrange.cuh decides which axis plays which part.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +9,9 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// Names a column, or counts columns. `member` is a channel within its group. In the weights it is
-/// the target's channel, `n` is the source's, and `a` and `b` are taps.
+/// The coordinates of a column, or the extents of a set of columns. `member` is a channel within
+/// its group. In the weights `member` is the target's channel, `n` is the source's, and `a` and `b`
+/// are taps.
 struct column_index {
   int group = 0, member = 0, n = 0, a = 0, b = 0;
 
@@ -35,7 +38,7 @@ __device__ __forceinline__ int steps_below(int end, const divisor& step) {
   return step.quotient(max(end, 0) + as_int(step) - 1);
 }
 
-/// `ceil_div` of small positive numbers.
+/// `ceil_div` for positive numbers that fit an `int`.
 constexpr int ceil_div_int(int size, int piece) {
   return (size + piece - 1) / piece;
 }

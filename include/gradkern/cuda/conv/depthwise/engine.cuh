@@ -1,4 +1,42 @@
-// Depthwise and small-group convolution on a GPU: which problems it takes, and with which kernel.
+// The depthwise engine: direct convolution by plain multiply-adds in the accumulator type, for
+// groups that are too small to fill the tensor cores. Such layers do little arithmetic for each
+// byte, so the kernels aim to load a source once and to reuse it from registers.
+//
+// One axis of the tensors is the *rows*, along which a thread slides. The channel, the batch and
+// the other two axes name a *column*. The lanes of a warp take columns that are neighbours in
+// memory, so the same kernels serve both layouts and any strides. There are two families of
+// kernels, each with a data pass and a weight gradient.
+//
+// The *sliding* kernels take the usual square kernels with one channel a group:
+//
+//   for each segment of a target column:                  a thread
+//     for every few source rows, loaded from global memory:
+//       add their products to the target rows that are still open
+//       give the rows that are complete to the epilogue
+//
+// Registers hold all the taps of a channel and the open rows. Shared memory only passes the weights
+// to the registers, and L1 and L2 serve the overlap between neighbouring columns.
+//
+// The *tiled* kernels take any window, and small groups:
+//
+//   for each tile of target columns and rows:             a thread block
+//     copy its sources and weights to shared memory
+//     for each column, and each strip of its rows:        a thread
+//       for each source channel and each tap across the rows:
+//         load a strip of sources, and apply up to 8 taps along it
+//       give the strip to the epilogue
+//
+// Registers hold a strip of sums, a strip of sources and a run of taps. Shared memory holds the
+// tile with its halo, widened to the accumulator type.
+//
+// These are the two usual ways to compute a stencil on a GPU: a window that slides through
+// registers, and a tile with a halo in shared memory. In a weight gradient the registers hold a sum
+// for each tap instead, and gradient_sink.cuh adds those across threads and blocks.
+//
+// No kernel is padded with taps of zero, and no row past the end of dy is multiplied. So a NaN or
+// an infinity in the source reaches only the results that the definition gives it to.
+//
+// Read columns.cuh and axes.cuh first, and then sliding_data.cuh or tiled_data.cuh.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/arrange.cuh"
@@ -9,7 +47,8 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// Larger groups fill the lanes of the dense kernels.
+/// Whether a group is small enough for this engine. Larger ones fill the tensor cores' fragments,
+/// and the mma engine can restate a single group that has more than one channel.
 inline bool has_small_groups(index_t groups, index_t source_channels, index_t target_channels) {
   const index_t weights = source_channels * target_channels;  // of one tap
   return (groups > 1 || weights == 1) && std::max(source_channels, target_channels) <= 16 &&
@@ -26,8 +65,9 @@ bool admits(const conv_weight_problem<T>& p) {
   return has_small_groups(p.groups, p.x_channels(), p.y_channels());
 }
 
-/// Calls `attempt(roller)` for each one that could serve, until one does. A roller's turn is the
-/// longest that leaves its blocks their registers. f64 has too few, and gains too little.
+/// Calls `attempt(window)` for each `register_window` that could serve, until one returns true.
+/// Each reads as many rows an iteration as leave its blocks their registers. f64 would have too few
+/// registers, and gains too little.
 template <class T, class Target, class Attempt>
 bool try_register_windows(const cuda& on, index_t groups, volume<const T> source,
                           volume<Target> target, const Attempt& attempt) {
@@ -36,10 +76,11 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
   } else {
     if (source.sizes[1] != groups || target.sizes[1] != groups) return false;
     const auto any_of = [&](auto... windows) { return (attempt(windows) || ...); };
-    // A workspace must serve whatever the alignment of the tensors turns out to be.
+    // A workspace must serve whatever the alignment of the tensors turns out to be, so a dry run
+    // asks both the kernel for packets and the one for single channels.
     const bool tries_both = is_dry_run(on.workspace);
     if (tries_both) source.data = target.data = nullptr;
-    // Taps, stride, spread, lanes, sources, blocks.
+    // The arguments are taps, stride, source dilation, lanes, sources and blocks.
     if (holds_packets(source, 1, 4) && holds_packets(target, 1, 4)) {
       const bool taken =
           any_of(register_window<3, 1, 1, 4, 3, 2>{}, register_window<3, 2, 1, 4, 4, 2>{},
@@ -53,13 +94,15 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
   }
 }
 
+/// Runs a problem that the engine `admits`, on a sliding kernel if one fits and on a tiled one
+/// otherwise. Returns false, with nothing launched, if neither can take it.
 template <class T>
 bool try_run(const cuda& on, const conv_data_problem<T>& p) {
   if (!has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) return false;
   const data_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
     if constexpr (Window::taps > 5) {
-      return false;  // tiles are faster
+      return false;  // the tiled kernel is faster
     } else {
       return try_sliding_data<Window>(on, p, pass);
     }
@@ -75,7 +118,7 @@ bool try_run(const cuda& on, const conv_weight_problem<T>& p) {
   const weight_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
     if constexpr (Window::source_dilation > 1) {
-      return false;  // a weight gradient only runs forward
+      return false;  // a weight gradient's source is never dilated
     } else {
       return try_sliding_weight<Window>(on, p, pass);
     }

@@ -1,5 +1,6 @@
-// A weight gradient in two stages: each block sums its share of the positions, and a second kernel
-// adds the shares. Both go in a fixed order.
+// How a depthwise weight gradient gets from the threads' sums to dw. A block adds its threads' sums
+// into one share, and `add_shares` adds the blocks' shares. Both orders are fixed by the shapes,
+// the strides, the alignment and the device. The shares are this engine's only scratch memory.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/axes.cuh"
@@ -14,7 +15,7 @@ namespace gradkern::detail::gpu::depthwise {
 template <class First, class Put>
 __device__ __forceinline__ void sum_runs(int count, int length, int step, const First& first,
                                          const Put& put) {
-  int halvings = 0;  // of a run among lanes, while there are lanes to spare
+  int halvings = 0;  // spare lanes split each run, up to a warp for one
   while (halvings < 5 && count << (halvings + 1) <= block_size()) ++halvings;
   const int lanes = 1 << halvings;
   const int lane = thread_index() & (lanes - 1);
@@ -28,7 +29,8 @@ __device__ __forceinline__ void sum_runs(int count, int length, int step, const 
   }
 }
 
-/// Where blocks leave their sums: in scratch memory, or in dw itself if there is only one share.
+/// Where blocks leave their sums: in scratch memory, or straight in dw if there is only one share.
+/// It is also the sink of `add_shares`.
 template <class T>
 struct gradient_sink {
   using sum = accumulator_t<T>;
@@ -40,7 +42,7 @@ struct gradient_sink {
   int shares, size;
   sum* partial;  // [shares, size]
 
-  /// Drops a sum for a weight that does not exist.
+  /// Takes a block's sum for one weight. It drops the sum if the weight lies in a tile's overhang.
   __device__ __forceinline__ void put(int share, const column_index& c, int tap, sum value) const {
     const column_index& all = dw.sizes;
     if (!c.is_below(all) || tap >= dw.rows) return;
@@ -75,7 +77,7 @@ struct gradient_sink {
   }
 };
 
-/// Calls `launch(queue, sink)` for the first stage, and then runs the second.
+/// Calls `launch(queue, sink)` to launch the kernel that sums the shares, and then adds them.
 template <class T, class Launch>
 void sum_in_shares(const cuda& on, const conv_weight_problem<T>& problem, const column_view<T>& dw,
                    int shares, const Launch& launch) {

@@ -1,6 +1,6 @@
-// What the rolling kernels share. They serve the usual square kernels with one channel a group: a
-// thread keeps a whole kernel in registers and rolls it down a column, reading straight from global
-// memory. Its neighbours read the same rows at about the same time, so the cache serves them.
+// What the two sliding kernels share: the shape of the window that a thread keeps in registers, and
+// the reading of its sources straight from global memory. Neighbouring threads read the same rows
+// at about the same time, so the cache serves most of those loads.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/segments.cuh"
@@ -8,17 +8,18 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// A kernel of `Taps` x `Taps`, for `Lanes` neighbouring channels. One turn of a thread's loop
-/// reads `Sources` rows, and finishes `targets` rows. The `carried` ones after them are still open.
+/// A kernel of `Taps` x `Taps`, for `Lanes` neighbouring channels. One iteration of a thread's loop
+/// reads `Sources` rows, and completes `targets` rows. The `carried` rows after those stay open,
+/// since they also meet the next iteration's sources.
 template <int Taps, int Stride, int SourceDilation, int Lanes, int Sources, int Blocks>
 struct register_window {
   static constexpr int taps = Taps, stride = Stride, source_dilation = SourceDilation,
                        lanes = Lanes;
   static constexpr int columns =
-      (Taps + SourceDilation - 1) / SourceDilation;  // of sources, for one of targets
+      (Taps + SourceDilation - 1) / SourceDilation;  // that a target meets
   static constexpr int sources = Sources, targets = Sources * SourceDilation / Stride;
   static constexpr int carried = (Taps - 1) / Stride;
-  static constexpr int blocks = Blocks;  // that a multiprocessor's registers hold
+  static constexpr int blocks = Blocks;  // that must fit one multiprocessor
 
   /// The open target that `tap` joins to `source`, counted from the first carried one, or -1.
   static GRADKERN_HOST_DEVICE constexpr int target_of(int source, int tap) {
@@ -26,6 +27,7 @@ struct register_window {
     return position % Stride == 0 ? position / Stride : -1;
   }
 
+  /// Whether a pass has this window. Only a pass with stride 1 may be dilated along the rows.
   static bool fits(const column_window& g) {
     const bool rows_are_plain = g.rows.dilation == 1 || Stride * SourceDilation == 1;
     return g.a.taps == 1 && g.a.source_dilation.value() == 1 && g.b.taps == Taps &&
@@ -34,7 +36,7 @@ struct register_window {
   }
 };
 
-/// Reads the sources of a segment, a turn at a time.
+/// Reads the sources of a segment, one iteration at a time. Padding reads as zeros.
 template <class T, class Window>
 class source_reader {
  public:
@@ -57,7 +59,8 @@ class source_reader {
     }
   }
 
-  /// Returns a bit for each row that exists, from this turn on.
+  /// Loads the next iteration's sources. Returns a bit for each row that exists, from the first of
+  /// them on.
   __device__ __forceinline__ unsigned read(source_rows& x) {
     const unsigned mask = rows_.mask(done_);
     const T* column = next_;
@@ -69,7 +72,8 @@ class source_reader {
     return mask;
   }
 
-  /// Fetches the next turn's middle column. The neighbours fetch the others.
+  /// Prefetches the middle column of the next iteration into L2. The neighbouring threads prefetch
+  /// the other columns. `last_mask` is what `read` last returned.
   __device__ __forceinline__ void prefetch_next(unsigned last_mask) const {
     constexpr int middle = (Window::columns - 1) / 2;
     const unsigned mask = has_bit(columns_, middle) ? last_mask >> Window::sources : 0;

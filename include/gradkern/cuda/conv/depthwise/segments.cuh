@@ -1,4 +1,5 @@
-// The work of the sliding kernels' threads.
+// How the sliding kernels divide their work. A thread takes a *segment* of a column, and a block
+// takes segments of a *slab* of neighbouring channels.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,8 @@ namespace gradkern::detail::gpu::depthwise {
 
 inline constexpr int max_sliding_threads = 256;  // at most
 
-/// A piece of a column of targets, which a thread rolls down.
+/// A piece of a column of targets, which one thread slides down. Under a dilation it has every
+/// `dilation`th row, which makes its own convolution a plain one.
 struct segment {
   column_index column;
   int first_row;
@@ -19,9 +21,10 @@ struct segment {
 /// The most terms that a thread adds in one chain. More would lose accuracy.
 inline constexpr int max_chain_terms = 4096;
 
-/// Each segment pays for its weights and its carried rows, so `columns` of `rows` rows are cut only
-/// to give the device's `resident` threads work. Strided layers wait on memory alone, and do better
-/// in several waves of shorter segments.
+/// The rows in a segment. Each segment loads its weights and its carried rows anew, so the columns
+/// are cut only as far as it takes to give the device's `resident` threads work. Strided layers are
+/// bound by memory alone, and do better in several waves of shorter segments. The length is rounded
+/// up to whole iterations.
 template <class Window>
 int segment_length(int rows, index_t columns, index_t resident) {
   constexpr index_t waves = Window::stride * Window::source_dilation > 1 ? 4 : 1;
@@ -34,7 +37,9 @@ int segment_length(int rows, index_t columns, index_t resident) {
          Window::carried;
 }
 
-/// Deals out segments. A block takes a slab of channels, and `abreast` segments of each at a time.
+/// Assigns segments to threads. A block takes a slab of channels, and `parallel_segments` segments
+/// of each at a time. Neighbouring threads take neighbouring channels of a channels-last tensor,
+/// and neighbouring columns of any other.
 struct segment_grid {
   int length = 0;  // of a segment, in rows of one class
   index_t segments = 0;
@@ -52,7 +57,8 @@ struct segment_grid {
         resident_blocks(device.multiprocessors * Window::blocks * max_sliding_threads / threads) {
     const int packets = pass.target.sizes.group / Window::lanes;
     const index_t columns = b.value() * classes.value() * a.value() * pass.target.sizes.n;
-    // A spread source starts its segments on a whole cell, which may lie before the first target.
+    // Over a dilated source a segment starts on a source row, which may lie before the first
+    // target.
     const int rows = ceil_div_int(pass.target.rows + pass.rows.shift, pass.rows.dilation);
     length = segment_length<Window>(rows, columns * packets, index_t{resident_blocks} * threads);
     column_segments = ceil_div_int(rows, length);
@@ -74,7 +80,7 @@ struct segment_grid {
     threads = adjacent * as_int(parallel_segments);
   }
 
-  /// A thread's packet of channels within the slab, and its place among those abreast.
+  /// A thread's packet of channels within the slab, and which of the parallel segments it takes.
   struct thread_slot {
     int packet, segment_number;
   };
@@ -83,12 +89,14 @@ struct segment_grid {
     const int segment_number = parallel_segments.peel(thread);
     return {inner + thread * as_int(inner_threads), segment_number};
   }
+  /// The inverse of `slot_of`.
   __device__ __forceinline__ int thread_at(thread_slot s) const {
     const int inner = inner_threads.peel(s.packet);
     return (s.packet * as_int(parallel_segments) + s.segment_number) * as_int(inner_threads) +
            inner;
   }
 
+  /// Segment number `i` of a channel.
   __device__ __forceinline__ segment at(const row_axis& rows, int channel, int i) const {
     segment s{{channel}, -rows.shift};
     s.column.b = b.peel(i);

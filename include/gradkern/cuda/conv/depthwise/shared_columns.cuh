@@ -1,5 +1,6 @@
-// Columns in shared memory. Each is contiguous there, whatever the tensor's layout, so a thread
-// reads its strip in packets while the lanes of a warp follow the tensor's nearest axis.
+// Columns in shared memory, for the tiled kernels. Each column is contiguous there, whatever the
+// tensor's layout, stride or alignment. So a thread reads its strip 16 bytes at a time, while the
+// lanes of a warp follow the tensor's nearest axis.
 #pragma once
 
 #include <utility>
@@ -38,14 +39,15 @@ class column_order {
   divisor inner_channels_, b_, a_, n_, members_;
 };
 
-/// The rows that a column of a box holds: row `i` of set `s` is `first + s * set_step + i * step`.
+/// Which of a tensor's rows are staged: row `i` of set `s` is `first + s * set_step + i * step`.
 struct row_walk {
   int first;
   const divisor& step;
   int set_step = 0;
 };
 
-/// The place of some columns in shared memory, in elements. Each has `sets` runs of `rows` rows.
+/// The layout of some columns in shared memory, in elements. Each column has `rows` rows for each
+/// of its `sets`, which are those of `row_axis`.
 template <class A>
 struct shared_columns {
   static constexpr int lanes = packet_size<A>;
@@ -56,6 +58,7 @@ struct shared_columns {
 
   shared_columns() = default;
   /// Eight lanes read packets without a bank conflict if they are an odd number of packets apart.
+  /// So the axes that neighbouring lanes may follow get such pitches.
   shared_columns(const column_index& columns, int set_count, int row_count, bool lanes_on_channels)
       : extent(columns),
         sets(set_count),
@@ -79,8 +82,9 @@ struct shared_columns {
   }
 };
 
-/// Copies the columns of `from` that start at `origin` into a box at `to`. Rows outside the tensor
-/// become zeros, and columns outside it are left as they are.
+/// The whole block copies the columns of `from` that start at `origin` to shared memory, and widens
+/// them. A thread has `InFlight` loads under way at once. Rows outside the tensor become zeros.
+/// Columns outside it are left as they are, and the kernels skip them.
 template <int InFlight, class T, class A>
 __device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& layout,
                                               const column_order& order,
@@ -115,7 +119,7 @@ __device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& la
   }
 }
 
-/// `Count` rows from a box, starting at a whole packet.
+/// Loads `Count` rows of a staged column. `first` must start a packet.
 template <int Count, class A>
 __device__ __forceinline__ void load_rows(A (&rows)[Count], const A* first) {
   constexpr int lanes = packet_size<A>;

@@ -1,5 +1,5 @@
-// The rolling gather: each source row adds to the targets that are open, and the oldest are
-// written.
+// The sliding kernel of the data pass. Each source row adds its products to the target rows that
+// are open, and the oldest of those are then complete and go to the epilogue.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/register_window.cuh"
@@ -12,12 +12,13 @@ struct sliding_data_job : data_columns<T> {
   segment_grid grid;
 };
 
-/// A slab's weights lie in shared memory as [b, row, channel]. This pitch spares them bank
-/// conflicts.
+/// A slab's weights lie in shared memory as [b, row, channel], with this pitch between taps. It is
+/// an odd number of packets, which avoids bank conflicts.
 GRADKERN_HOST_DEVICE constexpr int slab_pitch(int slab, int lanes) {
   return slab | lanes;
 }
 
+/// The whole block copies the weights of `slab` channels, from `first` on, to shared memory.
 template <int Taps, class T, class A>
 __device__ __forceinline__ void stage_slab(A* to, int pitch, const column_view<const T>& weights,
                                            int first, int slab) {
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   valid_rows targets(own.first_row, grid.dilation, job.target.rows);
   targets.end = own.column.is_below(job.target.sizes) ? min(targets.end, grid.length) : 0;
 
-  // The first sources are on their way while the weights are staged.
+  // Start to load the first sources now, so that their latency overlaps the staging of the weights.
   const tap_source first_b = job.b.first(own.column.b);
   source_reader<T, Window> reader(job, grid, own, first_b, targets.end);
   typename source_reader<T, Window>::source_rows x;
@@ -61,6 +62,7 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   __syncthreads();
   if (targets.end == 0) return;
 
+  // Over a dilated source, a column of targets meets only every `source_dilation`th tap along b.
   channels w[Window::columns][Window::taps] = {};
 #pragma unroll
   for (int i = 0; i < Window::columns * Window::taps; ++i) {
@@ -77,6 +79,7 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   channels sums[Window::carried + Window::targets];
 #pragma unroll
   for (channels& sum : sums) sum = terms.bias;
+    // `sums[i]` is row `first + i` of the segment. The rows before the segment are masked out.
 #pragma unroll 1
   for (int first = -Window::carried; first < targets.end; first += Window::targets) {
 #pragma unroll
@@ -101,7 +104,7 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   }
 }
 
-/// False if the layer is not of the roller's kind.
+/// Launches the kernel, or returns false if the pass does not fit the window or the grid.
 template <class Window, class T>
 bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
                       const data_columns<T>& pass) {

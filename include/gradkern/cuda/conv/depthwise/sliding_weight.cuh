@@ -1,4 +1,6 @@
-// The rolling weight gradient: each row of x meets the rows of dy that are open.
+// The sliding kernel of the weight gradient. A thread keeps a sum for each tap, and each row of x
+// meets the rows of dy that are open. At the end a block adds its threads' sums through shared
+// memory, which gives one share.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/gradient_sink.cuh"
@@ -9,7 +11,7 @@ namespace gradkern::detail::gpu::depthwise {
 template <class T>
 struct sliding_weight_job : weight_columns<T> {
   segment_grid grid;
-  int rounds;  // the segments of a thread
+  int rounds;  // how many segments a thread sums
 };
 
 /// Adds a segment's products to `sums`, which is [b, row].
@@ -91,7 +93,7 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
       });
 }
 
-/// False if the layer is not of the roller's kind.
+/// Launches the kernels, or returns false if the pass does not fit the window or the grid.
 template <class Window, class T>
 bool try_sliding_weight(const cuda& on, const conv_weight_problem<T>& problem,
                         const weight_columns<T>& pass) {
@@ -100,7 +102,8 @@ bool try_sliding_weight(const cuda& on, const conv_weight_problem<T>& problem,
   if (grid.segments > max_blocks / 2) return false;
   const int all_rounds =
       ceil_div_int(static_cast<int>(grid.segments), as_int(grid.parallel_segments));
-  // A block's last step is to add up its threads, which is cheap only if its slab is narrow.
+  // A block ends by adding up its threads. That is cheap only for the narrow slabs of a
+  // channels-first tensor, so only there are two waves of blocks worth it.
   const int blocks = grid.resident_blocks * (pass.target.channels_last ? 1 : 2);
   const int rounds = std::min(ceil_div_int(all_rounds, std::max(blocks / as_int(grid.slabs), 1)),
                               max_chain_terms / grid.length);

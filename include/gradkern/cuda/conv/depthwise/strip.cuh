@@ -1,4 +1,4 @@
-// What the kernels share about a strip of rows in registers.
+// Helpers for a strip of rows in registers, which both families of kernels use.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/axes.cuh"
@@ -6,8 +6,9 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// Calls `use` with `count`, from 1 to `Most`, as a constant. Registers are named at
-/// compile time, and padding a kernel with zeros would spread a NaN too far.
+/// Calls `use` with `min(count, Max)` as a constant, for a positive `count`. Registers must be
+/// indexed at compile time, and padding the kernel to a fixed length with zeros would spread a NaN
+/// too far.
 template <int Max, int Count = 1, class Use>
 __device__ __forceinline__ void with_taps(int count, const Use& use) {
   if constexpr (Count == Max) {
@@ -19,14 +20,14 @@ __device__ __forceinline__ void with_taps(int count, const Use& use) {
   }
 }
 
-/// The numbers `i` for which row `first + i * step` exists.
+/// The range of `i` for which row `first + i * step` lies inside a tensor of `rows` rows.
 struct valid_rows {
   int begin, end;
 
   __device__ __forceinline__ valid_rows(int first, const divisor& step, int rows)
       : begin(steps_below(-first, step)), end(steps_below(rows - first, step)) {}
 
-  /// A bit for each of the 31 numbers from `from` on.
+  /// Bit `k` of the result says whether `from + k` is in the range, for `k` below 31.
   __device__ __forceinline__ unsigned mask(int from = 0) const {
     const auto below = [&](int i) { return (1U << min(max(i - from, 0), 31)) - 1; };
     return below(end) & ~below(begin);

@@ -1,5 +1,5 @@
-// The gather for any layout and small groups: a block stages a tile's sources and weights in shared
-// memory, and each thread sums one column of targets.
+// The tiled kernel of the data pass. A block stages a tile's sources and weights in shared memory,
+// and each thread sums one column of targets, a strip at a time.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/strip.cuh"
@@ -16,7 +16,7 @@ struct tiled_data_job : data_columns<T> {
   tile_order tiles;
   shared_columns<A> staged_sources, staged_weights;
   column_order source_order, weight_order, thread_order;
-  bool writes_packets;  // of a thread's members
+  bool writes_packets;  // whether a thread's members are one aligned packet of the target
 };
 
 /// A thread's column: where its taps start, and where its sources and weights are staged.
@@ -61,6 +61,7 @@ __device__ __forceinline__ void add_taps(A (&sums)[Members][Rows], const tiled_d
   }
 }
 
+/// Gives a strip to the epilogue. Only the first `members` of its channels exist.
 template <class T, class A, int Members, int Rows>
 __device__ __forceinline__ void write_strip(A (&sums)[Members][Rows], const tiled_data_job<T>& job,
                                             const output_rows<T>& to,
@@ -142,7 +143,7 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
   }
 }
 
-/// False if no tile fits shared memory.
+/// Launches the kernel, or returns false if no tile fits shared memory.
 template <class Strip, class T>
 bool try_tiled_data(const cuda& on, const conv_data_problem<T>& problem,
                     const data_columns<T>& pass) {

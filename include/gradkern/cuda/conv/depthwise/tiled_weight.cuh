@@ -1,5 +1,7 @@
-// The weight gradient for any layout and small groups. A block stages tiles of x and dy in turn. A
-// team of its threads owns one run of taps, and splits each tile's columns among them.
+// The tiled kernel of the weight gradient. A block stages one tile of x and dy after another. Its
+// threads form *reducers*: each reducer owns one run of taps of one column of weights, and its
+// threads divide a tile's columns. At the end each reducer adds its threads' sums, which gives one
+// share.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/gradient_sink.cuh"
@@ -37,14 +39,14 @@ struct tiled_weight_job : weight_columns<T> {
   shared_columns<A> staged_sources, staged_targets;
   column_order source_order, target_order;
   tap_runs runs;
-  // The work of a tile's groups has a team for each weight column and run. If they are more than a
-  // block holds, several blocks take a part each.
+  // A tile's groups need a reducer for each column of weights and each run. If those are more than
+  // a block holds, `parts` blocks take `block_reducers` each.
   column_order weight_order;
   divisor run_count, reducer_size, parts, group_tiles, tile_a, tile_b;
   int reducers, block_reducers;
 };
 
-/// The weights that a team sums, counted from the first group of its tile.
+/// The weights that a reducer sums, counted from the first group of its tile.
 struct reducer_weights {
   column_index column;
   tap_run run;
@@ -168,7 +170,7 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
       });
 }
 
-/// False if no tile fits shared memory.
+/// Launches the kernels, or returns false if no tile fits shared memory or the tiles are too many.
 template <class Strip, class T>
 bool try_tiled_weight(const cuda& on, const conv_weight_problem<T>& problem,
                       const weight_columns<T>& pass) {

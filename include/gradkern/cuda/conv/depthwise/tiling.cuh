@@ -1,4 +1,4 @@
-// How the tile kernels cut a layer into tiles that fit shared memory.
+// How the tiled kernels cut a pass into tiles that fit shared memory.
 #pragma once
 
 #include <cmath>
@@ -20,7 +20,7 @@ struct strip_shape {
   static constexpr int threads = Members > 1 ? 128 : 256;  // of a block
 };
 
-/// Targets that a block stages or writes together.
+/// The extents of the targets that a block takes at a time.
 struct column_tile {
   column_index columns;
   int rows = 0;  // of one class, in whole strips
@@ -34,7 +34,7 @@ struct tile_limits {
   int groups = columns;
 };
 
-/// The source columns that the targets of `t` meet.
+/// The layout of the sources that the targets of `t` meet, halo included.
 template <class A, class Pass>
 shared_columns<A> source_columns(const Pass& pass, const column_tile& t) {
   const column_index& all = pass.source.sizes;
@@ -45,7 +45,8 @@ shared_columns<A> source_columns(const Pass& pass, const column_tile& t) {
           pass.source.channels_last || pass.target.channels_last};
 }
 
-/// About `room` target columns: along memory first, then along the axes whose taps share sources.
+/// The extents of a tile of about `capacity` target columns. It grows along memory first, and then
+/// along the axes whose taps share sources.
 template <class Strip, class Pass>
 column_index choose_columns(const Pass& pass, int capacity, const tile_limits& limits) {
   const column_index& all = pass.target.sizes;
@@ -55,7 +56,8 @@ column_index choose_columns(const Pass& pass, int capacity, const tile_limits& l
   if (pass.target.channels_last || pass.source.channels_last) {
     constexpr int adjacent = sizeof(*pass.target.data) > 4 ? 8 : 16;  // channels
     const int wanted = ceil_div_int(adjacent, std::min(all.member, pass.source.sizes.member));
-    // Channels give way to a window's worth of columns, or the tile would be mostly margin.
+    // Take fewer channels rather than less than a window of columns, or the tile would be mostly
+    // halo.
     const int affordable = capacity * Strip::members / c.member / pass.a.sources_met(1, all.a) /
                            pass.b.sources_met(1, all.b);
     c.group = even_piece(all.group, std::min({wanted, max_groups, affordable}));
@@ -92,7 +94,7 @@ class tile_order {
   GRADKERN_HOST_DEVICE index_t count() const { return count_; }
   GRADKERN_HOST_DEVICE const column_tile& shape() const { return tile_; }
 
-  /// Where a tile starts.
+  /// A tile's first target and source columns, its first target row, and that row's first tap.
   struct corner {
     column_index target, source;
     int target_row;
@@ -118,8 +120,8 @@ class tile_order {
   index_t count_ = 0;
 };
 
-/// The largest tile within `limits` that leaves enough blocks, if any tile fits the device.
-/// `bytes(tile)` is its shared memory.
+/// The largest tile within `limits` that leaves two blocks for each multiprocessor, where shorter
+/// tiles can. It is empty if no tile fits the device. `bytes(t)` gives the shared memory of a tile.
 template <class Strip, class Pass, class Bytes>
 std::optional<column_tile> choose_tile(const Pass& pass, const tile_limits& limits,
                                        const device_limits& device, const Bytes& bytes) {

@@ -1,14 +1,14 @@
-// Taps as channels.
+// Fills the depth of a product when a tensor has few channels, as the input of a network has.
 #pragma once
 
 #include "gradkern/cuda/index.cuh"
 
 namespace gradkern::detail::gpu::mma {
 
-/// A tensor with few channels would leave most of each step empty. So its taps along the width
-/// count as further channels: channel `j * real + c` is channel `c`, `j` taps on.
+/// Counts the taps along the width as further channels: channel `j * real + c` is the real channel
+/// `c`, `j` taps further on. With `taps` of 1, nothing is folded.
 struct channel_fold {
-  /// `depth` channels are taken at a time.
+  /// Folds if that saves at least two fifths of the products, each of which takes `depth` channels.
   static channel_fold choose(index_t real, index_t taps, index_t per_tap, int depth) {
     const bool pays = real < depth && 5 * ceil_div(real * taps, depth) <= 3 * taps;
     return {real, pays ? taps : 1, per_tap};
@@ -16,8 +16,9 @@ struct channel_fold {
 
   index_t channels() const { return real * taps; }
 
-  /// Whether a patch of `tensor` can be copied in whole pieces, if its data is aligned. Tilings go
-  /// by this, so that neither a result's bits nor a workspace's size depend on an address.
+  /// Whether a patch of `tensor` can be copied in whole packets, provided that its data is aligned.
+  /// Tilings go by this and ignore the address, so that neither the bits of a result nor the size
+  /// of a workspace depend on one.
   template <class T>
   bool reads_packets(volume<const T> tensor) const {
     tensor.data = nullptr;

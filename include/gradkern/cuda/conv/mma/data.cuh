@@ -1,11 +1,12 @@
-// The host's side of a dense gather.
+// The host's side of the data pass: it packs the weights, fills in a `data_job`, and launches the
+// kernel.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/data_tiling.cuh"
 
 namespace gradkern::detail::gpu::mma {
 
-/// A problem with something to write.
+/// The problem's target must not be empty.
 template <class Math>
 class data_pass {
   using T = typename Math::element;
@@ -43,7 +44,8 @@ class data_pass {
     q.launch(pack_weights<Math>, strided_launch(job.lanes), job, packed);
   }
 
-  /// `packed` is null, or what `pack` gave.
+  /// `packed` is what `pack` wrote for this tiling. If it is null, the weights are packed into
+  /// scratch.
   void run(const cuda& on, const tiling_type& tiling, const weight_packet* packed = nullptr) const {
     const index_t sliced = tiling.slices > 1 ? tiling.boxes(outline_) : 0;
     scratch_layout layout;
@@ -61,6 +63,8 @@ class data_pass {
   }
 
  private:
+  /// A job has space for `phases_per_launch` phases along each axis, so larger strides take several
+  /// launches.
   void launch_phases(const queue& q, const tiling_type& tiling, data_job<T>& job) const {
     const spatial<index_t> phases{preparation_.phase_count(0), preparation_.phase_count(1),
                                   preparation_.phase_count(2)};
@@ -90,14 +94,13 @@ class data_pass {
     });
   }
 
-  /// All but the memory and the spatial phases.
+  /// The job, but for its scratch memory and its spatial phases.
   data_job<T> describe(const tiling_type& tiling) const {
     const layer_outline& o = outline_;
     const patch_layout patch = tiling.patch(o);
     const int threads = tiling.warps() * warp_size;
     data_job<T> job{.source = {p_.source, preparation_.fold, patch, threads},
                     .target = {p_, preparation_, tiling.channels(), threads},
-
                     .arena = tiling.arena(o, patch),
                     .slices = {tiling.slices, tiling.channels(),
                                data_writer<T>::pitch(tiling.channels()), tiling.sums()},
@@ -116,6 +119,7 @@ class data_pass {
       job.kernel[axis] = axis == 0 ? 1 : static_cast<int>(preparation_.kernel(axis - 1));
       job.source_cells[axis] = {0, p_.source.sizes[axis == 0 ? 0 : axis + 1]};
     }
+    // A folded cell that starts in the padding may still reach the tensor with its later taps.
     job.source_cells[3].begin -= (preparation_.fold.taps - 1) * preparation_.fold.per_tap;
     return job;
   }

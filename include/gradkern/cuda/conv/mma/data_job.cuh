@@ -1,4 +1,4 @@
-// What a gather's kernel is told, and how a block finds its share of that and its stages.
+// The arguments of the data kernel, and how a block finds its box and its stages in them.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,11 @@
 
 namespace gradkern::detail::gpu::mma {
 
-inline constexpr int max_stage_steps = 32;
+inline constexpr int max_stage_steps = 32;   // one for each lane of a warp
 inline constexpr int phases_per_launch = 4;  // along each axis
 
-/// Byte offsets in a block's shared memory, which starts with its spots.
+/// Byte offsets and sizes in a block's shared arena. It holds the `output_position`s, the table of
+/// the patch's rows, two stages (each a patch and then its weights), and the sums.
 struct data_arena {
   int rows, stages, stage_bytes, patch_bytes, sums, bytes;
 };
@@ -31,9 +32,9 @@ struct data_job {
   divisor box[4]{};
   divisor channel_warps{}, stages_per_run{};
   int kernel[4]{}, run[4]{};
-  int steps = 0, stage_steps = 0;  // of source channels
-  int positions = 0;               // of the warps, which the box may not fill
-  int step_packets = 0;            // of the weights for one step and tap
+  int steps = 0, stage_steps = 0;  // of source channels: in all, and in a stage
+  int positions = 0;               // that the warps compute; the box may have fewer
+  int step_packets = 0;            // in a block's weights for one step and tap
 };
 
 /// The part of a job that one block does.
@@ -46,7 +47,8 @@ struct data_block {
   int channel_block, slice;
 };
 
-/// Four threads find an axis each. Taps that meet only padding are left out.
+/// The first four threads call this, and each fills in one axis. Taps that meet only padding
+/// throughout the box are left out.
 template <class T>
 __device__ __forceinline__ void locate_block(const data_job<T>& job, data_block& block) {
   const int own = thread_index();
@@ -85,17 +87,18 @@ __device__ __forceinline__ void locate_block(const data_job<T>& job, data_block&
   }
 }
 
-/// One stage of a block. Its steps are those of channels, by the taps along each axis.
+/// One stage of a block. Here `steps` counts every pair of a step of channels and a tap.
 struct data_stage {
   patch_bounds bounds;
   const weight_packet* weights;
   int steps;  // 0 after the last stage
 
   std::uint8_t taps[3];
-  std::uint16_t reciprocals[3];  // 1024 over each count of taps, to divide by
+  std::uint16_t reciprocals[3];  // ceil(1024 / taps), to divide by a multiplication
 };
 
-/// Steps of channels come first, then runs of taps.
+/// Describes a block's stage `number`. Stages go through the steps of source channels for one run
+/// of taps, and then on to the next run.
 template <class T>
 __device__ __forceinline__ data_stage describe_stage(const data_job<T>& job,
                                                      const data_block& block, int number) {

@@ -1,6 +1,6 @@
-// Forward and backward-input passes. A block computes some target channels over a box of one
-// phase. Each stage holds a patch and the weights, for a run of taps and a few steps of source
-// channels, and the next stage is copied while this one is multiplied.
+// The kernel of the data pass, whose loop nest engine.cuh gives. A block computes some target
+// channels over a box of one phase. Each stage holds a patch and the weights, for a run of taps and
+// a few steps of source channels, and the next stage is copied while this one is multiplied.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/data_job.cuh"
@@ -8,7 +8,8 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// A warp's `Rows` fragments of channels by `Columns` fragments of positions.
+/// One warp's part of a block: `Rows` fragments of target channels by `Columns` fragments of
+/// positions.
 template <class Math, int Rows, int Columns>
 class data_warp {
   using T = typename Math::element;
@@ -20,7 +21,7 @@ class data_warp {
     first_fragment_ = job.channel_warps.peel(position_warp_) * Rows;
   }
 
-  /// Once the block's spots are known.
+  /// Loads where this lane's positions lie in the patch. The block must have listed `outputs`.
   __device__ __forceinline__ void load_position_offsets(const output_position* outputs) {
 #pragma unroll
     for (int i = 0; i < Columns; ++i) {
@@ -30,14 +31,15 @@ class data_warp {
     }
   }
 
-  /// Starts to copy this warp's part of a stage, and notes each step's place in the patch.
+  /// Starts to copy this warp's part of a stage, and lists in `step_offsets` where each of the
+  /// stage's steps starts in the patch.
   __device__ __forceinline__ void fetch(const data_stage& stage, const data_block& block,
                                         unsigned char* patch, int* step_offsets) const {
     const auto* rows =
         reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.arena.rows);
     job_.source.template fetch<Rows * Columns <= 8 ? 2 : 4>(patch, rows, stage.bounds);
 
-    // Lane i works out step i.
+    // Lane i splits step i into its tap and its channels, to find it in the patch and the weights.
     int rest = lane();
     int patch_offset = 0;
     int tap = 0;
@@ -54,6 +56,7 @@ class data_warp {
     if (thread_index() < warp_size) step_offsets[lane()] = patch_offset + rest * step_bytes;
     tap += lane() < stage.steps ? rest * inside : 0;
 
+    // The warps that need the same weights take turns to copy their steps.
     const int own = first_fragment_ * Math::parts * warp_size + lane();
     weight_packet* const to =
         reinterpret_cast<weight_packet*>(patch + job_.arena.patch_bytes) + own;
@@ -70,7 +73,8 @@ class data_warp {
     commit_copies();
   }
 
-  /// One step is read while the one before it is multiplied.
+  /// Multiplies a stage's steps from `begin` to `end`. Two sets of fragments take turns, so that
+  /// one step is loaded while the one before it is multiplied.
   __device__ __forceinline__ void multiply(const unsigned char* patch, const int* step_offsets,
                                            int begin, int end) {
     if (begin == end) return;
@@ -111,8 +115,8 @@ class data_warp {
     sums_.end_chain();
   }
 
-  /// Moves the sums to where `gather_writer` wants them, or adds them to what is there. False if
-  /// one may not be finite.
+  /// Ends a chain: stores its sums in shared memory if it is the `first`, and adds them there
+  /// otherwise. Returns false if one may not be finite, which it tests by adding them all up.
   __device__ __forceinline__ bool flush(typename sums::sum* all, bool first) {
     typename sums::sum probes[4]{};
     const int pitch =
@@ -153,7 +157,7 @@ class data_warp {
 
   const data_job<T>& job_;
   sums sums_;
-  int position_warp_;  // of the warps with the same positions
+  int position_warp_;  // which of the block's `position_warps` this is
   int first_fragment_ = 0;
   int position_offsets_[Columns]{};
 };
@@ -174,7 +178,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
   const auto describe = [&](int stage) { return describe_stage(job, block, stage); };
   stages.prepare(-1, describe);
 
-  // Gives a position's target, and returns its place in the patch, or -1 if it has none.
+  // Sets `cell` to the target of a position of the box, and returns the position's offset in the
+  // patch. It returns -1 for a position that has no target.
   const auto find_target = [&job](int position, index_t(&cell)[4]) {
     int patch_offset = 0;
     bool exists = true;
@@ -202,7 +207,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
     return shared + job.arena.stages + (stage & 1) * job.arena.stage_bytes;
   };
   bool finite = true;
-  int stage = -1;  // which has no steps, and only fetches the first
+  int stage = -1;  // a stage with no steps, which only fetches stage 0
+  // Each round of this loop is one chain of tensor-core sums. Most layers need only one.
   for (bool first = true; first || stages[stage].steps > 0; first = false) {
     for (int chain = 0; stage < 0 || (stages[stage].steps > 0 && chain < max_chain_steps);
          ++stage) {
@@ -211,6 +217,7 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
       if (stage == 0) warp.load_position_offsets(outputs);
       const int steps = stage < 0 ? 0 : stages[stage].steps;
       const int early = steps_before_fetch(steps);
+      // The fetch comes between two parts of the steps. As a loop, `multiply` is inlined only once.
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) {
         if (const int next = stage + 1; half == 1 && stages[next].steps > 0) {
@@ -223,7 +230,7 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
       warp.end_stage();
       chain += steps;
     }
-    __syncthreads();  // the sums of a single chain take the place of the stages
+    __syncthreads();  // the sums of a single chain overwrite the stages
     finite &= warp.flush(sums, first);
   }
   if (job.slices.count.value() > 1 && !job.slices.join(sums, finite)) return;

@@ -1,4 +1,9 @@
-// A gather restated so that it fills the tensor cores, however few its channels.
+// Restates a data pass so that it fills the tensor cores' 16 rows and 32 bytes of depth, however
+// few channels it has.
+//
+//   few source channels, as in a stem       the taps along the width become source channels
+//   few target channels, strided backward   the phases become target channels
+//   few target channels, stride 1           up to four neighbouring targets become target channels
 #pragma once
 
 #include <algorithm>
@@ -9,13 +14,13 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// Few target channels would leave most rows of a fragment empty. So neighbouring targets count as
-/// further channels, under a kernel that has the taps of them all, and zeros where one has none.
-/// Target `q` of phase `r` is the real target `q * phases + r - shift`.
+/// Counts `phases` neighbouring targets along one axis as further target channels. The folded
+/// kernel has the taps of them all, with zeros where a target lacks one. Target `q` of phase `r` is
+/// the real target `q * phases + r - shift`.
 struct phase_fold {
-  static constexpr int most = 8;  // a position notes its phases in one byte for each axis
+  static constexpr int most = 8;  // `output_position::inside` has a byte for each axis
 
-  /// It may lie outside the real kernel.
+  /// The real tap behind a folded one. Where it lies outside the real kernel, the weight is zero.
   __device__ index_t real_tap(index_t tap, int phase) const {
     return taps[tap] + phase * tap_per_phase;
   }
@@ -26,6 +31,8 @@ struct phase_fold {
   int tap_per_phase = 0;
 };
 
+/// The restated pass. The tilings, the packing and the kernel all see this window and these
+/// channels.
 struct data_preparation {
   template <class T>
   explicit data_preparation(const conv_data_problem<T>& p)
@@ -34,7 +41,7 @@ struct data_preparation {
         targets(p.target.extent()),
         target_channels(p.target_channels()) {
     for (std::size_t axis = 3; axis-- > 0;) fold_strides(axis);
-    // Neighbours along the width would meet in the banks, and four in all gave the shortest times.
+    // Folding the width would cause bank conflicts. Four neighbours in all measured fastest.
     fold_neighbours(0, 2);
     fold_neighbours(1, folded_phases[0].phases.value() > 1 ? 2 : 4);
     fold.real = p.source_channels();
@@ -54,10 +61,10 @@ struct data_preparation {
     return found;
   }
 
-  /// The taps that have packed weights.
+  /// How many taps along an axis have packed weights.
   index_t kernel(std::size_t axis) const { return is_folded(axis) ? 1 : win.axes[axis].kernel; }
 
-  // The same for all phases of an axis, or the most that one has.
+  // All phases of an axis have the same steps. Their counts of targets and taps may differ.
   axis_steps steps(std::size_t axis) const {
     const window_axis& a = win.axes[axis];
     if (ways[axis] == direction::forward) return {a.stride, a.dilation};

@@ -1,4 +1,4 @@
-// How a gather is cut into blocks and stages: the candidates, and a model of their times.
+// How a data pass is cut into blocks and stages: the candidate tilings, and the estimate of each.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/data_kernel.cuh"
@@ -7,8 +7,8 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// Fragments of target channels by fragments of positions. Split sums and f64 take twice the
-/// registers.
+/// The warp tiles that have a kernel: fragments of target channels by fragments of positions. Split
+/// sums and f64 take twice the registers, and so have smaller tiles.
 template <class Math>
 inline constexpr auto data_warp_tiles = [] {
   if constexpr (sizeof(typename Math::element) == 8) {
@@ -20,15 +20,17 @@ inline constexpr auto data_warp_tiles = [] {
   }
 }();
 
+/// A block has `channel_warps` by `position_warps` warps, and computes one `box`. Each of its
+/// stages covers one `run` of taps for `stage_steps` steps of source channels.
 template <class Math>
 struct data_tiling {
   using T = typename Math::element;
 
-  int tile = 0;  // of `gather_tiles`
+  int tile = 0;  // an index into `data_warp_tiles`
   int channel_warps = 1, position_warps = 1;
   ndhw<int> box{}, run{};
   int stage_steps = 1;
-  int slices = 1;  // of the source channels, with equally many stages
+  int slices = 1;  // of `split_k`, each with equally many stages
   double cycles = 0;
 
   const warp_tile& warp() const { return data_warp_tiles<Math>[static_cast<std::size_t>(tile)]; }
@@ -49,6 +51,7 @@ struct data_tiling {
     return capped_product(o.groups * o.phases * ceil_div(o.target_channels, channels()),
                           cover(o.targets, box));
   }
+  /// The size of a block's sums in shared memory, with their padding.
   int sums() const { return positions() * data_writer<T>::pitch(channels()); }
 
   patch_layout patch(const layer_outline& o) const {
@@ -63,6 +66,8 @@ struct data_tiling {
     m.stage_bytes =
         m.patch_bytes + arena_bytes(volume_of(run) * stage_steps * step_packets(), packet_bytes);
     const int end = m.stages + (stages(o) > 1 ? 2 : 1) * m.stage_bytes;
+    // The sums of a single chain are flushed after the last stage, so they may overwrite the
+    // stages.
     const bool one_chain =
         std::min(steps(o), stages_per_run(o) * stage_steps) * o.taps[1] * o.taps[2] * o.taps[3] <=
         max_chain_steps;
@@ -71,7 +76,7 @@ struct data_tiling {
     return m;
   }
 
-  /// Sets `ticks`. False if the block does not fit.
+  /// Sets `cycles`, or returns false if the block does not fit a multiprocessor.
   bool estimate(const layer_outline& o) {
     const patch_layout layout = patch(o);
     const int resident = o.resident_blocks(warps(), warp(), arena(o, layout).bytes);
@@ -98,7 +103,8 @@ struct data_tiling {
     return true;
   }
 
-  /// Calls `visit` with every tiling that fits. Single taps and steps always do.
+  /// Calls `visit` with every tiling that fits. There is always one, with stages of one tap and
+  /// step.
   template <class Visit>
   static void for_each(const layer_outline& o, const Visit& visit) {
     constexpr int max_steps = Math::parts > 1 ? max_split_chain_steps : max_stage_steps;
@@ -125,6 +131,7 @@ struct data_tiling {
   }
 
  private:
+  /// Tries the counts of slices that divide the stages, up to two blocks for each multiprocessor.
   template <class Visit>
   void for_each_slicing(const layer_outline& o, const Visit& visit) {
     const index_t most = std::min<index_t>(2 * o.multiprocessors / boxes(o), 16);

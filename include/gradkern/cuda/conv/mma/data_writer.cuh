@@ -1,4 +1,6 @@
-// Takes a block's sums from shared memory to the target, along whichever axis is contiguous there.
+// Takes a block's finished sums from shared memory to the epilogue. It undoes the `phase_fold`s,
+// and lays the threads along whichever axis is contiguous in the target, so that their stores
+// coalesce.
 #pragma once
 
 #include "gradkern/cuda/conv/epilogue.cuh"
@@ -7,11 +9,11 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// One position of a block's box.
+/// Where one position of a block's box lies in the target and in the patch.
 struct alignas(16) output_position {
-  index_t offset;    // in the target
+  index_t offset;    // in the target, in elements
   unsigned inside;   // a byte for each axis, with a bit for each folded phase that is in the target
-  int patch_offset;  // in the patch
+  int patch_offset;  // in bytes
 };
 
 template <class T>
@@ -19,11 +21,11 @@ class data_writer {
   using sum = accumulator_t<T>;
 
  public:
-  /// A thread takes so many channels at a time.
+  /// How many neighbouring channels a thread writes at a time.
   static constexpr int quad = 4;
 
-  /// The sums lie by position, this far apart, which spreads both their writes and their reads
-  /// over the banks.
+  /// The sums lie as [position, channel] with this pitch, which spreads both their writes and their
+  /// reads over the banks.
   GRADKERN_HOST_DEVICE static constexpr int pitch(int channels) { return channels + quad; }
 
   data_writer(const conv_data_problem<T>& p, const data_preparation& preparation,
@@ -44,7 +46,7 @@ class data_writer {
     down_ = threads / across;
   }
 
-  /// The spot of the target at `cell`: n, d, h and w of the `gather_form`.
+  /// The position of the target at `cell`, which is n, d, h and w of the `data_preparation`.
   __device__ output_position locate(const index_t (&cell)[4]) const {
     output_position found{cell[0] * target_.strides[0], 0, 0};
 #pragma unroll
@@ -58,8 +60,8 @@ class data_writer {
     return found;
   }
 
-  /// Computes again each sum that is not finite. `find(position, cell)` gives what `locate` was
-  /// given.
+  /// Repairs the sums in shared memory. `find_target(position, cell)` gives the cell that `locate`
+  /// was given for a position. It is out of line, because it seldom runs.
   template <class FindTarget>
   __device__ __noinline__ void repair(sum* sums, const output_position* outputs, int positions,
                                       index_t group, int first_channel,
@@ -81,6 +83,8 @@ class data_writer {
     }
   }
 
+  /// The whole block calls this to write its sums. A thread keeps to a quad of channels while it
+  /// goes through the positions, so it loads their `channel_terms` once.
   template <class FindTarget>
   __device__ __forceinline__ void write(const sum* sums, const output_position* outputs,
                                         int positions, index_t group, int first_channel,
@@ -118,9 +122,10 @@ class data_writer {
   }
 
  private:
+  /// One channel of the restated pass, which is a real channel in one folded phase.
   struct lane_channel {
-    T* cell;         // at a spot of offset 0
-    unsigned needs;  // of `spot::inside`
+    T* cell;         // for a position of offset 0
+    unsigned needs;  // the bits of `output_position::inside` for its phase
     channel_terms<sum, 1> terms;
 
     __device__ bool exists(const output_position& at) const { return (at.inside & needs) == needs; }
@@ -144,6 +149,7 @@ class data_writer {
     return own;
   }
 
+  /// For a target whose quads of channels are aligned packets.
   template <class ForEachPosition>
   __device__ __forceinline__ void write_packets(index_t group, int channel,
                                                 const ForEachPosition& for_each_position) const {
@@ -168,6 +174,7 @@ class data_writer {
     });
   }
 
+  /// For any other target.
   template <class ForEachPosition>
   __device__ __forceinline__ void write_elements(index_t group, int channel,
                                                  const ForEachPosition& for_each_position) const {
@@ -190,8 +197,8 @@ class data_writer {
   divisor real_channels_;
   phase_fold folds_[3];
   int channels_, block_channels_;
-  divisor across_;  // threads along the contiguous axis
-  int down_ = 0;    // and along the other
+  divisor across_;  // how many threads lie along the contiguous axis
+  int down_ = 0;    // and how many along the other
   bool channels_inside_, in_packets_;
 };
 

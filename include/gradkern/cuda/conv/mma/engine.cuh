@@ -1,4 +1,40 @@
-// Convolution on the tensor cores, which takes any problem.
+// The mma engine: convolution as an implicit matrix product on the tensor cores, by the `mma.sync`
+// instructions that every card has from compute capability 8.0. It takes any problem.
+//
+//   pass     rows (fragment A)                columns (fragment B)   summed over
+//   data     target channels, from weights    positions              taps and source channels
+//   weight   taps and channels of x           channels of dy         positions
+//
+// The data pass is the forward pass and the input gradient, both stated by the phases of
+// ops/conv/phase.hpp. Its loop nest is:
+//
+//   for each phase, box of positions and block of target channels:   a thread block
+//     for each run of taps and few steps of source channels:         a stage
+//       start to copy the next stage's patch and weights to shared memory
+//       for each step and tap of this stage:
+//         sums += weights[step, tap] * patch[positions + tap, step]  mma.sync
+//     add the slices, repair what is not finite, and run the epilogue
+//
+// A *box* spans some of the batch, depth, height and width. A *run* is such a box of taps. A *step*
+// is the depth of one instruction: 32 bytes of each row and column. A *patch* is the part of the
+// source that a box and a run meet. The weight gradient has the same stages, but a block keeps its
+// taps and channels, and its stages go through boxes (weight_kernel.cuh).
+//
+// Registers hold a warp's tile of sums, and the fragments that it is about to multiply. Shared
+// memory holds two stages, of which `cp.async` fills one while the other is multiplied. L2 serves
+// the weights that all blocks read, and the overlap of neighbouring patches.
+//
+// This is implicit GEMM (Chetlur et al., "cuDNN: Efficient Primitives for Deep Learning"), tiled by
+// blocks and warps as in CUTLASS. It differs in staging a patch with its halo rather than rows of
+// the im2col matrix: a 3x3x3 layer fetches a cell two to four times, and not 27 times.
+//
+// On Hopper `mma.sync` reaches about two thirds of the rate of `wgmma`. A block also takes
+// microseconds to find its patches and to write its sums, which shows in small and pointwise
+// layers.
+//
+// Read math.cuh and patch.cuh first. Each pass then has a kernel (data_kernel.cuh), its arguments
+// (data_job.cuh), its candidate tilings and their estimates (data_tiling.cuh), and the host code
+// that launches it (data.cuh).
 #pragma once
 
 #include <type_traits>
@@ -19,7 +55,7 @@ void with_math(bool tf32, const Use& use) {
   }
 }
 
-/// Calls `use(engine)`, unless there is nothing to write.
+/// Calls `use(pass)` with the host's side of the problem, unless there is nothing to write.
 template <class T, class Use>
 void with_pass(bool tf32, const conv_data_problem<T>& p, const Use& use) {
   if (p.target.size() == 0) return;

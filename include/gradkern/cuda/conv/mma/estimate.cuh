@@ -1,4 +1,6 @@
-// The model of a launch's time.
+// Estimates the time of a launch from the load that its blocks put on the tensor cores, shared
+// memory, instruction issue and L2. Nothing is timed, so the same problem always gets the same
+// tiling.
 #pragma once
 
 #include <cmath>
@@ -8,16 +10,16 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// What one block asks of its multiprocessor, in clock ticks of an H100. Other cards differ by
+/// What one block asks of its multiprocessor, in clock cycles of an H100. Other cards differ by
 /// factors that seldom change which tiling is best.
 struct block_work {
-  double tensor = 0;        // on all four tensor cores
-  double shared = 0;        // at 128 bytes a tick
-  double instructions = 0;  // of all warps
+  double tensor = 0;        // cycles of all four tensor cores
+  double shared = 0;        // cycles of shared memory, at 128 bytes each
+  double instructions = 0;  // issued by all warps together
   double l2_bytes = 0;
-  double waits = 0;  // during which only other blocks can work
+  double waits = 0;  // cycles of latency, which only other blocks can fill
 
-  /// Adds `count` copies of a patch.
+  /// Adds the work of fetching a patch `count` times.
   void fetch(const patch_layout& patch, double count, int element_bytes, bool in_packets) {
     const double packets = count * static_cast<double>(patch.rows() * patch.columns());
     const int copies = in_packets ? 1 : packet_bytes / element_bytes;
@@ -26,7 +28,9 @@ struct block_work {
     l2_bytes += packets * packet_bytes;
   }
 
-  /// Of a whole launch.
+  /// The cycles of a whole launch. A multiprocessor is bound either by its busiest unit, or by the
+  /// latency of its waves of `resident` blocks. The maxima are soft, since units overlap only in
+  /// part.
   double cycles(const layer_outline& o, double blocks, int warps, int resident) const {
     const auto soft_max = [](std::initializer_list<double> terms) {
       double sum = 0;

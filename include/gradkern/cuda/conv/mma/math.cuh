@@ -1,8 +1,11 @@
-// The kinds of arithmetic that the tensor cores do for dense convolution.
+// The kinds of arithmetic that the tensor cores do for convolution. Each is a `Math` type: `make_a`
+// and `make_b` turn stored elements into fragments, and `multiply` issues one of a product's
+// `parts` instructions.
 //
-// A warp multiplies a left fragment of 16 rows by a right one of 8 columns, both 32 bytes deep.
-// Lane 4g + t holds 8 of those bytes, a `word_pair`, of rows g and g + 8 and of column g. Which 8
-// does not matter, as long as it is the same on both sides.
+// A warp multiplies a fragment A of 16 rows by a fragment B of 8 columns, both 32 bytes deep. Lane
+// 4g + t holds 8 of those bytes, a `word_pair`, of rows g and g + 8 and of column g. Which 8 does
+// not matter, as long as they are the same in A and B, so a lane takes neighbouring ones in one
+// load.
 #pragma once
 
 #include <type_traits>
@@ -32,11 +35,12 @@ struct b_fragment {
   word_pair parts[Parts];
 };
 
+/// Puts the words of rows g and g + 8 in the order that `mma.sync` takes them in.
 __device__ __forceinline__ packet<unsigned, 4> interleave(word_pair upper, word_pair lower) {
   return {{upper[0], lower[0], upper[1], lower[1]}};
 }
 
-/// Elements as they are stored: bf16, f16 and f64.
+/// Multiplies bf16, f16 or f64 elements as they are stored.
 template <class T>
 struct native_math {
   using element = T;
@@ -65,13 +69,14 @@ struct native_math {
   }
 };
 
-/// f32 rounded to 11 significant bits.
+/// Multiplies f32 elements after rounding them to the 11 significant bits of TF32.
 struct tf32_math {
   using element = float;
   static constexpr int parts = 1;
 
-  /// The tensor cores cut off the low bits. Growing a number by the mean loss first takes the bias
-  /// out of that in one instruction, and changes no number that has 11 bits already.
+  /// The tensor cores truncate the low bits, which would shrink every product. Scaling a number by
+  /// the mean loss first removes that bias in one instruction, and changes no number that has 11
+  /// bits already.
   __device__ static word_pair rounded(word_pair raw) {
     constexpr float growth = 1 + 0x1.7p-12F;
     return {{bit_cast<unsigned>(bit_cast<float>(raw[0]) * growth),
@@ -89,13 +94,16 @@ struct tf32_math {
   }
 };
 
-/// Full f32 accuracy from three products. With a = A + a', where A is what TF32 keeps,
-/// ab = AB + a'b + ab', but for a'b'. The last two terms are a thousand times smaller than the
-/// first, so bf16 is enough for them, and one instruction of twice the depth does both.
+/// Multiplies f32 elements to nearly their full accuracy. Write a = A + a', where A is the part
+/// that TF32 keeps. Then ab = AB + a'b + ab', but for a'b'. The last two terms are a thousand times
+/// smaller than the first, so bf16 is accurate enough for them, and one bf16 instruction of twice
+/// the depth computes both. Three products thus cost two instructions. A product is typically right
+/// to 1e-6, and at worst to about 1e-5.
 struct split_math {
   using element = float;
   static constexpr int parts = 2;
 
+  // These give a and a' in bf16, for the two elements of a pair.
   __device__ static unsigned whole(word_pair raw) {
     return pack_bf16(bit_cast<float>(raw[0]), bit_cast<float>(raw[1]));
   }
@@ -119,12 +127,13 @@ struct split_math {
   }
 };
 
-// Tensor cores round their sums towards zero, so a long sum shrinks in proportion to its length.
-// It is cut after so many steps, and the pieces are added by ordinary instructions.
+// Tensor cores round their sums towards zero, so a long chain of them shrinks in proportion to its
+// length. A chain is therefore ended after about this many steps, and the chains are added by
+// ordinary instructions, which round to nearest.
 inline constexpr int max_chain_steps = 1024;
 inline constexpr int max_split_chain_steps = 18;
 
-/// A warp's sums, for `Rows` left fragments by `Columns` right ones.
+/// A warp's accumulators, for `Rows` fragments A by `Columns` fragments B.
 template <class Math, int Rows, int Columns>
 class warp_sums {
  public:
@@ -142,7 +151,8 @@ class warp_sums {
     }
   }
 
-  /// Must come within `longest_split_chain` steps of the last call, and before `at`.
+  /// Moves the split arithmetic's chain into its totals. Call it at least every
+  /// `max_split_chain_steps` steps, and before `at`.
   __device__ __forceinline__ void end_chain() {
     if constexpr (is_split) {
 #pragma unroll

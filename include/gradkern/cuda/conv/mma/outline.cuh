@@ -1,4 +1,5 @@
-// What a tiling depends on.
+// A layer and a device as the search for a tiling sees them, and the arithmetic of tiles that both
+// passes use.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 namespace gradkern::detail::gpu::mma {
 
-inline constexpr int static_shared_bytes = 2816;  // of the kernels' notes, at most
+inline constexpr int static_shared_bytes = 2816;  // at least a kernel's static __shared__
 
 /// The fragments whose sums one warp holds, and the registers that a thread may then use.
 struct warp_tile {
@@ -26,7 +27,8 @@ void with_constant(int index, const Use& use) {
   }
 }
 
-/// What a tiling depends on. Channels count one group, and the batch is an axis with one tap.
+/// All that the choice of a tiling depends on, and so the key under which it is cached. Channels
+/// count one group, and the batch is an axis with one tap.
 struct layer_outline {
   ndhw<index_t> targets{}, taps{};  // of the largest phase
   ndhw<axis_steps> steps{};
@@ -60,7 +62,8 @@ struct layer_outline {
   }
 };
 
-/// The bytes of shared memory for an array, up to the next that starts in the first bank.
+/// The bytes that an array takes in a block's shared arena, padded so that the next array starts in
+/// the first bank.
 inline int arena_bytes(index_t count, std::size_t each) {
   return static_cast<int>(round_up(count * static_cast<index_t>(each), 128));
 }
@@ -76,7 +79,7 @@ inline index_t cover(const ndhw<index_t>& extent, const ndhw<int>& box) {
   return count;
 }
 
-/// Kernels count channels and taps in `int`.
+/// Refuses a layer whose channels and taps the kernels cannot count in `int`.
 inline void check_counts(const char* operation, const window& win, index_t channels) {
   constexpr index_t most = index_t{1} << 27;
   if (capped_product(win.taps(), channels) <= most * 8 && win.taps() <= most) return;

@@ -1,5 +1,6 @@
-// Packs a gather's weights as left fragments, by group, block of target channels, step of source
-// channels, tap, fragment, part and lane. One packing serves every phase.
+// Packs the weights of a data pass as fragments A, so that a stage copies them in whole packets and
+// a lane reads each part of a fragment in one load. Their order is [group, block of target
+// channels, step of source channels, tap, fragment, part, lane]. One packing serves every phase.
 #pragma once
 
 #include "gradkern/cuda/conv/direct_sum.cuh"
@@ -32,7 +33,8 @@ struct pack_job {
     }
   }
 
-  /// The weights from the source channels that start at `first`, to one target channel.
+  /// One lane's weights for one target channel, from the source channel `first` on. Channels and
+  /// taps are those of the `data_preparation`, and any that the real kernel lacks give zeros.
   __device__ word_pair read(index_t group, int target, int first,
                             const int (&folded_tap)[3]) const {
     bool exists = target < targets;

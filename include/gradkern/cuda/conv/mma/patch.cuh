@@ -1,6 +1,7 @@
-// A patch is the part of a tensor that a box of positions and a run of taps meet, copied to shared
-// memory once, with its channels innermost. Each tap then reads it at an offset of its own, so
-// neither an im2col matrix nor its traffic ever exists.
+// A patch is the part of a tensor that a box of positions and a run of taps meet. It is copied to
+// shared memory once, with its channels innermost. Each tap then reads its matrix from the patch at
+// an offset of its own, so no im2col matrix is ever formed. A *cell* is the channels of one
+// position of the patch, and a *row* is the cells along its width.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@ namespace gradkern::detail::gpu::mma {
 template <class T>
 using ndhw = std::array<T, 4>;
 
-inline constexpr int packet_bytes = 16;  // of one asynchronous copy
+inline constexpr int packet_bytes = 16;  // what one asynchronous copy moves
 
 /// How far the next target and the next tap move along one axis of the source.
 struct axis_steps {
@@ -38,7 +39,7 @@ struct patch_axis {
     cells = capped_product(targets - 1, per_target) + capped_product(taps - 1, per_tap) + 1;
   }
 
-  /// From the first cell to the last, in the tensor.
+  /// The distance in the tensor from the first cell to the last.
   index_t reach() const { return capped_product(cells - 1, step); }
 
   index_t per_target = 0, per_tap = 0;  // in cells of the patch
@@ -48,8 +49,9 @@ struct patch_axis {
 
 /// Where a patch's cells lie in shared memory.
 struct patch_layout {
-  /// One access takes `span` bytes from each of several consecutive positions. The pitches put
-  /// those in different banks, across the ends of rows too, wherever the stride allows it.
+  /// A warp's load takes `span` bytes from each of several consecutive positions. The pitches are
+  /// padded to put those in different banks, across the ends of rows too, wherever the stride
+  /// allows it.
   patch_layout(const ndhw<patch_axis>& given, const ndhw<int>& box, int cell_bytes, int span)
       : axes(given), packets(cell_bytes / packet_bytes) {
     constexpr index_t banks = 128;
@@ -61,7 +63,7 @@ struct patch_layout {
     };
     const index_t moves = std::max<index_t>(axes[3].per_target, 1);
     pitch[3] = padded(cell_bytes, [&](index_t size) { return size * moves % (2 * span) == span; });
-    index_t inside = 1;  // positions
+    index_t inside = 1;  // the positions of the box along the inner axes
     for (std::size_t axis = 3; axis-- > 0;) {
       inside *= box[axis + 1];
       const index_t next = inside * moves * pitch[3] % banks;
@@ -76,8 +78,8 @@ struct patch_layout {
   index_t bytes() const { return axes[0].cells * pitch[0]; }
 
   ndhw<patch_axis> axes;
-  int packets;  // in a cell
-  ndhw<index_t> pitch{};
+  int packets;            // in one cell
+  ndhw<index_t> pitch{};  // in bytes
 };
 
 }  // namespace gradkern::detail::gpu::mma

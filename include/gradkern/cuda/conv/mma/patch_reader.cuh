@@ -1,5 +1,9 @@
-// Copies patches to shared memory. The tensor cores wait while a block does this, so all that can
-// be is worked out beforehand: a table of rows for the block, and a window for each patch.
+// Copies patches to shared memory. The tensor cores wait while a warp issues its copies, so the
+// index arithmetic is done beforehand: a table of rows once for the block, and the bounds once for
+// each patch.
+//
+// An aligned channels-last tensor arrives 16 bytes at a time. Any other is transposed on the way,
+// element by element.
 #pragma once
 
 #include <cstdint>
@@ -10,30 +14,31 @@
 
 namespace gradkern::detail::gpu::mma {
 
-// A row's batch, depth and height share one word, each under a spare bit that shows a borrow. Two
-// subtractions then compare all three with their bounds.
+// A row's batch, depth and height are three fields of one word, and the top bit of each field is a
+// guard. One addition and one subtraction then compare all three with their bounds: a guard bit is
+// set afterwards only if its field is within the bound.
 inline constexpr int coordinate_bits = 10;
 inline constexpr unsigned guard_bit = 1U << (coordinate_bits - 1);
 inline constexpr unsigned guard_bits =
     guard_bit * (1 + (1U << coordinate_bits) + (1U << 2 * coordinate_bits));
 
-/// How far a patch may reach along an axis of the box.
+/// How far a patch may reach along an axis of the box, so that its coordinates fit their fields.
 constexpr index_t max_reach(std::size_t axis) {
   return axis < 3 ? guard_bit - 1 : 1 << 30;
 }
 
-/// A row of a patch, from the patch's first cell.
+/// A row of a patch, relative to the patch's first cell.
 struct alignas(16) patch_row {
   index_t offset;  // in the tensor, in bytes
   unsigned coordinates;
-  int patch_offset;  // in shared memory
+  int patch_offset;  // in shared memory, in bytes
 };
 
-/// Where one patch lies in its tensor.
+/// Where one patch lies in its tensor, and which of its rows are inside.
 struct alignas(16) patch_bounds {
   const unsigned char* corner;  // at width 0 and the group's first channel
   index_t w;
-  unsigned below, above;  // the bounds on `patch_row::coordinates`, with their spare bits
+  unsigned below, above;  // the bounds on `patch_row::coordinates`, with their guard bits
   int channel;
 
   __device__ bool holds(const patch_row& row) const {
@@ -65,13 +70,13 @@ class patch_reader {
     }
   }
 
-  // Bytes in shared memory, along an axis of the box.
+  // These give the bytes in shared memory from one target, or one tap, to the next along an axis.
   __device__ int per_target(int axis) const { return per_target_[axis]; }
   __device__ int per_tap(int axis) const { return per_tap_[axis]; }
 
   __device__ int per_position() const { return pitch_[3]; }
 
-  /// The block fills the table that `fetch` needs.
+  /// The whole block calls this once, to fill the table that `fetch` needs.
   __device__ void list_rows(patch_row* table) const {
     for (int i = thread_index(); i < rows_; i += block_size()) {
       patch_row row{};
@@ -87,6 +92,7 @@ class patch_reader {
     }
   }
 
+  /// The bounds of the patch whose first cell is at `origin` and `channel` of a group.
   __device__ __forceinline__ patch_bounds bounds_at(const index_t (&origin)[4], index_t group,
                                                     int channel) const {
     const T* corner =
@@ -104,9 +110,10 @@ class patch_reader {
     return found;
   }
 
-  /// The block starts to copy a patch. What lies outside the tensor becomes zero. A thread keeps to
-  /// one column, so that a row costs it only a look at the table. `Held` rows of 16-bit elements
-  /// pass through its registers at once.
+  /// The whole block calls this to start the copy of a patch. What lies outside the tensor becomes
+  /// zero, which is the padding. A thread keeps to one column of packets, so that each row costs it
+  /// only a look at the table. 16-bit elements that are not in packets pass through registers,
+  /// `Held` rows at a time.
   template <int Held>
   __device__ __forceinline__ void fetch(unsigned char* patch, const patch_row* table,
                                         const patch_bounds bounds) const {
@@ -115,7 +122,8 @@ class patch_reader {
     for (int item = thread_index(); item < items; item += block_size()) {
       int first_row = item;
       int part = columns_.peel(first_row);
-      // Neighbouring threads take `across_` pieces of a cell, and then those of the next cell.
+      // Neighbouring threads take `across_` packets of a cell, and then those of the next cell, so
+      // that they follow whichever axis is contiguous in the tensor.
       const int low = across_.peel(part);
       const int cell = cells_[3].peel(part);
       part = part * static_cast<int>(across_.value()) + low;
@@ -128,13 +136,14 @@ class patch_reader {
  private:
   static constexpr int element_bytes = sizeof(T);
 
-  /// The pieces that one thread copies: one in every `rows_at_once_` rows.
+  /// The packets that one thread copies: one in every `rows_at_once_` rows.
   struct column {
     unsigned char* to;
     index_t w;
     int channel, first_row;
   };
 
+  /// The tensor's axis for an axis of the box, which has no channels.
   __device__ static int of_tensor(int axis) {
     return axis == 0 ? 0 : axis + 1;
   }
@@ -144,8 +153,8 @@ class patch_reader {
            static_cast<std::uint64_t>(w) < static_cast<std::uint64_t>(tensor_.sizes[4]);
   }
 
-  /// `start(row, inside)` for `Batch` rows, so that they all wait together, and then `finish(place,
-  /// started)`.
+  /// Calls `start(offset, inside)` for `Batch` rows, and only then `finish(to, started)` for each,
+  /// so that the latencies of their loads overlap.
   template <int Batch, class Start, class Finish>
   __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
                                                const patch_bounds& bounds, const Start& start,
@@ -171,7 +180,8 @@ class patch_reader {
     bool inside;
   };
 
-  /// `copy(place, source)` is asynchronous, so only the table is waited for.
+  /// The same for an asynchronous `copy(to, row_source)`, where only the loads from the table have
+  /// to be waited for.
   template <int Batch, class Copy>
   __device__ __forceinline__ void for_each_row(const column& own, const patch_row* table,
                                                const patch_bounds& bounds, const Copy& copy) const {
@@ -215,7 +225,7 @@ class patch_reader {
                                     exists[i] && row.inside);
         }
       });
-    } else {  // too narrow for an asynchronous copy
+    } else {  // an asynchronous copy moves at least 4 bytes
       using bits = packet<std::uint16_t>;
       const auto load = [&](index_t offset, bool inside) {
         bits loaded{};

@@ -1,4 +1,4 @@
-// The stages of a block.
+// What the double-buffered main loops of the data and the weight kernel have in common.
 #pragma once
 
 #include "gradkern/cuda/index.cuh"
@@ -12,11 +12,13 @@ __device__ __forceinline__ int steps_before_fetch(int steps) {
   return thread_index() < 4 * warp_size ? 0 : (steps + 1) / 3;
 }
 
-/// Notes on the stages to come, which a block's threads work out side by side, a batch ahead.
+/// The descriptions of the coming stages, in shared memory. One takes many instructions to compute,
+/// so 16 threads compute 16 of them at once, half a batch before the first is needed.
 template <class Stage>
 class stage_ring {
  public:
-  /// Every thread calls this with -1, and then with each stage, between that stage's barriers.
+  /// Every thread calls this with -1 before the main loop, and then with the number of each stage,
+  /// between that stage's barriers. `describe(number)` gives a `Stage`.
   template <class Describe>
   __device__ __forceinline__ void prepare(int stage, const Describe& describe) {
     if ((stage >= 0 && stage % batch != batch / 2) || thread_index() >= batch) return;

@@ -1,4 +1,5 @@
-// What the searches for a gather's and a weight gradient's tiling share.
+// The search for a tiling: the runs of taps and the boxes of positions that both passes try, and
+// the cache of answers.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,8 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// Runs of at most `most` taps: whole rows and planes of the kernel first, then ever fewer.
+/// Visits ever larger runs of at most `most` taps. A run grows along the width first, and along the
+/// next axis only once it spans the kernel.
 template <class Visit>
 void for_each_run(const layer_outline& o, int most, const Visit& visit) {
   ndhw<int> run{1, 1, 1, 1};
@@ -30,7 +32,8 @@ void for_each_run(const layer_outline& o, int most, const Visit& visit) {
 }
 
 /// The box of at most `positions` that covers the targets with the least work, or an empty one if
-/// no patch is small enough. A cell of the patch costs about as much as two taps of a position.
+/// no patch is small enough. Products take `depth` positions at a time. Copying a cell of the patch
+/// costs about as much as two taps of a position.
 inline ndhw<int> best_box(const layer_outline& o, int positions, const ndhw<int>& run, int depth) {
   ndhw<int> best{};
   double least = std::numeric_limits<double>::infinity();
@@ -42,7 +45,7 @@ inline ndhw<int> best_box(const layer_outline& o, int positions, const ndhw<int>
       cells *= static_cast<double>(axes[i].cells);
     }
     if (cells > 16 * positions) return;
-    // Short rows waste sectors of a channels-first tensor, and meet in the banks.
+    // Short rows waste sectors of a channels-first tensor, and cause bank conflicts.
     const double rows = static_cast<double>(volume_of(box)) / box[3] *
                         ((o.source_in_packets ? 1 : 16) + (o.target_in_packets ? 1 : 16));
     const auto products = static_cast<double>(round_up(volume_of(box), depth) * volume_of(run));
@@ -52,6 +55,8 @@ inline ndhw<int> best_box(const layer_outline& o, int positions, const ndhw<int>
     least = std::min(least, cost);
   };
   ndhw<int> box{};
+  // From the width outwards, each axis tries the longest extent that fits, and then one for each
+  // smaller power of two. The batch takes what is left.
   const auto extend = [&](const auto& self, std::size_t axis, int capacity) -> void {
     const auto fitted = [&](int limit) {
       return static_cast<int>(even_piece(o.targets[axis], limit));
@@ -68,8 +73,8 @@ inline ndhw<int> best_box(const layer_outline& o, int positions, const ndhw<int>
   return best;
 }
 
-/// The candidate with the fewest `ticks`. A search takes far longer than a launch, so each
-/// outline's answer is remembered.
+/// The candidate with the fewest `cycles`. A search takes up to a millisecond, far longer than a
+/// launch, so each outline's answer is cached.
 template <class Tiling>
 Tiling best_tiling(const layer_outline& outline) {
   constexpr std::size_t max_remembered = 4096;

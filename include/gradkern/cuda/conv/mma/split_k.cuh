@@ -1,5 +1,7 @@
-// A layer with few positions and many channels has too few boxes to fill the GPU. So several blocks
-// each sum a slice of the source channels, and whichever ends last adds the slices, in their order.
+// Split-K for the data pass. A layer with few positions and many channels has too few boxes to fill
+// the GPU. So several blocks each sum a *slice* of the source channels, and whichever ends last
+// adds the slices. It adds them by their numbers, so the order in which the blocks end does not
+// show.
 #pragma once
 
 #include "gradkern/cuda/index.cuh"
@@ -8,8 +10,9 @@ namespace gradkern::detail::gpu::mma {
 
 template <class S>
 struct split_k {
-  /// Hands in this block's sums. The last block of a box gets the totals in their place, and true.
-  /// `finite` is then false if one of those may not be.
+  /// Copies this block's sums from `own`, in shared memory, to scratch. The last block of a box to
+  /// do so gets the totals in `own`, and returns true. It sets `finite` to false if a total may not
+  /// be finite.
   __device__ __noinline__ bool join(S* own, bool& finite) const {
     const int box = count.quotient(static_cast<int>(blockIdx.x));
     const int first = packet_size<S> * thread_index();
@@ -45,7 +48,7 @@ struct split_k {
   divisor count{};
   int channels = 0, pitch = 0, size = 0;  // of a block's sums
   S* sums = nullptr;
-  unsigned* arrived = nullptr;  // for each box, from zero
+  unsigned* arrived = nullptr;  // counts the finished slices of each box, from zero
 };
 
 }  // namespace gradkern::detail::gpu::mma

@@ -1,19 +1,20 @@
-// Fragments whose depth runs over positions, as a weight gradient needs them.
+// Loads fragments whose depth runs over positions, as the weight gradient needs them. A patch has
+// its channels innermost, so the load must transpose.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/math.cuh"
 
 namespace gradkern::detail::gpu::mma {
 
-/// Reads 16 channels by one step of positions, from cells whose channels are innermost, as the
-/// two word pairs of rows g and g + 8.
+/// Reads 16 channels by one step of positions, and gives a lane the word pairs of rows g and g + 8.
+/// `ldmatrix` transposes 16-bit elements, and wider ones are read by plain loads.
 template <class T>
 struct transposed_reader {
   /// The bytes that one access takes from each position.
   static constexpr int span = sizeof(T) == 2 ? 16 : 32;
   static constexpr int reads = sizeof(T) == 4 ? 2 : 1;
 
-  // Where a lane points its reads.
+  // These give the position and the channel at which a lane's reads start.
   __device__ static int position(int lane, int read) {
     return sizeof(T) == 2 ? lane % 8 + lane / 16 * 8 : lane % 4 + 4 * read;
   }
@@ -21,7 +22,8 @@ struct transposed_reader {
     return sizeof(T) == 2 ? lane / 8 % 2 * 8 : lane / 4 * 2;
   }
 
-  /// Of each 16 slots, `2g` is the channel that becomes row g, and `2g + 1` that of row g + 8.
+  /// Sums are stored by *slot*, so that the two of a lane are neighbours: of each 16 slots, 2g has
+  /// row g and 2g + 1 has row g + 8. This gives the channel that a slot belongs to.
   __device__ static int channel_in(int slot) {
     return sizeof(T) == 2 ? (slot & ~15) | (slot >> 1 & 7) | (slot & 1) << 3 : slot;
   }

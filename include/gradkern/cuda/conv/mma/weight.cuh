@@ -1,4 +1,5 @@
-// The host's side of a dense weight gradient.
+// The host's side of the weight gradient: it launches the kernel that sums the shares, and then
+// `add_shares`.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/weight_sink.cuh"
@@ -6,7 +7,7 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// A problem with something to write.
+/// The problem's dw must not be empty.
 template <class Math>
 class weight_pass {
   using T = typename Math::element;

@@ -1,4 +1,4 @@
-// The arguments of the weight kernel.
+// The arguments of the weight kernel, and how a block finds its weights in them.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/math.cuh"
@@ -6,12 +6,14 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// Byte offsets in a block's shared memory, which starts with each position's place in x's patch.
+/// Byte offsets and sizes in a block's shared arena. It holds each position's offset in the patch
+/// of x, the two tables of rows, and two stages, each a patch of x and then a box of dy.
 struct weight_arena {
   int x_rows, dy_rows, stages, stage_bytes, x_bytes, dy_bytes, bytes;
 };
 
-/// The shares of the sums, by share, group, dy's slot, tap and x's slot, in whole fragments.
+/// The partial sums in scratch, as [share, group, slot of dy, tap, slot of x]. Slots are channels
+/// in the order of `transposed_reader::channel_in`, padded to whole fragments.
 template <class S>
 struct partial_sums {
   __device__ S* at(index_t share, index_t group, int y, int tap, int x) const {
@@ -35,13 +37,14 @@ struct weight_job {
   divisor x_fragments{};  // for each tap of a block
   divisor x_warps{}, y_warps{};
   int position_warps = 0;
-  int steps = 0;  // of a box, which need not fill the last
+  int steps = 0;  // of positions in a box, which need not fill the last step
   int warp_steps = 0;
   index_t block_shares = 0;
   int stages = 0, longer_shares = 0;  // the first shares have one stage more
 };
 
-/// The part of the weights that one block owns.
+/// The first channels and taps of the weights that one block owns, and which share of the boxes it
+/// sums.
 struct weight_block {
   template <class T>
   __device__ weight_block(const weight_job<T>& job, int block_y_channels) {

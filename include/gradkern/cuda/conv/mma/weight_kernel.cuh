@@ -1,6 +1,15 @@
-// Weight gradients. A block owns some channels of x under a run of taps, by some channels of dy,
-// and sums over its share of the boxes. Each stage holds one box of dy and the patch of x that it
-// meets. The shares are added up afterwards, in a fixed order.
+// The kernel of the weight gradient.
+//
+//   for each run of taps, block of x's channels, block of dy's channels, and share:   a thread
+//   block
+//     for each box of the share:                                                      a stage
+//       start to copy the next box of dy, and the patch of x that it meets
+//       for each step of positions in this box:
+//         sums[tap, x channel, dy channel] += x[step + tap] * dy[step]                mma.sync
+//     store the sums in scratch
+//
+// Warps that split a box's steps each write a share of their own. `add_shares` then adds all the
+// shares in a fixed order.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/pipeline.cuh"
@@ -9,7 +18,8 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// A warp's `Rows` fragments of taps and x's channels, by `Columns` of 16 of dy's channels.
+/// One warp's part of a block: `Rows` fragments, each of one tap and 16 channels of x, by `Columns`
+/// times 16 channels of dy.
 template <class Math, int Rows, int Columns>
 class weight_warp {
   using T = typename Math::element;
@@ -27,7 +37,7 @@ class weight_warp {
       row_offsets_[i] = row_at(i).patch_offset + reader::channel(lane()) * element_bytes;
   }
 
-  /// Takes this warp's steps from its `begin`th to its `end`th.
+  /// Multiplies this warp's steps of a stage, from its `begin`th to its `end`th.
   __device__ __forceinline__ void multiply(const unsigned char* x, const int* position_offsets,
                                            int begin, int end) {
     const unsigned char* const dy =
@@ -62,7 +72,8 @@ class weight_warp {
     sums_.end_chain();
   }
 
-  /// Moves the sums to this warp's share, or adds them to what is there.
+  /// Ends a chain: stores its sums in this warp's share if it is the `first`, and adds them there
+  /// otherwise.
   __device__ __forceinline__ void flush(bool first) {
     const auto& all = job_.sums;
     const index_t y_pitch = index_t{all.taps} * all.x_slots;
@@ -103,6 +114,7 @@ class weight_warp {
     return thread_index() % warp_size;
   }
 
+  /// The tap and the channels of this warp's `i`th fragment of x. It may overhang the weights.
   __device__ __forceinline__ row row_at(int i) const {
     int rest = first_row_ + i;
     const int channel = job_.x_fragments.peel(rest) * fragment_rows;
@@ -132,7 +144,8 @@ struct weight_stage {
   patch_bounds x, dy;
 };
 
-/// Fills the tables, and zeroes the positions of dy that follow the box.
+/// Fills the arena's tables. It also zeroes dy from the end of the box to the end of the last step,
+/// in both stages, since no fetch writes there.
 template <class T>
 __device__ __forceinline__ void prepare_tables(const weight_job<T>& job) {
   auto* const shared = dynamic_shared<unsigned char>();
@@ -184,7 +197,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
 
   weight_warp<Math, Rows, Columns> warp(job, block);
   const int count = job.stages + (block.share < job.longer_shares ? 1 : 0);
-  int stage = -1;  // which only fetches the first
+  int stage = -1;  // a stage with no steps, which only fetches stage 0
+  // Each round of this loop is one chain of tensor-core sums.
   for (bool first = true; stage < count; first = false) {
     for (int chain = 0; stage < count && chain < max_chain_steps; ++stage) {
       await_copies<0>();

@@ -1,5 +1,5 @@
-// How a weight gradient is cut into blocks and stages: the candidates, and a model of their times.
-// In its outline, x is the source and dy the target.
+// How a weight gradient is cut into blocks and stages: the candidate tilings, and the estimate of
+// each. In its outline, x is the source and dy the target.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/estimate.cuh"
@@ -8,7 +8,8 @@
 
 namespace gradkern::detail::gpu::mma {
 
-/// Fragments of taps and x's channels, by fragments of 16 of dy's channels.
+/// The warp tiles that have a kernel: fragments of taps and x's channels, by pairs of fragments of
+/// dy's channels.
 template <class Math>
 inline constexpr auto weight_warp_tiles = [] {
   if constexpr (sizeof(typename Math::element) == 8) {
@@ -20,11 +21,14 @@ inline constexpr auto weight_warp_tiles = [] {
   }
 }();
 
+/// A block owns one `run` of taps for `x_fragments` fragments of x's channels, and `x_warps` warps
+/// divide those. `y_warps` divide its channels of dy, and `position_warps` the steps of a `box`.
+/// `block_shares` blocks own the same weights, and divide the boxes.
 template <class Math>
 struct weight_tiling {
   using T = typename Math::element;
 
-  int tile = 0;  // of `weight_tiles`
+  int tile = 0;  // an index into `weight_warp_tiles`
   int x_warps = 1, y_warps = 1, position_warps = 1;
   ndhw<int> box{}, run{};
   int x_fragments = 1;
@@ -37,7 +41,7 @@ struct weight_tiling {
   int y_channels() const { return y_warps * warp().columns * fragment_rows; }
   int steps() const { return static_cast<int>(ceil_div(volume_of(box), step_depth<T>)); }
 
-  /// The blocks that together own every weight once.
+  /// How many blocks it takes to own every weight once.
   index_t owners(const layer_outline& o) const {
     return o.groups * cover(o.taps, run) * ceil_div(o.source_channels, x_channels()) *
            ceil_div(o.target_channels, y_channels());
@@ -46,7 +50,7 @@ struct weight_tiling {
   patch_layout x_patch(const layer_outline& o) const {
     return {o.patch_axes(box, run), box, x_channels() * int{sizeof(T)}, transposed_reader<T>::span};
   }
-  /// Its positions are evenly spaced, since no row of it needs padding.
+  /// The positions of this patch are evenly spaced, since none of its rows needs padding.
   patch_layout dy_patch() const {
     return {layer_outline{}.patch_axes(box, {1, 1, 1, 1}), box, y_channels() * int{sizeof(T)},
             transposed_reader<T>::span};
@@ -65,7 +69,8 @@ struct weight_tiling {
     return m;
   }
 
-  /// Sets `block_shares`, to fill the GPU once, and `ticks`. False if the block does not fit.
+  /// Sets `block_shares` so that one wave of blocks fills the GPU, and then `cycles`. Returns false
+  /// if the block does not fit a multiprocessor, or a stage is too long for a split chain.
   bool estimate(const layer_outline& o) {
     const auto warp_steps = static_cast<double>(ceil_div(steps(), position_warps));
     if (Math::parts > 1 && warp_steps > max_split_chain_steps) return false;
@@ -97,7 +102,7 @@ struct weight_tiling {
     return true;
   }
 
-  /// Calls `visit` with every tiling that fits. Single taps and small boxes always do.
+  /// Calls `visit` with every tiling that fits. There is always one, with one tap and a small box.
   template <class Visit>
   static void for_each(const layer_outline& o, const Visit& visit) {
     for_each_run(o, 64, [&](const ndhw<int>& taps) {
@@ -112,7 +117,7 @@ struct weight_tiling {
   }
 
  private:
-  /// Tries each way to put four or eight warps to work.
+  /// Tries each way to divide a block among three to eight warps.
   template <class Visit>
   void for_each_warp_grid(const layer_outline& o, const Visit& visit) {
     constexpr int max_warps = max_block_threads / warp_size;
