@@ -43,6 +43,12 @@ struct output_rows {
   unsigned mask = 1;    // has a bit for each row that exists
   int step = 0;         // from one row to the next, in elements
   int sample_step = 0;  // the same in samples, which is not 0 if the rows run along the batch
+
+  /// Moves on by `rows` rows.
+  __device__ __forceinline__ void advance(int rows) {
+    first += index_t{rows} * step;
+    sample += index_t{rows} * sample_step;
+  }
 };
 
 template <class T>

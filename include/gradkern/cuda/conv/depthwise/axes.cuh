@@ -113,12 +113,10 @@ struct column_pass : column_window {
   column_view<Target> target;
   bool rows_are_samples = false;  // then `n` is the depth, which has one cell
 
-  /// The epilogue's account of the target rows in `mask`, which lie `row_step` rows apart. The
-  /// first is at `first`, and is row `row` of column `c`.
-  __device__ __forceinline__ output_rows<Target> outputs(Target* first, const column_index& c,
-                                                         int row, int row_step,
-                                                         unsigned mask) const {
-    return {first, rows_are_samples ? row : c.n, mask, row_step * target.strides.row,
+  /// Every `row_step`th row of the target's column `c`, from `row` on, as the epilogue takes them.
+  __device__ __forceinline__ output_rows<Target> outputs(const column_index& c, int row,
+                                                         int row_step) const {
+    return {target.at(c, row), rows_are_samples ? row : c.n, 0, row_step * target.strides.row,
             rows_are_samples ? row_step : 0};
   }
 };

@@ -66,8 +66,8 @@ bool admits(const conv_weight_problem<T>& p) {
 }
 
 /// Calls `attempt(window)` for each `register_window` that could serve, until one returns true.
-/// Each reads as many rows an iteration as leave its blocks their registers. f64 would have too few
-/// registers, and gains too little.
+/// Each window is the longest whose registers still let its `blocks` fit a multiprocessor. f64
+/// would have too few registers, and gains too little.
 template <class T, class Target, class Attempt>
 bool try_register_windows(const cuda& on, index_t groups, volume<const T> source,
                           volume<Target> target, const Attempt& attempt) {

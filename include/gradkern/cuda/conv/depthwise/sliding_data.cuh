@@ -74,12 +74,13 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   }
   const auto terms = job.epilogue.template load_terms<Window::lanes>(own.column.group);
 
-  const int step = as_int(grid.dilation) * job.target.strides.row;
-  T* out = job.target.at(own.column, own.first_row - Window::carried * as_int(grid.dilation));
+  const int dilation = as_int(grid.dilation);
+  output_rows<T> out =
+      job.outputs(own.column, own.first_row - Window::carried * dilation, dilation);
+  // `sums[i]` is row `first + i` of the segment. The rows before the segment are masked out.
   channels sums[Window::carried + Window::targets];
 #pragma unroll
   for (channels& sum : sums) sum = terms.bias;
-    // `sums[i]` is row `first + i` of the segment. The rows before the segment are masked out.
 #pragma unroll 1
   for (int first = -Window::carried; first < targets.end; first += Window::targets) {
 #pragma unroll
@@ -93,11 +94,10 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
       }
     }
     if (first + Window::targets < targets.end) rows = read();
-    const int first_row = own.first_row + first * as_int(grid.dilation);
+    out.mask = targets.mask(first);
     job.epilogue.template write<epilogue_steps::after_bias, Window::targets>(
-        job.outputs(out, own.column, first_row, as_int(grid.dilation), targets.mask(first)), terms,
-        [&](int row, int lane) -> A& { return sums[row][lane]; });
-    out += index_t{Window::targets} * step;
+        out, terms, [&](int row, int lane) -> A& { return sums[row][lane]; });
+    out.advance(Window::targets);
 #pragma unroll
     for (int i = 0; i < Window::carried + Window::targets; ++i)
       sums[i] = i < Window::carried ? sums[i + Window::targets] : terms.bias;

@@ -115,11 +115,9 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
     const int members = job.target.sizes.member - target.member;
     const auto terms = job.epilogue.template load_terms<Strip::members>(
         target.group * job.target.sizes.member + target.member, members);
-    T* out = job.target.at(target, corner.target_row);
-    const index_t strip_step =
-        Strip::rows * job.rows.target_period.value() * job.target.strides.row;
+    output_rows<T> out = job.outputs(target, corner.target_row, as_int(job.rows.target_period));
 
-    for (int row = 0; row < rows; row += Strip::rows, out += strip_step) {
+    for (int row = 0; row < rows; row += Strip::rows, out.advance(Strip::rows)) {
       A sums[Strip::members][Strip::rows];
 #pragma unroll
       for (int k = 0; k < Strip::members * Strip::rows; ++k)
@@ -134,11 +132,8 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
           });
         }
       }
-      const unsigned mask = (1U << min(rows - row, Strip::rows)) - 1;
-      write_strip(sums, job,
-                  job.outputs(out, target, job.rows.target(corner.target_row, row),
-                              as_int(job.rows.target_period), mask),
-                  terms, members);
+      out.mask = (1U << min(rows - row, Strip::rows)) - 1;
+      write_strip(sums, job, out, terms, members);
     }
   }
 }

@@ -216,8 +216,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
       __syncthreads();
       if (stage == 0) warp.load_position_offsets(outputs);
       const int steps = stage < 0 ? 0 : stages[stage].steps;
+      // The fetch comes between two parts of the steps. A loop inlines `multiply` only once.
       const int early = steps_before_fetch(steps);
-      // The fetch comes between two parts of the steps. As a loop, `multiply` is inlined only once.
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) {
         if (const int next = stage + 1; half == 1 && stages[next].steps > 0) {
