@@ -19,6 +19,6 @@ namespace gradkern {
 /// One pass of one layer, with its algorithm chosen and a packed copy of its weights. It is made
 /// by `plan_conv` and its siblings, and may then run on any threads, and from many at once.
 template <dtype T>
-using conv_plan = detail::basic_conv_plan<cpu, T>;
+using conv_plan = basic_conv_plan<cpu, T>;
 
 }  // namespace gradkern

@@ -17,6 +17,6 @@ namespace gradkern {
 /// `tf32` that it was made with. Making and destroying one synchronise. Its calls and `set_weights`
 /// only enqueue.
 template <dtype T>
-using cuda_conv_plan = detail::basic_conv_plan<cuda, T>;
+using cuda_conv_plan = basic_conv_plan<cuda, T>;
 
 }  // namespace gradkern

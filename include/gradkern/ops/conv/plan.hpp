@@ -37,8 +37,16 @@ struct plan_call {
   bool is_forward;
 };
 
-/// One pass of one layer, with its kernels chosen and a packed copy of its weights. Users know it
-/// as `conv_plan` and `cuda_conv_plan`.
+/// A back end that has plans: `cpu` or `cuda`.
+template <class On>
+concept packing_backend = backend<On> && requires(On on) {
+  on.workspace;
+};
+
+}  // namespace detail
+
+/// One pass of one layer, with its kernels chosen and a packed copy of its weights. For `cpu` and
+/// `cuda` it is also named `conv_plan` and `cuda_conv_plan`.
 template <class On, dtype T>
 class basic_conv_plan {
  public:
@@ -46,21 +54,21 @@ class basic_conv_plan {
   basic_conv_plan() = default;
 
   /// For `plan_conv` and its siblings only.
-  basic_conv_plan(const plan_call& call, On on, input<T> source, input<T> w, view<T> target,
+  basic_conv_plan(const detail::plan_call& call, On on, input<T> source, input<T> w, view<T> target,
                   const conv_params& params)
       : is_forward_(call.is_forward),
-        has_weights_(!is_dry_run(on.workspace)),
+        has_weights_(!detail::is_dry_run(on.workspace)),
         source_(source.sizes()),
         weights_(w.sizes()),
         target_(target.sizes()) {
-    const conv_call making{call.name, call.planned.kind};
-    problem_ = is_forward_ ? describe_forward(making, source, w, target, params)
-                           : describe_backward_input(making, source, w, target, params);
+    const detail::conv_call making{call.name, call.planned.kind};
+    problem_ = is_forward_ ? detail::describe_forward(making, source, w, target, params)
+                           : detail::describe_backward_input(making, source, w, target, params);
     // Making a plan allocates in any case, so it asks nothing of the caller's workspace.
     std::size_t ignored_need = 0;
-    on.workspace = has_weights_ ? workspace{} : workspace_access::dry_run(ignored_need);
-    check_memory(call.name, on, {{"w", w}}, {});
-    packed_ = run(on, conv_plan_problem<On, T>{problem_});
+    on.workspace = has_weights_ ? workspace{} : detail::workspace_access::dry_run(ignored_need);
+    detail::check_memory(call.name, on, {{"w", w}}, {});
+    packed_ = run(on, detail::conv_plan_problem<On, T>{problem_});
     problem_.operation = call.planned.name;
   }
 
@@ -75,37 +83,37 @@ class basic_conv_plan {
 
   /// Packs new weights of the same sizes, as after a step of training. No call may be running.
   void set_weights(const On& on, input<T> w) {
-    conv_data_problem<T> problem = problem_;
+    detail::conv_data_problem<T> problem = problem_;
     problem.operation = "set_weights";
     expect_plan(problem.operation);
     expect_planned(problem, "w", w.sizes(), weights_);
-    check_memory(problem.operation, on, {{"w", w}}, {});
-    problem.weights = lift(w);
+    detail::check_memory(problem.operation, on, {{"w", w}}, {});
+    problem.weights = detail::lift(w);
     packed_->pack(on, problem);
-    has_weights_ = has_weights_ || !is_dry_run(on.workspace);
+    has_weights_ = has_weights_ || !detail::is_dry_run(on.workspace);
   }
 
   /// Runs on tensors of the planned sizes. Any strides work, and the planned ones are fastest.
   void operator()(const On& on, input<T> source, optional_input<T> bias, view<T> target) const {
     const char* const source_name = is_forward_ ? "x" : "dy";
     const char* const target_name = is_forward_ ? "y" : "dx";
-    conv_data_problem<T> problem = problem_;
+    detail::conv_data_problem<T> problem = problem_;
     expect_plan("conv_plan");
     expect_planned(problem, source_name, source.sizes(), source_);
     expect_planned(problem, target_name, target.sizes(), target_);
     if (bias && !is_forward_) {
-      refuse(problem.operation, "a bias was given, but a backward call takes none");
+      detail::refuse(problem.operation, "a bias was given, but a backward call takes none");
     }
-    if (!has_weights_ && !is_dry_run(on.workspace)) {
-      refuse(problem.operation,
-             "the plan was made inside workspace_size, which packs no weights: call "
-             "set_weights first");
+    if (!has_weights_ && !detail::is_dry_run(on.workspace)) {
+      detail::refuse(problem.operation,
+                     "the plan was made inside workspace_size, which packs no weights: call "
+                     "set_weights first");
     }
-    problem.source = lift(source);
-    problem.target = lift(target);
-    set_bias(problem, bias);
-    check_memory(problem.operation, on, {{source_name, source}, {"bias", bias}},
-                 {{target_name, target}});
+    problem.source = detail::lift(source);
+    problem.target = detail::lift(target);
+    detail::set_bias(problem, bias);
+    detail::check_memory(problem.operation, on, {{source_name, source}, {"bias", bias}},
+                         {{target_name, target}});
     packed_->compute(on, problem);
   }
 
@@ -116,59 +124,51 @@ class basic_conv_plan {
  private:
   void expect_plan(const char* operation) const {
     if (packed_) return;
-    refuse(operation, "the plan is empty, since none was assigned to it or it was moved from");
+    detail::refuse(operation,
+                   "the plan is empty, since none was assigned to it or it was moved from");
   }
 
-  static void expect_planned(const conv_data_problem<T>& problem, const char* name,
+  static void expect_planned(const detail::conv_data_problem<T>& problem, const char* name,
                              const shape& given, const shape& planned) {
-    expect_shape(problem.operation, name, given, planned, ", as it was for the plan");
+    detail::expect_shape(problem.operation, name, given, planned, ", as it was for the plan");
   }
 
-  conv_data_problem<T> problem_;
+  detail::conv_data_problem<T> problem_;
   bool is_forward_ = true;
   bool has_weights_ = false;
   shape source_, weights_, target_;
-  std::unique_ptr<packed_pass<On, T>> packed_;
+  std::unique_ptr<detail::packed_pass<On, T>> packed_;
 };
-
-/// A back end that has plans: `cpu` or `cuda`.
-template <class On>
-concept packing_backend = backend<On> && requires(On on) {
-  on.workspace;
-};
-
-}  // namespace detail
 
 // Each of these takes the arguments of the call that it plans. Only the elements of w are read:
 // the other two tensors give their sizes and strides, and may hold null pointers.
 
 template <dtype T, detail::packing_backend On>
-detail::basic_conv_plan<On, T> plan_conv(const On& on, input<T> x, input<T> w, view<T> y,
-                                         const conv_params& params = {}) {
+basic_conv_plan<On, T> plan_conv(const On& on, input<T> x, input<T> w, view<T> y,
+                                 const conv_params& params = {}) {
   constexpr detail::plan_call call{"plan_conv", {"conv"}, true};
   return {call, on, x, w, y, params};
 }
 
 template <dtype T, detail::packing_backend On>
-detail::basic_conv_plan<On, T> plan_conv_backward_input(const On& on, input<T> dy, input<T> w,
-                                                        view<T> dx,
-                                                        const conv_params& params = {}) {
+basic_conv_plan<On, T> plan_conv_backward_input(const On& on, input<T> dy, input<T> w, view<T> dx,
+                                                const conv_params& params = {}) {
   constexpr detail::plan_call call{"plan_conv_backward_input", {"conv_backward_input"}, false};
   return {call, on, dy, w, dx, params};
 }
 
 template <dtype T, detail::packing_backend On>
-detail::basic_conv_plan<On, T> plan_conv_transpose(const On& on, input<T> x, input<T> w, view<T> y,
-                                                   const conv_params& params = {}) {
+basic_conv_plan<On, T> plan_conv_transpose(const On& on, input<T> x, input<T> w, view<T> y,
+                                           const conv_params& params = {}) {
   constexpr detail::plan_call call{
       "plan_conv_transpose", {"conv_transpose", detail::layer_kind::transposed}, true};
   return {call, on, x, w, y, params};
 }
 
 template <dtype T, detail::packing_backend On>
-detail::basic_conv_plan<On, T> plan_conv_transpose_backward_input(const On& on, input<T> dy,
-                                                                  input<T> w, view<T> dx,
-                                                                  const conv_params& params = {}) {
+basic_conv_plan<On, T> plan_conv_transpose_backward_input(const On& on, input<T> dy, input<T> w,
+                                                          view<T> dx,
+                                                          const conv_params& params = {}) {
   constexpr detail::plan_call call{
       "plan_conv_transpose_backward_input",
       {"conv_transpose_backward_input", detail::layer_kind::transposed},
