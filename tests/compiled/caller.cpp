@@ -11,12 +11,12 @@ namespace gk = gradkern;
 namespace {
 
 bool convolution_is_right() {
-  const gk::tensor<float> x({1, 32, 6, 6});
-  const gk::tensor<float> w({32, 32, 3, 3});
+  gk::tensor<float> x({1, 32, 6, 6});
+  gk::tensor<float> w({32, 32, 3, 3});
   const gk::tensor<float> y({1, 32, 4, 4});
   const gk::tensor<float> planned(y.sizes());
-  std::fill(x.begin(), x.end(), 2.0F);
-  std::fill(w.begin(), w.end(), 1.0F);
+  std::ranges::fill(x, 2.0F);
+  std::ranges::fill(w, 1.0F);
   gk::conv(gk::cpu{}, x, w, y);
   gk::plan_conv(gk::cpu{}, x, w, planned)(gk::cpu{}, x, planned);
   return y(0, 31, 3, 3) == 576 && planned(0, 31, 3, 3) == 576;
