@@ -27,7 +27,7 @@ endforeach()
 expect(accepted core/strict_math.hpp -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)
 
 foreach(family conv pool softmax spd)
-  expect(refused core/${family}/calls.hpp -ffast-math)
+  expect(refused ops/${family}/calls.hpp -ffast-math)
 endforeach()
 # Any file may hold tensors, and hand them to one that makes the calls.
 expect(accepted core/tensor.hpp -ffast-math)

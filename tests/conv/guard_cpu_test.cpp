@@ -232,8 +232,8 @@ TEMPLATE_TEST_CASE("whole numbers give exact sums with Winograd", "", float, dou
   }
 }
 
-TEMPLATE_TEST_CASE("a suspect gets its bias, its old value and its clamp once", "", float, double,
-                   gk::bfloat16, gk::float16) {
+TEMPLATE_TEST_CASE("a rejected result gets its bias, its old value and its clamp once", "", float,
+                   double, gk::bfloat16, gk::float16) {
   generator random(3);
   for (int trial = 0; trial < 12; ++trial) {
     layer l = tiled_layer(random);

@@ -1,4 +1,4 @@
-// The rolling and the tile kernels, which take depthwise layers and small groups.
+// The register-window and the tiled kernels, which take depthwise layers and small groups.
 
 #include "conv/samples.hpp"
 #include "support/catch.hpp"

@@ -54,7 +54,7 @@ T rounded(double value) {
 
 /// The sum of products for one element of the target, before its bias.
 template <class T>
-double gather_sum(const conv_data_problem<T>& p, index_t n, index_t channel,
+double window_sum(const conv_data_problem<T>& p, index_t n, index_t channel,
                   const spatial<index_t>& at) {
   const index_t group = channel / p.target_channels();
   const index_t k = channel % p.target_channels();
@@ -80,7 +80,7 @@ void run(const reference& /*on*/, const conv_data_problem<T>& p) {
     for (index_t channel = 0; channel < p.target.sizes[1]; ++channel) {
       for_each_cell(p.target.extent(), [&](const spatial<index_t>& at) {
         T& out = element(p.target, n, channel, at);
-        double sum = gather_sum(p, n, channel, at);
+        double sum = window_sum(p, n, channel, at);
         if (p.bias != nullptr) sum += exact(p.bias[channel * p.bias_stride]);
         if (p.accumulate) sum += exact(out);
         out = rounded<T>(std::clamp(sum, p.clamp.min, p.clamp.max));

@@ -1,4 +1,4 @@
-// The per-axis tables that turn both directions of a convolution into one gather.
+// The per-axis tables by which one kind of kernel serves both directions of a convolution.
 //
 // The target is the tensor that a pass writes, and the source the one that it reads. Going forward,
 // every target uses every tap. Going backward with stride s, a target uses only the taps that land
