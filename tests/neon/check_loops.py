@@ -11,7 +11,7 @@ import sys
 KERNELS = {
     r"gemm_tile<.*>::run": True,
     r"dot_tiles<": False,
-    r"slide<.*>::forward_bands<": False,
+    r"slide<.*>::data_bands<": False,
     r"slide<.*>::gradient_bands<": False,
     r"line_transform<.*>::run": False,
 }

@@ -9,7 +9,7 @@ template void dot_products<native_arch>(gemm_job<float>, std::span<const gemm_ro
 
 template <lanes_hold Lanes>
 void slide_both_ways(const slide_line& line, const float* from, float* to) {
-  slide<float, native_arch, Lanes>::forward(line, from, from, from, to, {});
+  slide<float, native_arch, Lanes>::data(line, from, from, from, to, {});
   slide<float, native_arch, Lanes>::weight_gradient(line, from, from, to);
 }
 template void slide_both_ways<lanes_hold::channels>(const slide_line&, const float*, float*);

@@ -278,7 +278,7 @@ constexpr index_t panel_width(index_t columns) {
 
 /// The fewest tiles in a product of this size.
 template <class S, class Arch>
-[[gnu::noinline]] constexpr index_t tile_count(index_t rows, index_t columns) {
+[[gnu::noinline]] constexpr index_t gemm_tile_count(index_t rows, index_t columns) {
   const index_t width = panel_width<S, Arch>(columns);
   const int height = arch_traits<Arch>::tile_rows(static_cast<int>(width / simd<S, Arch>::lanes));
   return ceil_div(rows, height) * ceil_div(columns, width);

@@ -10,7 +10,14 @@
 //           x = load(cell)
 //           for each tap j of the run:  sum[cell - j] += x * weight[j]
 //
-// The weight gradient is the same loop with dy in place of the sums: dw[j] += x * dy[cell - j].
+// *Columns* are what the lanes hold: channels, or positions along the width.
+//
+// The weight gradient is the same loop with dy in place of the sums: dw[j] += x * dy[cell - j]. A
+// run's dw[j] start at zero in registers, and are added to memory once for each vector of a band
+// and each tap of the other axes.
+//
+// A short band is computed whole. A weight gradient then multiplies x by zeros in place of the
+// missing dy, so its caller must repair the sums that are not finite (conv/common/repair.hpp).
 #pragma once
 
 #include <algorithm>
@@ -30,7 +37,8 @@ struct slide_offset {
   index_t weight;
 };
 
-/// Taps that are neighbours along the line. Output `i` and tap `j` meet cell `i + j`.
+/// Taps that slide together: output `i` and tap `j` meet cell `i + j`. With a forward stride they
+/// are every stride-th tap of the kernel, so three taps at stride 2 are runs of 2 and 1.
 struct slide_run {
   slide_offset first;
   int taps;
@@ -51,7 +59,7 @@ inline std::size_t slide_pattern_of(std::span<const slide_run> runs) {
   return pattern;
 }
 
-/// Up to `slide_outputs` outputs of a line, by `columns` elements along the lanes.
+/// Up to `slide_outputs` outputs of a line, each with all of the line's columns.
 struct slide_band {
   std::span<const slide_run> runs;
   std::size_t pattern;
@@ -67,7 +75,7 @@ struct slide_band {
 struct slide_line {
   std::span<const slide_band> bands;
   std::span<const slide_offset> across;
-  index_t columns;
+  index_t columns;              // channels, or positions along the width
   prefetcher* ahead = nullptr;  // steps once for each vector of a band
 };
 
@@ -96,23 +104,24 @@ class slide {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
-  static constexpr bool in_place = Lanes == lanes_hold::channels;
-  using Source = std::conditional_t<in_place, T, S>;
+  static constexpr bool channel_lanes = Lanes == lanes_hold::channels;
+  using Source = std::conditional_t<channel_lanes, T, S>;
   static constexpr int outputs = arch_traits<Arch>::slide_outputs;
   static constexpr index_t lanes = io::lanes;
 
  public:
-  /// The data pass: writes `output(bias + sum of source * weights)` for each output of `line`.
+  /// The data pass: writes `op(bias + sum of source * weights)` for each output of `line`.
   template <class To>
-  static void forward(const slide_line& line, const Source* source, const S* weights, const S* bias,
-                      To* target, const output_op<S>& output) {
+  static void data(const slide_line& line, const Source* source, const S* weights, const S* bias,
+                   To* target, const output_op<S>& op) {
     for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
-      forward_bands<pattern>(alike, source, weights, bias, target, output);
+      data_bands<pattern>(alike, source, weights, bias, target, op);
     });
   }
 
-  /// Adds x * dy to `sums`, which hold one vector for each tap. With channels on the lanes, the
-  /// last vector overlaps the one before: if it is partial, it holds the last `lanes` channels.
+  /// Adds x * dy to `sums`. With width on the lanes, they are one vector for each tap. With
+  /// channels on the lanes, they are [tap][channel] in whole vectors. If the channels do not fill
+  /// the last vector, it holds the last `lanes` channels, and the caller shifts it into place.
   template <class Dy>
   static void weight_gradient(const slide_line& line, const Source* x, const Dy* dy, S* sums) {
     for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
@@ -137,28 +146,28 @@ class slide {
   }
 
   template <int Pattern, class To>
-  [[gnu::noinline]] static void forward_bands(const slide_line& given, const Source* source,
-                                              const S* weights, const S* bias, To* target,
-                                              const output_op<S>& given_output) {
+  [[gnu::noinline]] static void data_bands(const slide_line& given, const Source* source,
+                                           const S* weights, const S* bias, To* target,
+                                           const output_op<S>& given_op) {
     // Work on local copies, which the compiler need not reload after each store.
     const slide_line line = given;
-    const output_op<S> output = given_output;
-    const bool whole_vectors = !output.accumulate && line.columns >= lanes;
+    const output_op<S> op = given_op;
+    const bool whole_vectors = !op.accumulate && line.columns >= lanes;
     for (const slide_band band : line.bands) {
       for (index_t next = 0; next < line.columns; next += lanes) {
         fetch_ahead(line);
         const index_t column = overlapping(next, line.columns);
         batch sum[outputs];
-        const batch start = of_channel(bias + (in_place ? column : 0));
+        const batch start = of_channel(bias + (channel_lanes ? column : 0));
         GRADKERN_UNROLL (i, outputs) sum[i] = start;
-        run_all<Pattern>(sum, line, band, source + column, weights + (in_place ? column : 0));
+        run_all<Pattern>(sum, line, band, source + column, weights + (channel_lanes ? column : 0));
         if (whole_vectors) [[likely]] {
-          store_vectors(sum, band, target + band.first + column, output);
+          store_vectors(sum, band, target + band.first + column, op);
         } else {
           S spilled[outputs * lanes];
           GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
           store_lanes(spilled + (next - column), std::min(lanes, line.columns - next), band,
-                      target + band.first + next, given_output);
+                      target + band.first + next, given_op);
         }
       }
     }
@@ -171,20 +180,20 @@ class slide {
     for (const slide_band band : line.bands) {
       for (index_t next = 0; next < line.columns; next += lanes) {
         fetch_ahead(line);
-        const index_t column = in_place ? overlapping(next, line.columns) : next;
+        const index_t column = channel_lanes ? overlapping(next, line.columns) : next;
         batch factor[outputs];
-        if (in_place || column + lanes <= line.columns) {
+        if (channel_lanes || column + lanes <= line.columns) {
           load_vectors(factor, band, dy + band.first + column);
         } else {
           load_vectors(factor, band, dy + band.first + column, line.columns - column);
         }
-        run_all<Pattern>(factor, line, band, x + column, sums + (in_place ? next : 0));
+        run_all<Pattern>(factor, line, band, x + column, sums + (channel_lanes ? next : 0));
       }
     }
   }
 
   GRADKERN_INLINE static void fetch_ahead(const slide_line& line) {
-    if (in_place && line.ahead != nullptr) [[unlikely]]
+    if (channel_lanes && line.ahead != nullptr) [[unlikely]]
       line.ahead->step();
   }
 
@@ -195,7 +204,7 @@ class slide {
 
   /// Loads a weight or a bias: one for each lane's channel, or one for all lanes.
   GRADKERN_INLINE static batch of_channel(const S* value) {
-    return in_place ? io::load(value) : batch(*value);
+    return channel_lanes ? io::load(value) : batch(*value);
   }
 
   // In the functions below, `held` has one vector for each output of the band. It is that output's
@@ -232,11 +241,11 @@ class slide {
     }
     const four_steps cell_steps(band.cell_step);
     const index_t tap_step = band.tap_step;
-    std::uint32_t skipped = in_place ? run.skipped : 0;
+    std::uint32_t skipped = channel_lanes ? run.skipped : 0;
     cells = in_register(cells + run.first.source);
     weights = in_register(weights + run.first.weight);
     // Only the short patterns gain from a second copy of the loop that tests no cell.
-    if (!in_place || (Most <= 3 && skipped == 0)) {
+    if (!channel_lanes || (Most <= 3 && skipped == 0)) {
       for (const slide_offset& at : across)
         multiply_run<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
     } else {
@@ -294,8 +303,8 @@ class slide {
 
   template <class To>
   GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
-                                            const output_op<S>& output) {
-    output.activate(held);
+                                            const output_op<S>& op) {
+    op.activate(held);
     for_each_output(band, to, [&](int i, To* at, bool present) GRADKERN_INLINE {
       if (present) simd<To, Arch>::store(at, held[i]);
     });
@@ -317,10 +326,9 @@ class slide {
   /// The slow way out, for results that accumulate or that do not fill a vector.
   template <class To>
   [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
-                                            const output_op<S>& output) {
+                                            const output_op<S>& op) {
     for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
-      count == lanes ? output.store(to, io::load(sums))
-                     : output.store(to, io::load(sums, count), count);
+      count == lanes ? op.store(to, io::load(sums)) : op.store(to, io::load(sums, count), count);
     }
   }
 };

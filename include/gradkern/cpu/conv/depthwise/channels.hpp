@@ -49,8 +49,8 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     const volume<T> written = rows_.stages() ? rows_.staged(b, cs, memory) : target;
     if (rows_.stages()) out.begin_staging(target, written);
     rows_.for_each_line(b, cs, written, memory, [&](const slide_line& line, const T* from, T* to) {
-      slide<T, Arch, lanes_hold::channels>::forward(line, from, packed + cs.begin, memory(bias_),
-                                                    to, out.op());
+      slide<T, Arch, lanes_hold::channels>::data(line, from, packed + cs.begin, memory(bias_), to,
+                                                 out.op());
     });
     if (rows_.stages()) out.end_staging(written, target);
   }

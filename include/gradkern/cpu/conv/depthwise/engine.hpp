@@ -5,6 +5,12 @@
 // Channels on the lanes (channels.hpp) suit channels-last tensors, and small planes, strides and
 // 1-D layers in any layout. Width on the lanes (width.hpp) suits channels-first tensors, very large
 // kernels, and fewer channels than lanes.
+//
+// An input gradient or a transposed layer falls into phases, one for each residue of the stride
+// (ops/conv/phase.hpp). A forward stride gives each residue of the taps its own runs, and the width
+// engine splits its patch by residue along the width. With a dilation, a band takes outputs that
+// lie a dilation apart (less if it shares a factor with the stride), so that they still share
+// cells.
 #pragma once
 
 #include "gradkern/cpu/conv/depthwise/channels.hpp"

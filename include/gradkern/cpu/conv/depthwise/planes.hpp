@@ -28,7 +28,7 @@ class depthwise_planes {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
   static constexpr index_t transposed_budget = l2_elements<S, Arch>(&l2_shares::transposed_patch);
-  static constexpr index_t group_budget = l2_elements<S, Arch>(&l2_shares::patch_group);
+  static constexpr index_t patch_budget = l2_elements<S, Arch>(&l2_shares::patch_group);
 
  public:
   depthwise_planes(const window& win, direction way, const volume<const T>& source,
@@ -36,18 +36,19 @@ class depthwise_planes {
       : win_(win), way_(way), source_(source) {
     const index_t channels = source.sizes[1];
     const bool transposes = source.strides[1] == 1 || output.strides[1] == 1;
-    group = transposes ? std::min(lanes, channels) : 1;
+    patch_channels = transposes ? std::min(lanes, channels) : 1;
     boxes = box_grid(output, 1, [&](const box& b) {
       return b.batch.size() == 1 &&
              patch_for(b).size() <= (transposes ? transposed_budget : box_budget) &&
              overhang(b) <= arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
     });
     const box largest = boxes.largest();
-    group = even_piece(channels, group_budget / patch_for(largest).size() * group, group);
+    patch_channels = even_piece(channels, patch_budget / patch_for(largest).size() * patch_channels,
+                                patch_channels);
     schedule_ = {win, source.extent(), largest, tap_pitch, layout};
     patch_ = layout.reserve<S>(patch_for(largest).size() + overhang(largest));
     staged_ =
-        layout.reserve<S>(staged_for(nullptr, {1, group, largest.cells[0].size(),
+        layout.reserve<S>(staged_for(nullptr, {1, patch_channels, largest.cells[0].size(),
                                                largest.cells[1].size(), largest.cells[2].size()})
                               .strides[0]);
   }
@@ -92,11 +93,11 @@ class depthwise_planes {
   }
 
   box_grid boxes;
-  index_t group;  // the channels in one patch
+  index_t patch_channels;
 
  private:
   patch_layout<S, Arch> patch_for(const box& b) const {
-    return {win_, way_, b, group, lanes_hold::width};
+    return {win_, way_, b, patch_channels, lanes_hold::width};
   }
 
   /// The elements that a short band may read past the end of the patch, since the kernel always

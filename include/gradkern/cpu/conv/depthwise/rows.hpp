@@ -16,6 +16,12 @@ template <class T, class Arch>
 class depthwise_rows {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<T, Arch>(&l2_shares::box);
+  /// A block that is copied aims to fit its whole planes this many times into `box_budget`.
+  static constexpr index_t copied_blocks_in_budget = 4;
+  /// Channels that are used in place are not cut into blocks of fewer pairs of vectors.
+  static constexpr index_t min_pairs_in_place = 4;
+  /// The positions of a box that is used in place: the most, and so few that it need not fit cache.
+  static constexpr index_t max_box_positions = 4096, small_box_positions = 64;
 
  public:
   /// Cuts enough boxes to keep `threads` busy.
@@ -34,17 +40,20 @@ class depthwise_rows {
     // In place, memory streams best with all channels of a position together, so the channels are
     // cut only until the source rows under one output row fit in cache. A transposing copy is
     // fastest on whole planes, so there they are cut further, down to a pair of vectors.
-    const index_t per_channel = copies ? 4 * (source.positions() + output.positions())
-                                       : capped_product(win.taps() / win.axes[2].kernel,
-                                                        source.sizes[4] + win.axes[2].kernel);
-    blocks = std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), box_budget),
-                                 1, std::max<index_t>(copies ? pairs_ : pairs_ / 4, 1));
+    const index_t per_channel =
+        copies
+            ? copied_blocks_in_budget * (source.positions() + output.positions())
+            : capped_product(win.taps() / win.axes[2].kernel, source.sizes[4] + win.axes[2].kernel);
+    blocks =
+        std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), box_budget), 1,
+                            std::max<index_t>(copies ? pairs_ : pairs_ / min_pairs_in_place, 1));
     widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.sizes[1]),
                       channels(blocks - 1).size());
     boxes = box_grid(output, 1, [&](const box& b) {
       if (copies)
         return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= box_budget;
-      return b.positions() <= 4096 && (b.positions() <= 64 || cells_in_use(b) <= box_budget);
+      return b.positions() <= max_box_positions &&
+             (b.positions() <= small_box_positions || cells_in_use(b) <= box_budget);
     });
     packs_planes_ = boxes.largest().positions() == output.positions() &&
                     source.positions() * widest <= box_budget;

@@ -38,7 +38,7 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   depthwise_width_data(const conv_data_problem<T>& p, int threads)
       : p_(p), planes_(p.win, p.way, p.source, p.target, 1, this->run_scratch) {
     const index_t shares = min_boxes(threads, planes_.boxes.count());
-    c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.group);
+    c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.patch_channels);
     c_blocks_ = ceil_div(p.groups, c_block_);
     this->pack_tasks = 1;
     this->packed_size = p.weights.size();
@@ -52,19 +52,18 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   void run(index_t task, const S* packed, scratch memory) const override {
     const box b = planes_.boxes[task / c_blocks_];
     const interval all = piece(task % c_blocks_, c_block_, p_.groups);
-    for (index_t c = all.begin; c < all.end; c += planes_.group) {
-      const interval cs = intersect({c, c + planes_.group}, all);
+    for (index_t c = all.begin; c < all.end; c += planes_.patch_channels) {
+      const interval cs = intersect({c, c + planes_.patch_channels}, all);
       const patch<S> source = planes_.fill(b, cs, c == all.begin, memory);
       const auto out = epilogue_of<Arch>(p_, b.batch, cs);
       planes_.for_each_part(b, [&](const spatial<phase>& part) {
-        const auto slide_into = [&](const auto& written, const output_op<S>& output) {
+        const auto slide_into = [&](const auto& written, const output_op<S>& op) {
           planes_.for_each_plane(part, source, written, memory,
                                  [&](index_t i, const slide_line& line, const S* from, auto* to) {
                                    const index_t channel = cs.begin + i;
                                    const S bias = out.bias(i);
-                                   slide<T, Arch, lanes_hold::width>::forward(
-                                       line, from, packed + channel * p_.win.taps(), &bias, to,
-                                       output);
+                                   slide<T, Arch, lanes_hold::width>::data(
+                                       line, from, packed + channel * p_.win.taps(), &bias, to, op);
                                  });
         };
         const volume<T> target = outputs_of(out.target(b.cells), b, part);
@@ -97,14 +96,15 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   explicit depthwise_width_weight(const conv_weight_problem<T>& p)
       : p_(p),
         planes_(p.win, direction::forward, p.x, p.dy, lanes, this->run_scratch),
-        sums_(this->run_scratch.template reserve<S>(planes_.group * p.win.taps() * lanes)) {
-    this->blocks = ceil_div(p.groups, planes_.group);
-    this->partial_size = round_up(planes_.group * p.win.taps(), lanes);
+        sums_(
+            this->run_scratch.template reserve<S>(planes_.patch_channels * p.win.taps() * lanes)) {
+    this->blocks = ceil_div(p.groups, planes_.patch_channels);
+    this->partial_size = round_up(planes_.patch_channels * p.win.taps(), lanes);
     this->set_chunks(planes_.boxes.count(), ceil_div(16384, planes_.boxes.largest().positions()));
   }
 
   void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
-    const interval cs = piece(block, planes_.group, p_.groups);
+    const interval cs = piece(block, planes_.patch_channels, p_.groups);
     const index_t taps = p_.win.taps();
     S* sums = memory(sums_);  // [channel][tap][lane]
     std::fill_n(sums, cs.size() * taps * lanes, S{});
@@ -140,7 +140,7 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   void store(index_t block, const S* total) const override {
-    const interval cs = piece(block, planes_.group, p_.groups);
+    const interval cs = piece(block, planes_.patch_channels, p_.groups);
     store_gradient<Arch>(channel_major_volume(total, p_.dw.cut(0, cs)), p_.dw.cut(0, cs),
                          p_.accumulate);
   }

@@ -93,7 +93,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     prefetcher ahead;
     if (!in_place) ahead.add(target);
     if (task + 1 < this->tasks) queue_prefetch(decode(task + 1), ahead);
-    ahead.spread_over(c_blocks * tile_count<S, Arch>(b.positions(), ks.size()));
+    ahead.spread_over(c_blocks * gemm_tile_count<S, Arch>(b.positions(), ks.size()));
 
     for (index_t block = 0; block < c_blocks; ++block) {
       const interval cs = piece(block, c_block_, p_.source_channels());

@@ -74,7 +74,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
       if (step + 1 < boxes_.count()) {
         ahead.add(cells_read(x, p_.win, direction::forward, boxes_[step + 1]));
         ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
-        ahead.spread_over(tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
+        ahead.spread_over(gemm_tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
       }
       const auto add = [&](const spatial<phase>& part) {
         multiply(part, b, source, x.sizes[1], dy, partial, ahead, memory);

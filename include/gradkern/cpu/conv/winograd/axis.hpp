@@ -3,8 +3,8 @@
 //
 // - A backward or transposed axis falls into *phases*, one for each residue of the stride.
 // - A phase's taps fall into *parts*: one for each residue of a forward stride, and more if the
-//   kernel is too long for `max_points`. The products of a phase's parts are added before one
-//   output transform.
+//   kernel is too long for `max_points`. With a tile of 1, each tap is a part. The products of a
+//   phase's parts are added before one output transform.
 // - With a dilation, the targets fall into interleaved *lattices*. A tile takes its targets from
 //   one lattice, on which the kernel is not dilated.
 #pragma once
@@ -21,37 +21,39 @@ namespace gradkern::detail {
 /// Some taps of a phase, which one F(tile, taps) covers. The result of a phase is the sum of those
 /// of its parts.
 struct winograd_part {
-  phase cells;
+  phase subphase;  // all targets of the phase, with only this part's taps
   index_t tile = 1;
   index_t lattices = 1;     // a tile takes every `lattices`th target, as dilation asks
   index_t first_point = 0;  // where its points start, among those of all parts of the axis
 
-  index_t taps() const { return cells.taps.count; }
+  index_t taps() const { return subphase.taps.count; }
   index_t points() const { return tile + taps() - 1; }
 
   /// The tiles in a *round*: one for each lattice, which together cover consecutive targets.
   index_t round() const { return lattices; }
-  index_t tiles() const { return ceil_div(cells.targets.count, tile * lattices) * lattices; }
-  interval targets_of_rounds(interval range) const {
-    return intersect({range.begin * tile, range.end * tile}, {0, cells.targets.count});
+  index_t tiles() const { return ceil_div(subphase.targets.count, tile * lattices) * lattices; }
+  /// The targets of the tiles numbered `range`, which must start and end on a round.
+  interval targets_of_tiles(interval range) const {
+    return intersect({range.begin * tile, range.end * tile}, {0, subphase.targets.count});
   }
   /// The targets of a tile, as indices into the phase. The last round's may be few, or none.
   progression members(index_t index) const {
-    if (lattices == 1) return {index * tile, 1, std::min(tile, cells.targets.count - index * tile)};
+    if (lattices == 1)
+      return {index * tile, 1, std::min(tile, subphase.targets.count - index * tile)};
     const index_t first = index / lattices * lattices * tile + index % lattices;
     return {first, lattices,
-            std::clamp<index_t>(ceil_div(cells.targets.count - first, lattices), 0, tile)};
+            std::clamp<index_t>(ceil_div(subphase.targets.count - first, lattices), 0, tile)};
   }
   /// The targets of tile `index`, as cells of the tensor.
   progression targets(index_t index) const {
     const progression m = members(index);
-    return {cells.targets[m.first], cells.targets.step * lattices, m.count};
+    return {subphase.targets[m.first], subphase.targets.step * lattices, m.count};
   }
   /// The source cells that tile `index` reads. Some may lie in the padding.
   progression sources(index_t index) const {
     const progression m = members(index);
-    return {cells.source_at(m.first, 0), cells.source_per_target * lattices,
-            m.count > 0 ? m.count + cells.taps.count - 1 : 0};
+    return {subphase.source_at(m.first, 0), subphase.source_per_target * lattices,
+            m.count > 0 ? m.count + subphase.taps.count - 1 : 0};
   }
 };
 

@@ -14,9 +14,9 @@ struct winograd_blocking {
   index_t tiles;
   index_t c_block;
   index_t k_block;
-  index_t chunk_tiles = 0;  // the tiles that a weight gradient sums before it transforms back
-  bool overlaid = false;    // products overwrite inputs: see `with_packed_weights`
-  bool exceeds_l2 = false;  // the transformed tiles lie well beyond the L2 cache
+  index_t chunk_tiles = 0;      // the tiles that a weight gradient sums before it transforms back
+  bool overlaid = false;        // products overwrite inputs: see `with_packed_weights`
+  bool far_exceeds_l2 = false;  // the transformed tiles lie well beyond the L2 cache
 };
 
 /// Chooses a `winograd_blocking`. The data pass's `c_block` and the weight gradient's `tiles` and
@@ -128,7 +128,7 @@ class winograd_blocker {
   }
 
   winograd_blocking with_footprint(winograd_blocking block) const {
-    block.exceeds_l2 = block.tiles * per_tile(block) > l2_limit;
+    block.far_exceeds_l2 = block.tiles * per_tile(block) > l2_limit;
     return block;
   }
 

@@ -9,10 +9,13 @@
 //         apply the epilogue to the results that the guard accepts
 //       compute the rejected results by the direct sum               (data_fallback)
 //
-// U = G w are the transformed weights. Registers hold a GEMM tile, or one line of a transform. L1
-// holds one tile between the axes of a transform, and one point's V during its product. V and M are
-// a worker's own, and are meant to stay in L2, while U streams past them once for each task. Where
-// they are far larger (`exceeds_l2`), each product prefetches the next point's operands.
+// A *subkernel* is a box of the kernel's taps that is one plain Winograd problem (tiling.hpp). U =
+// G w are the transformed weights.
+//
+// Registers hold a GEMM tile, or one line of a transform. L1 holds one tile between the axes of a
+// transform, and one point's V during its product. U streams past once for each task. V and M are a
+// worker's own. They fit L2 only with few channels or points, and may take 7 MiB. Beyond four times
+// L2 (`far_exceeds_l2`), each product prefetches the next point's operands.
 #pragma once
 
 #include <algorithm>
@@ -93,22 +96,22 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   void run(index_t task, const S* packed, scratch memory) const override {
     const winograd_task here = decode(task);
     if (here.tiles.empty()) return;
-    const task_guard<S> guard{
+    const guard_tables<S> tables{
         {{memory(source_peaks_), 0}, memory(source_peaks_) + lanes, 2 * lanes},
         packed + peaks_offset(first_panel(here)),
         packed + first_panel(here) * panels_.panel_pitch,
         {memory(rejected_), ceil_div(here.channels.size(), lanes)}};
     const winograd_task next = decode(std::min(task + 1, this->tasks - 1));
     const point_matrices<S> sums{memory(matrices_), blocking_.k_block, sums_pitch_,
-                                 blocking_.exceeds_l2};
+                                 blocking_.far_exceeds_l2};
     prefetcher ahead;
-    if (reject_special_weights(guard, here.tiles.size()) &&
-        multiply_tiles(here, next, packed, sums, guard, memory)) {
-      writer_.write(sums, here, guard, memory);
+    if (reject_special_weights(tables, here.tiles.size()) &&
+        multiply_tiles(here, next, packed, sums, tables, memory)) {
+      writer_.write(sums, here, tables, memory);
     } else {
       queue_prefetch(here, next, ahead);
     }
-    fallback_(here, guard, ahead, memory(matrices_), memory);
+    fallback_(here, tables, ahead, memory(matrices_), memory);
   }
 
  private:
@@ -122,12 +125,12 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
 
   /// Initialises the table of rejections. A vector of channels is rejected outright if
   /// `find_weight_peaks` marked its weights. Returns whether any vector is left for Winograd.
-  static bool reject_special_weights(const task_guard<S>& guard, index_t tiles) {
+  static bool reject_special_weights(const guard_tables<S>& tables, index_t tiles) {
     bool any_left = false;
-    for (index_t v = 0; v < guard.rejected.vectors; ++v) {
-      const bool usual = xsimd::all(xsimd::isfinite(io::load(guard.weight_peaks + v * lanes)));
+    for (index_t v = 0; v < tables.rejected.vectors; ++v) {
+      const bool usual = xsimd::all(xsimd::isfinite(io::load(tables.weight_peaks + v * lanes)));
       for (index_t ordinal = 0; ordinal < tiles; ++ordinal)
-        guard.rejected.of(ordinal)[v] = usual ? 0 : every_target;
+        tables.rejected.of(ordinal)[v] = usual ? 0 : every_target;
       any_left = any_left || usual;
     }
     return any_left;
@@ -143,14 +146,14 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
 
   /// Lists a GEMM row for each tile that the guard does not bypass, and rejects all targets of the
   /// other tiles.
-  static std::span<const gemm_row> tiles_to_multiply(const task_guard<S>& guard, index_t tiles,
+  static std::span<const gemm_row> tiles_to_multiply(const guard_tables<S>& tables, index_t tiles,
                                                      gemm_row pitch, gemm_row* rows) {
     gemm_row* end = rows;
     for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
-      const index_t at = ordinal * guard.sources.tile_pitch;
-      if (winograd_guard<S, Arch>::should_bypass(io::load(guard.sources.of_all_cells.data + at),
-                                                 io::load(guard.sources.of_centre + at))) {
-        std::fill_n(guard.rejected.of(ordinal), guard.rejected.vectors, every_target);
+      const index_t at = ordinal * tables.sources.tile_pitch;
+      if (winograd_guard<S, Arch>::should_bypass(io::load(tables.sources.of_all_cells.data + at),
+                                                 io::load(tables.sources.of_centre + at))) {
+        std::fill_n(tables.rejected.of(ordinal), tables.rejected.vectors, every_target);
       } else {
         *end++ = {ordinal * pitch.a, ordinal * pitch.c};
       }
@@ -161,15 +164,15 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   /// Transforms the source, and leaves M in `sums`. Returns false if every tile was bypassed. The
   /// tiles to bypass are chosen once, from the first subkernel and block of channels.
   bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
-                      const point_matrices<S>& sums, const task_guard<S>& guard,
+                      const point_matrices<S>& sums, const guard_tables<S>& tables,
                       scratch memory) const {
     const point_matrices<S> source{sums.data + source_start_, blocking_.c_block, source_pitch_};
-    tile_peaks<S> peaks = guard.sources;
+    tile_peaks<S> peaks = tables.sources;
     std::fill_n(peaks.of_all_cells.data, here.tiles.size() * peaks.tile_pitch, S{});
     std::span<const gemm_row> rows;
 
     prefetcher ahead;
-    if (!blocking_.exceeds_l2) queue_prefetch(here, next, ahead);
+    if (!blocking_.far_exceeds_l2) queue_prefetch(here, next, ahead);
     gemm_job<S> job{.a = nullptr,
                     .b = nullptr,
                     .c = nullptr,
@@ -180,7 +183,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
                     .ahead = &ahead};
     for_each_subkernel(here.parts, [&](const subkernel& sub) {
       const auto apply = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
-                                                                        blocking_.exceeds_l2);
+                                                                        blocking_.far_exceeds_l2);
       for (index_t c = 0; c < p_.source_channels(); c += blocking_.c_block) {
         const bool first = !job.adds_to_c;
         if (!first && rows.empty()) return;
@@ -189,7 +192,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
                      here.tiles, apply, source, peaks, memory);
         fold_peaks(peaks, here.tiles.size());
         if (first) {
-          rows = tiles_to_multiply(guard, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
+          rows = tiles_to_multiply(tables, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
                                    memory(rows_));
           peaks.of_centre = nullptr;
         }
@@ -246,7 +249,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     reader_.queue_prefetch(target, here.first, &winograd_part::targets, here.tiles, ahead);
     reader_.queue_prefetch(source_of(next), next.first, &winograd_part::sources, next.tiles, ahead);
     ahead.spread_over(product(here.first.points()) *
-                      tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
+                      gemm_tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
   }
 
   index_t first_panel(const winograd_task& at) const {
@@ -274,11 +277,12 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0), tap_number(p_.win, 0, 1, 0), 1};
     cube<const S> from{panel, {}};
     for (std::size_t i = 0; i < 3; ++i) {
-      from.data += sub.parts[i].cells.taps.first * tap[i] * panels_.tap_pitch;
-      from.strides[i] = sub.parts[i].cells.taps.step * tap[i] * panels_.tap_pitch;
+      from.data += sub.parts[i].subphase.taps.first * tap[i] * panels_.tap_pitch;
+      from.strides[i] = sub.parts[i].subphase.taps.step * tap[i] * panels_.tap_pitch;
     }
-    transform::template of<winograd_matrix::weight>(sub.taps(), sub.points(), blocking_.exceeds_l2)(
-        from, to, channels * panels_.width, buffer);
+    transform::template of<winograd_matrix::weight>(
+        sub.taps(), sub.points(), blocking_.far_exceeds_l2)(from, to, channels * panels_.width,
+                                                            buffer);
   }
 
   /// Runs the GEMM of each point, for `columns` target channels.
@@ -287,12 +291,12 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     const wide_gemm<S, Arch> product_at_point(at.rows, columns, panels_.width);
     const index_t panel_pitch = product(points_) * panels_.tap_pitch;
     const index_t panels = ceil_div(columns, panels_.width);
-    const index_t tiles = tile_count<S, Arch>(std::ssize(at.rows), columns);
+    const index_t tiles = gemm_tile_count<S, Arch>(std::ssize(at.rows), columns);
     for_each_index(at.points, [&](index_t d, index_t h, index_t w) {
       job.a = at.source.at(d, h, w);
       job.b = weights.at(d, h, w);
       job.c = at.sums.at(d, h, w);
-      if (blocking_.exceeds_l2) {
+      if (blocking_.far_exceeds_l2) {
         job.ahead->clear();
         job.ahead->add(job.b + weights.strides[2], job.length * panels_.width, panels, panel_pitch);
         job.ahead->add(job.a + source_pitch_, source_pitch_);

@@ -51,24 +51,24 @@ class data_fallback {
   index_t arena_size() const { return sources_.size() + tiles_ * product(tile_) * k_block_; }
 
   /// Computes and stores the rejected targets of a task.
-  void operator()(const winograd_task& task, const task_guard<S>& guard, prefetcher& ahead,
+  void operator()(const winograd_task& task, const guard_tables<S>& tables, prefetcher& ahead,
                   S* arena, scratch memory) const {
     // A window of zeros may be skipped only if all weights are finite, since 0 * inf is NaN.
     const bool skips_zeros =
-        std::none_of(guard.weight_peaks, guard.weight_peaks + task.channels.size(),
+        std::none_of(tables.weight_peaks, tables.weight_peaks + task.channels.size(),
                      [](S peak) { return std::isnan(peak); });
     for (index_t k = 0; k < task.channels.size(); k += k_block_) {
       const index_t first = task.channels.begin + k;
       batch_of_tiles batch{.task = task,
                            .channels = intersect({first, first + k_block_}, task.channels),
-                           .panels = guard.panels + panels_.offset(0, k),
+                           .panels = tables.panels + panels_.offset(0, k),
                            .ahead = &ahead,
                            .skips_zeros = skips_zeros,
                            .cells = arena,
                            .sums = dense_cube(arena + sources_.size(),
                                               {tile_[0], tile_[1], tiles_ * tile_[2]}, k_block_)};
       for (index_t ordinal = 0; ordinal < task.tiles.size(); ++ordinal) {
-        const target_set* by_vector = guard.rejected.of(ordinal) + k / lanes;
+        const target_set* by_vector = tables.rejected.of(ordinal) + k / lanes;
         const target_set any = either(by_vector, {0, batch.vectors()});
         if (any != 0) batch.add(task.first.tile_at(task.tiles.begin + ordinal), by_vector, any);
         if (std::cmp_equal(batch.count, tiles_)) compute(batch, memory);
@@ -201,7 +201,7 @@ class data_fallback {
     for_each_index(sub.taps(), [&](index_t d, index_t h, index_t w) {
       const auto& [deep, high, wide] = sub.parts;
       const index_t tap =
-          tap_number(p_.win, deep.cells.taps[d], high.cells.taps[h], wide.cells.taps[w]);
+          tap_number(p_.win, deep.subphase.taps[d], high.subphase.taps[h], wide.subphase.taps[w]);
       *runs_end++ = {cells.offset(d, h, w), tap * panels_.tap_pitch};
     });
 

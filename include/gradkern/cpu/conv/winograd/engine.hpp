@@ -5,7 +5,9 @@
 // *point* of the transformed domain. The tile is chosen for each axis, from 1 to 4, so a 3x3x3
 // layer needs as little as an eighth of the multiplies. Summed over channels, the multiplies at one
 // point are a GEMM. Rounding errors follow the largest value in a tile, so a *guard* checks every
-// result, and a *fallback* computes the rejected ones again by the direct sum.
+// result, and a *fallback* computes the rejected ones again by the direct sum. In the data pass,
+// weights that are all whole numbers, alike in all source channels, or zero at a tap always take
+// the fallback.
 //
 //     data, weight                the two passes, with their loop nests: start here
 //     blocking                    how many tiles and channels a task takes
@@ -14,7 +16,9 @@
 //       transform
 //     tile_reader, tile_writer    tensors to points, and points to results
 //     guard, gains, term_check,   which results to accept
-//       weight_peaks, term_sample
+//       weight_peaks
+//     term_sample                 on each call of a weight gradient: whether another engine
+//                                 takes over (../run.hpp), and what counts as an outlier
 //     rejections, raw_tiles,      the direct sum for the others
 //       data_fallback, weight_fallback
 #pragma once
@@ -97,7 +101,7 @@ struct winograd_engine {
     w.setups = tiles * transformed_axes * (c_blocks * k_blocks + target_visits * k_blocks) +
                read / as_count(block.tiles) * c_blocks * k_blocks;
     w.conversions = n.converted(source_points + n.targets * counts::vectors(n.out) * target_visits);
-    if (block.exceeds_l2) w.l2_misses = source_points + target_points + w.sums;
+    if (block.far_exceeds_l2) w.l2_misses = source_points + target_points + w.sums;
     if (counts::weights_miss_l2(weights) && !late_weights && !pass.weight_gradient)
       w.l2_misses += weights_visited;
 
@@ -122,7 +126,7 @@ struct winograd_engine {
         w.elements += n.groups * n.in * n.out * as_count(pass.win.taps());
     } else if (late_weights) {
       w.transforms += 2 * weights_visited;
-      if (block.exceeds_l2)
+      if (block.far_exceeds_l2)
         w.l2_misses +=
             weights_visited + w.multiplies / as_count(panel_width<S, Arch>(pass.size.out));
     } else if (pass.packs_weights) {

@@ -7,14 +7,24 @@
 //
 // One check covers one vector of channels at one position (in a weight gradient, at one tap),
 // before the bias. It looks no further, because the blocks of channels around it depend on the
-// number of threads. A channel's *scale* is its largest result in the tile, or its largest possible
-// term if that is more. A vector is rejected if
+// number of threads. In the data pass, a channel's *scale* is its largest result in the tile, or
+// about its largest possible term if that is more. A weight gradient takes a weighted sum of the
+// magnitudes at the points (gains.hpp) in place of the tile's results, and 1/32 of the largest
+// possible term. A vector is rejected if
 //
 // - no channel reaches `accuracy_share` of the vector's largest scale, which risks accuracy;
 // - some channel is under `noise_share` of its own scale, which risks a sign or an exact zero;
 // - all of a channel's results in the tile are under `cancelled_share` of its scale, so that they
 //   may be nothing but rounding error; or
 // - a scale is not finite, so that NaN and infinity stay local.
+//
+// A channel of nothing but zeros passes the second and third tests. In the data pass, the first two
+// tighten towards the corners of a tile (target_list.hpp). A rejected vector gets a second check on
+// a few of its terms, which may accept it after all.
+//
+// Some results go to the fallback unchecked: in the data pass, those of special weights
+// (weight_peaks.hpp) and of tiles with an outlier (`should_bypass`); in a weight gradient, the
+// filters whose input has an outlier, or that meet a value that is not finite (weight.hpp).
 #pragma once
 
 #include <limits>

@@ -28,7 +28,7 @@ struct line_pass {
   index_t to_step;
   interval present;  // the inputs that exist; the pointer is at the first, and the others are zero
   std::array<loop, 3> lines;
-  bool exceeds_l2 = false;  // the side that holds points lies beyond the L2 cache
+  bool far_exceeds_l2 = false;  // the side that holds points lies far beyond the L2 cache
 };
 
 /// A matrix that is known at compile time, so that its zeros and ones need no multiply.
@@ -99,7 +99,7 @@ class line_transform {
         for (index_t k = 0; k < inner.count; ++k) {
           const S* in = from + i * outer.from + j * middle.from + k * inner.from;
           S* out = to + i * outer.to + j * middle.to + k * inner.to;
-          if (pass.exceeds_l2) {
+          if (pass.far_exceeds_l2) {
             reads_points(Matrix) ? fetch_next(in, pass.from_step) : fetch_next(out, pass.to_step);
           }
           batch x[Columns];

@@ -59,7 +59,7 @@ struct rejection_table {
 
 /// What the guard reads and writes for one task.
 template <class S>
-struct task_guard {
+struct guard_tables {
   tile_peaks<S> sources;  // one vector for each tile, which all channels share
   const S* weight_peaks;  // one for each target channel
   const S* panels;        // the direct weights, from the task's first channel on

@@ -32,7 +32,7 @@ template <class Arch, class T, class S>
     for (std::size_t i = 0; i < 3; rest /= sub.parts[i++].taps()) {
       const winograd_part& part = sub.parts[i];
       cell[i] = part.sources(tile[i])[member[i] + rest % part.taps()];
-      tap[i] = part.cells.taps[rest % part.taps()];
+      tap[i] = part.subphase.taps[rest % part.taps()];
       inside = inside && interval{0, source.sizes[i + 2]}.contains(cell[i]);
     }
     if (!inside) continue;

@@ -1,4 +1,6 @@
-// Samples the terms of a weight gradient, to learn whether Winograd suits the data at all.
+// Samples the terms of a weight gradient on each call. If the data does not suit Winograd,
+// ../run.hpp gives the call to another engine. Otherwise the sample sets the threshold for outliers
+// (weight.hpp).
 #pragma once
 
 #include <algorithm>

@@ -17,7 +17,7 @@ struct point_matrices {
   S* data;
   index_t tile_pitch;
   index_t point_pitch;
-  bool exceeds_l2 = false;  // they lie beyond the L2 cache
+  bool far_exceeds_l2 = false;  // they lie far beyond the L2 cache
 
   spatial<index_t> strides(const spatial<index_t>& points) const {
     return {points[1] * points[2] * point_pitch, points[2] * point_pitch, point_pitch};

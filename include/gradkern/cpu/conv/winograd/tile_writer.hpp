@@ -40,13 +40,13 @@ class tile_writer {
   /// Channels-last vectors are written in place. Anything else is staged, a strip of one vector of
   /// channels at a time.
   ///
-  /// Rejected results are added to `guard.rejected`, and left for the fallback. Their targets keep
+  /// Rejected results are added to `tables.rejected`, and left for the fallback. Their targets keep
   /// their old values if the call accumulates.
-  void write(const point_matrices<S>& from, const winograd_task& task, const task_guard<S>& guard,
-             scratch memory) const {
+  void write(const point_matrices<S>& from, const winograd_task& task,
+             const guard_tables<S>& tables, scratch memory) const {
     const subkernel& sub = task.first;
-    const auto apply =
-        transform::template of<winograd_matrix::output>(sub.points(), sub.tile(), from.exceeds_l2);
+    const auto apply = transform::template of<winograd_matrix::output>(sub.points(), sub.tile(),
+                                                                       from.far_exceeds_l2);
     const interval all = in_group(task.group, p_.target_channels(), task.channels);
     const index_t in_place =
         has_channel_vectors(p_.target, lanes, lanes) ? all.size() / lanes * lanes : 0;
@@ -59,11 +59,11 @@ class tile_writer {
     sub.for_each_strip(task.tiles, [&](const tile_strip& strip) {
       const progression depth = sub.parts[0].targets(strip.d);
       const progression height = sub.parts[1].targets(strip.h);
-      const interval span = across.targets_of_rounds(strip.w);
+      const interval span = across.targets_of_tiles(strip.w);
       const auto out = all_samples.for_sample(strip.n);
       const output_op<S> output = out.op();
       const volume<T> target =
-          cut(cut(cut(out.target(), 2, depth), 3, height), 4, across.cells.targets.part(span));
+          cut(cut(cut(out.target(), 2, depth), 3, height), 4, across.subphase.targets.part(span));
       // Writes `count` channels from channel `k` on, to the first channels of `to`.
       const auto write_strip = [&](const volume<S>& to, index_t k, index_t count) {
         const cube<S> tile = dense_cube(memory(tile_), sub.tile(), count);
@@ -73,18 +73,18 @@ class tile_writer {
         for (index_t w = strip.w.begin; w < strip.w.end; ++w) {
           const index_t ordinal = strip.ordinal + w - strip.w.begin;
           const progression members = across.members(w);
-          target_set* rejected = guard.rejected.of(ordinal) + k / lanes;
-          if (members.count == 0 || guard.rejected.all_rejected(ordinal, k / lanes, count / lanes))
+          target_set* rejected = tables.rejected.of(ordinal) + k / lanes;
+          if (members.count == 0 || tables.rejected.all_rejected(ordinal, k / lanes, count / lanes))
             continue;
           transform_back(from.data + ordinal * from.tile_pitch + k, tile.data, memory(buffer_));
           targets.set({depth.count, height.count, members.count}, tile.strides, strides);
           // The peak that the input transform measures is about twice the largest cell.
-          const batch source_peak = S{0.5} * io::load(guard.sources.of_all_cells.data +
-                                                      ordinal * guard.sources.tile_pitch);
+          const batch source_peak = S{0.5} * io::load(tables.sources.of_all_cells.data +
+                                                      ordinal * tables.sources.tile_pitch);
           vector_guard* guards = memory(guards_);
           for (index_t j = 0; j < count; j += lanes) {
             std::construct_at(guards + j / lanes, peak_of(tile.data + j, tile_size, count),
-                              source_peak * io::load(guard.weight_peaks + k + j));
+                              source_peak * io::load(tables.weight_peaks + k + j));
           }
           S* first = to.data + (members.first - span.begin) * to.strides[4];
           const tile_results results{tile,   {first, strides}, memory(bias_) + k,
@@ -92,8 +92,8 @@ class tile_writer {
           const bool all_stored = output.changes_values() ? results.store_accepted(targets, output)
                                                           : results.store_accepted(targets, {});
           if (!all_stored) [[unlikely]]
-            recheck_rejected(results, targets, task, {strip.n, {strip.d, strip.h, w}}, guard.panels,
-                             k, output);
+            recheck_rejected(results, targets, task, {strip.n, {strip.d, strip.h, w}},
+                             tables.panels, k, output);
         }
       };
       for (index_t k = 0; k < in_place; k += apply.width()) {

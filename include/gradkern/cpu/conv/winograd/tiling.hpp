@@ -69,8 +69,8 @@ struct tile_strip {
 };
 
 /// One part from each axis: a box of the kernel's taps that is a plain three-dimensional Winograd
-/// problem. A 3x3x3 layer with a stride of 1 has a single one. Tiles are numbered in the order
-/// batch, depth, height, width.
+/// problem. A 3x3x3 layer with a stride of 1 has a single one if every axis has a tile of 2 or
+/// more. Tiles are numbered in the order batch, depth, height, width.
 struct subkernel {
   static constexpr index_t max_strip_tiles = 12;
 

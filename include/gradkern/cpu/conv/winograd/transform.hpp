@@ -41,17 +41,17 @@ class cube_transform {
       index_t{max_points} * max_points * max_points * 64 / sizeof(S);
 
   /// The transform from a cube of `from` cells to one of `to` cells. Some axis must have more than
-  /// one cell. If the points lie beyond the L2 cache (`exceeds_l2`), the pass that touches them
-  /// prefetches.
+  /// one cell. If the points lie far beyond the L2 cache (`far_exceeds_l2`), the pass that touches
+  /// them prefetches.
   template <winograd_matrix Matrix>
   static cube_transform of(const spatial<index_t>& from, const spatial<index_t>& to,
-                           bool exceeds_l2) {
+                           bool far_exceeds_l2) {
     cube_transform result(from, to);
     for (std::size_t axis = 0; axis < 3; ++axis) {
       result.kernels_[axis] = find<Matrix>(to[axis], from[axis]);
       if (!result.kernels_[axis]) continue;
       result.last_ = axis;
-      if (exceeds_l2 && !(reads_points(Matrix) && result.prefetched_axis_ < axis))
+      if (far_exceeds_l2 && !(reads_points(Matrix) && result.prefetched_axis_ < axis))
         result.prefetched_axis_ = axis;
     }
     return result;

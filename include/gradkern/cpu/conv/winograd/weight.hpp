@@ -1,15 +1,17 @@
 // Winograd's weight gradient, which uses the data pass's matrices transposed.
 //
-//     for each block of dw, and each chunk of tiles                  (one task)
+//     for each subkernel, block of channels, and chunk of tiles      (one task)
 //       for each block of about 32 tiles
 //         X[point][tile][c] = B' x,  Y[point][tile][k] = A dy        (tile_reader)
 //         for each point:  M[point] += X[point]' * Y[point]          (a GEMM: c x tiles x k)
 //       partial = G' M
 //       compute the taps that the guard rejects by the direct sum    (weight_fallback)
+//     add the chunks' partial sums in a fixed order                  (../driver.hpp)
 //
 // Registers hold a GEMM tile, or one line of a transform. L1 holds one point's X and Y during its
-// product. X, Y and M are a worker's own, and are meant to stay in L2. Where they are far larger
-// (`exceeds_l2`), each product prefetches the next point's operands.
+// product. X, Y and M are a worker's own. They fit L2 only with few channels or points, and may
+// take 7 MiB. Where X and Y pass four times L2 (`far_exceeds_l2`), each product prefetches the next
+// point's operands.
 #pragma once
 
 #include <algorithm>
@@ -88,7 +90,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   void store(index_t index, const S* total) const override {
     const block_range block = block_of(index);
     volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
-    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].cells.taps);
+    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].subphase.taps);
     store_gradient<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
                          p_.accumulate);
   }
@@ -123,9 +125,9 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const subkernel& sub = task.sub;
     const index_t sources = task.x.sizes[1];
     const auto to_x = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
-                                                                     blocking_.exceeds_l2);
+                                                                     blocking_.far_exceeds_l2);
     const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
-        sub.tile(), sub.points(), blocking_.exceeds_l2);
+        sub.tile(), sub.points(), blocking_.far_exceeds_l2);
     const point_matrices<S> x{memory(factors_), blocking_.c_block,
                               pitch(blocking_.tiles * blocking_.c_block)};
     const point_matrices<S> dy{x.data + dy_start_, blocking_.k_block,
@@ -147,11 +149,11 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       if (all_fall_back(task, memory)) return false;
       prefetcher ahead;
       const interval next = piece(step + 1, blocking_.tiles, tiles_);
-      if (!blocking_.exceeds_l2) {
+      if (!blocking_.far_exceeds_l2) {
         reader_.queue_prefetch(task.x, sub, &winograd_part::sources, next, ahead);
         reader_.queue_prefetch(task.dy, sub, &winograd_part::targets, next, ahead);
       }
-      ahead.spread_over(product(sub.points()) * tile_count<S, Arch>(sources, task.columns));
+      ahead.spread_over(product(sub.points()) * gemm_tile_count<S, Arch>(sources, task.columns));
       gemm_job<S> job{.a = nullptr,
                       .b = nullptr,
                       .c = nullptr,
@@ -165,12 +167,12 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
         job.a = x.data + point * x.point_pitch;
         job.b = dy.data + point * dy.point_pitch;
         job.c = sums.data + point * sums.point_pitch;
-        if (blocking_.exceeds_l2) {
+        if (blocking_.far_exceeds_l2) {
           ahead.clear();
           ahead.add(job.a + x.point_pitch, x.point_pitch);
           ahead.add(job.b + dy.point_pitch, dy.point_pitch);
           ahead.add(job.c + sums.point_pitch, sums.point_pitch);
-          ahead.spread_over(tile_count<S, Arch>(sources, task.columns));
+          ahead.spread_over(gemm_tile_count<S, Arch>(sources, task.columns));
         }
         multiply(job, width);
       }
@@ -209,7 +211,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const index_t taps = product(sub.taps());
     const cube<S> by_tap = dense_cube(results, sub.taps(), filters);
     const auto apply = transform::template of<winograd_matrix::weight_gradient>(
-        sub.points(), sub.taps(), blocking_.exceeds_l2);
+        sub.points(), sub.taps(), blocking_.far_exceeds_l2);
     const point_gains<S, Arch> gains(sub.points(), sub.taps());
     typename weight_fallback<T, Arch>::sample sample{memory(factors_), memory};
     typename transform::prepared passes;

@@ -98,7 +98,7 @@ class weight_fallback {
           {round_up(first + tiles_, round), round_up(first + 2 * tiles_, round)}, task.tiles);
       tile_reader<T, Arch>::queue_prefetch(task.x, task.sub, &winograd_part::sources, next, ahead);
       tile_reader<T, Arch>::queue_prefetch(task.dy, task.sub, &winograd_part::targets, next, ahead);
-      ahead.spread_over(tile_count<S, Arch>(task.rows(), task.columns));
+      ahead.spread_over(gemm_tile_count<S, Arch>(task.rows(), task.columns));
       for (index_t panel = 0; panel * per_panel < vectors && !runs.empty(); ++panel) {
         interval wanted;
         const std::span<const gemm_row> rows =

@@ -13,7 +13,8 @@ namespace gradkern::detail {
 /// Weights that are all whole numbers, or alike in every source channel, or that have a tap of
 /// zeros, are a filter or a mask made on purpose. Their user expects exact counts or no leak at
 /// all, and their rounding errors would add up and not cancel. Their peak is set to infinity, which
-/// sends every result to the fallback. The peak of weights that are not finite is NaN.
+/// sends every result of that vector of channels to the fallback. The peak of weights that are not
+/// finite is NaN.
 template <class Arch, class S>
 void find_weight_peaks(const S* panel, const panel_layout& layout, index_t taps, index_t sources,
                        S* peaks) {

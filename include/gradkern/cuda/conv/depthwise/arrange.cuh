@@ -1,6 +1,6 @@
 // Turns a problem into columns, with the axis for rows that suits its window and its layout. That
-// is the height of a 2-D layer as a rule, the width of a channels-last 1x21 strip, and the batch of
-// a channels-first 1-D layer.
+// is the height of a 2-D layer as a rule, the width of a channels-last layer with a 1x21 kernel,
+// and the batch of a channels-first 1-D layer.
 #pragma once
 
 #include <array>

@@ -20,7 +20,9 @@ struct tap_source {
 ///
 ///   source (t * stride + j * dilation + shift) / source_dilation - lead
 ///
-/// if that is a whole number. Taps that fall between two sources are skipped.
+/// if that is a whole number. Taps that fall between two sources are skipped. `lead` is the padding
+/// before the first source, rounded up to whole sources, and `shift` is what that rounding added,
+/// in cells of the dilated source. So the dividend is never negative. Forwards, `shift` is 0.
 struct tap_axis {
   int taps = 1, stride = 1, dilation = 1, shift = 0, lead = 0;
   divisor source_dilation;

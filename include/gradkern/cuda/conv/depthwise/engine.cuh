@@ -4,37 +4,45 @@
 //
 // One axis of the tensors is the *rows*, along which a thread slides. The channel, the batch and
 // the other two axes name a *column*. The lanes of a warp take columns that are neighbours in
-// memory, so the same kernels serve both layouts and any strides. There are two families of
-// kernels, each with a data pass and a weight gradient.
+// memory, so the same kernels serve both layouts and any memory strides. The engine does not use
+// the phases of ops/conv/phase.hpp. A backward pass (an input gradient, or a transposed layer) is a
+// forward one with a flipped kernel, over a source that is dilated by the stride. No zeros are
+// inserted: the taps between two sources are skipped.
 //
-// The *sliding* kernels take the usual square kernels with one channel a group:
+// There are two families of kernels, each with a data pass and a weight gradient. The *sliding*
+// kernels take 3x3 and 5x5 windows at stride 1 or 2, and the weight gradient of 7x7 at stride 1.
+// They need one channel a group and a dtype other than f64, and take a dilation along the rows only
+// at stride 1:
 //
 //   for each segment of a target column:                  a thread
 //     for every few source rows, loaded from global memory:
 //       add their products to the target rows that are still open
 //       give the rows that are complete to the epilogue
 //
-// Registers hold all the taps of a channel and the open rows. Shared memory only passes the weights
-// to the registers, and L1 and L2 serve the overlap between neighbouring columns.
+// Registers hold all the taps of a channel and the open rows. With a 3x3 window a thread takes four
+// channels, if both tensors hold them in aligned packets. Shared memory only passes the weights to
+// the registers, and L1 and L2 serve the overlap between neighbouring columns.
 //
 // The *tiled* kernels take any window, and small groups:
 //
 //   for each tile of target columns and rows:             a thread block
 //     copy its sources and weights to shared memory
 //     for each column, and each strip of its rows:        a thread
-//       for each source channel and each tap across the rows:
-//         load a strip of sources, and apply up to 8 taps along it
+//       for each set of taps along the rows, and each run of up to 8 of them:
+//         for each tap along a, each source channel, and each tap along b:
+//           load a strip of sources, and apply the run along it
 //       give the strip to the epilogue
 //
 // Registers hold a strip of sums, a strip of sources and a run of taps. Shared memory holds the
 // tile with its halo, widened to the accumulator type.
 //
 // These are the two usual ways to compute a stencil on a GPU: a window that slides through
-// registers, and a tile with a halo in shared memory. In a weight gradient the registers hold a sum
-// for each tap instead, and gradient_sink.cuh adds those across threads and blocks.
+// registers, and a tile with a halo in shared memory. In a weight gradient, a sliding thread keeps
+// a sum for each tap in registers. A tiled thread keeps the sums of one run for one tile, and then
+// adds them to totals in shared memory. gradient_sink.cuh adds across threads and blocks.
 //
-// No kernel is padded with taps of zero, and no row past the end of dy is multiplied. So a NaN or
-// an infinity in the source reaches only the results that the definition gives it to.
+// No source is multiplied by a tap that the kernel lacks, or by a row past the end of dy. So a NaN
+// or an infinity in the source reaches only the results that the definition gives it to.
 //
 // Read columns.cuh and axes.cuh first, and then sliding_data.cuh or tiled_data.cuh.
 #pragma once
@@ -80,7 +88,7 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
     // asks both the kernel for packets and the one for single channels.
     const bool tries_both = is_dry_run(on.workspace);
     if (tries_both) source.data = target.data = nullptr;
-    // The arguments are taps, stride, source dilation, lanes, sources and blocks.
+    // The arguments are side, stride, source dilation, channels, rows read and blocks.
     if (holds_packets(source, 1, 4) && holds_packets(target, 1, 4)) {
       const bool taken =
           any_of(register_window<3, 1, 1, 4, 3, 2>{}, register_window<3, 2, 1, 4, 4, 2>{},
@@ -101,7 +109,7 @@ bool try_run(const cuda& on, const conv_data_problem<T>& p) {
   if (!has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) return false;
   const data_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
-    if constexpr (Window::taps > 5) {
+    if constexpr (Window::side > 5) {
       return false;  // the tiled kernel is faster
     } else {
       return try_sliding_data<Window>(on, p, pass);

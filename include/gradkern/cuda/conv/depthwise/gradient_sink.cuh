@@ -10,20 +10,20 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// A block of whole warps sums `count` runs of `length` values that lie `step` apart. Run `i`
-/// starts at `first(i)`, and its sum goes to `put(i, sum)`.
+/// A block of whole warps sums `count` sequences of `length` values that lie `step` apart. Sequence
+/// `i` starts at `first(i)`, and its sum goes to `put(i, sum)`.
 template <class First, class Put>
-__device__ __forceinline__ void sum_runs(int count, int length, int step, const First& first,
-                                         const Put& put) {
-  int halvings = 0;  // spare lanes split each run, up to a warp for one
+__device__ __forceinline__ void sum_sequences(int count, int length, int step, const First& first,
+                                              const Put& put) {
+  int halvings = 0;  // spare lanes split each sequence, up to a warp for one
   while (halvings < 5 && count << (halvings + 1) <= block_size()) ++halvings;
   const int lanes = 1 << halvings;
   const int lane = thread_index() & (lanes - 1);
   for (int start = 0; start < count; start += block_size() >> halvings) {
     const int i = start + (thread_index() >> halvings);
-    const auto* run = first(min(i, count - 1));
-    std::remove_cvref_t<decltype(*run)> sum = 0;
-    for (int k = lane; k < length; k += lanes) sum += run[k * step];
+    const auto* sequence = first(min(i, count - 1));
+    std::remove_cvref_t<decltype(*sequence)> sum = 0;
+    for (int k = lane; k < length; k += lanes) sum += sequence[k * step];
     sum = warp_reduce(sum, add{}, lanes);
     if (lane == 0 && i < count) put(i, sum);
   }

@@ -8,17 +8,17 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
-/// A kernel of `Taps` x `Taps`, for `Lanes` neighbouring channels. One iteration of a thread's loop
-/// reads `Sources` rows, and completes `targets` rows. The `carried` rows after those stay open,
-/// since they also meet the next iteration's sources.
-template <int Taps, int Stride, int SourceDilation, int Lanes, int Sources, int Blocks>
+/// A kernel of `Side` x `Side` taps, for `Channels` neighbouring channels. One iteration of a
+/// thread's loop reads `rows_read` source rows, and completes `rows_completed` target rows. The
+/// `carried` rows after those stay open, since they also meet the next iteration's sources.
+template <int Side, int Stride, int SourceDilation, int Channels, int RowsRead, int Blocks>
 struct register_window {
-  static constexpr int taps = Taps, stride = Stride, source_dilation = SourceDilation,
-                       lanes = Lanes;
-  static constexpr int columns =
-      (Taps + SourceDilation - 1) / SourceDilation;  // that a target meets
-  static constexpr int sources = Sources, targets = Sources * SourceDilation / Stride;
-  static constexpr int carried = (Taps - 1) / Stride;
+  static constexpr int side = Side, stride = Stride, source_dilation = SourceDilation,
+                       channels = Channels;
+  static constexpr int source_columns =
+      (Side + SourceDilation - 1) / SourceDilation;  // that a target meets
+  static constexpr int rows_read = RowsRead, rows_completed = RowsRead * SourceDilation / Stride;
+  static constexpr int carried = (Side - 1) / Stride;
   static constexpr int blocks = Blocks;  // that must fit one multiprocessor
 
   /// The open target that `tap` joins to `source`, counted from the first carried one, or -1.
@@ -30,8 +30,8 @@ struct register_window {
   /// Whether a pass has this window. Only a pass with stride 1 may be dilated along the rows.
   static bool fits(const column_window& g) {
     const bool rows_are_plain = g.rows.dilation == 1 || Stride * SourceDilation == 1;
-    return g.a.taps == 1 && g.a.source_dilation.value() == 1 && g.b.taps == Taps &&
-           g.rows.taps == Taps && g.b.tap_step == SourceDilation && g.rows.stride == Stride &&
+    return g.a.taps == 1 && g.a.source_dilation.value() == 1 && g.b.taps == Side &&
+           g.rows.taps == Side && g.b.tap_step == SourceDilation && g.rows.stride == Stride &&
            g.rows.source_dilation.value() == SourceDilation && rows_are_plain;
   }
 };
@@ -40,7 +40,7 @@ struct register_window {
 template <class T, class Window>
 class source_reader {
  public:
-  using source_rows = raw_packet<T, Window::lanes>[Window::columns][Window::sources];
+  using source_rows = raw_packet<T, Window::channels>[Window::source_columns][Window::rows_read];
 
   template <class Pass>
   __device__ __forceinline__ source_reader(const Pass& pass, const segment_grid& grid,
@@ -51,11 +51,11 @@ class source_reader {
     const int a = s.column.a * pass.a.stride - pass.a.lead;
     next_ = pass.source.at({s.column.group, 0, s.column.n, a, b.source}, first_row(pass.rows, s));
     const int met =
-        ((targets - 1) * Window::stride + Window::taps - 1) / Window::source_dilation + 1;
+        ((targets - 1) * Window::stride + Window::side - 1) / Window::source_dilation + 1;
     rows_.end = targets > 0 && is_within(a, pass.source.sizes.a) ? min(rows_.end, met) : 0;
 #pragma unroll
-    for (int k = 0; k < Window::columns; ++k, b = pass.b.next(b)) {
-      if (b.tap < Window::taps && is_within(b.source, pass.source.sizes.b)) columns_ |= 1U << k;
+    for (int k = 0; k < Window::source_columns; ++k, b = pass.b.next(b)) {
+      if (b.tap < Window::side && is_within(b.source, pass.source.sizes.b)) columns_ |= 1U << k;
     }
   }
 
@@ -65,21 +65,21 @@ class source_reader {
     const unsigned mask = rows_.mask(done_);
     const T* column = next_;
 #pragma unroll
-    for (int k = 0; k < Window::columns; ++k, column = advanced(column, column_step_))
+    for (int k = 0; k < Window::source_columns; ++k, column = advanced(column, column_step_))
       load_masked(x[k], column, row_step_, has_bit(columns_, k) ? mask : 0);
-    next_ += index_t{Window::sources} * row_step_;
-    done_ += Window::sources;
+    next_ += index_t{Window::rows_read} * row_step_;
+    done_ += Window::rows_read;
     return mask;
   }
 
   /// Prefetches the middle column of the next iteration into L2. The neighbouring threads prefetch
   /// the other columns. `last_mask` is what `read` last returned.
   __device__ __forceinline__ void prefetch_next(unsigned last_mask) const {
-    constexpr int middle = (Window::columns - 1) / 2;
-    const unsigned mask = has_bit(columns_, middle) ? last_mask >> Window::sources : 0;
+    constexpr int middle = (Window::source_columns - 1) / 2;
+    const unsigned mask = has_bit(columns_, middle) ? last_mask >> Window::rows_read : 0;
     const T* row = next_ + index_t{middle} * column_step_;
 #pragma unroll
-    for (int i = 0; i < Window::sources; ++i, row = advanced(row, row_step_)) {
+    for (int i = 0; i < Window::rows_read; ++i, row = advanced(row, row_step_)) {
       if (has_bit(mask, i)) prefetch(row);
     }
   }

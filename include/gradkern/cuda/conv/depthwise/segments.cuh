@@ -12,7 +12,7 @@ namespace gradkern::detail::gpu::depthwise {
 inline constexpr int max_sliding_threads = 256;  // at most
 
 /// A piece of a column of targets, which one thread slides down. Under a dilation it has every
-/// `dilation`th row, which makes its own convolution a plain one.
+/// `dilation`th row, a *lattice*, which makes its own convolution a plain one.
 struct segment {
   column_index column;
   int first_row;
@@ -28,12 +28,12 @@ inline constexpr int max_chain_terms = 4096;
 template <class Window>
 int segment_length(int rows, index_t columns, index_t resident) {
   constexpr index_t waves = Window::stride * Window::source_dilation > 1 ? 4 : 1;
-  constexpr int shortest = Window::taps + 2;
+  constexpr int shortest = Window::side + 2;
   const index_t wanted =
       waves > 1 ? (waves * resident + columns / 2) / columns : resident / columns;
   const auto cuts = static_cast<int>(std::clamp<index_t>(wanted, 1, ceil_div_int(rows, shortest)));
   const int length = std::min(ceil_div_int(rows, cuts), max_chain_terms / 8);
-  return ceil_div_int(length + Window::carried, Window::targets) * Window::targets -
+  return ceil_div_int(length + Window::carried, Window::rows_completed) * Window::rows_completed -
          Window::carried;
 }
 
@@ -41,9 +41,9 @@ int segment_length(int rows, index_t columns, index_t resident) {
 /// of each at a time. Neighbouring threads take neighbouring channels of a channels-last tensor,
 /// and neighbouring columns of any other.
 struct segment_grid {
-  int length = 0;  // of a segment, in rows of one class
+  int length = 0;  // of a segment, in rows of one lattice
   index_t segments = 0;
-  divisor dilation, b, classes, column_segments, a;
+  divisor dilation, b, lattices, column_segments, a;
   int threads, resident_blocks, slab = 0;
   divisor slabs, inner_threads, parallel_segments;
 
@@ -51,12 +51,12 @@ struct segment_grid {
   segment_grid(const Pass& pass, Window /*shape*/, const device_limits& device)
       : dilation(pass.rows.dilation),
         b(pass.target.sizes.b),
-        classes(std::min(pass.rows.dilation, pass.target.rows)),
+        lattices(std::min(pass.rows.dilation, pass.target.rows)),
         a(pass.target.sizes.a),
         threads(pass.target.channels_last ? max_sliding_threads : max_sliding_threads / 2),
         resident_blocks(device.multiprocessors * Window::blocks * max_sliding_threads / threads) {
-    const int packets = pass.target.sizes.group / Window::lanes;
-    const index_t columns = b.value() * classes.value() * a.value() * pass.target.sizes.n;
+    const int packets = pass.target.sizes.group / Window::channels;
+    const index_t columns = b.value() * lattices.value() * a.value() * pass.target.sizes.n;
     // Over a dilated source a segment starts on a source row, which may lie before the first
     // target.
     const int rows = ceil_div_int(pass.target.rows + pass.rows.shift, pass.rows.dilation);
@@ -66,8 +66,8 @@ struct segment_grid {
 
     int adjacent = 1;
     if (pass.target.channels_last) {
-      constexpr int sector = 32 / sizeof(*pass.target.data) / Window::lanes;  // in packets
-      constexpr int most = Window::lanes > 1 ? warp_size / 2 : warp_size;
+      constexpr int sector = 32 / sizeof(*pass.target.data) / Window::channels;  // in packets
+      constexpr int most = Window::channels > 1 ? warp_size / 2 : warp_size;
       adjacent =
           std::min(packets, even_piece(ceil_div_int(packets, sector), most / sector) * sector);
     }
@@ -75,7 +75,7 @@ struct segment_grid {
     parallel_segments = std::min<index_t>(segments, threads / adjacent);
     if (!pass.target.channels_last)
       adjacent = even_piece(packets, threads / as_int(parallel_segments));
-    slab = adjacent * Window::lanes;
+    slab = adjacent * Window::channels;
     slabs = ceil_div_int(packets, adjacent);
     threads = adjacent * as_int(parallel_segments);
   }
@@ -100,7 +100,7 @@ struct segment_grid {
   __device__ __forceinline__ segment at(const row_axis& rows, int channel, int i) const {
     segment s{{channel}, -rows.shift};
     s.column.b = b.peel(i);
-    s.first_row += classes.peel(i);
+    s.first_row += lattices.peel(i);
     s.first_row += column_segments.peel(i) * length * as_int(dilation);
     s.column.a = a.peel(i);
     s.column.n = i;

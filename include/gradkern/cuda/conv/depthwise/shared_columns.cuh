@@ -50,7 +50,7 @@ struct row_walk {
 /// of its `sets`, which are those of `row_axis`.
 template <class A>
 struct shared_columns {
-  static constexpr int lanes = packet_size<A>;
+  static constexpr int packet_rows = packet_size<A>;
 
   column_index extent, pitch;
   int sets = 1, rows = 0, set_pitch = 0;
@@ -63,9 +63,9 @@ struct shared_columns {
       : extent(columns),
         sets(set_count),
         rows(row_count),
-        set_pitch(ceil_div_int(rows, lanes) * lanes) {
+        set_pitch(ceil_div_int(rows, packet_rows) * packet_rows) {
     const auto add_axis = [&](int count, bool odd) {
-      size |= odd ? lanes : 0;
+      size |= odd ? packet_rows : 0;
       return static_cast<int>(std::exchange(size, size * count));
     };
     size = index_t{sets} * set_pitch;
@@ -90,7 +90,7 @@ __device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& la
                                               const column_order& order,
                                               const column_view<const T>& from,
                                               const column_index& origin, const row_walk& walk) {
-  constexpr int lanes = packet_size<A>;
+  constexpr int packet_rows = packet_size<A>;
   const int step = as_int(walk.step) * from.strides.row;
   for (int column = thread_index(); column < order.count(); column += block_size()) {
     const column_index c = order[column];
@@ -108,10 +108,10 @@ __device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& la
         raw_packet<T, 1> values[InFlight];
         load_masked(values, in + index_t{row} * step, step, valid.mask(row));
 #pragma unroll
-        for (int i = 0; i < InFlight; i += lanes) {
+        for (int i = 0; i < InFlight; i += packet_rows) {
           packet<A> wide;
 #pragma unroll
-          for (int lane = 0; lane < lanes; ++lane) wide[lane] = values[i + lane][0];
+          for (int j = 0; j < packet_rows; ++j) wide[j] = values[i + j][0];
           if (i == 0 || i < layout.rows - row) store_packet(out + row + i, wide);
         }
       }
@@ -122,13 +122,13 @@ __device__ __forceinline__ void stage_columns(A* to, const shared_columns<A>& la
 /// Loads `Count` rows of a staged column. `first` must start a packet.
 template <int Count, class A>
 __device__ __forceinline__ void load_rows(A (&rows)[Count], const A* first) {
-  constexpr int lanes = packet_size<A>;
+  constexpr int packet_rows = packet_size<A>;
 #pragma unroll
-  for (int i = 0; i < Count; i += lanes) {
-    const packet<A> values = load_packet<lanes>(first + i);
+  for (int i = 0; i < Count; i += packet_rows) {
+    const packet<A> values = load_packet<packet_rows>(first + i);
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) {
-      if (i + lane < Count) rows[i + lane] = values[lane];
+    for (int j = 0; j < packet_rows; ++j) {
+      if (i + j < Count) rows[i + j] = values[j];
     }
   }
 }

@@ -14,8 +14,8 @@ struct sliding_data_job : data_columns<T> {
 
 /// A slab's weights lie in shared memory as [b, row, channel], with this pitch between taps. It is
 /// an odd number of packets, which avoids bank conflicts.
-GRADKERN_HOST_DEVICE constexpr int slab_pitch(int slab, int lanes) {
-  return slab | lanes;
+GRADKERN_HOST_DEVICE constexpr int slab_pitch(int slab, int channels) {
+  return slab | channels;
 }
 
 /// The whole block copies the weights of `slab` channels, from `first` on, to shared memory.
@@ -36,12 +36,12 @@ template <class T, class Window>
 __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
     sliding_data(const __grid_constant__ sliding_data_job<T> job) {
   using A = accumulator_t<T>;
-  using channels = packet<A, Window::lanes>;
+  using channel_packet = packet<A, Window::channels>;
   const segment_grid& grid = job.grid;
   int block = static_cast<int>(blockIdx.x);
   const int first_channel = grid.slabs.peel(block) * grid.slab;
   const segment_grid::thread_slot thread = grid.slot_of(thread_index());
-  const int channel = thread.packet * Window::lanes;
+  const int channel = thread.packet * Window::channels;
   const int number = block * as_int(grid.parallel_segments) + thread.segment_number;
   const segment own = grid.at(job.rows, first_channel + channel, number);
   valid_rows targets(own.first_row, grid.dilation, job.target.rows);
@@ -52,55 +52,55 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   source_reader<T, Window> reader(job, grid, own, first_b, targets.end);
   typename source_reader<T, Window>::source_rows x;
   const auto read = [&] {
-    const unsigned rows = reader.read(x);
-    if constexpr (Window::stride == 1) reader.prefetch_next(rows);
-    return rows;
+    const unsigned row_mask = reader.read(x);
+    if constexpr (Window::stride == 1) reader.prefetch_next(row_mask);
+    return row_mask;
   };
-  unsigned rows = read();
-  const int pitch = slab_pitch(grid.slab, Window::lanes);
-  stage_slab<Window::taps>(dynamic_shared<A>(), pitch, job.weights, first_channel, grid.slab);
+  unsigned row_mask = read();
+  const int pitch = slab_pitch(grid.slab, Window::channels);
+  stage_slab<Window::side>(dynamic_shared<A>(), pitch, job.weights, first_channel, grid.slab);
   __syncthreads();
   if (targets.end == 0) return;
 
   // Over a dilated source, a column of targets meets only every `source_dilation`th tap along b.
-  channels w[Window::columns][Window::taps] = {};
+  channel_packet w[Window::source_columns][Window::side] = {};
 #pragma unroll
-  for (int i = 0; i < Window::columns * Window::taps; ++i) {
+  for (int i = 0; i < Window::source_columns * Window::side; ++i) {
     const int b = (Window::source_dilation > 1 ? first_b.tap : 0) +
-                  i / Window::taps * Window::source_dilation;
-    if (b >= Window::taps) continue;
-    w[i / Window::taps][i % Window::taps] = load_packet<Window::lanes>(
-        dynamic_shared<A>() + (b * Window::taps + i % Window::taps) * pitch + channel);
+                  i / Window::side * Window::source_dilation;
+    if (b >= Window::side) continue;
+    w[i / Window::side][i % Window::side] = load_packet<Window::channels>(
+        dynamic_shared<A>() + (b * Window::side + i % Window::side) * pitch + channel);
   }
-  const auto terms = job.epilogue.template load_terms<Window::lanes>(own.column.group);
+  const auto terms = job.epilogue.template load_terms<Window::channels>(own.column.group);
 
   const int dilation = as_int(grid.dilation);
   output_rows<T> out =
       job.outputs(own.column, own.first_row - Window::carried * dilation, dilation);
   // `sums[i]` is row `first + i` of the segment. The rows before the segment are masked out.
-  channels sums[Window::carried + Window::targets];
+  channel_packet sums[Window::carried + Window::rows_completed];
 #pragma unroll
-  for (channels& sum : sums) sum = terms.bias;
+  for (channel_packet& sum : sums) sum = terms.bias;
 #pragma unroll 1
-  for (int first = -Window::carried; first < targets.end; first += Window::targets) {
+  for (int first = -Window::carried; first < targets.end; first += Window::rows_completed) {
 #pragma unroll
-    for (int source = 0; source < Window::sources; ++source) {
-      if (Window::taps > 3 && !has_bit(rows, source)) continue;
+    for (int source = 0; source < Window::rows_read; ++source) {
+      if (Window::side > 3 && !has_bit(row_mask, source)) continue;
 #pragma unroll
-      for (int i = 0; i < Window::columns * Window::taps; ++i) {
-        const int column = i / Window::taps;
-        const int target = Window::target_of(source, i % Window::taps);
-        if (target >= 0) add_product(sums[target], w[column][i % Window::taps], x[column][source]);
+      for (int i = 0; i < Window::source_columns * Window::side; ++i) {
+        const int column = i / Window::side;
+        const int target = Window::target_of(source, i % Window::side);
+        if (target >= 0) add_product(sums[target], w[column][i % Window::side], x[column][source]);
       }
     }
-    if (first + Window::targets < targets.end) rows = read();
+    if (first + Window::rows_completed < targets.end) row_mask = read();
     out.mask = targets.mask(first);
-    job.epilogue.template write<epilogue_steps::after_bias, Window::targets>(
+    job.epilogue.template write<epilogue_steps::after_bias, Window::rows_completed>(
         out, terms, [&](int row, int lane) -> A& { return sums[row][lane]; });
-    out.advance(Window::targets);
+    out.advance(Window::rows_completed);
 #pragma unroll
-    for (int i = 0; i < Window::carried + Window::targets; ++i)
-      sums[i] = i < Window::carried ? sums[i + Window::targets] : terms.bias;
+    for (int i = 0; i < Window::carried + Window::rows_completed; ++i)
+      sums[i] = i < Window::carried ? sums[i + Window::rows_completed] : terms.bias;
   }
 }
 
@@ -113,7 +113,7 @@ bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
   if (grid.segments > max_blocks / 2) return false;
   const launch_shape shape{
       grid.slabs.value() * ceil_div(grid.segments, grid.parallel_segments.value()), grid.threads,
-      Window::taps * Window::taps * slab_pitch(grid.slab, Window::lanes) *
+      Window::side * Window::side * slab_pitch(grid.slab, Window::channels) *
           index_t{sizeof(accumulator_t<T>)}};
   enqueue(problem.operation, on, {}, [&](const queue& q) {
     q.launch(sliding_data<T, Window>, shape, {pass, device_epilogue<T>(problem), grid});

@@ -24,26 +24,26 @@ __device__ __forceinline__ void add_segment(Sums& sums, const sliding_weight_job
                                   targets.end);
   const int step = as_int(job.grid.dilation) * job.target.strides.row;
   const T* in = job.target.at(own.column, own.first_row);
-  raw_packet<T, Window::lanes> dy[Window::carried + Window::targets];
+  raw_packet<T, Window::channels> dy[Window::carried + Window::rows_completed];
 #pragma unroll 1
-  for (int first = -Window::carried; first < targets.end; first += Window::targets) {
+  for (int first = -Window::carried; first < targets.end; first += Window::rows_completed) {
     typename source_reader<T, Window>::source_rows x;
-    raw_packet<T, Window::lanes> fresh[Window::targets];
+    raw_packet<T, Window::channels> fresh[Window::rows_completed];
     const unsigned open = targets.mask(first);
     load_masked(fresh, in, step, open >> Window::carried);
     reader.read(x);
-    in += index_t{Window::targets} * step;
+    in += index_t{Window::rows_completed} * step;
 #pragma unroll
-    for (int i = 0; i < Window::carried + Window::targets; ++i)
-      dy[i] = i < Window::carried ? dy[i + Window::targets] : fresh[i - Window::carried];
+    for (int i = 0; i < Window::carried + Window::rows_completed; ++i)
+      dy[i] = i < Window::carried ? dy[i + Window::rows_completed] : fresh[i - Window::carried];
 #pragma unroll
-    for (int target = 0; target < Window::carried + Window::targets; ++target) {
+    for (int target = 0; target < Window::carried + Window::rows_completed; ++target) {
       if (!has_bit(open, target)) continue;  // a zero in its place must not meet a NaN in x
 #pragma unroll
-      for (int i = 0; i < Window::taps * Window::taps; ++i) {
-        const int source = (target - Window::carried) * Window::stride + i % Window::taps;
-        if (source >= 0 && source < Window::sources)
-          add_product(sums[i], dy[target], x[i / Window::taps][source]);
+      for (int i = 0; i < Window::side * Window::side; ++i) {
+        const int source = (target - Window::carried) * Window::stride + i % Window::side;
+        if (source >= 0 && source < Window::rows_read)
+          add_product(sums[i], dy[target], x[i / Window::side][source]);
       }
     }
   }
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
     sliding_weight(const __grid_constant__ sliding_weight_job<T> job,
                    const __grid_constant__ gradient_sink<T> sink) {
   using A = accumulator_t<T>;
-  using channels = packet<A, Window::lanes>;
-  constexpr int taps = Window::taps * Window::taps;
+  using channel_packet = packet<A, Window::channels>;
+  constexpr int taps = Window::side * Window::side;
   const segment_grid& grid = job.grid;
   const int parallel_segments = as_int(grid.parallel_segments);
   int share = static_cast<int>(blockIdx.x);
@@ -63,33 +63,33 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
   const int slab = min(grid.slab, job.target.sizes.group - first_channel);
   const segment_grid::thread_slot thread = grid.slot_of(thread_index());
 
-  channels sums[taps] = {};
-  if (thread.packet * Window::lanes < slab) {
+  channel_packet sums[taps] = {};
+  if (thread.packet * Window::channels < slab) {
     const int end =
         min((share + 1) * job.rounds * parallel_segments, static_cast<int>(grid.segments));
 #pragma unroll 1
     for (int i = share * job.rounds * parallel_segments + thread.segment_number; i < end;
          i += parallel_segments)
       add_segment<Window>(sums, job,
-                          grid.at(job.rows, first_channel + thread.packet * Window::lanes, i));
+                          grid.at(job.rows, first_channel + thread.packet * Window::channels, i));
   }
 
-  auto* const totals = dynamic_shared<channels>();  // [taps, threads + 1]
+  auto* const totals = dynamic_shared<channel_packet>();  // [taps, threads + 1]
   const int pitch = block_size() + 1;
 #pragma unroll
   for (int tap = 0; tap < taps; ++tap) totals[tap * pitch + thread_index()] = sums[tap];
   __syncthreads();
-  const int apart = as_int(grid.inner_threads) * Window::lanes;
-  sum_runs(
+  const int apart = as_int(grid.inner_threads) * Window::channels;
+  sum_sequences(
       slab * taps, parallel_segments, apart,
       [&](int i) {
         const int channel = i / taps;
-        return &totals[i % taps * pitch + grid.thread_at({channel / Window::lanes, 0})]
-                      [channel % Window::lanes];
+        return &totals[i % taps * pitch + grid.thread_at({channel / Window::channels, 0})]
+                      [channel % Window::channels];
       },
       [&](int i, A total) {
-        sink.put(share, {first_channel + i / taps, 0, 0, 0, i % taps / Window::taps},
-                 i % Window::taps, total);
+        sink.put(share, {first_channel + i / taps, 0, 0, 0, i % taps / Window::side},
+                 i % Window::side, total);
       });
 }
 
@@ -109,9 +109,9 @@ bool try_sliding_weight(const cuda& on, const conv_weight_problem<T>& problem,
                               max_chain_terms / grid.length);
   const int shares = ceil_div_int(all_rounds, rounds);
   const int used = ceil_div_int(grid.threads, warp_size) * warp_size;
-  const launch_shape shape{
-      grid.slabs.value() * shares, used,
-      Window::taps * Window::taps * (used + 1) * Window::lanes * index_t{sizeof(accumulator_t<T>)}};
+  const launch_shape shape{grid.slabs.value() * shares, used,
+                           Window::side * Window::side * (used + 1) * Window::channels *
+                               index_t{sizeof(accumulator_t<T>)}};
   sum_in_shares(on, problem, pass.weights, shares,
                 [&](const queue& q, const gradient_sink<T>& sink) {
                   q.launch(sliding_weight<T, Window>, shape, {pass, grid, rounds}, sink);

@@ -1,5 +1,6 @@
 // The tiled kernel of the data pass. A block stages a tile's sources and weights in shared memory,
-// and each thread sums one column of targets, a strip at a time.
+// and each thread takes columns of targets in turn. It sums a strip at a time, for one or four
+// target channels.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/strip.cuh"

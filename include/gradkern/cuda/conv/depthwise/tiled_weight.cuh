@@ -84,7 +84,8 @@ __device__ __forceinline__ void add_strip(A (&sums)[Members][Taps], const A* sou
 template <class Strip, int Taps, class T, class A>
 __device__ __forceinline__ void add_tile(A* totals, const tiled_weight_job<T>& job,
                                          const tile_order::corner& corner, const A* sources,
-                                         const A* targets, const column_index& taps, int rank) {
+                                         const A* targets, const column_index& weight_column,
+                                         int rank) {
   const column_index& extent = job.tiles.shape().columns;
   const int rows = min(job.tiles.shape().rows,
                        steps_below(job.target.rows - corner.target_row, job.rows.target_period));
@@ -96,9 +97,9 @@ __device__ __forceinline__ void add_tile(A* totals, const tiled_weight_job<T>& j
     const int b = job.tile_b.peel(n);
     const int a = job.tile_a.peel(n);
     const int source_a =
-        (corner.target.a + a) * job.a.stride + taps.a * job.a.dilation - job.a.lead;
+        (corner.target.a + a) * job.a.stride + weight_column.a * job.a.dilation - job.a.lead;
     const int source_b =
-        (corner.target.b + b) * job.b.stride + taps.b * job.b.dilation - job.b.lead;
+        (corner.target.b + b) * job.b.stride + weight_column.b * job.b.dilation - job.b.lead;
     if (corner.target.a + a >= job.target.sizes.a || corner.target.b + b >= job.target.sizes.b ||
         !is_within(source_a, job.source.sizes.a) || !is_within(source_b, job.source.sizes.b)) {
       continue;
@@ -125,9 +126,9 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
   A* const sources = dynamic_shared<A>();
   A* const targets = sources + job.staged_sources.size;
   A* const totals = targets + job.staged_targets.size;  // [members, taps, threads + 1]
-  const int sums = Strip::members * job.runs.length;
+  const int sums_per_thread = Strip::members * job.runs.length;
   const int pitch = block_size() + 1;
-  for (int i = 0; i < sums; ++i) totals[i * pitch + thread_index()] = 0;
+  for (int i = 0; i < sums_per_thread; ++i) totals[i * pitch + thread_index()] = 0;
 
   int share = static_cast<int>(blockIdx.x);
   const int first_reducer = job.parts.peel(share) * job.block_reducers;
@@ -158,13 +159,15 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
   }
 
   const int reducer_size = as_int(job.reducer_size);
-  sum_runs(
-      reducers * sums, reducer_size, 1,
-      [&](int i) { return totals + i % sums * pitch + i / sums * reducer_size; },
+  sum_sequences(
+      reducers * sums_per_thread, reducer_size, 1,
+      [&](int i) {
+        return totals + i % sums_per_thread * pitch + i / sums_per_thread * reducer_size;
+      },
       [&](int i, A total) {
-        const reducer_weights w = weights_of<Strip>(job, first_reducer + i / sums);
+        const reducer_weights w = weights_of<Strip>(job, first_reducer + i / sums_per_thread);
         const column_index offset{group_tile * job.tiles.shape().columns.group,
-                                  i % sums / job.runs.length};
+                                  i % sums_per_thread / job.runs.length};
         const int tap = w.run.first + i % job.runs.length;
         sink.put(share, w.column + offset, w.run.set + tap * as_int(job.rows.tap_period), total);
       });

@@ -120,8 +120,10 @@ class tile_order {
   index_t count_ = 0;
 };
 
-/// The largest tile within `limits` that leaves two blocks for each multiprocessor, where shorter
-/// tiles can. It is empty if no tile fits the device. `bytes(t)` gives the shared memory of a tile.
+/// Chooses the largest tile within `limits`, but shortens it, down to one strip, until there are
+/// two tiles for each multiprocessor. If not even a narrow tile of one strip fits
+/// `limits.shared_bytes`, the result exceeds that, up to what the device has. It is empty if no
+/// tile fits the device. `bytes(t)` gives the shared memory of a tile.
 template <class Strip, class Pass, class Bytes>
 std::optional<column_tile> choose_tile(const Pass& pass, const tile_limits& limits,
                                        const device_limits& device, const Bytes& bytes) {

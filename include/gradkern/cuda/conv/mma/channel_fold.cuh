@@ -1,4 +1,5 @@
-// Fills the depth of a product when a tensor has few channels, as the input of a network has.
+// Fills a fragment when a tensor has few channels, as the input of a network has. The channels are
+// the fragment's depth in the data pass, and its rows in the weight gradient.
 #pragma once
 
 #include "gradkern/cuda/index.cuh"
@@ -8,9 +9,10 @@ namespace gradkern::detail::gpu::mma {
 /// Counts the taps along the width as further channels: channel `j * real + c` is the real channel
 /// `c`, `j` taps further on. With `taps` of 1, nothing is folded.
 struct channel_fold {
-  /// Folds if that saves at least two fifths of the products, each of which takes `depth` channels.
-  static channel_fold choose(index_t real, index_t taps, index_t per_tap, int depth) {
-    const bool pays = real < depth && 5 * ceil_div(real * taps, depth) <= 3 * taps;
+  /// Folds if that saves at least two fifths of the products, each of which takes `per_fragment`
+  /// channels.
+  static channel_fold choose(index_t real, index_t taps, index_t per_tap, int per_fragment) {
+    const bool pays = real < per_fragment && 5 * ceil_div(real * taps, per_fragment) <= 3 * taps;
     return {real, pays ? taps : 1, per_tap};
   }
 

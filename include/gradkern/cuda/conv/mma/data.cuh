@@ -19,14 +19,14 @@ class data_pass {
     outline_ = layer_outline{.targets = {p.target.sizes[0]},
                              .taps = {1},
                              .groups = p.groups,
-                             .source_channels = preparation_.fold.channels(),
+                             .source_channels = preparation_.source_fold.channels(),
                              .target_channels = preparation_.target_channels,
-                             .source_in_packets = preparation_.fold.reads_packets(p.source),
+                             .source_in_packets = preparation_.source_fold.reads_packets(p.source),
                              .target_in_packets = p.target.strides[1] == 1};
     for (std::size_t axis = 0; axis < 3; ++axis) {
       outline_.targets[axis + 1] = preparation_.max_targets(axis);
       outline_.taps[axis + 1] = preparation_.max_taps(axis);
-      outline_.steps[axis + 1] = preparation_.steps(axis);
+      outline_.strides[axis + 1] = preparation_.strides(axis);
       outline_.phases *= preparation_.phase_count(axis);
       outline_.all_taps *= preparation_.kernel(axis);
     }
@@ -47,7 +47,7 @@ class data_pass {
   /// `packed` is what `pack` wrote for this tiling. If it is null, the weights are packed into
   /// scratch.
   void run(const cuda& on, const tiling_type& tiling, const weight_packet* packed = nullptr) const {
-    const index_t sliced = tiling.slices > 1 ? tiling.boxes(outline_) : 0;
+    const index_t sliced = tiling.slices > 1 ? tiling.owners(outline_) : 0;
     scratch_layout layout;
     const auto weights = layout.reserve<weight_packet>(packed == nullptr ? packed_size(tiling) : 0);
     const auto sums = layout.reserve<accumulator_t<T>>(sliced * tiling.slices * tiling.sums());
@@ -99,7 +99,7 @@ class data_pass {
     const layer_outline& o = outline_;
     const patch_layout patch = tiling.patch(o);
     const int threads = tiling.warps() * warp_size;
-    data_job<T> job{.source = {p_.source, preparation_.fold, patch, threads},
+    data_job<T> job{.source = {p_.source, preparation_.source_fold, patch, threads},
                     .target = {p_, preparation_, tiling.channels(), threads},
                     .arena = tiling.arena(o, patch),
                     .slices = {tiling.slices, tiling.channels(),
@@ -107,8 +107,8 @@ class data_pass {
                     .channel_blocks = ceil_div(o.target_channels, tiling.channels()),
                     .channel_warps = tiling.channel_warps,
                     .stages_per_run = std::max<index_t>(tiling.stages_per_run(o), 1),
-                    .steps = static_cast<int>(tiling_type::steps(o)),
-                    .stage_steps = tiling.stage_steps,
+                    .channel_steps = static_cast<int>(tiling_type::channel_steps(o)),
+                    .stage_channel_steps = tiling.stage_channel_steps,
                     .positions = tiling.positions(),
                     .step_packets = tiling.step_packets()};
     job.phases[0][0] = phase{.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
@@ -120,7 +120,8 @@ class data_pass {
       job.source_cells[axis] = {0, p_.source.sizes[axis == 0 ? 0 : axis + 1]};
     }
     // A folded cell that starts in the padding may still reach the tensor with its later taps.
-    job.source_cells[3].begin -= (preparation_.fold.taps - 1) * preparation_.fold.per_tap;
+    job.source_cells[3].begin -=
+        (preparation_.source_fold.taps - 1) * preparation_.source_fold.per_tap;
     return job;
   }
 

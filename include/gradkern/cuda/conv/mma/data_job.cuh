@@ -16,7 +16,7 @@ inline constexpr int phases_per_launch = 4;  // along each axis
 /// Byte offsets and sizes in a block's shared arena. It holds the `output_position`s, the table of
 /// the patch's rows, two stages (each a patch and then its weights), and the sums.
 struct data_arena {
-  int rows, stages, stage_bytes, patch_bytes, sums, bytes;
+  int rows_at, stages_at, stage_bytes, patch_bytes, sums_at, bytes;
 };
 
 template <class T>
@@ -32,9 +32,9 @@ struct data_job {
   divisor box[4]{};
   divisor channel_warps{}, stages_per_run{};
   int kernel[4]{}, run[4]{};
-  int steps = 0, stage_steps = 0;  // of source channels: in all, and in a stage
-  int positions = 0;               // that the warps compute; the box may have fewer
-  int step_packets = 0;            // in a block's weights for one step and tap
+  int channel_steps = 0, stage_channel_steps = 0;  // of source channels: in all, and in a stage
+  int positions = 0;                               // that the warps compute; the box may have fewer
+  int step_packets = 0;                            // in a block's weights for one step and tap
 };
 
 /// The part of a job that one block does.
@@ -104,8 +104,8 @@ __device__ __forceinline__ data_stage describe_stage(const data_job<T>& job,
                                                      const data_block& block, int number) {
   data_stage stage{};
   const int first_stage = block.slice * static_cast<int>(job.stages_per_run.value());
-  const int step = (first_stage + job.stages_per_run.peel(number)) * job.stage_steps;
-  stage.steps = max(min(job.stage_steps, job.steps - step), 0);
+  const int step = (first_stage + job.stages_per_run.peel(number)) * job.stage_channel_steps;
+  stage.steps = max(min(job.stage_channel_steps, job.channel_steps - step), 0);
   index_t origin[4]{block.axes[0].source};
   index_t first = 0;
   index_t inside = 1;
@@ -124,7 +124,8 @@ __device__ __forceinline__ data_stage describe_stage(const data_job<T>& job,
     inside *= job.kernel[axis];
   }
   if (number > 0) stage.steps = 0;
-  first += ((block.group * job.channel_blocks.value() + block.channel_block) * job.steps + step) *
+  first += ((block.group * job.channel_blocks.value() + block.channel_block) * job.channel_steps +
+            step) *
            inside;
   stage.weights = job.weights + first * job.step_packets;
   stage.bounds = job.source.bounds_at(origin, block.group, step * step_depth<T>);

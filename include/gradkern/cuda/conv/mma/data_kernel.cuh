@@ -36,7 +36,7 @@ class data_warp {
   __device__ __forceinline__ void fetch(const data_stage& stage, const data_block& block,
                                         unsigned char* patch, int* step_offsets) const {
     const auto* rows =
-        reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.arena.rows);
+        reinterpret_cast<const patch_row*>(dynamic_shared<unsigned char>() + job_.arena.rows_at);
     job_.source.template fetch<Rows * Columns <= 8 ? 2 : 4>(patch, rows, stage.bounds);
 
     // Lane i splits step i into its tap and its channels, to find it in the patch and the weights.
@@ -112,7 +112,7 @@ class data_warp {
   }
 
   __device__ __forceinline__ void end_stage() {
-    sums_.end_chain();
+    sums_.add_to_totals();
   }
 
   /// Ends a chain: stores its sums in shared memory if it is the `first`, and adds them there
@@ -170,10 +170,10 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
   __shared__ int step_offsets[2][max_stage_steps + 1];
   auto* const shared = dynamic_shared<unsigned char>();
   auto* const outputs = dynamic_shared<output_position>();
-  auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.arena.sums);
+  auto* const sums = reinterpret_cast<accumulator_t<T>*>(shared + job.arena.sums_at);
 
   if (thread_index() < 4) locate_block(job, block);
-  job.source.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.rows));
+  job.source.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.rows_at));
   __syncthreads();
   const auto describe = [&](int stage) { return describe_stage(job, block, stage); };
   stages.prepare(-1, describe);
@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
 
   data_warp<Math, Rows, Columns> warp(job);
   const auto buffer = [&](int stage) {
-    return shared + job.arena.stages + (stage & 1) * job.arena.stage_bytes;
+    return shared + job.arena.stages_at + (stage & 1) * job.arena.stage_bytes;
   };
   bool finite = true;
   int stage = -1;  // a stage with no steps, which only fetches stage 0

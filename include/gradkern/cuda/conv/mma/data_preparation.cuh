@@ -44,11 +44,12 @@ struct data_preparation {
     // Folding the width would cause bank conflicts. Four neighbours in all measured fastest.
     fold_neighbours(0, 2);
     fold_neighbours(1, folded_phases[0].phases.value() > 1 ? 2 : 4);
-    fold.real = p.source_channels();
+    source_fold.real = p.source_channels();
     if (phase_count(2) == 1) {
-      const phase width = unfolded_phase(2, 0);
-      folded_taps = width.taps;
-      fold = channel_fold::choose(fold.real, width.taps.count, width.source_per_tap, step_depth<T>);
+      const phase width = phase_with_all_taps(2, 0);
+      width_taps = width.taps;
+      source_fold = channel_fold::choose(source_fold.real, width.taps.count, width.source_per_tap,
+                                         step_depth<T>);
     }
   }
 
@@ -56,16 +57,18 @@ struct data_preparation {
     return detail::phase_count(win.axes[axis], ways[axis], targets[axis]);
   }
   phase phase_at(std::size_t axis, index_t index) const {
-    phase found = unfolded_phase(axis, index);
-    if (is_folded(axis)) found.taps = {0, 1, 1};
+    phase found = phase_with_all_taps(axis, index);
+    if (taps_are_channels(axis)) found.taps = {0, 1, 1};
     return found;
   }
 
   /// How many taps along an axis have packed weights.
-  index_t kernel(std::size_t axis) const { return is_folded(axis) ? 1 : win.axes[axis].kernel; }
+  index_t kernel(std::size_t axis) const {
+    return taps_are_channels(axis) ? 1 : win.axes[axis].kernel;
+  }
 
-  // All phases of an axis have the same steps. Their counts of targets and taps may differ.
-  axis_steps steps(std::size_t axis) const {
+  // All phases of an axis have the same strides. Their counts of targets and taps may differ.
+  axis_strides strides(std::size_t axis) const {
     const window_axis& a = win.axes[axis];
     if (ways[axis] == direction::forward) return {a.stride, a.dilation};
     return {1, a.dilation / std::gcd(a.stride, a.dilation)};
@@ -82,17 +85,17 @@ struct data_preparation {
   spatial<index_t> targets;
   index_t target_channels;  // of one group: by phase along depth, height and width, then real
   spatial<phase_fold> folded_phases{};
-  channel_fold fold;
-  progression folded_taps;
+  channel_fold source_fold;
+  progression width_taps;  // those that `source_fold` may turn into channels
 
  private:
-  bool is_folded(std::size_t axis) const { return axis == 2 && fold.taps > 1; }
+  bool taps_are_channels(std::size_t axis) const { return axis == 2 && source_fold.taps > 1; }
 
-  phase unfolded_phase(std::size_t axis, index_t index) const {
+  phase phase_with_all_taps(std::size_t axis, index_t index) const {
     return phase_of(win.axes[axis], ways[axis], {0, targets[axis]}, index);
   }
 
-  bool may_fold(std::size_t axis) const {
+  bool may_fold_targets(std::size_t axis) const {
     return win.axes[axis].dilation == 1 && folded_phases[axis].phases.value() == 1;
   }
 
@@ -105,8 +108,8 @@ struct data_preparation {
   /// The phases of a strided backward pass become one pass with stride 1.
   void fold_strides(std::size_t axis) {
     window_axis& a = win.axes[axis];
-    if (ways[axis] == direction::forward || !may_fold(axis) || a.stride > phase_fold::most ||
-        target_channels >= fragment_rows)
+    if (ways[axis] == direction::forward || !may_fold_targets(axis) ||
+        a.stride > phase_fold::most || target_channels >= fragment_rows)
       return;
     fold_targets(axis, {a.stride, static_cast<int>(a.padding % a.stride), {0, a.stride}, 1});
     a = window_axis{.kernel = ceil_div(a.kernel, a.stride), .padding = a.padding / a.stride};
@@ -116,10 +119,10 @@ struct data_preparation {
   /// further target.
   void fold_neighbours(std::size_t axis, index_t count) {
     window_axis& a = win.axes[axis];
-    if (!may_fold(axis) || a.stride > 1 || a.kernel < 3 || targets[axis] < 4 * count ||
+    if (!may_fold_targets(axis) || a.stride > 1 || a.kernel < 3 || targets[axis] < 4 * count ||
         count * target_channels > fragment_rows)
       return;
-    const phase plain = unfolded_phase(axis, 0);
+    const phase plain = phase_with_all_taps(axis, 0);
     fold_targets(axis, {count, 0, plain.taps, static_cast<int>(-plain.taps.step)});
     a = window_axis{.kernel = a.kernel + count - 1, .stride = count, .padding = -plain.source};
     ways[axis] = direction::forward;

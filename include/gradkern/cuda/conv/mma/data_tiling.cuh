@@ -21,7 +21,7 @@ inline constexpr auto data_warp_tiles = [] {
 }();
 
 /// A block has `channel_warps` by `position_warps` warps, and computes one `box`. Each of its
-/// stages covers one `run` of taps for `stage_steps` steps of source channels.
+/// stages covers one `run` of taps for `stage_channel_steps` steps of source channels.
 template <class Math>
 struct data_tiling {
   using T = typename Math::element;
@@ -29,7 +29,7 @@ struct data_tiling {
   int tile = 0;  // an index into `data_warp_tiles`
   int channel_warps = 1, position_warps = 1;
   ndhw<int> box{}, run{};
-  int stage_steps = 1;
+  int stage_channel_steps = 1;
   int slices = 1;  // of `split_k`, each with equally many stages
   double cycles = 0;
 
@@ -39,15 +39,16 @@ struct data_tiling {
   int positions() const { return position_warps * warp().columns * fragment_columns; }
   int step_packets() const { return channel_warps * warp().rows * Math::parts * warp_size; }
 
-  static index_t steps(const layer_outline& o) {
+  static index_t channel_steps(const layer_outline& o) {
     return ceil_div(o.source_channels, step_depth<T>);
   }
   index_t stages_per_run(const layer_outline& o) const {
-    return ceil_div(steps(o), stage_steps * slices);
+    return ceil_div(channel_steps(o), stage_channel_steps * slices);
   }
   index_t stages(const layer_outline& o) const { return cover(o.taps, run) * stages_per_run(o); }
-  /// The boxes of all phases, groups and blocks of channels.
-  index_t boxes(const layer_outline& o) const {
+  /// How many blocks it takes to own every target once: one for each box, phase, group and block of
+  /// channels.
+  index_t owners(const layer_outline& o) const {
     return capped_product(o.groups * o.phases * ceil_div(o.target_channels, channels()),
                           cover(o.targets, box));
   }
@@ -55,24 +56,25 @@ struct data_tiling {
   int sums() const { return positions() * data_writer<T>::pitch(channels()); }
 
   patch_layout patch(const layer_outline& o) const {
-    return {o.patch_axes(box, run), box, stage_steps * step_bytes, step_bytes};
+    return {o.patch_axes(box, run), box, stage_channel_steps * step_bytes, step_bytes};
   }
 
   data_arena arena(const layer_outline& o, const patch_layout& layout) const {
     data_arena m{};
-    m.rows = arena_bytes(positions(), sizeof(output_position));
-    m.stages = m.rows + arena_bytes(layout.rows(), sizeof(patch_row));
+    m.rows_at = arena_bytes(positions(), sizeof(output_position));
+    m.stages_at = m.rows_at + arena_bytes(layout.rows(), sizeof(patch_row));
     m.patch_bytes = arena_bytes(layout.bytes(), 1);
     m.stage_bytes =
-        m.patch_bytes + arena_bytes(volume_of(run) * stage_steps * step_packets(), packet_bytes);
-    const int end = m.stages + (stages(o) > 1 ? 2 : 1) * m.stage_bytes;
+        m.patch_bytes +
+        arena_bytes(volume_of(run) * stage_channel_steps * step_packets(), packet_bytes);
+    const int end = m.stages_at + (stages(o) > 1 ? 2 : 1) * m.stage_bytes;
     // The sums of a single chain are flushed after the last stage, so they may overwrite the
     // stages.
-    const bool one_chain =
-        std::min(steps(o), stages_per_run(o) * stage_steps) * o.taps[1] * o.taps[2] * o.taps[3] <=
-        max_chain_steps;
-    m.sums = one_chain ? m.stages : end;
-    m.bytes = std::max(end, m.sums + arena_bytes(sums(), sizeof(accumulator_t<T>)));
+    const bool one_chain = std::min(channel_steps(o), stages_per_run(o) * stage_channel_steps) *
+                               o.taps[1] * o.taps[2] * o.taps[3] <=
+                           max_chain_steps;
+    m.sums_at = one_chain ? m.stages_at : end;
+    m.bytes = std::max(end, m.sums_at + arena_bytes(sums(), sizeof(accumulator_t<T>)));
     return m;
   }
 
@@ -83,7 +85,8 @@ struct data_tiling {
     if (resident == 0) return false;
     const double phase_taps = static_cast<double>(o.all_taps) / static_cast<double>(o.phases);
     const double block_steps =
-        phase_taps * static_cast<double>(std::min(steps(o), stages_per_run(o) * stage_steps));
+        phase_taps *
+        static_cast<double>(std::min(channel_steps(o), stages_per_run(o) * stage_channel_steps));
     const auto block_stages = static_cast<double>(stages(o));
     const double warp_steps = block_steps * warps();
     const int products = warp().rows * warp().columns * Math::parts;
@@ -99,7 +102,7 @@ struct data_tiling {
         .l2_bytes = block_steps * step_packets() * packet_bytes + quads * 4 * sizeof(T),
         .waits = 3000 + 200 * block_stages + (slices > 1 ? 8000 + (1 + slices) * quads / 2 : 0)};
     work.fetch(layout, block_stages, sizeof(T), o.source_in_packets);
-    cycles = work.cycles(o, static_cast<double>(boxes(o) * slices), warps(), resident);
+    cycles = work.cycles(o, static_cast<double>(owners(o) * slices), warps(), resident);
     return true;
   }
 
@@ -107,7 +110,7 @@ struct data_tiling {
   /// step.
   template <class Visit>
   static void for_each(const layer_outline& o, const Visit& visit) {
-    constexpr int max_steps = Math::parts > 1 ? max_split_chain_steps : max_stage_steps;
+    constexpr int max_steps = Math::parts > 1 ? max_split_stage_steps : max_stage_steps;
     for_each_run(o, max_steps, [&](const ndhw<int>& taps) {
       for (int size = 32; size <= 512; size *= 2) {
         data_tiling next{.box = best_box(o, size, taps, size), .run = taps};
@@ -117,11 +120,11 @@ struct data_tiling {
           for (const int block_warps : {4, 8}) {
             if (next.position_warps == 0 || next.position_warps > block_warps) continue;
             next.channel_warps = block_warps / next.position_warps;
-            next.stage_steps = 0;
+            next.stage_channel_steps = 0;
             for (const int limit : {1, 2, 4, 8}) {
-              const auto more = static_cast<int>(even_piece(steps(o), limit));
-              if (more == next.stage_steps || more * volume_of(taps) > max_steps) continue;
-              next.stage_steps = more;
+              const auto more = static_cast<int>(even_piece(channel_steps(o), limit));
+              if (more == next.stage_channel_steps || more * volume_of(taps) > max_steps) continue;
+              next.stage_channel_steps = more;
               next.for_each_slicing(o, visit);
             }
           }
@@ -134,8 +137,8 @@ struct data_tiling {
   /// Tries the counts of slices that divide the stages, up to two blocks for each multiprocessor.
   template <class Visit>
   void for_each_slicing(const layer_outline& o, const Visit& visit) {
-    const index_t most = std::min<index_t>(2 * o.multiprocessors / boxes(o), 16);
-    const index_t all = ceil_div(steps(o), stage_steps);
+    const index_t most = std::min<index_t>(2 * o.multiprocessors / owners(o), 16);
+    const index_t all = ceil_div(channel_steps(o), stage_channel_steps);
     for (slices = 1; slices == 1 || slices <= std::min(most, all); ++slices) {
       if (all % slices != 0) continue;
       if (!estimate(o)) return;

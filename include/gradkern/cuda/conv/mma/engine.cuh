@@ -6,23 +6,31 @@
 //   weight   taps and channels of x           channels of dy         positions
 //
 // The data pass is the forward pass and the input gradient, both stated by the phases of
-// ops/conv/phase.hpp. Its loop nest is:
+// ops/conv/phase.hpp. A forward pass has one phase, and its stride and dilation only set how far a
+// position and a tap move in the patch. An input gradient has a phase for each residue of the
+// stride. A transposed layer swaps the two. Layers of few channels are first restated to fill the
+// fragments (data_preparation.cuh, channel_fold.cuh). The loop nest is:
 //
-//   for each phase, box of positions and block of target channels:   a thread block
+//   for each phase, box, block of target channels, and slice:        a thread block
 //     for each run of taps and few steps of source channels:         a stage
 //       start to copy the next stage's patch and weights to shared memory
 //       for each step and tap of this stage:
 //         sums += weights[step, tap] * patch[positions + tap, step]  mma.sync
-//     add the slices, repair what is not finite, and run the epilogue
+//     flush the sums to shared memory (a long sum does so several times: math.cuh)
+//     add the slices through scratch memory, in the block that ends last
+//     repair what is not finite, and run the epilogue from shared memory
 //
 // A *box* spans some of the batch, depth, height and width. A *run* is such a box of taps. A *step*
 // is the depth of one instruction: 32 bytes of each row and column. A *patch* is the part of the
-// source that a box and a run meet. The weight gradient has the same stages, but a block keeps its
-// taps and channels, and its stages go through boxes (weight_kernel.cuh).
+// source that a box and a run meet. A *slice* is a part of the source channels: there is only one,
+// unless the blocks would be too few to fill the GPU (split_k.cuh). The weight gradient has the
+// same stages, but a block keeps its taps and channels, and its stages go through boxes
+// (weight_kernel.cuh).
 //
 // Registers hold a warp's tile of sums, and the fragments that it is about to multiply. Shared
-// memory holds two stages, of which `cp.async` fills one while the other is multiplied. L2 serves
-// the weights that all blocks read, and the overlap of neighbouring patches.
+// memory holds two stages, of which `cp.async` fills one while the other is multiplied. A 16-bit
+// tensor that cannot be read in packets passes through registers instead. L2 serves the weights
+// that all blocks read, and the overlap of neighbouring patches.
 //
 // This is implicit GEMM (Chetlur et al., "cuDNN: Efficient Primitives for Deep Learning"), tiled by
 // blocks and warps as in CUTLASS. It differs in staging a patch with its halo rather than rows of

@@ -128,10 +128,11 @@ struct split_math {
 };
 
 // Tensor cores round their sums towards zero, so a long chain of them shrinks in proportion to its
-// length. A chain is therefore ended after about this many steps, and the chains are added by
-// ordinary instructions, which round to nearest.
+// length. So every kernel ends its *chain* after about `max_chain_steps`, and flushes the sums to
+// memory, where ordinary instructions add them and round to nearest. Within a chain, `split_math`
+// also moves its sums to totals in registers after each stage, whose steps are limited for that.
 inline constexpr int max_chain_steps = 1024;
-inline constexpr int max_split_chain_steps = 18;
+inline constexpr int max_split_stage_steps = 18;
 
 /// A warp's accumulators, for `Rows` fragments A by `Columns` fragments B.
 template <class Math, int Rows, int Columns>
@@ -146,18 +147,18 @@ class warp_sums {
     for (int part = 0; part < Math::parts; ++part) {
 #pragma unroll
       for (int column = 0; column < Columns; ++column) {
-        Math::multiply(chain_[row][column], a.parts[part], b[column].parts[part], part);
+        Math::multiply(running_[row][column], a.parts[part], b[column].parts[part], part);
       }
     }
   }
 
-  /// Moves the split arithmetic's chain into its totals. Call it at least every
-  /// `max_split_chain_steps` steps, and before `at`.
-  __device__ __forceinline__ void end_chain() {
+  /// Moves the split arithmetic's running sums into its totals. Call it at least every
+  /// `max_split_stage_steps` steps, and before `at`.
+  __device__ __forceinline__ void add_to_totals() {
     if constexpr (is_split) {
 #pragma unroll
       for (int i = 0; i < Rows * Columns * 4; ++i) {
-        sum& term = chain_[i / 4 / Columns][i / 4 % Columns][i % 4];
+        sum& term = running_[i / 4 / Columns][i / 4 % Columns][i % 4];
         total_[i] += term;
         term = 0;
       }
@@ -167,13 +168,13 @@ class warp_sums {
   /// The sum at row `g + 8 * lower` and column `2t + odd` of a product.
   __device__ __forceinline__ sum at(int row, int column, int lower, int odd) const {
     const int i = 2 * lower + odd;
-    return is_split ? total_[(row * Columns + column) * 4 + i] : chain_[row][column][i];
+    return is_split ? total_[(row * Columns + column) * 4 + i] : running_[row][column][i];
   }
 
  private:
   static constexpr bool is_split = Math::parts > 1;
 
-  sum chain_[Rows][Columns][4]{};
+  sum running_[Rows][Columns][4]{};
   sum total_[is_split ? Rows * Columns * 4 : 1]{};
 };
 

@@ -31,10 +31,11 @@ void with_constant(int index, const Use& use) {
 /// count one group, and the batch is an axis with one tap.
 struct layer_outline {
   ndhw<index_t> targets{}, taps{};  // of the largest phase
-  ndhw<axis_steps> steps{};
+  ndhw<axis_strides> strides{};
   index_t phases = 1;
   index_t all_taps = 1;  // of all phases together
   index_t groups = 1, source_channels = 0, target_channels = 0;
+  // Whether patches are copied in packets. For a data pass's target, only that it is channels-last.
   bool source_in_packets = false, target_in_packets = false;
   int multiprocessors = 0, block_shared_bytes = 0, multiprocessor_shared_bytes = 0;
 
@@ -49,7 +50,7 @@ struct layer_outline {
 
   ndhw<patch_axis> patch_axes(const ndhw<int>& box, const ndhw<int>& run) const {
     ndhw<patch_axis> axes;
-    for (std::size_t i = 0; i < 4; ++i) axes[i] = {steps[i], box[i], run[i]};
+    for (std::size_t i = 0; i < 4; ++i) axes[i] = {strides[i], box[i], run[i]};
     return axes;
   }
 

@@ -15,16 +15,18 @@ struct pack_job {
   pack_job(const conv_data_problem<T>& p, const data_preparation& preparation, int block_channels)
       : inputs(p),
         fragments(block_channels / fragment_rows),
-        steps(ceil_div(std::max<index_t>(preparation.fold.channels(), 1), step_depth<T>)),
+        channel_steps(
+            ceil_div(std::max<index_t>(preparation.source_fold.channels(), 1), step_depth<T>)),
         blocks(ceil_div(preparation.target_channels, block_channels)),
-        real_sources(std::max<index_t>(preparation.fold.real, 1)),
+        real_sources(std::max<index_t>(preparation.source_fold.real, 1)),
         real_targets(p.target_channels()),
-        sources(preparation.fold.channels()),
+        sources(preparation.source_fold.channels()),
         targets(preparation.target_channels),
         lanes(capped_product(p.groups * blocks.value() * fragments.value(),
-                             steps.value() * warp_size)) {
-    if (const index_t step = preparation.folded_phases[2].taps.step; preparation.fold.taps > 1) {
-      width_taps = {preparation.folded_taps.first * step, preparation.folded_taps.step * step};
+                             channel_steps.value() * warp_size)) {
+    if (const index_t step = preparation.folded_phases[2].taps.step;
+        preparation.source_fold.taps > 1) {
+      width_taps = {preparation.width_taps.first * step, preparation.width_taps.step * step};
     }
     for (std::size_t axis = 0; axis < 3; ++axis) {
       kernel[axis] = preparation.kernel(axis);
@@ -63,7 +65,7 @@ struct pack_job {
   }
 
   data_inputs<T> inputs;
-  divisor fragments, steps, blocks, kernel[3], real_sources, real_targets;
+  divisor fragments, channel_steps, blocks, kernel[3], real_sources, real_targets;
   phase_fold folds[3];
   progression width_taps{0, 0};  // what the `channel_fold` adds to the real tap
   index_t sources, targets;
@@ -79,7 +81,7 @@ __global__ void pack_weights(const __grid_constant__ pack_job<T> job, weight_pac
     const int fragment = next(job.fragments);
     int tap[3];
     for (int axis = 2; axis >= 0; --axis) tap[axis] = next(job.kernel[axis]);
-    const int source = next(job.steps) * step_depth<T> + lane % 4 * (step_depth<T> / 4);
+    const int source = next(job.channel_steps) * step_depth<T> + lane % 4 * (step_depth<T> / 4);
     const int first_fragment = next(job.blocks) * static_cast<int>(job.fragments.value());
     const int target = (first_fragment + fragment) * fragment_rows + lane / 4;
     const auto weights = Math::make_a(job.read(group, target, source, tap),

@@ -20,30 +20,30 @@ using ndhw = std::array<T, 4>;
 inline constexpr int packet_bytes = 16;  // what one asynchronous copy moves
 
 /// How far the next target and the next tap move along one axis of the source.
-struct axis_steps {
+struct axis_strides {
   index_t per_target = 1;
   index_t per_tap = 1;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own
-  auto operator<=>(const axis_steps&) const = default;
+  auto operator<=>(const axis_strides&) const = default;
 };
 
-/// One axis of a patch. It holds every `step`th cell, since no others are met.
+/// One axis of a patch. It holds every `spacing`th cell, since no others are met.
 struct patch_axis {
   patch_axis() = default;
-  patch_axis(const axis_steps& source, index_t targets, index_t taps)
+  patch_axis(const axis_strides& source, index_t targets, index_t taps)
       : per_target(targets > 1 ? source.per_target : 0), per_tap(taps > 1 ? source.per_tap : 0) {
-    step = std::max<index_t>(std::gcd(per_target, per_tap), 1);
-    per_target /= step;
-    per_tap /= step;
+    spacing = std::max<index_t>(std::gcd(per_target, per_tap), 1);
+    per_target /= spacing;
+    per_tap /= spacing;
     cells = capped_product(targets - 1, per_target) + capped_product(taps - 1, per_tap) + 1;
   }
 
   /// The distance in the tensor from the first cell to the last.
-  index_t reach() const { return capped_product(cells - 1, step); }
+  index_t reach() const { return capped_product(cells - 1, spacing); }
 
   index_t per_target = 0, per_tap = 0;  // in cells of the patch
-  index_t step = 1;
+  index_t spacing = 1;
   index_t cells = 1;
 };
 

@@ -63,7 +63,7 @@ class patch_reader {
     for (std::size_t i = 0; i < 4; ++i) {
       const patch_axis& axis = layout.axes[i];
       cells_[i] = axis.cells;
-      step_[i] = static_cast<int>(axis.step);
+      spacing_[i] = static_cast<int>(axis.spacing);
       pitch_[i] = static_cast<int>(layout.pitch[i]);
       per_target_[i] = static_cast<int>(axis.per_target * layout.pitch[i]);
       per_tap_[i] = static_cast<int>(axis.per_tap * layout.pitch[i]);
@@ -84,8 +84,8 @@ class patch_reader {
 #pragma unroll
       for (int axis = 2; axis >= 0; --axis) {
         const int cell = cells_[axis].peel(rest);
-        row.offset += cell * step_[axis] * tensor_.strides[of_tensor(axis)] * element_bytes;
-        row.coordinates |= static_cast<unsigned>(cell * step_[axis]) << axis * coordinate_bits;
+        row.offset += cell * spacing_[axis] * tensor_.strides[of_tensor(axis)] * element_bytes;
+        row.coordinates |= static_cast<unsigned>(cell * spacing_[axis]) << axis * coordinate_bits;
         row.patch_offset += cell * pitch_[axis];
       }
       table[i] = row;
@@ -127,8 +127,9 @@ class patch_reader {
       const int low = across_.peel(part);
       const int cell = cells_[3].peel(part);
       part = part * static_cast<int>(across_.value()) + low;
-      const column own{patch + cell * pitch_[3] + part * packet_bytes, bounds.w + cell * step_[3],
-                       bounds.channel + part * packet_size<T>, first_row};
+      const column own{patch + cell * pitch_[3] + part * packet_bytes,
+                       bounds.w + cell * spacing_[3], bounds.channel + part * packet_size<T>,
+                       first_row};
       in_packets_ ? copy_packets(own, table, bounds) : copy_elements<Held>(own, table, bounds);
     }
   }
@@ -246,7 +247,7 @@ class patch_reader {
   divisor across_, columns_, real_channels_, cells_[4];
   index_t fold_step_;
   int channels_, rows_, rows_at_once_;
-  int step_[4]{}, pitch_[4]{}, per_target_[4]{}, per_tap_[4]{};
+  int spacing_[4]{}, pitch_[4]{}, per_target_[4]{}, per_tap_[4]{};
   bool in_packets_;
 };
 

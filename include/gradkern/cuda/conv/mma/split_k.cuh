@@ -10,11 +10,11 @@ namespace gradkern::detail::gpu::mma {
 
 template <class S>
 struct split_k {
-  /// Copies this block's sums from `own`, in shared memory, to scratch. The last block of a box to
-  /// do so gets the totals in `own`, and returns true. It sets `finite` to false if a total may not
-  /// be finite.
+  /// Copies this block's sums from `own`, in shared memory, to scratch. The blocks that sum the
+  /// same targets form one *owner*. The last of them to arrive gets the totals in `own`, and
+  /// returns true. It sets `finite` to false if a total may not be finite.
   __device__ __noinline__ bool join(S* own, bool& finite) const {
-    const int box = count.quotient(static_cast<int>(blockIdx.x));
+    const int owner = count.quotient(static_cast<int>(blockIdx.x));
     const int first = packet_size<S> * thread_index();
     const int step = packet_size<S> * block_size();
     __syncthreads();
@@ -23,7 +23,7 @@ struct split_k {
     }
     __threadfence();
     __syncthreads();
-    const bool last = thread_index() == 0 && atomicAdd(arrived + box, 1U) == count.value() - 1;
+    const bool last = thread_index() == 0 && atomicAdd(arrived + owner, 1U) == count.value() - 1;
     if (!__syncthreads_or(last)) return false;
     __threadfence();
 
@@ -32,7 +32,7 @@ struct split_k {
     for (int i = first; i < size; i += step) {
       packet<S> total{};
 #pragma unroll 4
-      for (index_t slice = box * count.value(); slice < (box + 1) * count.value(); ++slice) {
+      for (index_t slice = owner * count.value(); slice < (owner + 1) * count.value(); ++slice) {
         total += load_packet<packet_size<S>>(sums + slice * size + i);
       }
       // The padding between positions holds no sums.
@@ -48,7 +48,7 @@ struct split_k {
   divisor count{};
   int channels = 0, pitch = 0, size = 0;  // of a block's sums
   S* sums = nullptr;
-  unsigned* arrived = nullptr;  // counts the finished slices of each box, from zero
+  unsigned* arrived = nullptr;  // counts the finished slices of each owner, from zero
 };
 
 }  // namespace gradkern::detail::gpu::mma

@@ -27,7 +27,7 @@ class weight_pass {
     for (std::size_t axis = 0; axis < 4; ++axis) {
       outline_.targets[axis] = std::max<index_t>(p.dy.sizes[axis == 0 ? 0 : axis + 1], 1);
       outline_.taps[axis] = axes_[axis].kernel;
-      outline_.steps[axis] = {axes_[axis].stride, axes_[axis].dilation};
+      outline_.strides[axis] = {axes_[axis].stride, axes_[axis].dilation};
       outline_.all_taps *= axes_[axis].kernel;
     }
     outline_.groups = p.groups;
@@ -45,7 +45,7 @@ class weight_pass {
                          .y_slots = static_cast<int>(round_up(p_.y_channels(), fragment_rows)),
                          .taps = static_cast<int>(outline_.all_taps),
                          .x_slots = static_cast<int>(round_up(x_fold_.channels(), fragment_rows))};
-    const index_t shares = p_.dy.size() > 0 ? tiling.block_shares * tiling.position_warps : 0;
+    const index_t shares = p_.dy.size() > 0 ? tiling.portions * tiling.position_warps : 0;
     scratch_layout layout;
     const auto partial = layout.reserve<S>(capped_product(sums.share_size(), shares));
     enqueue(p_.operation, on, layout, [&](const queue& q) {
@@ -75,9 +75,9 @@ class weight_pass {
         .position_warps = tiling.position_warps,
         .steps = tiling.steps(),
         .warp_steps = static_cast<int>(ceil_div(tiling.steps(), tiling.position_warps)),
-        .block_shares = tiling.block_shares,
-        .stages = static_cast<int>(boxes / tiling.block_shares),
-        .longer_shares = static_cast<int>(boxes % tiling.block_shares)};
+        .portions = tiling.portions,
+        .stages = static_cast<int>(boxes / tiling.portions),
+        .longer_portions = static_cast<int>(boxes % tiling.portions)};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.axes[axis] = axes_[axis];
       job.run[axis] = tiling.run[axis];
@@ -88,7 +88,7 @@ class weight_pass {
     with_constant<weight_warp_tiles<Math>.size()>(tiling.tile, [&](auto index) {
       constexpr warp_tile tile = weight_warp_tiles<Math>[decltype(index)::value];
       q.launch(weight_kernel<Math, tile.rows, tile.columns, tile.registers>,
-               {tiling.owners(outline_) * tiling.block_shares, threads, job.arena.bytes}, job);
+               {tiling.owners(outline_) * tiling.portions, threads, job.arena.bytes}, job);
     });
   }
 

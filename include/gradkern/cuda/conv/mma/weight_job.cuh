@@ -9,7 +9,7 @@ namespace gradkern::detail::gpu::mma {
 /// Byte offsets and sizes in a block's shared arena. It holds each position's offset in the patch
 /// of x, the two tables of rows, and two stages, each a patch of x and then a box of dy.
 struct weight_arena {
-  int x_rows, dy_rows, stages, stage_bytes, x_bytes, dy_bytes, bytes;
+  int x_rows_at, dy_rows_at, stages_at, stage_bytes, x_bytes, dy_bytes, bytes;
 };
 
 /// The partial sums in scratch, as [share, group, slot of dy, tap, slot of x]. Slots are channels
@@ -32,19 +32,19 @@ struct weight_job {
   partial_sums<accumulator_t<T>> sums;
   weight_arena arena{};
   window_axis axes[4]{};
-  divisor x_blocks{}, runs[4]{}, y_blocks{}, groups{};  // a block's digits; the rest is its share
+  divisor x_blocks{}, runs[4]{}, y_blocks{}, groups{};  // a block's digits; the rest is its portion
   divisor boxes[4]{}, box[4]{}, run[4]{};
   divisor x_fragments{};  // for each tap of a block
   divisor x_warps{}, y_warps{};
   int position_warps = 0;
   int steps = 0;  // of positions in a box, which need not fill the last step
   int warp_steps = 0;
-  index_t block_shares = 0;
-  int stages = 0, longer_shares = 0;  // the first shares have one stage more
+  index_t portions = 0;
+  int stages = 0, longer_portions = 0;  // the first portions have one stage more
 };
 
-/// The first channels and taps of the weights that one block owns, and which share of the boxes it
-/// sums.
+/// The first channels and taps of the weights that one block owns, and which portion of the boxes
+/// it sums.
 struct weight_block {
   template <class T>
   __device__ weight_block(const weight_job<T>& job, int block_y_channels) {
@@ -56,10 +56,10 @@ struct weight_block {
     }
     y_channel = job.y_blocks.peel(rest) * block_y_channels;
     group = job.groups.peel(rest);
-    share = rest;
+    portion = rest;
   }
 
-  int x_channel, tap[4]{}, y_channel, group, share;
+  int x_channel, tap[4]{}, y_channel, group, portion;
 };
 
 }  // namespace gradkern::detail::gpu::mma

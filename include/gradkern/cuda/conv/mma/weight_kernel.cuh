@@ -1,15 +1,15 @@
 // The kernel of the weight gradient.
 //
-//   for each run of taps, block of x's channels, block of dy's channels, and share:   a thread
-//   block
-//     for each box of the share:                                                      a stage
+//   for each run of taps, block of x's and of dy's channels, and portion:   a thread block
+//     for each box of the portion:                                          a stage
 //       start to copy the next box of dy, and the patch of x that it meets
 //       for each step of positions in this box:
-//         sums[tap, x channel, dy channel] += x[step + tap] * dy[step]                mma.sync
+//         sums[tap, x channel, dy channel] += x[step + tap] * dy[step]      mma.sync
 //     store the sums in scratch
 //
-// Warps that split a box's steps each write a share of their own. `add_shares` then adds all the
-// shares in a fixed order.
+// A *portion* is the boxes that one block sums: every `portions`th. A *share* is a partial sum of
+// dw. A portion gives one share, or one for each of the warps that split a box's steps.
+// `add_shares` then adds all the shares in a fixed order.
 #pragma once
 
 #include "gradkern/cuda/conv/mma/pipeline.cuh"
@@ -69,7 +69,7 @@ class weight_warp {
   }
 
   __device__ __forceinline__ void end_stage() {
-    sums_.end_chain();
+    sums_.add_to_totals();
   }
 
   /// Ends a chain: stores its sums in this warp's share if it is the `first`, and adds them there
@@ -83,7 +83,7 @@ class weight_warp {
       const row own = row_at(i);
       if (!own.exists) continue;
       auto* const corner =
-          all.at(index_t{block_.share} * job_.position_warps + first_step_, block_.group,
+          all.at(index_t{block_.portion} * job_.position_warps + first_step_, block_.group,
                  y + lane() % 4 * 4, own.tap, own.x_channel + lane() / 4 * 2);
 #pragma unroll
       for (int j = 0; j < Columns; ++j) {
@@ -149,8 +149,8 @@ struct weight_stage {
 template <class T>
 __device__ __forceinline__ void prepare_tables(const weight_job<T>& job) {
   auto* const shared = dynamic_shared<unsigned char>();
-  job.x.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.x_rows));
-  job.dy.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.dy_rows));
+  job.x.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.x_rows_at));
+  job.dy.list_rows(reinterpret_cast<patch_row*>(shared + job.arena.dy_rows_at));
   for (int position = thread_index(); position < job.steps * step_depth<T>;
        position += block_size()) {
     int rest = position;
@@ -163,7 +163,7 @@ __device__ __forceinline__ void prepare_tables(const weight_job<T>& job) {
   const int tail = job.arena.stage_bytes - job.arena.x_bytes - job.arena.dy_bytes;
   for (int i = packet_bytes * (thread_index() + 1); i <= tail; i += packet_bytes * block_size()) {
     for (const int buffers : {1, 2}) {
-      store_packet(shared + job.arena.stages + buffers * job.arena.stage_bytes - i,
+      store_packet(shared + job.arena.stages_at + buffers * job.arena.stage_bytes - i,
                    packet<unsigned char>{});
     }
   }
@@ -175,13 +175,13 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
   __shared__ stage_ring<weight_stage> stages;
   auto* const shared = dynamic_shared<unsigned char>();
   const auto buffer = [&](int stage) {
-    return shared + job.arena.stages + (stage & 1) * job.arena.stage_bytes;
+    return shared + job.arena.stages_at + (stage & 1) * job.arena.stage_bytes;
   };
   const auto rows = [&](int offset) { return reinterpret_cast<const patch_row*>(shared + offset); };
   const weight_block block(job, static_cast<int>(job.y_warps.value()) * Columns * fragment_rows);
   // Blocks that run together take neighbouring boxes, whose patches overlap in the cache.
   const auto describe = [&](int stage) {
-    index_t box = block.share + stage * job.block_shares;
+    index_t box = block.portion + stage * job.portions;
     index_t in_dy[4];
     index_t in_x[4];
 #pragma unroll
@@ -196,7 +196,7 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
   stages.prepare(-1, describe);
 
   weight_warp<Math, Rows, Columns> warp(job, block);
-  const int count = job.stages + (block.share < job.longer_shares ? 1 : 0);
+  const int count = job.stages + (block.portion < job.longer_portions ? 1 : 0);
   int stage = -1;  // a stage with no steps, which only fetches stage 0
   // Each round of this loop is one chain of tensor-core sums.
   for (bool first = true; stage < count; first = false) {
@@ -208,8 +208,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) {
         if (const int next = stage + 1; half == 1 && next < count) {
-          job.x.template fetch<2>(buffer(next), rows(job.arena.x_rows), stages[next].x);
-          job.dy.template fetch<2>(buffer(next) + job.arena.x_bytes, rows(job.arena.dy_rows),
+          job.x.template fetch<2>(buffer(next), rows(job.arena.x_rows_at), stages[next].x);
+          job.dy.template fetch<2>(buffer(next) + job.arena.x_bytes, rows(job.arena.dy_rows_at),
                                    stages[next].dy);
           commit_copies();
         }

@@ -13,33 +13,34 @@ namespace gradkern::detail::gpu::mma {
 template <class T>
 struct weight_sink {
   using sum = accumulator_t<T>;
-  static constexpr int lanes = 4;
+  static constexpr int thread_slots = 4;      // neighbouring slots that one thread adds
+  static constexpr int lanes = thread_slots;  // the name that `add_shares` knows them by
   static constexpr combine_order order = combine_order::pairwise;
 
   /// More threads split a sum's shares as long as the weights alone would leave the GPU idle.
   static int choose_ways(const share_table<sum>& table, int multiprocessors) {
     int count = 1;
     while (count < 64 && 8 * count <= table.shares &&
-           table.size / lanes * count < 1024 * multiprocessors)
+           table.size / thread_slots * count < 1024 * multiprocessors)
       count *= 2;
     return count;
   }
 
-  /// What a thread's `lanes` slots have in common: all but the channel of x.
-  struct row {
+  /// What a thread's slots have in common: all but the channel of x.
+  struct common_index {
     index_t group, y_channel;  // the channel counts over all groups
     index_t tap[3];
     int first_slot;
     bool exists;
   };
   /// One of those slots. `tap` is the tap along the width that the `channel_fold` made a channel.
-  struct column {
+  struct x_index {
     int x_channel, tap;
     bool exists;
   };
 
-  __device__ __forceinline__ row row_of(index_t slot) const {
-    row found{};
+  __device__ __forceinline__ common_index common_index_of(index_t slot) const {
+    common_index found{};
     found.first_slot = static_cast<int>(x_slots.peel(slot));
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) found.tap[axis] = kernel[axis].peel(slot);
@@ -50,39 +51,40 @@ struct weight_sink {
     return found;
   }
 
-  __device__ __forceinline__ column column_of(const row& own, int lane) const {
-    int x = transposed_reader<T>::channel_in(own.first_slot + lane);
+  __device__ __forceinline__ x_index x_index_of(const common_index& own, int nth) const {
+    int x = transposed_reader<T>::channel_in(own.first_slot + nth);
     const bool exists = own.exists && x < x_channels;
     const int real = real_x_channels.peel(x);
     return {real, x, exists};
   }
 
-  /// Out of line, because it seldom runs and is needed `lanes` times.
-  __device__ __noinline__ sum repair(sum total, index_t first, int lane) const {
+  /// Out of line, because it seldom runs and is needed `thread_slots` times.
+  __device__ __noinline__ sum repair(sum total, index_t first, int nth) const {
     return repaired(inputs, total, first, [&](index_t slot) {
-      const row r = row_of(slot);
-      const column c = column_of(r, lane);
-      return weight_result{c.exists,
-                           r.y_channel,
-                           r.group * real_x_channels.value() + c.x_channel,
-                           {r.tap[0], r.tap[1], r.tap[2] + c.tap}};
+      const common_index common = common_index_of(slot);
+      const x_index x = x_index_of(common, nth);
+      return weight_result{x.exists,
+                           common.y_channel,
+                           common.group * real_x_channels.value() + x.x_channel,
+                           {common.tap[0], common.tap[1], common.tap[2] + x.tap}};
     });
   }
 
-  __device__ __forceinline__ void write(packet<sum, lanes> totals, index_t first, bool owns) const {
+  __device__ __forceinline__ void write(packet<sum, thread_slots> totals, index_t first,
+                                        bool owns) const {
     if (__any_sync(whole_warp, owns && !isfinite(totals[0] + totals[1] + totals[2] + totals[3]))) {
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) totals[i] = repair(owns ? totals[i] : 0, first, i);
+      for (int i = 0; i < thread_slots; ++i) totals[i] = repair(owns ? totals[i] : 0, first, i);
     }
     if (!owns) return;
-    const row r = row_of(first);
-    T* const start = dw.at(r.y_channel, 0, r.tap[0], r.tap[1], r.tap[2]);
+    const common_index common = common_index_of(first);
+    T* const start = dw.at(common.y_channel, 0, common.tap[0], common.tap[1], common.tap[2]);
 #pragma unroll
-    for (int i = 0; i < lanes; ++i) {
-      const column c = column_of(r, i);
-      if (!c.exists) continue;
-      epilogue.write_gradient(start + (c.x_channel * dw.strides[1] + c.tap * dw.strides[4]),
-                              r.y_channel, totals[i]);
+    for (int i = 0; i < thread_slots; ++i) {
+      const x_index x = x_index_of(common, i);
+      if (!x.exists) continue;
+      epilogue.write_gradient(start + (x.x_channel * dw.strides[1] + x.tap * dw.strides[4]),
+                              common.y_channel, totals[i]);
     }
   }
 

@@ -23,7 +23,7 @@ inline constexpr auto weight_warp_tiles = [] {
 
 /// A block owns one `run` of taps for `x_fragments` fragments of x's channels, and `x_warps` warps
 /// divide those. `y_warps` divide its channels of dy, and `position_warps` the steps of a `box`.
-/// `block_shares` blocks own the same weights, and divide the boxes.
+/// `portions` blocks own the same weights, and divide the boxes.
 template <class Math>
 struct weight_tiling {
   using T = typename Math::element;
@@ -32,7 +32,7 @@ struct weight_tiling {
   int x_warps = 1, y_warps = 1, position_warps = 1;
   ndhw<int> box{}, run{};
   int x_fragments = 1;
-  index_t block_shares = 0;
+  index_t portions = 0;
   double cycles = 0;
 
   const warp_tile& warp() const { return weight_warp_tiles<Math>[static_cast<std::size_t>(tile)]; }
@@ -59,30 +59,30 @@ struct weight_tiling {
   weight_arena arena(const patch_layout& x, const patch_layout& dy) const {
     const int positions = steps() * step_depth<T>;
     weight_arena m{};
-    m.x_rows = arena_bytes(positions, sizeof(int));
-    m.dy_rows = m.x_rows + arena_bytes(x.rows(), sizeof(patch_row));
-    m.stages = m.dy_rows + arena_bytes(dy.rows(), sizeof(patch_row));
+    m.x_rows_at = arena_bytes(positions, sizeof(int));
+    m.dy_rows_at = m.x_rows_at + arena_bytes(x.rows(), sizeof(patch_row));
+    m.stages_at = m.dy_rows_at + arena_bytes(dy.rows(), sizeof(patch_row));
     m.x_bytes = arena_bytes(x.bytes(), 1);
     m.dy_bytes = static_cast<int>(dy.bytes());
     m.stage_bytes = m.x_bytes + arena_bytes(positions * dy.pitch[3], 1);
-    m.bytes = m.stages + 2 * m.stage_bytes;
+    m.bytes = m.stages_at + 2 * m.stage_bytes;
     return m;
   }
 
-  /// Sets `block_shares` so that one wave of blocks fills the GPU, and then `cycles`. Returns false
-  /// if the block does not fit a multiprocessor, or a stage is too long for a split chain.
+  /// Sets `portions` so that one wave of blocks fills the GPU, and then `cycles`. Returns false
+  /// if the block does not fit a multiprocessor, or a stage is too long for `split_math`.
   bool estimate(const layer_outline& o) {
     const auto warp_steps = static_cast<double>(ceil_div(steps(), position_warps));
-    if (Math::parts > 1 && warp_steps > max_split_chain_steps) return false;
+    if (Math::parts > 1 && warp_steps > max_split_stage_steps) return false;
     const patch_layout x = x_patch(o);
     const patch_layout dy = dy_patch();
     const int resident = o.resident_blocks(warps(), warp(), arena(x, dy).bytes);
     if (resident == 0) return false;
     const index_t boxes = cover(o.targets, box);
     const index_t capacity = std::max<index_t>(o.multiprocessors * resident / owners(o), 1);
-    block_shares = ceil_div(boxes, ceil_div(boxes, capacity));
+    portions = ceil_div(boxes, ceil_div(boxes, capacity));
 
-    const auto stages = static_cast<double>(ceil_div(boxes, block_shares));
+    const auto stages = static_cast<double>(ceil_div(boxes, portions));
     const double all_steps = stages * warp_steps * warps();
     const int fragments = warp().rows + warp().columns;
     const int products = 2 * warp().rows * warp().columns * Math::parts;
@@ -96,7 +96,7 @@ struct weight_tiling {
                     .waits = 3000 + 200 * stages + 60 * stages * warp_steps};
     work.fetch(x, stages, sizeof(T), o.source_in_packets);
     work.fetch(dy, stages, sizeof(T), o.target_in_packets);
-    const auto blocks = static_cast<double>(owners(o) * block_shares);
+    const auto blocks = static_cast<double>(owners(o) * portions);
     cycles =
         work.cycles(o, blocks, warps(), resident) + blocks * sum_bytes / (12 * o.multiprocessors);
     return true;
