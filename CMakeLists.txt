@@ -18,7 +18,7 @@ set(GRADKERN_CUDA OFF CACHE STRING
 option(GRADKERN_EMULATOR "Build the GPU's programs to run on the CPU instead" OFF)
 option(GRADKERN_INSTALL "Add the rules that install gradkern" ${PROJECT_IS_TOP_LEVEL})
 option(GRADKERN_BUILD_TESTS "Build the tests" OFF)
-option(GRADKERN_PACKAGE_TESTS "Among them, those of installing and of run-time dispatch" ON)
+option(GRADKERN_PACKAGE_TESTS "Among them, those of installing gradkern and of taking it in" ON)
 option(GRADKERN_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 option(GRADKERN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(GRADKERN_PYTHON "Build the extensions of the Python package, as pip does" OFF)

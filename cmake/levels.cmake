@@ -11,11 +11,18 @@ else()
 endif()
 list(GET gradkern_known_levels -1 gradkern_baseline)
 
-# Takes any instruction set out of this folder's CMAKE_CXX_FLAGS, and names the baseline instead.
+# Compiles this folder for the baseline, whatever instruction set its flags or a parent's name.
 macro(gradkern_compile_for_baseline)
-  string(REGEX REPLACE "(^| )-m(arch|cpu|s+e|avx|fma|f16c|bmi|lzcnt|popcnt|movbe)[^ ]*" ""
-         CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
-  string(PREPEND CMAKE_CXX_FLAGS "${gradkern_flags_${gradkern_baseline}} ")
+  set(gradkern_isa_flag "(^|[ ;:])-m(arch|cpu|s+e|avx|fma|f16c|bmi|lzcnt|popcnt|movbe)[^ ;>]*")
+  foreach(config "" ${CMAKE_BUILD_TYPE} ${CMAKE_CONFIGURATION_TYPES})
+    string(TOUPPER "CMAKE_CXX_FLAGS_${config}" variable)
+    string(REGEX REPLACE "_$" "" variable ${variable})
+    string(REGEX REPLACE "${gradkern_isa_flag}" "\\1" ${variable} "${${variable}}")
+  endforeach()
+  get_directory_property(options COMPILE_OPTIONS)
+  string(REGEX REPLACE "${gradkern_isa_flag}" "\\1" options "${options}")
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:${gradkern_flags_${gradkern_baseline}}>)
 endmacro()
 
 function(gradkern_settle_levels)

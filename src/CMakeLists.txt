@@ -1,8 +1,8 @@
 # gradkern::compiled: a small loader, and beside it a folder with one module of kernels for each
 # instruction set, one for the reference and one for the GPU.
 gradkern_compile_for_baseline()
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
-  add_compile_options(-O2)  # a parent project that names no build type still gets fast kernels
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_compile_options(-O2)  # a parent's debug build still gets fast kernels
 endif()
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
@@ -46,10 +46,11 @@ function(gradkern_add_module name backend)
   set_property(GLOBAL APPEND PROPERTY gradkern_modules gradkern_module_${name})
 endfunction()
 
-function(gradkern_add_host_module name backend)
+function(gradkern_add_host_module name backend level)
   gradkern_add_module(${name} ${backend})
   target_sources(gradkern_module_${name} PRIVATE ${kernel_sources})
-  target_compile_options(gradkern_module_${name} PRIVATE ${ARGN})
+  target_compile_options(gradkern_module_${name} PRIVATE ${gradkern_flags_${level}})
+  target_compile_definitions(gradkern_module_${name} PRIVATE GRADKERN_MODULE_LEVEL=${level})
   target_link_libraries(gradkern_module_${name} PRIVATE gradkern gradkern_warnings)
   set_target_properties(gradkern_module_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
@@ -61,11 +62,11 @@ foreach(source IN LISTS kernel_sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${family})
 endforeach()
 foreach(level IN LISTS gradkern_levels)
-  gradkern_add_host_module(${level} cpu ${gradkern_flags_${level}})
+  gradkern_add_host_module(${level} cpu ${level})
   set_target_properties(gradkern_module_${level} PROPERTIES UNITY_BUILD_MODE GROUP)
 endforeach()
-if(NOT SKBUILD)  # the Python package has no reference back end
-  gradkern_add_host_module(reference reference)
+if(NOT (SKBUILD AND PROJECT_IS_TOP_LEVEL))  # the Python package has no reference back end
+  gradkern_add_host_module(reference reference ${gradkern_baseline})
 endif()
 if(TARGET gradkern::cuda)
   add_subdirectory(cuda)

@@ -5,6 +5,8 @@
 
 namespace bench {
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 struct options {
   int threads = 0;
   int rounds = 9;
@@ -14,6 +16,7 @@ struct options {
   std::string csv{};
   std::string algorithm = "automatic";
 };
+// NOLINTEND(readability-redundant-member-init)
 
 /// Runs `body` with the options of the program for `family`, and returns an exit status.
 int run_program(int argc, char** argv, const std::string& family, bool (*body)(const options&));

@@ -32,6 +32,7 @@ struct summary {
   int count = 0;
   double mean = 0;  ///< geometric
   double worst = 0;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::string worst_name{};
 };
 

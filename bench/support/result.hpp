@@ -21,6 +21,7 @@ struct result {
   std::string row;
   std::string pass;
   std::string kind;  ///< rows of one kind get means of their own
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::vector<timing> timings{};
   double operations = 0;
   double floor_ms = 0;

@@ -13,6 +13,7 @@
 namespace bench {
 
 struct contest {
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::vector<contender> contenders{};
   /// The largest relative error that passes.
   double tolerance = 0;

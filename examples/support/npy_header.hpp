@@ -14,6 +14,7 @@ struct npy_header {
   std::size_t width = 0;  ///< bytes an element: 1, 2, 4 or 8
   std::endian byte_order = std::endian::native;
   bool fortran_order = false;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   gradkern::shape sizes{};
   std::size_t data_offset = 0;
 };

@@ -64,8 +64,7 @@ auto& operator<<(std::basic_ostream<char, Traits>& out, const build_description&
 }
 
 // Were these shared between builds, the linker could keep a copy that the processor cannot run.
-namespace detail {
-inline namespace GRADKERN_ISA {
+namespace detail::inline GRADKERN_ISA {
 
 #ifdef __x86_64__
 /// What CPUID answers for one leaf: zeros, if the processor has no such leaf.
@@ -108,8 +107,7 @@ inline isa best_isa() {
 }
 #endif
 
-}  // namespace GRADKERN_ISA
-}  // namespace detail
+}  // namespace detail::inline GRADKERN_ISA
 
 inline namespace GRADKERN_KERNELS {
 

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include <nanobind/nanobind.h>
+
 #include "call.hpp"
 
 #ifdef GRADKERN_PYTHON_CUDA
@@ -10,10 +12,6 @@
 #else
 #include "gradkern/cpu/backend.hpp"
 #endif
-
-namespace nanobind {
-class module_;
-}
 
 namespace gradkern::python {
 

@@ -1,6 +1,12 @@
 // What every module exports: the function that fills the loader's table.
 #include "parts.hpp"
 
+#ifdef GRADKERN_MODULE_LEVEL
+#include "gradkern/build_info.hpp"
+static_assert(gradkern::isa::GRADKERN_ISA == gradkern::isa::GRADKERN_MODULE_LEVEL,
+              "a flag of the build gives this module another instruction set than its own");
+#endif
+
 namespace gradkern::detail::library {
 namespace {
 

@@ -58,6 +58,8 @@ struct layer_values {
 layer_values integer_values(const layer& l, generator& random);
 layer_values normal_values(const layer& l, generator& random);
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 /// How to run a pass.
 struct method {
   enum { reference, tested, plan } backend = tested;
@@ -73,6 +75,7 @@ struct method {
   std::optional<unsigned> tiling{};
   bool tf32 = false;
 };
+// NOLINTEND(readability-redundant-member-init)
 
 std::string describe(const method& how);
 

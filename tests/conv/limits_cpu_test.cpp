@@ -18,7 +18,8 @@ TEST_CASE_METHOD(memory_cap, "a workspace query answers at once, however large t
       const operands<float> none{{nullptr, l.x, order}, {nullptr, l.w}, {nullptr, l.y, order}};
       for (const pass which : passes) {
         CAPTURE(describe(l), order, which);
-        CHECK(gk::workspace_size(gk::cpu{}, [&](auto dry) { call(dry, l, which, none); }) > 0);
+        CHECK(gk::workspace_size(gk::cpu{}, [&](const auto& dry) { call(dry, l, which, none); }) >
+              0);
       }
     }
   }

@@ -54,7 +54,7 @@ TEST_CASE("the small and the large layers each reach every engine in every pass"
   for (const std::vector<layer>& layers : {small_layers(), large_layers()}) {
     for (const engine_choice& engine : engines) {
       for (const pass which : passes) {
-        // The dot engine has no weight gradient of its own.
+        // This engine has no weight gradient of its own.
         if (engine.kind == engine_kind::input_channel_lanes && which == pass::backward_weight)
           continue;
         CAPTURE(engine.kind, which);

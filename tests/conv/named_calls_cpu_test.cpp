@@ -101,6 +101,10 @@ TEST_CASE("groups is set from any integer, and is read as a number") {
   CHECK(groups == 6);
   CHECK(12 / params.groups == 2);
   CHECK(gk::conv_params{}.groups == 1);
+  CHECK(gk::per_axis(params.groups).values() == gk::shape{6});
+  CHECK(params.groups++ == 6);
+  const gk::tensor<float> row({8});
+  CHECK(&row(params.groups) == row.data() + 7);
   enum { two = 2 };
   CHECK(gk::conv_params{1, 0, 0, 1, two}.groups == 2);
 }

@@ -71,6 +71,20 @@ TEST_CASE("copy and std::copy can share a scope") {
   CHECK(b(1) == ones[1]);
 }
 
+namespace own_copy {
+
+bool copy(const gk::view<const float>& /*from*/, const gk::view<float>& /*to*/) {
+  return true;
+}
+
+TEST_CASE("a program's own copy of two views is not displaced") {
+  gk::tensor<float> from({2});
+  gk::tensor<float> to({2});
+  CHECK(copy(from, to));
+}
+
+}  // namespace own_copy
+
 TEST_CASE("copy refuses a bad call before it writes") {
   test::generator random(1);
   const test::placed<double> t(test::random_normal({2, 4, 3}, random),

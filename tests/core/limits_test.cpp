@@ -31,6 +31,7 @@ gk::view<float> outline(const shape& sizes) {
 /// A back end with no kernel, on which a call is only its checks.
 struct checks_only {
   using is_backend = void;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   gk::workspace workspace{};
 };
 template <class Problem>

@@ -35,6 +35,7 @@ TEMPLATE_TEST_CASE("a tail touches only its own lanes", "", float, double, gradk
   using io = simd<TestType, native_arch>;
   constexpr std::size_t lanes = io::lanes;
   std::vector<TestType> numbers;
+  numbers.reserve(lanes);
   for (std::size_t lane = 0; lane < lanes; ++lane)
     numbers.emplace_back(static_cast<float>(lane + 1));
   for (int count = 0; count <= io::lanes; ++count) {

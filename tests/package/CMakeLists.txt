@@ -19,7 +19,7 @@ elseif(NOT xsimd_DIR OR NOT Eigen3_DIR)
 endif()
 set(after_install find_package_two_units missing_dependencies cpack_native pkg_config cuda)
 foreach(route install ${after_install} fetch_content add_subdirectory_without_eigen include_path
-              downloaded_dependencies)
+              downloaded_dependencies compiled_in_a_parent)
   gradkern_add_script(package_${route} routes.cmake -D ROUTE=${route})
 endforeach()
 list(TRANSFORM after_install PREPEND package_)

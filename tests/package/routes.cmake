@@ -152,6 +152,20 @@ function(route_add_subdirectory_without_eigen)
                   -D FETCHCONTENT_FULLY_DISCONNECTED=ON)
 endfunction()
 
+# The library takes none of a parent's instruction sets, and is optimised in its debug build.
+function(route_compiled_in_a_parent)
+  run(${configure_consumer} -D SUBDIRECTORY=${source} -D GRADKERN_COMPILED=ON
+      -D LIBRARY=gradkern::compiled -D CMAKE_BUILD_TYPE=Debug -D CMAKE_CXX_FLAGS=-march=native
+      -D "CMAKE_CXX_FLAGS_DEBUG=-mfma -mbmi" -D OPTIONS=-mavx512f -D SKBUILD=2)
+  file(STRINGS ${work}/consumer/compile_commands.json output REGEX "command.*/gradkern_[a-z]+")
+  expect("-O2 [^;]*module_reference")
+  string(REGEX MATCHALL " -m[^ ]+" flags "${output}")
+  list(FILTER flags EXCLUDE REGEX "^ -march=(x86-64(-v[34])?|armv8-a)$")
+  if(flags)
+    message(FATAL_ERROR "The parent's flags reached the library: ${flags}")
+  endif()
+endfunction()
+
 function(route_include_path)
   if(openmp)
     set(threads -fopenmp)

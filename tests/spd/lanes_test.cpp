@@ -65,6 +65,7 @@ TEST_CASE("eigh is accurate on every kind of matrix, side by side") {
   const index_t n = GENERATE(1, 2, 3, 4, 7, 16, 22, 33, 93);
   generator random(1);
   std::vector<values> matrices;
+  matrices.reserve(2 * kinds);
   for (index_t i = 0; i < 2 * kinds; ++i) matrices.push_back(matrix_of(kind(i % kinds), n, random));
   const values x = stacked(matrices);
   const values l = filled({x.size(0), n}, nan);
@@ -87,6 +88,7 @@ TEST_CASE("a matrix's result and gradient do not depend on its neighbours") {
   const index_t n = GENERATE(3, 6);
   generator random(2);
   std::vector<values> matrices;
+  matrices.reserve(kinds);
   for (index_t i = 0; i < kinds; ++i) matrices.push_back(matrix_of(kind(i), n, random));
   const gk::tensor<gk::spd_status> status({kinds});
   for (const operation& op : operations) {

@@ -19,6 +19,7 @@ using values = gk::tensor<double>;
 /// `gk::reference` for 0 threads. Otherwise `tested`: `gk::cpu` on that many, or the GPU.
 struct backend {
   int threads = 1;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   gk::workspace workspace{};
   const std::function<void(int, const std::function<void(int)>&)>* executor = nullptr;
 };

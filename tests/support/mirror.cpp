@@ -28,6 +28,7 @@ void check(const char* step, cudaError_t code) {
 struct region {
   std::byte *begin, *end;
   std::size_t guard;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::shared_ptr<std::byte> memory{};
 
   std::size_t size() const { return static_cast<std::size_t>(end - begin); }

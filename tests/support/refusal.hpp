@@ -11,7 +11,7 @@ namespace test {
 
 /// `call()` must throw `gk::invalid_argument` with each of `phrases` in its message.
 template <class Call>
-void check_refused(Call call, std::initializer_list<const char*> phrases) {
+void check_refused(const Call& call, std::initializer_list<const char*> phrases) {
   std::string what = "(nothing was thrown)";
   try {
     call();

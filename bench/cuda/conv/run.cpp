@@ -19,6 +19,8 @@ struct precision {
 const precision precisions[]{
     {"f32", dtype::f32, 1e-4}, {"tf32", dtype::f32, 2e-3}, {"bf16", dtype::bf16, 1e-2}};
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 /// One pass of one row, in each layout.
 struct entry {
   row source;
@@ -26,6 +28,7 @@ struct entry {
   std::vector<conv_problem> problems{};
   std::vector<std::shared_future<planned_methods>> peers{};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 std::vector<entry> entries_of(const suite& all, const precision& in) {
   std::vector<entry> entries;

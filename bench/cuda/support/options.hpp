@@ -10,6 +10,7 @@ struct options {
   std::vector<std::string> families{"conv", "pool", "softmax", "spd"};
   std::vector<std::string> precisions{"f32", "tf32", "bf16"};
   std::string filter = ".";
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::string rows{};
   int batch_factor = 8;
   int rounds = 7;

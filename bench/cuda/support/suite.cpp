@@ -60,6 +60,7 @@ void judge(contest held, int rounds, result& into) {
   }
 
   std::vector<stopwatch> watches;
+  watches.reserve(held.contenders.size());
   for (const contender& next : held.contenders) {
     watches.emplace_back(next.run, !held.synchronises && next.team != side::one_shot);
   }

@@ -12,6 +12,7 @@
 namespace bench::gpu {
 
 struct contest {
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   std::vector<contender> contenders{};
   /// The largest relative error that passes.
   double tolerance = 0;

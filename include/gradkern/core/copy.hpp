@@ -134,6 +134,10 @@ void copy_run(const From* from, To* to, loop run) {
 
 }  // namespace detail::copying
 
+// Argument-dependent lookup passes over a using-directive, so a program's own `copy` of two views
+// is never displaced by this one.
+namespace found_by_name {
+
 /// Sets each element of `to` to the one at the same indices in `from`. The views have one shape and
 /// any strides, and lie apart in host memory. Their elements are of one type, or of two dtypes:
 /// then each is rounded once, to nearest even.
@@ -153,5 +157,8 @@ void copy(const view<From>& from, const view<To>& to) {
   detail::copying::for_each_block(
       detail::copying::merged_loops(to.sizes(), from.strides(), to.strides()), copy_block);
 }
+
+}  // namespace found_by_name
+using namespace found_by_name;  // NOLINT(google-build-using-namespace)
 
 }  // namespace gradkern

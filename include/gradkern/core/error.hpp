@@ -66,6 +66,9 @@ class message_part {
   throw invalid_argument(join({operation, ": ", join(parts)}));
 }
 
+// By value, every string literal is one type, so these have few instantiations.
+// NOLINTBEGIN(performance-unnecessary-value-param)
+
 /// Joins strings, numbers and shapes into one message.
 template <class... Parts>
 [[gnu::noinline]] std::string message(Parts... parts) {
@@ -77,6 +80,8 @@ template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* operation, Parts... parts) {
   refuse_with(operation, {parts...});
 }
+
+// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace detail
 }  // namespace gradkern

@@ -77,10 +77,19 @@ class saturated_index {
   constexpr saturated_index& operator-=(index_t other) { return *this = value_ - other; }
   constexpr saturated_index& operator*=(index_t other) { return *this = value_ * other; }
   constexpr saturated_index& operator/=(index_t other) { return *this = value_ / other; }
+  constexpr saturated_index& operator%=(index_t other) { return *this = value_ % other; }
+  constexpr saturated_index& operator++() { return *this += 1; }
+  constexpr saturated_index& operator--() { return *this -= 1; }
+  constexpr index_t operator++(int) { return ++*this - 1; }
+  constexpr index_t operator--(int) { return --*this + 1; }
 
  private:
   index_t value_ = 0;
 };
+
+/// A built-in integer, or `conv_params::groups`.
+template <class I>
+concept whole_number = std::integral<I> || std::same_as<I, saturated_index>;
 
 /// Lets one braced list mix `int`, `std::size_t` and the rest without narrowing errors.
 struct any_integer {

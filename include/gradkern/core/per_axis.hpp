@@ -12,7 +12,7 @@ namespace gradkern {
 class per_axis {
  public:
   per_axis() = default;
-  template <std::integral I>
+  template <detail::whole_number I>
   per_axis(I value) : values_{value} {}
   per_axis(std::initializer_list<detail::any_integer> values) : values_(values) {}
   template <detail::integer_range R>

@@ -145,7 +145,7 @@ class view {
   bool empty() const { return size() == 0; }
 
   /// The element at one index per axis. Unchecked.
-  template <std::integral... Index>
+  template <detail::whole_number... Index>
   T& operator()(Index... index) const {
     index_t offset = 0;
     [[maybe_unused]] int axis = 0;

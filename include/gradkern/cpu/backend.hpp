@@ -14,6 +14,8 @@ using executor = std::function<void(int count, const std::function<void(int)>& j
 
 inline namespace GRADKERN_KERNELS {
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 /// Runs on the instruction set that the compiler's flags select, or with the compiled library on
 /// the best that the processor has. Results have the same bits on any number of threads.
 struct cpu {
@@ -26,6 +28,7 @@ struct cpu {
   /// Replaces OpenMP.
   gradkern::executor executor{};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 }  // namespace GRADKERN_KERNELS
 }  // namespace gradkern

@@ -26,6 +26,7 @@ struct cuda {
   cudaStream_t stream = nullptr;
   /// Device memory of at least `workspace_size` bytes, for calls on one stream. Without it, calls
   /// take their scratch from the stream-ordered allocator.
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   gradkern::workspace workspace{};
   /// Lets dense f32 convolutions round their factors to TF32's 11 significant bits.
   bool tf32 = false;

@@ -2,6 +2,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX ${LANGUAGES})
 enable_testing()
+add_compile_options(${OPTIONS})
 
 if(GIT_URL)
   include(FetchContent)

@@ -127,6 +127,7 @@ class quad_grid {
  private:
   index samples_, channels_, groups_;
   divisor first_groups_;  // the groups that threads' first quads cover
+  // NOLINTNEXTLINE(modernize-use-default-member-init): the constructor computes it
   divisor extent_[3];
   bool channels_innermost_;
   quad_sharing sharing_;

@@ -27,6 +27,8 @@ struct clamp_range {
 inline constexpr clamp_range relu{.min = 0};
 inline constexpr clamp_range relu6{.min = 0, .max = 6};
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 struct conv_params {
   per_axis stride{};                   ///< 1 by default
   per_axis padding{};                  ///< zeros before the input; 0 by default
@@ -37,5 +39,6 @@ struct conv_params {
   clamp_range clamp{};      ///< applied last; forward calls only
   bool accumulate = false;  ///< add to the output instead of overwriting it
 };
+// NOLINTEND(readability-redundant-member-init)
 
 }  // namespace gradkern

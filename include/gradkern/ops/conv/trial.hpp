@@ -1,4 +1,4 @@
-// Convolution with the choice of kernel overruled, so that tests and tuning can reach every one.
+// Convolution with the choice of kernel overruled, so that tests can reach every one.
 #pragma once
 
 #include "gradkern/core/window.hpp"

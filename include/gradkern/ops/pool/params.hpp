@@ -5,6 +5,8 @@
 
 namespace gradkern {
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 /// Each of the first five takes one number, or one for each spatial axis.
 struct pool_params {
   per_axis kernel{};       ///< required
@@ -15,5 +17,6 @@ struct pool_params {
   /// Rounds the output size up, then drops a last window that would start in the end padding.
   bool ceil_mode = false;
 };
+// NOLINTEND(readability-redundant-member-init)
 
 }  // namespace gradkern

@@ -60,6 +60,7 @@ struct basic_argument {
   Array source{};
   preparation wanted = preparation::dense;
   domain allowed = domain::unchecked;
+  // NOLINTNEXTLINE(readability-redundant-member-init)
   eigenvalue_floor floor{};
   bool symmetrized = false;  ///< whether a symmetric matrix is read from both triangles
   /// Where the caller gave a spectrum, its values, or all the `levels` that a forward call kept.

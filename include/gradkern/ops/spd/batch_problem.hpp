@@ -22,12 +22,15 @@ struct kept_spectrum {
   view<const T> matrices;  ///< of eigenvectors
 };
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 /// One output of a formula.
 struct result {
   array target{};
   /// The input whose gradient this is.
   std::optional<std::size_t> gradient_of{};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 /// A call that applies one formula to each entry of a batch. Its inputs are added first, then any
 /// incoming gradients, then its outputs, each in the order in which the formula takes them.

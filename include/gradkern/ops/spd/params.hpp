@@ -22,6 +22,8 @@ struct spectrum {
 template <class T, class U>
 spectrum(view<T>, view<U>) -> spectrum<std::remove_const_t<T>>;
 
+// NOLINTBEGIN(readability-redundant-member-init)
+
 struct spd_params {
   /// Raises the eigenvalues of each SPD argument to at least this, in the matrices' own units.
   /// Unset, only `reeig` and `logeig` have a floor, which is relative to each matrix.
@@ -100,6 +102,7 @@ struct covariance_params {
   optional_view<spd_status> status{};
   shrinkage_target target = shrinkage_target::identity;
 };
+// NOLINTEND(readability-redundant-member-init)
 
 namespace detail::spd {
 

@@ -25,7 +25,7 @@ struct phase_fold {
     return taps[tap] + phase * tap_per_phase;
   }
 
-  divisor phases{};
+  divisor phases;
   int shift = 0;
   progression taps{};
   int tap_per_phase = 0;

@@ -195,6 +195,7 @@ class data_writer {
   strided<T> target_;
   device_epilogue<T> epilogue_;
   divisor real_channels_;
+  // NOLINTNEXTLINE(modernize-use-default-member-init): the constructor computes it
   phase_fold folds_[3];
   int channels_, block_channels_;
   divisor across_;  // how many threads lie along the contiguous axis

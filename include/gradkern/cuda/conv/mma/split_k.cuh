@@ -45,7 +45,7 @@ struct split_k {
     return true;
   }
 
-  divisor count{};
+  divisor count;
   int channels = 0, pitch = 0, size = 0;  // of a block's sums
   S* sums = nullptr;
   unsigned* arrived = nullptr;  // counts the finished slices of each owner, from zero

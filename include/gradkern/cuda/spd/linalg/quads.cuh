@@ -165,8 +165,9 @@ struct quad_vectors {
 
   double_pair* mailbox;      ///< where one thread publishes two numbers to the others
   double_pair* tridiagonal;  ///< T(k, k) and T(k, k - 1), with room to read 4 past the end
-  double_pair* spare[2];     ///< the first with that room too
-  double_pair* numbers;      ///< one for each row
+  // NOLINTNEXTLINE(modernize-use-default-member-init): the constructor computes it
+  double_pair* spare[2];  ///< the first with that room too
+  double_pair* numbers;   ///< one for each row
 };
 
 }  // namespace gradkern::detail::spd::device
