@@ -28,8 +28,8 @@ struct data_job {
   phase phases[4][phases_per_launch]{};  // the batch is an axis with one phase of one tap
   interval source_cells[4]{};            // outside which a tap meets only padding
   split_k<accumulator_t<T>> slices{};
-  divisor channel_blocks, phase_counts[4], boxes[4];  // the digits of a block's number
-  divisor box[4];
+  divisor channel_blocks, phase_counts[4]{}, boxes[4]{};  // the digits of a block's number
+  divisor box[4]{};
   divisor channel_warps, stages_per_run;
   int kernel[4]{}, run[4]{};
   int channel_steps = 0, stage_channel_steps = 0;  // of source channels: in all, and in a stage

@@ -32,8 +32,8 @@ struct weight_job {
   partial_sums<accumulator_t<T>> sums;
   weight_arena arena{};
   window_axis axes[4]{};
-  divisor x_blocks, runs[4], y_blocks, groups;  // a block's digits; the rest is its portion
-  divisor boxes[4], box[4], run[4];
+  divisor x_blocks, runs[4]{}, y_blocks, groups;  // a block's digits; the rest is its portion
+  divisor boxes[4]{}, box[4]{}, run[4]{};
   divisor x_fragments;  // for each tap of a block
   divisor x_warps, y_warps;
   int position_warps = 0;
