@@ -18,6 +18,7 @@ namespace {
 
 using enum isa;
 constexpr isa built_levels[] = {GRADKERN_BUILT_LEVELS};  // best first
+// NOLINTNEXTLINE(misc-redundant-expression)
 static_assert(GRADKERN_ISA == sse || GRADKERN_ISA == neon, "the loader must run on any processor");
 
 std::filesystem::path find_module_folder() {

@@ -64,7 +64,8 @@ auto& operator<<(std::basic_ostream<char, Traits>& out, const build_description&
 }
 
 // Were these shared between builds, the linker could keep a copy that the processor cannot run.
-namespace detail::inline GRADKERN_ISA {
+namespace detail {  // NOLINT(modernize-concat-nested-namespaces): clang-format 14 misreads that
+inline namespace GRADKERN_ISA {
 
 #ifdef __x86_64__
 /// What CPUID answers for one leaf: zeros, if the processor has no such leaf.
@@ -107,7 +108,8 @@ inline isa best_isa() {
 }
 #endif
 
-}  // namespace detail::inline GRADKERN_ISA
+}  // namespace GRADKERN_ISA
+}  // namespace detail
 
 inline namespace GRADKERN_KERNELS {
 

@@ -3,6 +3,7 @@
 
 #ifdef GRADKERN_MODULE_LEVEL
 #include "gradkern/build_info.hpp"
+// NOLINTNEXTLINE(misc-redundant-expression)
 static_assert(gradkern::isa::GRADKERN_ISA == gradkern::isa::GRADKERN_MODULE_LEVEL,
               "a flag of the build gives this module another instruction set than its own");
 #endif

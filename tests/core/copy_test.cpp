@@ -62,6 +62,7 @@ TEST_CASE("copy repeats a broadcast source, and takes indices") {
 }
 
 TEST_CASE("copy and std::copy can share a scope") {
+  using gk::copy;
   using std::copy;
   gk::tensor<gk::bfloat16> a({2});
   gk::tensor<gk::bfloat16> b({2});
