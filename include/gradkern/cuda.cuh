@@ -2,6 +2,8 @@
 #pragma once
 
 #include "gradkern/cuda/conv.cuh"
+#include "gradkern/cuda/fused.cuh"
+#include "gradkern/cuda/norm.cuh"
 #include "gradkern/cuda/pool.cuh"
 #include "gradkern/cuda/softmax.cuh"
 #include "gradkern/cuda/spd.cuh"

@@ -3,6 +3,8 @@
 
 #include "gradkern/build_info.hpp"
 #include "gradkern/conv.hpp"
+#include "gradkern/fused.hpp"
+#include "gradkern/norm.hpp"
 #include "gradkern/pool.hpp"
 #include "gradkern/softmax.hpp"
 #include "gradkern/spd.hpp"

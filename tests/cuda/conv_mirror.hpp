@@ -5,8 +5,7 @@
 
 #include "gradkern/cuda/conv.cuh"
 #include "gradkern/ops/conv/trial.hpp"
-#include "support/gpu.hpp"
-#include "support/mirror.hpp"
+#include "support/mirrored.hpp"
 
 namespace test {
 
@@ -31,18 +30,6 @@ template <class T>
 void add_tensors(mirror& copies, detail::conv_bias_problem<T>& p) {
   copies.add(p.dy);
   copies.add(p.dbias, p.dy.sizes[1], p.stride);
-}
-
-template <class Problem, class Body>
-void mirrored(Problem problem, const Body& body) {
-  mirror copies;
-  add_tensors(copies, problem);
-  copies.run([&] { body(problem); });
-}
-
-template <class Problem>
-void run(const gpu& on, const Problem& problem) {
-  mirrored(problem, [&](const Problem& p) { run(gradkern::cuda{.tf32 = on.tf32}, p); });
 }
 
 /// Runs the dense kernels, with the candidate tiling that `seed` draws.

@@ -2,17 +2,14 @@
 #pragma once
 
 #include "gradkern/cuda/pool.cuh"
-#include "support/gpu.hpp"
-#include "support/mirror.hpp"
+#include "support/mirrored.hpp"
 
 namespace gk = gradkern;
 
 namespace test {
 
 template <class Problem>
-void run(const gpu& /*on*/, const Problem& problem) {
-  Problem p = problem;
-  mirror copies;
+void add_tensors(mirror& copies, Problem& p) {
   if constexpr (requires { p.x; }) copies.add(p.x);
   if constexpr (requires { p.y; }) {
     copies.add(p.y);
@@ -22,7 +19,6 @@ void run(const gpu& /*on*/, const Problem& problem) {
     copies.add(p.dx);
     if constexpr (requires { p.indices; }) copies.add(p.indices);
   }
-  copies.run([&] { gk::detail::run(gk::cuda{}, p); });
 }
 
 }  // namespace test

@@ -4,17 +4,14 @@
 #include <vector>
 
 #include "gradkern/cuda/softmax.cuh"
-#include "support/gpu.hpp"
-#include "support/mirror.hpp"
+#include "support/mirrored.hpp"
 
 namespace gk = gradkern;
 
 namespace test {
 
 template <class Problem>
-void run(const gpu& /*on*/, const Problem& problem) {
-  Problem p = problem;
-  mirror copies;
+void add_tensors(mirror& copies, Problem& p) {
   const auto add = [&](auto*& data, std::size_t operand) {
     std::vector sizes{p.rows.along().size};
     std::vector strides{p.rows.along().strides[operand]};
@@ -27,7 +24,6 @@ void run(const gpu& /*on*/, const Problem& problem) {
   add(p.start.in[0], 0);
   add(p.start.in[1], 1);
   add(p.start.out, 2);
-  copies.run([&] { gk::detail::run(gk::cuda{}, p); });
 }
 
 }  // namespace test

@@ -1,5 +1,5 @@
 // A back end that takes host tensors, and runs each problem on copies of them through `gk::cuda`.
-// Its `run` for a family is in tests/cuda/FAMILY_mirror.hpp.
+// Its `run` is in mirrored.hpp.
 #pragma once
 
 namespace test {

@@ -14,8 +14,14 @@ outcome_t<Problem> run(const cuda& on, const Problem& problem) {
 /// Why the library's kernels do not load on the current device, or `cudaSuccess`. None is launched.
 [[gnu::visibility("default")]] cudaError_t probe_cuda_kernels();
 
-namespace spd {
-using detail::run;  // NOLINT(misc-unused-using-decls): the SPD calls find it by their arguments
+// These families' calls find it by their arguments.
+// NOLINTBEGIN(misc-unused-using-decls)
+namespace norms {
+using detail::run;
 }
+namespace spd {
+using detail::run;
+}
+// NOLINTEND(misc-unused-using-decls)
 
 }  // namespace gradkern::detail

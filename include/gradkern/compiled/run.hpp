@@ -18,8 +18,14 @@ outcome_t<Problem> run(const reference& on, const Problem& problem) {
   return compiled_kernel<reference, Problem>::run(on, problem);
 }
 
-namespace spd {
-using detail::run;  // NOLINT(misc-unused-using-decls): the SPD calls find it by their arguments
+// These families' calls find it by their arguments.
+// NOLINTBEGIN(misc-unused-using-decls)
+namespace norms {
+using detail::run;
 }
+namespace spd {
+using detail::run;
+}
+// NOLINTEND(misc-unused-using-decls)
 
 }  // namespace gradkern::detail

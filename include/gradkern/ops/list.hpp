@@ -7,6 +7,8 @@
 #include "gradkern/core/half.hpp"
 #include "gradkern/ops/conv/plan.hpp"
 #include "gradkern/ops/conv/trial.hpp"
+#include "gradkern/ops/fused/steps.hpp"
+#include "gradkern/ops/norm/problem.hpp"
 #include "gradkern/ops/pool/problem.hpp"
 #include "gradkern/ops/softmax/problem.hpp"
 #include "gradkern/ops/spd/covariance_problem.hpp"
@@ -29,6 +31,13 @@ using conv_problems = list<conv_data_problem<T>, conv_weight_problem<T>, conv_bi
 template <class On, template <class> class Trial, class T>
 using planned_conv_problems = list<conv_problems<T>, conv_plan_problem<On, T>,
                                    Trial<conv_data_problem<T>>, Trial<conv_weight_problem<T>>>;
+
+/// Of a back end that has a workspace. Any other runs a fused call as separate ones.
+template <class On>
+using fused_problems = list<scratch_problem>;
+
+template <class T>
+using norm_problems = list<norms::forward_problem<T>, norms::backward_problem<T>>;
 
 template <class T>
 using pool_problems =

@@ -9,37 +9,24 @@
 
 #include "gradkern/ops/softmax/problem.hpp"
 #include "gradkern/reference/backend.hpp"
+#include "gradkern/reference/sum.hpp"
 
 namespace gradkern::detail {
 
 using softmax_row = std::vector<double>;
 
-/// The sum of `term(i)`, by Neumaier's method: a plain one loses f64's accuracy on long rows.
-template <class Term>
-double compensated_row_sum(std::size_t count, const Term& term) {
-  double sum = 0;
-  double lost = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    const double value = term(i);
-    const double next = sum + value;
-    lost += std::abs(sum) >= std::abs(value) ? (sum - next) + value : (value - next) + sum;
-    sum = next;
-  }
-  return std::isfinite(sum) ? sum + lost : sum;
-}
-
 /// Turns x into y.
 inline void softmax_of_row(softmax_row& x, double scale, bool log) {
   const double peak = *std::max_element(x.begin(), x.end());
   for (double& value : x) value = scale * (value - peak);
-  const double sum = compensated_row_sum(x.size(), [&](std::size_t i) { return std::exp(x[i]); });
+  const double sum = compensated_sum(x.size(), [&](std::size_t i) { return std::exp(x[i]); });
   for (double& value : x) value = log ? value - std::log(sum) : std::exp(value) / sum;
 }
 
 /// Turns dy into dx.
 inline void softmax_gradient_of_row(softmax_row& dy, const softmax_row& y, double scale, bool log) {
   const double sum =
-      compensated_row_sum(y.size(), [&](std::size_t i) { return log ? dy[i] : dy[i] * y[i]; });
+      compensated_sum(y.size(), [&](std::size_t i) { return log ? dy[i] : dy[i] * y[i]; });
   for (std::size_t i = 0; i < y.size(); ++i) {
     dy[i] = scale * (log ? dy[i] - std::exp(y[i]) * sum : y[i] * (dy[i] - sum));
   }

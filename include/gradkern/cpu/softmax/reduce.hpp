@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "gradkern/cpu/softmax/math.hpp"
+#include "gradkern/cpu/math.hpp"
 
 namespace gradkern::detail::rowwise {
 

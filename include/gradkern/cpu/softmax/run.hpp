@@ -181,7 +181,7 @@ auto choose_kernel(const softmax_problem<T, Op>& p) {
 template <class T, softmax_op Op>
 void run(const cpu& on, softmax_problem<T, Op> p) {
   using ops = simd<T, native_arch>;
-  using formula = softmax_formula_for<rowwise::vector_math<typename ops::batch>, Op>;
+  using formula = softmax_formula_for<vector_math<typename ops::batch>, Op>;
   // Gathering the lanes costs less than leaving half of them idle, or setting up for a few vectors.
   const index_t across = p.rows.across().size;
   if (across <= ops::lanes / 2 || across * p.rows.along().size < 6 * ops::lanes)

@@ -2,7 +2,7 @@
 // walk (walks.hpp) hides that, and gives each lane the totals of its own row.
 #pragma once
 
-#include "gradkern/cpu/softmax/math.hpp"
+#include "gradkern/cpu/math.hpp"
 #include "gradkern/cpu/softmax/reduce.hpp"
 #include "gradkern/ops/softmax/formulas.hpp"
 

@@ -1,10 +1,17 @@
 // The threads that share a row, and how they combine what they found in it.
 #pragma once
 
+#include "gradkern/cuda/math.cuh"
 #include "gradkern/cuda/reduce.cuh"
-#include "gradkern/cuda/softmax/math.cuh"
+#include "gradkern/ops/softmax/formulas.hpp"
 
 namespace gradkern::detail::gpu::rowwise {
+
+template <class T, softmax_op Op>
+using formula_for = softmax_formula_for<thread_math<T>, Op>;
+
+template <class Formula>
+using element_of = typename Formula::math::element;
 
 struct maximum {
   template <class S>

@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "gradkern/cuda/packets.cuh"
 #include "gradkern/cuda/softmax/row_threads.cuh"
 #include "gradkern/cuda/staging.cuh"
 
@@ -173,14 +174,8 @@ struct walk {
   }
 
   __device__ __forceinline__ static bits narrowed(const scalar (&wide)[traits::width]) {
-    if constexpr (traits::width == 8) {
-      bits pairs;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        pairs[i] = std::is_same_v<element, bfloat16> ? pack_bf16(wide[2 * i], wide[2 * i + 1])
-                                                     : pack_f16(wide[2 * i], wide[2 * i + 1]);
-      }
-      return pairs;
+    if constexpr (traits::is_packet) {
+      return rounded_words<element>(wide);
     } else {
       typename values::elements all;
 #pragma unroll

@@ -1,8 +1,7 @@
 // The parameters of convolution.
 #pragma once
 
-#include <limits>
-
+#include "gradkern/core/activation.hpp"
 #include "gradkern/core/per_axis.hpp"
 
 namespace gradkern {
@@ -16,16 +15,6 @@ enum class conv_algorithm {
   /// rounding could spoil are computed directly.
   winograd,
 };
-
-/// Results are held to [min, max]. NaN stays NaN.
-struct clamp_range {
-  double min = -std::numeric_limits<double>::infinity();
-  double max = std::numeric_limits<double>::infinity();
-
-  constexpr bool operator==(const clamp_range&) const = default;
-};
-inline constexpr clamp_range relu{.min = 0};
-inline constexpr clamp_range relu6{.min = 0, .max = 6};
 
 // NOLINTBEGIN(readability-redundant-member-init)
 

@@ -43,6 +43,8 @@ concept packing_backend = backend<On> && requires(On on) {
   on.workspace;
 };
 
+struct plan_access;
+
 }  // namespace detail
 
 /// One pass of one layer, with its kernels chosen and a packed copy of its weights. For `cpu` and
@@ -95,25 +97,10 @@ class basic_conv_plan {
 
   /// Runs on tensors of the planned sizes. Any strides work, and the planned ones are fastest.
   void operator()(const On& on, input<T> source, optional_input<T> bias, view<T> target) const {
-    const char* const source_name = is_forward_ ? "x" : "dy";
-    const char* const target_name = is_forward_ ? "y" : "dx";
-    detail::conv_data_problem<T> problem = problem_;
     expect_plan("conv_plan");
-    expect_planned(problem, source_name, source.sizes(), source_);
-    expect_planned(problem, target_name, target.sizes(), target_);
-    if (bias && !is_forward_) {
-      detail::refuse(problem.operation, "a bias was given, but a backward call takes none");
-    }
-    if (!has_weights_ && !detail::is_dry_run(on.workspace)) {
-      detail::refuse(problem.operation,
-                     "the plan was made inside workspace_size, which packs no weights: call "
-                     "set_weights first");
-    }
-    problem.source = detail::lift(source);
-    problem.target = detail::lift(target);
-    detail::set_bias(problem, bias);
-    detail::check_memory(problem.operation, on, {{source_name, source}, {"bias", bias}},
-                         {{target_name, target}});
+    const auto problem = describe(problem_.operation, on, source, bias, target);
+    detail::check_memory(problem.operation, on, {{source_name(), source}, {"bias", bias}},
+                         {{target_name(), target}});
     packed_->compute(on, problem);
   }
 
@@ -122,6 +109,32 @@ class basic_conv_plan {
   }
 
  private:
+  friend detail::plan_access;
+
+  const char* source_name() const { return is_forward_ ? "x" : "dy"; }
+  const char* target_name() const { return is_forward_ ? "y" : "dx"; }
+
+  /// The planned pass on a call's own tensors.
+  detail::conv_data_problem<T> describe(const char* operation, const On& on, const input<T>& source,
+                                        const optional_input<T>& bias,
+                                        const view<T>& target) const {
+    detail::conv_data_problem<T> problem = problem_;
+    problem.operation = operation;
+    expect_planned(problem, source_name(), source.sizes(), source_);
+    expect_planned(problem, target_name(), target.sizes(), target_);
+    if (bias && !is_forward_)
+      detail::refuse(operation, "a bias was given, but a backward call takes none");
+    if (!has_weights_ && !detail::is_dry_run(on.workspace)) {
+      detail::refuse(operation,
+                     "the plan was made inside workspace_size, which packs no weights: call "
+                     "set_weights first");
+    }
+    problem.source = detail::lift(source);
+    problem.target = detail::lift(target);
+    detail::set_bias(problem, bias);
+    return problem;
+  }
+
   void expect_plan(const char* operation) const {
     if (packed_) return;
     detail::refuse(operation,
@@ -138,6 +151,25 @@ class basic_conv_plan {
   bool has_weights_ = false;
   shape source_, weights_, target_;
   std::unique_ptr<detail::packed_pass<On, T>> packed_;
+};
+
+/// Lets a fused call run a plan as one of its steps.
+struct detail::plan_access {
+  template <class On, class T>
+  static conv_data_problem<T> describe_forward(const char* operation,
+                                               const basic_conv_plan<On, T>& plan, const On& on,
+                                               const input<T>& x, const optional_input<T>& bias,
+                                               const view<T>& y) {
+    plan.expect_plan(operation);
+    if (!plan.is_forward_)
+      refuse(operation, "the plan is of a gradient, but must be of a forward pass");
+    return plan.describe(operation, on, x, bias, y);
+  }
+
+  template <class On, class T>
+  static const packed_pass<On, T>& packed(const basic_conv_plan<On, T>& plan) {
+    return *plan.packed_;
+  }
 };
 
 // Each of these takes the arguments of the call that it plans. Only the elements of w are read:

@@ -118,10 +118,7 @@ void set_bias(conv_data_problem<T>& problem, const optional_input<T>& bias) {
 template <class T>
 conv_data_problem<T> describe_forward(const conv_call& call, input<T> x, input<T> w, view<T> y,
                                       const conv_params& params) {
-  if (!(params.clamp.min <= params.clamp.max)) {
-    refuse(call.name, "clamp is [", params.clamp.min, ", ", params.clamp.max,
-           "], but its min must be at most its max");
-  }
+  check_clamp(call.name, params.clamp);
   return {.operation = call.name,
           .way = call.kind == layer_kind::plain ? direction::forward : direction::backward,
           .win = call.check({"x", x.sizes()}, {"w", w.sizes()}, {"y", y.sizes()}, params),

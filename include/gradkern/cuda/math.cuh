@@ -1,14 +1,13 @@
-// The arithmetic with which a GPU thread evaluates ops/softmax/formulas.hpp, an element at a time.
+// The arithmetic with which a GPU thread evaluates the formulas in ops/, an element at a time.
 #pragma once
 
 #include <cmath>
 
 #include "gradkern/cuda/element.cuh"
-#include "gradkern/ops/softmax/formulas.hpp"
 
-namespace gradkern::detail::gpu::rowwise {
+namespace gradkern::detail::gpu {
 
-/// For rows that are stored as `T`.
+/// For tensors that are stored as `T`.
 template <class T>
 struct thread_math {
   using element = T;
@@ -23,7 +22,20 @@ struct thread_math {
   __device__ __forceinline__ static number minus_product(number from, number a, number b) {
     return from - a * b;
   }
+  __device__ __forceinline__ static number abs(number x) { return std::abs(x); }
+  __device__ __forceinline__ static number fma(number a, number b, number c) {
+    return std::fma(a, b, c);
+  }
   __device__ __forceinline__ static number log(number x) { return std::log(x); }
+
+  /// 16-bit types take the hardware's approximation, which is two units of f32's last place off.
+  __device__ __forceinline__ static number reciprocal(number x) {
+    if constexpr (sizeof(T) == 2) {
+      return __fdividef(1, x);
+    } else {
+      return 1 / x;
+    }
+  }
 
   /// 16-bit types take the hardware's approximation. It loses |x| units of f32's last place, which
   /// rounding to 16 bits hides.
@@ -42,10 +54,4 @@ struct thread_math {
   }
 };
 
-template <class T, softmax_op Op>
-using formula_for = softmax_formula_for<thread_math<T>, Op>;
-
-template <class Formula>
-using element_of = typename Formula::math::element;
-
-}  // namespace gradkern::detail::gpu::rowwise
+}  // namespace gradkern::detail::gpu

@@ -1,4 +1,4 @@
-// The arithmetic with which the CPU evaluates ops/softmax/formulas.hpp, a vector at a time.
+// The arithmetic with which the CPU evaluates the formulas in ops/, a vector at a time.
 //
 // The exponential is our own, because an argument that is never positive needs neither the range
 // nor the branches of a general one. It is Cody and Waite's range reduction, then a Taylor
@@ -20,7 +20,7 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-namespace gradkern::detail::rowwise {
+namespace gradkern::detail {
 
 /// exp(r) / 2^Shift for |r| up to ln(2) / 2, by as much of its series as brings the error to about
 /// one ulp.
@@ -70,7 +70,7 @@ GRADKERN_INLINE inline Batch exp_of_negative(Batch x) {
 
 /// exp(x) for any x. No log-probability is positive, so that case may be slow.
 template <class Batch>
-GRADKERN_INLINE inline Batch exponential(Batch x) {
+GRADKERN_INLINE inline Batch exp_of_any(Batch x) {
   using scalar = typename Batch::value_type;
   const auto positive = x > Batch(scalar{0});
   if (!any(positive)) [[likely]]
@@ -98,18 +98,21 @@ struct vector_math {
     return xsimd::select(which, yes, no);
   }
   GRADKERN_INLINE static Batch max(Batch a, Batch b) { return xsimd::max(a, b); }
+  GRADKERN_INLINE static Batch abs(Batch x) { return xsimd::abs(x); }
+  GRADKERN_INLINE static Batch reciprocal(Batch x) { return scalar{1} / x; }
+  GRADKERN_INLINE static Batch fma(Batch a, Batch b, Batch c) { return xsimd::fma(a, b, c); }
   GRADKERN_INLINE static deferred_product<Batch> product(Batch a, Batch b) { return {a, b}; }
   GRADKERN_INLINE static Batch minus_product(Batch from, Batch a, Batch b) {
     return fnma(a, b, from);
   }
   [[gnu::flatten]] static Batch log(Batch x) { return xsimd::log(x); }
-  GRADKERN_INLINE static Batch exp(Batch x) { return exponential(x); }
+  GRADKERN_INLINE static Batch exp(Batch x) { return exp_of_any(x); }
   template <bool Subnormals>
   GRADKERN_INLINE static Batch exp_of_negative(Batch x) {
-    return rowwise::exp_of_negative<Subnormals>(x);
+    return detail::exp_of_negative<Subnormals>(x);
   }
 };
 
-}  // namespace gradkern::detail::rowwise
+}  // namespace gradkern::detail
 
 #pragma GCC diagnostic pop

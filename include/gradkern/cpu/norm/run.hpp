@@ -1,0 +1,108 @@
+// The CPU's entry points for the norms and the activations.
+//
+//     sheet.hpp, kernels.hpp          the four vector loops, on two-dimensional sheets
+//     tiles.hpp                       from tensors in any layout and dtype to sheets
+//     blocks.hpp, by_channels.hpp     instance, group and batch norm, and activations
+//     by_positions.hpp                layer and RMS norm
+#pragma once
+
+#include <algorithm>
+
+#include "gradkern/cpu/norm/by_positions.hpp"
+
+namespace gradkern::detail::norms {
+
+template <class T>
+void update_running(const forward_problem<T>& p, const moments_table<double>& measured) {
+  for (index_t c = 0; c < p.grid.channels.size; ++c) {
+    const moments next =
+        updated({value_at(p.running.mean, c), value_at(p.running.variance, c)}, measured, c,
+                p.grid.samples.size, p.grid.positions(), p.running.momentum);
+    set_value(p.running.mean, c, next.mean);
+    set_value(p.running.variance, c, next.variance);
+  }
+}
+
+/// The shares of dshift and dscale that samples or chunks find, and their sum in order.
+template <class T>
+class parameter_shares {
+ public:
+  parameter_shares(index_t count, index_t pitch, scratch_layout& layout)
+      : count_(count), pitch_(pitch), both_(layout.reserve<double>(count * pitch, 2)) {}
+
+  line_totals zeroed(scratch memory) const {
+    std::fill_n(memory(both_, 0), count_ * pitch_, 0.0);
+    std::fill_n(memory(both_, 1), count_ * pitch_, 0.0);
+    return {memory(both_, 0), memory(both_, 1)};
+  }
+
+  void add_up(const backward_problem<T>& p, scratch memory) const {
+    const index_t channels = p.grid.channels.size;
+    const auto add = [&](double* shares, const channel_values<T>& gradient) {
+      if (!gradient.present()) return;
+      for (index_t i = 1; i < count_; ++i) {
+        for (index_t c = 0; c < channels; ++c) shares[c] += shares[i * pitch_ + c];
+      }
+      for (index_t c = 0; c < channels; ++c) set_value(gradient, c, shares[c]);
+    };
+    add(memory(both_, 0), p.dshift);
+    add(memory(both_, 1), p.dscale);
+  }
+
+ private:
+  index_t count_, pitch_;
+  slot<double> both_;
+};
+
+template <class T>
+void run(const cpu& on, const forward_problem<T>& p) {
+  scratch_layout layout;
+  if (p.grid.cells() == 0) return;
+  if (p.in.sets == sets_of::positions) {
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, layout);
+    return with_scratch(p.operation, on, layout, [&](scratch memory) { pass.run(p, memory); });
+  }
+  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
+  const index_t channels = p.grid.channels.size;
+  const auto table =
+      layout.reserve<double>(p.running.wanted ? 2 * p.grid.samples.size * channels : 0);
+  with_scratch(p.operation, on, layout, [&](scratch memory) {
+    const bool borrows = p.running.wanted && p.measured.data == nullptr;
+    const auto measured =
+        borrows ? moments_table<double>{memory(table), 2 * channels, 2} : p.measured;
+    schedule.run(forward_by_channels<T, native_arch>(p, schedule.tiles(), measured), memory);
+    if (p.running.wanted) update_running(p, measured);
+  });
+}
+
+template <class T>
+void run(const cpu& on, const backward_problem<T>& p) {
+  const index_t channels = p.grid.channels.size;
+  scratch_layout layout;
+  if (p.grid.cells() == 0) {
+    return with_scratch(p.operation, on, layout, [&](scratch) {
+      for (index_t c = 0; c < channels; ++c) {
+        set_value(p.dscale, c, 0);
+        set_value(p.dshift, c, 0);
+      }
+    });
+  }
+  if (p.in.sets == sets_of::positions) {
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, layout);
+    const index_t pitch = round_up(channels, simd<T, native_arch>::lanes);
+    const parameter_shares<T> shares(pass.chunks(), pitch, layout);
+    return with_scratch(p.operation, on, layout, [&](scratch memory) {
+      pass.run(p, shares.zeroed(memory), pitch, memory);
+      shares.add_up(p, memory);
+    });
+  }
+  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
+  const parameter_shares<T> shares(p.grid.samples.size, channels, layout);
+  with_scratch(p.operation, on, layout, [&](scratch memory) {
+    schedule.run(backward_by_channels<T, native_arch>(p, schedule.tiles(), shares.zeroed(memory)),
+                 memory);
+    shares.add_up(p, memory);
+  });
+}
+
+}  // namespace gradkern::detail::norms

@@ -1,0 +1,179 @@
+// Cuts a grid into tiles of channels x positions, and presents each operand's tile as a sheet.
+//
+// A tensor of accumulators that is contiguous along the vectors is used in place. Any other, such
+// as a 16-bit one or one in the other layout, passes through scratch memory a tile at a time.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "gradkern/core/callback.hpp"
+#include "gradkern/cpu/blocks/copy.hpp"
+#include "gradkern/cpu/norm/kernels.hpp"
+#include "gradkern/cpu/scratch.hpp"
+
+namespace gradkern::detail::norms {
+
+/// The fewest cells that are worth a task.
+inline constexpr index_t task_cells = 1 << 14;
+/// A sum that spans tasks has at most this many parts, which still gives 64 threads four each.
+inline constexpr index_t max_chunks = 256;
+
+/// Some channels at some positions of one row.
+struct tile {
+  offsets at;
+  interval channels;
+  interval positions;
+};
+
+/// Scratch memory for `line_terms` and `line_totals`, `copies` times over.
+template <class S, class Arch>
+class line_arrays {
+ public:
+  line_arrays() = default;
+  line_arrays(index_t count, index_t copies, scratch_layout& layout)
+      : pitch_(round_up(count, simd<S, Arch>::lanes)),
+        terms_(layout.reserve<S>(5 * pitch_, copies)),
+        totals_(layout.reserve<double>(2 * pitch_, copies)) {}
+
+  /// The padding is zeroed too, since stray subnormal numbers would slow the kernels.
+  line_terms<S> zeroed_terms(scratch memory, bool through_moments, index_t copy = 0) const {
+    std::fill_n(memory(terms_, copy), 5 * pitch_, S{});
+    return terms(memory, through_moments, copy);
+  }
+  line_terms<S> terms(scratch memory, bool through_moments, index_t copy = 0) const {
+    S* first = memory(terms_, copy);
+    return {{first, first + pitch_, first + 2 * pitch_},
+            through_moments ? moment_terms<S*>{first + 3 * pitch_, first + 4 * pitch_}
+                            : moment_terms<S*>{}};
+  }
+
+  line_totals zeroed_totals(scratch memory, index_t copy = 0) const {
+    std::fill_n(memory(totals_, copy), 2 * pitch_, 0.0);
+    return totals(memory, copy);
+  }
+  line_totals totals(scratch memory, index_t copy = 0) const {
+    return {memory(totals_, copy), memory(totals_, copy) + pitch_};
+  }
+
+ private:
+  index_t pitch_ = 0;
+  slot<S> terms_;
+  slot<double> totals_;
+};
+
+template <class T, class Arch>
+class tiling {
+  using S = accumulator_t<T>;
+  static constexpr index_t lanes = simd<T, Arch>::lanes;
+
+ public:
+  /// Whether the vectors of a grid's sheets run across its channels.
+  static bool has_channel_lanes(const cell_grid& grid) {
+    return grid.favours_channels(std::max<index_t>(lanes / 2, 2));
+  }
+
+  /// Tiles have at most `channels` x `positions` cells. Reserves a worker's memory in `layout`.
+  tiling(const cell_grid& grid, index_t channels, index_t positions, scratch_layout& layout)
+      : grid_(grid),
+        channel_lanes_(has_channel_lanes(grid)),
+        channels_(channels),
+        positions_(std::min(grid.axes[0].size, positions)),
+        pitch_(round_up(channel_lanes_ ? channels_ : positions_, lanes)) {
+    for (std::size_t k = 0; k < of_moments; ++k) {
+      const grid_axis& along = channel_lanes_ ? grid.channels : grid.axes[0];
+      is_staged_[k] = !std::is_same_v<T, S> || (along.size > 1 && along.strides[k] != 1);
+      if (grid.has[k] && is_staged_[k]) staged_[k] = reserve_sheet(layout);
+    }
+  }
+
+  index_t positions() const { return positions_; }
+
+  slot<S> reserve_sheet(scratch_layout& layout) const {
+    return layout.reserve<S>(pitch_ * (channel_lanes_ ? positions_ : channels_));
+  }
+  sheet<S> scratch_sheet(slot<S> place, scratch memory) const { return {memory(place), pitch_}; }
+
+  /// Visits the tiles of one sample's `channels` at `positions`, in the order of the positions.
+  void for_each(index_t sample, interval channels, interval positions,
+                callback<void(const tile&)> visit) const {
+    const index_t row = grid_.axes[0].size;
+    for (index_t first = positions.begin; first < positions.end;) {
+      const index_t end =
+          std::min({first + positions_, first + (row - first % row), positions.end});
+      for (index_t c = channels.begin; c < channels.end; c += channels_) {
+        visit({grid_.locate(sample, c, first),
+               {c, std::min(c + channels_, channels.end)},
+               {first, end}});
+      }
+      first = end;
+    }
+  }
+
+  /// The shape of a tile's sheets, whose lines are its channels or its positions.
+  sheet_shape shape_of(const tile& t, sets_of line) const {
+    const lines shared =
+        channel_lanes_ == (line == sets_of::channels) ? lines::columns : lines::rows;
+    if (channel_lanes_) return {t.positions.size(), t.channels.size(), shared};
+    return {t.channels.size(), t.positions.size(), shared};
+  }
+
+  sheet<const S> read(operand_number k, const T* data, const tile& t, scratch memory) const {
+    if (!grid_.has[k]) return {};
+    if (!is_staged_[k]) return in_place<const S>(k, data, t);
+    const sheet<S> staged = scratch_sheet(staged_[k], memory);
+    const volume<const T> from = cells_of(k, data, t);
+    if (from.strides[4] != 0) {
+      copy_block<Arch>(from, cells_of(staged, t));
+      return staged;
+    }
+    // A broadcast tensor, as the gradient of a sum is.
+    for (index_t row = 0; row < from.sizes[3]; ++row) {
+      std::fill_n(staged.data + row * pitch_, from.sizes[4], widen(from(0, 0, 0, row, 0)));
+    }
+    return staged;
+  }
+
+  /// Where to write a tile of an output. `commit` then puts it in its place.
+  sheet<S> target(operand_number k, T* data, const tile& t, scratch memory) const {
+    if (!grid_.has[k]) return {};
+    return is_staged_[k] ? scratch_sheet(staged_[k], memory) : in_place<S>(k, data, t);
+  }
+  void commit(operand_number k, T* data, const tile& t, scratch memory) const {
+    if (!grid_.has[k] || !is_staged_[k]) return;
+    copy_block<Arch>(cells_of(scratch_sheet(staged_[k], memory), t), cells_of(k, data, t));
+  }
+
+ private:
+  template <class Element, class U>
+  sheet<Element> in_place(operand_number k, U* data, const tile& t) const {
+    if constexpr (std::is_same_v<Element, U>) {
+      const index_t step = grid_.axes[0].strides[k];
+      return {data + t.at[k], channel_lanes_ ? step : grid_.channels.strides[k], positions_ * step};
+    } else {
+      return {};
+    }
+  }
+
+  template <class U>
+  volume<U> cells_of(operand_number k, U* data, const tile& t) const {
+    const sheet_shape shape = shape_of(t, sets_of::channels);
+    const index_t channel = grid_.channels.strides[k];
+    const index_t position = grid_.axes[0].strides[k];
+    return {data + t.at[k],
+            {1, 1, 1, shape.rows, shape.columns},
+            {0, 0, 0, channel_lanes_ ? position : channel, channel_lanes_ ? channel : position}};
+  }
+  volume<S> cells_of(const sheet<S>& staged, const tile& t) const {
+    const sheet_shape shape = shape_of(t, sets_of::channels);
+    return {staged.data, {1, 1, 1, shape.rows, shape.columns}, {0, 0, 0, staged.pitch, 1}};
+  }
+
+  const cell_grid& grid_;
+  bool channel_lanes_;
+  index_t channels_, positions_, pitch_;
+  std::array<bool, operand_count> is_staged_{};
+  std::array<slot<S>, operand_count> staged_{};
+};
+
+}  // namespace gradkern::detail::norms
