@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <string>
 #include <vector>
 
@@ -14,15 +13,6 @@ struct kernel_call {
   std::string kernel;
   pass which;
   double operations;
-};
-
-class stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(clock::now() - start_).count(); }
-
- private:
-  using clock = std::chrono::steady_clock;
-  clock::time_point start_ = clock::now();
 };
 
 class profile {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "support/npy.hpp"
+#include "support/standardise.hpp"
 
 namespace unet {
 namespace {
@@ -16,17 +17,6 @@ namespace {
 /// Of a dense view.
 double sum_of(const view& v) {
   return std::accumulate(v.data(), v.data() + v.size(), 0.0);
-}
-
-void standardise(tensor& image, const std::string& path) {
-  const auto count = static_cast<double>(image.size());
-  const double mean = sum_of(image) / count;
-  if (!std::isfinite(mean)) reject(path, "holds NaN or infinity; numpy.nan_to_num replaces them");
-  double squares = 0;
-  for (const float value : image) squares += (value - mean) * (value - mean);
-  if (squares == 0) reject(path, "has the same value in every voxel");
-  const double deviation = std::sqrt(squares / count);
-  for (float& value : image) value = static_cast<float>((value - mean) / deviation);
 }
 
 void binarise(tensor& mask, const std::string& path) {
@@ -50,7 +40,7 @@ scan load_scan(const std::string& image_path, const std::string& mask_path) {
   if (data.image.empty() || data.image.size(0) < 3) {
     reject(image_path, "is " + sizes + ", but needs 3 slices along axis 0, to train and to score");
   }
-  standardise(data.image, image_path);
+  example::standardise(data.image, image_path);
   binarise(data.mask, mask_path);
   for (const view& half : {data.training_half(data.mask), data.held_out_half(data.mask)}) {
     const double marked = sum_of(half);

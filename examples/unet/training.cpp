@@ -5,6 +5,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "support/stopwatch.hpp"
+
 namespace unet {
 namespace {
 
@@ -71,7 +73,7 @@ double train(device& on, const network& net, const scan& data, const schedule& p
   const int steps_per_line = std::max(plan.steps / 12, 1);
   double loss = 0;
 
-  const stopwatch watch;
+  const example::stopwatch watch;
   for (int step = 1; step <= plan.steps; ++step) {
     patches.draw(on, values.input, labels, random);
     net.forward(on, values);
