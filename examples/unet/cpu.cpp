@@ -6,7 +6,7 @@
 #include <omp.h>
 #endif
 
-#include "gradkern/conv.hpp"
+#include "gradkern/fused.hpp"
 #include "gradkern/pool.hpp"
 #include "gradkern/softmax.hpp"
 #include "unet/kernels.hpp"

@@ -22,7 +22,7 @@ class device {
 
   /// "2 threads", or the GPU's name.
   virtual std::string name() const = 0;
-  /// The time of each gradkern call so far.
+  /// The time of each layer's passes so far.
   virtual const profile& times() = 0;
 
   /// `count` zeros.
@@ -32,21 +32,22 @@ class device {
   /// Copies a [D, H, W] box to sample `n` of a [N, 1, D, H, W] batch.
   virtual void copy_box(const view& box, const view& batch, index_t n) = 0;
 
-  virtual void forward(const convolution& layer, const view& x, const view& y) = 0;
-  /// Sets the gradients of the weights and bias, and dx if given. dy is from before the ReLU.
-  virtual void backward(const convolution& layer, const view& dy, const view& x,
+  /// y = activation(layer(x) + residual)
+  virtual void forward(const convolution& layer, const view& x, const view& y,
+                       const gk::optional_view<float>& residual = {}) = 0;
+  /// Sets the gradients of the weights and bias, and dx if given. It takes dy back through the
+  /// activation in place, which leaves there the gradient of the residual.
+  virtual void backward(const convolution& layer, const view& dy, const view& x, const view& y,
                         const gk::optional_view<float>& dx) = 0;
 
   virtual void pool(const view& x, const view& y) = 0;
-  virtual void pool_backward(const view& dy, const view& x, const view& dx) = 0;
+  /// x also feeds a skip connection, so dx is `d_skip` plus the gradient through the pool.
+  virtual void pool_backward(const view& dy, const view& d_skip, const view& x, const view& dx) = 0;
 
   /// Over the channels, in place.
   virtual void log_softmax(const view& x) = 0;
   virtual void log_softmax_backward(const view& dy, const view& y) = 0;
 
-  virtual void add(const view& sum, const view& term) = 0;
-  /// Takes a gradient back through the ReLU that gave `y`.
-  virtual void relu_backward(const view& gradient, const view& y) = 0;
   /// The loss is the mean of minus the log-probability of each voxel's label. Sets its gradient,
   /// and adds each voxel's share of it to `losses`.
   virtual void cross_entropy(const view& scores, const view& labels, const view& gradient,

@@ -2,7 +2,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "gradkern/cuda/conv.cuh"
+#include "gradkern/cuda/fused.cuh"
 #include "gradkern/cuda/pool.cuh"
 #include "gradkern/cuda/softmax.cuh"
 #include "unet/kernels.hpp"

@@ -8,6 +8,8 @@
 
 #include "gradkern/ops/conv/calls.hpp"
 #include "gradkern/ops/conv/named_calls.hpp"
+#include "gradkern/ops/fused/calls.hpp"
+#include "gradkern/ops/norm/calls.hpp"
 #include "gradkern/ops/pool/calls.hpp"
 #include "gradkern/ops/softmax/calls.hpp"
 #include "unet/device.hpp"
@@ -45,20 +47,24 @@ class device_on final : public device {
     });
   }
 
-  void forward(const convolution& layer, const view& x, const view& y) override {
-    gk::conv_params params = layer.geometry(x, y);
-    if (layer.has_relu()) params.clamp = gk::relu;
+  void forward(const convolution& layer, const view& x, const view& y,
+               const gk::optional_view<float>& residual) override {
+    const gk::conv_params params = layer.geometry(x, y);
+    const gk::conv_fusion<float> fusion{
+        .epilogue = {.residual = residual, .activation = layer.activation()}};
     timed({layer.label, pass::forward, layer.operations(x, y)}, [&](const backend& on) {
       if (layer.is_transposed()) {
-        gk::conv_transpose(on, x, layer.weights.value, layer.bias.value, y, params);
+        gk::fused_conv_transpose(on, x, layer.weights.value, layer.bias.value, y, fusion, params);
       } else {
-        gk::conv3d(on, x, layer.weights.value, layer.bias.value, y, params);
+        gk::fused_conv(on, x, layer.weights.value, layer.bias.value, y, fusion, params);
       }
     });
   }
 
-  void backward(const convolution& layer, const view& dy, const view& x,
+  // `gk::fused_conv_backward` does all of this in one call. These are apart to time each pass.
+  void backward(const convolution& layer, const view& dy, const view& x, const view& y,
                 const gk::optional_view<float>& dx) override {
+    if (layer.has_relu()) gk::activate_backward(backend{}, dy, y, dy, layer.activation());
     const gk::conv_params params = layer.geometry(x, dy);
     const double operations = layer.operations(x, dy);
     timed({layer.label, pass::bias_gradient, elements(dy)},
@@ -85,9 +91,10 @@ class device_on final : public device {
           [&](const backend& on) { gk::maxpool3d(on, x, y, halving_); });
   }
 
-  void pool_backward(const view& dy, const view& x, const view& dx) override {
+  void pool_backward(const view& dy, const view& d_skip, const view& x, const view& dx) override {
     timed({"max pool", pass::input_gradient, elements(x)},
           [&](const backend& on) { gk::maxpool3d_backward(on, dy, x, dx, halving_); });
+    gk::activate(backend{}, dx, d_skip, dx, gk::activation{});  // with no activation, the plain sum
   }
 
   void log_softmax(const view& x) override {
@@ -98,21 +105,6 @@ class device_on final : public device {
   void log_softmax_backward(const view& dy, const view& y) override {
     timed({"log softmax", pass::input_gradient, 4 * elements(y)},
           [&](const backend& on) { gk::log_softmax_backward(on, dy, y, dy, {.axis = 1}); });
-  }
-
-  void add(const view& sum, const view& term) override {
-    float* to = sum.data();
-    const float* from = term.data();
-    Platform::for_each_index(sum.size(), [=] GRADKERN_HOST_DEVICE(index_t i) { to[i] += from[i]; });
-  }
-
-  void relu_backward(const view& gradient, const view& y) override {
-    float* d = gradient.data();
-    const float* out = y.data();
-    Platform::for_each_index(y.size(), [=] GRADKERN_HOST_DEVICE(index_t i) {
-      const float passed = d[i];
-      d[i] = out[i] > 0 ? passed : 0;
-    });
   }
 
   void cross_entropy(const view& scores, const view& labels, const view& gradient,

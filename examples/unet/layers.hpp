@@ -29,6 +29,7 @@ struct convolution {
 
   bool is_transposed() const { return type == kind::transposed; }
   bool has_relu() const { return type == kind::dense || type == kind::depthwise; }
+  gk::activation activation() const { return has_relu() ? gk::relu : gk::activation{}; }
   gk::conv_params geometry(const view& x, const view& y) const;
   /// Those of the direct sum, in one pass.
   double operations(const view& x, const view& y) const;

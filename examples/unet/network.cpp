@@ -45,8 +45,7 @@ void network::forward(device& on, const activations& a) const {
   on.forward(widen_, a.pooled, a.widened);
   on.forward(filter_, a.widened, a.filtered);
   on.forward(mix_, a.filtered, a.mixed);
-  on.forward(up_, a.mixed, a.merged);
-  on.add(a.merged, a.skip);
+  on.forward(up_, a.mixed, a.merged, a.skip);
   on.forward(decode_, a.merged, a.decoded);
   on.forward(classify_, a.decoded, a.scores);
   on.log_softmax(a.scores);
@@ -54,22 +53,15 @@ void network::forward(device& on, const activations& a) const {
 
 void network::backward(device& on, const activations& a, const activations& d) const {
   on.log_softmax_backward(d.scores, a.scores);
-  on.backward(classify_, d.scores, a.decoded, d.decoded);
-  on.relu_backward(d.decoded, a.decoded);
-  on.backward(decode_, d.decoded, a.merged, d.merged);
-  on.backward(up_, d.merged, a.mixed, d.mixed);
-  on.relu_backward(d.mixed, a.mixed);
-  on.backward(mix_, d.mixed, a.filtered, d.filtered);
-  on.relu_backward(d.filtered, a.filtered);
-  on.backward(filter_, d.filtered, a.widened, d.widened);
-  on.relu_backward(d.widened, a.widened);
-  on.backward(widen_, d.widened, a.pooled, d.pooled);
-  on.pool_backward(d.pooled, a.skip, d.skip);
-  on.add(d.skip, d.merged);
-  on.relu_backward(d.skip, a.skip);
-  on.backward(encode_, d.skip, a.stem, d.stem);
-  on.relu_backward(d.stem, a.stem);
-  on.backward(stem_, d.stem, a.input, {});
+  on.backward(classify_, d.scores, a.decoded, a.scores, d.decoded);
+  on.backward(decode_, d.decoded, a.merged, a.decoded, d.merged);
+  on.backward(up_, d.merged, a.mixed, a.merged, d.mixed);
+  on.backward(mix_, d.mixed, a.filtered, a.mixed, d.filtered);
+  on.backward(filter_, d.filtered, a.widened, a.filtered, d.widened);
+  on.backward(widen_, d.widened, a.pooled, a.widened, d.pooled);
+  on.pool_backward(d.pooled, d.merged, a.skip, d.skip);
+  on.backward(encode_, d.skip, a.stem, a.skip, d.stem);
+  on.backward(stem_, d.stem, a.input, a.stem, {});
 }
 
 std::vector<const parameter*> network::parameters() const {

@@ -36,8 +36,9 @@ void profile::print(int steps, double seconds) const {
     }
   }
   std::printf(
-      "\ngradkern takes %.2f ms. Patches, ReLU gradients, the skip, the loss and Adam take %.2f "
-      "ms.\n\n",
+      "\nThese take %.2f ms. Patches, the gradients of ReLU and of the skip, the loss and Adam "
+      "take "
+      "%.2f ms.\n\n",
       in_kernels * to_ms, (seconds - in_kernels) * to_ms);
 }
 
