@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-add_library(example_support STATIC support/npy.cpp support/npy_header.cpp)
+add_library(example_support STATIC support/npy.cpp support/npy_header.cpp support/npy_writer.cpp)
 target_include_directories(example_support PUBLIC .)
 target_compile_definitions(example_support
   PUBLIC GRADKERN_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
@@ -20,4 +20,5 @@ foreach(source IN LISTS sources)
 endforeach()
 
 add_subdirectory(unet)
+add_subdirectory(nnunet)
 add_subdirectory(riemann)

@@ -12,7 +12,7 @@
 
 namespace example {
 
-/// Says why a file cannot be read, and what to do about it.
+/// Says why a file cannot be read or written, and what to do about it.
 class npy_error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

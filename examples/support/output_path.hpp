@@ -2,18 +2,19 @@
 #pragma once
 
 #include <filesystem>
-#include <initializer_list>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace example {
 
 /// Throws if `path` cannot be a file, or is one of `inputs` under any name.
 inline void check_output_path(const std::filesystem::path& path,
-                              std::initializer_list<std::filesystem::path> inputs) {
+                              const std::vector<std::filesystem::path>& inputs) {
   const auto refuse = [&](const std::string& reason) {
     throw std::runtime_error("cannot write " + path.string() + ": " + reason);
   };
+  if (path.empty()) throw std::runtime_error("cannot write a file: its name is empty");
   if (std::filesystem::is_directory(path)) refuse("it is a folder");
   if (path.has_parent_path() && !std::filesystem::is_directory(path.parent_path()))
     refuse("there is no folder " + path.parent_path().string());

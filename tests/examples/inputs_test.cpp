@@ -1,11 +1,15 @@
-// What the demo accepts as its scan and its mask, and where the examples refuse to write.
+// What the demo accepts as its scan and its mask, and what and where the examples write.
 
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "support/catch.hpp"
+#include "support/npy.hpp"
+#include "support/npy_writer.hpp"
 #include "support/output_path.hpp"
 #include "unet/scan.hpp"
 
@@ -75,6 +79,18 @@ TEST_CASE_METHOD(folder_of_files, "a picture is never written over an input") {
         "it is the input"));
   }
   CHECK(fails_with([&] { example::check_output_path(folder, {}); }, "is a folder"));
+  CHECK(fails_with([&] { example::check_output_path("", {}); }, "is empty"));
   CHECK(fails_with([&] { example::check_output_path(folder / "a/b.png", {}); }, "no folder"));
   CHECK_NOTHROW(example::check_output_path(folder / "new.png", {scan}));
+}
+
+TEST_CASE_METHOD(folder_of_files, "an array is written in C order, whatever its strides") {
+  const std::uint16_t values[]{0, 1, 2, 3, 4, 65535};
+  const gradkern::view<const std::uint16_t> columns(values, {2, 3}, {1, 2});
+  example::write_npy(folder / "a.npy", columns);
+  const gradkern::tensor<float> read = example::read_npy<float>(folder / "a.npy");
+  CHECK(read.sizes() == columns.sizes());
+  CHECK(std::vector(read.begin(), read.end()) == std::vector<float>{0, 2, 4, 1, 3, 65535});
+  CHECK(fs::file_size(folder / "a.npy") % 64 == 2 * 6);
+  CHECK(fails_with([&] { example::write_npy(folder / "a/b.npy", read); }, "b.npy: No such file"));
 }
