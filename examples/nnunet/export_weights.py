@@ -95,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     except (EOFError, LookupError, RuntimeError, pickle.UnpicklingError) as error:
-        sys.exit(f"error: PyTorch cannot load {given.checkpoint} as weights alone: {error!r}")
+        sys.exit(f"error: PyTorch cannot load {given.checkpoint} as weights alone: {error}")
     print(f"Wrote {len(state)} tensors to {given.folder}")
 
 

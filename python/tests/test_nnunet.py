@@ -101,7 +101,7 @@ def thick_slices():
     [
         pytest.param([], 2e-5, id="cpu"),
         pytest.param(["--gpu"], 2e-5, id="gpu", marks=pytest.mark.gpu),
-        pytest.param(["--gpu", "--bf16"], 0.1, id="gpu-bf16", marks=pytest.mark.gpu),
+        pytest.param(["--gpu", "--bf16"], 0.05, id="gpu-bf16", marks=pytest.mark.gpu),
     ],
 )
 @pytest.mark.parametrize(
