@@ -84,11 +84,11 @@ class sheet_kernels {
   [[gnu::noinline]] static void add_moments(const sheet_shape& shape, sheet<const S> cells,
                                             index_t known, line_totals totals) {
     walk::for_each(shape, [&](const walk& w) GRADKERN_INLINE {
-      const reader x = w.on(cells);
+      reader x = w.on(cells);
       const batch shift = w.rough_mean(x);
       running_sums sums;
-      w.for_each_vector([&](index_t i, auto... width) GRADKERN_INLINE {
-        const batch deviation = first_lanes_of(x.load(i, width...) - shift, width...);
+      w.for_each_vector([&](auto... width) GRADKERN_INLINE {
+        const batch deviation = first_lanes_of(x.load(width...) - shift, width...);
         sums.add(deviation, deviation);
       });
       const moments_merger merge(known + w.done(), w.length());
@@ -106,21 +106,21 @@ class sheet_kernels {
 
   /// y = activation(z)
   [[gnu::noinline]] static void forward(const sheet_inputs<S>& in, sheet<S> out) {
-    for_each_walk(in, [&](const walk& w, const source& cells, const auto& f) GRADKERN_INLINE {
-      const auto y = w.on(out);
-      w.for_each_vector([&](index_t i, auto... width) GRADKERN_INLINE {
-        y.store(i, f.value(cells.z(cells.centered(i, width...), i, width...)), width...);
+    for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
+      auto y = w.on(out);
+      w.for_each_vector([&](auto... width) GRADKERN_INLINE {
+        y.store(f.value(cells.z(cells.centered(width...), width...)), width...);
       });
     });
   }
 
   /// Adds the sums of dz and of dz (x - center) to `totals`.
   [[gnu::noinline]] static void add_sums(const sheet_inputs<S>& in, line_totals totals) {
-    for_each_walk(in, [&](const walk& w, const source& cells, const auto& f) GRADKERN_INLINE {
+    for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
       running_sums sums;
-      w.for_each_vector([&](index_t i, auto... width) GRADKERN_INLINE {
-        const batch centered = cells.centered(i, width...);
-        sums.add(first_lanes_of(cells.dz(f, centered, i, width...), width...), centered);
+      w.for_each_vector([&](auto... width) GRADKERN_INLINE {
+        const batch centered = cells.centered(width...);
+        sums.add(first_lanes_of(cells.dz(f, centered, width...), width...), centered);
       });
       sums.flush(w, totals,
                  [](int, double& first, double& second, double sum, double centered_sum)
@@ -134,18 +134,18 @@ class sheet_kernels {
   /// Writes dx, and dz as the residual's gradient if that has a sheet.
   [[gnu::noinline]] static void backward(const sheet_inputs<S>& in, sheet<S> out, sheet<S> dz_out) {
     const bool through_moments = in.terms.moment.slope != nullptr;
-    for_each_walk(in, [&](const walk& w, const source& cells, const auto& f) GRADKERN_INLINE {
-      const auto dx = w.on(out);
-      const auto dresidual = w.on(dz_out);
+    for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
+      auto dx = w.on(out);
+      auto dresidual = w.on(dz_out);
       const batch slope = through_moments ? w.term(in.terms.moment.slope) : batch(S{});
       const batch offset = through_moments ? w.term(in.terms.moment.offset) : batch(S{});
-      w.for_each_vector([&](index_t i, auto... width) GRADKERN_INLINE {
-        const batch centered = cells.centered(i, width...);
-        const batch dz = cells.dz(f, centered, i, width...);
-        if (dresidual) dresidual.store(i, dz, width...);
+      w.for_each_vector([&](auto... width) GRADKERN_INLINE {
+        const batch centered = cells.centered(width...);
+        const batch dz = cells.dz(f, centered, width...);
+        if (dresidual) dresidual.store(dz, width...);
         // A slope of zero would make NaN of an infinite x.
         const batch owed = through_moments ? fma(slope, centered, offset) : batch(no_shift<S>);
-        dx.store(i, fma(cells.terms.gain, dz, owed), width...);
+        dx.store(fma(cells.terms.gain, dz, owed), width...);
       });
     });
   }
@@ -157,17 +157,17 @@ class sheet_kernels {
     reader x, residual, dy;
 
     template <class... Width>
-    GRADKERN_INLINE batch centered(index_t i, Width... width) const {
-      return x.load(i, width...) - terms.center;
+    GRADKERN_INLINE batch centered(Width... width) {
+      return x.load(width...) - terms.center;
     }
     template <class... Width>
-    GRADKERN_INLINE batch z(batch centered, index_t i, Width... width) const {
+    GRADKERN_INLINE batch z(batch centered, Width... width) {
       const batch affine = fma(centered, terms.gain, terms.offset);
-      return residual ? affine + residual.load(i, width...) : affine;
+      return residual ? affine + residual.load(width...) : affine;
     }
     template <class Function, class... Width>
-    GRADKERN_INLINE batch dz(const Function& f, batch centered, index_t i, Width... width) const {
-      return f.gradient(dy.load(i, width...), z(centered, i, width...));
+    GRADKERN_INLINE batch dz(const Function& f, batch centered, Width... width) {
+      return f.gradient(dy.load(width...), z(centered, width...));
     }
   };
 
@@ -214,14 +214,14 @@ class sheet_kernels {
 
   /// Calls `visit(walk, source, activation)`, in a loop that is compiled for each activation.
   template <class Visit>
-  GRADKERN_INLINE static void for_each_walk(const sheet_inputs<S>& in, const Visit& visit) {
+  GRADKERN_INLINE static void for_each_walk(const sheet_inputs<S> in, const Visit& visit) {
     in.function.template visit<math>([&](const auto& function) GRADKERN_INLINE {
       walk::for_each(in.shape, [&](const walk& w) GRADKERN_INLINE {
         const affine_terms<S*>& terms = in.terms.affine;
-        const source cells{{w.term(terms.center), w.term(terms.gain), w.term(terms.offset)},
-                           w.on(in.x),
-                           w.on(in.residual),
-                           w.on(in.dy)};
+        source cells{{w.term(terms.center), w.term(terms.gain), w.term(terms.offset)},
+                     w.on(in.x),
+                     w.on(in.residual),
+                     w.on(in.dy)};
         visit(w, cells, function);
       });
     });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "gradkern/cpu/strided.hpp"
 
@@ -14,9 +15,8 @@ template <class S>
 struct sheet {
   S* data = nullptr;
   index_t pitch = 0;
-  index_t ahead = 0;  // from an element to the one in the next sheet that takes its place
 
-  operator sheet<const S>() const { return {data, pitch, ahead}; }
+  operator sheet<const S>() const { return {data, pitch}; }
 };
 
 /// Which cells of a sheet have the same terms, and add to the same sums.
@@ -26,6 +26,9 @@ struct sheet_shape {
   index_t rows = 0;
   index_t columns = 0;
   lines shared = lines::rows;
+  /// The bytes from a cell to the one that takes its place in the next sheet, which is prefetched.
+  /// Columns are walked against the order of memory, and the hardware cannot foresee that.
+  std::uintptr_t ahead = 0;
 
   index_t line_count() const { return shared == lines::rows ? rows : columns; }
   index_t line_length() const { return shared == lines::rows ? columns : rows; }
@@ -43,40 +46,47 @@ class line_walk {
   /// The most vectors in a walk, which bounds the error of a sum that is kept in `S`.
   static constexpr index_t max_vectors = 128;
 
-  /// A walk's place in one sheet. With a `width`, only the first lanes are read or written.
+  /// A walk's place in one sheet. Each load or store moves it on. With a `width`, only the first
+  /// lanes are touched.
   template <class U>
   struct cursor {
-    U* data;
-    index_t first, step, ahead;
+    U* at;
+    index_t step;
+    std::uintptr_t ahead;
 
-    explicit operator bool() const { return data != nullptr; }
+    explicit operator bool() const { return at != nullptr; }
     template <class... Width>
-    GRADKERN_INLINE batch load(index_t i, Width... width) const {
-      return io::load(touch(i), width...);
+    GRADKERN_INLINE batch load(Width... width) {
+      return io::load(next(), width...);
     }
     template <class... Width>
-    GRADKERN_INLINE void store(index_t i, batch value, Width... width) const {
-      io::store(touch(i), value, width...);
+    GRADKERN_INLINE void store(batch value, Width... width) {
+      io::store(next(), value, width...);
     }
-    /// Columns are walked against the order of memory, which the hardware's prefetcher cannot
-    /// follow.
-    GRADKERN_INLINE U* touch(index_t i) const {
-      U* cell = data + (first + i * step);
-      prefetch(reinterpret_cast<std::uintptr_t>(cell) +
-               static_cast<std::uintptr_t>(ahead) * sizeof(S));
-      return cell;
+    GRADKERN_INLINE U* next() {
+      prefetch(reinterpret_cast<std::uintptr_t>(at) + ahead);
+      return std::exchange(at, in_register(at + step));
     }
   };
 
   /// Calls `visit(walk)` for walks that cover a sheet.
   template <class Visit>
-  GRADKERN_INLINE static void for_each(const sheet_shape& shape, const Visit& visit) {
-    const bool along_rows = shape.shared == lines::rows;
-    const index_t most = along_rows ? max_vectors * lanes : max_vectors;
-    for (index_t done = 0; done < shape.line_length(); done += most) {
-      const index_t length = std::min(most, shape.line_length() - done);
-      for (index_t line = 0; line < shape.line_count(); line += along_rows ? 1 : lanes) {
-        visit(line_walk(along_rows, line, done, length, std::min(lanes, shape.columns - line)));
+  GRADKERN_INLINE static void for_each(const sheet_shape shape, const Visit& visit) {
+    line_walk w;
+    w.along_row_ = shape.shared == lines::rows;
+    w.ahead_ = shape.ahead;
+    const index_t most = w.along_row_ ? max_vectors * lanes : max_vectors;
+    for (; w.done_ < shape.line_length(); w.done_ += most) {
+      w.length_ = std::min(most, shape.line_length() - w.done_);
+      w.whole_ = w.along_row_ ? w.length_ / lanes : w.length_;
+      w.width_ = w.along_row_ ? w.length_ % lanes : 0;
+      w.partial_ = w.width_ > 0 ? 1 : 0;
+      for (w.line_ = 0; w.line_ < shape.line_count(); w.line_ += w.along_row_ ? 1 : lanes) {
+        if (!w.along_row_ && shape.columns - w.line_ < lanes) {
+          w.width_ = shape.columns - w.line_;
+          w.partial_ = std::exchange(w.whole_, 0);
+        }
+        visit(w);
       }
     }
   }
@@ -89,8 +99,9 @@ class line_walk {
 
   template <class U>
   GRADKERN_INLINE cursor<U> on(const sheet<U>& cells) const {
-    if (along_row_) return {cells.data, line_ * cells.pitch + done_, lanes, cells.ahead};
-    return {cells.data, done_ * cells.pitch + line_, cells.pitch, cells.ahead};
+    const index_t first = along_row_ ? line_ * cells.pitch + done_ : done_ * cells.pitch + line_;
+    return {cells.data == nullptr ? nullptr : cells.data + first, along_row_ ? lanes : cells.pitch,
+            ahead_};
   }
 
   /// From an array with an element for each line, which is padded to whole vectors.
@@ -98,37 +109,31 @@ class line_walk {
     return along_row_ ? batch(of_lines[line_]) : io::load(of_lines + line_);
   }
 
-  /// Calls `body(i)` for each whole vector, and `body(i, width)` for each partial one.
+  /// Calls `body()` for each whole vector, and `body(width)` for each partial one.
   template <class Body>
   GRADKERN_INLINE void for_each_vector(const Body& body) const {
-    for (index_t i = 0; i < whole_; ++i) body(i);
-    for (index_t i = whole_; i < vectors_; ++i) body(i, width_);
+    for (index_t left = whole_; left > 0; --left) body();
+    for (index_t left = partial_; left > 0; --left) body(width_);
   }
 
   /// For each lane, a value that is near the mean of its line, and equal to it if that is constant.
+  /// A median of three cells is not led astray by one outlier.
   GRADKERN_INLINE batch rough_mean(const cursor<const S>& x) const {
-    const batch half(S{0.5});
-    if (whole_ == 0 && along_row_) return batch(x.data[x.first]);
-    if (whole_ == 0) return half * x.load(0, width_) + half * x.load(vectors_ - 1, width_);
-    const batch ends = half * x.load(0) + half * x.load(whole_ - 1);
-    return along_row_ ? fold_lanes(ends, [&](batch a, batch b) { return half * (a + b); }) : ends;
+    const auto median = [&](index_t count, auto... width) GRADKERN_INLINE {
+      const batch a = io::load(x.at, width...);
+      const batch b = io::load(x.at + count / 2 * x.step, width...);
+      return max(min(a, b), min(max(a, b), io::load(x.at + (count - 1) * x.step, width...)));
+    };
+    if (whole_ == 0) return along_row_ ? batch(*x.at) : median(partial_, width_);
+    if (!along_row_) return median(whole_);
+    return fold_lanes(median(whole_), [](batch a, batch b) { return batch(S{0.5}) * (a + b); });
   }
 
  private:
-  line_walk(bool along_row, index_t line, index_t done, index_t length, index_t columns)
-      : along_row_(along_row),
-        line_(line),
-        done_(done),
-        length_(length),
-        whole_(along_row          ? length / lanes
-               : columns == lanes ? length
-                                  : 0),
-        vectors_(along_row ? (length + lanes - 1) / lanes : length),
-        width_(along_row ? length % lanes : columns) {}
-
-  bool along_row_;
-  index_t line_, done_, length_;
-  index_t whole_, vectors_, width_;
+  bool along_row_ = true;
+  std::uintptr_t ahead_ = 0;
+  index_t line_ = 0, done_ = 0, length_ = 0;
+  index_t whole_ = 0, partial_ = 0, width_ = 0;
 };
 
 }  // namespace gradkern::detail::norms

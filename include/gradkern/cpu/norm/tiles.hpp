@@ -114,8 +114,10 @@ class tiling {
   sheet_shape shape_of(const tile& t, sets_of line) const {
     const lines shared =
         channel_lanes_ == (line == sets_of::channels) ? lines::columns : lines::rows;
-    if (channel_lanes_) return {t.positions.size(), t.channels.size(), shared};
-    return {t.channels.size(), t.positions.size(), shared};
+    const auto ahead =
+        static_cast<std::uintptr_t>(positions_ * grid_.axes[0].strides[of_x]) * sizeof(T);
+    if (channel_lanes_) return {t.positions.size(), t.channels.size(), shared, ahead};
+    return {t.channels.size(), t.positions.size(), shared, ahead};
   }
 
   sheet<const S> read(operand_number k, const T* data, const tile& t, scratch memory) const {
@@ -148,8 +150,7 @@ class tiling {
   template <class Element, class U>
   sheet<Element> in_place(operand_number k, U* data, const tile& t) const {
     if constexpr (std::is_same_v<Element, U>) {
-      const index_t step = grid_.axes[0].strides[k];
-      return {data + t.at[k], channel_lanes_ ? step : grid_.channels.strides[k], positions_ * step};
+      return {data + t.at[k], (channel_lanes_ ? grid_.axes[0] : grid_.channels).strides[k]};
     } else {
       return {};
     }
