@@ -100,9 +100,9 @@ __device__ __forceinline__ void add_row(const T* cell, index_t step, index_t cou
     }
     accumulator_t<T> sums[Loaded]{};
 #pragma unroll
-    for (int i = 0; i < run_loads; ++i) {
+    for (const auto& value : values) {
 #pragma unroll
-      for (int j = 0; j < Loaded; ++j) sums[j] += values[i][j];
+      for (int j = 0; j < Loaded; ++j) sums[j] += value[j];
     }
 #pragma unroll
     for (int j = Kept; j < Loaded; ++j) sums[0] += sums[j];
