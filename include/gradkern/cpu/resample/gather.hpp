@@ -18,7 +18,6 @@
 #include <span>
 #include <type_traits>
 
-#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/strided.hpp"
 #include "gradkern/ops/resample/forms.hpp"
 
@@ -44,12 +43,6 @@ struct axis_taps {
   }
 };
 
-/// Which side of a gather lies beyond the caches.
-struct traffic {
-  bool prefetches = false;  // the source: a window reads more rows than the hardware follows
-  bool streams = false;     // the target: its lines are written without being read first
-};
-
 template <class Arch, class From, class To>
 class gatherer {
   using scalar = accumulator_t<From>;
@@ -57,11 +50,12 @@ class gatherer {
   static constexpr index_t lanes = simd<From, Arch>::lanes;
 
  public:
-  /// Computes all of `to`. The width must have real taps, and not the default ones.
+  /// Computes all of `to`. The width must have real taps, and not the default ones. A target that
+  /// outgrows the caches `may_stream`: its lines are then written without being read first.
   [[gnu::noinline]] static void run(const volume<const From>& from, const volume<To>& to,
-                                    const spatial<axis_taps<scalar>>& taps, traffic memory) {
+                                    const spatial<axis_taps<scalar>>& taps, bool may_stream) {
     if (to.size() == 0) return;
-    memory.streams = memory.streams && has_aligned_vectors(to);
+    const bool streams = may_stream && has_aligned_vectors(to);
     const auto compute_row = choose_kernel(from, to);
     std::array<source_row, max_window_rows> rows;
     for (index_t n = 0; n < to.sizes[0]; ++n) {
@@ -76,11 +70,11 @@ class gatherer {
                                taps[0].weight(d, i) * taps[1].weight(h, j)};
             }
           }
-          compute_row({rows.data(), count}, from, taps[2], &to(n, 0, d, h, 0), to, memory);
+          compute_row({rows.data(), count}, from, taps[2], &to(n, 0, d, h, 0), to, streams);
         }
       }
     }
-    if (memory.streams) end_streaming();
+    if (streams) end_streaming();
   }
 
  private:
@@ -89,8 +83,6 @@ class gatherer {
     scalar weight;
   };
   using row_list = std::span<const source_row>;
-
-  static constexpr std::uintptr_t prefetch_bytes = 2048;
 
   static bool has_aligned_vectors(const volume<To>& to) {
     const index_t starts =
@@ -130,7 +122,7 @@ class gatherer {
   /// In place of a partial vector, the last one overlaps the one before and repeats its sums.
   template <int Vectors>
   static void blocks(row_list rows, const volume<const From>& from, const axis_taps<scalar>& width,
-                     To* row, const volume<To>& to, traffic memory) {
+                     To* row, const volume<To>& to, bool streams) {
     const axis_taps<scalar> taps = width;  // copies, which the stores cannot alias
     const index_t from_step = from.strides[4];
     const index_t to_step = to.strides[4];
@@ -144,18 +136,14 @@ class gatherer {
       const index_t first = (cells.begin - taps.origin) * from_step;
       for (index_t c = 0;; c = std::min(c + Vectors * lanes, last_block)) {
         batch totals[Vectors];
-        sum_window(
-            totals, rows, first + c, from_step, taps.weights + w * taps.pitch,
-            cells.end - cells.begin, [&](const From* cell, int v) GRADKERN_INLINE {
-              if (memory.prefetches && v * lanes % index_t{cache_line / sizeof(From)} == 0) {
-                prefetch(reinterpret_cast<std::uintptr_t>(cell + v * lanes) + prefetch_bytes);
-              }
-              return simd<From, Arch>::load(cell + place(v));
-            });
+        sum_window(totals, rows, first + c, from_step, taps.weights + w * taps.pitch,
+                   cells.end - cells.begin, [&](const From* cell, int v) GRADKERN_INLINE {
+                     return simd<From, Arch>::load(cell + place(v));
+                   });
         GRADKERN_UNROLL (v, Vectors) {
           To* cell = row + w * to_step + c + place(v);
           if constexpr (std::is_same_v<To, scalar>) {
-            if (memory.streams) {
+            if (streams) {
               store_streaming(cell, totals[v]);
               continue;
             }
@@ -169,7 +157,7 @@ class gatherer {
 
   /// For any strides, and for fewer channels than lanes.
   static void strips(row_list rows, const volume<const From>& from, const axis_taps<scalar>& taps,
-                     To* row, const volume<To>& to, traffic /*memory*/) {
+                     To* row, const volume<To>& to, bool /*streams*/) {
     for (index_t c = 0; c < to.sizes[1]; c += lanes) {
       const index_t count = std::min(lanes, to.sizes[1] - c);
       const strip<From, Arch> in(count == 1 ? 1 : from.strides[1], count);
@@ -188,8 +176,8 @@ class gatherer {
 
 template <class Arch, class From, class To>
 void gather(const volume<From>& from, const volume<To>& to,
-            const spatial<axis_taps<accumulator_t<To>>>& taps, traffic memory = {}) {
-  gatherer<Arch, std::remove_const_t<From>, To>::run(from, to, taps, memory);
+            const spatial<axis_taps<accumulator_t<To>>>& taps, bool may_stream = false) {
+  gatherer<Arch, std::remove_const_t<From>, To>::run(from, to, taps, may_stream);
 }
 
 }  // namespace gradkern::detail::resampling

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "gradkern/cpu/resample/gather.hpp"
 #include "gradkern/cpu/scratch.hpp"
@@ -115,13 +116,11 @@ class long_windows {
     // Equal weights are applied in f64, as a sum joins the totals. Inside a run they are 1, and a
     // contiguous row then needs none.
     const bool equal = p_.maps[2].is_uniform();
-    const bool plain_rows = equal && !channel_lanes_ && p_.source.strides[4] == 1;
+    const adder add = choose_adder();
+    const bool plain_rows = add == &add_rows;
     const double common = equal ? weight(2, box[2].begin) : 1;
     const index_t run = std::min(channel_lanes_ ? run_terms : run_terms * lanes, box[2].size());
     const index_t longest = plain_rows ? box[2].size() : run;
-    const bool plain_columns = equal && p_.source.strides[1] == 1 && channel_lanes_;
-    const auto add = channel_lanes_ ? (plain_columns ? add_columns : add_by_channels)
-                                    : (plain_rows ? add_rows : add_by_width);
     std::array<scalar, run_terms * lanes> weights;
     if (!plain_rows) std::fill_n(weights.begin(), run, scalar{1});
 
@@ -141,6 +140,17 @@ class long_windows {
         }
       }
     }
+  }
+
+  using adder = void (*)(const volume<const T>& cells, const scalar* weights, double factor,
+                         double* totals);
+
+  adder choose_adder() const {
+    const bool equal = p_.maps[2].is_uniform();
+    if (!channel_lanes_) return equal && p_.source.strides[4] == 1 ? &add_rows : &add_by_width;
+    if (!equal || p_.source.strides[1] != 1) return &add_by_channels;
+    const bool cached = p_.source.size() <= arch_traits<Arch>::l3_bytes / index_t{sizeof(T)};
+    return cached ? &add_columns<false> : &add_columns<true>;
   }
 
   // These add `factor` times the weighted sum of each channel of `cells` to its total.
@@ -171,13 +181,19 @@ class long_windows {
   }
 
   /// For contiguous channels, with no weights. It reads in the order of memory, and sums in L1.
+  template <bool Prefetches>
   static void add_columns(const volume<const T>& cells, const scalar* /*weights*/, double factor,
                           double* totals) {
     const index_t channels = cells.sizes[1];
     const index_t step = cells.strides[4];
+    constexpr std::size_t page = 4096;  // at whose end the hardware's prefetcher stops
+    const std::size_t four_cells = 4 * static_cast<std::size_t>(channels) * sizeof(T);
     std::array<batch, max_block / lanes> sums;
     std::fill_n(sums.begin(), ceil_div(channels, lanes), batch(scalar{}));
     const auto add = [&](const T* cell, bool four) GRADKERN_INLINE {
+      for (std::size_t byte = 0; Prefetches && four && byte < four_cells; byte += cache_line) {
+        prefetch(reinterpret_cast<std::uintptr_t>(cell) + four_cells + page + byte);
+      }
       batch* sum = sums.data();
       for (index_t c = 0; c < channels; c += lanes, ++sum) {
         const contiguous_strip<T, Arch> part(std::min(lanes, channels - c));

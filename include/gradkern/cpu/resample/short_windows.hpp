@@ -56,16 +56,15 @@ class short_windows {
       : p_(p),
         channel_lanes_(p.source.strides[1] == 1 && p.target.strides[1] == 1),
         stages_(choose_stages()),
-        reading_{.prefetches = p.source.size() > p.target.size() && p.source.size() > cached},
-        writing_{.streams = p.target.size() > std::max(p.source.size(), 4 * cached)},
+        streams_(p.target.size() > std::max(p.source.size(), 4 * cached)),
         tables_{{{p.maps[0], p.target.sizes[2], workers, layout},
                  {p.maps[1], p.target.sizes[3], workers, layout},
                  {p.maps[2], p.target.sizes[4], workers, layout}}},
         tile_(choose_tile(workers)) {
     const extents read = sources_of(tile_);
     if (!channel_lanes_ && stages_ != stages::rows) {
-      columns_in_ = layout.reserve<scalar>(read[4] * transposed_rows, workers);
-      columns_out_ = layout.reserve<scalar>(tile_[4] * transposed_rows, workers);
+      columns_in_ = layout.reserve_for_workers<scalar>(read[4] * transposed_rows, workers);
+      columns_out_ = layout.reserve_for_workers<scalar>(tile_[4] * transposed_rows, workers);
     }
     if (!has_two_stages()) return;
     middle_ =
@@ -173,17 +172,17 @@ class short_windows {
       from = from.cut(axis, sources);
       to = to.cut(axis, targets);
     }
-    const traffic both{reading_.prefetches, writing_.streams};
-    if (stages_ == stages::one_gather) return gather<Arch>(from, to, taps, both);
-    if (stages_ == stages::rows) return map_rows(from, to, taps, both);
+
+    if (stages_ == stages::one_gather) return gather<Arch>(from, to, taps, streams_);
+    if (stages_ == stages::rows) return map_rows(from, to, taps, streams_);
     if (stages_ == stages::width) return map_width(from, to, taps[2], memory, worker);
     const volume<scalar> middle = middle_block(from.sizes, to.sizes, memory(middle_, worker));
     const volume<const scalar> filled = middle;
     if (stages_ == stages::width_then_rows) {
       map_width(from, middle, taps[2], memory, worker);
-      map_rows(filled, to, taps, writing_);
+      map_rows(filled, to, taps, streams_);
     } else {
-      map_rows(from, middle, taps, reading_);
+      map_rows(from, middle, taps, false);
       map_width(filled, to, taps[2], memory, worker);
     }
   }
@@ -203,8 +202,8 @@ class short_windows {
 
   template <class From, class To>
   void map_rows(const volume<const From>& from, const volume<To>& to, const tile_taps& taps,
-                traffic memory) const {
-    gather<Arch>(row_as_lanes(from), row_as_lanes(to), {{{}, taps[0], taps[1]}}, memory);
+                bool may_stream) const {
+    gather<Arch>(row_as_lanes(from), row_as_lanes(to), {{{}, taps[0], taps[1]}}, may_stream);
   }
 
   template <class From, class To>
@@ -249,8 +248,7 @@ class short_windows {
   resample_problem<T> p_;
   bool channel_lanes_;
   stages stages_;
-  traffic reading_;
-  traffic writing_;
+  bool streams_;
   spatial<tap_table<scalar>> tables_;
   extents tile_;
   slot<scalar> columns_in_;

@@ -1,11 +1,11 @@
 // How the kernels for short windows share out the target, and find their taps.
 //
 // A thread takes one *item* at a time: some channels of a cell or some cells of a row, in a few
-// neighbouring rows, which share the work of finding the item's coordinates. The target
-// is cut into *regions*, each small enough that 32 bits count its items, and that shared memory
-// holds the taps of its three axes. A usual tensor is one region. A block tabulates its region's
-// taps once, and then takes a long run of items, so the grid is a single wave. That keeps the maps'
-// f64 arithmetic out of the loops, and costs neither scratch memory nor a second launch.
+// neighbouring rows, which share the work of finding the item's coordinates. The target is cut into
+// *regions*, each small enough that 32 bits count its items, and that shared memory holds the taps
+// of its three axes. A usual tensor is one region. A block tabulates its region's taps once, and
+// then takes a long run of items, so the grid is a single wave. That keeps the maps' f64 arithmetic
+// out of the loops, and costs neither scratch memory nor a second launch.
 #pragma once
 
 #include <algorithm>
