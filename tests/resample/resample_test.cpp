@@ -10,8 +10,8 @@
 namespace test {
 namespace {
 
-constexpr layouts first{arrangement::channels_first, arrangement::channels_first};
-constexpr layouts last{arrangement::channels_last, arrangement::channels_last};
+constexpr layouts both_first{arrangement::channels_first, arrangement::channels_first};
+constexpr layouts both_last{arrangement::channels_last, arrangement::channels_last};
 
 template <class T>
 constexpr double tolerance = sizeof(T) == 8 ? 1e-14 : 1e-6;
@@ -54,7 +54,7 @@ values input_for(const gk::shape& sizes, generator& random, bool spoiled) {
 
 template <class T>
 void check_against_reference(const layer& l, generator& random,
-                             std::initializer_list<layouts> each = {first, last}) {
+                             std::initializer_list<layouts> each = {both_first, both_last}) {
   INFO(l.name());
   const bool spoiled = l.x[0] * l.x[1] > 2 && pick(random, 0, 1) == 0;
   const values x = input_for(l.x, random, spoiled);
@@ -179,7 +179,7 @@ TEMPLATE_TEST_CASE("resampling matches the reference on random layers", "", floa
   const auto any = [&] { return arrangements.at(static_cast<std::size_t>(pick(random, 0, 2))); };
   for (int trial = 0; trial < 120; ++trial) {
     const layer l = random_layer(random);
-    check_against_reference<TestType>(l, random, {first, last, {any(), any()}});
+    check_against_reference<TestType>(l, random, {both_first, both_last, {any(), any()}});
   }
 }
 
@@ -192,12 +192,12 @@ TEMPLATE_TEST_CASE("resampling matches the reference where rows double or halve"
                                                 {mode::nearest_exact, false, factor},
                                                 {mode::linear, false, factor},
                                                 {mode::linear, true, factor}}) {
-        check_against_reference<TestType>(scaling(x, params), random, {first});
+        check_against_reference<TestType>(scaling(x, params), random, {both_first});
       }
     }
     for (const index_t kernel : {2, 3, 4}) {
       const gk::avg_pool_params params{kernel, 2, kernel > 2 ? 1 : 0, {}, false, kernel != 3};
-      check_against_reference<TestType>(pooling(x, params), random, {first});
+      check_against_reference<TestType>(pooling(x, params), random, {both_first});
     }
   }
 }
@@ -222,7 +222,8 @@ TEMPLATE_TEST_CASE("resampling matches the reference across tiles and in long wi
            layer{{1, 1, 2, 2}, {1, 1, 300, 150}, params{mode::linear}},
            pooling({1, 2, 140}, {130, 1, 65, {}, false, false}),
        }) {
-    check_against_reference<TestType>(l, random, {first, last, {arrangement::scattered, {}}});
+    check_against_reference<TestType>(l, random,
+                                      {both_first, both_last, {arrangement::scattered, {}}});
   }
 }
 
@@ -233,7 +234,8 @@ TEST_CASE("each gradient is the adjoint of its forward pass") {
     INFO(l.name());
     const values x = input_for(l.x, random, false);
     const values dy = input_for(l.y, random, false);
-    const results found = both_passes<double>(tested{}, l, x, dy, coin(random) ? first : last);
+    const results found =
+        both_passes<double>(tested{}, l, x, dy, coin(random) ? both_first : both_last);
     CHECK(std::abs(dot(found.y, dy) - dot(x, found.dx)) <= 1e-12 * dot(found.y, dy));
   }
 }
