@@ -42,12 +42,14 @@ template <class On>
 using fused_part = std::conditional_t<packing_backend<On>, fused_problems<On>, list<>>;
 using norm_part = in_every_dtype<norm_problems>;
 using pool_part = in_every_dtype<pool_problems>;
+using resample_part = in_every_dtype<resample_problem>;
 using softmax_part = in_every_dtype<softmax_problems>;
 
 template <class On>
-using parts = list<conv_part<On, float>, conv_part<On, double>, conv_part<On, bfloat16>,
-                   conv_part<On, float16>, fused_part<On>, norm_part, pool_part, softmax_part,
-                   spd::spectral_problems, spd::geometry_problems, spd::statistics_problems>;
+using parts =
+    list<conv_part<On, float>, conv_part<On, double>, conv_part<On, bfloat16>,
+         conv_part<On, float16>, fused_part<On>, norm_part, pool_part, resample_part, softmax_part,
+         spd::spectral_problems, spd::geometry_problems, spd::statistics_problems>;
 
 /// Calls `visit(std::type_identity<Problem>{})` for each problem of a nested list, in order.
 template <class Problem, class Visit>

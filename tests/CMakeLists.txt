@@ -29,7 +29,7 @@ function(gradkern_test_folder folder)
 endfunction()
 
 set(GRADKERN_TEST_FILTER "" CACHE STRING "Catch2 tags to run, or with ~ to leave out")
-set(families conv fused norm pool softmax spd)
+set(families conv fused norm pool resample softmax spd)
 foreach(folder IN LISTS families ITEMS core)
   gradkern_test_folder(${folder})
 endforeach()

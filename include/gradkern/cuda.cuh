@@ -5,5 +5,6 @@
 #include "gradkern/cuda/fused.cuh"
 #include "gradkern/cuda/norm.cuh"
 #include "gradkern/cuda/pool.cuh"
+#include "gradkern/cuda/resample.cuh"
 #include "gradkern/cuda/softmax.cuh"
 #include "gradkern/cuda/spd.cuh"

@@ -6,5 +6,6 @@
 #include "gradkern/fused.hpp"
 #include "gradkern/norm.hpp"
 #include "gradkern/pool.hpp"
+#include "gradkern/resample.hpp"
 #include "gradkern/softmax.hpp"
 #include "gradkern/spd.hpp"

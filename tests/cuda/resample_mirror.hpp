@@ -2,19 +2,16 @@
 #pragma once
 
 #include "gradkern/cuda/resample.cuh"
-#include "support/gpu.hpp"
-#include "support/mirror.hpp"
+#include "support/mirrored.hpp"
 
 namespace gk = gradkern;
 
 namespace test {
 
 template <class T>
-void run(const gpu& /*on*/, gk::detail::resample_problem<T> p) {
-  mirror copies;
+void add_tensors(mirror& copies, gk::detail::resample_problem<T>& p) {
   copies.add(p.source);
   copies.add(p.target);
-  copies.run([&] { gk::detail::run(gk::cuda{}, p); });
 }
 
 }  // namespace test

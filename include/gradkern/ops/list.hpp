@@ -10,6 +10,7 @@
 #include "gradkern/ops/fused/steps.hpp"
 #include "gradkern/ops/norm/problem.hpp"
 #include "gradkern/ops/pool/problem.hpp"
+#include "gradkern/ops/resample/problem.hpp"
 #include "gradkern/ops/softmax/problem.hpp"
 #include "gradkern/ops/spd/covariance_problem.hpp"
 #include "gradkern/ops/spd/formulas.hpp"
