@@ -39,7 +39,7 @@ struct blocking {
     channels = std::min(even_piece(grid.channels.size, wanted, unit), grid.channels.size);
     if (channel_lanes) {
       tile_channels = even_piece(channels, widest, lanes);
-      tile_positions = std::clamp<index_t>(tile_cells / 2 / tile_channels, 16, 128);
+      tile_positions = std::clamp<index_t>(tile_cells / tile_channels, 16, 64);
     } else {
       tile_positions = std::min(row, 128 * lanes);
       tile_channels = std::clamp<index_t>(tile_cells / tile_positions, 1, channels);

@@ -1,43 +1,14 @@
-// The four loops of every norm: a reduction and a map, forwards and backwards.
+// The four loops of a norm: a reduction and a map, forwards and backwards.
 //
 // Each takes a sheet, and has terms and totals for each of its lines. It sums one walk in
 // registers, in the accumulator type, and adds that to totals in f64.
 #pragma once
 
-#include <utility>
-
 #include "gradkern/cpu/math.hpp"
-#include "gradkern/cpu/norm/sheet.hpp"
+#include "gradkern/cpu/norm/totals.hpp"
 #include "gradkern/ops/norm/formulas.hpp"
 
 namespace gradkern::detail::norms {
-
-/// Two totals for each line, in arrays that are padded to whole vectors. Forwards they are the mean
-/// and the sum of squared deviations. Backwards they are the sums of dz and of dz (x - center).
-struct line_totals {
-  double* first;
-  double* second;
-
-  line_totals from(index_t line) const { return {first + line, second + line}; }
-};
-
-/// Joins the moments of `fresh` cells to those of `known` others (Chan, Golub and LeVeque, 1979).
-class moments_merger {
- public:
-  moments_merger(index_t known, index_t fresh)
-      : share_(known == 0 ? 1 : static_cast<double>(fresh) / static_cast<double>(known + fresh)),
-        cross_(share_ * static_cast<double>(known)) {}
-
-  GRADKERN_INLINE void operator()(double& mean, double& squares, double fresh_mean,
-                                  double fresh_squares) const {
-    const double gap = fresh_mean - mean;
-    mean += gap * share_;
-    squares += fresh_squares + gap * (gap * cross_);
-  }
-
- private:
-  double share_, cross_;
-};
 
 /// The terms of formulas.hpp for each line, in arrays that are padded to whole vectors.
 template <class S>
@@ -77,30 +48,21 @@ class sheet_kernels {
   using math = vector_math<batch>;
   using walk = line_walk<S, Arch>;
   using reader = typename walk::template cursor<const S>;
-  static constexpr int lanes = io::lanes;
 
  public:
   /// Joins the moments of x to `totals`, which cover `known` cells of each line.
   [[gnu::noinline]] static void add_moments(const sheet_shape& shape, sheet<const S> cells,
                                             index_t known, line_totals totals) {
+    band_sums<S, Arch> band;
     walk::for_each(shape, [&](const walk& w) GRADKERN_INLINE {
       reader x = w.on(cells);
       const batch shift = w.rough_mean(x);
-      running_sums sums;
+      running_sums<batch> sums;
       w.for_each_vector([&](auto... width) GRADKERN_INLINE {
-        const batch deviation = first_lanes_of(x.load(width...) - shift, width...);
-        sums.add(deviation, deviation);
+        const batch deviation = x.load(width...) - shift;
+        sums.add(deviation, deviation, width...);
       });
-      const moments_merger merge(known + w.done(), w.length());
-      const double per_cell = 1 / static_cast<double>(w.length());
-      S shifts[lanes];
-      io::store(shifts, shift);
-      sums.flush(w, totals,
-                 [&](int lane, double& mean, double& squares, double sum, double sum_of_squares)
-                     GRADKERN_INLINE {
-                       merge(mean, squares, shifts[lane] + sum * per_cell,
-                             sum_of_squares - sum * (sum * per_cell));
-                     });
+      band.add_moments(w, sums, shift, known, totals);
     });
   }
 
@@ -116,18 +78,14 @@ class sheet_kernels {
 
   /// Adds the sums of dz and of dz (x - center) to `totals`.
   [[gnu::noinline]] static void add_sums(const sheet_inputs<S>& in, line_totals totals) {
+    band_sums<S, Arch> band;
     for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
-      running_sums sums;
+      running_sums<batch> sums;
       w.for_each_vector([&](auto... width) GRADKERN_INLINE {
         const batch centered = cells.centered(width...);
-        sums.add(first_lanes_of(cells.dz(f, centered, width...), width...), centered);
+        sums.add(cells.dz(f, centered, width...), centered, width...);
       });
-      sums.flush(w, totals,
-                 [](int, double& first, double& second, double sum, double centered_sum)
-                     GRADKERN_INLINE {
-                       first += sum;
-                       second += centered_sum;
-                     });
+      band.add_sums(w, sums, totals);
     });
   }
 
@@ -170,47 +128,6 @@ class sheet_kernels {
       return f.gradient(dy.load(width...), z(centered, width...));
     }
   };
-
-  /// Sums of a and of a b. Each has two accumulators that take turns, to hide the adder's latency.
-  class running_sums {
-   public:
-    GRADKERN_INLINE void add(batch a, batch b) {
-      plain_[0] = std::exchange(plain_[1], plain_[0] + a);
-      products_[0] = std::exchange(products_[1], fma(a, b, products_[0]));
-    }
-
-    /// Calls `join(lane, first total, second total, first sum, second sum)` for each line of a
-    /// walk.
-    template <class Join>
-    GRADKERN_INLINE void flush(const walk& w, line_totals totals, const Join& join) const {
-      const batch plain = plain_[0] + plain_[1];
-      const batch products = products_[0] + products_[1];
-      const line_totals own = totals.from(w.line());
-      if (w.along_row())
-        return join(0, *own.first, *own.second, sum_lanes(plain), sum_lanes(products));
-      // On local arrays of a known length, the compiler makes vectors of this.
-      S sums[2][lanes];
-      double wide[2][lanes];
-      io::store(sums[0], plain);
-      io::store(sums[1], products);
-      std::copy_n(own.first, lanes, wide[0]);
-      std::copy_n(own.second, lanes, wide[1]);
-      for (int lane = 0; lane < lanes; ++lane) {
-        join(lane, wide[0][lane], wide[1][lane], sums[0][lane], sums[1][lane]);
-      }
-      std::copy_n(wide[0], lanes, own.first);
-      std::copy_n(wide[1], lanes, own.second);
-    }
-
-   private:
-    batch plain_[2]{batch(S{}), batch(S{})};
-    batch products_[2]{batch(S{}), batch(S{})};
-  };
-
-  GRADKERN_INLINE static batch first_lanes_of(batch all) { return all; }
-  GRADKERN_INLINE static batch first_lanes_of(batch all, index_t width) {
-    return keep_first(all, width, batch(S{}));
-  }
 
   /// Calls `visit(walk, source, activation)`, in a loop that is compiled for each activation.
   template <class Visit>

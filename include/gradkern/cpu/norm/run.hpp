@@ -1,13 +1,14 @@
 // The CPU's entry points for the norms and the activations.
 //
-//     sheet.hpp, kernels.hpp          the four vector loops, on two-dimensional sheets
-//     tiles.hpp                       from tensors in any layout and dtype to sheets
-//     blocks.hpp, by_channels.hpp     instance, group and batch norm, and activations
-//     by_positions.hpp                layer and RMS norm
+//     sheet.hpp, totals.hpp                    walks over two-dimensional sheets, and their sums
+//     tiles.hpp                                from tensors in any layout and dtype to sheets
+//     kernels.hpp, by_channels.hpp, blocks.hpp instance, group and batch norm, and activations
+//     position_kernels.hpp, by_positions.hpp   layer and RMS norm
 #pragma once
 
 #include <algorithm>
 
+#include "gradkern/cpu/norm/by_channels.hpp"
 #include "gradkern/cpu/norm/by_positions.hpp"
 
 namespace gradkern::detail::norms {
@@ -27,30 +28,29 @@ void update_running(const forward_problem<T>& p, const moments_table<double>& me
 template <class T>
 class parameter_shares {
  public:
-  parameter_shares(index_t count, index_t pitch, scratch_layout& layout)
-      : count_(count), pitch_(pitch), both_(layout.reserve<double>(count * pitch, 2)) {}
+  parameter_shares(index_t count, index_t channels, scratch_layout& layout)
+      : count_(count), channels_(channels), both_(layout.reserve<double>(count * channels, 2)) {}
 
   line_totals zeroed(scratch memory) const {
-    std::fill_n(memory(both_, 0), count_ * pitch_, 0.0);
-    std::fill_n(memory(both_, 1), count_ * pitch_, 0.0);
+    std::fill_n(memory(both_, 0), count_ * channels_, 0.0);
+    std::fill_n(memory(both_, 1), count_ * channels_, 0.0);
     return {memory(both_, 0), memory(both_, 1)};
   }
 
   void add_up(const backward_problem<T>& p, scratch memory) const {
-    const index_t channels = p.grid.channels.size;
     const auto add = [&](double* shares, const channel_values<T>& gradient) {
       if (!gradient.present()) return;
       for (index_t i = 1; i < count_; ++i) {
-        for (index_t c = 0; c < channels; ++c) shares[c] += shares[i * pitch_ + c];
+        for (index_t c = 0; c < channels_; ++c) shares[c] += shares[i * channels_ + c];
       }
-      for (index_t c = 0; c < channels; ++c) set_value(gradient, c, shares[c]);
+      for (index_t c = 0; c < channels_; ++c) set_value(gradient, c, shares[c]);
     };
     add(memory(both_, 0), p.dshift);
     add(memory(both_, 1), p.dscale);
   }
 
  private:
-  index_t count_, pitch_;
+  index_t count_, channels_;
   slot<double> both_;
 };
 
@@ -59,7 +59,7 @@ void run(const cpu& on, const forward_problem<T>& p) {
   scratch_layout layout;
   if (p.grid.cells() == 0) return;
   if (p.in.sets == sets_of::positions) {
-    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, layout);
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) { pass.run(p, memory); });
   }
   const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
@@ -88,11 +88,10 @@ void run(const cpu& on, const backward_problem<T>& p) {
     });
   }
   if (p.in.sets == sets_of::positions) {
-    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, layout);
-    const index_t pitch = round_up(channels, simd<T, native_arch>::lanes);
-    const parameter_shares<T> shares(pass.chunks(), pitch, layout);
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
+    const parameter_shares<T> shares(pass.chunks(), channels, layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) {
-      pass.run(p, shares.zeroed(memory), pitch, memory);
+      pass.run(p, shares.zeroed(memory), memory);
       shares.add_up(p, memory);
     });
   }

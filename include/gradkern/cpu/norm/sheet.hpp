@@ -1,5 +1,4 @@
-// The two-dimensional blocks on which the norms' kernels work, and the walk along one of their
-// lines.
+// The two-dimensional blocks on which the norms' kernels work, and the walk along their lines.
 #pragma once
 
 #include <algorithm>
@@ -26,9 +25,9 @@ struct sheet_shape {
   index_t rows = 0;
   index_t columns = 0;
   lines shared = lines::rows;
-  /// The bytes from a cell to the one that takes its place in the next sheet, which is prefetched.
-  /// Columns are walked against the order of memory, and the hardware cannot foresee that.
-  std::uintptr_t ahead = 0;
+  /// How far ahead to prefetch, in bytes, and whether the rows lie back to back in memory.
+  index_t ahead = 0;
+  bool dense = false;
 
   index_t line_count() const { return shared == lines::rows ? rows : columns; }
   index_t line_length() const { return shared == lines::rows ? columns : rows; }
@@ -36,6 +35,8 @@ struct sheet_shape {
 
 /// A run of vectors under one vector of terms. Along a row all lanes belong to one line. Down the
 /// columns each lane has a line of its own. A kernel's inner loop cannot tell the two apart.
+///
+/// A *band* is `lanes` neighbouring lines, and so has one walk down the columns or many along rows.
 template <class S, class Arch>
 class line_walk {
   using io = simd<S, Arch>;
@@ -52,7 +53,7 @@ class line_walk {
   struct cursor {
     U* at;
     index_t step;
-    std::uintptr_t ahead;
+    index_t ahead, drift;
 
     explicit operator bool() const { return at != nullptr; }
     template <class... Width>
@@ -64,28 +65,38 @@ class line_walk {
       io::store(next(), value, width...);
     }
     GRADKERN_INLINE U* next() {
-      prefetch(reinterpret_cast<std::uintptr_t>(at) + ahead);
+      const auto address = reinterpret_cast<std::uintptr_t>(at) +
+                           static_cast<std::uintptr_t>(std::exchange(ahead, ahead + drift));
+      __builtin_prefetch(
+          reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
       return std::exchange(at, in_register(at + step));
     }
   };
 
-  /// Calls `visit(walk)` for walks that cover a sheet.
+  /// Calls `visit(walk)` for walks that cover a sheet. A band's walks come one after another.
   template <class Visit>
   GRADKERN_INLINE static void for_each(const sheet_shape shape, const Visit& visit) {
+    constexpr index_t size = sizeof(S);
     line_walk w;
     w.along_row_ = shape.shared == lines::rows;
+    w.lines_ = shape.line_count();
     w.ahead_ = shape.ahead;
+    // Columns run against the order of memory. The next sheet is fetched in that order all the
+    // same.
+    const bool fetches_in_order = !w.along_row_ && shape.dense;
+    w.drift_ = fetches_in_order ? (lanes - shape.columns) * size : 0;
     const index_t most = w.along_row_ ? max_vectors * lanes : max_vectors;
     for (; w.done_ < shape.line_length(); w.done_ += most) {
       w.length_ = std::min(most, shape.line_length() - w.done_);
       w.whole_ = w.along_row_ ? w.length_ / lanes : w.length_;
       w.width_ = w.along_row_ ? w.length_ % lanes : 0;
       w.partial_ = w.width_ > 0 ? 1 : 0;
-      for (w.line_ = 0; w.line_ < shape.line_count(); w.line_ += w.along_row_ ? 1 : lanes) {
-        if (!w.along_row_ && shape.columns - w.line_ < lanes) {
-          w.width_ = shape.columns - w.line_;
+      for (w.line_ = 0; w.line_ < w.lines_; w.line_ += w.along_row_ ? 1 : lanes) {
+        if (!w.along_row_ && w.lines_ - w.line_ < lanes) {
+          w.width_ = w.lines_ - w.line_;
           w.partial_ = std::exchange(w.whole_, 0);
         }
+        if (fetches_in_order) w.ahead_ = shape.ahead + w.line_ * (w.length_ - 1) * size;
         visit(w);
       }
     }
@@ -96,12 +107,15 @@ class line_walk {
   index_t line() const { return line_; }
   index_t done() const { return done_; }
   index_t length() const { return length_; }
+  /// The lines of its band, and whether it is that band's last walk.
+  interval band() const { return {line_ & -lanes, std::min((line_ & -lanes) + lanes, lines_)}; }
+  bool ends_band() const { return !along_row_ || line_ + 1 == band().end; }
 
   template <class U>
   GRADKERN_INLINE cursor<U> on(const sheet<U>& cells) const {
     const index_t first = along_row_ ? line_ * cells.pitch + done_ : done_ * cells.pitch + line_;
     return {cells.data == nullptr ? nullptr : cells.data + first, along_row_ ? lanes : cells.pitch,
-            ahead_};
+            ahead_, drift_};
   }
 
   /// From an array with an element for each line, which is padded to whole vectors.
@@ -117,22 +131,27 @@ class line_walk {
   }
 
   /// For each lane, a value that is near the mean of its line, and equal to it if that is constant.
-  /// A median of three cells is not led astray by one outlier.
+  /// A median of three cells is not led astray by one outlier. A long row, where a poor choice
+  /// would cost more, takes the mean of such medians.
   GRADKERN_INLINE batch rough_mean(const cursor<const S>& x) const {
-    const auto median = [&](index_t count, auto... width) GRADKERN_INLINE {
-      const batch a = io::load(x.at, width...);
-      const batch b = io::load(x.at + count / 2 * x.step, width...);
-      return max(min(a, b), min(max(a, b), io::load(x.at + (count - 1) * x.step, width...)));
+    const auto median = [](index_t count, const auto& cell) GRADKERN_INLINE {
+      const batch first = cell(0);
+      const batch last = cell(count - 1);
+      return max(min(first, last), min(max(first, last), cell(count >> 1)));
     };
-    if (whole_ == 0) return along_row_ ? batch(*x.at) : median(partial_, width_);
-    if (!along_row_) return median(whole_);
-    return fold_lanes(median(whole_), [](batch a, batch b) { return batch(S{0.5}) * (a + b); });
+    const auto whole = [&](index_t i) GRADKERN_INLINE { return io::load(x.at + i * x.step); };
+    const auto partial = [&](index_t i)
+                             GRADKERN_INLINE { return io::load(x.at + i * x.step, width_); };
+    if (!along_row_) return whole_ > 0 ? median(whole_, whole) : median(partial_, partial);
+    if (length_ < max_vectors) return median(length_, [&](index_t i) { return batch(x.at[i]); });
+    return fold_lanes(median(whole_, whole),
+                      [](batch a, batch b) { return batch(S{0.5}) * (a + b); });
   }
 
  private:
   bool along_row_ = true;
-  std::uintptr_t ahead_ = 0;
-  index_t line_ = 0, done_ = 0, length_ = 0;
+  index_t ahead_ = 0, drift_ = 0;
+  index_t lines_ = 0, line_ = 0, done_ = 0, length_ = 0;
   index_t whole_ = 0, partial_ = 0, width_ = 0;
 };
 

@@ -114,10 +114,13 @@ class tiling {
   sheet_shape shape_of(const tile& t, sets_of line) const {
     const lines shared =
         channel_lanes_ == (line == sets_of::channels) ? lines::columns : lines::rows;
-    const auto ahead =
-        static_cast<std::uintptr_t>(positions_ * grid_.axes[0].strides[of_x]) * sizeof(T);
-    if (channel_lanes_) return {t.positions.size(), t.channels.size(), shared, ahead};
-    return {t.channels.size(), t.positions.size(), shared, ahead};
+    // Down the columns, what is wanted next is the next tile. Along a row it is a little further
+    // on.
+    const index_t step = grid_.axes[0].strides[of_x] * index_t{sizeof(T)};
+    const index_t ahead = shared == lines::columns ? positions_ * step : 2048;
+    if (!channel_lanes_) return {t.channels.size(), t.positions.size(), shared, ahead};
+    return {t.positions.size(), t.channels.size(), shared, ahead,
+            grid_.axes[0].strides[of_x] == t.channels.size()};
   }
 
   sheet<const S> read(operand_number k, const T* data, const tile& t, scratch memory) const {
@@ -142,8 +145,10 @@ class tiling {
     return is_staged_[k] ? scratch_sheet(staged_[k], memory) : in_place<S>(k, data, t);
   }
   void commit(operand_number k, T* data, const tile& t, scratch memory) const {
-    if (!grid_.has[k] || !is_staged_[k]) return;
-    copy_block<Arch>(cells_of(scratch_sheet(staged_[k], memory), t), cells_of(k, data, t));
+    if (grid_.has[k] && is_staged_[k]) write(k, data, t, scratch_sheet(staged_[k], memory));
+  }
+  void write(operand_number k, T* data, const tile& t, sheet<const S> from) const {
+    copy_block<Arch>(cells_of(from, t), cells_of(k, data, t));
   }
 
  private:
@@ -165,7 +170,8 @@ class tiling {
             {1, 1, 1, shape.rows, shape.columns},
             {0, 0, 0, channel_lanes_ ? position : channel, channel_lanes_ ? channel : position}};
   }
-  volume<S> cells_of(const sheet<S>& staged, const tile& t) const {
+  template <class U>
+  volume<U> cells_of(const sheet<U>& staged, const tile& t) const {
     const sheet_shape shape = shape_of(t, sets_of::channels);
     return {staged.data, {1, 1, 1, shape.rows, shape.columns}, {0, 0, 0, staged.pitch, 1}};
   }

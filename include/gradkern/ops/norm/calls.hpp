@@ -83,7 +83,8 @@ void normalize(const On& on, input<T> x, const std::type_identity_t<norm_terms<T
               {.groups = shared.groups, .eps = params.eps, .activation = params.activation}));
 }
 
-/// y = function(x + residual), on tensors of any one shape. y may be x or the residual.
+/// y = function(x + residual), on tensors of any one shape. y may be x or the residual. With `{}`
+/// for the function it is a plain sum.
 template <backend On, dtype T>
 void activate(const On& on, input<T> x, optional_input<T> residual, view<T> y,
               const activation& function) {
