@@ -1,4 +1,4 @@
-"""Convolution, max pooling, softmax and operations on SPD matrices, with their gradients.
+"""Convolution, norms, pooling, resampling, softmax and SPD matrices, with their gradients.
 
 Each function takes NumPy arrays, or any others that speak DLPack, on the CPU or an NVIDIA GPU. It
 reads them in place, and returns arrays of the first one's library, or writes to `out`.
@@ -9,6 +9,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from gradkern._activation import activate, activate_backward
 from gradkern._conv import (
     conv,
     conv3d,
@@ -35,6 +36,13 @@ from gradkern._conv import (
 )
 from gradkern._errors import LinAlgError, SpdStatus
 from gradkern._extensions import BuildInfo, build_info
+from gradkern._fused import (
+    Prologue,
+    fused_conv,
+    fused_conv_backward,
+    fused_conv_transpose,
+    fused_conv_transpose_backward,
+)
 from gradkern._geometry import (
     bimap,
     bimap_backward,
@@ -67,12 +75,36 @@ from gradkern._geometry import (
     untangent_space,
     untangent_space_backward,
 )
+from gradkern._norm import (
+    batch_norm,
+    batch_norm_backward,
+    group_norm,
+    group_norm_backward,
+    instance_norm,
+    instance_norm_backward,
+    layer_norm,
+    layer_norm_backward,
+    measure_moments,
+    normalize,
+    rms_norm,
+    rms_norm_backward,
+)
 from gradkern._pool import (
     max_pool,
     max_pool_backward,
     max_pool_shape,
     maxpool3d,
     maxpool3d_backward,
+)
+from gradkern._resample import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_backward,
+    avg_pool,
+    avg_pool_backward,
+    avg_pool_shape,
+    resample,
+    resample_backward,
+    resample_shape,
 )
 from gradkern._softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 from gradkern._spectral import (
@@ -112,8 +144,18 @@ __all__ = [
     "BuildInfo",
     "LinAlgError",
     "MeanInfo",
+    "Prologue",
     "SpdStatus",
     "Spectrum",
+    "activate",
+    "activate_backward",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
+    "avg_pool",
+    "avg_pool_backward",
+    "avg_pool_shape",
+    "batch_norm",
+    "batch_norm_backward",
     "bimap",
     "bimap_backward",
     "build_info",
@@ -147,14 +189,24 @@ __all__ = [
     "exp_map_backward",
     "expm",
     "expm_backward",
+    "fused_conv",
+    "fused_conv_backward",
+    "fused_conv_transpose",
+    "fused_conv_transpose_backward",
     "generalized_eigh",
     "generalized_eigh_backward",
     "geodesic",
     "geodesic_backward",
+    "group_norm",
+    "group_norm_backward",
+    "instance_norm",
+    "instance_norm_backward",
     "invsqrtm",
     "invsqrtm_backward",
     "karcher_mean",
     "karcher_mean_backward",
+    "layer_norm",
+    "layer_norm_backward",
     "log_euclidean_distance",
     "log_euclidean_distance_backward",
     "log_euclidean_mean",
@@ -172,12 +224,19 @@ __all__ = [
     "max_pool_shape",
     "maxpool3d",
     "maxpool3d_backward",
+    "measure_moments",
+    "normalize",
     "parallel_transport",
     "parallel_transport_backward",
     "powm",
     "powm_backward",
     "reeig",
     "reeig_backward",
+    "resample",
+    "resample_backward",
+    "resample_shape",
+    "rms_norm",
+    "rms_norm_backward",
     "softmax",
     "softmax_backward",
     "spd_batch_norm",

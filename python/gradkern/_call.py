@@ -1,6 +1,6 @@
 """The way from a public function to a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar
 
 import numpy as np
@@ -92,6 +92,28 @@ def several(
         return (None,) * count
     results = run(operation, outs, wanted, arguments)[0]
     return (*results, *(None,) * (count - len(results)))
+
+
+def gradients(
+    operation: str,
+    given: Sequence[bool],
+    need_dx: Iterable[int],
+    out: Outs[A],
+    wanted: Wanted,
+    /,
+    **arguments: Any,
+) -> Gradients:
+    """As `several`, for a backward whose inputs may be absent. By default it gives the gradients of
+    those that are `given`. Those at `need_dx` cannot be found without the first."""
+    count, wanted = len(given), given if wanted is None else wanted
+    is_valid = isinstance(wanted, tuple | list) and len(wanted) == count
+    if is_valid and not wanted[0] and any(wanted[i] for i in need_dx) and not has_first(out):
+        return (None, *several(operation, count, out, (True, *wanted[1:]), **arguments)[1:])
+    return several(operation, count, out, wanted, **arguments)
+
+
+def has_first(out: Outs[A]) -> bool:
+    return isinstance(out, tuple | list) and len(out) > 0 and out[0] is not None
 
 
 def shape_of(operation: str, /, **arguments: Any) -> Shape:

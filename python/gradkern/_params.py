@@ -57,6 +57,58 @@ class PoolParams(PoolGeometry, LayoutParams, total=False):
     pass
 
 
+class AvgPoolGeometry(TypedDict, total=False):
+    stride: PerAxis | None
+    padding: PerAxis | None
+    padding_end: PerAxis | None
+    ceil_mode: bool
+
+
+class AvgPoolParams(AvgPoolGeometry, LayoutParams, total=False):
+    count_include_pad: bool
+    divisor: int | None
+
+
+#: One factor for every spatial axis, or a factor for each.
+Factors = float | Sequence[float]
+
+
+class ResampleParams(LayoutParams, total=False):
+    scale: Factors | None
+    mode: Literal["nearest", "nearest_exact", "linear"]
+    align_corners: bool
+
+
+Activation = (
+    Literal["relu", "relu6", "leaky_relu", "silu", "gelu", "gelu_tanh", "elu", "hardswish"]
+    | tuple[Literal["leaky_relu", "elu"], float]
+    | tuple[Literal["clamp"], float | None, float | None]
+)
+#: The norm that moments are for. A number stands for that many groups.
+Moments = Literal["instance", "batch"] | int
+
+
+class Epilogue(LayoutParams, total=False):
+    residual: Array | None
+    activation: Activation | None
+
+
+class NormParams(Epilogue, total=False):
+    eps: float
+
+
+class RunningParams(NormParams, total=False):
+    running_mean: Array | None
+    running_variance: Array | None
+    momentum: float
+    training: bool
+
+
+class FusedParams(ConvGeometry, Epilogue, total=False):
+    algorithm: Algorithm
+    tf32: bool
+
+
 class SoftmaxParams(LayoutParams, total=False):
     scale: float
     zero_masked_rows: bool

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "gradkern/core/callback.hpp"
 #include "gradkern/core/view.hpp"
@@ -26,6 +27,7 @@ struct array {
   void* data;
   shape sizes;
   shape strides;
+  element type;
 };
 
 enum class access { read, write };
@@ -55,7 +57,10 @@ class call {
 
   virtual kind given(const char* name) = 0;
   virtual array argument(const char* name, element type, access use) = 0;
+  virtual array argument_of_either(const char* name, element type, element other, access use) = 0;
   virtual double number(const char* name) = 0;
+  /// One number, or a sequence of them.
+  virtual std::vector<double> numbers(const char* name) = 0;
   virtual int integer(const char* name) = 0;
   /// One integer, or a sequence of them.
   virtual shape integers(const char* name) = 0;

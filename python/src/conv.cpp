@@ -8,19 +8,13 @@
 #include <algorithm>
 #include <string>
 
+#include "conv.hpp"
 #include "device.hpp"
 #include "operation.hpp"
 
 namespace gradkern::python {
-namespace {
 
-/// What a family's name says of its layers.
-struct family {
-  bool transposed = false;
-  bool depthwise = false;
-};
-
-conv_params read_params(call& c, family layers, const shape& x, const shape& w) {
+conv_params read_conv_params(call& c, family layers, const shape& x, const shape& w) {
   conv_params params;
   if (layers.depthwise && x.rank() > 1) params.groups = std::max<index_t>(x[1], 1);
   read(c, "stride", params.stride);
@@ -43,19 +37,21 @@ conv_params read_params(call& c, family layers, const shape& x, const shape& w) 
   return word == 2 ? params : with_same_padding(x, w, params, static_cast<same_padding>(word));
 }
 
-shape result_shape(call& c, family layers, const shape& x, const shape& w,
-                   const conv_params& params) {
+shape conv_result_shape(call& c, family layers, const shape& x, const shape& w,
+                        const conv_params& params) {
   if (!layers.transposed) return conv_shape(x, w, params);
   per_axis output_padding;
   read(c, "output_padding", output_padding);
   return conv_transpose_shape(x, w, params, output_padding);
 }
 
+namespace {
+
 operation shape_operation(family layers) {
   return [layers](call& c) {
     const shape x = c.integers("x_shape");
     const shape w = c.integers("w_shape");
-    c.reply(result_shape(c, layers, x, w, read_params(c, layers, x, w)));
+    c.reply(conv_result_shape(c, layers, x, w, read_conv_params(c, layers, x, w)));
   };
 }
 
@@ -66,9 +62,9 @@ void add_family(operation_table& table, const std::string& name, family layers, 
     const auto x = typed.input("x");
     const auto w = typed.input("w");
     const auto bias = typed.optional_input("bias");
-    conv_params params = read_params(c, layers, x.sizes(), w.sizes());
+    conv_params params = read_conv_params(c, layers, x.sizes(), w.sizes());
     if (c.has("clamp")) params.clamp = c.range("clamp");
-    const shape sizes = result_shape(c, layers, x.sizes(), w.sizes(), params);
+    const shape sizes = conv_result_shape(c, layers, x.sizes(), w.sizes(), params);
     const auto y = typed.output(sizes, result_layout(c, x));
     const auto body = [&](const target& on) { forward(on, x, w, bias, y, params); };
     launch(c, body, c.flag("tf32"));
@@ -78,7 +74,7 @@ void add_family(operation_table& table, const std::string& name, family layers, 
     const auto dy = typed.input("dy");
     const auto w = typed.input("w");
     const shape sizes = c.integers("x_shape");
-    const conv_params params = read_params(c, layers, sizes, w.sizes());
+    const conv_params params = read_conv_params(c, layers, sizes, w.sizes());
     const auto dx = typed.output(sizes, result_layout(c, dy));
     const auto body = [&](const target& on) { for_input(on, dy, w, dx, params); };
     launch(c, body, c.flag("tf32"));
@@ -88,7 +84,7 @@ void add_family(operation_table& table, const std::string& name, family layers, 
     const auto dy = typed.input("dy");
     const auto x = typed.input("x");
     const shape sizes = c.integers("w_shape");
-    const conv_params params = read_params(c, layers, x.sizes(), sizes);
+    const conv_params params = read_conv_params(c, layers, x.sizes(), sizes);
     const auto dw = typed.output(sizes, result_layout(c, dy));
     const auto body = [&](const target& on) { for_weight(on, dy, x, dw, params); };
     launch(c, body, c.flag("tf32"));

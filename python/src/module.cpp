@@ -20,7 +20,8 @@ namespace {
 
 operation_table all_operations() {
   operation_table table;
-  for (auto* add : {add_conv, add_pool, add_softmax, add_spectral, add_geometry, add_statistics}) {
+  for (auto* add : {add_conv, add_fused, add_norm, add_pool, add_resample, add_softmax,
+                    add_spectral, add_geometry, add_statistics}) {
     add(table);
   }
   return table;

@@ -19,7 +19,10 @@ using operation = std::function<void(call&)>;
 using operation_table = std::map<std::string, operation, std::less<>>;
 
 void add_conv(operation_table& table);
+void add_fused(operation_table& table);
+void add_norm(operation_table& table);
 void add_pool(operation_table& table);
+void add_resample(operation_table& table);
 void add_softmax(operation_table& table);
 void add_spectral(operation_table& table);
 void add_geometry(operation_table& table);

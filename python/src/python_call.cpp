@@ -113,11 +113,31 @@ array python_call::argument(const char* name, element type, access use) {
   return checked(name, same(name, first_name_) ? first_ : import(name, value, use), type);
 }
 
+array python_call::argument_of_either(const char* name, element type, element other, access use) {
+  const imported given = import(name, find(name), use);
+  if (given.dtype() == info_of(other).dtype()) return checked(name, given, other);
+  if (given.dtype() != info_of(type).dtype() && type != other) {
+    refuse_type(message(name, " is ", name_of(given.dtype()), ", but must be ", info_of(type).name,
+                        " or ", info_of(other).name));
+  }
+  return checked(name, given, type);
+}
+
 double python_call::number(const char* name) {
   double value = 0;
   const nb::handle given = find(name);
   if (PyBool_Check(given.ptr()) || !nb::try_cast(given, value)) expected(name, "a number");
   return value;
+}
+
+std::vector<double> python_call::numbers(const char* name) {
+  const nb::handle given = find(name);
+  if (!nb::isinstance<nb::sequence>(given) || nb::isinstance<nb::str>(given)) return {number(name)};
+  std::vector<double> values;
+  for (const nb::handle item : given) {
+    if (!nb::try_cast(item, values.emplace_back())) expected(name, "a sequence of numbers");
+  }
+  return values;
 }
 
 int python_call::integer(const char* name) {
@@ -250,7 +270,8 @@ array python_call::checked(const char* name, const imported& given, element type
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `import` has checked what is written
   return {.data = const_cast<void*>(given.data()),
           .sizes = std::span(given.shape_ptr(), given.ndim()),
-          .strides = std::span(given.stride_ptr(), given.ndim())};
+          .strides = std::span(given.stride_ptr(), given.ndim()),
+          .type = type};
 }
 
 void python_call::refuse_unknown_names() const {

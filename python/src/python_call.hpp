@@ -25,7 +25,9 @@ class python_call final : public call {
 
   kind given(const char* name) override;
   array argument(const char* name, element type, access use) override;
+  array argument_of_either(const char* name, element type, element other, access use) override;
   double number(const char* name) override;
+  std::vector<double> numbers(const char* name) override;
   int integer(const char* name) override;
   shape integers(const char* name) override;
   clamp_range range(const char* name) override;

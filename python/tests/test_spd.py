@@ -5,6 +5,7 @@ import gradkern.torch as gkt
 import numpy as np
 import pytest
 import torch
+from norm_cases import NORMS
 from spd_cases import CASES, covariance, covariance_to_diagonal, random_inputs
 from support import close, definite, plain, same_with_autograd, with_gradients
 
@@ -14,7 +15,9 @@ MEANS = ["karcher_mean", "log_euclidean_mean"]
 
 def test_the_cases_cover_every_operation():
     others = ("conv", "depthwise", "max", "softmax", "log_softmax")
+    others += ("activate", "fused", "avg_pool", "adaptive", "resample")
     backwards = {name for name in gradkern.__all__ if name.endswith("_backward")}
+    backwards -= {f"{name}_backward" for name in NORMS}
     assert {name for name in backwards if not name.startswith(others)} == {
         f"{name}_backward" for name in CASES
     }

@@ -27,6 +27,12 @@ def is_tensor(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
+def note_write(array: Any) -> None:
+    """A backward that saved this tensor must now fail."""
+    if is_tensor(array):
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
 def refuse_lazy_negation(name: str, tensor: Any) -> None:
     if tensor.is_neg():
         raise ValueError(f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()")
@@ -77,8 +83,7 @@ class Library:
     def overwrite(self, array: Any) -> object:
         """The same, for the caller's `out`."""
         exported = self.export("out", array)
-        if is_tensor(array):  # a backward that saved it must fail
-            sys.modules["torch"].autograd.graph.increment_version(array)
+        note_write(array)
         return exported
 
     def scratch(self, size: int) -> object:
