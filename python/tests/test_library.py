@@ -24,9 +24,25 @@ LAYERS = {
     "max_pool": ([(2, 3, 7, 6)], lambda x: gkt.max_pool(x, 3, 2, 1, ceil_mode=True)),
     "softmax": ([(2, 3, 4, 5)], lambda x: gkt.softmax(x, 1, scale=0.5)),
     "log_softmax": ([(2, 3, 4)], gkt.log_softmax),
+    "avg_pool": ([(2, 3, 7)], lambda x: gkt.avg_pool(x, 3, 2, 1, ceil_mode=True)),
+    "interpolate": ([(2, 3, 4, 2)], lambda x: gkt.interpolate(x, None, 1.5, "bilinear")),
+    "activate": ([(3, 4), (3, 4)], lambda x, r: gkt.activate(x, "silu", residual=r)),
+    "group_norm": (
+        [(2, 4, 3), (4,), (4,), (2, 4, 3)],
+        lambda x, w, b, r: gkt.group_norm(x, 2, w, b, activation="gelu", residual=r),
+    ),
+    "layer_norm": ([(2, 3, 4), (4,)], lambda x, w: gkt.layer_norm(x, [4], w, activation="relu")),
+    "fused_conv": (
+        [(2, 2, 5), (4, 2, 3), (4,), (2, 4, 3)],
+        lambda x, w, b, r: gkt.fused_conv(
+            x, w, b, prologue=gkt.Prologue(activation="silu"), residual=r, activation="elu"
+        ),
+    ),
 }
 NAMES = [*LAYERS, *CASES]
 TWICE_DIFFERENTIABLE = [*LAYERS]
+# These build the graph of a backward pass from other operators than their own.
+BY_FORMULA = ["activate", "group_norm", "layer_norm", "fused_conv"]
 
 
 def example(name, device):
@@ -64,7 +80,8 @@ def test_opcheck_on_every_call_of_both_passes(name, device):
         function(*(x.detach() for x in inputs))
     assert any("backward" in op.name() for op, _ in recorder.calls)
     for op, args in dict(recorder.calls).items():
-        tracked = "backward" not in op.name() or name in TWICE_DIFFERENTIABLE
+        has_derivative = name in TWICE_DIFFERENTIABLE and name not in BY_FORMULA
+        tracked = "backward" not in op.name() or has_derivative
         leaves = [
             x.detach().requires_grad_(tracked and x.is_floating_point())
             if isinstance(x, torch.Tensor)

@@ -12,8 +12,11 @@ if torch.__version__ < "2.10.dev0":  # a TorchVersion, which compares as a versi
         f"gradkern.torch needs PyTorch 2.10 or newer, but this is {torch.__version__}"
     )
 
+from gradkern._fused import Prologue
+from gradkern.torch._activation import activate, elu, gelu, hardswish, leaky_relu, relu, relu6, silu
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._convert import convert, revert, unconverted
+from gradkern.torch._fused import fused_conv
 from gradkern.torch._layers import (
     Conv1d,
     Conv2d,
@@ -28,7 +31,9 @@ from gradkern.torch._layers import (
     Softmax,
     Softmax2d,
 )
+from gradkern.torch._norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from gradkern.torch._pool import max_pool
+from gradkern.torch._resample import adaptive_avg_pool, avg_pool, interpolate
 from gradkern.torch._softmax import log_softmax, softmax
 from gradkern.torch._spd import (
     bimap,
@@ -75,22 +80,36 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "Prologue",
     "ReEig",
     "SPDBatchNorm",
     "Softmax",
     "Softmax2d",
+    "activate",
+    "adaptive_avg_pool",
+    "avg_pool",
+    "batch_norm",
     "bimap",
     "conv",
     "conv_transpose",
     "convert",
     "covariance",
     "eigh",
+    "elu",
     "exp_map",
     "expm",
+    "fused_conv",
+    "gelu",
     "generalized_eigh",
     "geodesic",
+    "group_norm",
+    "hardswish",
+    "instance_norm",
+    "interpolate",
     "invsqrtm",
     "karcher_mean",
+    "layer_norm",
+    "leaky_relu",
     "log_euclidean_distance",
     "log_euclidean_mean",
     "log_map",
@@ -101,7 +120,11 @@ __all__ = [
     "parallel_transport",
     "powm",
     "reeig",
+    "relu",
+    "relu6",
     "revert",
+    "rms_norm",
+    "silu",
     "softmax",
     "spd_batch_norm",
     "spd_distance",

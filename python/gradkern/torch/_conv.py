@@ -226,6 +226,25 @@ def spatial_axes(operation: str, x: Tensor, w: Tensor, bias: Tensor | None) -> i
     return axes
 
 
+def paddings(
+    operation: str, padding: PerAxis | str, w: Tensor, stride: list[int], dilation: list[int]
+) -> tuple[list[int], list[int]]:
+    """Before and after each axis."""
+    axes = len(stride)
+    if not isinstance(padding, str):
+        both = per_axis(operation, "padding", padding, axes)
+        return both, both
+    if padding == "valid":
+        return [0] * axes, [0] * axes
+    if padding != "same" or stride != [1] * axes:
+        raise ValueError(
+            f"{operation}: padding is {padding!r}, but must be integers, 'valid', or with stride 1 "
+            "'same'"
+        )
+    totals = [d * (k - 1) for d, k in zip(dilation, w.shape[2:], strict=True)]
+    return [total // 2 for total in totals], [total - total // 2 for total in totals]
+
+
 def conv(
     input: Tensor,
     weight: Tensor,
@@ -245,19 +264,9 @@ def conv(
     axes = spatial_axes("conv", input, weight, bias)
     stride = per_axis("conv", "stride", stride, axes)
     dilation = per_axis("conv", "dilation", dilation, axes)
-    if not isinstance(padding, str):
-        begin = end = per_axis("conv", "padding", padding, axes)
-    elif padding == "valid":
-        begin = end = [0] * axes
-    elif padding == "same" and stride == [1] * axes:
-        totals = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True)]
-        begin, end = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        if begin != end and must_save_as_pytorch():
-            input, end = pad_excess(input, begin, end), begin
-    else:
-        raise ValueError(
-            f"conv: padding is {padding!r}, but must be integers, 'valid', or with stride 1 'same'"
-        )
+    begin, end = paddings("conv", padding, weight, stride, dilation)
+    if begin != end and must_save_as_pytorch():
+        input, end = pad_excess(input, begin, end), begin
     return apply(ops.conv, input, weight, bias, stride, begin, end, dilation, groups, algorithm)
 
 

@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from gradkern import _extensions
+
 
 def is_channels_last(x: Tensor) -> bool:
     if x.dim() not in (4, 5) or x.stride(1) != 1 or x.stride(2) <= 1:
@@ -36,3 +38,46 @@ def per_axis(operation: str, name: str, value: int | Sequence[int], axes: int) -
     if isinstance(value, str) or len(values) not in (1, axes):
         raise ValueError(f"{operation}: {name} is {value!r}, but must be one integer or {axes}")
     return values if len(values) == axes else values * axes
+
+
+def allocate_like(x: Tensor) -> Tensor:
+    """A real result, whose axes lie in memory in the order that those of x do."""
+    result = torch.empty_like(x)
+    if result.is_cpu:
+        _extensions.cpu.advise_huge_pages(result.data_ptr(), result.nbytes)
+    return result
+
+
+def runs_like(x: Tensor, dense: Tensor) -> bool:
+    """Whether x is contiguous along the axis along which `dense` is."""
+    axes = zip(x.stride(), dense.stride(), dense.shape, strict=True)
+    return all(own == 1 for own, other, size in axes if other == 1 and size > 1)
+
+
+def arranged_like(x: Tensor | None, dense: Tensor) -> Tensor | None:
+    """A GPU's kernels move single elements unless all of their tensors run along one axis, so there
+    a broadcast or transposed one is copied first. One that does not fit is left to be refused."""
+    if x is None or not x.is_cuda or x.stride() == dense.stride() or x.shape != dense.shape:
+        return x
+    if runs_like(x, dense):
+        return x
+    return torch.empty_like(dense, dtype=x.dtype, device=x.device).copy_(x)
+
+
+def has_channels_inside(x: Tensor) -> bool:
+    """`is_channels_last`, also for one spatial axis, where PyTorch has no such format."""
+    if x.dim() != 3:
+        return is_channels_last(x)
+    return bool(x.stride(1) == 1 and x.stride(0) >= x.stride(2) > 1)
+
+
+def empty_in(shape: Sequence[int], channels_last: bool, like: Tensor) -> Tensor:
+    order = [0, *range(2, len(shape)), 1] if channels_last else [*range(len(shape))]
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
+
+
+def arranged(x: Tensor, channels_last: bool) -> Tensor:
+    """As `arranged_like`, for one of the two layouts."""
+    if not x.is_cuda or x.stride(1 if channels_last else -1) == 1:
+        return x
+    return empty_in(x.shape, channels_last, x).copy_(x)

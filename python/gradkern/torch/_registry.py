@@ -12,6 +12,8 @@ from gradkern.torch._operator import Function, Operator
 LIBRARY = torch.library.Library("gradkern", "DEF")
 #: Each `Operator`, by name.
 ops = SimpleNamespace()
+#: The most axes that a kernel takes.
+MOST_AXES = 8
 
 
 def define(schema: str, kernel: Function, fake: Function) -> None:

@@ -1,4 +1,4 @@
-"""Runs a call of PyTorch's convolution, max-pool or softmax functions on our kernels.
+"""Runs a call of one of `torch.nn.functional` on our kernels.
 
 PyTorch's own function runs whenever anything could tell the difference: a tracer, an exporter, a
 transform, a mode, a tensor that we have no kernel for, or arguments that PyTorch would refuse.
@@ -15,9 +15,9 @@ from gradkern._params import Algorithm
 from gradkern.torch import _gpu, _internals
 from gradkern.torch._counterparts import COUNTERPARTS
 from gradkern.torch._operator import Function
+from gradkern.torch._registry import MOST_AXES
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-MOST_AXES = 8
 PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
