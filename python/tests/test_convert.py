@@ -407,7 +407,7 @@ def test_what_pytorch_still_runs_is_listed():
 
 
 def test_each_of_pytorch_s_methods_has_a_quick_twin():
-    assert len(_convert.KNOWN_METHODS) == len(_convert.KINDS)
+    assert len(_convert.KNOWN_METHODS) == len(_convert.OURS)
 
 
 def test_it_works_on_a_pytorch_without_the_private_names():

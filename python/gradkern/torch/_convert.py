@@ -13,21 +13,34 @@ from torch import nn
 from gradkern._params import Algorithm
 from gradkern.torch import _gpu
 from gradkern.torch._conv import check_algorithm
+from gradkern.torch._crossover import is_plainly_not_worth_taking
 from gradkern.torch._hook import PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
 from gradkern.torch._layers import Layer
 from gradkern.torch._methods import MARK, algorithm_of
 from gradkern.torch._operator import Function
 from gradkern.torch._reroute import DTYPES, Rerouting
+from gradkern.torch._resample import MODES
 
 Model = TypeVar("Model", bound=nn.Module)
 
 #: Our layer for each of PyTorch's.
 OURS = {getattr(nn, layer.__name__): layer for layer in Layer.__subclasses__()}
-KINDS = tuple(OURS)
+#: The layers that do little for each element, and that we take only on large tensors. Under
+#: `torch.compile` they stay PyTorch's, since it fuses them with their neighbours.
+MEMORY_BOUND = (
+    *(
+        getattr(nn, f"{name}{axes}d")
+        for name in ("BatchNorm", "LazyBatchNorm", "InstanceNorm", "LazyInstanceNorm")
+        for axes in (1, 2, 3)
+    ),
+    *(getattr(nn, f"{name}AvgPool{axes}d") for name in ("", "Adaptive") for axes in (1, 2, 3)),
+    *(nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.Upsample),
+)
+KINDS = (*OURS, *MEMORY_BOUND)
 # What a user might expect to be converted.
 RELATIVES = (
     *(getattr(nn, f"AdaptiveMaxPool{axes}d") for axes in (1, 2, 3)),
-    *(nn.FractionalMaxPool2d, nn.FractionalMaxPool3d, nn.Softmin),
+    *(nn.FractionalMaxPool2d, nn.FractionalMaxPool3d, nn.Softmin, nn.SyncBatchNorm),
 )
 
 
@@ -61,6 +74,8 @@ def run(layer: nn.Module, method: Function, args: tuple[Any, ...], kwargs: dict[
         return ours(layer, *args, **kwargs)
     if torch.compiler.is_compiling():
         return method(layer, *args, **kwargs)
+    if args and isinstance(layer, MEMORY_BOUND) and is_plainly_not_worth_taking(layer, args[0]):
+        return method(layer, *args, **kwargs)
     with Rerouting(algorithm_of(layer)):
         return method(layer, *args, **kwargs)
 
@@ -82,11 +97,12 @@ def layers_of(operation: str, model: nn.Module) -> list[nn.Module]:
 
 
 def convert(model: Model, *, algorithm: Algorithm = "automatic") -> Model:
-    """Makes the convolution, max-pool and softmax modules of `model` run on gradkern.
+    """Makes the convolution, norm, pooling, upsampling and softmax modules run on gradkern.
 
     It changes `model` in place and returns it. Types, parameters, hooks and the `state_dict` stay
     as they are. `algorithm` is that of every convolution and its gradients: "automatic", "direct"
-    or "winograd". `unconverted` lists the layers that PyTorch still runs.
+    or "winograd". `unconverted` lists the layers that PyTorch still runs. It also keeps those calls
+    of a norm, an average pooling or an upsampling that would not gain, such as small ones.
     """
     check_algorithm("convert", algorithm)
     for layer in layers_of("convert", model):
@@ -126,6 +142,8 @@ def obstacle(module: nn.Module) -> str | None:
             return f"its {' and '.join(names)} has been replaced"
     if getattr(module, "dim", 0) is None:
         return "its dim is None"
+    if isinstance(module, nn.Upsample) and module.mode not in MODES:
+        return f"gradkern has no {module.mode} resampling"
     # Reading `weight` would run a parametrization, which may have state.
     weight = next(module.parameters(), None)
     return None if weight is None else weight_obstacle(weight)

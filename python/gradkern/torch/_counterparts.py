@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradkern._params import Algorithm, PerAxis
-from gradkern.torch import _internals
+from gradkern.torch import _internals, _norm_counterparts, _resample_counterparts
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
@@ -109,11 +109,16 @@ def normalization(ours: Callable[[Tensor, int], Tensor]) -> Function:
 
 def own_functions() -> dict[Function, Function]:
     by_name = {"softmax": normalization(softmax), "log_softmax": normalization(log_softmax)}
+    for name in ("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm"):
+        by_name[name] = getattr(_norm_counterparts, name)
+    by_name["interpolate"] = _resample_counterparts.interpolate
     for axes in (1, 2, 3):
         by_name[f"conv{axes}d"] = convolution(conv, axes)
         by_name[f"conv_transpose{axes}d"] = convolution(conv_transpose, axes)
         by_name[f"max_pool{axes}d"] = pooling(axes, with_indices=False)
         by_name[f"max_pool{axes}d_with_indices"] = pooling(axes, with_indices=True)
+        by_name[f"avg_pool{axes}d"] = _resample_counterparts.avg_pool(axes)
+        by_name[f"adaptive_avg_pool{axes}d"] = _resample_counterparts.adaptive_avg_pool(axes)
     return {getattr(functional, name): ours for name, ours in by_name.items()}
 
 

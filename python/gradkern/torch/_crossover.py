@@ -1,0 +1,49 @@
+"""Which calls of a converted norm, average pooling or upsampling repay the cost of ours.
+
+These layers do little for each element, so on a small tensor the cost of a call from Python is more
+than a faster kernel saves. The rule reads only sizes and strides, so a run can be repeated exactly.
+"""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from gradkern.torch import _internals
+from gradkern.torch._layout import is_channels_last
+from gradkern.torch._registry import must_save_as_pytorch
+
+#: The fewest elements that we take. The CPU's number is measured. On a GPU our call costs the host
+#: some 100 µs more, in which PyTorch's kernels get through about this many.
+LEAST_ON_CPU = 1 << 19
+LEAST_ON_GPU = 1 << 24
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# Whatever the input's layout, PyTorch gives these layers' results the one that we would.
+SAME_LAYOUT = (
+    *(*BATCH_NORMS, nn.LayerNorm, nn.RMSNorm),
+    *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
+)
+
+
+def is_small(x: Tensor, elements: int) -> bool:
+    return elements < (LEAST_ON_GPU if x.is_cuda else LEAST_ON_CPU)
+
+
+def is_worth_taking(x: Tensor, elements: int, *, keeps_layout: bool = True) -> bool:
+    """Unless PyTorch's function `keeps_layout`, we take a channels-last tensor of any size, or the
+    layout of all later layers would depend on that size."""
+    if must_save_as_pytorch():  # which saves other tensors in each release and on each device
+        return False
+    if not is_small(x, elements):
+        return True
+    return not keeps_layout and is_channels_last(x) and not x.is_contiguous()
+
+
+def is_plainly_not_worth_taking(layer: nn.Module, x: Any) -> bool:
+    """Asking this of a layer spares most calls that PyTorch keeps the cost of being rerouted."""
+    if isinstance(layer, BATCH_NORMS) and not layer.training and layer.running_mean is not None:
+        return True
+    if type(x) is not Tensor or _internals.in_jit_trace() or not is_small(x, x.numel()):
+        return False
+    if isinstance(layer, nn.Upsample):  # whose result may be large
+        return False
+    return isinstance(layer, SAME_LAYOUT) or bool(x.is_contiguous())

@@ -1,0 +1,89 @@
+"""Our average pooling and resampling in the guise of those of `torch.nn.functional`: see
+`_counterparts`."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradkern._params import Algorithm, Factors, PerAxis
+from gradkern.torch import _resample
+from gradkern.torch._crossover import is_worth_taking
+from gradkern.torch._layout import per_axis
+from gradkern.torch._operator import Function
+from gradkern.torch._registry import cast, is_autocast
+
+
+def after_pooling_autocast(x: Tensor) -> Any:
+    """On the CPU, autocast pools three axes in float32."""
+    return cast(x, torch.float32) if x.is_cpu and x.dim() == 5 and is_autocast(x) else x
+
+
+def avg_pool(axes: int) -> Function:
+    def counterpart(
+        _: Algorithm, input: Tensor, kernel_size: PerAxis, *args: Any, **kwargs: Any
+    ) -> Tensor | None:
+        if input.dim() != axes + 2:
+            return None
+        if not is_worth_taking(input, input.numel(), keeps_layout=axes < 3):
+            return None
+        kernel = per_axis("avg_pool", "kernel_size", kernel_size, axes)
+        if any(k > n for k, n in zip(kernel, input.shape[2:], strict=True)):
+            return None  # which PyTorch refuses in three dimensions, even with padding
+        return _resample.avg_pool(after_pooling_autocast(input), kernel, *args, **kwargs)
+
+    return counterpart
+
+
+def adaptive_avg_pool(axes: int) -> Function:
+    def counterpart(_: Algorithm, input: Tensor, output_size: Any) -> Tensor | None:
+        if input.dim() != axes + 2:
+            return None
+        keeps_layout = axes < 3 or output_size in (1, (1, 1, 1), [1, 1, 1])
+        if not is_worth_taking(input, input.numel(), keeps_layout=keeps_layout):
+            return None
+        return _resample.adaptive_avg_pool(after_pooling_autocast(input), output_size)
+
+    return counterpart
+
+
+def interpolate(
+    _: Algorithm,
+    input: Tensor,
+    size: PerAxis | None = None,
+    scale_factor: Factors | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor | None:
+    cells = _resample.interpolated_size(input, size, scale_factor)
+    elements = max(input.numel(), math.prod([*input.shape[:2], *cells]))
+    if not is_worth_taking(input, elements, keeps_layout=mode != "area" or input.dim() < 5):
+        return None
+    if mode == "area":
+        input = after_pooling_autocast(input)
+    elif kernels_may_differ(input, cells, None if recompute_scale_factor else scale_factor, mode):
+        return None
+    else:
+        if input.dim() == 3:  # PyTorch's result is then always contiguous
+            input = input.contiguous()
+        if input.is_cuda and is_autocast(input):  # which there resamples in float32
+            input = cast(input, torch.float32)
+    options = (align_corners, recompute_scale_factor, antialias)
+    return _resample.interpolate(input, size, scale_factor, mode, *options)
+
+
+def kernels_may_differ(x: Tensor, cells: list[int], scale: Factors | None, mode: str) -> bool:
+    """Whether PyTorch's own kernels disagree on the cells to read, so that ours cannot match."""
+    sizes = list(zip(x.shape[2:], cells, strict=True))
+    # In float64 some find the nearest cell in that dtype, and others in float32.
+    is_rounded = any(math.frexp(new / own)[0] != 0.5 for own, new in sizes)
+    if is_rounded and x.dtype == torch.float64 and mode in _resample.NEAREST_MODES:
+        return True
+    if scale is None:
+        return False
+    # Where a scaled size is not whole, some go by the factor and others by the sizes.
+    factors = _resample.for_each_axis("interpolate", "scale_factor", scale, x)
+    return any(own * factor != new for (own, new), factor in zip(sizes, factors, strict=True))
