@@ -119,6 +119,14 @@ def test_the_size_does_not_change_a_result_s_layout(layer, shape, kernel, device
     assert small.is_contiguous() == large.is_contiguous()
 
 
+def test_a_small_padded_pooling_has_the_right_gradient_in_channels_last(device):
+    peer, x = nn.AvgPool2d(3, 1, 1), torch.randn(2, 4, 5, 6, device=device).double()
+    dy = torch.randn_like(x)
+    (expected,) = torch.autograd.grad(peer(x.requires_grad_()), x, dy)
+    last = channels_last(x)
+    close(torch.autograd.grad(converted(peer)(last), last, dy)[0], expected)
+
+
 @pytest.mark.parametrize(
     ("peer", "shape"), [(nn.Upsample(114), (1, 1, 18)), (nn.Upsample(None, 2.2), (1, 1, 4, 4))]
 )

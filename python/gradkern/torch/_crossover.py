@@ -4,10 +4,12 @@ These layers do little for each element, so on a small tensor the cost of a call
 than a faster kernel saves. The rule reads only sizes and strides, so a run can be repeated exactly.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
+from gradkern._params import PerAxis
 from gradkern.torch import _internals
 from gradkern.torch._layout import is_channels_last
 from gradkern.torch._registry import must_save_as_pytorch
@@ -38,6 +40,13 @@ def is_worth_taking(x: Tensor, elements: int, *, keeps_layout: bool = True) -> b
     return not keeps_layout and is_channels_last(x) and not x.is_contiguous()
 
 
+def has_wrong_pooling_gradient(x: Tensor, padding: PerAxis) -> bool:
+    """On a GPU, PyTorch's channels-last `avg_pool2d` leaves the padding out of its backward pass
+    (pytorch/pytorch#188344). Our norms keep that layout, and must not lead a model into this."""
+    is_padded = any(padding) if isinstance(padding, Sequence) else padding != 0
+    return is_padded and x.is_cuda and x.requires_grad and is_channels_last(x)
+
+
 def is_plainly_not_worth_taking(layer: nn.Module, x: Any) -> bool:
     """Asking this of a layer spares most calls that PyTorch keeps the cost of being rerouted."""
     if isinstance(layer, BATCH_NORMS) and not layer.training and layer.running_mean is not None:
@@ -45,5 +54,7 @@ def is_plainly_not_worth_taking(layer: nn.Module, x: Any) -> bool:
     if type(x) is not Tensor or _internals.in_jit_trace() or not is_small(x, x.numel()):
         return False
     if isinstance(layer, nn.Upsample):  # whose result may be large
+        return False
+    if isinstance(layer, nn.AvgPool2d) and has_wrong_pooling_gradient(x, layer.padding):
         return False
     return isinstance(layer, SAME_LAYOUT) or bool(x.is_contiguous())

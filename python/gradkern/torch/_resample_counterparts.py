@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradkern._params import Algorithm, Factors, PerAxis
 from gradkern.torch import _resample
-from gradkern.torch._crossover import is_worth_taking
+from gradkern.torch._crossover import has_wrong_pooling_gradient, is_worth_taking
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import cast, is_autocast
@@ -22,16 +22,24 @@ def after_pooling_autocast(x: Tensor) -> Any:
 
 def avg_pool(axes: int) -> Function:
     def counterpart(
-        _: Algorithm, input: Tensor, kernel_size: PerAxis, *args: Any, **kwargs: Any
+        _: Algorithm,
+        input: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        *args: Any,
+        **kwargs: Any,
     ) -> Tensor | None:
         if input.dim() != axes + 2:
             return None
-        if not is_worth_taking(input, input.numel(), keeps_layout=axes < 3):
+        is_needed = axes == 2 and has_wrong_pooling_gradient(input, padding)
+        if not (is_needed or is_worth_taking(input, input.numel(), keeps_layout=axes < 3)):
             return None
         kernel = per_axis("avg_pool", "kernel_size", kernel_size, axes)
         if any(k > n for k, n in zip(kernel, input.shape[2:], strict=True)):
             return None  # which PyTorch refuses in three dimensions, even with padding
-        return _resample.avg_pool(after_pooling_autocast(input), kernel, *args, **kwargs)
+        x = after_pooling_autocast(input)
+        return _resample.avg_pool(x, kernel, stride, padding, *args, **kwargs)
 
     return counterpart
 
