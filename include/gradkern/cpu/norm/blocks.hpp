@@ -1,16 +1,18 @@
 // Schedules instance, group and batch norm, whose sets are groups of channels.
 //
-// A *block* is some whole sets of one sample, and a *chunk* is some of its positions:
+// A *block* is some whole sets of one sample. It is cut into *parts*, each of one tile's channels
+// at one *chunk* of the positions. Parts are numbered along the positions first, so that in either
+// layout they run through memory in order, which the hardware's prefetcher needs.
 //
 //     for each block:
 //       prepare its terms
-//       for each chunk: reduce it, and join its totals to the block's
+//       for each part: reduce it, and join its totals to the block's
 //       conclude: from the totals to the terms of the map
-//       for each chunk: map it
+//       for each part: map it
 //
 // With blocks enough, one task does all that for a block, whose second read may then hit the cache.
 // With few, as in a batch of one that is channels-last, each step is shared out by itself. The
-// chunks depend on the problem alone and are joined in order, so both ways give the same bits.
+// parts depend on the problem alone and are joined in order, so both ways give the same bits.
 #pragma once
 
 #include <algorithm>
@@ -25,6 +27,11 @@ struct block {
   interval channels;
 };
 
+struct block_part {
+  interval channels;  // within the block
+  interval positions;
+};
+
 /// The sizes of blocks, chunks and tiles.
 struct blocking {
   blocking(const cell_grid& grid, index_t group, bool channel_lanes, index_t lanes) {
@@ -34,22 +41,24 @@ struct blocking {
     const index_t row = grid.axes[0].size;
     // Channels-first, a block is as small as can be while its rows make long runs in memory.
     const index_t wanted =
-        channel_lanes ? widest : std::min(std::max(task_cells / positions, 2048 / row), widest);
+        channel_lanes ? widest
+                      : std::min(std::max(task_cells / positions, tile_cells / row), widest);
     const index_t unit = channel_lanes && group == 1 ? lanes : group;
     channels = std::min(even_piece(grid.channels.size, wanted, unit), grid.channels.size);
     if (channel_lanes) {
       tile_channels = even_piece(channels, widest, lanes);
       tile_positions = std::clamp<index_t>(tile_cells / tile_channels, 16, 64);
     } else {
-      tile_positions = std::min(row, 128 * lanes);
+      tile_positions = std::min(row, tile_cells);
       tile_channels = std::clamp<index_t>(tile_cells / tile_positions, 1, channels);
     }
-    chunk = round_up(std::max(ceil_div(task_cells, channels), ceil_div(positions, max_chunks)),
+    chunk = round_up(std::max(ceil_div(task_cells, tile_channels), ceil_div(positions, max_chunks)),
                      tile_positions);
     chunks = ceil_div(positions, chunk);
+    parts = chunks * ceil_div(channels, tile_channels);
   }
 
-  index_t channels, chunk, chunks;
+  index_t channels, chunk, chunks, parts;
   index_t tile_channels, tile_positions;
 };
 
@@ -87,13 +96,13 @@ class block_schedule {
         sizes_(grid, group, tiling<T, Arch>::has_channel_lanes(grid), simd<T, Arch>::lanes),
         per_sample_(ceil_div(grid.channels.size, sizes_.channels)),
         blocks_(grid.samples.size * per_sample_),
-        workers_(operation, on, std::min(blocks_ * sizes_.chunks, grid.cells() / task_cells)),
-        by_blocks_(sizes_.chunks == 1 || blocks_ >= 4 * workers_.size() ||
+        workers_(operation, on, std::min(blocks_ * sizes_.parts, grid.cells() / task_cells)),
+        by_blocks_(sizes_.parts == 1 || blocks_ >= 4 * workers_.size() ||
                    blocks_ % workers_.size() == 0),
         tiles_(grid, sizes_.tile_channels, sizes_.tile_positions, own_layout_),
         of_blocks_(sizes_.channels, by_blocks_ ? 1 : blocks_, by_blocks_ ? own_layout_ : layout),
-        of_chunks_(sizes_.channels, by_blocks_ ? 1 : blocks_ * sizes_.chunks,
-                   by_blocks_ ? own_layout_ : layout),
+        of_parts_(sizes_.tile_channels, by_blocks_ ? 1 : blocks_ * sizes_.parts,
+                  by_blocks_ ? own_layout_ : layout),
         own_(layout.reserve_for_workers<std::byte>(own_layout_.bytes(), workers_.size())) {}
 
   const tiling<T, Arch>& tiles() const { return tiles_; }
@@ -110,71 +119,80 @@ class block_schedule {
       const line_terms<S> terms = of_blocks_.zeroed_terms(own, pass.through_moments);
       const line_totals totals = of_blocks_.zeroed_totals(own);
       pass.prepare(b, terms);
-      for (index_t chunk = 0; pass.reduces && chunk < sizes_.chunks; ++chunk) {
-        reduce(pass, b, chunk, terms, of_chunks_.zeroed_totals(own), own);
-        join(pass, b, chunk, totals, of_chunks_.totals(own));
+      for (index_t i = 0; pass.reduces && i < sizes_.parts; ++i) {
+        const block_part part = part_of(b, i);
+        reduce(pass, b, part, terms, of_parts_.zeroed_totals(own), own);
+        join(pass, part, totals, of_parts_.totals(own));
       }
       pass.conclude(b, totals, terms);
-      // The last chunks are the likeliest to be still in cache.
-      for (index_t chunk = sizes_.chunks; pass.maps && chunk-- > 0;)
-        map(pass, b, chunk, terms, own);
+      for (index_t i = 0; pass.maps && i < sizes_.parts; ++i)
+        map(pass, b, part_of(b, i), terms, own);
     });
   }
 
   void run_by_steps(const block_pass<S>& pass, scratch memory) const {
-    const index_t chunks = sizes_.chunks;
+    const index_t parts = sizes_.parts;
     const auto terms_of = [&](index_t number) {
       return of_blocks_.terms(memory, pass.through_moments, number);
     };
     for (index_t number = 0; number < blocks_; ++number) {
       pass.prepare(block_at(number), of_blocks_.zeroed_terms(memory, pass.through_moments, number));
     }
-    workers_.for_each(pass.reduces ? blocks_ * chunks : 0, [&](index_t task, int worker) {
-      reduce(pass, block_at(task / chunks), task % chunks, terms_of(task / chunks),
-             of_chunks_.zeroed_totals(memory, task), scratch(memory(own_, worker)));
+    workers_.for_each(pass.reduces ? blocks_ * parts : 0, [&](index_t task, int worker) {
+      const block b = block_at(task / parts);
+      reduce(pass, b, part_of(b, task % parts), terms_of(task / parts),
+             of_parts_.zeroed_totals(memory, task), scratch(memory(own_, worker)));
     });
     workers_.for_each(blocks_, [&](index_t number, int /*worker*/) {
+      const block b = block_at(number);
       const line_totals totals = of_blocks_.zeroed_totals(memory, number);
-      for (index_t chunk = 0; pass.reduces && chunk < chunks; ++chunk) {
-        join(pass, block_at(number), chunk, totals,
-             of_chunks_.totals(memory, number * chunks + chunk));
+      for (index_t i = 0; pass.reduces && i < parts; ++i) {
+        join(pass, part_of(b, i), totals, of_parts_.totals(memory, number * parts + i));
       }
-      pass.conclude(block_at(number), totals, terms_of(number));
+      pass.conclude(b, totals, terms_of(number));
     });
-    workers_.for_each(pass.maps ? blocks_ * chunks : 0, [&](index_t task, int worker) {
-      map(pass, block_at(task / chunks), task % chunks, terms_of(task / chunks),
-          scratch(memory(own_, worker)));
-    });
-  }
-
-  void reduce(const block_pass<S>& pass, const block& b, index_t chunk, const line_terms<S>& terms,
-              line_totals totals, scratch own) const {
-    const interval positions = positions_of(chunk);
-    tiles_.for_each(b.sample, b.channels, positions, [&](const tile& t) {
-      const index_t line = t.channels.begin - b.channels.begin;
-      pass.reduce(t, terms.from(line), t.positions.begin - positions.begin, totals.from(line), own);
+    workers_.for_each(pass.maps ? blocks_ * parts : 0, [&](index_t task, int worker) {
+      const block b = block_at(task / parts);
+      map(pass, b, part_of(b, task % parts), terms_of(task / parts), scratch(memory(own_, worker)));
     });
   }
 
-  void join(const block_pass<S>& pass, const block& b, index_t chunk, line_totals totals,
-            line_totals more) const {
-    const interval positions = positions_of(chunk);
-    pass.join(totals, positions.begin, more, positions.size(), b.channels.size());
+  void reduce(const block_pass<S>& pass, const block& b, const block_part& part,
+              const line_terms<S>& terms, line_totals totals, scratch own) const {
+    for_each_tile(b, part, [&](const tile& t) {
+      pass.reduce(t, terms.from(part.channels.begin), t.positions.begin - part.positions.begin,
+                  totals, own);
+    });
   }
 
-  void map(const block_pass<S>& pass, const block& b, index_t chunk, const line_terms<S>& terms,
-           scratch own) const {
-    tiles_.for_each(b.sample, b.channels, positions_of(chunk), [&](const tile& t) {
-      pass.map(t, terms.from(t.channels.begin - b.channels.begin), own);
-    });
+  static void join(const block_pass<S>& pass, const block_part& part, line_totals totals,
+                   line_totals of_part) {
+    if (part.channels.empty()) return;
+    pass.join(totals.from(part.channels.begin), part.positions.begin, of_part,
+              part.positions.size(), part.channels.size());
+  }
+
+  void map(const block_pass<S>& pass, const block& b, const block_part& part,
+           const line_terms<S>& terms, scratch own) const {
+    for_each_tile(b, part,
+                  [&](const tile& t) { pass.map(t, terms.from(part.channels.begin), own); });
+  }
+
+  void for_each_tile(const block& b, const block_part& part,
+                     callback<void(const tile&)> visit) const {
+    if (part.channels.empty()) return;  // as in a sample's last block, which may be narrower
+    const index_t first = b.channels.begin;
+    tiles_.for_each(b.sample, {first + part.channels.begin, first + part.channels.end},
+                    part.positions, visit);
   }
 
   block block_at(index_t number) const {
     return {number / per_sample_,
             piece(number % per_sample_, sizes_.channels, grid_.channels.size)};
   }
-  interval positions_of(index_t chunk) const {
-    return piece(chunk, sizes_.chunk, grid_.positions());
+  block_part part_of(const block& b, index_t number) const {
+    return {piece(number / sizes_.chunks, sizes_.tile_channels, b.channels.size()),
+            piece(number % sizes_.chunks, sizes_.chunk, grid_.positions())};
   }
 
   const cell_grid& grid_;
@@ -184,7 +202,7 @@ class block_schedule {
   bool by_blocks_;
   scratch_layout own_layout_;
   tiling<T, Arch> tiles_;
-  line_arrays<S, Arch> of_blocks_, of_chunks_;
+  line_arrays<S, Arch> of_blocks_, of_parts_;
   slot<std::byte> own_;
 };
 

@@ -94,18 +94,14 @@ class tiling {
   }
   sheet<S> scratch_sheet(slot<S> place, scratch memory) const { return {memory(place), pitch_}; }
 
-  /// Visits the tiles of one sample's `channels` at `positions`, in the order of the positions.
+  /// Visits the tiles at `positions` in order. One tile must hold all of `channels`.
   void for_each(index_t sample, interval channels, interval positions,
                 callback<void(const tile&)> visit) const {
     const index_t row = grid_.axes[0].size;
     for (index_t first = positions.begin; first < positions.end;) {
       const index_t end =
           std::min({first + positions_, first + (row - first % row), positions.end});
-      for (index_t c = channels.begin; c < channels.end; c += channels_) {
-        visit({grid_.locate(sample, c, first),
-               {c, std::min(c + channels_, channels.end)},
-               {first, end}});
-      }
+      visit({grid_.locate(sample, channels.begin, first), channels, {first, end}});
       first = end;
     }
   }
@@ -117,7 +113,7 @@ class tiling {
     // Down the columns, what is wanted next is the next tile. Along a row it is a little further
     // on.
     const index_t step = grid_.axes[0].strides[of_x] * index_t{sizeof(T)};
-    const index_t ahead = shared == lines::columns ? positions_ * step : 2048;
+    const index_t ahead = shared == lines::columns ? positions_ * step : 4096;
     if (!channel_lanes_) return {t.channels.size(), t.positions.size(), shared, ahead};
     return {t.positions.size(), t.channels.size(), shared, ahead,
             grid_.axes[0].strides[of_x] == t.channels.size()};

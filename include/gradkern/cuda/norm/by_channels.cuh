@@ -205,9 +205,20 @@ __global__ __launch_bounds__(max_threads) void sum_chunks(
 #pragma unroll
   for (int lane = 0; lane < Lanes; ++lane) affine[lane] = terms[lane].affine;
   S sums[2][Lanes]{};
-  own.positions.for_each<Sets == sets_of::positions ? 1 : depth_for<Lanes>(2)>(
-      [&](index_t position) { return cells::load(p, job.locate(own, position)); },
-      [&](index_t position, const cells& step) {
+  const auto moments_at = [&](index_t position) {
+    if (Sets == sets_of::channels) return moments{};
+    return load_moments(p.in.moments, p.grid.at_position(of_moments, position));
+  };
+  struct loaded {
+    cells step;
+    moments of_first_lane;
+  };
+  own.positions.for_each<depth_for<Lanes>(2)>(
+      [&](index_t position) {
+        return loaded{cells::load(p, job.locate(own, position)), moments_at(position)};
+      },
+      [&](index_t position, const loaded& held) {
+        const cells& step = held.step;
         S centered[Lanes];
         S dz[Lanes];
         [[maybe_unused]] standardisation<S> set;
@@ -215,8 +226,7 @@ __global__ __launch_bounds__(max_threads) void sum_chunks(
         for (int lane = 0; lane < Lanes; ++lane) {
           if constexpr (Sets == sets_of::positions) {
             if (lane < job.blocks.split.step_cells(Lanes)) {
-              set = {load_moments(p.in.moments, p.grid.at_position(of_moments, position + lane)),
-                     p.in.eps};
+              set = {lane == 0 ? held.of_first_lane : moments_at(position + lane), p.in.eps};
             }
             centered[lane] = set.of(step.x[lane]);
           } else {
