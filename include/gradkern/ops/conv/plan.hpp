@@ -153,8 +153,9 @@ class basic_conv_plan {
   std::unique_ptr<detail::packed_pass<On, T>> packed_;
 };
 
+namespace detail {
 /// Lets a fused call run a plan as one of its steps.
-struct detail::plan_access {
+struct plan_access {
   template <class On, class T>
   static conv_data_problem<T> describe_forward(const char* operation,
                                                const basic_conv_plan<On, T>& plan, const On& on,
@@ -171,6 +172,7 @@ struct detail::plan_access {
     return *plan.packed_;
   }
 };
+}  // namespace detail
 
 // Each of these takes the arguments of the call that it plans. Only the elements of w are read:
 // the other two tensors give their sizes and strides, and may hold null pointers.

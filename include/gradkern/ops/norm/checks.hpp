@@ -65,14 +65,16 @@ struct shared_moments {
 template <class T>
 operand operand_of(const char* name, const channel_view<T>& given) {
   operand result(name, optional_view<const T>{});
-  if (given) result.memory = *given.memory();
+  if (given) result.memory = *channel_access::of(given).memory;
   return result;
 }
 
 template <class T>
 void expect_channels(const char* operation, const char* name, const channel_view<T>& given,
                      const shape& x) {
-  if (given) expect_shape(operation, name, given.memory()->sizes, {x[1]}, ", one for each channel");
+  if (given)
+    expect_shape(operation, name, channel_access::of(given).memory->sizes, {x[1]},
+                 ", one for each channel");
 }
 
 /// The strides of a tensor that must have the shape of x, if it is given.
@@ -120,11 +122,11 @@ norm_inputs<T> describe_inputs(const norm_call& call, const input<T>& x, const n
   in.eps = params.eps;
   in.x = x.data();
   in.residual = terms.residual ? terms.residual->data() : nullptr;
-  in.scale = terms.scale.read();
-  in.shift = terms.shift.read();
+  in.scale = channel_access::of(terms.scale).read;
+  in.shift = channel_access::of(terms.shift).read;
   if (evaluates) {
-    in.running_mean = terms.running_mean.read();
-    in.running_variance = terms.running_variance.read();
+    in.running_mean = channel_access::of(terms.running_mean).read;
+    in.running_variance = channel_access::of(terms.running_variance).read;
   }
   if (moments) {
     expect_shape(call.name, "moments", moments->sizes(), expected,
@@ -154,10 +156,12 @@ running_update<T> describe_update(const norm_call& call, const cell_grid& grid, 
   if (grid.positions() == 1 && grid.cells() > 0) {
     refuse(call.name, "x is ", x, ", which leaves one cell for each mean, but training needs more");
   }
-  if (terms.running_mean.is_const() || terms.running_variance.is_const()) {
+  if (channel_access::of(terms.running_mean).is_const ||
+      channel_access::of(terms.running_variance).is_const) {
     refuse(call.name, "a running statistic is read-only, but training updates it");
   }
-  return {terms.running_mean.written(), terms.running_variance.written(), params.momentum,
+  return {channel_access::of(terms.running_mean).written,
+          channel_access::of(terms.running_variance).written, params.momentum,
           terms.running_mean || terms.running_variance};
 }
 
@@ -231,8 +235,8 @@ backward_problem<T> describe_backward(const norm_call& call, const On& on, const
   p.dy = dy.data();
   p.dx = dx.data();
   p.dresidual = wanted.residual ? wanted.residual->data() : nullptr;
-  p.dscale = wanted.scale.written();
-  p.dshift = wanted.shift.written();
+  p.dscale = channel_access::of(wanted.scale).written;
+  p.dshift = channel_access::of(wanted.shift).written;
 
   const std::initializer_list<operand> inputs{
       {"dy", dy},

@@ -30,22 +30,31 @@ template <class U, class T>
 concept stores_channels_of = std::same_as<std::remove_const_t<U>, std::remove_const_t<T>> ||
     std::same_as<std::remove_const_t<U>, accumulator_t<T>>;
 
+/// What a call needs of a `channel_view`. `written` is empty if the view was read-only.
+template <class T>
+struct channel_parts {
+  std::optional<footprint> memory;
+  bool is_const = false;
+  channel_values<const T> read;
+  channel_values<T> written;
+};
+
+struct channel_access;
+
 }  // namespace detail
 
 /// An optional view of shape [C]. Its elements are `T`, or f32 where `T` has 16 bits.
 template <class T>
 class channel_view {
-  using element = std::remove_const_t<T>;
-
  public:
   channel_view() = default;
   channel_view(std::nullopt_t /*none*/) {}
   template <detail::stores_channels_of<T> U>
-  requires(std::is_const_v<T> || !std::is_const_v<U>) channel_view(const view<U>& given)
-      : memory_(detail::footprint{given.data(), sizeof(U), given.sizes(), given.strides()}),
-        is_const_(std::is_const_v<U>) {
-    point(read_, given);
-    if constexpr (!std::is_const_v<U>) point(written_, given);
+  requires(std::is_const_v<T> || !std::is_const_v<U>) channel_view(const view<U>& given) {
+    parts_.memory = detail::footprint{given.data(), sizeof(U), given.sizes(), given.strides()};
+    parts_.is_const = std::is_const_v<U>;
+    point(parts_.read, given);
+    if constexpr (!std::is_const_v<U>) point(parts_.written, given);
   }
   template <class U>
   requires std::convertible_to<view<U>, channel_view> channel_view(
@@ -53,15 +62,11 @@ class channel_view {
     if (given) *this = channel_view(*given);
   }
 
-  explicit operator bool() const { return memory_.has_value(); }
-
-  // For the library's own use.
-  const std::optional<detail::footprint>& memory() const { return memory_; }
-  bool is_const() const { return is_const_; }
-  detail::channel_values<const element> read() const { return read_; }
-  detail::channel_values<element> written() const { return written_; }
+  explicit operator bool() const { return parts_.memory.has_value(); }
 
  private:
+  friend detail::channel_access;
+
   template <class Values, class U>
   static void point(Values& values, const view<U>& given) {
     values.stride = given.rank() == 1 && given.size() > 1 ? given.stride(0) : 0;
@@ -72,11 +77,17 @@ class channel_view {
     }
   }
 
-  std::optional<detail::footprint> memory_;
-  bool is_const_ = false;
-  detail::channel_values<const element> read_;
-  detail::channel_values<element> written_;
+  detail::channel_parts<std::remove_const_t<T>> parts_;
 };
+
+namespace detail {
+struct channel_access {
+  template <class T>
+  static const channel_parts<std::remove_const_t<T>>& of(const channel_view<T>& given) {
+    return given.parts_;
+  }
+};
+}  // namespace detail
 
 // NOLINTBEGIN(readability-redundant-member-init)
 
