@@ -43,6 +43,8 @@ FILES = [
         "float",
         ["softmax(on, a, out)", "softmax_backward(on, a, b, out)"],
     ),
+    ("`group_norm`", "norm", "float", ["group_norm(on, a, {}, out)"]),
+    ("`resample`", "resample", "float", ["resample(on, a, out)"]),
     (
         "`logm` and its gradient, f64",
         "spd",

@@ -72,7 +72,7 @@ class network {
   void run(const backend& on) const {
     for (const auto& [plan, x, bias, y, norm] : layers_) {
       if (norm) {
-        // The convolution measures what it writes, which leaves the norm one pass, in place.
+        // The convolution gives the moments too, which leaves the norm its map, in place.
         gk::fused_conv(on, plan, x, bias, y, {.epilogue = {.moments = norm->moments}});
         gk::normalize(on, y, norm->terms, norm->moments, y, {.activation = gk::leaky_relu(0.01)});
       } else {

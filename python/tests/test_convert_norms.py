@@ -86,7 +86,7 @@ def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, ke
     peer = randomised(layer, device)
     ours = converted(peer)
     assert gkt.unconverted(ours) == {}
-    last = last and (len(shape) > 3 or device == "cpu")  # PyTorch keeps a transposed batch norm
+    last = last and len(shape) > 3  # PyTorch keeps a tensor in a layout that has no name
     for training in (True, True, False):
         x = torch.randn(shape, device=device).double()
         same_in_both_passes(
@@ -95,8 +95,7 @@ def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, ke
         is_kept = kernel == "batch_norm" and not training and peer.track_running_stats
         assert kernels.take() == ([] if is_kept else [kernel, f"{kernel}_backward"])
     torch.testing.assert_close(ours.state_dict(), peer.state_dict())
-    if not last or len(shape) < 4:
-        x = channels_last(x) if last else x
+    if not last:
         assert ours(x).is_contiguous() == peer(x).is_contiguous()
 
 
@@ -128,17 +127,26 @@ def test_a_small_padded_pooling_has_the_right_gradient_in_channels_last(device):
 
 
 @pytest.mark.parametrize(
-    ("peer", "shape"), [(nn.Upsample(114), (1, 1, 18)), (nn.Upsample(None, 2.2), (1, 1, 4, 4))]
+    ("peer", "shape"),
+    [
+        (nn.Upsample(114), (1, 1, 18)),
+        (nn.Upsample((41, 410), mode="nearest-exact"), (1, 2, 2, 2)),
+        (nn.Upsample(None, 2.2), (1, 1, 4, 4)),
+    ],
 )
 def test_pytorch_keeps_a_resampling_on_which_its_kernels_differ(peer, shape, kernels, any_size):
-    x = torch.randn(shape, dtype=torch.float64 if peer.size else torch.float32)
+    x = torch.randn(shape, dtype=torch.float64 if peer.size == 114 else torch.float32)
     same_in_both_passes(converted(peer), peer, x, 0)
     assert not kernels
 
 
 def test_pytorch_keeps_a_tensor_under_the_least_size(kernels):
-    least = _crossover.LEAST_ON_CPU
-    for layer in (nn.GroupNorm(1, 1), nn.AvgPool1d(1), nn.Upsample(scale_factor=0.5)):
+    usual = _crossover.LEAST_ON_CPU
+    for layer, least in (
+        (nn.GroupNorm(1, 1), usual * _crossover.CLOSE_RACE_FACTOR),
+        (nn.AvgPool1d(1), usual),
+        (nn.Upsample(scale_factor=0.5), usual),
+    ):
         gkt.convert(layer)(torch.randn(1, 1, least - 2))
         assert not kernels
         layer(torch.randn(1, 1, least))

@@ -30,6 +30,14 @@ TEST_CASE("a prologue leaves the padding zero") {
   CHECK((y(0, 0, 0) == 14 && y(0, 0, 1) == 21 && y(0, 0, 3) == 14));
 }
 
+TEST_CASE("a residual is y whatever the strides of its unit axes") {
+  const placed<float> x(filled({1, 1, 4}, 2));
+  const placed<float> y(filled({1, 1, 4}, 3));
+  const gk::view residual(y.data(), y.sizes(), gk::shape{0, 9, 1});
+  gk::fused_conv(tested{}, x, x.slice(2, 0, 1), {}, y, {.epilogue{.residual = residual}});
+  CHECK(same_bits(y, filled({1, 1, 4}, 7)));
+}
+
 TEST_CASE("outside training, a prologue's moments are constants to the gradient") {
   const placed<float> ones(filled({1, 1, 4}, 1));
   const placed<float> w(filled({1, 1, 1}, 3));

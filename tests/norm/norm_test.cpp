@@ -153,6 +153,16 @@ TEST_CASE("a mean far from zero, or one outlying cell, costs no accuracy") {
   }
 }
 
+TEST_CASE("a layer norm over very many channels keeps its accuracy") {
+  generator random(14);
+  for (const gk::shape& sizes : {gk::shape{1, 300001}, gk::shape{1, 9000, 32}}) {
+    norm_case c(layer, sizes, random);
+    // Few distinct terms round the same way each time, which a running sum cannot bear.
+    for (double& value : c.x) value = value > 1 ? double{0.3F} : 0;
+    check_case<float>(c, c.exact());
+  }
+}
+
 TEST_CASE("a constant set gives exactly its shift") {
   generator random(6);
   for (const gk::norm_kind kind : {instance, group, batch, layer}) {
@@ -218,6 +228,7 @@ TEST_CASE("an empty batch leaves running statistics alone, and has zero gradient
     c.has_running = kind == instance || kind == batch;
     for (const results& found : {c.run<float>(tested{}), c.exact()}) {
       CHECK(same_bits(found.running_mean, c.running_mean));
+      CHECK(same_bits(found.moments, filled(found.moments.sizes(), 0)));
       CHECK(same_bits(found.dscale, filled({3}, 0)));
       CHECK(same_bits(found.dshift, filled({3}, 0)));
     }

@@ -93,6 +93,18 @@ TEST_CASE("a norm runs in the workspace that it asks for") {
                   gk::invalid_argument);
 }
 
+TEST_CASE("a layer norm's gradient over very many channels takes less scratch than its tensor") {
+  for (const gk::shape& sizes : {gk::shape{32, 1 << 20}, gk::shape{4, 1 << 18, 8}}) {
+    const gk::view<float> x(nullptr, sizes);
+    const gk::view<double> moments(nullptr, gk::moments_shape(layer, sizes));
+    const std::size_t bytes = gk::workspace_size(gk::cpu{.threads = 8}, [&](auto dry) {
+      gk::layer_norm_backward(dry, x, x, {}, moments, x,
+                              {.scale = gk::view<float>(nullptr, {sizes[1]})});
+    });
+    CHECK(bytes < static_cast<std::size_t>(x.size()) * sizeof(float));
+  }
+}
+
 TEST_CASE("norms run on more than 2^31 elements, and on sets of 1e8", "[.long]") {
   for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
     check_over_2_to_31(16 * 3003, 10, stretched_norm<gk::bfloat16>(instance, {1, 16, 3003}, order));

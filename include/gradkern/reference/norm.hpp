@@ -116,7 +116,7 @@ struct normalised_set {
 
 template <class T>
 void run(const reference& /*on*/, const forward_problem<T>& p) {
-  if (p.grid.cells() == 0) return;
+  if (p.grid.cells() == 0) return zero_empty_sets(p);
   const activations::activation_of<double> function(p.activation);
   const auto channels = static_cast<std::size_t>(p.grid.channels.size);
   std::vector<double> means(channels);

@@ -18,6 +18,9 @@ from gradkern.torch._registry import must_save_as_pytorch
 #: some 100 µs more, in which PyTorch's kernels get through about this many.
 LEAST_ON_CPU = 1 << 19
 LEAST_ON_GPU = 1 << 24
+#: Some of PyTorch's CPU kernels run at the speed of memory, as ours do. We gain only on a tensor so
+#: large that its memory is fresh, for which we ask for huge pages.
+CLOSE_RACE_FACTOR = 16
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 # Whatever the input's layout, PyTorch gives these layers' results the one that we would.
 SAME_LAYOUT = (
@@ -30,14 +33,21 @@ def is_small(x: Tensor, elements: int) -> bool:
     return elements < (LEAST_ON_GPU if x.is_cuda else LEAST_ON_CPU)
 
 
-def is_worth_taking(x: Tensor, elements: int, *, keeps_layout: bool = True) -> bool:
+def is_worth_taking(
+    x: Tensor, elements: int, *, keeps_layout: bool = True, is_close_race: bool = False
+) -> bool:
     """Unless PyTorch's function `keeps_layout`, we take a channels-last tensor of any size, or the
     layout of all later layers would depend on that size."""
     if must_save_as_pytorch():  # which saves other tensors in each release and on each device
         return False
-    if not is_small(x, elements):
+    if not is_small(x, elements // CLOSE_RACE_FACTOR if is_close_race and x.is_cpu else elements):
         return True
     return not keeps_layout and is_channels_last(x) and not x.is_contiguous()
+
+
+def has_plain_layout(x: Tensor) -> bool:
+    """What layout PyTorch gives the result of any other tensor depends on its kernel."""
+    return x.is_contiguous() or is_channels_last(x)
 
 
 def has_wrong_pooling_gradient(x: Tensor, padding: PerAxis) -> bool:

@@ -1,4 +1,4 @@
-"""The layout of a layer's results, which follows PyTorch's so that `view` works where it did."""
+"""The layout of a layer's results, which is channels-last if an input is, and else contiguous."""
 
 import itertools
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradkern._params import Algorithm
 from gradkern.torch import _norm
-from gradkern.torch._crossover import is_worth_taking
+from gradkern.torch._crossover import has_plain_layout, is_worth_taking
 from gradkern.torch._layout import is_channels_last
 from gradkern.torch._registry import cast, is_autocast
 
@@ -47,17 +47,16 @@ def batch_norm(
 ) -> Tensor | None:
     running = [running_mean, running_var]
     # Evaluation is one pass, which PyTorch already makes at the speed of memory.
-    if not training or not is_worth_taking(input, input.numel()):
+    if not training or not has_plain_layout(input):
+        return None
+    if not is_worth_taking(input, input.numel(), is_close_race=not input.is_contiguous()):
         return None
     if not has_usual_dtypes(input, (*running, weight, bias)):
         return None
-    if input.is_cuda and not (input.is_contiguous() or is_channels_last(input)):
-        return None  # whether the result keeps such strides depends on cuDNN
     # PyTorch's kernel saves these, and yet updates them without raising their version. Were we to
     # raise it, an earlier call of this layer that PyTorch ran would fail in its backward.
     mean, variance = (x if x is None or x.requires_grad else x.data for x in running)
-    x = in_usual_layout(input)
-    return _norm.batch_norm(x, mean, variance, weight, bias, training, momentum, eps)
+    return _norm.batch_norm(input, mean, variance, weight, bias, training, momentum, eps)
 
 
 def instance_norm(
@@ -91,7 +90,10 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    if not is_worth_taking(input, input.numel(), keeps_layout=input.is_cpu):
+    is_close = input.is_contiguous() or not input.requires_grad
+    if not is_worth_taking(input, input.numel(), keeps_layout=input.is_cpu, is_close_race=is_close):
+        return None
+    if input.is_cpu and not has_plain_layout(input):
         return None
     x, weight, bias = after_gpu_autocast(input, weight, bias)
     if not has_usual_dtypes(x, (weight, bias), may_mix=x.is_cpu):
@@ -107,7 +109,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    if not is_worth_taking(input, input.numel()):
+    if not is_worth_taking(input, input.numel(), is_close_race=True):
         return None
     x, weight, bias = after_gpu_autocast(input, weight, bias)
     if not has_usual_dtypes(x, (weight, bias), may_mix=x.is_cpu):
@@ -122,11 +124,13 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor | None:
-    if not is_worth_taking(input, input.numel()):
+    if not is_worth_taking(input, input.numel(), is_close_race=not input.requires_grad):
+        return None
+    if not input.is_contiguous():  # PyTorch's result would keep those strides
         return None
     # PyTorch's releases differ in the dtype that these give.
     if is_autocast(input) and input.element_size() == 2:
         return None
     if not has_usual_dtypes(input, [weight], may_mix=False):
         return None
-    return _norm.rms_norm(input.contiguous(), normalized_shape, weight, eps)
+    return _norm.rms_norm(input, normalized_shape, weight, eps)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradkern._params import Algorithm, Factors, PerAxis
 from gradkern.torch import _resample
-from gradkern.torch._crossover import has_wrong_pooling_gradient, is_worth_taking
+from gradkern.torch._crossover import has_plain_layout, has_wrong_pooling_gradient, is_worth_taking
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import cast, is_autocast
@@ -30,10 +30,11 @@ def avg_pool(axes: int) -> Function:
         *args: Any,
         **kwargs: Any,
     ) -> Tensor | None:
-        if input.dim() != axes + 2:
+        if input.dim() != axes + 2 or not has_plain_layout(input):
             return None
         is_needed = axes == 2 and has_wrong_pooling_gradient(input, padding)
-        if not (is_needed or is_worth_taking(input, input.numel(), keeps_layout=axes < 3)):
+        traits = {"keeps_layout": axes < 3, "is_close_race": not input.is_contiguous()}
+        if not (is_needed or is_worth_taking(input, input.numel(), **traits)):
             return None
         kernel = per_axis("avg_pool", "kernel_size", kernel_size, axes)
         if any(k > n for k, n in zip(kernel, input.shape[2:], strict=True)):
@@ -46,10 +47,12 @@ def avg_pool(axes: int) -> Function:
 
 def adaptive_avg_pool(axes: int) -> Function:
     def counterpart(_: Algorithm, input: Tensor, output_size: Any) -> Tensor | None:
-        if input.dim() != axes + 2:
+        if input.dim() != axes + 2 or not has_plain_layout(input):
             return None
-        keeps_layout = axes < 3 or output_size in (1, (1, 1, 1), [1, 1, 1])
-        if not is_worth_taking(input, input.numel(), keeps_layout=keeps_layout):
+        is_global = output_size in (1, (1,) * axes, [1] * axes)
+        is_close = is_global or not input.is_contiguous()
+        traits = {"keeps_layout": axes < 3 or is_global, "is_close_race": is_close}
+        if not is_worth_taking(input, input.numel(), **traits):
             return None
         return _resample.adaptive_avg_pool(after_pooling_autocast(input), output_size)
 
@@ -68,7 +71,12 @@ def interpolate(
 ) -> Tensor | None:
     cells = _resample.interpolated_size(input, size, scale_factor)
     elements = max(input.numel(), math.prod([*input.shape[:2], *cells]))
-    if not is_worth_taking(input, elements, keeps_layout=mode != "area" or input.dim() < 5):
+    keeps_layout = mode != "area" or input.dim() < 5
+    is_close = not input.is_contiguous() and mode != "trilinear"
+    if not is_worth_taking(input, elements, keeps_layout=keeps_layout, is_close_race=is_close):
+        return None
+    # With one cell for each channel, strides do not say which layout the result is to have.
+    if not has_plain_layout(input) or math.prod(input.shape[2:]) == 1:
         return None
     if mode == "area":
         input = after_pooling_autocast(input)
@@ -89,6 +97,9 @@ def kernels_may_differ(x: Tensor, cells: list[int], scale: Factors | None, mode:
     # In float64 some find the nearest cell in that dtype, and others in float32.
     is_rounded = any(math.frexp(new / own)[0] != 0.5 for own, new in sizes)
     if is_rounded and x.dtype == torch.float64 and mode in _resample.NEAREST_MODES:
+        return True
+    # A centre that falls on the border of two cells is rounded either way.
+    if mode == "nearest-exact" and is_rounded and any(new % own for own, new in sizes):
         return True
     if scale is None:
         return False

@@ -93,13 +93,14 @@ class block_schedule {
   block_schedule(const char* operation, const cpu& on, const cell_grid& grid, index_t group,
                  scratch_layout& layout)
       : grid_(grid),
-        sizes_(grid, group, tiling<T, Arch>::has_channel_lanes(grid), simd<T, Arch>::lanes),
+        sizes_(grid, group, tiling<T, Arch>::suits_channel_lanes(grid), simd<T, Arch>::lanes),
         per_sample_(ceil_div(grid.channels.size, sizes_.channels)),
         blocks_(grid.samples.size * per_sample_),
         workers_(operation, on, std::min(blocks_ * sizes_.parts, grid.cells() / task_cells)),
         by_blocks_(sizes_.parts == 1 || blocks_ >= 4 * workers_.size() ||
                    blocks_ % workers_.size() == 0),
-        tiles_(grid, sizes_.tile_channels, sizes_.tile_positions, own_layout_),
+        tiles_(grid, tiling<T, Arch>::suits_channel_lanes(grid), sizes_.tile_channels,
+               sizes_.tile_positions, own_layout_),
         of_blocks_(sizes_.channels, by_blocks_ ? 1 : blocks_, by_blocks_ ? own_layout_ : layout),
         of_parts_(sizes_.tile_channels, by_blocks_ ? 1 : blocks_ * sizes_.parts,
                   by_blocks_ ? own_layout_ : layout),

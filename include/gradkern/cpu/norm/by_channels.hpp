@@ -115,7 +115,7 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
                        line_totals shares)
       : p_(p), tiles_(tiles), shares_(shares) {
     this->through_moments = p.in.source == moments_from::input;
-    this->reduces = this->through_moments || p.has_parameter_gradients();
+    this->reduces = this->through_moments || p.wants_parameters;
   }
 
   void prepare(const block& b, const line_terms<S>& terms) const override {
@@ -143,17 +143,20 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
   void conclude(const block& b, line_totals totals, const line_terms<S>& terms) const override {
     if (!this->reduces) return;
     const double per_cell = 1 / static_cast<double>(p_.grid.positions() * p_.in.group);
-    const line_totals shares = shares_.from(b.sample * p_.grid.channels.size + b.channels.begin);
+    const index_t first_share = b.sample * p_.grid.channels.size + b.channels.begin;
     for_each_set(b, p_.in.group, [&](index_t group, interval lines) {
       const standardisation<S> set = known_set(p_.in, b.sample, group);
       double sum_g = 0;
       double sum_gu = 0;
       for (index_t c = lines.begin; c < lines.end; ++c) {
-        shares.first[c] = totals.first[c];
-        shares.second[c] = set.sum_with_u(totals.first[c], totals.second[c]);
+        const double sum_dz = totals.first[c];
+        const double sum_dzu = set.sum_with_u(sum_dz, totals.second[c]);
         const double scale = value_at(p_.in.scale, b.channels.begin + c, 1);
-        sum_g += scale * shares.first[c];
-        sum_gu += scale * shares.second[c];
+        sum_g += scale * sum_dz;
+        sum_gu += scale * sum_dzu;
+        if (!p_.wants_parameters) continue;
+        shares_.first[first_share + c] = sum_dz;
+        shares_.second[first_share + c] = sum_dzu;
       }
       if (!this->through_moments) return;
       const moment_terms<S> owed = moment_terms_of(set, sum_g * per_cell, sum_gu * per_cell);

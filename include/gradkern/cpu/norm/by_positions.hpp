@@ -21,6 +21,9 @@ class by_positions {
   using S = accumulator_t<T>;
   using kernels = position_kernels<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
+  static constexpr index_t most_cells = 1 << 17;  // in a tile, unless one position has more
+  // Each chunk has its own sums for dscale and dshift, which must be small beside its cells.
+  static constexpr index_t least_chunk = 16;
 
  public:
   /// The grid must have cells. Reserves its memory in `layout`.
@@ -31,11 +34,12 @@ class by_positions {
         function_(function),
         activates_(function != activation{} || grid.has[of_residual] || grid.has[of_dresidual]),
         channels_(grid.channels.size),
-        copies_(tiling<T, Arch>::has_channel_lanes(grid) ? 1 : lanes),
+        copies_(has_channel_lanes(grid) ? 1 : lanes),
         steps_size_(round_up(channels_ * copies_, lanes)),
-        tiles_(grid, channels_, tile_positions(grid), own_layout_),
+        tiles_(grid, has_channel_lanes(grid), channels_, tile_positions(grid), own_layout_),
         chunk_(round_up(
-            std::max(ceil_div(task_cells, channels_), ceil_div(grid.positions(), max_chunks)),
+            std::max({ceil_div(task_cells, channels_), ceil_div(grid.positions(), max_chunks),
+                      grid.has[of_dy] ? least_chunk : 1}),
             tiles_.positions())),
         chunks_(ceil_div(grid.positions(), chunk_)),
         workers_(operation, on, chunks_),
@@ -85,17 +89,21 @@ class by_positions {
             intersect(positions, {positions.begin + i * most, positions.begin + (i + 1) * most});
         tiles_.for_each(0, {0, channels_}, some,
                         [&](const tile& t) { backward(p, t, gradients, memory, own); });
-        add_to(shares.from(chunk * channels_), gradients);
+        if (p.wants_parameters) add_to(shares.from(chunk * channels_), gradients);
       }
     });
   }
 
  private:
+  /// With so many channels that a tile has too few positions for a vector, it goes through a copy.
+  static bool has_channel_lanes(const cell_grid& grid) {
+    return tiling<T, Arch>::suits_channel_lanes(grid) || grid.channels.size > most_cells / lanes;
+  }
+
   static index_t tile_positions(const cell_grid& grid) {
     constexpr index_t in_l1 = 2048;
-    constexpr index_t most_cells = 1 << 17;
     const index_t channels = grid.channels.size;
-    const index_t least = tiling<T, Arch>::has_channel_lanes(grid) ? 16 : 64;
+    const index_t least = has_channel_lanes(grid) ? 16 : 64;
     const index_t wanted = std::clamp<index_t>(round_up(in_l1 / channels, lanes), least, 128);
     return std::clamp<index_t>(most_cells / channels, 1, wanted);
   }

@@ -57,7 +57,9 @@ class parameter_shares {
 template <class T>
 void run(const cpu& on, const forward_problem<T>& p) {
   scratch_layout layout;
-  if (p.grid.cells() == 0) return;
+  if (p.grid.cells() == 0) {
+    return with_scratch(p.operation, on, layout, [&](scratch) { zero_empty_sets(p); });
+  }
   if (p.in.sets == sets_of::positions) {
     const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) { pass.run(p, memory); });
@@ -89,14 +91,14 @@ void run(const cpu& on, const backward_problem<T>& p) {
   }
   if (p.in.sets == sets_of::positions) {
     const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
-    const parameter_shares<T> shares(pass.chunks(), channels, layout);
+    const parameter_shares<T> shares(p.wants_parameters ? pass.chunks() : 0, channels, layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) {
       pass.run(p, shares.zeroed(memory), memory);
       shares.add_up(p, memory);
     });
   }
   const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
-  const parameter_shares<T> shares(p.grid.samples.size, channels, layout);
+  const parameter_shares<T> shares(p.wants_parameters ? p.grid.samples.size : 0, channels, layout);
   with_scratch(p.operation, on, layout, [&](scratch memory) {
     schedule.run(backward_by_channels<T, native_arch>(p, schedule.tiles(), shares.zeroed(memory)),
                  memory);

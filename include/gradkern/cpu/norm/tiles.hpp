@@ -68,15 +68,16 @@ class tiling {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  /// Whether the vectors of a grid's sheets run across its channels.
-  static bool has_channel_lanes(const cell_grid& grid) {
+  /// Whether a grid's layout favours vectors that run across its channels.
+  static bool suits_channel_lanes(const cell_grid& grid) {
     return grid.favours_channels(std::max<index_t>(lanes / 2, 2));
   }
 
   /// Tiles have at most `channels` x `positions` cells. Reserves a worker's memory in `layout`.
-  tiling(const cell_grid& grid, index_t channels, index_t positions, scratch_layout& layout)
+  tiling(const cell_grid& grid, bool channel_lanes, index_t channels, index_t positions,
+         scratch_layout& layout)
       : grid_(grid),
-        channel_lanes_(has_channel_lanes(grid)),
+        channel_lanes_(channel_lanes),
         channels_(channels),
         positions_(std::min(grid.axes[0].size, positions)),
         pitch_(round_up(channel_lanes_ ? channels_ : positions_, lanes)) {

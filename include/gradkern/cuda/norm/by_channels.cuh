@@ -130,7 +130,7 @@ class block_terms {
       const standardisation<S> set = set_of(in, own.sample, group);
       const index_t number = own.sample * job.group.quotient(channels) + group;
       all[i] = {affine_terms_of(set, read_value(in.scale, channel, 1),
-                                read_value(in.shift, channel, -S{0})),
+                                read_value(in.shift, channel, no_shift<S>)),
                 job.owed != nullptr ? job.owed[number] : moment_terms<S>{}, set.remainder,
                 set.factor};
     }

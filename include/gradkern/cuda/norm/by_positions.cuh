@@ -18,7 +18,7 @@ struct position_job {
   const sum* scale;  // both dense, aligned, and with their defaults filled in
   const sum* shift;
   moments_table<double> measured;
-  sum per_cell;
+  double per_cell;
 };
 
 template <class T>
@@ -27,7 +27,7 @@ __global__ void widen_affine(channel_values<const T> scale, channel_values<const
                              accumulator_t<T>* wide_shift) {
   for (index_t c = grid_index(); c < channels; c += grid_size()) {
     wide_scale[c] = read_value(scale, c, 1);
-    wide_shift[c] = read_value(shift, c, -accumulator_t<T>{0});
+    wide_shift[c] = read_value(shift, c, no_shift<accumulator_t<T>>);
   }
 }
 
@@ -104,7 +104,8 @@ class position_walk {
   index_t starts_[of_moments];
 };
 
-template <class T, int Lanes>
+/// `Sum` is the type of a thread's sums: the accumulator, or f64 on a line too long for that.
+template <class T, int Lanes, class Sum>
 __global__ __launch_bounds__(max_threads) void normalise_positions(
     const __grid_constant__ position_job<T> job) {
   using S = accumulator_t<T>;
@@ -117,15 +118,15 @@ __global__ __launch_bounds__(max_threads) void normalise_positions(
     return x;
   };
   const auto first = own.exists ? load_x(0) : raw_packet<T, Lanes>{};
-  lane_moments<S, Lanes> share;
+  lane_moments<Sum, Lanes> share;
   own.channels.template for_each<4>(load_x, [&](index_t, const auto& x) { share.add(x); });
-  S origin[Lanes];
+  Sum origin[Lanes];
 #pragma unroll
   for (int lane = 0; lane < Lanes; ++lane)
     origin[lane] = job.split.lanes_apart ? first[lane] : first[0];
-  S mean[Lanes];
-  S squares[Lanes];
-  share.add_up(job.split, origin, job.per_cell, mean, squares);
+  Sum mean[Lanes];
+  Sum squares[Lanes];
+  share.add_up(job.split, origin, static_cast<Sum>(job.per_cell), mean, squares);
   own.standardise([&](int lane, index_t entry) {
     const moments found = finish_moments<S>(double{origin[lane]} + mean[lane], squares[lane],
                                             job.per_cell, p.in.centered);
@@ -145,7 +146,7 @@ __global__ __launch_bounds__(max_threads) void normalise_positions(
       });
 }
 
-template <class T, int Lanes>
+template <class T, int Lanes, class Sum>
 __global__ __launch_bounds__(max_threads) void position_gradients(
     const __grid_constant__ position_job<T> job) {
   using S = accumulator_t<T>;
@@ -158,8 +159,8 @@ __global__ __launch_bounds__(max_threads) void position_gradients(
   S scale[Lanes];
   S dz[Lanes];
 
-  S sum_g[Lanes]{};
-  S sum_gu[Lanes]{};
+  Sum sum_g[Lanes]{};
+  Sum sum_gu[Lanes]{};
   own.channels.template for_each<2>(load, [&](index_t channel, const cells& step) {
     own.evaluate(channel, step, u, scale, dz);
 #pragma unroll
@@ -170,6 +171,9 @@ __global__ __launch_bounds__(max_threads) void position_gradients(
   });
   job.split.add_up(sum_g);
   job.split.add_up(sum_gu);
+  const auto mean_of = [per_cell = static_cast<Sum>(job.per_cell)](Sum sum) {
+    return static_cast<S>(sum * per_cell);
+  };
 
   own.channels.template for_each<1>(load, [&](index_t channel, const cells& step) {
     own.evaluate(channel, step, u, scale, dz);
@@ -177,7 +181,7 @@ __global__ __launch_bounds__(max_threads) void position_gradients(
     S dx[Lanes];
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      const S owed = (sum_g[lane] + u[lane] * sum_gu[lane]) * job.per_cell;
+      const S owed = mean_of(sum_g[lane]) + u[lane] * mean_of(sum_gu[lane]);
       dx[lane] = own.sets[lane].factor * (scale[lane] * dz[lane] - owed);
     }
     store_rounded(p.out + own.locate(channel)(of_out), dx);

@@ -56,7 +56,9 @@ class launches {
     if (p.in.sets == sets_of::positions) {
       const slot<S> affine = layout_.reserve<S>(pass_.grid.channels, 2);
       return enqueue(operation_, on_, layout_, [&](const queue& work) {
-        launch_by_positions(work, normalise_positions<T, Lanes>, affine, p.measured);
+        launch_by_positions(
+            work, {normalise_positions<T, Lanes, S>, normalise_positions<T, Lanes, double>}, affine,
+            p.measured);
       });
     }
     const bool measures = p.in.source == moments_from::input;
@@ -83,25 +85,27 @@ class launches {
   void run(const backward_problem<T>& p) {
     const bool by_position = p.in.sets == sets_of::positions;
     const bool owes = !by_position && p.in.source == moments_from::input;
-    const slot<partial> partials = reserve_partials(p.in.source != moments_from::nowhere);
+    const slot<partial> partials = reserve_partials(owes || p.wants_parameters);
     const auto owed = layout_.reserve<moment_terms<S>>(owes ? sets_.count : 0);
     const slot<S> affine = layout_.reserve<S>(by_position ? pass_.grid.channels : 0, 2);
     enqueue(operation_, on_, layout_, [&](const queue& work) {
       // The sums come first, since dx may overwrite dy.
       const channel_job<T> job = job_for(reduction_, work(partials));
-      if (owes || p.has_parameter_gradients()) {
+      if (owes || p.wants_parameters) {
         work.launch(by_position ? sum_chunks<T, Lanes, sets_of::positions>
                                 : sum_chunks<T, Lanes, sets_of::channels>,
                     reduction_.shape(), job);
       }
       if (by_position) {
-        launch_by_positions(work, position_gradients<T, Lanes>, affine, {});
+        launch_by_positions(work,
+                            {position_gradients<T, Lanes, S>, position_gradients<T, Lanes, double>},
+                            affine, {});
       } else {
         if (owes) work.launch(join_sums<T>, sets_.shape(), job, sets_, work(owed));
         work.launch(map_chunks<T, Lanes, true>, map_.shape(),
                     job_for(map_, nullptr, owes ? work(owed) : nullptr));
       }
-      if (!p.has_parameter_gradients()) return;
+      if (!p.wants_parameters) return;
       const totals_job channels(pass_.grid.channels,
                                 pass_.grid.samples * reduction_.chunks.value());
       work.launch(join_parameter_gradients<T>, channels.shape(), job.partials, reduction_.chunks,
@@ -119,7 +123,12 @@ class launches {
     return {pass_, blocks, pass_.in.group, partials, owed};
   }
 
-  void launch_by_positions(const queue& work, void (*kernel)(position_job<T>), slot<S> affine,
+  struct position_kernel {
+    void (*usual)(position_job<T>);
+    void (*for_long_lines)(position_job<T>);
+  };
+
+  void launch_by_positions(const queue& work, position_kernel kernel, slot<S> affine,
                            const moments_table<double>& measured) const {
     const device_grid& grid = pass_.grid;
     work.launch(widen_affine<T>, strided_launch(grid.channels), pass_.in.scale, pass_.in.shift,
@@ -128,9 +137,11 @@ class launches {
                                             : line_split::side_by_side(grid.positions / Lanes);
     const launch_shape shape{ceil_div(grid.positions, split.teams * split.team_lines(Lanes)),
                              split.threads()};
-    work.launch(kernel, shape,
+    const bool is_long =
+        grid.channels > 2 * reduction_steps * split.members * split.step_cells(Lanes);
+    work.launch(is_long ? kernel.for_long_lines : kernel.usual, shape,
                 {pass_, split, work(affine, 0), work(affine, 1), measured,
-                 1 / static_cast<S>(grid.channels)});
+                 1 / static_cast<double>(grid.channels)});
   }
 
   const char* operation_;
@@ -164,7 +175,12 @@ namespace gradkern::detail::norms {
 
 template <class T>
 void run(const cuda& on, const forward_problem<T>& p) {
-  if (p.grid.cells() > 0) gpu::norms::run_pass<T>(on, p, nullptr, p.y, nullptr);
+  if (p.grid.cells() > 0) return gpu::norms::run_pass<T>(on, p, nullptr, p.y, nullptr);
+  gpu::enqueue(p.operation, on, {}, [&](const gpu::queue& work) {
+    work.launch(gpu::norms::zero_moments<moments_table<double>>,
+                gpu::strided_launch(p.empty_samples * p.empty_groups), p.measured, p.empty_samples,
+                p.empty_groups);
+  });
 }
 
 template <class T>

@@ -99,6 +99,13 @@ __global__ __launch_bounds__(max_threads) void join_parameter_gradients(const pa
   write_value(dshift, channels.number(), shift);
 }
 
+template <class Table>
+__global__ void zero_moments(Table table, index_t samples, index_t groups) {
+  for (index_t i = grid_index(); i < samples * groups; i += grid_size()) {
+    store_moments(table, table.offset(i / groups, i % groups), {});
+  }
+}
+
 template <class T>
 __global__ void update_running(const __grid_constant__ device_grid grid,
                                moments_table<double> table, running_update<T> running) {

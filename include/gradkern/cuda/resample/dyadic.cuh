@@ -19,7 +19,7 @@ struct dyadic_run {
   static constexpr int sources = Doubles ? packet_size<T> / 2 : packet_size<T>;
   static constexpr int targets = Doubles ? packet_size<T> : packet_size<T> / 2;
   static constexpr int band = Doubles ? 2 : 4;
-  static constexpr int blocks = resident_blocks < sizeof(T) == 2 && !Doubles > ;
+  static constexpr int blocks = resident_blocks(sizeof(T) == 2 && !Doubles);
   static constexpr item_shape item{blocks, 1, targets, false, true};
 
   /// Where the band of target `i` starts in the line, whose cell 1 is the run's first source.

@@ -17,7 +17,7 @@ template <class T, bool Packed>
 struct channel_group {
   using scalar = accumulator_t<T>;
   static constexpr int size = packet_size<T>;
-  static constexpr int blocks = resident_blocks < sizeof(T) == 2 && !Packed > ;
+  static constexpr int blocks = resident_blocks(sizeof(T) == 2 && !Packed);
 
   static item_shape item(bool channels_innermost) {
     return {blocks, size, 1, channels_innermost, false};

@@ -21,8 +21,9 @@ namespace gradkern::detail::gpu::resampling {
 
 /// The blocks on each multiprocessor. Four leave a thread 64 registers, and a kernel that would
 /// spill from those takes three.
-template <bool IsLarge>
-inline constexpr int resident_blocks = IsLarge ? 3 : 4;
+constexpr int resident_blocks(bool is_large) {
+  return is_large ? 3 : 4;
+}
 
 inline constexpr index_t max_item_rows = 6;  // a table always has room for these
 inline constexpr index_t table_bytes = 24 << 10;

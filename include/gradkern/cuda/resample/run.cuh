@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(block_threads)
     if (filled == size) {
       cell_run<T, size>::store(dx + first, values);
     } else {
+      // The last packet lies in the last plane alone.
       for (int i = 0; i < filled; ++i) dx[first + i] = gpu::narrow<T>(value);
     }
   }

@@ -27,6 +27,11 @@ void check_fusion(const char* operation, const conv_fusion<T>& fusion, const sha
     expect_shape(operation, "preactivation", after.preactivation->sizes(), y, ", like y");
 }
 
+template <class A, class B>
+bool is_same_tensor(const optional_view<A>& a, const view<B>& b) {
+  return a && same_elements(operand("", a).memory, operand("", b).memory);
+}
+
 template <class On, class T>
 void run_activation(const char* operation, const On& on, const input<T>& x,
                     const optional_input<T>& residual, const view<T>& y,
@@ -85,8 +90,7 @@ void forward(const On& on, const conv_data_problem<T>& problem, const input<T>& 
   const conv_prologue<T>& before = fusion.prologue;
   const conv_epilogue<T>& after = fusion.epilogue;
   check_fusion(name, fusion, y.sizes(), problem.clamp, problem.accumulate);
-  const bool in_place = after.residual && after.residual->data() == y.data() &&
-                        after.residual->strides() == y.strides();
+  const bool in_place = is_same_tensor(after.residual, y);
   check_memory(name, on,
                {{"x", x},
                 {"w", w},
@@ -168,8 +172,7 @@ void backward(const conv_call& call, const On& on, const input<T>& dy, const inp
   const activation function =
       after.preactivation ? after.activation : seen_from_result<T>(name, after.activation);
   const input<T> z = after.preactivation ? input<T>(*after.preactivation) : y.value_or(dy);
-  const bool in_place = wanted.residual && wanted.residual->data() == dy.data() &&
-                        wanted.residual->strides() == dy.strides();
+  const bool in_place = is_same_tensor(wanted.residual, dy);
   check_memory(name, on,
                {{"dy", in_place ? optional_input<T>() : dy},
                 {"x", x},

@@ -98,7 +98,8 @@ void activate(const On& on, input<T> x, view<T> y, const activation& function) {
 }
 
 /// Gradient of `activate`, for x and for the residual alike. dx may be any of the inputs.
-/// For a clamp, and a leaky ReLU of positive slope, the forward's y serves as well as x + residual.
+/// The forward's y serves as well as x + residual for a leaky ReLU of positive slope, and for a
+/// clamp whose bounds the dtype holds exactly, such as `relu`.
 template <backend On, dtype T>
 void activate_backward(const On& on, input<T> dy, input<T> x, optional_input<T> residual,
                        view<T> dx, const activation& function) {

@@ -190,6 +190,12 @@ forward_problem<T> describe_forward(const norm_call& call, const On& on, const i
     const auto table = std::exchange(p.in.moments, {});
     p.measured = {measured->data(), table.sample_stride, table.group_stride, table.to_variance};
   }
+  if (measured && x.empty() && !measured->empty()) {
+    if (call.by_position())
+      refuse(call.name, "x is ", x.sizes(), ", which has no channels to measure");
+    p.empty_samples = measured->size(0);
+    p.empty_groups = measured->size(1);
+  }
   const bool updates = call.has_running() && p.in.source == moments_from::input && y;
   if (updates) p.running = describe_update(call, p.grid, x.sizes(), terms, params);
 
@@ -235,6 +241,7 @@ backward_problem<T> describe_backward(const norm_call& call, const On& on, const
   p.dy = dy.data();
   p.dx = dx.data();
   p.dresidual = wanted.residual ? wanted.residual->data() : nullptr;
+  p.wants_parameters = wanted.scale || wanted.shift;
   p.dscale = channel_access::of(wanted.scale).written;
   p.dshift = channel_access::of(wanted.shift).written;
 

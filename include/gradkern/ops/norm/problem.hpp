@@ -63,8 +63,7 @@ struct running_update {
   bool wanted = false;  // which the pointers cannot tell, while a workspace is being sized
 };
 
-/// Without `grid.has[of_out]` it only measures the moments. A tensor with no cells has none, and
-/// nothing is written.
+/// Without `grid.has[of_out]` it only measures the moments.
 template <class T>
 struct forward_problem {
   const char* operation = nullptr;
@@ -74,6 +73,8 @@ struct forward_problem {
   T* y = nullptr;
   moments_table<double> measured;  // null if the caller does not keep them
   running_update<T> running;
+  /// The samples and groups of `measured`, if x has no cells. Their moments are then zeros.
+  index_t empty_samples = 0, empty_groups = 0;
 };
 
 template <class T>
@@ -86,9 +87,16 @@ struct backward_problem {
   T* dx = nullptr;
   T* dresidual = nullptr;
   channel_values<T> dscale, dshift;
-
-  bool has_parameter_gradients() const { return dscale.present() || dshift.present(); }
+  bool wants_parameters = false;  // either of those two
 };
+
+template <class T>
+void zero_empty_sets(const forward_problem<T>& p) {
+  for (index_t i = 0; i < p.empty_samples * p.empty_groups; ++i) {
+    double* entry = p.measured.data + p.measured.offset(i / p.empty_groups, i % p.empty_groups);
+    entry[0] = entry[p.measured.to_variance] = 0;
+  }
+}
 
 // The host's way to read and write `channel_values`.
 
