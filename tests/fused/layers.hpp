@@ -112,15 +112,23 @@ struct fused_layer {
   template <class T, class On, class Make, class Read>
   fused_results run(const On& on, const Make& make, const Read& read) const {
     const fused_results blank = unwritten();
-    const auto own_x = make(T{}, x), own_w = make(T{}, w), own_bias = make(T{}, bias),
-               own_dy = make(T{}, dy), own_residual = make(T{}, residual),
-               own_scale = make(T{}, scale), own_shift = make(T{}, shift),
-               y = make(T{}, in_place && has_residual ? residual : blank.y), z = make(T{}, blank.y),
-               dx = make(T{}, blank.dx), dw = make(T{}, blank.dw), dbias = make(T{}, blank.dbias),
-               dresidual = make(T{}, blank.dresidual), dscale = make(T{}, blank.dscale),
-               dshift = make(T{}, blank.dshift);
-    const auto x_moments = make(double{}, moments_of_x()),
-               y_moments = make(double{}, blank.moments);
+    const auto own_x = make(T{}, x);
+    const auto own_w = make(T{}, w);
+    const auto own_bias = make(T{}, bias);
+    const auto own_dy = make(T{}, dy);
+    const auto own_residual = make(T{}, residual);
+    const auto own_scale = make(T{}, scale);
+    const auto own_shift = make(T{}, shift);
+    const auto y = make(T{}, in_place && has_residual ? residual : blank.y);
+    const auto z = make(T{}, blank.y);
+    const auto dx = make(T{}, blank.dx);
+    const auto dw = make(T{}, blank.dw);
+    const auto dbias = make(T{}, blank.dbias);
+    const auto dresidual = make(T{}, blank.dresidual);
+    const auto dscale = make(T{}, blank.dscale);
+    const auto dshift = make(T{}, blank.dshift);
+    const auto x_moments = make(double{}, moments_of_x());
+    const auto y_moments = make(double{}, blank.moments);
     gk::conv_fusion<T> fusion{{.activation = first}, {.activation = last}};
     gk::conv_gradients<T> wanted{.w = dw, .bias = dbias};
     if (wants_dx) wanted.x = dx;

@@ -62,6 +62,7 @@ TEST_CASE("a bad norm is refused before anything is written") {
           {"dresidual overlaps dx"});
   refused([&] { gk::normalize(on, x, {}, moments.slice(1, 0, 4), y); },
           {"moments is [2, 4, 2]", "G divides 6"});
+  refused([&] { gk::normalize(on, x, {}, moments, y, {.groups = 2}); }, {"groups is 2"});
   refused([&] { gk::measure_moments(on, x, moments.slice(2, 0, 1)); }, {"moments is [2, 6, 1]"});
   refused([&] { gk::activate(on, x, y, gk::leaky_relu(inf)); }, {"slope or alpha is inf"});
   refused([&] { gk::activate_backward(on, five, x, y, gk::relu); }, {"dy is [5]"});

@@ -83,7 +83,7 @@ TEST_CASE("a norm runs in the workspace that it asks for") {
   const gk::tensor<gk::bfloat16> x({2, 20, 3000});
   const gk::tensor<float> mean({20});
   const gk::view<gk::bfloat16> none(nullptr, x.sizes());
-  const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](auto dry) {
+  const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](const auto& dry) {
     gk::batch_norm(dry, none, {.running_mean = gk::view<float>(nullptr, {20})}, none);
   });
   std::vector<std::byte> space(bytes);
@@ -97,7 +97,7 @@ TEST_CASE("a layer norm's gradient over very many channels takes less scratch th
   for (const gk::shape& sizes : {gk::shape{32, 1 << 20}, gk::shape{4, 1 << 18, 8}}) {
     const gk::view<float> x(nullptr, sizes);
     const gk::view<double> moments(nullptr, gk::moments_shape(layer, sizes));
-    const std::size_t bytes = gk::workspace_size(gk::cpu{.threads = 8}, [&](auto dry) {
+    const std::size_t bytes = gk::workspace_size(gk::cpu{.threads = 8}, [&](const auto& dry) {
       gk::layer_norm_backward(dry, x, x, {}, moments, x,
                               {.scale = gk::view<float>(nullptr, {sizes[1]})});
     });

@@ -14,8 +14,8 @@ void check_fusion(const char* operation, const conv_fusion<T>& fusion, const sha
   const auto& [before, after] = fusion;
   if (clamp != clamp_range{} || accumulate) {
     refuse(operation,
-           "clamp or accumulate is set, but a fused call takes them as its epilogue's activation "
-           "and residual");
+           "clamp or accumulate is set, but no fused call takes them: the forward pass has an "
+           "activation and a residual in its epilogue, and gradients are overwritten");
   }
   if (!before.moments && (before.scale || before.shift)) {
     refuse(operation, "the prologue has a scale or a shift, but no moments");

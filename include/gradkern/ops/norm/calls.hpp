@@ -75,6 +75,9 @@ void normalize(const On& on, input<T> x, const std::type_identity_t<norm_terms<T
                view<const double> moments, view<T> y, const norm_params& params = {}) {
   constexpr const char* name = "normalize";
   const detail::norms::shared_moments shared(name, x.sizes(), moments.sizes());
+  if (params.groups != 1 && params.groups != shared.groups) {
+    detail::refuse(name, "groups is ", params.groups, ", but moments is ", moments.sizes());
+  }
   if (terms.running_mean || terms.running_variance) {
     detail::refuse(name, "running statistics were given, but it neither reads nor updates them");
   }

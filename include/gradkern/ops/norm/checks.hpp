@@ -129,8 +129,10 @@ norm_inputs<T> describe_inputs(const norm_call& call, const input<T>& x, const n
     in.running_variance = channel_access::of(terms.running_variance).read;
   }
   if (moments) {
-    expect_shape(call.name, "moments", moments->sizes(), expected,
-                 ", a mean and a variance for each set of cells");
+    if (moments->sizes() != expected) {
+      refuse(call.name, "moments is ", moments->sizes(), ", but must be ", expected,
+             call.kind == norm_kind::group ? message(", since groups is ", params.groups) : "");
+    }
     in.moments = {moments->data(), moments->size(0) > 1 ? moments->stride(0) : 0,
                   moments->size(1) > 1 ? moments->stride(1) : 0, moments->stride(-1)};
   }
@@ -158,7 +160,9 @@ running_update<T> describe_update(const norm_call& call, const cell_grid& grid, 
   }
   if (channel_access::of(terms.running_mean).is_const ||
       channel_access::of(terms.running_variance).is_const) {
-    refuse(call.name, "a running statistic is read-only, but training updates it");
+    refuse(call.name,
+           "a running statistic is read-only, but training updates it: to evaluate, set training "
+           "to false");
   }
   return {channel_access::of(terms.running_mean).written,
           channel_access::of(terms.running_variance).written, params.momentum,
