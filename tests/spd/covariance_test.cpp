@@ -123,20 +123,23 @@ TEMPLATE_TEST_CASE("covariance matches the reference in any strides", "", float,
   const double tolerance = sizeof(TestType) == 4 ? 1e-7 : 1e-13;
   const index_t channels = GENERATE(0, 1, 5, 9, 16, 35);
   const index_t samples = GENERATE(7, 384, 1001);
-  const arrangement how = GENERATE(from_range(arrangements));
   generator random(2);
   const values x = signals(3, channels, samples, random);
   const values dy = random_normal({3, channels, channels}, random);
-  const placed<TestType> given(x, how);
   for (const gk::covariance_params& params : settings) {
-    const placed<TestType> y(filled(dy.sizes(), nan), how);
-    const placed<TestType> dx(filled(x.sizes(), nan), how);
-    calls<TestType>::covariance({2}, given, y, {}, params);
-    calls<TestType>::covariance_backward({2}, placed<TestType>(dy, how), given, dx, params);
-    CHECK(relative_error(y, covariance_of({0}, x, params)) < tolerance);
-    CHECK(relative_error(dx, gradient_of({0}, dy, x, params)) < tolerance);
-    CHECK(is_symmetric(values_of(y)));
-    CHECK((y.surroundings_intact() && dx.surroundings_intact()));
+    const values expected_y = covariance_of({0}, x, params);
+    const values expected_dx = gradient_of({0}, dy, x, params);
+    for (const arrangement how : arrangements) {
+      const placed<TestType> given(x, how);
+      const placed<TestType> y(filled(dy.sizes(), nan), how);
+      const placed<TestType> dx(filled(x.sizes(), nan), how);
+      calls<TestType>::covariance({2}, given, y, {}, params);
+      calls<TestType>::covariance_backward({2}, placed<TestType>(dy, how), given, dx, params);
+      CHECK(relative_error(y, expected_y) < tolerance);
+      CHECK(relative_error(dx, expected_dx) < tolerance);
+      CHECK(is_symmetric(values_of(y)));
+      CHECK((y.surroundings_intact() && dx.surroundings_intact()));
+    }
   }
 }
 

@@ -11,6 +11,7 @@
 #include <numeric>
 #include <random>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "gradkern/core/dtype.hpp"
@@ -35,11 +36,22 @@ inline index_t pick(generator& random, index_t low, index_t high) {
 /// Calls `visit(element)` in row-major order.
 template <class T, class Visit>
 void for_each_element(const gk::view<T>& v, Visit visit) {
-  const index_t row = v.rank() > 0 ? v.size(-1) : 1;
-  const index_t step = row > 1 ? v.stride(-1) : 0;
-  for (index_t first = 0, count = v.size(); first < count; first += row) {
-    T* start = &v.flat(first);
+  if (v.empty()) return;
+  const int last = v.rank() - 1;
+  const index_t row = last >= 0 ? v.size(last) : 1;
+  const index_t step = row > 1 ? v.stride(last) : 0;
+  const index_t* sizes = v.sizes().data();
+  const index_t* strides = v.strides().data();
+  index_t position[gk::max_rank]{};
+  for (T* start = v.data();;) {
     for (index_t i = 0; i < row; ++i) visit(start[i * step]);
+    // The other axes advance as the digits of a counter do.
+    int axis = last - 1;
+    for (; axis >= 0 && ++position[axis] == sizes[axis]; --axis) {
+      start -= (std::exchange(position[axis], 0) - 1) * strides[axis];
+    }
+    if (axis < 0) return;
+    start += strides[axis];
   }
 }
 
@@ -131,9 +143,9 @@ class placed : public gk::view<T> {
                              this->strides());
     const T expected = poison();
     for_each_element(inside, [&](T& element) { element = expected; });
-    return std::all_of(copy.begin(), copy.end(), [&](const T& element) {
-      return std::bit_cast<bytes>(element) == std::bit_cast<bytes>(expected);
-    });
+    // Every element equals the next, and so the first.
+    return std::bit_cast<bytes>(copy[0]) == std::bit_cast<bytes>(expected) &&
+           std::memcmp(copy.data(), copy.data() + 1, (copy.size() - 1) * sizeof(T)) == 0;
   }
 
  private:
