@@ -38,9 +38,10 @@ if(GRADKERN_CUDA)
 else()
   find_package(Boost CONFIG REQUIRED COMPONENTS context)
   # Shared, so that a program and the compiled library see one device.
-  add_library(gradkern_emulator SHARED tests/emulator/emulator.cpp)
+  add_library(gradkern_emulator SHARED tests/emulator/emulator.cpp tests/emulator/tensor_core.cpp)
   target_compile_features(gradkern_emulator PUBLIC cxx_std_20)
-  target_include_directories(gradkern_emulator INTERFACE tests/emulator)
+  target_include_directories(gradkern_emulator INTERFACE tests/emulator PRIVATE include)
+  target_compile_options(gradkern_emulator PRIVATE -O3)
   target_link_libraries(gradkern_emulator PRIVATE Boost::context gradkern_warnings)
   # Kernels read one type's bytes as another's, and hold pragmas for nvcc.
   target_compile_options(gradkern_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)

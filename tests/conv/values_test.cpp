@@ -110,7 +110,7 @@ TEMPLATE_TEST_CASE("calls and plans match the reference on random geometries", "
   }
 }
 
-TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>", "[heavy]") {
+TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>", "[heavy][card]") {
   generator random(1);
   std::vector<layer> layers = large_layers();
   for (int i = 0; i < 40; ++i) layers.push_back(random_layer(random));
@@ -134,7 +134,7 @@ TEST_CASE("the three passes are adjoint: <dy, conv(x, w)> = <dx, x> = <dw, w>", 
   }
 }
 
-TEST_CASE("every algorithm meets its accuracy on normal data", "[heavy]") {
+TEST_CASE("every algorithm meets its accuracy on normal data", "[heavy][card]") {
   using enum gk::conv_algorithm;
   generator random(2);
   for (layer l : {
@@ -164,7 +164,7 @@ TEST_CASE("every algorithm meets its accuracy on normal data", "[heavy]") {
   }
 }
 
-TEST_CASE("a sum of a million products keeps its accuracy") {
+TEST_CASE("a sum of a million products keeps its accuracy", "[card]") {
   generator random(2);
   const layer l = plain_layer({1, 8, 131080}, {8, 8, 131072});
   const layer_values values = normal_values(l, random);

@@ -16,10 +16,10 @@ foreach(family IN LISTS families)
   gradkern_add_test_program(test_cuda_${family} ${shared} ${own})
   target_link_libraries(test_cuda_${family} PRIVATE test_mirror)
   add_dependencies(cuda_tests test_cuda_${family})
-  add_test(NAME cuda_${family} COMMAND test_cuda_${family})
+  add_test(NAME cuda_${family} COMMAND test_cuda_${family} ${GRADKERN_TEST_FILTER})
   # A second run shifts the tensors off their alignment. On the emulator it also takes the least
   # card that gradkern runs on, whose shared memory is small.
-  add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family} ~[huge])
+  add_test(NAME cuda_${family}_shifted COMMAND test_cuda_${family} ${GRADKERN_TEST_FILTER}~[huge])
   set_tests_properties(cuda_${family}_shifted PROPERTIES
                        ENVIRONMENT "GRADKERN_TEST_SHIFTED=1;GRADKERN_EMULATE=small")
 endforeach()

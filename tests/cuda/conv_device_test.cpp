@@ -16,7 +16,7 @@ gk::view<T> as(const resident<T>& memory, const gk::shape& sizes, gk::layout ord
 
 }  // namespace
 
-TEST_CASE("every pass gives the same bits in a graph, with a workspace or without") {
+TEST_CASE("every pass gives the same bits in a graph, with a workspace or without", "[card]") {
   generator random(1);
   for (const layer& l : large_layers()) {
     const index_t most = std::max({l.x.count(), l.w.count(), l.y.count()});

@@ -41,6 +41,18 @@ TEMPLATE_TEST_CASE("any tiling is exact on small integers", "", float, double, g
   check_exact<TestType>({.x_channels = {16, 16}, .y_channels = {32, 32}, .kernel = 3}, 20);
 }
 
+TEST_CASE("large layers are exact under the tiling that they choose") {
+  generator random(5);
+  for (const layer& l : large_layers()) {
+    const layer_values values = integer_values(l, random);
+    for (const pass which : passes) {
+      CAPTURE(describe(l), which);
+      CHECK(accumulator_error<gk::bfloat16>(compute<gk::bfloat16>(l, which, values),
+                                            expected(l, which, values)) == 0);
+    }
+  }
+}
+
 TEST_CASE("strides and dilations may outgrow a patch") {
   generator random(1);
   for (const layer& l :

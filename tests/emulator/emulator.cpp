@@ -27,11 +27,12 @@ struct copy {
 };
 
 struct thread_state {
-  fiber self, scheduler;
+  fiber self;
   enum { ready, at_block, at_warp, done } state = ready;
   unsigned mask = 0;
   offer brought{};
   const offer* seen = nullptr;
+  conclusion conclude = nullptr;
   std::vector<copy> copies;
   int groups = 0;
 };
@@ -42,6 +43,13 @@ struct {
   std::byte* shared = nullptr;
   int votes = 0;
   int counted = 0;
+
+  // The lanes of a warp take turns, and each hands over to the next without the scheduler's help.
+  std::array<unsigned, lanes> turns{};
+  unsigned next_turn = 0;
+  unsigned turn_count = 0;
+  fiber scheduler;
+  fiber* left = nullptr;  // where to keep the fiber that has just handed over
 } block;
 
 thread_state& current() {
@@ -53,10 +61,23 @@ thread_state& current() {
   std::abort();
 }
 
+/// The fiber whose turn comes next. The one that calls this is to be kept in `own`.
+fiber successor(fiber& own) {
+  block.left = &own;
+  if (block.next_turn == block.turn_count) return std::move(block.scheduler);
+  threadIdx.x = block.turns[block.next_turn++];
+  return std::move(current().self);
+}
+
+void hand_over(fiber& own) {
+  fiber previous = successor(own).resume();
+  *block.left = std::move(previous);
+}
+
 void pause(decltype(thread_state::state) state) {
   thread_state& thread = current();
   thread.state = state;
-  thread.scheduler = std::move(thread.scheduler).resume();
+  hand_over(thread.self);
 }
 
 /// Ends the meetings to which every living lane has come, and says whether there was one.
@@ -81,6 +102,7 @@ bool release_lanes(unsigned first, unsigned count) {
       warp[i].seen = offers.data();
       warp[i].state = thread_state::ready;
     }
+    if (warp[host].conclude != nullptr) warp[host].conclude(offers.data());
     released = true;
   }
   return released;
@@ -89,11 +111,13 @@ bool release_lanes(unsigned first, unsigned count) {
 void run_warp(unsigned first, bool backwards) {
   const unsigned count = std::min(lanes, blockDim.x - first);
   do {
+    block.next_turn = block.turn_count = 0;
     for (unsigned i = 0; i < count; ++i) {
-      threadIdx.x = first + (backwards ? count - 1 - i : i);
-      thread_state& thread = current();
-      if (thread.state == thread_state::ready) thread.self = std::move(thread.self).resume();
+      const unsigned thread = first + (backwards ? count - 1 - i : i);
+      if (block.threads[thread].state == thread_state::ready)
+        block.turns[block.turn_count++] = thread;
     }
+    if (block.turn_count > 0) hand_over(block.scheduler);
   } while (release_lanes(first, count));
 }
 
@@ -125,7 +149,8 @@ const card& chosen_card() {
 }
 
 void run_grid(std::size_t shared_bytes, const std::function<void()>& thread) {
-  static boost::context::pooled_fixedsize_stack stacks(256 << 10);
+  // With a round size, the tops of all stacks would compete for the same sets of the cache.
+  static boost::context::pooled_fixedsize_stack stacks((256 << 10) + 1280);
   static unsigned launches = 0;
   const bool backwards = ++launches % 2 == 0;
   cudaMalloc(&block.shared, shared_bytes);
@@ -137,11 +162,11 @@ void run_grid(std::size_t shared_bytes, const std::function<void()>& thread) {
     for (thread_state& state : block.threads) {
       state.state = thread_state::ready;
       state.copies.clear();
-      state.self = fiber(std::allocator_arg, stacks, [&](fiber&& scheduler) {
-        state.scheduler = std::move(scheduler);
+      state.self = fiber(std::allocator_arg, stacks, [&](fiber&& previous) {
+        *block.left = std::move(previous);
         thread();
         state.state = thread_state::done;
-        return std::move(state.scheduler);
+        return successor(state.self);
       });
     }
     run_block(backwards == (i % 2 == 0));
@@ -163,10 +188,11 @@ int meet_block(bool vote) {
   return block.counted;
 }
 
-const offer* meet_warp(const offer& own, unsigned mask) {
+const offer* meet_warp(const offer& own, unsigned mask, conclusion conclude) {
   if ((mask >> lane() & 1U) == 0) fail("a lane is not in its own mask");
   current().brought = own;
   current().mask = mask;
+  current().conclude = conclude;
   pause(thread_state::at_warp);
   return current().seen;
 }

@@ -30,7 +30,9 @@ int meet_block(bool vote);
 
 /// What each lane of a warp brought to a meeting.
 using offer = std::array<std::byte, 32>;
-const offer* meet_warp(const offer& own, unsigned mask);
+/// Work that is done once for the whole warp, when all its lanes have come and before any leaves.
+using conclusion = void (*)(const offer*);
+const offer* meet_warp(const offer& own, unsigned mask, conclusion conclude);
 
 template <class T>
 struct by_lane {
@@ -45,11 +47,11 @@ struct by_lane {
 
 /// Waits for the lanes of `mask`, and returns their values.
 template <class T>
-by_lane<T> exchange(const T& value, unsigned mask = ~0U) {
+by_lane<T> exchange(const T& value, unsigned mask = ~0U, conclusion conclude = nullptr) {
   static_assert(sizeof(T) <= sizeof(offer));
   offer own{};
   std::memcpy(&own, &value, sizeof(T));
-  return {meet_warp(own, mask)};
+  return {meet_warp(own, mask, conclude)};
 }
 
 // An asynchronous copy spoils its target at once, and fills it only when it is waited for. A null

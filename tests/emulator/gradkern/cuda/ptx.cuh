@@ -2,13 +2,13 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 
 #include <cuda_runtime.h>
 
 #include "gradkern/core/half.hpp"
+#include "tensor_core.hpp"
 
 namespace gradkern::detail::gpu {
 
@@ -74,43 +74,14 @@ void load_transposed(unsigned (&words)[Count], const void* row) {
   }
 }
 
-/// `dot` multiplies two words. Like a tensor core, this rounds its sums towards zero.
-template <class Dot>
-void emulate_mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2], Dot dot) {
-  const auto lanes = emulator::exchange(std::array{a[0], a[1], a[2], a[3], b[0], b[1]});
-  const int g = emulator::lane() / 4;
-  const int t = emulator::lane() % 4;
-  for (int i = 0; i < 4; ++i) {
-    const std::size_t lower = i < 2 ? 0 : 1;
-    double sum = c[i];
-    for (int k = 0; k < 4; ++k) {
-      const auto row = lanes[4 * g + k];
-      const auto column = lanes[4 * (2 * t + i % 2) + k];
-      sum += dot(row[lower], column[4]) + dot(row[lower + 2], column[5]);
-    }
-    c[i] = static_cast<float>(sum);
-    if (std::isfinite(c[i]) && std::abs(c[i]) > std::abs(sum)) c[i] = std::nextafter(c[i], 0.0F);
-  }
-}
-
-template <class Half>
-double dot_of_halves(unsigned a, unsigned b) {
-  const auto x = std::bit_cast<std::array<Half, 2>>(a);
-  const auto y = std::bit_cast<std::array<Half, 2>>(b);
-  return static_cast<double>(x[0]) * static_cast<double>(y[0]) +
-         static_cast<double>(x[1]) * static_cast<double>(y[1]);
-}
-
 inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-  emulate_mma(c, a, b, [](unsigned x, unsigned y) {
-    return double{std::bit_cast<float>(x >> 13 << 13)} * std::bit_cast<float>(y >> 13 << 13);
-  });
+  emulator::exchange(emulator::fragments{c, a, b}, ~0U, emulator::multiply_tf32);
 }
 inline void mma_bf16(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-  emulate_mma(c, a, b, dot_of_halves<bfloat16>);
+  emulator::exchange(emulator::fragments{c, a, b}, ~0U, emulator::multiply_bf16);
 }
 inline void mma_f16(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-  emulate_mma(c, a, b, dot_of_halves<float16>);
+  emulator::exchange(emulator::fragments{c, a, b}, ~0U, emulator::multiply_f16);
 }
 
 inline void mma_f64(double& c0, double& c1, double a, double b) {
