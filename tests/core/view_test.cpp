@@ -65,10 +65,3 @@ TEST_CASE("a tensor owns zeroed, aligned memory, and its copies are deep") {
   b = std::move(a);
   CHECK(b.data() == memory);
 }
-
-TEST_CASE("a tensor can be made empty, and assigned later") {
-  gk::tensor<float> later;
-  CHECK(later.sizes() == gk::shape{0});
-  later = gk::tensor<float>({2, 3});
-  CHECK(later.end() - later.begin() == 6);
-}

@@ -19,8 +19,6 @@ class tensor : public view<T> {
   static_assert(std::is_trivially_copyable_v<T> && !std::is_const_v<T>);
 
  public:
-  /// Of shape [0], as a class member is until a tensor is assigned to it.
-  tensor() : view<T>(nullptr, {0}) {}
   explicit tensor(const shape& sizes, layout order = channels_first)
       : tensor(view<T>(nullptr, sizes, order), allocate) {
     std::fill(begin(), end(), T{});
@@ -29,7 +27,7 @@ class tensor : public view<T> {
   tensor(const tensor& other) : tensor(other, allocate) {
     std::copy(other.begin(), other.end(), begin());
   }
-  tensor(tensor&& other) noexcept : tensor() { swap(other); }
+  tensor(tensor&& other) noexcept : view<T>(nullptr, {0}) { swap(other); }
   tensor& operator=(tensor other) noexcept {
     swap(other);
     return *this;
