@@ -6,6 +6,12 @@ import torch
 from support import integers, normal
 from torch.nn import functional
 
+
+def hardswish(z):
+    """PyTorch's GPU kernel rounds its sixth to float32, even for float64."""
+    return functional.hardswish(z.cpu()).to(z.device)
+
+
 NORMS = ["instance_norm", "group_norm", "batch_norm", "layer_norm", "rms_norm"]
 ACTIVATIONS = {
     None: lambda z: z,
@@ -16,7 +22,7 @@ ACTIVATIONS = {
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
     "elu": functional.elu,
-    "hardswish": functional.hardswish,
+    "hardswish": hardswish,
     ("leaky_relu", -0.2): lambda z: functional.leaky_relu(z, -0.2),
     ("elu", 0.5): lambda z: functional.elu(z, 0.5),
     ("clamp", -1, 0.5): lambda z: functional.hardtanh(z, -1, 0.5),

@@ -25,6 +25,7 @@ def any_size(monkeypatch):
     """No tensor is too small for our kernels."""
     monkeypatch.setattr(_crossover, "LEAST_ON_CPU", 0)
     monkeypatch.setattr(_crossover, "LEAST_ON_GPU", 0)
+    monkeypatch.setattr(_crossover, "LEAST_IN_A_LOST_RACE", 0)
 
 
 class NormAndActivation(nn.BatchNorm2d):

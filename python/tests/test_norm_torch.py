@@ -209,7 +209,7 @@ def test_each_activation_is_pytorch_s(name, params, device):
     x = torch.arange(-7, 8, device=device).double().reshape(3, 5).T  # with every kink
     same_with_autograd(
         lambda x: getattr(gkt, name)(x, **params),
-        lambda x: getattr(functional, name)(x, **params),
+        lambda x: getattr(functional, name)(x.cpu(), **params).to(device),  # see `hardswish`
         [x],
     )
 

@@ -4,6 +4,7 @@ These layers do little for each element, so on a small tensor the cost of a call
 than a faster kernel saves. The rule reads only sizes and strides, so a run can be repeated exactly.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +15,14 @@ from gradkern.torch import _internals
 from gradkern.torch._layout import is_channels_last
 from gradkern.torch._registry import must_save_as_pytorch
 
-#: The fewest elements that we take. The CPU's number is measured. On a GPU our call costs the host
-#: some 100 µs more, in which PyTorch's kernels get through about this many.
+#: The fewest elements that we take, as measured on a Zen 5 and on an H200.
 LEAST_ON_CPU = 1 << 19
-LEAST_ON_GPU = 1 << 24
-#: Some of PyTorch's CPU kernels run at the speed of memory, as ours do. We gain only on a tensor so
-#: large that its memory is fresh, for which we ask for huge pages.
+LEAST_ON_GPU = 1 << 25
+#: Where PyTorch's kernel is about as fast as ours, a tensor must be so many times larger. On the
+#: CPU its memory is then fresh, and we gain by asking for huge pages.
 CLOSE_RACE_FACTOR = 16
+#: Where PyTorch's GPU kernel is the faster one, no size repays ours.
+LEAST_IN_A_LOST_RACE = math.inf
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 # Whatever the input's layout, PyTorch gives these layers' results the one that we would.
 SAME_LAYOUT = (
@@ -34,13 +36,20 @@ def is_small(x: Tensor, elements: int) -> bool:
 
 
 def is_worth_taking(
-    x: Tensor, elements: int, *, keeps_layout: bool = True, is_close_race: bool = False
+    x: Tensor,
+    elements: int,
+    *,
+    keeps_layout: bool = True,
+    is_close_race: bool = False,
+    loses_on_gpu: bool = False,
 ) -> bool:
     """Unless PyTorch's function `keeps_layout`, we take a channels-last tensor of any size, or the
     layout of all later layers would depend on that size."""
     if must_save_as_pytorch():  # which saves other tensors in each release and on each device
         return False
-    if not is_small(x, elements // CLOSE_RACE_FACTOR if is_close_race and x.is_cpu else elements):
+    if loses_on_gpu and x.is_cuda and elements < LEAST_IN_A_LOST_RACE:
+        return False
+    if not is_small(x, elements // CLOSE_RACE_FACTOR if is_close_race else elements):
         return True
     return not keeps_layout and is_channels_last(x) and not x.is_contiguous()
 

@@ -4,6 +4,7 @@ Our functions keep any layout and dtype. These give what a model that was writte
 expects: a result that is channels-last or else contiguous, and in the dtype of its autocast.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,11 @@ def batch_norm(
     # Evaluation is one pass, which PyTorch already makes at the speed of memory.
     if not training or not has_plain_layout(input):
         return None
-    if not is_worth_taking(input, input.numel(), is_close_race=not input.is_contiguous()):
+    is_first = input.is_contiguous()
+    # A GPU moves channels-first rows by single elements, unless they are whole packets of 16 bytes.
+    is_ragged = is_first and math.prod(input.shape[2:]) * input.element_size() % 16 != 0
+    race = {"is_close_race": input.is_cuda or not is_first, "loses_on_gpu": is_ragged}
+    if not is_worth_taking(input, input.numel(), **race):
         return None
     if not has_usual_dtypes(input, (*running, weight, bias)):
         return None
@@ -90,7 +95,8 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    is_close = input.is_contiguous() or not input.requires_grad
+    is_close_on_cpu = input.is_contiguous() or not input.requires_grad
+    is_close = is_close_on_cpu if input.is_cpu else input.dim() < 5
     if not is_worth_taking(input, input.numel(), keeps_layout=input.is_cpu, is_close_race=is_close):
         return None
     if input.is_cpu and not has_plain_layout(input):
@@ -109,7 +115,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    if not is_worth_taking(input, input.numel(), is_close_race=True):
+    if not is_worth_taking(input, input.numel(), is_close_race=True, loses_on_gpu=True):
         return None
     x, weight, bias = after_gpu_autocast(input, weight, bias)
     if not has_usual_dtypes(x, (weight, bias), may_mix=x.is_cpu):
@@ -124,7 +130,8 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor | None:
-    if not is_worth_taking(input, input.numel(), is_close_race=not input.requires_grad):
+    is_close = not input.requires_grad
+    if not is_worth_taking(input, input.numel(), is_close_race=is_close, loses_on_gpu=True):
         return None
     if not input.is_contiguous():  # PyTorch's result would keep those strides
         return None

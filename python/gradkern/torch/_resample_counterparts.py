@@ -20,6 +20,11 @@ def after_pooling_autocast(x: Tensor) -> Any:
     return cast(x, torch.float32) if x.is_cpu and x.dim() == 5 and is_autocast(x) else x
 
 
+def is_close_race(x: Tensor) -> bool:
+    """PyTorch's fast kernels are on the CPU those for channels-last, and on a GPU those for 2-D."""
+    return x.dim() < 5 if x.is_cuda else not x.is_contiguous()
+
+
 def avg_pool(axes: int) -> Function:
     def counterpart(
         _: Algorithm,
@@ -33,7 +38,7 @@ def avg_pool(axes: int) -> Function:
         if input.dim() != axes + 2 or not has_plain_layout(input):
             return None
         is_needed = axes == 2 and has_wrong_pooling_gradient(input, padding)
-        traits = {"keeps_layout": axes < 3, "is_close_race": not input.is_contiguous()}
+        traits = {"keeps_layout": axes < 3, "is_close_race": is_close_race(input)}
         if not (is_needed or is_worth_taking(input, input.numel(), **traits)):
             return None
         kernel = per_axis("avg_pool", "kernel_size", kernel_size, axes)
@@ -50,9 +55,9 @@ def adaptive_avg_pool(axes: int) -> Function:
         if input.dim() != axes + 2 or not has_plain_layout(input):
             return None
         is_global = output_size in (1, (1,) * axes, [1] * axes)
-        is_close = is_global or not input.is_contiguous()
+        is_close = is_global or is_close_race(input)
         traits = {"keeps_layout": axes < 3 or is_global, "is_close_race": is_close}
-        if not is_worth_taking(input, input.numel(), **traits):
+        if not is_worth_taking(input, input.numel(), loses_on_gpu=is_global, **traits):
             return None
         return _resample.adaptive_avg_pool(after_pooling_autocast(input), output_size)
 
@@ -72,7 +77,7 @@ def interpolate(
     cells = _resample.interpolated_size(input, size, scale_factor)
     elements = max(input.numel(), math.prod([*input.shape[:2], *cells]))
     keeps_layout = mode != "area" or input.dim() < 5
-    is_close = not input.is_contiguous() and mode != "trilinear"
+    is_close = is_close_race(input) and mode != "trilinear"
     if not is_worth_taking(input, elements, keeps_layout=keeps_layout, is_close_race=is_close):
         return None
     # With one cell for each channel, strides do not say which layout the result is to have.
