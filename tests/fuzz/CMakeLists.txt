@@ -14,7 +14,7 @@ set(cheaply -O0 -gline-tables-only -fno-sanitize=null,alignment,vptr,function
             -fno-sanitize-address-use-after-scope -fno-sanitize-coverage=trace-cmp,stack-depth)
 
 add_custom_target(fuzzers)
-foreach(name npy views conv pool softmax spd)
+foreach(name npy views conv norm pool resample softmax spd)
   add_executable(fuzz_${name} ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE gradkern gradkern_warnings)
   target_compile_options(fuzz_${name} PRIVATE ${sanitizers} ${cheaply} -UNDEBUG)
