@@ -33,7 +33,7 @@ template <class On, template <class> class Trial, class T>
 using planned_conv_problems = list<conv_problems<T>, conv_plan_problem<On, T>,
                                    Trial<conv_data_problem<T>>, Trial<conv_weight_problem<T>>>;
 
-/// Of a back end that has a workspace. Any other runs a fused call as separate ones.
+/// Of a back end that has a workspace. Any other takes its temporaries from the heap.
 template <class On>
 using fused_problems = list<scratch_problem>;
 
