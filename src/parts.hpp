@@ -38,8 +38,10 @@ struct conv_part_of<cuda, T> {
 
 template <class On, class T>
 using conv_part = typename conv_part_of<On, T>::type;
+/// A back end that has no workspace takes its temporaries from the heap.
 template <class On>
-using fused_part = std::conditional_t<packing_backend<On>, fused_problems<On>, list<>>;
+using fused_part = list<std::conditional_t<packing_backend<On>, scratch_problem, list<>>,
+                        in_every_dtype<fused_problems>>;
 using norm_part = in_every_dtype<norm_problems>;
 using pool_part = in_every_dtype<pool_problems>;
 using resample_part = in_every_dtype<resample_problem>;

@@ -7,4 +7,5 @@
 
 #ifndef GRADKERN_COMPILED
 #include "gradkern/cpu/fused/run.hpp"
+#include "gradkern/reference/fused.hpp"
 #endif

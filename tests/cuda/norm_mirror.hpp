@@ -51,6 +51,7 @@ void add_tensors(mirror& copies, Problem& p) {
     add(p.dx, norms::of_out);
     add(p.dresidual, norms::of_dresidual);
     add_channels(p.dscale, p.dshift);
+    copies.add(p.sums.data, 2 * p.sums.samples * p.sums.channels, 1);
   }
 }
 

@@ -4,6 +4,33 @@
 #include "support/refusal.hpp"
 
 namespace test {
+namespace {
+
+/// The reference, which can run every step, told to take only some.
+struct taking {
+  using is_backend = void;
+  gk::detail::step_set steps;
+
+  template <class Problem>
+  friend auto run(const taking& self, const Problem& problem) {
+    if constexpr (requires { typename Problem::outcome; })
+      return self.steps;
+    else
+      return run(gk::reference{}, problem);
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a back end may take any of a fused call's steps") {
+  generator random(2);
+  for (int trial = 0; trial < 96; ++trial) {
+    CAPTURE(trial);
+    const fused_layer layer = random_layer(random, false);
+    const taking on{{(trial & 1) != 0, (trial & 2) != 0, (trial & 4) != 0, (trial & 8) != 0}};
+    check_close(layer.run<double>(on), layer.exact(), 1e-12);
+  }
+}
 
 TEST_CASE("a fused plan gives the one-shot call's results, in the workspace that it asks for") {
   generator random(1);

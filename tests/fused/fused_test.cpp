@@ -15,7 +15,6 @@ TEST_CASE("a fused call gives what the separate calls give") {
     if (trial % 3 == 0) check_close(layer.run<double>(tested{}), exact, 1e-12);
     if (trial % 3 == 1) check_close(layer.run<float>(tested{}), exact, 2e-5);
     if (narrow) check_close(layer.run<gk::float16>(tested{}), exact, 1e-2);
-    if (trial % 6 == 0) check_close(layer.run<double>(gk::reference{}), exact, 1e-12);
   }
 }
 

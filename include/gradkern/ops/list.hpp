@@ -7,6 +7,7 @@
 #include "gradkern/core/half.hpp"
 #include "gradkern/ops/conv/plan.hpp"
 #include "gradkern/ops/conv/trial.hpp"
+#include "gradkern/ops/fused/problem.hpp"
 #include "gradkern/ops/fused/steps.hpp"
 #include "gradkern/ops/norm/problem.hpp"
 #include "gradkern/ops/pool/problem.hpp"
@@ -33,9 +34,9 @@ template <class On, template <class> class Trial, class T>
 using planned_conv_problems = list<conv_problems<T>, conv_plan_problem<On, T>,
                                    Trial<conv_data_problem<T>>, Trial<conv_weight_problem<T>>>;
 
-/// Of a back end that has a workspace. Any other takes its temporaries from the heap.
-template <class On>
-using fused_problems = list<scratch_problem>;
+template <class T>
+using fused_problems = list<fused_data_problem<T>, fusion_query<fused_data_problem<T>>,
+                            fused_weight_problem<T>, fusion_query<fused_weight_problem<T>>>;
 
 template <class T>
 using norm_problems = list<norms::forward_problem<T>, norms::backward_problem<T>>;

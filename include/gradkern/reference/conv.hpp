@@ -73,17 +73,23 @@ double window_sum(const conv_data_problem<T>& p, index_t n, index_t channel,
   return sum;
 }
 
+/// What one element of the target is to hold, before it is rounded.
+template <class T>
+double result_at(const conv_data_problem<T>& p, index_t n, index_t channel,
+                 const spatial<index_t>& at) {
+  double sum = window_sum(p, n, channel, at);
+  if (p.bias != nullptr) sum += exact(p.bias[channel * p.bias_stride]);
+  if (p.accumulate) sum += exact(element(p.target, n, channel, at));
+  return std::clamp(sum, p.clamp.min, p.clamp.max);
+}
+
 template <class T>
 void run(const reference& /*on*/, const conv_data_problem<T>& p) {
   if (p.target.size() == 0) return;
   for (index_t n = 0; n < p.target.sizes[0]; ++n) {
     for (index_t channel = 0; channel < p.target.sizes[1]; ++channel) {
       for_each_cell(p.target.extent(), [&](const spatial<index_t>& at) {
-        T& out = element(p.target, n, channel, at);
-        double sum = window_sum(p, n, channel, at);
-        if (p.bias != nullptr) sum += exact(p.bias[channel * p.bias_stride]);
-        if (p.accumulate) sum += exact(out);
-        out = rounded<T>(std::clamp(sum, p.clamp.min, p.clamp.max));
+        element(p.target, n, channel, at) = rounded<T>(result_at(p, n, channel, at));
       });
     }
   }

@@ -167,12 +167,20 @@ void run(const reference& /*on*/, const backward_problem<T>& p) {
     };
     const auto g = [&](const plain::cell& c) { return set.scale(c) * dz(c); };
     const bool through_moments = p.in.source == moments_from::input;
-    const double mean_g = p.in.centered ? own.mean_of(g) : 0;
-    const double mean_gu = own.mean_of([&](const plain::cell& c) { return g(c) * set.u(c); });
+    // What a cell adds to sum(dz) or sum(dz u). Known sums are spread evenly over the positions.
+    const auto term = [&](const plain::cell& c, int which) {
+      if (!p.sums.present()) return which == 0 ? dz(c) : dz(c) * set.u(c);
+      return p.sums.at(own.sample, c.channel, which) / static_cast<double>(p.grid.positions());
+    };
+    const auto scaled_mean = [&](int which) {
+      return own.mean_of([&](const plain::cell& c) { return set.scale(c) * term(c, which); });
+    };
+    const double mean_g = p.in.centered ? scaled_mean(0) : 0;
+    const double mean_gu = scaled_mean(1);
     for (const plain::cell& c : own.cells) {
       const double own_dz = dz(c);
-      dscale[static_cast<std::size_t>(c.channel)] += own_dz * set.u(c);
-      dshift[static_cast<std::size_t>(c.channel)] += own_dz;
+      dscale[static_cast<std::size_t>(c.channel)] += term(c, 1);
+      dshift[static_cast<std::size_t>(c.channel)] += term(c, 0);
       const double du = through_moments ? g(c) - mean_g - set.u(c) * mean_gu : g(c);
       p.dx[c.at[of_out]] = static_cast<T>(du / set.deviation);
       if (p.dresidual != nullptr) p.dresidual[c.at[of_dresidual]] = static_cast<T>(own_dz);

@@ -9,12 +9,16 @@
 namespace gradkern {
 namespace detail {
 
+/// A `packed_pass` of any back end, as a fused problem refers to it.
+class packed_weights {
+ public:
+  virtual ~packed_weights() = default;
+};
+
 /// A back end's part of a plan: the kernels that it chose for one pass, and their packed weights.
 template <class On, class T>
-class packed_pass {
+class packed_pass : public packed_weights {
  public:
-  virtual ~packed_pass() = default;
-
   virtual conv_algorithm algorithm() const = 0;
   /// Stores `problem.weights`, and touches no other tensor.
   virtual void pack(const On& on, const conv_data_problem<T>& problem) = 0;
@@ -168,8 +172,8 @@ struct plan_access {
   }
 
   template <class On, class T>
-  static const packed_pass<On, T>& packed(const basic_conv_plan<On, T>& plan) {
-    return *plan.packed_;
+  static const packed_weights* packed(const basic_conv_plan<On, T>& plan) {
+    return plan.packed_.get();
   }
 };
 }  // namespace detail

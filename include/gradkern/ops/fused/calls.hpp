@@ -15,8 +15,7 @@ void one_shot(const conv_call& call, const On& on, const input<T>& x, const inpu
               const conv_params& params) {
   auto problem = describe_forward(call, x, w, y, params);
   set_bias(problem, bias);
-  forward(on, problem, x, w, bias, y, fusion,
-          [](const auto& inner, const auto& p) { run(inner, p); });
+  forward(on, problem, nullptr, x, w, bias, y, fusion);
 }
 
 }  // namespace detail::fused
@@ -44,9 +43,7 @@ void fused_conv(const On& on, const basic_conv_plan<On, T>& plan, input<T> x,
                 optional_input<T> bias, std::type_identity_t<view<T>> y,
                 const std::type_identity_t<conv_fusion<T>>& fusion) {
   const auto problem = detail::plan_access::describe_forward("fused_conv", plan, on, x, bias, y);
-  detail::fused::forward(on, problem, x, {}, bias, y, fusion, [&](const On& inner, const auto& p) {
-    detail::plan_access::packed(plan).compute(inner, p);
-  });
+  detail::fused::forward(on, problem, detail::plan_access::packed(plan), x, {}, bias, y, fusion);
 }
 
 /// Writes those gradients of `fused_conv` that are given. dy is the gradient of y, with whatever y

@@ -1,95 +1,88 @@
-// Checks a fused convolution, and takes it apart into the passes that a back end runs.
+// Offers the steps of a fused convolution to a back end, and runs those that it declines as passes
+// of their own.
 #pragma once
 
-#include "gradkern/ops/conv/plan.hpp"
-#include "gradkern/ops/fused/params.hpp"
+#include "gradkern/ops/fused/checks.hpp"
 #include "gradkern/ops/fused/steps.hpp"
-#include "gradkern/ops/norm/checks.hpp"
+#include "gradkern/ops/norm/passes.hpp"
 
 namespace gradkern::detail::fused {
 
 template <class T>
-void check_fusion(const char* operation, const conv_fusion<T>& fusion, const shape& y,
-                  const clamp_range& clamp, bool accumulate) {
-  const auto& [before, after] = fusion;
-  if (clamp != clamp_range{} || accumulate) {
-    refuse(operation,
-           "clamp or accumulate is set, but no fused call takes them: the forward pass has an "
-           "activation and a residual in its epilogue, and gradients are overwritten");
+bool has_cells(const conv_data_problem<T>& p) {
+  return p.source.size() > 0 && p.target.size() > 0;
+}
+
+template <class T>
+bool has_cells(const conv_weight_problem<T>& p) {
+  return p.x.size() > 0 && p.dy.size() > 0;
+}
+
+template <class On, class Problem>
+step_set taken_steps(const On& on, const Problem& p) {
+  if (!p.steps.any() || !has_cells(p.conv)) return {};
+  return run(on, fusion_query<Problem>{p}) & p.steps;
+}
+
+template <class On, class T>
+void convolve(const On& on, const fused_data_problem<T>& p) {
+  if (p.steps.any()) return run(on, p);
+  if constexpr (packing_backend<On>) {
+    if (p.plan != nullptr)
+      return static_cast<const packed_pass<On, T>*>(p.plan)->compute(on, p.conv);
   }
-  if (!before.moments && (before.scale || before.shift)) {
-    refuse(operation, "the prologue has a scale or a shift, but no moments");
+  run(on, p.conv);
+}
+
+template <class On, class T>
+void prologue_pass(const char* operation, const On& on, const input<T>& x,
+                   const conv_prologue<T>& before, const view<T>& to) {
+  if (!before.moments)
+    return norms::activation_pass<T>(operation, on, x, {}, to, before.activation);
+  norms::normalize_pass<T>(operation, on, x, {before.scale, before.shift}, *before.moments, to,
+                           {.eps = before.eps, .activation = before.activation});
+}
+
+/// Finishes y from what the convolution left there, or in the preactivation. `added` says whether
+/// that includes the residual.
+template <class On, class T>
+void epilogue_pass(const char* operation, const On& on, const conv_epilogue<T>& after, bool added,
+                   const view<T>& y) {
+  const optional_input<T> residual = added ? std::nullopt : after.residual;
+  if (!after.preactivation)
+    return norms::activation_pass<T>(operation, on, y, residual, y, after.activation);
+  const view<T>& z = *after.preactivation;
+  if (residual) norms::activation_pass<T>(operation, on, z, residual, z, {});
+  norms::activation_pass<T>(operation, on, z, {}, y, after.activation);
+}
+
+/// Leaves in `p` the steps that the back end takes, and the tensors that the convolution then has.
+/// `in_place` says whether the residual is the target.
+template <class On, class T>
+void negotiate(const On& on, fused_data_problem<T>& p, const input<T>& x, bool in_place) {
+  for (step_set taken = taken_steps(on, p); taken != p.steps; taken = taken_steps(on, p)) {
+    if (p.steps.prologue && !taken.prologue) {
+      p.steps.prologue = false;
+      p.conv.source = lift(temporary<T>::outline(x));
+    } else if (p.steps.epilogue && !taken.epilogue) {
+      p.steps.epilogue = p.steps.moments = false;
+      if (p.epilogue.has_preactivation) p.conv.target = p.epilogue.preactivation;
+      p.conv.accumulate = in_place && !p.epilogue.has_preactivation;
+    } else {
+      p.steps.moments = false;
+    }
   }
-  check_activation(operation, before.activation);
-  check_activation(operation, after.activation);
-  if (after.residual) expect_shape(operation, "residual", after.residual->sizes(), y, ", like y");
-  if (after.preactivation)
-    expect_shape(operation, "preactivation", after.preactivation->sizes(), y, ", like y");
 }
 
-template <class A, class B>
-bool is_same_tensor(const optional_view<A>& a, const view<B>& b) {
-  return a && same_elements(operand("", a).memory, operand("", b).memory);
-}
-
+/// `layer` is the plain pass from x to y. It has either `w` or a `plan`.
 template <class On, class T>
-void run_activation(const char* operation, const On& on, const input<T>& x,
-                    const optional_input<T>& residual, const view<T>& y,
-                    const activation& function) {
-  run(on, norms::describe_activation<norms::forward_problem<T>, T>(operation, on, {}, x, residual,
-                                                                   y, function));
-}
-
-template <class On, class T>
-void run_slope(const char* operation, const On& on, const input<T>& dy, const input<T>& x,
-               const view<T>& dx, const activation& function) {
-  run(on, norms::describe_activation<norms::backward_problem<T>, T>(operation, on, dy, x, {}, dx,
-                                                                    function));
-}
-
-/// The prologue as a pass of its own.
-template <class On, class T>
-void run_prologue(const char* operation, const On& on, const input<T>& x,
-                  const conv_prologue<T>& before, const view<T>& to) {
-  if (!before.moments) return run_activation(operation, on, x, {}, to, before.activation);
-  const norms::shared_moments shared(operation, x.sizes(), before.moments->sizes());
-  run(on, norms::describe_forward<T>(
-              {operation, shared.kind}, on, x, {before.scale, before.shift}, to, {}, before.moments,
-              {.groups = shared.groups, .eps = before.eps, .activation = before.activation}));
-}
-
-/// Turns the gradient of the prologue's result, which `wanted.x` holds, into that of x.
-template <class On, class T>
-void run_prologue_gradient(const char* operation, const On& on, const input<T>& x,
-                           const conv_prologue<T>& before, const conv_gradients<T>& wanted) {
-  const view<T>& dx = *wanted.x;
-  if (!before.moments) return run_slope(operation, on, dx, x, dx, before.activation);
-  const norms::shared_moments shared(operation, x.sizes(), before.moments->sizes());
-  auto problem = norms::describe_backward<T>(
-      {operation, shared.kind}, on, dx, x, {before.scale, before.shift}, before.moments, dx,
-      {wanted.scale, wanted.shift},
-      {.groups = shared.groups, .eps = before.eps, .activation = before.activation});
-  if (!before.training) problem.in.source = norms::moments_from::table;
-  run(on, problem);
-}
-
-template <class On, class T>
-void run_moments(const char* operation, const On& on, const input<T>& y,
-                 const view<double>& moments) {
-  const norms::shared_moments shared(operation, y.sizes(), moments.sizes());
-  run(on, norms::describe_forward<T>({operation, shared.kind}, on, y, {}, {}, moments, {},
-                                     {.groups = shared.groups}));
-}
-
-/// `problem` is the plain layer's from x to y. `convolve(back end, problem)` runs such a one.
-template <class On, class T, class Convolve>
-void forward(const On& on, const conv_data_problem<T>& problem, const input<T>& x,
-             const optional_input<T>& w, const optional_input<T>& bias, const view<T>& y,
-             const conv_fusion<T>& fusion, const Convolve& convolve) {
-  const char* const name = problem.operation;
+void forward(const On& on, const conv_data_problem<T>& layer, const packed_weights* plan,
+             const input<T>& x, const optional_input<T>& w, const optional_input<T>& bias,
+             const view<T>& y, const conv_fusion<T>& fusion) {
+  const char* const name = layer.operation;
   const conv_prologue<T>& before = fusion.prologue;
   const conv_epilogue<T>& after = fusion.epilogue;
-  check_fusion(name, fusion, y.sizes(), problem.clamp, problem.accumulate);
+  check_fusion(name, fusion, y.sizes(), layer.clamp, layer.accumulate);
   const bool in_place = is_same_tensor(after.residual, y);
   check_memory(name, on,
                {{"x", x},
@@ -103,51 +96,121 @@ void forward(const On& on, const conv_data_problem<T>& problem, const input<T>& 
                 {"preactivation", after.preactivation},
                 {"the epilogue's moments", after.moments}});
 
+  // Every plain pass can add what its target holds, and clamp the sum.
+  const bool is_plain = (in_place || !after.residual) && !after.preactivation &&
+                        after.activation == activation(after.activation.range);
+  const step_set all{before.is_set(), !is_plain, after.moments.has_value()};
+  fused_data_problem<T> p{
+      layer,
+      plan,
+      all,
+      describe_prologue<T>(name, x, before),
+      describe_epilogue(after),
+      all.moments ? describe_moments(name, y.sizes(), *after.moments) : moments_step{},
+      {}};
+  if (is_plain) {
+    p.conv.accumulate = in_place;
+    p.conv.clamp = after.activation.range;
+  }
+  negotiate(on, p, x, in_place);
+  if (p.steps == all) return convolve(on, p);
+
   scratch_layout layout;
-  const temporary<T> activated(x, before.is_set(), layout);
+  const temporary<T> activated(x, all.prologue && !p.steps.prologue, layout);
   run_steps(name, on, layout, [&](const auto& inner, const scratch* memory) {
-    conv_data_problem<T> p = problem;
-    if (before.is_set()) {
-      run_prologue(name, inner, x, before, activated.in(memory));
-      p.source = lift(input<T>(activated.in(memory)));
+    if (all.prologue && !p.steps.prologue) {
+      prologue_pass(name, inner, x, before, activated.in(memory));
+      p.conv.source.data = activated.in(memory).data();
     }
-    // Every engine can add what its target holds, and clamp the sum.
-    const view<T> z = after.preactivation.value_or(y);
-    p.target = lift(z);
-    p.accumulate = in_place && !after.preactivation;
-    const optional_input<T> residual = p.accumulate ? std::nullopt : after.residual;
-    const bool clamps =
-        !residual && !after.preactivation && after.activation == activation(after.activation.range);
-    if (clamps) p.clamp = after.activation.range;
     convolve(inner, p);
-    if (after.preactivation) {
-      if (residual) run_activation(name, inner, z, residual, z, {});
-      run_activation(name, inner, z, {}, y, after.activation);
-    } else if (!clamps) {
-      run_activation(name, inner, y, residual, y, after.activation);
-    }
-    if (after.moments)
-      run_moments<std::decay_t<decltype(inner)>, T>(name, inner, y, *after.moments);
+    if (all.epilogue && !p.steps.epilogue) epilogue_pass(name, inner, after, p.conv.accumulate, y);
+    if (all.moments && !p.steps.moments) norms::moments_pass<T>(name, inner, y, *after.moments);
   });
 }
 
-/// The activation whose slope at y is that of `function` at its argument.
-template <class T>
-activation seen_from_result(const char* operation, activation function) {
-  using enum activation_kind;
-  if (function.kind == identity || (function.kind == leaky_relu && function.alpha >= 0))
-    return function;
-  if (function.kind != clamp) {
-    refuse(operation,
-           "y does not tell the slope of the epilogue's activation: give its preactivation to both "
-           "passes");
+/// Turns what the input gradient `p` left in `wanted.x` into the gradient of x.
+template <class On, class T>
+void prologue_gradient_pass(const On& on, const fused_data_problem<T>& p, const input<T>& x,
+                            const conv_prologue<T>& before, const conv_gradients<T>& wanted) {
+  const char* const name = p.conv.operation;
+  const view<T>& dx = *wanted.x;
+  if (!before.moments) {
+    if (!p.steps.slope) norms::slope_pass<T>(name, on, dx, x, {}, dx, before.activation);
+    return;
   }
-  // A clamped result is its bound as `T` holds it.
-  for (double* bound : {&function.range.min, &function.range.max}) {
-    *bound = widen(narrow<T>(static_cast<accumulator_t<T>>(*bound)));
-  }
-  return function;
+  const norms::shared_moments shared(name, x.sizes(), before.moments->sizes());
+  const activation function = p.steps.slope ? activation{} : before.activation;
+  auto problem = norms::describe_backward<T>(
+      {name, shared.kind}, on, dx, x, {before.scale, before.shift}, before.moments, dx,
+      {wanted.scale, wanted.shift},
+      {.groups = shared.groups, .eps = before.eps, .activation = function});
+  if (!before.training) problem.in.source = norms::moments_from::table;
+  if (p.steps.slope && p.slope.has_sums)
+    problem.sums = {p.slope.sums, x.size(0), x.size(1), shared.kind == norm_kind::batch};
+  run(on, problem);
 }
+
+/// The gradients of w and x, from dz: that of the convolution's result. In the constructor, dz
+/// gives only its layout.
+template <class T>
+class gradient_passes {
+ public:
+  template <class On>
+  gradient_passes(const conv_call& call, const On& on, const input<T>& dz, const input<T>& x,
+                  const input<T>& w, const conv_prologue<T>& before,
+                  const conv_gradients<T>& wanted, const conv_params& params,
+                  scratch_layout& layout)
+      : x_(x), before_(before), wanted_(wanted) {
+    of_w_.prologue = of_x_.prologue = describe_prologue<T>(call.name, x, before);
+    if (wanted.w) {
+      of_w_.conv = describe_backward_weight(call, dz, x, *wanted.w, params);
+      of_w_.steps.prologue = before.is_set();
+      of_w_.steps = taken_steps(on, of_w_);
+      // The gradient of x lends its memory, if it is wanted.
+      if (before.is_set() && !of_w_.steps.prologue) activated_.emplace(x, !wanted.x, layout);
+    }
+    if (wanted.x) {
+      of_x_.conv = describe_backward_input(call, dz, w, *wanted.x, params);
+      of_x_.slope.x = lift(x);
+      of_x_.slope.has_sums = before.moments && (before.training || wanted.scale || wanted.shift);
+      of_x_.steps.slope = of_x_.slope.has_sums || before.activation != activation{};
+      of_x_.steps = taken_steps(on, of_x_);
+      if (of_x_.steps.slope && of_x_.slope.has_sums)
+        sums_ = layout.reserve<double>(2 * x.size(0) * x.size(1));
+    }
+  }
+
+  template <class On>
+  void of_weights(const On& on, const input<T>& dz, const scratch* memory) const {
+    fused_weight_problem<T> p = of_w_;
+    (p.conv.transposed ? p.conv.x : p.conv.dy) = lift(dz);
+    if (p.steps.prologue) return run(on, p);
+    if (activated_) {
+      const view<T> to = wanted_.x ? *wanted_.x : activated_->in(memory);
+      prologue_pass(p.conv.operation, on, x_, before_, to);
+      (p.conv.transposed ? p.conv.dy : p.conv.x) = lift(to);
+    }
+    run(on, p.conv);
+  }
+
+  template <class On>
+  void of_input(const On& on, const input<T>& dz, const scratch* memory) const {
+    fused_data_problem<T> p = of_x_;
+    p.conv.source = lift(dz);
+    if (sums_ && memory != nullptr) p.slope.sums = (*memory)(*sums_);
+    convolve(on, p);
+    if (before_.is_set()) prologue_gradient_pass(on, p, x_, before_, wanted_);
+  }
+
+ private:
+  const input<T>& x_;
+  const conv_prologue<T>& before_;
+  const conv_gradients<T>& wanted_;
+  fused_weight_problem<T> of_w_;
+  fused_data_problem<T> of_x_;
+  std::optional<temporary<T>> activated_;
+  std::optional<slot<double>> sums_;
+};
 
 template <class On, class T>
 void backward(const conv_call& call, const On& on, const input<T>& dy, const input<T>& x,
@@ -159,13 +222,7 @@ void backward(const conv_call& call, const On& on, const input<T>& dy, const inp
   call.check({"x", x.sizes()}, {"w", w.sizes()}, {"dy", dy.sizes()}, params);
   check_fusion(name, fusion, dy.sizes(), params.clamp, params.accumulate);
   if (y) expect_shape(name, "y", y->sizes(), dy.sizes(), ", like dy");
-  if (wanted.x) expect_shape(name, "dx", wanted.x->sizes(), x.sizes(), ", like x");
-  if (wanted.w) expect_shape(name, "dw", wanted.w->sizes(), w.sizes(), ", like w");
-  if (wanted.residual)
-    expect_shape(name, "dresidual", wanted.residual->sizes(), dy.sizes(), ", like dy");
-  if ((wanted.scale || wanted.shift) && !(wanted.x && before.moments)) {
-    refuse(name, "dscale or dshift is wanted, which needs dx too, and moments in the prologue");
-  }
+  check_gradients(name, wanted, before, x.sizes(), w.sizes(), dy.sizes());
   const bool has_slope = after.activation != activation{};
   if (has_slope && !y && !after.preactivation)
     refuse(name, "y is absent, but the epilogue's activation needs it");
@@ -188,29 +245,24 @@ void backward(const conv_call& call, const On& on, const input<T>& dy, const inp
                 norms::operand_of("dscale", wanted.scale),
                 norms::operand_of("dshift", wanted.shift)});
 
-  // The gradients of the residual and of x lend their memory, where they are wanted.
-  const bool reads_activated = before.is_set() && wanted.w;
+  // dz is dy itself, or else goes to the gradient of the residual, or else to scratch memory.
   scratch_layout layout;
   const temporary<T> masked(dy, has_slope && !wanted.residual, layout);
-  const temporary<T> activated(x, reads_activated && !wanted.x, layout);
+  const auto own_dz = [&](const scratch* memory) {
+    return wanted.residual || !has_slope ? wanted.residual : masked.in(memory);
+  };
+  const auto dz_in = [&](const scratch* memory) {
+    return optional_input<T>(own_dz(memory)).value_or(dy);
+  };
+  const gradient_passes<T> gradients(call, on, dz_in(nullptr), x, w, before, wanted, params,
+                                     layout);
   run_steps(name, on, layout, [&](const auto& inner, const scratch* memory) {
-    input<T> dz = dy;
-    if (has_slope || wanted.residual) {
-      const view<T> to = wanted.residual ? *wanted.residual : masked.in(memory);
-      run_slope(name, inner, dy, has_slope ? z : dy, to, function);
-      dz = to;
-    }
+    if (const optional_view<T> to = own_dz(memory))
+      norms::slope_pass<T>(name, inner, dy, has_slope ? z : dy, {}, *to, function);
+    const input<T> dz = dz_in(memory);
     if (wanted.bias) conv_bias_pass(call, inner, dz, *wanted.bias, params);
-    if (reads_activated) {
-      const view<T> to = wanted.x ? *wanted.x : activated.in(memory);
-      run_prologue(name, inner, x, before, to);
-      conv_weight_pass(call, inner, dz, to, *wanted.w, params);
-    } else if (wanted.w) {
-      conv_weight_pass(call, inner, dz, x, *wanted.w, params);
-    }
-    if (!wanted.x) return;
-    conv_input_pass(call, inner, dz, w, *wanted.x, params);
-    if (before.is_set()) run_prologue_gradient(name, inner, x, before, wanted);
+    if (wanted.w) gradients.of_weights(inner, dz, memory);
+    if (wanted.x) gradients.of_input(inner, dz, memory);
   });
 }
 

@@ -34,9 +34,13 @@ template <class T>
 class temporary {
  public:
   temporary(const view<const T>& like, bool needed, scratch_layout& layout)
-      : shape_(nullptr, like.sizes(),
-               like.size(1) > 1 && like.stride(1) == 1 ? channels_last : channels_first),
-        place_(layout.reserve<T>(needed ? like.size() : 0)) {}
+      : shape_(outline(like)), place_(layout.reserve<T>(needed ? like.size() : 0)) {}
+
+  /// Its sizes and strides, with a null pointer.
+  static view<T> outline(const view<const T>& like) {
+    return {nullptr, like.sizes(),
+            like.size(1) > 1 && like.stride(1) == 1 ? channels_last : channels_first};
+  }
 
   /// In a dry run `memory` is null, and so is the view's pointer.
   view<T> in(const scratch* memory) const {

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "gradkern/ops/norm/checks.hpp"
+#include "gradkern/ops/norm/passes.hpp"
 
 namespace gradkern {
 
@@ -62,10 +62,7 @@ GRADKERN_NORM(rms_norm, norm_kind::rms)
 template <backend On, class T>
 requires dtype<std::remove_const_t<T>>
 void measure_moments(const On& on, const view<T>& x, view<double> moments) {
-  constexpr const char* name = "measure_moments";
-  const detail::norms::shared_moments shared(name, x.sizes(), moments.sizes());
-  run(on, detail::norms::describe_forward<std::remove_const_t<T>>(
-              {name, shared.kind}, on, x, {}, {}, moments, {}, {.groups = shared.groups}));
+  detail::norms::moments_pass<std::remove_const_t<T>>("measure_moments", on, x, moments);
 }
 
 /// The second half, from `moments` that were measured before. Of `params` it reads `eps` and
@@ -81,9 +78,7 @@ void normalize(const On& on, input<T> x, const std::type_identity_t<norm_terms<T
   if (terms.running_mean || terms.running_variance) {
     detail::refuse(name, "running statistics were given, but it neither reads nor updates them");
   }
-  run(on, detail::norms::describe_forward<T>(
-              {name, shared.kind}, on, x, terms, y, {}, moments,
-              {.groups = shared.groups, .eps = params.eps, .activation = params.activation}));
+  detail::norms::normalize_pass<T>(name, on, x, terms, moments, y, params);
 }
 
 /// y = function(x + residual), on tensors of any one shape. y may be x or the residual. With `{}`
@@ -91,8 +86,7 @@ void normalize(const On& on, input<T> x, const std::type_identity_t<norm_terms<T
 template <backend On, dtype T>
 void activate(const On& on, input<T> x, optional_input<T> residual, view<T> y,
               const activation& function) {
-  run(on, detail::norms::describe_activation<detail::norms::forward_problem<T>, T>(
-              "activate", on, {}, x, residual, y, function));
+  detail::norms::activation_pass<T>("activate", on, x, residual, y, function);
 }
 
 template <backend On, dtype T>
@@ -106,8 +100,7 @@ void activate(const On& on, input<T> x, view<T> y, const activation& function) {
 template <backend On, dtype T>
 void activate_backward(const On& on, input<T> dy, input<T> x, optional_input<T> residual,
                        view<T> dx, const activation& function) {
-  run(on, detail::norms::describe_activation<detail::norms::backward_problem<T>, T>(
-              "activate_backward", on, dy, x, residual, dx, function));
+  detail::norms::slope_pass<T>("activate_backward", on, dy, x, residual, dx, function);
 }
 
 template <backend On, dtype T>

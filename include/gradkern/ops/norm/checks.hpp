@@ -96,6 +96,12 @@ inline void check_params(const norm_call& call, const norm_params& params) {
   check_activation(call.name, params.activation);
 }
 
+template <class Double>
+moments_table<Double> table_of(const view<Double>& moments) {
+  return {moments.data(), moments.size(0) > 1 ? moments.stride(0) : 0,
+          moments.size(1) > 1 ? moments.stride(1) : 0, moments.stride(-1)};
+}
+
 /// Checks what both passes read. `moments` may be absent.
 template <class T>
 norm_inputs<T> describe_inputs(const norm_call& call, const input<T>& x, const norm_terms<T>& terms,
@@ -133,8 +139,7 @@ norm_inputs<T> describe_inputs(const norm_call& call, const input<T>& x, const n
       refuse(call.name, "moments is ", moments->sizes(), ", but must be ", expected,
              call.kind == norm_kind::group ? message(", since groups is ", params.groups) : "");
     }
-    in.moments = {moments->data(), moments->size(0) > 1 ? moments->stride(0) : 0,
-                  moments->size(1) > 1 ? moments->stride(1) : 0, moments->stride(-1)};
+    in.moments = table_of(*moments);
   }
   return in;
 }

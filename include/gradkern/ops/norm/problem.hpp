@@ -77,6 +77,26 @@ struct forward_problem {
   index_t empty_samples = 0, empty_groups = 0;
 };
 
+/// sum(dy) and sum(dy u) over the positions of each sample and channel, with u the standardised x,
+/// as a dense [samples, channels, 2]. A batch norm, whose grid has one sample, adds theirs up.
+struct known_sums {
+  GRADKERN_HOST_DEVICE bool present() const { return samples > 0; }
+
+  /// Sum 0 or 1 of a channel, in one sample of the grid.
+  GRADKERN_HOST_DEVICE double at(index_t sample, index_t channel, int which) const {
+    double sum = 0;
+    for (index_t n = spans_batch ? 0 : sample; n < (spans_batch ? samples : sample + 1); ++n) {
+      sum += data[2 * (n * channels + channel) + which];
+    }
+    return sum;
+  }
+
+  const double* data = nullptr;
+  index_t samples = 0;
+  index_t channels = 0;
+  bool spans_batch = false;
+};
+
 template <class T>
 struct backward_problem {
   const char* operation = nullptr;
@@ -88,6 +108,8 @@ struct backward_problem {
   T* dresidual = nullptr;
   channel_values<T> dscale, dshift;
   bool wants_parameters = false;  // either of those two
+  /// Spares the reduction, and may be ignored. Only for sets of channels, with no activation.
+  known_sums sums;
 };
 
 template <class T>
