@@ -13,6 +13,7 @@
 #include "emulator.hpp"
 
 // NOLINTBEGIN: the names are CUDA's
+#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __host__
@@ -127,6 +128,7 @@ enum cudaMemcpyKind {
   cudaMemcpyDefault
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum { cudaLaunchAttributeProgrammaticStreamSerialization };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum { cudaMemAllocationTypePinned, cudaMemLocationTypeDevice, cudaMemPoolAttrReleaseThreshold };
 enum cudaDeviceAttr {
@@ -149,12 +151,20 @@ struct cudaDeviceProp {
 };
 struct cudaFuncAttributes {
   std::size_t sharedSizeBytes;
-  int maxDynamicSharedSizeBytes;
+  int maxDynamicSharedSizeBytes, ptxVersion;
+};
+struct cudaLaunchAttribute {
+  int id;
+  struct {
+    int programmaticStreamSerializationAllowed;
+  } val;
 };
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   std::size_t dynamicSmemBytes;
   cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
 };
 
 // Work is done when its call returns, so these have nothing to do.

@@ -47,6 +47,20 @@ __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+/// In a kernel that `starts_early`, waits until the kernel ahead has ended and its writes show.
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Once every block has called this or ended, a next kernel that `starts_early` may start.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /// Returns `cell + step`, in global memory, by an addition that the compiler cannot see through. It
 /// would turn a series of plain additions into a 64-bit product for each, at five instructions.
 template <class T>

@@ -21,6 +21,11 @@ struct launch_shape {
   index_t blocks = 0;
   int threads = 0;
   index_t shared_bytes = 0;  // of `dynamic_shared`
+  /// Whether blocks may start before the kernel ahead has ended, which hides the launch's latency.
+  /// They must then call `await_previous_kernel` (CUDA's programmatic dependent launch).
+  bool starts_early = false;
+
+  launch_shape early() const { return {blocks, threads, shared_bytes, true}; }
 };
 
 /// Enough blocks for `count` items, one to a thread, in a kernel that strides over the rest.
@@ -51,17 +56,35 @@ class queue : public scratch {
     config.blockDim = dim3(static_cast<unsigned>(shape.threads));
     config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
     config.stream = stream_;
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &early;
+    config.numAttrs = shape.starts_early && can_start_early(kernel) ? 1 : 0;
     check("a launch", cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
  private:
+  template <class Kernel>
+  cudaFuncAttributes attributes_of(Kernel* kernel) const {
+    cudaFuncAttributes known{};
+    check("cudaFuncGetAttributes", cudaFuncGetAttributes(&known, kernel));
+    return known;
+  }
+
+  /// Code for an older card does not wait, even on a newer one. Graphs can capture an early start
+  /// from CUDA 12.3 on.
+  template <class Kernel>
+  bool can_start_early(Kernel* kernel) const {
+    return CUDART_VERSION >= 12030 && attributes_of(kernel).ptxVersion >= 90;
+  }
+
   /// Raises the kernel's limit on dynamic shared memory to all that the device has. The limit
   /// belongs to the kernel and not to a launch, so asking for less could undercut another host
   /// thread's launch.
   template <class Kernel>
   void allow_all_shared(Kernel* kernel) const {
-    cudaFuncAttributes known{};
-    check("cudaFuncGetAttributes", cudaFuncGetAttributes(&known, kernel));
+    const cudaFuncAttributes known = attributes_of(kernel);
     const int most = device().block_shared_bytes - static_cast<int>(known.sharedSizeBytes);
     if (known.maxDynamicSharedSizeBytes == most) return;
     check("cudaFuncSetAttribute",

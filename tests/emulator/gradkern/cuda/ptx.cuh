@@ -27,6 +27,9 @@ void await_copies() {
   emulator::await_copies(Pending);
 }
 
+inline void await_previous_kernel() {}
+inline void admit_next_kernel() {}
+
 template <class T>
 T* advanced(T* cell, std::int64_t step) {
   return cell + step;
