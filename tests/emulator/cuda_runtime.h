@@ -13,7 +13,6 @@
 #include "emulator.hpp"
 
 // NOLINTBEGIN: the names are CUDA's
-#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __host__
@@ -151,7 +150,7 @@ struct cudaDeviceProp {
 };
 struct cudaFuncAttributes {
   std::size_t sharedSizeBytes;
-  int maxDynamicSharedSizeBytes, ptxVersion;
+  int maxDynamicSharedSizeBytes;
 };
 struct cudaLaunchAttribute {
   int id;

@@ -75,8 +75,12 @@ class queue : public scratch {
   /// Code for an older card does not wait, even on a newer one. Graphs can capture an early start
   /// from CUDA 12.3 on.
   template <class Kernel>
-  bool can_start_early(Kernel* kernel) const {
-    return CUDART_VERSION >= 12030 && attributes_of(kernel).ptxVersion >= 90;
+  bool can_start_early([[maybe_unused]] Kernel* kernel) const {
+#if CUDART_VERSION >= 12030
+    return attributes_of(kernel).ptxVersion >= 90;
+#else
+    return false;
+#endif
   }
 
   /// Raises the kernel's limit on dynamic shared memory to all that the device has. The limit
