@@ -29,19 +29,30 @@ struct conv_part_of<cpu, T> {
   using type = planned_conv_problems<cpu, engine_trial, T>;
 };
 
+/// A back end that has no workspace takes its temporaries from the heap.
+template <class On>
+struct fused_part_of {
+  using type = list<std::conditional_t<packing_backend<On>, scratch_problem, list<>>,
+                    in_every_dtype<fused_problems>>;
+};
+
 #ifdef GRADKERN_LIBRARY_HAS_CUDA
+/// The GPU's fused passes run the plain ones' kernels, so one unit compiles both.
 template <class T>
 struct conv_part_of<cuda, T> {
-  using type = planned_conv_problems<cuda, tiling_trial, T>;
+  using type = list<planned_conv_problems<cuda, tiling_trial, T>, fused_problems<T>>;
+};
+
+template <>
+struct fused_part_of<cuda> {
+  using type = list<scratch_problem>;
 };
 #endif
 
 template <class On, class T>
 using conv_part = typename conv_part_of<On, T>::type;
-/// A back end that has no workspace takes its temporaries from the heap.
 template <class On>
-using fused_part = list<std::conditional_t<packing_backend<On>, scratch_problem, list<>>,
-                        in_every_dtype<fused_problems>>;
+using fused_part = typename fused_part_of<On>::type;
 using norm_part = in_every_dtype<norm_problems>;
 using pool_part = in_every_dtype<pool_problems>;
 using resample_part = in_every_dtype<resample_problem>;

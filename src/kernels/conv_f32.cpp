@@ -1,5 +1,5 @@
 #ifdef GRADKERN_LIBRARY_HAS_CUDA
-#include "gradkern/cuda/conv.cuh"
+#include "gradkern/cuda/fused.cuh"
 #else
 #include "gradkern/conv.hpp"
 #endif

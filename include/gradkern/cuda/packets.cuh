@@ -37,6 +37,12 @@ class raw_packet {
   packet<word, count> words_{};
 };
 
+/// The bits of two 16-bit elements.
+template <class T>
+__device__ __forceinline__ unsigned rounded_pair(float low, float high) {
+  return std::is_same_v<T, bfloat16> ? pack_bf16(low, high) : pack_f16(low, high);
+}
+
 /// The bits of a whole packet of `T`, rounded from `wide`. 16-bit elements are converted in pairs.
 template <class T>
 __device__ __forceinline__ packet<unsigned, 4> rounded_words(
@@ -44,10 +50,7 @@ __device__ __forceinline__ packet<unsigned, 4> rounded_words(
   if constexpr (sizeof(T) == 2) {
     packet<unsigned, 4> pairs;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      pairs[i] = std::is_same_v<T, bfloat16> ? pack_bf16(wide[2 * i], wide[2 * i + 1])
-                                             : pack_f16(wide[2 * i], wide[2 * i + 1]);
-    }
+    for (int i = 0; i < 4; ++i) pairs[i] = rounded_pair<T>(wide[2 * i], wide[2 * i + 1]);
     return pairs;
   } else {
     return gpu::bit_cast<packet<unsigned, 4>>(wide);

@@ -56,11 +56,22 @@ class device_packed_pass final : public packed_pass<cuda, T> {
 
   void compute(const cuda& on, const conv_data_problem<T>& given) const override {
     conv_data_problem<T> p = given;
-    p.weights = lift(view<const T>(own(plain_), p.weights.sizes));
-    // A call whose `tf32` differs from the plan's cannot use the packed weights.
+    p.weights = plain_weights(p);
     const conv_choice choice = choose(on, p);
-    if (mma_ && choice == choice_) return mma_->run(on, p, own(packed_));
-    run_chosen(on, choice, p);
+    if (!run_packed(on, choice, p)) run_chosen(on, choice, p);
+  }
+
+  volume<const T> plain_weights(const conv_data_problem<T>& p) const {
+    return lift(view<const T>(own(plain_), p.weights.sizes));
+  }
+
+  /// Runs a plain or a fused pass, unless there are no packed weights for `choice`. A call whose
+  /// `tf32` differs from the plan's cannot use them.
+  template <class Problem>
+  bool run_packed(const cuda& on, const conv_choice& choice, const Problem& p) const {
+    if (!mma_ || choice != choice_) return false;
+    mma_->run(on, p, own(packed_));
+    return true;
   }
 
  private:

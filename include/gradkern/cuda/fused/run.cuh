@@ -1,7 +1,8 @@
-// The GPU's entry points for fused convolution.
+// The GPU's entry points for fused convolution. The engine that a plain pass would get says which
+// steps it takes, and runs them.
 #pragma once
 
-#include "gradkern/cuda/queue.cuh"
+#include "gradkern/cuda/conv/plan.cuh"
 #include "gradkern/ops/fused/problem.hpp"
 #include "gradkern/ops/fused/steps.hpp"
 
@@ -11,15 +12,28 @@ inline void run(const cuda& on, const scratch_problem& p) {
   gpu::enqueue(p.operation, on, p.layout, p.body);
 }
 
-/// No engine takes a step, so each is a pass of its own.
-template <class Problem>
-step_set run(const cuda& /*on*/, const fusion_query<Problem>& /*query*/) {
+template <class T>
+step_set run(const cuda& on, const fusion_query<fused_data_problem<T>>& query) {
+  const fused_data_problem<T>& p = query.problem;
+  if (gpu::choose(on, p.conv).engine == gpu::conv_engine::mma)
+    return gpu::mma::data_fusion<T>::takes(p);
   return {};
 }
 
 template <class T>
-void run(const cuda& /*on*/, const fused_data_problem<T>& p) {
-  refuse(p.conv.operation, "the GPU was given steps that it did not take");
+void run(const cuda& on, const fused_data_problem<T>& given) {
+  const auto* plan = static_cast<const gpu::device_packed_pass<T>*>(given.plan);
+  fused_data_problem<T> p = given;
+  if (plan != nullptr) p.conv.weights = plan->plain_weights(p.conv);
+  const gpu::conv_choice choice = gpu::choose(on, p.conv);
+  if (plan != nullptr && plan->run_packed(on, choice, p)) return;
+  gpu::mma::run(on, p, choice.tf32);
+}
+
+/// No engine takes a weight gradient's prologue.
+template <class T>
+step_set run(const cuda& /*on*/, const fusion_query<fused_weight_problem<T>>& /*query*/) {
+  return {};
 }
 
 template <class T>

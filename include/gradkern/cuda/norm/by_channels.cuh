@@ -127,7 +127,8 @@ class block_terms {
     for (int i = thread_index(); i < job.blocks.block_lines(); i += block_size()) {
       const index_t channel = min(own.block_channel + i, channels - 1);
       const index_t group = job.group.quotient(channel);
-      const standardisation<S> set = set_of(in, own.sample, group);
+      const standardisation<S> set =
+          in.sets == sets_of::positions ? standardisation<S>{} : set_of(in, own.sample, group);
       const index_t number = own.sample * job.group.quotient(channels) + group;
       all[i] = {affine_terms_of(set, read_value(in.scale, channel, 1),
                                 read_value(in.shift, channel, no_shift<S>)),
@@ -143,16 +144,6 @@ class block_terms {
   }
 
  private:
-  __device__ __forceinline__ static standardisation<S> set_of(const norm_inputs<T>& in,
-                                                              index_t sample, index_t group) {
-    if (in.source == moments_from::nowhere || in.sets == sets_of::positions) return {};
-    const moments known =
-        in.source == moments_from::running
-            ? moments{read_value(in.running_mean, group), read_value(in.running_variance, group)}
-            : load_moments(in.moments, in.moments.offset(sample, group));
-    return {known, in.eps};
-  }
-
   bool lanes_apart_;
   const of_channel* own_;
 };

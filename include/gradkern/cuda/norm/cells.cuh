@@ -4,14 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "gradkern/cuda/math.cuh"
 #include "gradkern/cuda/norm/lines.cuh"
+#include "gradkern/cuda/norm/terms.cuh"
 #include "gradkern/cuda/packets.cuh"
-#include "gradkern/ops/norm/formulas.hpp"
 
 namespace gradkern::detail::gpu::norms {
-
-using namespace detail::norms;  // NOLINT(google-build-using-namespace): the family's own names
 
 /// A `cell_grid` with plain arrays and prepared divisors.
 class device_grid {
@@ -95,23 +92,5 @@ struct step_cells {
 
   raw_packet<T, Lanes> x, residual, dy;
 };
-
-// The device's way to read and write `channel_values`.
-
-template <class T>
-__device__ __forceinline__ accumulator_t<T> read_value(const channel_values<T>& values,
-                                                       index_t channel,
-                                                       accumulator_t<T> absent = 0) {
-  if (values.narrow != nullptr) return gpu::widen(values.narrow[channel * values.stride]);
-  return values.wide != nullptr ? values.wide[channel * values.stride] : absent;
-}
-
-template <class T>
-__device__ __forceinline__ void write_value(const channel_values<T>& values, index_t channel,
-                                            double value) {
-  const auto rounded = static_cast<accumulator_t<T>>(value);
-  if (values.narrow != nullptr) values.narrow[channel * values.stride] = gpu::narrow<T>(rounded);
-  if (values.wide != nullptr) values.wide[channel * values.stride] = rounded;
-}
 
 }  // namespace gradkern::detail::gpu::norms

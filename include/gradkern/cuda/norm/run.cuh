@@ -72,7 +72,7 @@ class launches {
       if (measures) {
         const channel_job<T> job = job_for(reduction_, work(partials));
         work.launch(measure_chunks<T, Lanes>, reduction_.shape(), job);
-        work.launch(join_moments<T>, sets_.shape(), job, sets_, table);
+        work.launch(join_chunk_moments<T>, sets_.shape(), job, sets_, table);
         pass_.in.moments = table.read_only();
       }
       if (p.grid.has[of_out]) work.launch(map_chunks<T, Lanes, false>, map_.shape(), job_for(map_));
@@ -101,7 +101,7 @@ class launches {
                             {position_gradients<T, Lanes, S>, position_gradients<T, Lanes, double>},
                             affine, {});
       } else {
-        if (owes) work.launch(join_sums<T>, sets_.shape(), job, sets_, work(owed));
+        if (owes) work.launch(join_chunk_sums<T>, sets_.shape(), job, sets_, work(owed));
         work.launch(map_chunks<T, Lanes, true>, map_.shape(),
                     job_for(map_, nullptr, owes ? work(owed) : nullptr));
       }

@@ -37,7 +37,7 @@ struct totals_job {
 
 /// A total for each set: its moments.
 template <class T>
-__global__ __launch_bounds__(max_threads) void join_moments(
+__global__ __launch_bounds__(max_threads) void join_chunk_moments(
     const __grid_constant__ channel_job<T> job, totals_job sets, moments_table<double> table) {
   const device_grid& grid = job.pass.grid;
   const partial* own = job.partials + sets.number() * sets.terms;
@@ -62,9 +62,9 @@ __global__ __launch_bounds__(max_threads) void join_moments(
 
 /// A total for each set: what its dx owes to the moments.
 template <class T>
-__global__ __launch_bounds__(max_threads) void join_sums(const __grid_constant__ channel_job<T> job,
-                                                         totals_job sets,
-                                                         moment_terms<accumulator_t<T>>* owed) {
+__global__ __launch_bounds__(max_threads) void join_chunk_sums(
+    const __grid_constant__ channel_job<T> job, totals_job sets,
+    moment_terms<accumulator_t<T>>* owed) {
   const norm_inputs<T>& in = job.pass.in;
   const index_t groups = job.group.quotient(job.pass.grid.channels);
   const index_t group = sets.number() % groups;

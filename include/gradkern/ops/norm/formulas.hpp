@@ -70,6 +70,20 @@ struct standardisation {
   S factor = 1;
 };
 
+/// How a set of channels is standardised whose moments are not being measured. `read(values,
+/// channel)` is the host's or the device's way to read `channel_values`.
+template <class T, class Read>
+GRADKERN_FORMULA inline standardisation<accumulator_t<T>> known_set(const norm_inputs<T>& in,
+                                                                    index_t sample, index_t group,
+                                                                    const Read& read) {
+  if (in.source == moments_from::nowhere) return {};
+  const moments known =
+      in.source == moments_from::running
+          ? moments{read(in.running_mean, group), read(in.running_variance, group)}
+          : load_moments(in.moments, in.moments.offset(sample, group));
+  return {known, in.eps};
+}
+
 /// The shift of a norm that has none. Adding it keeps the sign of a zero.
 template <class S>
 inline constexpr S no_shift = -S{0};
@@ -77,6 +91,8 @@ inline constexpr S no_shift = -S{0};
 /// z = (x - center) * gain + offset, before the residual. `N` is `S`, or a vector of it.
 template <class N>
 struct affine_terms {
+  GRADKERN_FORMULA N of(N x) const { return (x - center) * gain + offset; }
+
   N center, gain, offset;
 };
 

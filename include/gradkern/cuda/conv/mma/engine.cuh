@@ -18,7 +18,7 @@
 //         sums += weights[step, tap] * patch[positions + tap, step]  mma.sync
 //     flush the sums to shared memory (a long sum does so several times: math.cuh)
 //     add the slices through scratch memory, in the block that ends last
-//     repair what is not finite, and run the epilogue from shared memory
+//     repair what is not finite, take a fused call's steps, and write from shared memory
 //
 // A *box* spans some of the batch, depth, height and width. A *run* is such a box of taps. A *step*
 // is the depth of one instruction: 32 bytes of each row and column. A *patch* is the part of the
@@ -65,9 +65,14 @@ void with_math(bool tf32, const Use& use) {
 
 /// Calls `use(pass)` with the host's side of the problem, unless there is nothing to write.
 template <class T, class Use>
-void with_pass(bool tf32, const conv_data_problem<T>& p, const Use& use) {
-  if (p.target.size() == 0) return;
+void with_pass(bool tf32, const fused_data_problem<T>& p, const Use& use) {
+  if (p.conv.target.size() == 0) return;
   with_math<T>(tf32, [&](auto math) { use(data_pass<decltype(math)>(p)); });
+}
+
+template <class T, class Use>
+void with_pass(bool tf32, const conv_data_problem<T>& p, const Use& use) {
+  with_pass(tf32, without_steps(p), use);
 }
 
 template <class T, class Use>
@@ -118,7 +123,8 @@ class planned_pass {
               [&](const auto& pass) { pass.pack(q, tiling_for(pass, outline_), packed); });
   }
 
-  void run(const cuda& on, const conv_data_problem<T>& p, const weight_packet* packed) const {
+  template <class Problem>
+  void run(const cuda& on, const Problem& p, const weight_packet* packed) const {
     with_pass(tf32_, p,
               [&](const auto& pass) { pass.run(on, tiling_for(pass, outline_), packed); });
   }
