@@ -115,7 +115,7 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
                        line_totals shares)
       : p_(p), tiles_(tiles), shares_(shares) {
     this->through_moments = p.in.source == moments_from::input;
-    this->reduces = this->through_moments || p.wants_parameters;
+    this->reduces = (this->through_moments || p.wants_parameters) && !p.sums.present();
   }
 
   void prepare(const block& b, const line_terms<S>& terms) const override {
@@ -141,7 +141,7 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
   }
 
   void conclude(const block& b, line_totals totals, const line_terms<S>& terms) const override {
-    if (!this->reduces) return;
+    if (!this->through_moments && !p_.wants_parameters) return;
     const double per_cell = 1 / static_cast<double>(p_.grid.positions() * p_.in.group);
     const index_t first_share = b.sample * p_.grid.channels.size + b.channels.begin;
     for_each_set(b, p_.in.group, [&](index_t group, interval lines) {
@@ -149,8 +149,11 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
       double sum_g = 0;
       double sum_gu = 0;
       for (index_t c = lines.begin; c < lines.end; ++c) {
-        const double sum_dz = totals.first[c];
-        const double sum_dzu = set.sum_with_u(sum_dz, totals.second[c]);
+        const auto known = [&](int which) {
+          return p_.sums.at(b.sample, b.channels.begin + c, which);
+        };
+        const double sum_dz = this->reduces ? totals.first[c] : known(0);
+        const double sum_dzu = this->reduces ? set.sum_with_u(sum_dz, totals.second[c]) : known(1);
         const double scale = value_at(p_.in.scale, b.channels.begin + c, 1);
         sum_g += scale * sum_dz;
         sum_gu += scale * sum_dzu;
