@@ -5,7 +5,6 @@ bf16, and times each row twice: as calls from Python, and as kernels with the ho
 """
 
 import argparse
-import csv
 import itertools
 import multiprocessing
 import os
@@ -19,8 +18,8 @@ from pathlib import Path
 import gradkern
 import python_norm_jobs as jobs
 import torch
-from python_norm_jobs import LAYOUTS, Job, Row
-from python_norm_timing import keep_freed_memory, medians
+from python_rows import LAYOUTS, Job, Row, append_to_csv, print_heads, print_line, read_rows
+from python_timing import keep_freed_memory, medians
 
 #: What ours is timed beside, in each table.
 PEERS = {"norm": ["copy", "eager", "compiled"], "resample": ["eager"], "moments": ["plain"]}
@@ -31,7 +30,7 @@ SAMPLE_SECONDS = {"cpu": 0.05, "cuda": 0.004}
 
 def rows_of(table: str, options: argparse.Namespace) -> list[tuple[Row, str]]:
     """Each row in each layout. The moments are taken on the tensors of DynUNet's norms."""
-    rows = jobs.read_rows("resample" if table == "resample" else "norm")
+    rows = read_rows("resample" if table == "resample" else "norm")
     return [
         (row, layout)
         for row, layout in itertools.product(rows, LAYOUTS)
@@ -79,22 +78,10 @@ def measure(
                 yield [row["name"], layout, name, clock], times
 
 
-def print_line(cells: list[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def append_to_csv(path: Path | None, lines: list[list[str]]) -> None:
-    if path is not None:
-        with path.open("a", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(lines)
-
-
 def report(table: str, options: argparse.Namespace) -> None:
     peers = PEERS[table]
     heads = [table, *LABELS[1:], "ours, ms", *(f"{peer} / ours" for peer in peers)]
-    print()
-    print_line(heads)
-    print_line(["---"] * len(heads))
+    print_heads(heads)
     ratios: dict[tuple[str, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for labels, times in measure(table, options):
         ours = times.pop("ours")

@@ -1,35 +1,17 @@
 """The rows that `norms_torch.py` times, each as gradkern runs it and as its peers do."""
 
-import csv
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import gradkern.torch as gkt
 import torch
+from python_rows import GPU_BATCH_FACTOR, Job, Row, Step, check_result, memory_format, sizes
 from torch import Tensor
 from torch.nn import functional
 
-Row = dict[str, str]
-Step = Callable[[], Any]
-#: The steps that take turns, by the name of their column. The first is "ours".
-Job = dict[str, Step]
-
-LAYOUTS = ("first", "last")
 DTYPES = {"cpu": torch.float32, "cuda": torch.bfloat16}
 #: Of the relative L2 error. In f32 it allows for a few cells that rounding moves across a kink.
 TOLERANCES = {"cpu": 5e-3, "cuda": 3e-2}
-#: A GPU needs a larger batch to be busy.
-GPU_BATCH_FACTOR = 8
-
-
-def read_rows(family: str) -> list[Row]:
-    with (Path(__file__).resolve().parent / "rows" / f"{family}.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def sizes(text: str) -> list[int]:
-    return [int(size) for size in text.split("x")]
 
 
 def shape_of(row: Row) -> list[int]:
@@ -37,8 +19,7 @@ def shape_of(row: Row) -> list[int]:
 
 
 def random_tensor(shape: Sequence[int], layout: str, device: str) -> Tensor:
-    order = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
-    order = order if layout == "last" else torch.contiguous_format
+    order = memory_format(len(shape), layout)
     return torch.empty(shape, dtype=DTYPES[device], device=device, memory_format=order).normal_()
 
 
@@ -60,11 +41,7 @@ def in_f32(function: Callable[..., Tensor], inputs: list[Tensor], dy: Tensor) ->
 
 def check(row: Row, results: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     for ours, right in zip(results, expected, strict=True):
-        error = ((ours.detach().float() - right.detach()).norm() / right.detach().norm()).item()
-        if not error <= TOLERANCES[ours.device.type]:
-            raise SystemExit(
-                f"{row['name']}: a result of {list(ours.shape)} differs by {error:.1e}"
-            )
+        check_result(row["name"], ours, right, TOLERANCES[ours.device.type])
 
 
 def norm_of(row: Row, library: Any, **keywords: Any) -> Callable[..., Tensor]:
