@@ -32,8 +32,13 @@ struct conv_part_of<cpu, T> {
 /// A back end that has no workspace takes its temporaries from the heap.
 template <class On>
 struct fused_part_of {
-  using type = list<std::conditional_t<packing_backend<On>, scratch_problem, list<>>,
-                    in_every_dtype<fused_problems>>;
+  using type = in_every_dtype<fused_problems>;
+};
+
+template <>
+struct fused_part_of<cpu> {
+  using type =
+      list<scratch_problem, in_every_dtype<fused_problems>, in_every_dtype<fused_engine_trials>>;
 };
 
 #ifdef GRADKERN_LIBRARY_HAS_CUDA

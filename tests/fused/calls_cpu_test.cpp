@@ -34,7 +34,7 @@ TEST_CASE("a back end may take any of a fused call's steps") {
 
 TEST_CASE("a fused plan gives the one-shot call's results, in the workspace that it asks for") {
   generator random(1);
-  const fused_layer layer({2, 8, 9, 9}, {16, 8, 3, 3}, {.padding = 1}, false, random);
+  const fused_layer layer({2, 8, 17, 17}, {16, 8, 3, 3}, {.padding = 1}, false, random);
   const placed<float> x(layer.x);
   const placed<float> w(layer.w);
   const placed<float> residual(layer.residual);

@@ -186,22 +186,8 @@ inline void check_close(const fused_results& found, const fused_results& exact, 
   CHECK(relative_error(found.dshift, exact.dshift) < tolerance);
 }
 
-/// A small layer of any kind, with any fusion. `smooth` leaves out activations that have kinks.
-inline fused_layer random_layer(generator& random, bool smooth) {
-  const bool transposed = pick(random, 0, 3) == 0;
-  const index_t groups = pick(random, 0, 2) == 0 ? pick(random, 2, 9) : 1;
-  const index_t in = groups == 1 ? pick(random, 1, 18) : pick(random, 1, 2);
-  const index_t out = groups == 1 ? pick(random, 1, 18) : pick(random, 1, 2);
-  gk::shape x{pick(random, 1, 2), groups * in};
-  gk::shape w = transposed ? gk::shape{groups * in, out} : gk::shape{groups * out, in};
-  const index_t rank = pick(random, 1, 3);
-  for (index_t axis = 0; axis < rank; ++axis) {
-    x.push_back(pick(random, 4, rank == 3 ? 5 : 10));
-    w.push_back(pick(random, 0, 3) == 0 ? 1 : 3);
-  }
-  fused_layer layer(x, w,
-                    {.stride = pick(random, 1, 2), .padding = pick(random, 0, 1), .groups = groups},
-                    transposed, random);
+/// `smooth` leaves out activations that have kinks.
+inline void pick_fusion(fused_layer& layer, generator& random, bool smooth) {
   const std::array<gk::activation, 5> functions{gk::activation{}, gk::silu, gk::gelu, gk::relu,
                                                 gk::leaky_relu(0.25)};
   const auto any_function = [&] {
@@ -221,6 +207,25 @@ inline fused_layer random_layer(generator& random, bool smooth) {
   if (!smooth) {
     for (double& value : layer.bias) value += 0x1p-18;
   }
+}
+
+/// A small layer of any kind, with any fusion.
+inline fused_layer random_layer(generator& random, bool smooth) {
+  const bool transposed = pick(random, 0, 3) == 0;
+  const index_t groups = pick(random, 0, 2) == 0 ? pick(random, 2, 9) : 1;
+  const index_t in = groups == 1 ? pick(random, 1, 18) : pick(random, 1, 2);
+  const index_t out = groups == 1 ? pick(random, 1, 18) : pick(random, 1, 2);
+  gk::shape x{pick(random, 1, 2), groups * in};
+  gk::shape w = transposed ? gk::shape{groups * in, out} : gk::shape{groups * out, in};
+  const index_t rank = pick(random, 1, 3);
+  for (index_t axis = 0; axis < rank; ++axis) {
+    x.push_back(pick(random, 4, rank == 3 ? 5 : 10));
+    w.push_back(pick(random, 0, 3) == 0 ? 1 : 3);
+  }
+  fused_layer layer(x, w,
+                    {.stride = pick(random, 1, 2), .padding = pick(random, 0, 1), .groups = groups},
+                    transposed, random);
+  pick_fusion(layer, random, smooth);
   return layer;
 }
 

@@ -39,6 +39,10 @@ using fused_problems = list<fused_data_problem<T>, fusion_query<fused_data_probl
                             fused_weight_problem<T>, fusion_query<fused_weight_problem<T>>>;
 
 template <class T>
+using fused_engine_trials =
+    list<engine_trial<fused_data_problem<T>>, engine_trial<fused_weight_problem<T>>>;
+
+template <class T>
 using norm_problems = list<norms::forward_problem<T>, norms::backward_problem<T>>;
 
 template <class T>

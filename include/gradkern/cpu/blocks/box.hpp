@@ -6,6 +6,7 @@
 
 #include "gradkern/core/callback.hpp"
 #include "gradkern/core/window.hpp"
+#include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
 
@@ -23,6 +24,28 @@ struct box {
 template <class T>
 [[gnu::noinline]] volume<T> cut(const volume<T>& v, const box& b) {
   return v.cut(0, b.batch).cut(2, b.cells[0]).cut(3, b.cells[1]).cut(4, b.cells[2]);
+}
+
+/// Some channels of a box, whose cells may lie a step apart.
+struct region {
+  region(interval samples, interval some_channels, const spatial<progression>& some_cells)
+      : batch(samples), channels(some_channels), cells(some_cells) {}
+  region(const box& b, interval some_channels) : batch(b.batch), channels(some_channels) {
+    for (std::size_t i = 0; i < 3; ++i) cells[i] = {b.cells[i].begin, 1, b.cells[i].size()};
+  }
+
+  index_t positions_per_sample() const { return cells[0].count * cells[1].count * cells[2].count; }
+
+  interval batch;
+  interval channels;
+  spatial<progression> cells;
+};
+
+template <class T>
+[[gnu::noinline]] volume<T> cut(const volume<T>& v, const region& r) {
+  volume<T> part = v.cut(0, r.batch).cut(1, r.channels);
+  for (std::size_t i = 0; i < 3; ++i) part = cut(part, i + 2, r.cells[i]);
+  return part;
 }
 
 /// Scratch memory as a channels-last volume of the size of `b`, with `pitch` between positions.

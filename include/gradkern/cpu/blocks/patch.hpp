@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "gradkern/cpu/blocks/box.hpp"
-#include "gradkern/cpu/blocks/copy.hpp"
+#include "gradkern/cpu/blocks/prologue.hpp"
 #include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail {
@@ -149,28 +149,29 @@ class patch_layout {
 
   /// Copies the cells that lie inside `source`, and leaves the padding as it is.
   template <class T>
-  [[gnu::noinline]] patch<S> fill(const volume<const T>& source, S* memory) const {
+  [[gnu::noinline]] patch<S> fill(const source_volume<T>& source, S* memory) const {
     volume<S> whole = cells_;
     whole.data = memory;
     const spatial<index_t> segments{axes_[0].segments(), axes_[1].segments(), axes_[2].segments()};
     for_each_index(segments, [&](index_t d, index_t h, index_t w) {
-      volume<const T> from = source.cut(0, batch_);
+      source_volume<T> from = source.samples(batch_);
       volume<S> to = whole;
       const spatial<index_t> segment{d, h, w};
       for (std::size_t i = 0; i < 3; ++i) {
         const progression all{axes_[i].start(segment[i]), axes_[i].step(), axes_[i].length()};
-        const interval inside = steps_inside(all.first, all.step, all.count, source.sizes[i + 2]);
-        from = cut(from, i + 2, all.part(inside));
+        const interval inside =
+            steps_inside(all.first, all.step, all.count, source.raw.sizes[i + 2]);
+        from.raw = cut(from.raw, i + 2, all.part(inside));
         to = to.cut(i + 2, segment[i] * all.count + inside.begin, inside.size());
       }
-      copy_block<Arch>(from, to, {}, gaps_of(source));
+      from.template copy_to<Arch>(to, gaps_of(source.raw));
     });
     return {axes_, whole};
   }
 
   /// Like `fill`, but first zeroes the whole patch, for kernels that multiply the padding too.
   template <class T>
-  patch<S> fill_padded(const volume<const T>& source, S* memory) const {
+  patch<S> fill_padded(const source_volume<T>& source, S* memory) const {
     std::fill_n(memory, size_, S{});
     return fill(source, memory);
   }

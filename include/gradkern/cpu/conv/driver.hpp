@@ -23,24 +23,53 @@ void pack_weights(const char* operation, const cpu& on, const data_pass<S>& pass
   });
 }
 
+/// The threads and the memory of a data pass.
+template <class S>
+class data_driver {
+ public:
+  /// `packed` is a plan's weights, or null.
+  data_driver(const char* operation, const cpu& on, const data_pass<S>& pass, const S* packed,
+              scratch_layout& layout)
+      : pass_(pass),
+        packed_(packed),
+        workers_(operation, on, std::max(pass.tasks, pass.pack_tasks)),
+        weights_(layout.reserve<S>(packed == nullptr ? pass.packed_size : 0)),
+        own_(layout.reserve_for_workers<std::byte>(
+            std::max(pass.run_scratch.bytes(), pass.pack_scratch.bytes()), workers_.size())) {}
+
+  const team& workers() const { return workers_; }
+
+  /// Packs the weights, unless a plan has.
+  void pack(scratch memory) const {
+    workers_.for_each(packed_ == nullptr ? pass_.pack_tasks : 0, [&](index_t task, int worker) {
+      pass_.pack(task, memory(weights_), scratch(memory(own_, worker)));
+    });
+  }
+
+  void run(index_t task, int worker, scratch memory) const {
+    pass_.run(task, packed_ == nullptr ? memory(weights_) : packed_, scratch(memory(own_, worker)));
+  }
+
+  void run_all(scratch memory) const {
+    workers_.for_each(pass_.tasks, [&](index_t task, int worker) { run(task, worker, memory); });
+  }
+
+ private:
+  const data_pass<S>& pass_;
+  const S* packed_;
+  team workers_;
+  slot<S> weights_;
+  slot<std::byte> own_;
+};
+
 /// Runs a data pass on a plan's `packed` weights. If that is null, packs the weights first.
 template <class S>
 void drive(const char* operation, const cpu& on, const data_pass<S>& pass, const S* packed) {
-  const team workers(operation, on, std::max(pass.tasks, pass.pack_tasks));
   scratch_layout layout;
-  const auto weights = layout.reserve<S>(packed == nullptr ? pass.packed_size : 0);
-  const auto own = layout.reserve_for_workers<std::byte>(
-      std::max(pass.run_scratch.bytes(), pass.pack_scratch.bytes()), workers.size());
+  const data_driver<S> driver(operation, on, pass, packed, layout);
   with_scratch(operation, on, layout, [&](const scratch& memory) {
-    if (packed == nullptr) {
-      workers.for_each(pass.pack_tasks, [&](index_t task, int worker) {
-        pass.pack(task, memory(weights), scratch(memory(own, worker)));
-      });
-      packed = memory(weights);
-    }
-    workers.for_each(pass.tasks, [&](index_t task, int worker) {
-      pass.run(task, packed, scratch(memory(own, worker)));
-    });
+    driver.pack(memory);
+    driver.run_all(memory);
   });
 }
 

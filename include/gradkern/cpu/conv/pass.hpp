@@ -13,12 +13,15 @@
 #include <type_traits>
 
 #include "gradkern/cpu/blocks/epilogue.hpp"
+#include "gradkern/cpu/blocks/prologue.hpp"
 #include "gradkern/cpu/conv/outline.hpp"
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/ops/conv/problem.hpp"
 #include "gradkern/ops/conv/trial.hpp"
 
 namespace gradkern::detail {
+
+using region_visitor = callback<void(const region&)>;
 
 /// One engine's tasks for a `conv_data_problem`, which must outlive it. Tasks write disjoint
 /// targets. How they are cut may depend on the number of threads, but the packed weights and the
@@ -32,6 +35,9 @@ class data_pass {
   virtual void pack(index_t task, S* packed, scratch memory) const = 0;
   /// Computes and writes one share of the targets.
   virtual void run(index_t task, const S* packed, scratch memory) const = 0;
+  /// Lists the targets of a task, in the order of their samples. Its regions all have the same
+  /// channels, and those of another task have either the same or none of them.
+  virtual void for_each_region(index_t task, region_visitor visit) const = 0;
 
   index_t packed_size = 0;
   index_t pack_tasks = 0;
@@ -75,20 +81,35 @@ class weight_pass {
 };
 
 /// What an engine needs, beside the problem, to set up a pass.
+template <class T>
 struct pass_setup {
   engine_choice choice;
   int threads = 1;
   double typical_input = 0;  ///< from `sample_terms`, for Winograd's weight gradient
+  const prologue_hook<T>* prologue = nullptr;
+  const epilogue_hook<accumulator_t<T>>* epilogue = nullptr;  ///< only for 16-bit dtypes
+  bool revisits_targets = false;  ///< after each task, so that they should still be in cache
+};
+
+/// The two tensors that a weight gradient reads. The prologue is on the layer's input.
+template <class T>
+struct weight_factors {
+  weight_factors(const conv_weight_problem<T>& p, const prologue_hook<T>* prologue)
+      : x{p.x, p.transposed ? nullptr : prologue}, dy{p.dy, p.transposed ? prologue : nullptr} {}
+
+  source_volume<T> x, dy;
 };
 
 /// The epilogue that writes `channels` of `samples` of a data pass's target.
 template <class Arch, class T>
-epilogue<T, Arch> epilogue_of(const conv_data_problem<T>& p, interval samples, interval channels) {
+epilogue<T, Arch> epilogue_of(const conv_data_problem<T>& p, interval samples, interval channels,
+                              const epilogue_hook<accumulator_t<T>>* hook = nullptr) {
   return {p.target,
           samples,
           channels,
           {p.bias, p.bias_stride},
-          output_op<accumulator_t<T>>(p.accumulate, p.clamp)};
+          output_op<accumulator_t<T>>(p.accumulate, p.clamp),
+          hook};
 }
 
 /// A share of the L2 cache, as a number of `Element`s.
@@ -120,6 +141,15 @@ template <class T>
 constexpr bool has_channel_vectors(const volume<T>& v, index_t channels, index_t lanes) {
   return std::is_same_v<std::remove_const_t<T>, accumulator_t<T>> &&
          fills_vectors(v.strides[1] == 1, channels, lanes);
+}
+
+template <class T>
+constexpr bool has_channel_vectors(const source_volume<T>& v, index_t channels, index_t lanes) {
+  return v.prologue == nullptr && has_channel_vectors(v.raw, channels, lanes);
+}
+
+constexpr spatial<progression> targets_of(const spatial<phase>& part) {
+  return {part[0].targets, part[1].targets, part[2].targets};
 }
 
 /// Channels `within` a group of `size`, as channels of the tensor.

@@ -22,6 +22,9 @@ class cpu_packed_pass final : public packed_pass<cpu, T> {
     });
   }
 
+  const engine_choice& choice() const { return choice_; }
+  const S* weights() const { return weights_.get(); }
+
   conv_algorithm algorithm() const override {
     return choice_.kind == engine_kind::winograd ? conv_algorithm::winograd
                                                  : conv_algorithm::direct;

@@ -22,7 +22,7 @@ struct engine_choice {
 };
 
 /// Runs a data or weight problem on this engine of the CPU, and on no other. The outcome is false,
-/// and nothing is written, if the engine does not admit the problem.
+/// and nothing is written, if the engine does not admit the problem, or cannot take all its steps.
 template <class Problem>
 struct engine_trial {
   using outcome = bool;

@@ -32,12 +32,15 @@ void check_gradients(const char* operation, const conv_gradients<T>& wanted,
                      const shape& dy) {
   if (wanted.x) expect_shape(operation, "dx", wanted.x->sizes(), x, ", like x");
   if (wanted.w) expect_shape(operation, "dw", wanted.w->sizes(), w, ", like w");
+  if (wanted.bias) expect_shape(operation, "dbias", wanted.bias->sizes(), {dy[1]});
   if (wanted.residual)
     expect_shape(operation, "dresidual", wanted.residual->sizes(), dy, ", like dy");
   if ((wanted.scale || wanted.shift) && !(wanted.x && before.moments)) {
     refuse(operation,
            "dscale or dshift is wanted, which needs dx too, and moments in the prologue");
   }
+  norms::expect_channels(operation, "dscale", wanted.scale, x);
+  norms::expect_channels(operation, "dshift", wanted.shift, x);
 }
 
 template <class A, class B>

@@ -1,8 +1,8 @@
 // Runs a call that is made of other calls, with temporary tensors between them.
 //
-// The steps run twice. The first time they only check their shapes and report their scratch memory,
-// so that a bad call writes nothing. The temporaries and the largest of those needs are then taken
-// in one piece, as any call's scratch is.
+// The caller has checked every argument. Where the steps must share one piece of scratch memory, a
+// dry run first finds the largest of their needs, so that too small a workspace is refused before
+// anything is written.
 #pragma once
 
 #include <cstddef>
@@ -18,16 +18,6 @@ struct scratch_problem {
   scratch_layout layout;
   callback<void(const scratch&)> body;
 };
-
-/// Stands in for the dry run of a back end that has no workspace.
-struct checks_only {
-  using is_backend = void;
-
-  gradkern::workspace workspace;
-};
-
-template <class Problem>
-void run(const checks_only& /*on*/, const Problem& /*problem*/) {}
 
 /// A dense tensor in scratch memory, in the layout that another has.
 template <class T>
@@ -53,11 +43,16 @@ class temporary {
   slot<T> place_;
 };
 
-/// Calls `steps(back end, memory)` for a dry run, and then in earnest. `layout` has the
-/// temporaries.
+/// Calls `steps(back end, memory)`, where `layout` has the temporaries. In a dry run, `memory` is
+/// null.
 template <backend On, class Steps>
 void run_steps(const char* operation, const On& on, scratch_layout layout, const Steps& steps) {
   if constexpr (requires { on.workspace; }) {
+    // With nothing to keep between them, and no limit to respect, each step finds its own memory.
+    if (layout.bytes() == 0 && on.workspace.size() == 0 && !is_dry_run(on.workspace)) {
+      const scratch none(nullptr);
+      return steps(on, &none);
+    }
     const std::size_t need = workspace_size(on, [&](const On& dry) { steps(dry, nullptr); });
     const slot<std::byte> shared = layout.reserve<std::byte>(static_cast<index_t>(need));
     const auto body = [&](const scratch& memory) {
@@ -67,7 +62,6 @@ void run_steps(const char* operation, const On& on, scratch_layout layout, const
     };
     run(on, scratch_problem{operation, layout, body});
   } else {
-    workspace_size(checks_only{}, [&](const checks_only& dry) { steps(dry, nullptr); });
     const auto owned = allocate_aligned<std::byte>(static_cast<std::size_t>(layout.bytes()));
     const scratch memory(owned.get());
     steps(on, &memory);

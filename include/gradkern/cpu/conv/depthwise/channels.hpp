@@ -25,11 +25,14 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
 
  public:
-  depthwise_channels_data(const conv_data_problem<T>& p, int threads)
+  depthwise_channels_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         tap_pitch_(spread_pitch<S>(p.groups)),
-        rows_(p.win, p.way, p.source, p.target, threads),
+        rows_(p.win, p.way, {p.source, setup.prologue}, {p.target}, setup.threads),
         bias_(this->run_scratch.template reserve<S>(rows_.widest)) {
+    if (setup.revisits_targets)
+      rows_.boxes.cut_between_rows(p.target.size() / rows_.blocks /
+                                   l2_elements<T, Arch>(&l2_shares::box));
     rows_.reserve(tap_pitch_, this->run_scratch);
     this->pack_tasks = 1;
     this->packed_size = tap_pitch_ * p.win.taps();
@@ -55,6 +58,10 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     if (rows_.stages()) out.end_staging(written, target);
   }
 
+  void for_each_region(index_t task, region_visitor visit) const override {
+    visit({rows_.boxes[task / rows_.blocks], rows_.channels(task % rows_.blocks)});
+  }
+
  private:
   const conv_data_problem<T>& p_;
   index_t tap_pitch_;
@@ -72,9 +79,10 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr int threads_assumed = 4;
 
  public:
-  explicit depthwise_channels_weight(const conv_weight_problem<T>& p)
+  depthwise_channels_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
-        rows_(p.win, direction::forward, p.x, p.dy, threads_assumed),
+        factors_(p, setup.prologue),
+        rows_(p.win, direction::forward, factors_.x, factors_.dy, threads_assumed),
         tap_pitch_(spread_pitch<S>(round_up(rows_.widest, lanes))) {
     rows_.reserve(tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
@@ -88,13 +96,13 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = rows_.boxes[step];
-      volume<const T> factors = cut(p_.dy, b).cut(1, cs);
+      source_volume<T> output = cut(factors_.dy, b).channels(cs);
       if (rows_.stages()) {
-        copy_block<Arch>(factors, rows_.staged(b, cs, memory));
-        factors = rows_.staged(b, cs, memory);
+        output.template copy_to<Arch>(rows_.staged(b, cs, memory));
+        output = {rows_.staged(b, cs, memory)};
       }
       rows_.for_each_line(
-          b, cs, factors, memory, [&](const slide_line& line, const T* x, const T* dy) {
+          b, cs, output.raw, memory, [&](const slide_line& line, const T* x, const T* dy) {
             slide<T, Arch, lanes_hold::channels>::weight_gradient(line, x, dy, partial);
           });
     }
@@ -105,7 +113,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
       S* last = partial + tap * tap_pitch_ + cs.size() - tail;
       std::copy(last + lanes - tail, last + lanes, last);
     }
-    repair_non_finite<Arch>(p_, {cs, {0, 1}},
+    repair_non_finite<Arch>(p_, factors_, {cs, {0, 1}},
                             tap_major_volume(partial, p_.dw.cut(0, cs), tap_pitch_),
                             this->partial_size, rows_.boxes, steps);
   }
@@ -117,6 +125,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
 
  private:
   const conv_weight_problem<T>& p_;
+  weight_factors<T> factors_;
   depthwise_rows<T, Arch> rows_;
   index_t tap_pitch_;
 };

@@ -80,13 +80,13 @@ struct depthwise_width_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return depthwise_width_data<T, Arch>(p, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return depthwise_width_data<T, Arch>(p, setup);
   }
 
   template <class T>
-  static auto make(const conv_weight_problem<T>& p, const pass_setup& /*setup*/) {
-    return depthwise_width_weight<T, Arch>(p);
+  static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
+    return depthwise_width_weight<T, Arch>(p, setup);
   }
 };
 
@@ -119,13 +119,13 @@ struct depthwise_channels_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return depthwise_channels_data<T, Arch>(p, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return depthwise_channels_data<T, Arch>(p, setup);
   }
 
   template <class T>
-  static auto make(const conv_weight_problem<T>& p, const pass_setup& /*setup*/) {
-    return depthwise_channels_weight<T, Arch>(p);
+  static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
+    return depthwise_channels_weight<T, Arch>(p, setup);
   }
 };
 

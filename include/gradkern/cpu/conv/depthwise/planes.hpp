@@ -31,11 +31,11 @@ class depthwise_planes {
   static constexpr index_t patch_budget = l2_elements<S, Arch>(&l2_shares::patch_group);
 
  public:
-  depthwise_planes(const window& win, direction way, const volume<const T>& source,
+  depthwise_planes(const window& win, direction way, const source_volume<T>& source,
                    const volume<const T>& output, index_t tap_pitch, scratch_layout& layout)
       : win_(win), way_(way), source_(source) {
-    const index_t channels = source.sizes[1];
-    const bool transposes = source.strides[1] == 1 || output.strides[1] == 1;
+    const index_t channels = source.raw.sizes[1];
+    const bool transposes = source.raw.strides[1] == 1 || output.strides[1] == 1;
     patch_channels = transposes ? std::min(lanes, channels) : 1;
     boxes = box_grid(output, 1, [&](const box& b) {
       return b.batch.size() == 1 &&
@@ -45,7 +45,7 @@ class depthwise_planes {
     const box largest = boxes.largest();
     patch_channels = even_piece(channels, patch_budget / patch_for(largest).size() * patch_channels,
                                 patch_channels);
-    schedule_ = {win, source.extent(), largest, tap_pitch, layout};
+    schedule_ = {win, source.raw.extent(), largest, tap_pitch, layout};
     patch_ = layout.reserve<S>(patch_for(largest).size() + overhang(largest));
     staged_ =
         layout.reserve<S>(staged_for(nullptr, {1, patch_channels, largest.cells[0].size(),
@@ -61,15 +61,14 @@ class depthwise_planes {
   /// Packs `channels` of the source. Patches of one box have their padding in the same places, so
   /// only the `first` needs to zero it.
   patch<S> fill(const box& b, interval channels, bool first, scratch memory) const {
-    const volume<const T> from = source_.cut(1, channels);
     if (first) std::fill_n(memory(patch_), patch_for(b).size() + overhang(b), S{});
-    return patch_for(b).fill(from, memory(patch_));
+    return patch_for(b).fill(source_.channels(channels), memory(patch_));
   }
 
   /// Calls `visit(part)` for the pieces of `b` in which every plane has the same taps.
   void for_each_part(const box& b, phases_visitor visit) const {
     for_each_phase(win_, way_, b.cells, [&](const spatial<phase>& whole) {
-      for_each_unpadded(whole[0], source_.sizes[2], [&](const phase& d) {
+      for_each_unpadded(whole[0], source_.raw.sizes[2], [&](const phase& d) {
         visit(spatial<phase>{d, whole[1], whole[2]});
       });
     });
@@ -117,7 +116,7 @@ class depthwise_planes {
 
   window win_;
   direction way_;
-  volume<const T> source_;
+  source_volume<T> source_;
   slide_schedule<Arch, lanes_hold::width> schedule_;
   slot<S> patch_, staged_;
 };

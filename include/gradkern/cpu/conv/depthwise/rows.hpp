@@ -11,7 +11,8 @@ namespace gradkern::detail {
 /// Cuts a pass into blocks of channels and boxes, and a box into the lines that `slide` takes. The
 /// data pass and the weight gradient share it: the *output* is the target of one and dy of the
 /// other. There must be at least a vector of channels. Channels-last tensors are used in place, and
-/// others pass through scratch memory a box at a time.
+/// others pass through scratch memory a box at a time. That memory holds `T`, so a 16-bit pass can
+/// have no prologue and no epilogue hook.
 template <class T, class Arch>
 class depthwise_rows {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
@@ -25,38 +26,38 @@ class depthwise_rows {
 
  public:
   /// Cuts enough boxes to keep `threads` busy.
-  depthwise_rows(const window& win, direction way, const volume<const T>& source,
-                 const volume<const T>& output, int threads)
+  depthwise_rows(const window& win, direction way, const source_volume<T>& source,
+                 const source_volume<T>& output, int threads)
       : win_(win),
         way_(way),
         source_(source),
-        pairs_(source.sizes[1] / (2 * lanes)),
-        packs_(source.strides[1] != 1),
-        stages_(output.strides[1] != 1),
+        pairs_(source.raw.sizes[1] / (2 * lanes)),
+        packs_(source.raw.strides[1] != 1 || source.prologue != nullptr),
+        stages_(output.raw.strides[1] != 1 || output.prologue != nullptr),
         exceeds_l3_(!packs_ && !stages_ &&
-                    source.size() + output.size() >
+                    source.raw.size() + output.raw.size() >
                         arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
     const bool copies = packs_ || stages_;
     // In place, memory streams best with all channels of a position together, so the channels are
     // cut only until the source rows under one output row fit in cache. A transposing copy is
     // fastest on whole planes, so there they are cut further, down to a pair of vectors.
     const index_t per_channel =
-        copies
-            ? copied_blocks_in_budget * (source.positions() + output.positions())
-            : capped_product(win.taps() / win.axes[2].kernel, source.sizes[4] + win.axes[2].kernel);
+        copies ? copied_blocks_in_budget * (source.raw.positions() + output.raw.positions())
+               : capped_product(win.taps() / win.axes[2].kernel,
+                                source.raw.sizes[4] + win.axes[2].kernel);
     blocks =
-        std::clamp<index_t>(ceil_div(capped_product(source.sizes[1], per_channel), box_budget), 1,
-                            std::max<index_t>(copies ? pairs_ : pairs_ / min_pairs_in_place, 1));
-    widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.sizes[1]),
+        std::clamp<index_t>(ceil_div(capped_product(source.raw.sizes[1], per_channel), box_budget),
+                            1, std::max<index_t>(copies ? pairs_ : pairs_ / min_pairs_in_place, 1));
+    widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.raw.sizes[1]),
                       channels(blocks - 1).size());
-    boxes = box_grid(output, 1, [&](const box& b) {
+    boxes = box_grid(output.raw, 1, [&](const box& b) {
       if (copies)
         return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= box_budget;
       return b.positions() <= max_box_positions &&
              (b.positions() <= small_box_positions || cells_in_use(b) <= box_budget);
     });
-    packs_planes_ = boxes.largest().positions() == output.positions() &&
-                    source.positions() * widest <= box_budget;
+    packs_planes_ = boxes.largest().positions() == output.raw.positions() &&
+                    source.raw.positions() * widest <= box_budget;
     // Cut for the threads only between rows. The ends of a row decide how its taps are grouped into
     // runs, and so the order of its sums.
     boxes.cut_between_rows(min_boxes(threads, blocks));
@@ -64,9 +65,9 @@ class depthwise_rows {
 
   void reserve(index_t tap_pitch, scratch_layout& layout) {
     const box largest = boxes.largest();
-    schedule_ = {win_, source_.extent(), largest, tap_pitch, layout};
+    schedule_ = {win_, source_.raw.extent(), largest, tap_pitch, layout};
     patch_ = layout.reserve<T>(!packs_         ? 0
-                               : packs_planes_ ? source_.positions() * widest
+                               : packs_planes_ ? source_.raw.positions() * widest
                                                : patch_for(largest).size());
     staged_ = layout.reserve<T>(stages_ ? largest.positions() * widest : 0);
   }
@@ -74,7 +75,7 @@ class depthwise_rows {
   /// The last block takes the channels that are left over, which alone might not fill a vector.
   interval channels(index_t block) const {
     const auto start = [&](index_t i) { return pairs_ * i / blocks * 2 * lanes; };
-    return {start(block), block + 1 < blocks ? start(block + 1) : source_.sizes[1]};
+    return {start(block), block + 1 < blocks ? start(block + 1) : source_.raw.sizes[1]};
   }
 
   /// Whether outputs must lie in `staged` memory.
@@ -135,18 +136,19 @@ class depthwise_rows {
   }
 
   patch<T> source_patch(const box& b, interval cs, scratch memory) const {
-    const volume<const T> from = source_.cut(1, cs);
-    if (!packs_) return {{}, from.cut(0, b.batch)};
+    const source_volume<T> from = source_.channels(cs);
+    if (!packs_) return {{}, from.raw.cut(0, b.batch)};
     if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
-    const box all{b.batch, {{{0, from.sizes[2]}, {0, from.sizes[3]}, {0, from.sizes[4]}}}};
+    const auto [depth, height, width] = from.raw.extent();
+    const box all{b.batch, {{{0, depth}, {0, height}, {0, width}}}};
     const volume<T> planes = channels_last_volume(memory(patch_), all, cs.size(), widest);
-    copy_block<Arch>(cut(from, all), planes);
+    from.samples(b.batch).template copy_to<Arch>(planes);
     return {{}, planes};
   }
 
   void for_each_unpadded_phase(std::size_t axis, const box& b, phase_visitor visit) const {
     for_each_phase(win_.axes[axis], way_, b.cells[axis], [&](const phase& whole) {
-      for_each_unpadded(whole, source_.sizes[axis + 2], visit);
+      for_each_unpadded(whole, source_.raw.sizes[axis + 2], visit);
     });
   }
 
@@ -177,7 +179,7 @@ class depthwise_rows {
 
   const window& win_;
   direction way_;
-  volume<const T> source_;
+  source_volume<T> source_;
   index_t pairs_;  // the whole pairs of vectors among the channels
   bool packs_;
   bool packs_planes_;  // planes are packed whole and unpadded, as one long row

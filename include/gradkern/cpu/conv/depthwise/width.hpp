@@ -35,10 +35,16 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
 
  public:
-  depthwise_width_data(const conv_data_problem<T>& p, int threads)
-      : p_(p), planes_(p.win, p.way, p.source, p.target, 1, this->run_scratch) {
-    const index_t shares = min_boxes(threads, planes_.boxes.count());
-    c_block_ = even_piece(p.groups, ceil_div(p.groups, shares), planes_.patch_channels);
+  depthwise_width_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
+      : p_(p),
+        hook_(setup.epilogue),
+        planes_(p.win, p.way, {p.source, setup.prologue}, p.target, 1, this->run_scratch) {
+    index_t most = ceil_div(p.groups, min_boxes(setup.threads, planes_.boxes.count()));
+    if (setup.revisits_targets) {
+      constexpr index_t budget = l2_elements<T, Arch>(&l2_shares::box);
+      most = std::min(most, budget / planes_.boxes.largest().positions());
+    }
+    c_block_ = even_piece(p.groups, most, planes_.patch_channels);
     c_blocks_ = ceil_div(p.groups, c_block_);
     this->pack_tasks = 1;
     this->packed_size = p.weights.size();
@@ -55,7 +61,7 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
     for (index_t c = all.begin; c < all.end; c += planes_.patch_channels) {
       const interval cs = intersect({c, c + planes_.patch_channels}, all);
       const patch<S> source = planes_.fill(b, cs, c == all.begin, memory);
-      const auto out = epilogue_of<Arch>(p_, b.batch, cs);
+      const auto out = epilogue_of<Arch>(p_, b.batch, cs, hook_);
       planes_.for_each_part(b, [&](const spatial<phase>& part) {
         const auto slide_into = [&](const auto& written, const output_op<S>& op) {
           planes_.for_each_plane(part, source, written, memory,
@@ -67,20 +73,25 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
                                  });
         };
         const volume<T> target = outputs_of(out.target(b.cells), b, part);
-        if (target.strides[4] == 1) return slide_into(target, out.op());
+        if (target.strides[4] == 1 && hook_ == nullptr) return slide_into(target, out.op());
         // A copy is fastest when it leaves the values as they are. So the kernel applies the
-        // epilogue, unless that needs the old values, which only the copy sees.
+        // epilogue, unless that has a hook, or needs the old values, which only the copy sees.
         const volume<S> staged = planes_.staged(target.sizes, memory);
-        const bool adds = out.op().accumulate;
-        slide_into(staged, adds ? output_op<S>() : out.op());
-        adds ? out.store(staged, target, gaps_of(p_.target))
+        const bool late = hook_ != nullptr || out.op().accumulate;
+        slide_into(staged, late ? output_op<S>() : out.op());
+        late ? out.store(staged, targets_of(part), gaps_of(p_.target))
              : out.end_staging(staged, target, gaps_of(p_.target));
       });
     }
   }
 
+  void for_each_region(index_t task, region_visitor visit) const override {
+    visit({planes_.boxes[task / c_blocks_], piece(task % c_blocks_, c_block_, p_.groups)});
+  }
+
  private:
   const conv_data_problem<T>& p_;
+  const epilogue_hook<S>* hook_;
   depthwise_planes<T, Arch> planes_;
   index_t c_block_;
   index_t c_blocks_;
@@ -93,9 +104,10 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
 
  public:
-  explicit depthwise_width_weight(const conv_weight_problem<T>& p)
+  depthwise_width_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
-        planes_(p.win, direction::forward, p.x, p.dy, lanes, this->run_scratch),
+        factors_(p, setup.prologue),
+        planes_(p.win, direction::forward, factors_.x, p.dy, lanes, this->run_scratch),
         sums_(
             this->run_scratch.template reserve<S>(planes_.patch_channels * p.win.taps() * lanes)) {
     this->blocks = ceil_div(p.groups, planes_.patch_channels);
@@ -113,7 +125,7 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
       const box b = planes_.boxes[step];
       const bool new_shape = step == steps.begin || b.cells != planes_.boxes[step - 1].cells;
       const patch<S> x = planes_.fill(b, cs, new_shape, memory);
-      const volume<const T> dy = cut(p_.dy, b).cut(1, cs);
+      const source_volume<T> dy = cut(factors_.dy, b).channels(cs);
       const auto slide_over = [&](const auto& factors) {
         planes_.for_each_part(b, [&](const spatial<phase>& part) {
           planes_.for_each_plane(
@@ -124,19 +136,20 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
               });
         });
       };
-      if (dy.strides[4] == 1) {
-        slide_over(dy);
+      if (dy.raw.strides[4] == 1 && dy.prologue == nullptr) {
+        slide_over(dy.raw);
       } else {
-        const volume<S> staged = planes_.staged(dy.sizes, memory);
-        copy_block<Arch>(dy, staged);
+        const volume<S> staged = planes_.staged(dy.raw.sizes, memory);
+        dy.template copy_to<Arch>(staged);
         slide_over(volume<const S>(staged));
       }
     }
     std::fill_n(partial, this->partial_size, S{});
     for (index_t i = 0; i < cs.size() * taps; ++i)
       partial[i] = sum_lanes(simd<S, Arch>::load(sums + i * lanes));
-    repair_non_finite<Arch>(p_, {cs, {0, 1}}, channel_major_volume(partial, p_.dw.cut(0, cs)),
-                            this->partial_size, planes_.boxes, steps);
+    repair_non_finite<Arch>(p_, factors_, {cs, {0, 1}},
+                            channel_major_volume(partial, p_.dw.cut(0, cs)), this->partial_size,
+                            planes_.boxes, steps);
   }
 
   void store(index_t block, const S* total) const override {
@@ -147,6 +160,7 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
 
  private:
   const conv_weight_problem<T>& p_;
+  weight_factors<T> factors_;
   depthwise_planes<T, Arch> planes_;
   slot<S> sums_;
 };

@@ -36,34 +36,29 @@ class direct_data final : public data_pass<accumulator_t<T>> {
   static constexpr index_t large_box_budget = l2_elements<S, Arch>(&l2_shares::box_beside_streamed);
 
  public:
-  static bool reads_in_place(const conv_data_problem<T>& p) {
-    return std::is_same_v<T, S> && p.source.size() > 0 &&
-           direct_blocking::source_suits_kernel(p.source.strides[1] == 1, p.source_channels());
-  }
-  static bool writes_in_place(const conv_data_problem<T>& p) {
-    return has_channel_vectors(p.target, p.target_channels(), lanes);
-  }
-
-  direct_data(const conv_data_problem<T>& p, int threads)
-      : p_(p), panels_(p, panel_width<S, Arch>(p.target_channels())) {
+  direct_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
+      : p_(p),
+        source_{p.source, setup.prologue},
+        hook_(setup.epilogue),
+        panels_(p, panel_width<S, Arch>(p.target_channels())) {
     const index_t taps = p.win.taps();
     c_block_ = even_piece(p.source_channels(), panel_budget / (taps * panels_.width), lanes);
     c_block_ = std::min(c_block_, std::max<index_t>(p.source_channels(), 1));
     // Weights that cannot stay in cache are read again for each box. Then take few channels at a
     // time, so that the boxes can be large and few.
     const bool cached = panels_.per_group * panels_.panel_pitch <= resident_budget;
-    const index_t k_limit = (cached ? 8 : reads_in_place(p) ? 1 : 2) * panels_.width;
+    const index_t k_limit = (cached ? 8 : reads_in_place() ? 1 : 2) * panels_.width;
     k_block_ = even_piece(p.target_channels(), k_limit, panels_.width);
     k_blocks_ = ceil_div(p.target_channels(), k_block_);
-    boxes_ = box_grid(p.target, min_boxes(threads, p.groups * k_blocks_), [&](const box& b) {
+    boxes_ = box_grid(p.target, min_boxes(setup.threads, p.groups * k_blocks_), [&](const box& b) {
       return b.positions() <= 4096 && patch_for(b).size() + b.positions() * k_block_ <=
                                           (cached ? box_budget : large_box_budget);
     });
 
     const box largest = boxes_.largest();
     scratch_layout& layout = this->run_scratch;
-    patch_ = layout.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
-    staged_ = layout.reserve<S>(writes_in_place(p) ? 0 : largest.positions() * k_block_);
+    patch_ = layout.reserve<S>(reads_in_place() ? 0 : patch_for(largest).size());
+    staged_ = layout.reserve<S>(writes_in_place() ? 0 : largest.positions() * k_block_);
     bias_ = layout.reserve<S>(k_block_);
     rows_ = layout.reserve<gemm_row>(largest.positions());
     runs_ = layout.reserve<gemm_run>(taps * gemm_job<S>::short_run);
@@ -82,9 +77,9 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     const box& b = here.targets;
     const interval ks = here.channels;
     const interval channels = in_group(group, p_.target_channels(), ks);
-    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels, hook_);
     const volume<T> target = out.target(b.cells);
-    const bool in_place = writes_in_place(p_);
+    const bool in_place = writes_in_place();
     const volume<S> sums = in_place ? as_accumulators(target)
                                     : channels_last_volume(memory(staged_), b, ks.size(), k_block_);
     out.copy_bias(memory(bias_), k_block_);
@@ -118,7 +113,12 @@ class direct_data final : public data_pass<accumulator_t<T>> {
                            panels_.width)(product, panels_.panel_pitch);
       });
     }
-    if (!in_place) out.store(sums, target);
+    if (!in_place) out.store(sums, b);
+  }
+
+  void for_each_region(index_t task, region_visitor visit) const override {
+    const task_range here = decode(task);
+    visit({here.targets, in_group(here.group, p_.target_channels(), here.channels)});
   }
 
  private:
@@ -127,6 +127,14 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     box targets;
     interval channels;  // within the group
   };
+
+  bool reads_in_place() const {
+    return std::is_same_v<T, S> && source_.prologue == nullptr && p_.source.size() > 0 &&
+           direct_blocking::source_suits_kernel(p_.source.strides[1] == 1, p_.source_channels());
+  }
+  bool writes_in_place() const {
+    return has_channel_vectors(p_.target, p_.target_channels(), lanes);
+  }
 
   task_range decode(index_t task) const {
     return {task / k_blocks_ % p_.groups, boxes_[task / k_blocks_ / p_.groups],
@@ -139,7 +147,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     if (next.channels.begin == 0) {
       ahead.add(cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
     }
-    if (writes_in_place(p_)) {
+    if (writes_in_place()) {
       ahead.add(cut(p_.target, next.targets)
                     .cut(1, in_group(next.group, p_.target_channels(), next.channels)));
     }
@@ -150,12 +158,14 @@ class direct_data final : public data_pass<accumulator_t<T>> {
   }
 
   patch<S> source_patch(const box& b, interval channels, scratch memory) const {
-    const volume<const T> source = p_.source.cut(1, channels);
-    if (reads_in_place(p_)) return {{}, as_accumulators(source).cut(0, b.batch)};
+    const source_volume<T> source = source_.channels(channels);
+    if (reads_in_place()) return {{}, as_accumulators(source.raw).cut(0, b.batch)};
     return patch_for(b).fill(source, memory(patch_));
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
+  const epilogue_hook<S>* hook_;
   panel_layout panels_;
   index_t c_block_;
   index_t k_block_;

@@ -56,13 +56,13 @@ struct direct_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return direct_data<T, Arch>(p, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return direct_data<T, Arch>(p, setup);
   }
 
   template <class T>
-  static auto make(const conv_weight_problem<T>& p, const pass_setup& /*setup*/) {
-    return direct_weight<T, Arch>(p);
+  static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
+    return direct_weight<T, Arch>(p, setup);
   }
 };
 

@@ -30,8 +30,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  explicit direct_weight(const conv_weight_problem<T>& p)
-      : p_(p), width_(panel_width<S, Arch>(p.y_channels())) {
+  direct_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
+      : p_(p), factors_(p, setup.prologue), width_(panel_width<S, Arch>(p.y_channels())) {
     // x is packed again for each block of dy's channels, and dy for each block of x's. So blocks
     // are as large as the cache allows.
     const index_t taps = p.win.taps();
@@ -61,7 +61,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
 
   void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
     const auto [xs, ys, cs] = channels_of(block);
-    const volume<const T> x = p_.x.cut(1, xs);
+    const source_volume<T> x = factors_.x.channels(xs);
     std::fill_n(partial, this->partial_size, S{});
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
@@ -69,15 +69,15 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
       const bool by_tap = direct_blocking::multiplies_by_tap(xs.size());
       const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
                                      : patch_for(b).fill_padded(x, memory(patch_));
-      const panels dy = panels_of(cut(p_.dy, b).cut(1, ys), b, memory);
+      const panels dy = panels_of(cut(factors_.dy, b).channels(ys), b, memory);
       prefetcher ahead;
       if (step + 1 < boxes_.count()) {
-        ahead.add(cells_read(x, p_.win, direction::forward, boxes_[step + 1]));
+        ahead.add(cells_read(x.raw, p_.win, direction::forward, boxes_[step + 1]));
         ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
         ahead.spread_over(gemm_tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
       }
       const auto add = [&](const spatial<phase>& part) {
-        multiply(part, b, source, x.sizes[1], dy, partial, ahead, memory);
+        multiply(part, b, source, x.raw.sizes[1], dy, partial, ahead, memory);
       };
       for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
         if (!by_tap) return add(whole);
@@ -105,21 +105,21 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   /// dy is packed even if it is channels-last when its positions lie far apart, since they would
   /// then fall in only a few sets of the L1 cache.
   bool reads_dy_in_place() const {
-    return has_channel_vectors(p_.dy, p_.y_channels(), lanes) &&
+    return has_channel_vectors(factors_.dy, p_.y_channels(), lanes) &&
            std::abs(p_.dy.strides[4]) <= 4 * width_;
   }
 
-  panels panels_of(const volume<const T>& dy, const box& b, scratch memory) const {
-    if (reads_dy_in_place()) return {as_accumulators(dy), width_};
+  panels panels_of(const source_volume<T>& dy, const box& b, scratch memory) const {
+    if (reads_dy_in_place()) return {as_accumulators(dy.raw), width_};
     const index_t pitch = spread_pitch<S>(b.positions() * width_);
-    for (index_t k = 0; k < dy.sizes[1]; k += width_) {
-      const index_t columns = std::min(width_, dy.sizes[1] - k);
+    for (index_t k = 0; k < dy.raw.sizes[1]; k += width_) {
+      const index_t columns = std::min(width_, dy.raw.sizes[1] - k);
       const volume<S> to =
           channels_last_volume(memory(panels_) + k / width_ * pitch, b, columns, width_);
       if (columns % lanes != 0) std::fill_n(to.data, b.positions() * width_, S{});
-      copy_block<Arch>(dy.cut(1, k, columns), to);
+      dy.channels({k, k + columns}).template copy_to<Arch>(to);
     }
-    return {channels_last_volume(memory(panels_), b, dy.sizes[1], width_), pitch};
+    return {channels_last_volume(memory(panels_), b, dy.raw.sizes[1], width_), pitch};
   }
 
   /// A block's channels of x, of dy, and of dw's axis 1.
@@ -177,6 +177,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   const conv_weight_problem<T>& p_;
+  weight_factors<T> factors_;
   index_t width_;
   index_t c_block_;
   index_t k_block_;

@@ -30,21 +30,19 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  static bool reads_in_place(const conv_data_problem<T>& p) {
-    return has_channel_vectors(p.source, lanes, lanes);
-  }
-
-  input_channel_lanes_data(const conv_data_problem<T>& p, int threads)
+  input_channel_lanes_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
+        source_{p.source, setup.prologue},
+        hook_(setup.epilogue),
         pitch_(round_up(p.source_channels(), lanes)),
         tap_pitch_(p.target_channels() * pitch_),
         c_block_(even_piece(p.source_channels(), 128, lanes)),
-        boxes_(p.target, min_boxes(threads, p.groups), [&](const box& b) {
+        boxes_(p.target, min_boxes(setup.threads, p.groups), [&](const box& b) {
           return b.positions() <= 8192 && patch_for(b).size() <= box_budget;
         }) {
     const box largest = boxes_.largest();
     scratch_layout& layout = this->run_scratch;
-    patch_ = layout.reserve<S>(reads_in_place(p) ? 0 : patch_for(largest).size());
+    patch_ = layout.reserve<S>(reads_in_place() ? 0 : patch_for(largest).size());
     staged_ = layout.reserve<S>(largest.positions() * p.target_channels());
     rows_ = layout.reserve<gemm_row>(largest.positions());
     runs_ = layout.reserve<gemm_run>(p.win.taps());
@@ -68,7 +66,7 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
     const index_t columns = p_.target_channels();
     const interval channels = in_group(group, columns, {0, columns});
     const volume<S> sums = channels_last_volume(memory(staged_), b, columns, columns);
-    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels, hook_);
     out.copy_bias(sums.data, out.has_bias() ? columns : b.positions() * columns);
     // Repeat the first position's biases over the box, doubling the filled part each time.
     for (index_t done = columns, all = b.positions() * columns; out.has_bias() && done < all;
@@ -78,9 +76,9 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
 
     for (index_t c = 0; c < p_.source_channels(); c += c_block_) {
       const interval cs = intersect({c, c + c_block_}, {0, p_.source_channels()});
-      const volume<const T> from = p_.source.cut(1, in_group(group, p_.source_channels(), cs));
-      const patch<S> source = reads_in_place(p_)
-                                  ? patch<S>{{}, as_accumulators(from).cut(0, b.batch)}
+      const source_volume<T> from = source_.channels(in_group(group, p_.source_channels(), cs));
+      const patch<S> source = reads_in_place()
+                                  ? patch<S>{{}, as_accumulators(from.raw).cut(0, b.batch)}
                                   : patch_for(b).fill(from, memory(patch_));
       for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
         dot_products<Arch>(
@@ -94,15 +92,24 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
             list_targets(part, b, source, sums, memory(rows_)), columns);
       });
     }
-    out.store(sums, out.target(b.cells));
+    out.store(sums, b);
+  }
+
+  void for_each_region(index_t task, region_visitor visit) const override {
+    const index_t columns = p_.target_channels();
+    visit({boxes_[task / p_.groups], in_group(task % p_.groups, columns, {0, columns})});
   }
 
  private:
+  bool reads_in_place() const { return has_channel_vectors(source_, lanes, lanes); }
+
   patch_layout<S, Arch> patch_for(const box& b) const {
     return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
+  const epilogue_hook<S>* hook_;
   index_t pitch_;  // of one target channel's weights
   index_t tap_pitch_;
   index_t c_block_;

@@ -43,8 +43,8 @@ struct input_channel_lanes_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return input_channel_lanes_data<T, Arch>(p, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return input_channel_lanes_data<T, Arch>(p, setup);
   }
 };
 

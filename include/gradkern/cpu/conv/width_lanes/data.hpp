@@ -34,8 +34,11 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  width_lanes_data(const conv_data_problem<T>& p, int threads)
-      : p_(p), panels_(p, p.target_channels()) {
+  width_lanes_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
+      : p_(p),
+        source_{p.source, setup.prologue},
+        hook_(setup.epilogue),
+        panels_(p, p.target_channels()) {
     const bool transposes = p.source.strides[1] == 1 || p.target.strides[1] == 1;
     c_block_ = std::min(even_piece(p.source_channels(), width_lanes_blocking::data_channels, lanes),
                         p.source_channels());
@@ -44,7 +47,7 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
                                                              p.target_channels(), lanes)
                    : 1;
     g_blocks_ = ceil_div(p.groups, g_block_);
-    boxes_ = box_grid(p.target, min_boxes(threads, g_blocks_), [&](const box& b) {
+    boxes_ = box_grid(p.target, min_boxes(setup.threads, g_blocks_), [&](const box& b) {
       return patch_for(b).size() + staged_size(b) <= box_budget;
     });
 
@@ -67,15 +70,15 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
     const box b = boxes_[task / g_blocks_];
     const interval groups = piece(task % g_blocks_, g_block_, p_.groups);
     const index_t in = p_.source_channels();
-    const interval channels{groups.begin * p_.target_channels(), groups.end * p_.target_channels()};
+    const interval channels = channels_of(groups);
     const patch_layout<S, Arch> shape = patch_for(b);
-    const auto out = epilogue_of<Arch>(p_, b.batch, channels);
+    const auto out = epilogue_of<Arch>(p_, b.batch, channels, hook_);
     out.copy_bias(memory(bias_), channels.size());
 
     for (index_t c = 0; c < in; c += c_block_) {
       const interval cs = intersect({c, c + c_block_}, {0, in});
       const interval read{groups.begin * in + cs.begin, (groups.end - 1) * in + cs.end};
-      const patch<S> source = shape.fill_padded(p_.source.cut(1, read), memory(patch_));
+      const patch<S> source = shape.fill_padded(source_.channels(read), memory(patch_));
       S* staged = memory(staged_);
       for_each_phase(p_.win, p_.way, b.cells, [&](const spatial<phase>& part) {
         const volume<S> sums = sums_for(staged, b, target_counts(part), shape.stride(3));
@@ -83,14 +86,20 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
         if (c == 0 && out.has_bias()) start_from_bias(sums, channels.size(), memory(bias_));
         multiply(part, source, groups, cs, packed, sums, memory);
         if (cs.end < in) return;
-        volume<T> target = out.target();
-        for (std::size_t i = 0; i < 3; ++i) target = cut(target, i + 2, part[i].targets);
-        out.store(sums.cut(1, 0, channels.size()), target, gaps_of(p_.target));
+        out.store(sums.cut(1, 0, channels.size()), targets_of(part), gaps_of(p_.target));
       });
     }
   }
 
+  void for_each_region(index_t task, region_visitor visit) const override {
+    visit({boxes_[task / g_blocks_], channels_of(piece(task % g_blocks_, g_block_, p_.groups))});
+  }
+
  private:
+  interval channels_of(interval groups) const {
+    return {groups.begin * p_.target_channels(), groups.end * p_.target_channels()};
+  }
+
   patch_layout<S, Arch> patch_for(const box& b) const {
     return {p_.win, p_.way, b, g_block_ * c_block_, lanes_hold::width};
   }
@@ -155,6 +164,8 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
+  const epilogue_hook<S>* hook_;
   panel_layout panels_;
   index_t c_block_;
   index_t g_block_;

@@ -61,13 +61,13 @@ struct width_lanes_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return width_lanes_data<T, Arch>(p, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return width_lanes_data<T, Arch>(p, setup);
   }
 
   template <class T>
-  static auto make(const conv_weight_problem<T>& p, const pass_setup& /*setup*/) {
-    return width_lanes_weight<T, Arch>(p);
+  static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
+    return width_lanes_weight<T, Arch>(p, setup);
   }
 
  private:

@@ -30,7 +30,8 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
-  explicit width_lanes_weight(const conv_weight_problem<T>& p) : p_(p) {
+  width_lanes_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
+      : p_(p), factors_(p, setup.prologue) {
     const bool transposes = p.x.strides[1] == 1 || p.dy.strides[1] == 1;
     c_block_ = std::min(p.x_channels(), width_lanes_blocking::weight_channels);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
@@ -65,15 +66,16 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = boxes_[step];
-      const patch<S> x = patch_for(b).fill_padded(p_.x.cut(1, xs), memory(patch_));
+      const patch<S> x = patch_for(b).fill_padded(factors_.x.channels(xs), memory(patch_));
       const volume<S> dy = planes_for(memory(planes_), b);
       std::fill_n(dy.data, dy.sizes[1] * dy.strides[1], S{});
-      copy_block<Arch>(cut(p_.dy, b).cut(1, held.ks), dy);
+      cut(factors_.dy, b).channels(held.ks).template copy_to<Arch>(dy);
       for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
         multiply(whole, x, dy, groups.size(), cs.size(), partial, memory);
       });
     }
-    repair_non_finite<Arch>(p_, held, tap_major_volume(partial, cut(p_.dw, held), pitch()),
+    repair_non_finite<Arch>(p_, factors_, held,
+                            tap_major_volume(partial, cut(p_.dw, held), pitch()),
                             this->partial_size, boxes_, steps);
   }
 
@@ -135,6 +137,7 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   const conv_weight_problem<T>& p_;
+  weight_factors<T> factors_;
   index_t c_block_;
   index_t c_blocks_;
   index_t g_block_;

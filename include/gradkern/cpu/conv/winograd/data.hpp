@@ -43,16 +43,18 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  winograd_data(const conv_data_problem<T>& p, const spatial<index_t>& tile, bool late_weights,
-                int threads)
+  winograd_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
-        axes_(cut_axes(p.win, p.way, p.target.extent(), tile)),
+        source_{p.source, setup.prologue},
+        hook_(setup.epilogue),
+        axes_(cut_axes(p.win, p.way, p.target.extent(), setup.choice.tile)),
         panels_(p, panel_width<S, Arch>(p.target_channels())),
-        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).data(late_weights, threads)),
-        reader_(axes_, this->run_scratch),
-        writer_(p, panels_, axes_, blocking_.k_block, this->run_scratch),
-        fallback_(p, panels_, axes_, blocking_, this->run_scratch),
-        late_weights_(late_weights),
+        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p))
+                      .data(setup.choice.late_weights, setup.threads)),
+        reader_(axes_, setup.prologue != nullptr, this->run_scratch),
+        writer_(p, source_, panels_, axes_, blocking_.k_block, this->run_scratch),
+        fallback_(p, source_, panels_, axes_, blocking_, this->run_scratch),
+        late_weights_(setup.choice.late_weights),
         points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
         phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),
         k_blocks_(ceil_div(p.target_channels(), blocking_.k_block)),
@@ -71,11 +73,13 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         layout.reserve<S>(std::max(source_start_ + source_pitch_ * points, fallback_.arena_size()));
     source_peaks_ = layout.reserve<S>(blocking_.tiles * 2 * lanes);
     rejected_ = layout.reserve<target_set>(blocking_.tiles * blocking_.k_block / lanes);
-    weights_ = layout.reserve<S>(late_weights ? points * late_pitch() : 0);
+    weights_ = layout.reserve<S>(late_weights_ ? points * late_pitch() : 0);
+    staged_ = layout.reserve<S>(
+        hook_ != nullptr ? blocking_.tiles * tile_targets(axes_) * blocking_.k_block : 0);
     rows_ = layout.reserve<gemm_row>(blocking_.tiles);
     pack_buffer_ =
-        this->pack_scratch.template reserve<S>(late_weights ? 0 : transform::buffer_size);
-    this->packed_size = transformed_offset(late_weights ? 0 : panels_.count);
+        this->pack_scratch.template reserve<S>(late_weights_ ? 0 : transform::buffer_size);
+    this->packed_size = transformed_offset(late_weights_ ? 0 : panels_.count);
     this->pack_tasks = panels_.count;
     this->tasks = product(phases_) * p.groups * k_blocks_ * tile_blocks_;
   }
@@ -104,14 +108,25 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     const winograd_task next = decode(std::min(task + 1, this->tasks - 1));
     const point_matrices<S> sums{memory(matrices_), blocking_.k_block, sums_pitch_,
                                  blocking_.far_exceeds_l2};
+    const staged_tiles<S> staged(hook_ != nullptr ? memory(staged_) : nullptr, here,
+                                 blocking_.k_block);
     prefetcher ahead;
     if (reject_special_weights(tables, here.tiles.size()) &&
         multiply_tiles(here, next, packed, sums, tables, memory)) {
-      writer_.write(sums, here, tables, memory);
+      writer_.write(sums, here, tables, staged, memory);
     } else {
       queue_prefetch(here, next, ahead);
     }
-    fallback_(here, tables, ahead, memory(matrices_), memory);
+    fallback_(here, tables, staged, ahead, memory(matrices_), memory);
+    if (!staged) return;
+    for_each_row(here, [&](const tile_strip& row, const region& targets) {
+      epilogue_of<Arch>(p_, targets.batch, targets.channels, hook_)
+          .store(staged.of(row), targets.cells);
+    });
+  }
+
+  void for_each_region(index_t task, region_visitor visit) const override {
+    for_each_row(decode(task), [&](const tile_strip&, const region& targets) { visit(targets); });
   }
 
  private:
@@ -188,7 +203,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         const bool first = !job.adds_to_c;
         if (!first && rows.empty()) return;
         job.length = std::min(blocking_.c_block, p_.source_channels() - c);
-        reader_.read(source_of(here).cut(1, c, job.length), sub, &winograd_part::sources,
+        reader_.read(source_of(here).channels({c, c + job.length}), sub, &winograd_part::sources,
                      here.tiles, apply, source, peaks, memory);
         fold_peaks(peaks, here.tiles.size());
         if (first) {
@@ -237,8 +252,19 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         piece(rest / tile_blocks_ % k_blocks_, blocking_.k_block, p_.target_channels())};
   }
 
-  volume<const T> source_of(const winograd_task& at) const {
-    return p_.source.cut(1, at.group * p_.source_channels(), p_.source_channels());
+  /// Visits each row of a task's tiles that has targets.
+  void for_each_row(const winograd_task& at,
+                    callback<void(const tile_strip&, const region&)> visit) const {
+    const interval channels = in_group(at.group, p_.target_channels(), at.channels);
+    const auto visit_row = [&](const tile_strip& row) {
+      const region targets({row.n, row.n + 1}, channels, at.first.targets(row));
+      if (targets.positions_per_sample() > 0) visit(row, targets);
+    };
+    at.first.for_each_strip(at.tiles, visit_row, at.tiles.size());
+  }
+
+  source_volume<T> source_of(const winograd_task& at) const {
+    return source_.channels(in_group(at.group, p_.source_channels(), {0, p_.source_channels()}));
   }
 
   /// Queues this task's targets and the next task's source, to be fetched during the products.
@@ -247,7 +273,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     const volume<T> target =
         p_.target.cut(1, in_group(here.group, p_.target_channels(), here.channels));
     reader_.queue_prefetch(target, here.first, &winograd_part::targets, here.tiles, ahead);
-    reader_.queue_prefetch(source_of(next), next.first, &winograd_part::sources, next.tiles, ahead);
+    reader_.queue_prefetch(source_of(next).raw, next.first, &winograd_part::sources, next.tiles,
+                           ahead);
     ahead.spread_over(product(here.first.points()) *
                       gemm_tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
   }
@@ -322,6 +349,8 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
+  const epilogue_hook<S>* hook_;
   winograd_axes axes_;
   panel_layout panels_;
   winograd_blocking blocking_;
@@ -336,7 +365,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   index_t source_pitch_;
   index_t sums_pitch_;
   index_t source_start_;
-  slot<S> matrices_, weights_, source_peaks_, pack_buffer_;
+  slot<S> matrices_, weights_, source_peaks_, staged_, pack_buffer_;
   slot<target_set> rejected_;
   slot<gemm_row> rows_;
 };

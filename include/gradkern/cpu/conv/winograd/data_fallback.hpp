@@ -13,6 +13,7 @@
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
 #include "gradkern/cpu/conv/winograd/rejections.hpp"
+#include "gradkern/cpu/conv/winograd/staged_tiles.hpp"
 
 namespace gradkern::detail {
 
@@ -34,10 +35,11 @@ class data_fallback {
   static constexpr index_t max_cells = index_t{max_points} * max_points * max_points;
 
  public:
-  data_fallback(const conv_data_problem<T>& p, const panel_layout& panels,
-                const winograd_axes& axes, const winograd_blocking& blocking,
-                scratch_layout& layout)
+  data_fallback(const conv_data_problem<T>& p, const source_volume<T>& source,
+                const panel_layout& panels, const winograd_axes& axes,
+                const winograd_blocking& blocking, scratch_layout& layout)
       : p_(p),
+        source_(source),
         panels_(panels),
         c_block_(even_piece(p.source_channels(), 256 / sizeof(S), lanes)),
         k_block_(even_piece(blocking.k_block, 1024 / sizeof(S), panels.width)),
@@ -50,9 +52,10 @@ class data_fallback {
   /// The elements of the `arena` that a call needs.
   index_t arena_size() const { return sources_.size() + tiles_ * product(tile_) * k_block_; }
 
-  /// Computes and stores the rejected targets of a task.
-  void operator()(const winograd_task& task, const guard_tables<S>& tables, prefetcher& ahead,
-                  S* arena, scratch memory) const {
+  /// Computes and stores the rejected targets of a task, in `whole_task` if that is set.
+  void operator()(const winograd_task& task, const guard_tables<S>& tables,
+                  const staged_tiles<S>& whole_task, prefetcher& ahead, S* arena,
+                  scratch memory) const {
     // A window of zeros may be skipped only if all weights are finite, since 0 * inf is NaN.
     const bool skips_zeros =
         std::none_of(tables.weight_peaks, tables.weight_peaks + task.channels.size(),
@@ -60,6 +63,7 @@ class data_fallback {
     for (index_t k = 0; k < task.channels.size(); k += k_block_) {
       const index_t first = task.channels.begin + k;
       batch_of_tiles batch{.task = task,
+                           .whole_task = whole_task,
                            .channels = intersect({first, first + k_block_}, task.channels),
                            .panels = tables.panels + panels_.offset(0, k),
                            .ahead = &ahead,
@@ -70,7 +74,7 @@ class data_fallback {
       for (index_t ordinal = 0; ordinal < task.tiles.size(); ++ordinal) {
         const target_set* by_vector = tables.rejected.of(ordinal) + k / lanes;
         const target_set any = either(by_vector, {0, batch.vectors()});
-        if (any != 0) batch.add(task.first.tile_at(task.tiles.begin + ordinal), by_vector, any);
+        if (any != 0) batch.add(ordinal, by_vector, any);
         if (std::cmp_equal(batch.count, tiles_)) compute(batch, memory);
       }
       if (batch.count > 0) compute(batch, memory);
@@ -79,6 +83,7 @@ class data_fallback {
 
  private:
   struct rejected_tile {
+    index_t ordinal;
     const target_set* by_vector;
     target_set any;         // the targets that are rejected in any vector
     target_set live;        // those whose window, in the cells now copied, holds more than zeros
@@ -87,6 +92,7 @@ class data_fallback {
 
   struct batch_of_tiles {
     const winograd_task& task;
+    const staged_tiles<S>& whole_task;
     interval channels;
     const S* panels;
     prefetcher* ahead;
@@ -102,7 +108,8 @@ class data_fallback {
       return {sums.at(0, 0, static_cast<index_t>(tile) * task.first.parts[2].tile), sums.strides};
     }
 
-    void add(const tile_index& index, const target_set* by_vector, target_set any) {
+    void add(index_t ordinal, const target_set* by_vector, target_set any) {
+      const tile_index index = task.first.tile_at(task.tiles.begin + ordinal);
       const spatial<index_t> counts = task.first.target_counts(index);
       for (std::size_t i = 0; i < 3; ++i) any &= targets_between(i, {0, counts[i]});
       if (any == 0) return;
@@ -113,7 +120,7 @@ class data_fallback {
         }
       }
       raw[count].index = index;
-      tiles[count++] = {by_vector, any, any, box};
+      tiles[count++] = {ordinal, by_vector, any, any, box};
     }
 
     /// Whether every target of a tile is rejected in every channel.
@@ -146,7 +153,7 @@ class data_fallback {
     for_each_subkernel(batch.task.parts, [&](const subkernel& sub) {
       for (index_t c = 0; c < sources; c += c_block_) {
         const interval cs = intersect({c, c + c_block_}, {0, sources});
-        copy_cells(batch, sub, p_.source.cut(1, in_group(batch.task.group, sources, cs)));
+        copy_cells(batch, sub, source_.channels(in_group(batch.task.group, sources, cs)));
         multiply(batch, sub, cs, memory(rows_));
       }
     });
@@ -157,19 +164,19 @@ class data_fallback {
       out.copy_bias(bias, k_block_);
       update_sums([&](const S* sums, index_t k) { return io::load(sums) + io::load(bias + k); });
     }
-    store(batch, out);
+    batch.whole_task ? stage(batch) : store(batch, out);
     batch.count = 0;
   }
 
   void copy_cells(batch_of_tiles& batch, const subkernel& sub,
-                  const volume<const T>& source) const {
+                  const source_volume<T>& source) const {
     for (std::size_t i = 0; i < batch.count; ++i)
       batch.raw[i].wanted = sub.sources_of(batch.tiles[i].box);
     sources_.copy(source, sub, {batch.raw.data(), batch.count}, 0, batch.cells);
     for (std::size_t i = 0; i < batch.count && batch.skips_zeros; ++i) {
-      batch.tiles[i].live =
-          live_targets(batch.tiles[i].any, batch.raw[i].wanted,
-                       sources_.cells_at(batch.cells + batch.raw[i].offset), sub, source.sizes[1]);
+      batch.tiles[i].live = live_targets(batch.tiles[i].any, batch.raw[i].wanted,
+                                         sources_.cells_at(batch.cells + batch.raw[i].offset), sub,
+                                         source.raw.sizes[1]);
     }
   }
 
@@ -244,11 +251,12 @@ class data_fallback {
       const tile_index& first = batch.raw[i].index;
       const cube<S> sums = batch.sums_of(i);
       const auto out = all_samples.for_sample(first.n);
-      const volume<T> rows =
-          cut(cut(out.target(), 2, deep.targets(first.at[0])), 3, high.targets(first.at[1]));
+      const progression depth = deep.targets(first.at[0]);
+      const progression height = high.targets(first.at[1]);
       progression across = wide.targets(first.at[2]);
       if (!batch.is_whole(i)) {
-        store_some(batch.tiles[i], sums, cut(rows, 4, across), out.op());
+        store_some(batch.tiles[i], sums,
+                   cut(cut(cut(out.target(), 2, depth), 3, height), 4, across), out.op());
         continue;
       }
       for (; i + 1 < batch.count && batch.is_whole(i + 1); ++i) {
@@ -257,14 +265,25 @@ class data_fallback {
         if (!next.is_in_row_of(first) || more.first != across[across.count]) break;
         across.count += more.count;
       }
-      const volume<T> to = cut(rows, 4, across);
       const auto [plane, row, cell] = sums.strides;
-      out.store({sums.data, to.sizes, {0, 1, plane, row, cell}}, to);
+      out.store({sums.data,
+                 {1, batch.channels.size(), depth.count, height.count, across.count},
+                 {0, 1, plane, row, cell}},
+                spatial<progression>{depth, height, across});
+    }
+  }
+
+  static void stage(const batch_of_tiles& batch) {
+    const index_t first = batch.channels.begin - batch.task.channels.begin;
+    for (std::size_t i = 0; i < batch.count; ++i) {
+      const volume<S> to = batch.whole_task.of(batch.raw[i].index, batch.tiles[i].ordinal);
+      store_some(batch.tiles[i], batch.sums_of(i), to.cut(1, first, batch.channels.size()), {});
     }
   }
 
   /// Stores only the rejected targets of a tile, since the others already hold their results.
-  static void store_some(const rejected_tile& tile, const cube<S> sums, const volume<T> to,
+  template <class To>
+  static void store_some(const rejected_tile& tile, const cube<S> sums, const volume<To> to,
                          const output_op<S> output) {
     for (index_t k = 0; k < to.sizes[1]; k += lanes) {
       const index_t count = std::min(lanes, to.sizes[1] - k);
@@ -287,6 +306,7 @@ class data_fallback {
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
   panel_layout panels_;
   index_t c_block_;
   index_t k_block_;

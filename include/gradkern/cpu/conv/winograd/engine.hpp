@@ -15,6 +15,7 @@
 //     matrices, line_transform,   the transforms, from their constants up to a whole tile
 //       transform
 //     tile_reader, tile_writer    tensors to points, and points to results
+//     staged_tiles                a task's results, on their way to a fused 16-bit epilogue
 //     guard, gains, term_check,   which results to accept
 //       weight_peaks
 //     term_sample                 on each call of a weight gradient: whether another engine
@@ -137,13 +138,13 @@ struct winograd_engine {
   }
 
   template <class T>
-  static auto make(const conv_data_problem<T>& p, const pass_setup& setup) {
-    return winograd_data<T, Arch>(p, setup.choice.tile, setup.choice.late_weights, setup.threads);
+  static auto make(const conv_data_problem<T>& p, const pass_setup<T>& setup) {
+    return winograd_data<T, Arch>(p, setup);
   }
 
   template <class T>
-  static auto make(const conv_weight_problem<T>& p, const pass_setup& setup) {
-    return winograd_weight<T, Arch>(p, setup.choice.tile, setup.typical_input, setup.threads);
+  static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
+    return winograd_weight<T, Arch>(p, setup);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "gradkern/cpu/blocks/prologue.hpp"
 #include "gradkern/cpu/blocks/scan.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
 #include "gradkern/cpu/conv/winograd/transform.hpp"
@@ -68,7 +69,7 @@ class raw_tiles {
 
   /// Copies the wanted cells of `tiles`, which are in order, to the places from `ordinal` on, and
   /// sets their offsets. Padding, and the lanes after the last channel, become zero.
-  [[gnu::noinline]] void copy(const volume<const T>& v, const subkernel& sub,
+  [[gnu::noinline]] void copy(const source_volume<T>& v, const subkernel& sub,
                               std::span<raw_tile> tiles, index_t ordinal, S* to) const {
     const index_t unit = step_ / column_step_;  // the tensor's cells from one column to the next
     index_t column = ordinal * tile_columns_;
@@ -86,7 +87,7 @@ class raw_tiles {
                                    start + (own.end - 1) * column_step_ + 1})};
         tile->offset = (column + start) * cell_pitch_;
       }
-      copy_box(v.cut(0, leader.n, 1),
+      copy_box(v.samples({leader.n, leader.n + 1}),
                {(sub.parts[0].*cells_)(leader.at[0]), (sub.parts[1].*cells_)(leader.at[1]),
                 progression{origin, unit, wanted[2].end}},
                wanted, to + column * cell_pitch_);
@@ -95,18 +96,18 @@ class raw_tiles {
   }
 
  private:
-  void copy_box(volume<const T> from, const spatial<progression>& cells,
+  void copy_box(source_volume<T> from, const spatial<progression>& cells,
                 const spatial<interval>& wanted, S* to) const {
     const cube<S> box{to, {plane_pitch_, row_pitch_, cell_pitch_}};
-    volume<S> inside{to, {1, from.sizes[1]}, {0, 1, plane_pitch_, row_pitch_, cell_pitch_}};
+    volume<S> inside{to, {1, from.raw.sizes[1]}, {0, 1, plane_pitch_, row_pitch_, cell_pitch_}};
     spatial<interval> present{};
     for (std::size_t i = 0; i < 3; ++i) {
       const auto [first, step, count] = cells[i];
-      present[i] = intersect(wanted[i], steps_inside(first, step, count, from.sizes[i + 2]));
-      from = cut(from, i + 2, cells[i].part(present[i]));
+      present[i] = intersect(wanted[i], steps_inside(first, step, count, from.raw.sizes[i + 2]));
+      from.raw = cut(from.raw, i + 2, cells[i].part(present[i]));
       inside = inside.cut(i + 2, present[i]);
     }
-    if (from.sizes[1] % lanes != 0 || present[2].empty()) present = {};
+    if (from.raw.sizes[1] % lanes != 0 || present[2].empty()) present = {};
     for (index_t d = wanted[0].begin; d < wanted[0].end && present != wanted; ++d) {
       for (index_t h = wanted[1].begin; h < wanted[1].end; ++h) {
         const interval kept = present[0].contains(d) && present[1].contains(h)
@@ -116,7 +117,7 @@ class raw_tiles {
         std::fill(box.at(d, h, kept.end), box.at(d, h, wanted[2].end), S{});
       }
     }
-    copy_block<Arch>(from, inside);
+    from.template copy_to<Arch>(inside);
   }
 
   tile_cells cells_;

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "gradkern/ops/conv/problem.hpp"
+#include "gradkern/cpu/conv/pass.hpp"
 
 namespace gradkern::detail {
 
@@ -25,7 +25,7 @@ struct term_sample {
 /// Draws random terms until it has 16 nonzero inputs and one term that suits Winograd, which in
 /// usual data takes few more draws than that. The draws are the same on every run.
 template <class T>
-term_sample sample_terms(const conv_weight_problem<T>& p) {
+term_sample sample_terms(const conv_weight_problem<T>& p, const weight_factors<T>& factors) {
   std::uint64_t state = 0;
   const auto below = [&](index_t count) {
     state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's generator
@@ -48,8 +48,10 @@ term_sample sample_terms(const conv_weight_problem<T>& p) {
     const index_t n = below(p.dy.sizes[0]);
     const index_t k = below(p.dy.sizes[1]);
     const index_t c = k / p.y_channels() * p.x_channels() + below(p.x_channels());
-    const double x = widen(p.x(n, c, in[0], in[1], in[2]));
-    const double dy = widen(p.dy(n, k, out[0], out[1], out[2]));
+    accumulator_t<T> x = 0;
+    accumulator_t<T> dy = 0;
+    factors.x.read_line({n, c, in[0], in[1], in[2]}, 1, 1, &x);
+    factors.dy.read_line({n, k, out[0], out[1], out[2]}, 1, 1, &dy);
     if (!std::isfinite(x) || !std::isfinite(dy)) continue;
     if (x != 0 && dy != 0 && (x != std::trunc(x) || dy != std::trunc(dy)))
       sample.suits_winograd = true;

@@ -42,11 +42,12 @@ class tile_reader {
 
  public:
   tile_reader() = default;
-  tile_reader(const winograd_axes& axes, scratch_layout& layout)
-      : buffer_(layout.reserve<S>(transform::buffer_size)),
+  tile_reader(const winograd_axes& axes, bool has_prologue, scratch_layout& layout)
+      : strip_channels_(has_prologue ? 2 * lanes : lanes),
+        buffer_(layout.reserve<S>(transform::buffer_size)),
         strip_(layout.reserve<S>(axes[0].most(&winograd_part::points) *
                                  axes[1].most(&winograd_part::points) * widest_strip(axes[2]) *
-                                 lanes)) {}
+                                 strip_channels_)) {}
 
   S* buffer(scratch memory) const { return memory(buffer_); }
 
@@ -59,12 +60,16 @@ class tile_reader {
     });
   }
 
-  /// Transforms every channel of `v` on the tiles in `block`. Channels-last vectors are read where
-  /// they lie. Anything else is packed, a strip of one vector of channels at a time.
-  void read(const volume<const T>& v, const subkernel& sub, tile_cells cells, interval block,
+  /// Transforms every channel of `source` on the tiles in `block`. Channels-last vectors with no
+  /// prologue are read where they lie. Anything else is packed, a strip of a few channels at a
+  /// time.
+  void read(const source_volume<T>& source, const subkernel& sub, tile_cells cells, interval block,
             const transform& apply, const point_matrices<S>& to, const tile_peaks<S>& peaks,
             scratch memory) const {
-    const index_t in_place = has_channel_vectors(v, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
+    const volume<const T>& v = source.raw;
+    const index_t most = v.strides[1] == 1 ? strip_channels_ : lanes;
+    const index_t in_place =
+        has_channel_vectors(source, lanes, lanes) ? v.sizes[1] / lanes * lanes : 0;
     const spatial<index_t> strides = to.strides(sub.points());
     sub.for_each_strip(block, [&](const tile_strip& strip) {
       spatial<interval> present{};
@@ -109,12 +114,15 @@ class tile_reader {
 
       const interval span = span_of(v, sub, cells, strip);
       const box shape{{0, 1}, {present[0], present[1], span}};
-      for (index_t c = in_place; c < v.sizes[1]; c += lanes) {
-        const index_t count = std::min(lanes, v.sizes[1] - c);
-        const volume<S> packed = channels_last_volume(memory(strip_), shape, count, lanes);
-        if (count < lanes) std::fill_n(packed.data, shape.positions() * lanes, S{});
-        copy_block<Arch>(rows.cut(1, c, count).cut(4, span), packed);
-        transform_strip(packed, span, c, lanes);
+      source_volume<T> wanted = source.samples({strip.n, strip.n + 1});
+      wanted.raw = rows.cut(4, span);
+      for (index_t c = in_place; c < v.sizes[1]; c += most) {
+        const index_t count = std::min(most, v.sizes[1] - c);
+        const index_t pitch = round_up(count, lanes);
+        const volume<S> packed = channels_last_volume(memory(strip_), shape, count, pitch);
+        if (count < pitch) std::fill_n(packed.data, shape.positions() * pitch, S{});
+        wanted.channels({c, c + count}).template copy_to<Arch>(packed);
+        transform_strip(packed, span, c, pitch);
       }
     });
   }
@@ -156,6 +164,7 @@ class tile_reader {
     return intersect(span, {0, v.sizes[4]});
   }
 
+  index_t strip_channels_ = lanes;  // two vectors let a prologue read longer runs of memory
   slot<S> buffer_, strip_;
 };
 

@@ -10,6 +10,7 @@
 #include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/rejections.hpp"
+#include "gradkern/cpu/conv/winograd/staged_tiles.hpp"
 #include "gradkern/cpu/conv/winograd/target_list.hpp"
 #include "gradkern/cpu/conv/winograd/term_check.hpp"
 #include "gradkern/cpu/conv/winograd/tile_reader.hpp"
@@ -26,9 +27,11 @@ class tile_writer {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  tile_writer(const conv_data_problem<T>& p, const panel_layout& panels, const winograd_axes& axes,
-              index_t max_channels, scratch_layout& layout)
+  tile_writer(const conv_data_problem<T>& p, const source_volume<T>& source,
+              const panel_layout& panels, const winograd_axes& axes, index_t max_channels,
+              scratch_layout& layout)
       : p_(p),
+        source_(source),
         panels_(panels),
         buffer_(layout.reserve<S>(transform::buffer_size)),
         tile_(layout.reserve<S>(transform::buffer_size)),
@@ -37,19 +40,21 @@ class tile_writer {
             std::min(transform::buffer_size, round_up(max_channels, lanes)) / lanes)),
         strip_(layout.reserve<S>(index_t{max_tile} * max_tile * widest_strip(axes[2]) * lanes)) {}
 
-  /// Channels-last vectors are written in place. Anything else is staged, a strip of one vector of
-  /// channels at a time.
+  /// Results go to `whole_task`, if that is set. Otherwise channels-last vectors are written in
+  /// place, and anything else is staged, a strip of one vector of channels at a time.
   ///
   /// Rejected results are added to `tables.rejected`, and left for the fallback. Their targets keep
   /// their old values if the call accumulates.
   void write(const point_matrices<S>& from, const winograd_task& task,
-             const guard_tables<S>& tables, scratch memory) const {
+             const guard_tables<S>& tables, const staged_tiles<S>& whole_task,
+             scratch memory) const {
     const subkernel& sub = task.first;
     const auto apply = transform::template of<winograd_matrix::output>(sub.points(), sub.tile(),
                                                                        from.far_exceeds_l2);
     const interval all = in_group(task.group, p_.target_channels(), task.channels);
-    const index_t in_place =
+    index_t in_place =
         has_channel_vectors(p_.target, lanes, lanes) ? all.size() / lanes * lanes : 0;
+    if (whole_task) in_place = round_up(all.size(), lanes);
     const auto all_samples = epilogue_of<Arch>(p_, {0, p_.target.sizes[0]}, all);
     const index_t tile_size = product(sub.tile());
     const winograd_part& across = sub.parts[2];
@@ -98,7 +103,8 @@ class tile_writer {
       };
       for (index_t k = 0; k < in_place; k += apply.width()) {
         const index_t count = std::min(apply.width(), in_place - k);
-        write_strip(as_accumulators(target).cut(1, k, count), k, count);
+        write_strip((whole_task ? whole_task.of(strip) : as_accumulators(target)).cut(1, k, count),
+                    k, count);
       }
       for (index_t k = in_place; k < all.size(); k += lanes) {
         const index_t count = std::min(lanes, all.size() - k);
@@ -150,8 +156,9 @@ class tile_writer {
                                           const winograd_task& task, const tile_index& tile,
                                           const S* panels, index_t first,
                                           const output_op<S> output) const {
-    const volume<const T> source =
-        p_.source.cut(0, tile.n, 1).cut(1, task.group * p_.source_channels(), p_.source_channels());
+    const index_t sources = p_.source_channels();
+    const source_volume<T> source =
+        source_.samples({tile.n, tile.n + 1}).channels(in_group(task.group, sources, {0, sources}));
     for (index_t v = 0; v < results.vectors; ++v) {
       // Many rejections in one tile come from the data and not from chance, and would fail again.
       if (std::popcount(results.rejected[v]) > 2 + product(task.first.tile()) / 8) continue;
@@ -181,6 +188,7 @@ class tile_writer {
   }
 
   const conv_data_problem<T>& p_;
+  source_volume<T> source_;
   panel_layout panels_;
   slot<S> buffer_, tile_, bias_;
   slot<vector_guard> guards_;

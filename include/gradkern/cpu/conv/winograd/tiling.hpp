@@ -100,22 +100,27 @@ struct subkernel {
     return {parts[0].members(tile.at[0]).count, parts[1].members(tile.at[1]).count,
             parts[2].members(tile.at[2]).count};
   }
+  /// The targets of a strip, as cells of the tensor.
+  spatial<progression> targets(const tile_strip& strip) const {
+    return {parts[0].targets(strip.d), parts[1].targets(strip.h),
+            parts[2].subphase.targets.part(parts[2].targets_of_tiles(strip.w))};
+  }
   /// The cells of a tile that a box of its targets reads.
   spatial<interval> sources_of(spatial<interval> targets) const {
     for (std::size_t i = 0; i < 3; ++i) targets[i].end += parts[i].taps() - 1;
     return targets;
   }
 
-  /// Cuts the tiles numbered `block` into strips. `block` must start and end on a round of the
-  /// width, and then so does each strip.
-  [[gnu::noinline]] void for_each_strip(interval block,
-                                        callback<void(const tile_strip&)> visit) const {
+  /// Cuts the tiles numbered `block` into strips of at most `most`. `block` must start and end on a
+  /// round of the width, and then so does each strip.
+  [[gnu::noinline]] void for_each_strip(interval block, callback<void(const tile_strip&)> visit,
+                                        index_t most = max_strip_tiles) const {
     const auto [depth, height, width] = tiles();
     for (index_t index = block.begin; index < block.end;) {
       const index_t row = index / width;
       const index_t w = index % width;
       const index_t count =
-          even_piece(std::min(width - w, block.end - index), max_strip_tiles, parts[2].lattices);
+          even_piece(std::min(width - w, block.end - index), most, parts[2].lattices);
       visit(tile_strip{row / height / depth,
                        row / height % depth,
                        row % height,

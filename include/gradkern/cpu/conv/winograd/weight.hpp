@@ -37,14 +37,15 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  winograd_weight(const conv_weight_problem<T>& p, const spatial<index_t>& tile,
-                  double typical_input, int threads)
+  winograd_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
+        factors_(p, setup.prologue),
         outlier_(static_cast<S>(
-            std::min<double>(typical_input * 0x1p10, std::numeric_limits<S>::max()))),
-        axes_(cut_axes(p.win, direction::forward, p.dy.extent(), tile)),
-        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(threads)),
-        reader_(axes_, this->run_scratch),
+            std::min<double>(setup.typical_input * 0x1p10, std::numeric_limits<S>::max()))),
+        axes_(cut_axes(p.win, direction::forward, p.dy.extent(), setup.choice.tile)),
+        blocking_(
+            winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(setup.threads)),
+        reader_(axes_, setup.prologue != nullptr, this->run_scratch),
         fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), blocking_.c_block)),
@@ -59,7 +60,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
 
     scratch_layout& layout = this->run_scratch;
     // The fallback runs when X and Y are dead, and so shares their memory.
-    factors_ = layout.reserve<S>(std::max(
+    transformed_ = layout.reserve<S>(std::max(
         dy_start_ + points * pitch(blocking_.tiles * blocking_.k_block), fallback_.arena_size()));
     sums_ = layout.reserve<S>(points * pitch(blocking_.c_block * blocking_.k_block));
     x_peaks_ = layout.reserve<S>(blocking_.c_block);
@@ -74,8 +75,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const weight_task<T> task{
         block.sub,
         intersect({steps.begin * blocking_.tiles, steps.end * blocking_.tiles}, {0, tiles_}),
-        p_.x.cut(1, in_group(block.group, p_.x_channels(), block.cs)),
-        p_.dy.cut(1, in_group(block.group, p_.y_channels(), block.ks)),
+        factors_.x.channels(in_group(block.group, p_.x_channels(), block.cs)),
+        factors_.dy.channels(in_group(block.group, p_.y_channels(), block.ks)),
         round_up(block.ks.size(), lanes)};
     const index_t used = task.rows() * task.columns;
     const point_matrices<S> sums{memory(sums_), task.columns,
@@ -83,7 +84,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const bool transformed = multiply_tiles(task, steps, sums, memory);
     std::fill_n(memory(rejected_), used / lanes, !transformed);
     if (!transformed || transform_back(task, sums, partial, memory))
-      fallback_(task, memory(rejected_), partial, sums.data, memory(factors_), memory);
+      fallback_(task, memory(rejected_), partial, sums.data, memory(transformed_), memory);
     std::fill(partial + used, partial + this->partial_size, S{});
   }
 
@@ -123,12 +124,12 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   bool multiply_tiles(const weight_task<T>& task, interval steps, const point_matrices<S>& sums,
                       scratch memory) const {
     const subkernel& sub = task.sub;
-    const index_t sources = task.x.sizes[1];
+    const index_t sources = task.x_channels();
     const auto to_x = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
                                                                      blocking_.far_exceeds_l2);
     const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
         sub.tile(), sub.points(), blocking_.far_exceeds_l2);
-    const point_matrices<S> x{memory(factors_), blocking_.c_block,
+    const point_matrices<S> x{memory(transformed_), blocking_.c_block,
                               pitch(blocking_.tiles * blocking_.c_block)};
     const point_matrices<S> dy{x.data + dy_start_, blocking_.k_block,
                                pitch(blocking_.tiles * blocking_.k_block)};
@@ -150,8 +151,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       prefetcher ahead;
       const interval next = piece(step + 1, blocking_.tiles, tiles_);
       if (!blocking_.far_exceeds_l2) {
-        reader_.queue_prefetch(task.x, sub, &winograd_part::sources, next, ahead);
-        reader_.queue_prefetch(task.dy, sub, &winograd_part::targets, next, ahead);
+        reader_.queue_prefetch(task.x.raw, sub, &winograd_part::sources, next, ahead);
+        reader_.queue_prefetch(task.dy.raw, sub, &winograd_part::targets, next, ahead);
       }
       ahead.spread_over(product(sub.points()) * gemm_tile_count<S, Arch>(sources, task.columns));
       gemm_job<S> job{.a = nullptr,
@@ -194,7 +195,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
 
   bool all_fall_back(const weight_task<T>& task, scratch memory) const {
     const S* x = memory(x_peaks_);
-    if (std::all_of(x, x + task.x.sizes[1], [&](S peak) { return x_forces_fallback(peak); }))
+    if (std::all_of(x, x + task.x_channels(), [&](S peak) { return x_forces_fallback(peak); }))
       return true;
     for (index_t k = 0; k < task.columns; k += lanes) {
       if (!dy_forces_fallback(io::load(memory(dy_peaks_) + k))) return false;
@@ -207,13 +208,13 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   bool transform_back(const weight_task<T>& task, const point_matrices<S>& sums, S* results,
                       scratch memory) const {
     const subkernel& sub = task.sub;
-    const index_t filters = task.x.sizes[1] * task.columns;
+    const index_t filters = task.x_channels() * task.columns;
     const index_t taps = product(sub.taps());
     const cube<S> by_tap = dense_cube(results, sub.taps(), filters);
     const auto apply = transform::template of<winograd_matrix::weight_gradient>(
         sub.points(), sub.taps(), blocking_.far_exceeds_l2);
     const point_gains<S, Arch> gains(sub.points(), sub.taps());
-    typename weight_fallback<T, Arch>::sample sample{memory(factors_), memory};
+    typename weight_fallback<T, Arch>::sample sample{memory(transformed_), memory};
     typename transform::prepared passes;
     bool any = false;
     index_t c = 0;
@@ -233,8 +234,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
           const batch values = io::load(results + tap * filters + i);
           if (!falls_back && guard.accepts(values)) [[likely]]
             continue;
-          if (falls_back || !fallback_.accepts_by_terms(task, sample, tap * task.x.sizes[1] + c, k,
-                                                        values, guard))
+          if (falls_back || !fallback_.accepts_by_terms(task, sample, tap * task.x_channels() + c,
+                                                        k, values, guard))
             memory(rejected_)[(tap * filters + i) / lanes] = any = true;
         }
         k = k + lanes < task.columns ? k + lanes : 0;
@@ -245,6 +246,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   const conv_weight_problem<T>& p_;
+  weight_factors<T> factors_;
   S outlier_;
   winograd_axes axes_;
   winograd_blocking blocking_;
@@ -254,8 +256,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  index_t dy_start_;  // where Y starts in `factors_`, after X
-  slot<S> factors_, sums_, x_peaks_, dy_peaks_;
+  index_t dy_start_;  // where Y starts in `transformed_`, after X
+  slot<S> transformed_, sums_, x_peaks_, dy_peaks_;
   slot<bool> rejected_;
   slot<gemm_row> rows_;
 };

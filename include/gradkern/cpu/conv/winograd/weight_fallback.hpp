@@ -20,11 +20,12 @@ template <class T>
 struct weight_task {
   subkernel sub;
   interval tiles;
-  volume<const T> x;
-  volume<const T> dy;
+  source_volume<T> x;
+  source_volume<T> dy;
   index_t columns;  // dy's channels, in whole vectors
 
-  index_t rows() const { return product(sub.taps()) * x.sizes[1]; }
+  index_t x_channels() const { return x.raw.sizes[1]; }
+  index_t rows() const { return product(sub.taps()) * x_channels(); }
 };
 
 /// Copies a few tiles of x and dy at a time, and multiplies with the rejected elements as rows and
@@ -96,8 +97,10 @@ class weight_fallback {
       const index_t round = task.sub.parts[2].round();
       const interval next = intersect(
           {round_up(first + tiles_, round), round_up(first + 2 * tiles_, round)}, task.tiles);
-      tile_reader<T, Arch>::queue_prefetch(task.x, task.sub, &winograd_part::sources, next, ahead);
-      tile_reader<T, Arch>::queue_prefetch(task.dy, task.sub, &winograd_part::targets, next, ahead);
+      tile_reader<T, Arch>::queue_prefetch(task.x.raw, task.sub, &winograd_part::sources, next,
+                                           ahead);
+      tile_reader<T, Arch>::queue_prefetch(task.dy.raw, task.sub, &winograd_part::targets, next,
+                                           ahead);
       ahead.spread_over(gemm_tile_count<S, Arch>(task.rows(), task.columns));
       for (index_t panel = 0; panel * per_panel < vectors && !runs.empty(); ++panel) {
         interval wanted;
@@ -124,10 +127,10 @@ class weight_fallback {
   /// The offset of the cell of x that a row multiplies with a tile's first position of dy.
   index_t x_offset(const weight_task<T>& task, index_t row) const {
     const auto [depth, height, width] = task.sub.taps();
-    const index_t tap = row / task.x.sizes[1];
+    const index_t tap = row / task.x_channels();
     return x_.template cells_at<S>(nullptr).offset(tap / width / height, tap / width % height,
                                                    tap % width) +
-           row % task.x.sizes[1];
+           row % task.x_channels();
   }
 
   /// Lists the rows that have a rejected vector among `vectors`, and widens `wanted` to hold those
@@ -138,7 +141,7 @@ class weight_fallback {
     gemm_row* end = rows;
     index_t start = 0;
     for_each_index(task.sub.taps(), [&](index_t d, index_t h, index_t w) {
-      for (index_t c = 0; c < task.x.sizes[1]; ++c, start += task.columns) {
+      for (index_t c = 0; c < task.x_channels(); ++c, start += task.columns) {
         bool any = false;
         for (index_t v = vectors.begin; v < vectors.end; ++v) {
           if (!rejected[start / lanes + v]) continue;
@@ -187,7 +190,7 @@ class weight_fallback {
       // Positions where dy is zero may be skipped only if x is finite, since 0 * inf is NaN.
       const auto read = per_axis_of(sources[i].wanted, [](interval r) { return r.end; });
       const bool may_skip = end - runs == product(counts) ||
-                            all_finite<Arch>(x.data, task.x.sizes[1], read, x.strides);
+                            all_finite<Arch>(x.data, task.x_channels(), read, x.strides);
       runs = may_skip ? end : list(true);
     }
     return runs;
