@@ -1,5 +1,7 @@
 // The norms short of memory, on many threads, and at great sizes.
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
 #include "norm/passes.hpp"
@@ -66,6 +68,38 @@ TEST_CASE("norms survive each failed allocation", "[heap]") {
 
 TEST_CASE("norms serve many callers, and share out their work", "[threads]") {
   check_each_schedule(check_on_threads);
+}
+
+TEST_CASE("a norm that writes past the caches gives the bits of one that does not") {
+  // One thread's share outgrows the caches, and that of each of three does not. Rows of 40 channels
+  // and of 27001 positions are not whole cache lines.
+  generator random(3);
+  for (const gk::shape& sizes : {gk::shape{1, 32, 33008}, gk::shape{1, 40, 27001}}) {
+    for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
+      const gk::tensor<float> x(sizes, order);
+      const gk::tensor<float> dy(sizes, order);
+      for (const auto& input : {x, dy}) {
+        std::generate_n(input.data(), input.size(), [&] { return float(random() % 999) / 256; });
+      }
+      for (const gk::norm_kind kind : {instance, layer}) {
+        CAPTURE(to_string(sizes), int(kind), int(order));
+        const auto both_passes = [&](int threads) {
+          const gk::cpu on{.threads = threads};
+          const std::array out{gk::tensor<float>(sizes, order), gk::tensor<float>(sizes, order),
+                               gk::tensor<float>(sizes, order)};
+          const values moments(gk::moments_shape(kind, sizes));
+          const gk::norm_params params{.activation = kind == layer ? gk::activation{} : gk::silu};
+          forward<float>(kind, on, x, {}, out[0], moments, params);
+          backward<float>(kind, on, dy, x, {.residual = x}, moments, out[1], {.residual = out[2]},
+                          params);
+          return out;
+        };
+        CHECK(std::ranges::equal(both_passes(1), both_passes(3), [](const auto& a, const auto& b) {
+          return std::equal(a.data(), a.data() + a.size(), b.data());
+        }));
+      }
+    }
+  }
 }
 
 TEST_CASE("one sample of a few channels gives 64 threads work") {

@@ -214,7 +214,9 @@ TEMPLATE_TEST_CASE("resampling matches the reference across tiles and in long wi
            layer{{1, 2, 4001, 2}, {1, 2, 4500, 3}, params{mode::nearest_exact}},
            global_pooling({3, 16, 7, 7}),
            global_pooling({1, 5, 3, 3}),
-           global_pooling({1, 2, 24, 40, 40}),  // in chunks
+           global_pooling({1, 37, 5, 9}),
+           layer{{1, 18, 23, 25}, {1, 18, 2, 3}, adaptive{}},  // tall windows
+           global_pooling({1, 2, 24, 40, 40}),                 // in chunks
            global_pooling({1, 8, 67, 67}),
            layer{{1, 3, 2, 700}, {1, 3, 2, 3}, adaptive{}},
            layer{{1, 2, 13, 13, 3}, {1, 2, 1, 1, 2}, adaptive{}},

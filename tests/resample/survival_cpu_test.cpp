@@ -106,6 +106,16 @@ TEST_CASE("resampling runs in the workspace that it asks for, which a long axis 
       {"workspace has 1"});
 }
 
+TEST_CASE("resampling is exact on tensors that outgrow the caches") {
+  const layer doubling{{1, 32, 3, 12, 16}, {1, 32, 6, 24, 32}, gk::resample_params{mode::linear}};
+  for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
+    for (const layer& l : {doubling, pooling(doubling.y, {.kernel = {2, 2, 1}})}) {
+      INFO(l.name());
+      stretched_layer<float>(l, order)(40, [](const char*, const cpu_call& call) { call({}); });
+    }
+  }
+}
+
 TEST_CASE("resampling runs on more than 2^31 elements", "[.long]") {
   const auto check = [](const layer& l, gk::layout order) {
     INFO(l.name());

@@ -77,6 +77,10 @@ GRADKERN_INLINE inline void store_first(T* to, Batch value, index_t count) {
   copy_first<Batch::size>(to, lanes, count);
 }
 
+/// Whether `store_streaming` is more than a plain store.
+template <class Batch>
+inline constexpr bool can_stream = sizeof(Batch) >= 32;
+
 /// Stores to an aligned address without first reading its cache line, or keeping it. The thread
 /// must call `end_streaming` before another may read what it wrote.
 template <class Batch, class T = typename Batch::value_type>
@@ -252,10 +256,11 @@ GRADKERN_INLINE inline void end_step() {
 #endif
 }
 
-/// Asks the L2 cache for the line at `address`, which need not exist.
+/// Asks the cache of that `Level` for the line at `address`, which need not exist.
+template <int Level = 2>
 GRADKERN_INLINE inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 template <class Batch>

@@ -86,6 +86,19 @@ GRADKERN_INLINE inline Batch deinterleave(Batch a, Batch b) {
   }
 }
 
+/// The sums of `Count` vectors, each spread over `lanes / Count` neighbouring lanes. For a square
+/// of vectors, that takes a quarter of the shuffles of `sum_lanes`.
+template <int Count, class Batch>
+GRADKERN_INLINE inline Batch sum_each(const Batch* vectors) {
+  if constexpr (Count == 1) {
+    return *vectors;
+  } else {
+    const Batch low = sum_each<Count / 2>(vectors);
+    const Batch high = sum_each<Count / 2>(vectors + Count / 2);
+    return deinterleave<0>(low, high) + deinterleave<1>(low, high);
+  }
+}
+
 /// Lane `i` of the result is element `pick(i)` of the vectors laid end to end. `pick` captures
 /// nothing. It takes one shuffle for each vector after the first.
 template <int Next = 1, class Batch, std::size_t Count, class Pick>

@@ -47,7 +47,7 @@ struct blocking {
     channels = std::min(even_piece(grid.channels.size, wanted, unit), grid.channels.size);
     if (channel_lanes) {
       tile_channels = even_piece(channels, widest, lanes);
-      tile_positions = std::clamp<index_t>(tile_cells / tile_channels, 16, 64);
+      tile_positions = std::clamp<index_t>(tile_cells / tile_channels, 16, 512);
     } else {
       tile_positions = std::min(row, tile_cells);
       tile_channels = std::clamp<index_t>(tile_cells / tile_positions, 1, channels);
@@ -91,7 +91,7 @@ class block_schedule {
  public:
   /// The grid must have cells. Reserves its memory in `layout`.
   block_schedule(const char* operation, const cpu& on, const cell_grid& grid, index_t group,
-                 scratch_layout& layout)
+                 bool streams, scratch_layout& layout)
       : grid_(grid),
         sizes_(grid, group, tiling<T, Arch>::suits_channel_lanes(grid), simd<T, Arch>::lanes),
         per_sample_(ceil_div(grid.channels.size, sizes_.channels)),
@@ -100,7 +100,7 @@ class block_schedule {
         by_blocks_(sizes_.parts == 1 || blocks_ >= 4 * workers_.size() ||
                    blocks_ % workers_.size() == 0),
         tiles_(grid, tiling<T, Arch>::suits_channel_lanes(grid), sizes_.tile_channels,
-               sizes_.tile_positions, own_layout_),
+               sizes_.tile_positions, streams, own_layout_),
         of_blocks_(sizes_.channels, by_blocks_ ? 1 : blocks_, by_blocks_ ? own_layout_ : layout),
         of_parts_(sizes_.tile_channels, by_blocks_ ? 1 : blocks_ * sizes_.parts,
                   by_blocks_ ? own_layout_ : layout),
@@ -114,7 +114,7 @@ class block_schedule {
 
  private:
   void run_by_blocks(const block_pass<S>& pass, scratch memory) const {
-    workers_.for_each(blocks_, [&](index_t number, int worker) {
+    for_each_writer(workers_, blocks_, [&](index_t number, int worker) {
       const scratch own(memory(own_, worker));
       const block b = block_at(number);
       const line_terms<S> terms = of_blocks_.zeroed_terms(own, pass.through_moments);
@@ -152,7 +152,7 @@ class block_schedule {
       }
       pass.conclude(b, totals, terms_of(number));
     });
-    workers_.for_each(pass.maps ? blocks_ * parts : 0, [&](index_t task, int worker) {
+    for_each_writer(workers_, pass.maps ? blocks_ * parts : 0, [&](index_t task, int worker) {
       const block b = block_at(task / parts);
       map(pass, b, part_of(b, task % parts), terms_of(task / parts), scratch(memory(own_, worker)));
     });

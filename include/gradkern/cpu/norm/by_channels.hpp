@@ -88,7 +88,7 @@ class forward_by_channels final : public block_pass<accumulator_t<T>> {
   }
 
   void map(const tile& t, const line_terms<S>& terms, scratch memory) const override {
-    kernels::forward({tiles_.shape_of(t, sets_of::channels),
+    kernels::forward({tiles_.map_shape_of(t, sets_of::channels),
                       terms,
                       p_.activation,
                       tiles_.read(of_x, p_.in.x, t, memory),
@@ -129,7 +129,7 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
 
   void reduce(const tile& t, const line_terms<S>& terms, index_t /*known*/, line_totals totals,
               scratch memory) const override {
-    kernels::add_sums(inputs_of(t, terms, memory), totals);
+    kernels::add_sums(inputs_of(t, tiles_.shape_of(t, sets_of::channels), terms, memory), totals);
   }
 
   void join(line_totals totals, index_t /*known*/, line_totals more, index_t /*fresh*/,
@@ -168,15 +168,17 @@ class backward_by_channels final : public block_pass<accumulator_t<T>> {
   }
 
   void map(const tile& t, const line_terms<S>& terms, scratch memory) const override {
-    kernels::backward(inputs_of(t, terms, memory), tiles_.target(of_out, p_.dx, t, memory),
+    kernels::backward(inputs_of(t, tiles_.map_shape_of(t, sets_of::channels), terms, memory),
+                      tiles_.target(of_out, p_.dx, t, memory),
                       tiles_.target(of_dresidual, p_.dresidual, t, memory));
     tiles_.commit(of_out, p_.dx, t, memory);
     tiles_.commit(of_dresidual, p_.dresidual, t, memory);
   }
 
  private:
-  sheet_inputs<S> inputs_of(const tile& t, const line_terms<S>& terms, scratch memory) const {
-    return {tiles_.shape_of(t, sets_of::channels),
+  sheet_inputs<S> inputs_of(const tile& t, const sheet_shape& shape, const line_terms<S>& terms,
+                            scratch memory) const {
+    return {shape,
             terms,
             p_.activation,
             tiles_.read(of_x, p_.in.x, t, memory),

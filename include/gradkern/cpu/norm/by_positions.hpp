@@ -28,7 +28,8 @@ class by_positions {
  public:
   /// The grid must have cells. Reserves its memory in `layout`.
   by_positions(const char* operation, const cpu& on, const cell_grid& grid,
-               const norm_inputs<T>& in, const activation& function, scratch_layout& layout)
+               const norm_inputs<T>& in, const activation& function, bool streams,
+               scratch_layout& layout)
       : grid_(grid),
         in_(in),
         function_(function),
@@ -36,7 +37,8 @@ class by_positions {
         channels_(grid.channels.size),
         copies_(has_channel_lanes(grid) ? 1 : lanes),
         steps_size_(round_up(channels_ * copies_, lanes)),
-        tiles_(grid, has_channel_lanes(grid), channels_, tile_positions(grid), own_layout_),
+        tiles_(grid, has_channel_lanes(grid), channels_, tile_positions(grid), streams,
+               own_layout_),
         chunk_(round_up(
             std::max({ceil_div(task_cells, channels_), ceil_div(grid.positions(), max_chunks),
                       grid.has[of_dy] ? least_chunk : 1}),
@@ -58,7 +60,7 @@ class by_positions {
       tiles_.for_each(0, {0, channels_}, positions, [&](const tile& t) {
         const position_inputs<S> in = inputs_of(t, memory, own);
         const line_totals totals = of_positions_.zeroed_totals(own);
-        sheet_kernels<S, Arch>::add_moments(in.shape, in.x, 0, totals);
+        sheet_kernels<S, Arch>::add_moments(for_sums(in).shape, in.x, 0, totals);
         for (index_t i = 0; i < t.positions.size(); ++i) {
           const moments found =
               finish_moments<S>(totals.first[i], totals.second[i], per_cell, in_.centered);
@@ -81,7 +83,7 @@ class by_positions {
   void run(const backward_problem<T>& p, line_totals shares, scratch memory) const {
     for_each_chunk(memory, [&](index_t chunk, interval positions, scratch own) {
       const step_vectors<S> gradients{own(gradients_, 0), own(gradients_, 1)};
-      const index_t most = line_walk<S, Arch>::max_vectors * copies_;  // positions in a sum in `S`
+      const index_t most = max_vectors * copies_;  // positions in a sum in `S`
       for (index_t i = 0; i * most < positions.size(); ++i) {
         std::fill_n(gradients.scale, steps_size_, S{});
         std::fill_n(gradients.shift, steps_size_, S{});
@@ -118,7 +120,7 @@ class by_positions {
       std::fill_n(memory(affine_, 1) + c * copies_, copies_, value_at(in_.shift, c, no_shift<S>));
     }
     std::fill_n(unchanged_.zeroed_terms(memory, false).affine.gain, tiles_.positions(), S{1});
-    workers_.for_each(chunks_, [&](index_t chunk, int worker) {
+    for_each_writer(workers_, chunks_, [&](index_t chunk, int worker) {
       const scratch own(memory(own_, worker));
       of_positions_.zeroed_terms(own, true);
       visit(chunk, piece(chunk, chunk_, grid_.positions()), own);
@@ -138,7 +140,7 @@ class by_positions {
       dz = over_z;
     }
     const line_totals totals = of_positions_.zeroed_totals(own);
-    kernels::add_sums(in, dz, totals, gradients);
+    kernels::add_sums(for_sums(in), dz, totals, gradients);
     const double per_cell = 1 / static_cast<double>(channels_);
     for (index_t i = 0; i < t.positions.size(); ++i) {
       const double weight = -in.terms.affine.gain[i] * per_cell;
@@ -152,10 +154,17 @@ class by_positions {
   }
 
   position_inputs<S> inputs_of(const tile& t, scratch memory, scratch own) const {
-    return {tiles_.shape_of(t, sets_of::positions),
+    return {tiles_.map_shape_of(t, sets_of::positions),
             of_positions_.terms(own, true),
             {memory(affine_, 0), memory(affine_, 1)},
             tiles_.read(of_x, in_.x, t, own)};
+  }
+
+  /// Sums take long walks. They leave prefetching to the map, whose writes it then overlaps.
+  static position_inputs<S> for_sums(position_inputs<S> in) {
+    in.shape.walk_rows = max_vectors;
+    in.shape.ahead = 0;
+    return in;
   }
 
   /// Normalises a tile into scratch memory, and describes the step that adds the residual to that

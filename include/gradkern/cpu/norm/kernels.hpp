@@ -54,7 +54,7 @@ class sheet_kernels {
   [[gnu::noinline]] static void add_moments(const sheet_shape& shape, sheet<const S> cells,
                                             index_t known, line_totals totals) {
     band_sums<S, Arch> band;
-    walk::for_each(shape, [&](const walk& w) GRADKERN_INLINE {
+    walk::for_each_short(shape, [&](const walk& w) GRADKERN_INLINE {
       reader x = w.on(cells);
       const batch shift = w.rough_mean(x);
       running_sums<batch> sums;
@@ -68,8 +68,9 @@ class sheet_kernels {
 
   /// y = activation(z)
   [[gnu::noinline]] static void forward(const sheet_inputs<S>& in, sheet<S> out) {
+    typename walk::held_vectors held;
     for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
-      auto y = w.on(out);
+      auto y = w.on(out, held);
       w.for_each_vector([&](auto... width) GRADKERN_INLINE {
         y.store(f.value(cells.z(cells.centered(width...), width...)), width...);
       });
@@ -92,17 +93,21 @@ class sheet_kernels {
   /// Writes dx, and dz as the residual's gradient if that has a sheet.
   [[gnu::noinline]] static void backward(const sheet_inputs<S>& in, sheet<S> out, sheet<S> dz_out) {
     const bool through_moments = in.terms.moment.slope != nullptr;
+    typename walk::held_vectors held[2];
     for_each_walk(in, [&](const walk& w, source& cells, const auto& f) GRADKERN_INLINE {
-      auto dx = w.on(out);
-      auto dresidual = w.on(dz_out);
+      auto dx = w.on(out, held[0]);
+      auto dresidual = w.on(dz_out, held[1]);
       const batch slope = through_moments ? w.term(in.terms.moment.slope) : batch(S{});
       const batch offset = through_moments ? w.term(in.terms.moment.offset) : batch(S{});
       w.for_each_vector([&](auto... width) GRADKERN_INLINE {
         const batch centered = cells.centered(width...);
         const batch dz = cells.dz(f, centered, width...);
-        if (dresidual) dresidual.store(dz, width...);
+        if (dresidual) [[unlikely]]
+          dresidual.store(dz, width...);
         // A slope of zero would make NaN of an infinite x.
-        const batch owed = through_moments ? fma(slope, centered, offset) : batch(no_shift<S>);
+        batch owed(no_shift<S>);
+        if (through_moments) [[likely]]
+          owed = fma(slope, centered, offset);
         dx.store(fma(cells.terms.gain, dz, owed), width...);
       });
     });
@@ -121,7 +126,9 @@ class sheet_kernels {
     template <class... Width>
     GRADKERN_INLINE batch z(batch centered, Width... width) {
       const batch affine = fma(centered, terms.gain, terms.offset);
-      return residual ? affine + residual.load(width...) : affine;
+      if (residual) [[unlikely]]
+        return affine + residual.load(width...);
+      return affine;
     }
     template <class Function, class... Width>
     GRADKERN_INLINE batch dz(const Function& f, batch centered, Width... width) {

@@ -35,8 +35,9 @@ class position_kernels {
  public:
   /// out = u scale + shift
   [[gnu::noinline]] static void forward(const position_inputs<S> in, sheet<S> out) {
-    walk::for_each(in.shape, [&](const walk& w) GRADKERN_INLINE {
-      auto to = w.on(out);
+    typename walk::held_vectors held;
+    walk::for_each_short(in.shape, [&](const walk& w) GRADKERN_INLINE {
+      auto to = w.on(out, held);
       for_each_step(in, w, [&](index_t at, batch u, auto... width) GRADKERN_INLINE {
         to.store(fma(u, io::load(in.affine.scale + at), io::load(in.affine.shift + at)), width...);
       });
@@ -47,7 +48,7 @@ class position_kernels {
   [[gnu::noinline]] static void add_sums(const position_inputs<S> in, sheet<const S> gradient,
                                          line_totals totals, step_vectors<S> gradients) {
     band_sums<S, Arch> band;
-    walk::for_each(in.shape, [&](const walk& w) GRADKERN_INLINE {
+    walk::for_each_short(in.shape, [&](const walk& w) GRADKERN_INLINE {
       auto from = w.on(gradient);
       running_sums<batch> sums;
       for_each_step(in, w, [&](index_t at, batch u, auto... width) GRADKERN_INLINE {
@@ -64,9 +65,10 @@ class position_kernels {
   /// dx = gain scale dz + slope u + offset
   [[gnu::noinline]] static void backward(const position_inputs<S> in, sheet<const S> gradient,
                                          sheet<S> out) {
-    walk::for_each(in.shape, [&](const walk& w) GRADKERN_INLINE {
+    typename walk::held_vectors held;
+    walk::for_each_short(in.shape, [&](const walk& w) GRADKERN_INLINE {
       auto from = w.on(gradient);
-      auto dx = w.on(out);
+      auto dx = w.on(out, held);
       const batch gain = w.term(in.terms.affine.gain);
       const batch slope = w.term(in.terms.moment.slope);
       const batch offset = w.term(in.terms.moment.offset);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <initializer_list>
 
 #include "gradkern/cpu/norm/by_channels.hpp"
 #include "gradkern/cpu/norm/by_positions.hpp"
@@ -54,17 +55,34 @@ class parameter_shares {
   slot<double> both_;
 };
 
+/// Whether to write a problem's outputs past the caches, which saves reading each line first. That
+/// pays once a thread's share outgrows them, unless the line was just read as an input.
+template <class T, class Problem>
+bool is_worth_streaming(const cpu& on, const Problem& p, const T* dy,
+                        std::initializer_list<const T*> outputs) {
+  constexpr index_t cached = arch_traits<native_arch>::l3_bytes / 2 / sizeof(T);
+  const auto is_input = [&](const T* out) {
+    return out != nullptr && (out == p.in.x || out == p.in.residual || out == dy);
+  };
+  return can_stream<typename simd<T, native_arch>::batch> &&
+         p.grid.cells() / thread_count(p.operation, on) > cached &&
+         std::none_of(outputs.begin(), outputs.end(), is_input);
+}
+
 template <class T>
 void run(const cpu& on, const forward_problem<T>& p) {
   scratch_layout layout;
   if (p.grid.cells() == 0) {
     return with_scratch(p.operation, on, layout, [&](scratch) { zero_empty_sets(p); });
   }
+  const bool streams = is_worth_streaming<T>(on, p, nullptr, {p.y});
   if (p.in.sets == sets_of::positions) {
-    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, streams,
+                                            layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) { pass.run(p, memory); });
   }
-  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
+  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, streams,
+                                                layout);
   const index_t channels = p.grid.channels.size;
   const auto table =
       layout.reserve<double>(p.running.wanted ? 2 * p.grid.samples.size * channels : 0);
@@ -89,15 +107,18 @@ void run(const cpu& on, const backward_problem<T>& p) {
       }
     });
   }
+  const bool streams = is_worth_streaming<T>(on, p, p.dy, {p.dx, p.dresidual});
   if (p.in.sets == sets_of::positions) {
-    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, layout);
+    const by_positions<T, native_arch> pass(p.operation, on, p.grid, p.in, p.activation, streams,
+                                            layout);
     const parameter_shares<T> shares(p.wants_parameters ? pass.chunks() : 0, channels, layout);
     return with_scratch(p.operation, on, layout, [&](scratch memory) {
       pass.run(p, shares.zeroed(memory), memory);
       shares.add_up(p, memory);
     });
   }
-  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, layout);
+  const block_schedule<T, native_arch> schedule(p.operation, on, p.grid, p.in.group, streams,
+                                                layout);
   const parameter_shares<T> shares(p.wants_parameters ? p.grid.samples.size : 0, channels, layout);
   with_scratch(p.operation, on, layout, [&](scratch memory) {
     schedule.run(backward_by_channels<T, native_arch>(p, schedule.tiles(), shares.zeroed(memory)),

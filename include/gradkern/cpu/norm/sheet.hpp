@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include "gradkern/cpu/strided.hpp"
@@ -14,12 +15,18 @@ template <class S>
 struct sheet {
   S* data = nullptr;
   index_t pitch = 0;
+  /// Whether stores pass the caches by. Each row must then be whole cache lines.
+  bool streams = false;
 
   operator sheet<const S>() const { return {data, pitch}; }
 };
 
 /// Which cells of a sheet have the same terms, and add to the same sums.
 enum class lines { rows, columns };
+
+/// The most vectors in a walk, which bounds the error of a sum that is kept in the accumulator
+/// type.
+inline constexpr index_t max_vectors = 128;
 
 struct sheet_shape {
   index_t rows = 0;
@@ -28,6 +35,8 @@ struct sheet_shape {
   /// How far ahead to prefetch, in bytes, and whether the rows lie back to back in memory.
   index_t ahead = 0;
   bool dense = false;
+  /// The most rows in a walk down the columns.
+  index_t walk_rows = max_vectors;
 
   index_t line_count() const { return shared == lines::rows ? rows : columns; }
   index_t line_length() const { return shared == lines::rows ? columns : rows; }
@@ -44,8 +53,10 @@ class line_walk {
   static constexpr index_t lanes = io::lanes;
 
  public:
-  /// The most vectors in a walk, which bounds the error of a sum that is kept in `S`.
-  static constexpr index_t max_vectors = 128;
+  /// Down the columns, a cache line that streams in two halves would go to memory twice. So every
+  /// other walk leaves its vectors here, and the next one stores both.
+  static constexpr bool splits_lines = sizeof(batch) == cache_line / 2;
+  using held_vectors = S[splits_lines ? max_vectors * lanes : 1];
 
   /// A walk's place in one sheet. Each load or store moves it on. With a `width`, only the first
   /// lanes are touched.
@@ -53,23 +64,37 @@ class line_walk {
   struct cursor {
     U* at;
     index_t step;
-    index_t ahead, drift;
+    index_t ahead = 0, drift = 0;
+    bool streams = false;
+    const S* held = nullptr;
 
     explicit operator bool() const { return at != nullptr; }
     template <class... Width>
     GRADKERN_INLINE batch load(Width... width) {
-      return io::load(next(), width...);
+      fetch_ahead();
+      const batch value = io::load(at, width...);
+      advance();
+      return value;
     }
     template <class... Width>
     GRADKERN_INLINE void store(batch value, Width... width) {
-      io::store(next(), value, width...);
+      if (can_stream<batch> && sizeof...(Width) == 0 && streams) [[unlikely]] {
+        if (splits_lines && held != nullptr) {
+          store_streaming(at - lanes, io::load(std::exchange(held, held + lanes)));
+        }
+        store_streaming(at, value);
+      } else {
+        fetch_ahead();
+        io::store(at, value, width...);
+      }
+      advance();
     }
-    GRADKERN_INLINE U* next() {
-      const auto address = reinterpret_cast<std::uintptr_t>(at) +
-                           static_cast<std::uintptr_t>(std::exchange(ahead, ahead + drift));
-      __builtin_prefetch(
-          reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-      return std::exchange(at, in_register(at + step));
+    GRADKERN_INLINE void advance() {
+      at = in_register(at + step);
+      ahead += drift;
+    }
+    GRADKERN_INLINE void fetch_ahead() const {
+      prefetch<1>(reinterpret_cast<std::uintptr_t>(at) + static_cast<std::uintptr_t>(ahead));
     }
   };
 
@@ -85,7 +110,7 @@ class line_walk {
     // same.
     const bool fetches_in_order = !w.along_row_ && shape.dense;
     w.drift_ = fetches_in_order ? (lanes - shape.columns) * size : 0;
-    const index_t most = w.along_row_ ? max_vectors * lanes : max_vectors;
+    const index_t most = w.along_row_ ? max_vectors * lanes : shape.walk_rows;
     for (; w.done_ < shape.line_length(); w.done_ += most) {
       w.length_ = std::min(most, shape.line_length() - w.done_);
       w.whole_ = w.along_row_ ? w.length_ / lanes : w.length_;
@@ -102,6 +127,14 @@ class line_walk {
     }
   }
 
+  /// The same, compiled apart for rows and for columns, which makes a short walk cheaper to start.
+  template <class Visit>
+  GRADKERN_INLINE static void for_each_short(sheet_shape shape, const Visit& visit) {
+    unroll<2>([&](auto i) GRADKERN_INLINE {
+      if (shape.shared == static_cast<lines>(i())) for_each(shape, visit);
+    });
+  }
+
   bool along_row() const { return along_row_; }
   /// The number of the first line, and the cells of each line before this walk and in it.
   index_t line() const { return line_; }
@@ -116,6 +149,16 @@ class line_walk {
     const index_t first = along_row_ ? line_ * cells.pitch + done_ : done_ * cells.pitch + line_;
     return {cells.data == nullptr ? nullptr : cells.data + first, along_row_ ? lanes : cells.pitch,
             ahead_, drift_};
+  }
+  /// For an output. All walks over its sheet share `held`.
+  GRADKERN_INLINE cursor<S> on(const sheet<S>& cells, held_vectors& held) const {
+    cursor<S> place = on(cells);
+    place.streams = cells.streams;
+    if (splits_lines && cells.streams && !along_row_) {
+      if ((line_ & lanes) == 0) return {held, lanes};
+      place.held = held;
+    }
+    return place;
   }
 
   /// From an array with an element for each line, which is padded to whole vectors.
@@ -144,8 +187,7 @@ class line_walk {
                              GRADKERN_INLINE { return io::load(x.at + i * x.step, width_); };
     if (!along_row_) return whole_ > 0 ? median(whole_, whole) : median(partial_, partial);
     if (length_ < max_vectors) return median(length_, [&](index_t i) { return batch(x.at[i]); });
-    return fold_lanes(median(whole_, whole),
-                      [](batch a, batch b) { return batch(S{0.5}) * (a + b); });
+    return fold_lanes(median(whole_, whole) * batch(S{1} / lanes), std::plus<>{});
   }
 
  private:

@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "gradkern/core/callback.hpp"
 #include "gradkern/cpu/blocks/copy.hpp"
 #include "gradkern/cpu/norm/kernels.hpp"
 #include "gradkern/cpu/scratch.hpp"
+#include "gradkern/cpu/threads.hpp"
 
 namespace gradkern::detail::norms {
 
@@ -18,6 +20,17 @@ namespace gradkern::detail::norms {
 inline constexpr index_t task_cells = 1 << 14;
 /// A sum that spans tasks has at most this many parts, which still gives 64 threads four each.
 inline constexpr index_t max_chunks = 256;
+
+/// As `team::for_each`, for tasks whose stores may stream. Waiting for those takes as long as a
+/// small task, so each worker does it once.
+inline void for_each_writer(const team& workers, index_t tasks, callback<void(index_t, int)> body) {
+  const index_t shares = std::min<index_t>(tasks, workers.size());
+  workers.for_each(shares, [&](index_t share, int worker) {
+    const index_t end = (share + 1) * tasks / shares;
+    for (index_t task = share * tasks / shares; task < end; ++task) body(task, worker);
+    end_streaming();
+  });
+}
 
 /// Some channels at some positions of one row.
 struct tile {
@@ -73,11 +86,13 @@ class tiling {
     return grid.favours_channels(std::max<index_t>(lanes / 2, 2));
   }
 
-  /// Tiles have at most `channels` x `positions` cells. Reserves a worker's memory in `layout`.
+  /// Tiles have at most `channels` x `positions` cells. If it `streams`, outputs pass the caches by
+  /// where their alignment allows. Reserves a worker's memory in `layout`.
   tiling(const cell_grid& grid, bool channel_lanes, index_t channels, index_t positions,
-         scratch_layout& layout)
+         bool streams, scratch_layout& layout)
       : grid_(grid),
         channel_lanes_(channel_lanes),
+        streams_(streams),
         channels_(channels),
         positions_(std::min(grid.axes[0].size, positions)),
         pitch_(round_up(channel_lanes_ ? channels_ : positions_, lanes)) {
@@ -111,13 +126,27 @@ class tiling {
   sheet_shape shape_of(const tile& t, sets_of line) const {
     const lines shared =
         channel_lanes_ == (line == sets_of::channels) ? lines::columns : lines::rows;
-    // Down the columns, what is wanted next is the next tile. Along a row it is a little further
-    // on.
+    // Down the columns, what is wanted next is the rows of the next walks. Along a row it is a
+    // little further on, and more so in a tensor that comes from memory.
     const index_t step = grid_.axes[0].strides[of_x] * index_t{sizeof(T)};
-    const index_t ahead = shared == lines::columns ? positions_ * step : 4096;
+    const index_t ahead = shared == lines::columns ? std::min(positions_, max_vectors) * step
+                                                   : (streams_ ? 8192 : 4096);
     if (!channel_lanes_) return {t.channels.size(), t.positions.size(), shared, ahead};
     return {t.positions.size(), t.channels.size(), shared, ahead,
             grid_.axes[0].strides[of_x] == t.channels.size()};
+  }
+
+  /// The same for a map. With no sums to keep in registers, it takes short walks down the columns,
+  /// which write in nearly the order of memory.
+  sheet_shape map_shape_of(const tile& t, sets_of line) const {
+    constexpr index_t cells_ahead = 2048;
+    sheet_shape shape = shape_of(t, line);
+    shape.walk_rows = 16;
+    if (channel_lanes_ && shape.shared == lines::columns) {
+      shape.ahead = std::clamp(cells_ahead / shape.columns, shape.walk_rows, max_vectors) *
+                    grid_.axes[0].strides[of_x] * index_t{sizeof(T)};
+    }
+    return shape;
   }
 
   sheet<const S> read(operand_number k, const T* data, const tile& t, scratch memory) const {
@@ -139,7 +168,13 @@ class tiling {
   /// Where to write a tile of an output. `commit` then puts it in its place.
   sheet<S> target(operand_number k, T* data, const tile& t, scratch memory) const {
     if (!grid_.has[k]) return {};
-    return is_staged_[k] ? scratch_sheet(staged_[k], memory) : in_place<S>(k, data, t);
+    if (is_staged_[k]) return scratch_sheet(staged_[k], memory);
+    sheet<S> out = in_place<S>(k, data, t);
+    const index_t columns = (channel_lanes_ ? t.channels : t.positions).size();
+    const auto edges = reinterpret_cast<std::uintptr_t>(out.data) |
+                       static_cast<std::uintptr_t>(out.pitch | columns) * sizeof(S);
+    out.streams = streams_ && edges % cache_line == 0;
+    return out;
   }
   void commit(operand_number k, T* data, const tile& t, scratch memory) const {
     if (grid_.has[k] && is_staged_[k]) write(k, data, t, scratch_sheet(staged_[k], memory));
@@ -174,7 +209,7 @@ class tiling {
   }
 
   const cell_grid& grid_;
-  bool channel_lanes_;
+  bool channel_lanes_, streams_;
   index_t channels_, positions_, pitch_;
   std::array<bool, operand_count> is_staged_{};
   std::array<slot<S>, operand_count> staged_{};

@@ -130,18 +130,6 @@ class band_sums {
     std::copy_n(wide[1], lanes, own.second);
   }
 
-  /// The sums of `Count` vectors, each spread over `lanes / Count` neighbouring lanes.
-  template <int Count>
-  GRADKERN_INLINE static batch sum_each(const batch* vectors) {
-    if constexpr (Count == 1) {
-      return *vectors;
-    } else {
-      const batch low = sum_each<Count / 2>(vectors);
-      const batch high = sum_each<Count / 2>(vectors + Count / 2);
-      return deinterleave<0>(low, high) + deinterleave<1>(low, high);
-    }
-  }
-
   batch sums_[2][lanes];
   S shifts_[2 * lanes];  // a row's walk stores its shift in every lane, from its own on
 };

@@ -43,6 +43,25 @@ struct axis_taps {
   }
 };
 
+/// The bytes at whose end the hardware's prefetcher stops.
+inline constexpr std::size_t page = 4096;
+
+/// Asks for the `Bytes` that lie a page beyond `at`.
+template <std::size_t Bytes>
+GRADKERN_INLINE inline void prefetch_next_page(const void* at) {
+  std::uintptr_t address = reinterpret_cast<std::uintptr_t>(at) + page;
+  GRADKERN_UNROLL (line, (Bytes + cache_line - 1) / cache_line) {
+    prefetch<1>(address);
+    address += cache_line;
+  }
+}
+
+/// What to do about tensors that outgrow the caches.
+struct memory_traffic {
+  bool prefetches = false;  // the sources
+  bool streams = false;     // the targets, whose lines are then written without being read first
+};
+
 template <class Arch, class From, class To>
 class gatherer {
   using scalar = accumulator_t<From>;
@@ -50,12 +69,12 @@ class gatherer {
   static constexpr index_t lanes = simd<From, Arch>::lanes;
 
  public:
-  /// Computes all of `to`. The width must have real taps, and not the default ones. A target that
-  /// outgrows the caches `may_stream`: its lines are then written without being read first.
+  /// Computes all of `to`. The width must have real taps, and not the default ones.
   [[gnu::noinline]] static void run(const volume<const From>& from, const volume<To>& to,
-                                    const spatial<axis_taps<scalar>>& taps, bool may_stream) {
+                                    const spatial<axis_taps<scalar>>& taps,
+                                    memory_traffic traffic) {
     if (to.size() == 0) return;
-    const bool streams = may_stream && has_aligned_vectors(to);
+    traffic.streams = traffic.streams && has_aligned_vectors(to);
     const auto compute_row = choose_kernel(from, to);
     std::array<source_row, max_window_rows> rows;
     for (index_t n = 0; n < to.sizes[0]; ++n) {
@@ -70,11 +89,11 @@ class gatherer {
                                taps[0].weight(d, i) * taps[1].weight(h, j)};
             }
           }
-          compute_row({rows.data(), count}, from, taps[2], &to(n, 0, d, h, 0), to, streams);
+          compute_row({rows.data(), count}, from, taps[2], &to(n, 0, d, h, 0), to, traffic);
         }
       }
     }
-    if (streams) end_streaming();
+    if (traffic.streams) end_streaming();
   }
 
  private:
@@ -122,7 +141,7 @@ class gatherer {
   /// In place of a partial vector, the last one overlaps the one before and repeats its sums.
   template <int Vectors>
   static void blocks(row_list rows, const volume<const From>& from, const axis_taps<scalar>& width,
-                     To* row, const volume<To>& to, bool streams) {
+                     To* row, const volume<To>& to, memory_traffic traffic) {
     const axis_taps<scalar> taps = width;  // copies, which the stores cannot alias
     const index_t from_step = from.strides[4];
     const index_t to_step = to.strides[4];
@@ -138,12 +157,14 @@ class gatherer {
         batch totals[Vectors];
         sum_window(totals, rows, first + c, from_step, taps.weights + w * taps.pitch,
                    cells.end - cells.begin, [&](const From* cell, int v) GRADKERN_INLINE {
+                     if (v == 0 && traffic.prefetches) [[unlikely]]
+                       prefetch_next_page<Vectors * lanes * sizeof(From)>(cell);
                      return simd<From, Arch>::load(cell + place(v));
                    });
         GRADKERN_UNROLL (v, Vectors) {
           To* cell = row + w * to_step + c + place(v);
           if constexpr (std::is_same_v<To, scalar>) {
-            if (streams) {
+            if (traffic.streams) [[unlikely]] {
               store_streaming(cell, totals[v]);
               continue;
             }
@@ -157,7 +178,7 @@ class gatherer {
 
   /// For any strides, and for fewer channels than lanes.
   static void strips(row_list rows, const volume<const From>& from, const axis_taps<scalar>& taps,
-                     To* row, const volume<To>& to, bool /*streams*/) {
+                     To* row, const volume<To>& to, memory_traffic /*traffic*/) {
     for (index_t c = 0; c < to.sizes[1]; c += lanes) {
       const index_t count = std::min(lanes, to.sizes[1] - c);
       const strip<From, Arch> in(count == 1 ? 1 : from.strides[1], count);
@@ -176,8 +197,8 @@ class gatherer {
 
 template <class Arch, class From, class To>
 void gather(const volume<From>& from, const volume<To>& to,
-            const spatial<axis_taps<accumulator_t<To>>>& taps, bool may_stream = false) {
-  gatherer<Arch, std::remove_const_t<From>, To>::run(from, to, taps, may_stream);
+            const spatial<axis_taps<accumulator_t<To>>>& taps, memory_traffic traffic = {}) {
+  gatherer<Arch, std::remove_const_t<From>, To>::run(from, to, taps, traffic);
 }
 
 }  // namespace gradkern::detail::resampling

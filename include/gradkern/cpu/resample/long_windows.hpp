@@ -98,7 +98,11 @@ class long_windows {
 
   void store(const target_group& group, const double* totals) const {
     T* to = &p_.target(group.n, group.channels.begin, group.cell[0], group.cell[1], group.cell[2]);
-    for (index_t c = 0; c < group.channels.size(); ++c) {
+    index_t c = 0;
+    for (; p_.target.strides[1] == 1 && c + lanes <= group.channels.size(); c += lanes) {
+      for (index_t i = 0; i < lanes; ++i) to[c + i] = static_cast<T>(totals[c + i]);
+    }
+    for (; c < group.channels.size(); ++c) {
       to[c * p_.target.strides[1]] = static_cast<T>(totals[c]);
     }
   }
@@ -180,42 +184,49 @@ class long_windows {
     }
   }
 
+  /// Adds the first `count` lanes, or all, to as many totals.
+  GRADKERN_INLINE static void add_lanes(batch sums, index_t count, double factor, double* totals) {
+    scalar values[lanes];
+    sums.store_unaligned(values);
+    if (count >= lanes) {  // a fixed count, which the compiler vectorises
+      for (index_t i = 0; i < lanes; ++i) totals[i] += factor * values[i];
+    } else {
+      for (index_t i = 0; i < count; ++i) totals[i] += factor * values[i];
+    }
+  }
+
   /// For contiguous channels, with no weights. It reads in the order of memory, and sums in L1.
   template <bool Prefetches>
   static void add_columns(const volume<const T>& cells, const scalar* /*weights*/, double factor,
                           double* totals) {
     const index_t channels = cells.sizes[1];
     const index_t step = cells.strides[4];
-    constexpr std::size_t page = 4096;  // at whose end the hardware's prefetcher stops
-    const std::size_t four_cells = 4 * static_cast<std::size_t>(channels) * sizeof(T);
+    const index_t whole = channels - channels % lanes;
     std::array<batch, max_block / lanes> sums;
     std::fill_n(sums.begin(), ceil_div(channels, lanes), batch(scalar{}));
-    const auto add = [&](const T* cell, bool four) GRADKERN_INLINE {
-      for (std::size_t byte = 0; Prefetches && four && byte < four_cells; byte += cache_line) {
-        prefetch(reinterpret_cast<std::uintptr_t>(cell) + four_cells + page + byte);
-      }
-      batch* sum = sums.data();
-      for (index_t c = 0; c < channels; c += lanes, ++sum) {
-        const contiguous_strip<T, Arch> part(std::min(lanes, channels - c));
-        batch more = part.load(cell + c);
-        if (four) {
-          more = (more + part.load(cell + c + step)) +
-                 (part.load(cell + c + 2 * step) + part.load(cell + c + 3 * step));
+    index_t w = 0;
+    const auto add_by = [&]<int Cells>(std::integral_constant<int, Cells>) GRADKERN_INLINE {
+      const std::size_t bytes = Cells * static_cast<std::size_t>(channels) * sizeof(T);
+      for (; w + Cells <= cells.sizes[4]; w += Cells) {
+        const T* first = cells.data + w * step;
+        for (std::size_t byte = 0; Prefetches && byte < bytes; byte += cache_line) {
+          prefetch<1>(reinterpret_cast<std::uintptr_t>(first) + bytes + page + byte);
         }
-        *sum += more;
+        batch* sum = sums.data();
+        const auto add = [&](index_t c, auto... count) GRADKERN_INLINE {
+          batch more = simd<T, Arch>::load(first + c, count...);
+          GRADKERN_UNROLL (i, Cells - 1)
+            more += simd<T, Arch>::load(first + (i + 1) * step + c, count...);
+          *sum++ += more;
+        };
+        for (index_t c = 0; c < whole; c += lanes) add(c);
+        if (whole < channels) add(whole, channels - whole);
       }
     };
-    index_t w = 0;
-    for (; w + 4 <= cells.sizes[4]; w += 4) add(cells.data + w * step, true);
-    for (; w < cells.sizes[4]; ++w) add(cells.data + w * step, false);
+    add_by(std::integral_constant<int, 4>{});
+    add_by(std::integral_constant<int, 1>{});
     for (index_t c = 0; c < channels; c += lanes) {
-      scalar values[lanes];
-      sums[static_cast<std::size_t>(c / lanes)].store_unaligned(values);
-      if (c + lanes <= channels) {  // a fixed count, which the compiler vectorises
-        for (index_t i = 0; i < lanes; ++i) totals[c + i] += factor * values[i];
-      } else {
-        for (index_t i = 0; c + i < channels; ++i) totals[c + i] += factor * values[i];
-      }
+      add_lanes(sums[static_cast<std::size_t>(c / lanes)], channels - c, factor, totals + c);
     }
   }
 
@@ -228,13 +239,31 @@ class long_windows {
     const index_t count = cells.sizes[4];
     const index_t unrolled = count - count % step;
     const index_t whole = count - count % lanes;
-    for (index_t c = 0; c < cells.sizes[1]; ++c) {
+    index_t c = 0;
+    // Short rows are summed side by side, and their lanes are folded together.
+    for (; count <= run_terms * lanes && c + lanes <= cells.sizes[1]; c += lanes) {
+      const T* rows = &cells(0, c, 0, 0, 0);
+      const index_t pitch = cells.strides[1];
+      batch sums[lanes];
+      constexpr int together = std::min<int>(chains, lanes);
+      for (int r = 0; r < lanes; r += together, rows += together * pitch) {
+        batch some[together];
+        GRADKERN_UNROLL (v, together) some[v] = ops::load(rows + v * pitch + whole, count - whole);
+        for (index_t i = 0; i < whole; i += lanes) {
+          GRADKERN_UNROLL (v, together) some[v] += ops::load(rows + v * pitch + i);
+        }
+        GRADKERN_UNROLL (v, together) sums[r + v] = some[v];
+      }
+      add_lanes(sum_each<lanes>(sums), lanes, factor, totals + c);
+    }
+    for (; c < cells.sizes[1]; ++c) {
       const T* row = &cells(0, c, 0, 0, 0);
       double total = 0;
       for (index_t first = 0; first < unrolled; first += run_terms / 2 * step) {
         batch sums[chains];
         GRADKERN_UNROLL (v, chains) sums[v] = batch(scalar{});
         for (index_t i = first; i < std::min(first + run_terms / 2 * step, unrolled); i += step) {
+          prefetch_next_page<step * sizeof(T)>(row + i);
           GRADKERN_UNROLL (v, chains) sums[v] += ops::load(row + i + v * lanes);
         }
         total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));

@@ -8,9 +8,9 @@
 //
 // The transposes make any ratio as regular as any other. The width is the dearer stage, so it runs
 // on the side that has fewer rows: first when sampling up, and last when sampling down. With
-// contiguous channels, two stages pay only in sampling down by deep windows that overlap. Otherwise
-// one gather takes the tile from tensor to tensor. A target's order of sums does not depend on its
-// tile, so tiles may shrink to give each thread some.
+// contiguous channels, two stages pay only for windows that are tall, or overlap in three
+// dimensions. Otherwise one gather takes the tile from tensor to tensor. A target's order of sums
+// does not depend on its tile, so tiles may shrink to give each thread some.
 #pragma once
 
 #include <algorithm>
@@ -49,6 +49,7 @@ class short_windows {
 
   static constexpr index_t transposed_rows = 32;
   static constexpr index_t transposed_cells = 512;  // of each row
+  static constexpr index_t tall_window = 10;        // rows
   static constexpr index_t cached = arch_traits<Arch>::l3_bytes / sizeof(T);
   static constexpr index_t max_tile = arch_traits<Arch>::l2_bytes / 4 / sizeof(scalar);
 
@@ -56,7 +57,7 @@ class short_windows {
       : p_(p),
         channel_lanes_(p.source.strides[1] == 1 && p.target.strides[1] == 1),
         stages_(choose_stages()),
-        streams_(p.target.size() > std::max(p.source.size(), 4 * cached)),
+        traffic_(choose_traffic(workers)),
         tables_{{{p.maps[0], p.target.sizes[2], workers, layout},
                  {p.maps[1], p.target.sizes[3], workers, layout},
                  {p.maps[2], p.target.sizes[4], workers, layout}}},
@@ -80,10 +81,11 @@ class short_windows {
       const bool dense_rows = from.strides[4] == to.sizes[1] && to.strides[4] == to.sizes[1];
       const bool overlaps =
           width.rule == axis_rule::linear || width.window.kernel > width.window.stride;
-      const bool many_rows = depth.taps() > 1 && height.taps() > 1 && !adds_rows;
-      const bool fits = to.sizes[1] * width.taps() <= max_tile;
-      return dense_rows && overlaps && many_rows && fits ? stages::rows_then_width
-                                                         : stages::one_gather;
+      const bool is_deep = overlaps && depth.taps() > 1 && height.taps() > 1;
+      const bool pays = is_deep || (!adds_rows && height.taps() >= tall_window);
+      const index_t least_cells = adds_rows ? depth.taps() * height.taps() : width.taps();
+      if (!dense_rows || !pays || to.sizes[1] * least_cells > max_tile) return stages::one_gather;
+      return adds_rows ? stages::width_then_rows : stages::rows_then_width;
     }
     if (depth.is_identity() && height.is_identity()) return stages::width;
     // The width stage copies from and to any layout, but the other is slow without contiguous rows.
@@ -93,6 +95,14 @@ class short_windows {
     }
     if (width.is_identity()) return stages::rows;
     return adds_rows ? stages::width_then_rows : stages::rows_then_width;
+  }
+
+  /// Several threads may have several L3 caches among them.
+  memory_traffic choose_traffic(int workers) const {
+    const index_t reads = p_.source.size();
+    const index_t writes = p_.target.size();
+    return {.prefetches = reads > std::max(writes, cached / 2),
+            .streams = writes > cached / 2 && reads + writes > 3 * cached / (workers == 1 ? 2 : 1)};
   }
 
   bool has_two_stages() const {
@@ -120,7 +130,8 @@ class short_windows {
       halve(4, 1, [&] { return std::max(tile[4], sources_of(tile)[4]) > transposed_cells; });
     }
     const index_t share = std::max(p_.source.size(), p_.target.size()) / (4 * workers);
-    const index_t budget = std::clamp(share, grain / 2, max_tile);
+    const bool spreads = channel_lanes_ && stages_ == stages::width_then_rows;
+    const index_t budget = std::clamp(share, grain / 2, spreads ? 8 * max_tile : max_tile);
     const index_t most_targets = budget / std::max<index_t>(p_.source.size() / p_.target.size(), 1);
     const auto is_over_budget = [&] {
       if (tile[0] * tile[1] * tile[2] * tile[3] * tile[4] > most_targets) return true;
@@ -130,6 +141,12 @@ class short_windows {
     const bool keeps_channels = p_.source.strides[1] == 1 || p_.target.strides[1] == 1;
     halve(0, 1, is_over_budget);
     if (!channel_lanes_) halve(1, keeps_channels ? transposed_rows : 1, is_over_budget);
+    // Each widened row should serve many rows of targets, so depth and height shrink in turn.
+    while (spreads && std::max(tile[2], tile[3]) > 8 && is_over_budget()) {
+      index_t& longer = tile[tile[2] >= tile[3] ? 2 : 3];
+      longer = ceil_div(longer, 2);
+    }
+    if (spreads) halve(4, 4, is_over_budget);
     for (const std::size_t axis : {2U, 3U, 4U}) halve(axis, 1, is_over_budget);
     if (stages_ == stages::one_gather) halve(1, 4 * transposed_rows, is_over_budget);
     return tile;
@@ -173,16 +190,16 @@ class short_windows {
       to = to.cut(axis, targets);
     }
 
-    if (stages_ == stages::one_gather) return gather<Arch>(from, to, taps, streams_);
-    if (stages_ == stages::rows) return map_rows(from, to, taps, streams_);
+    if (stages_ == stages::one_gather) return gather<Arch>(from, to, taps, traffic_);
+    if (stages_ == stages::rows) return map_rows(from, to, taps, traffic_);
     if (stages_ == stages::width) return map_width(from, to, taps[2], memory, worker);
     const volume<scalar> middle = middle_block(from.sizes, to.sizes, memory(middle_, worker));
     const volume<const scalar> filled = middle;
     if (stages_ == stages::width_then_rows) {
       map_width(from, middle, taps[2], memory, worker);
-      map_rows(filled, to, taps, streams_);
+      map_rows(filled, to, taps, {.streams = traffic_.streams});
     } else {
-      map_rows(from, middle, taps, false);
+      map_rows(from, middle, taps, {.prefetches = traffic_.prefetches});
       map_width(filled, to, taps[2], memory, worker);
     }
   }
@@ -202,8 +219,8 @@ class short_windows {
 
   template <class From, class To>
   void map_rows(const volume<const From>& from, const volume<To>& to, const tile_taps& taps,
-                bool may_stream) const {
-    gather<Arch>(row_as_lanes(from), row_as_lanes(to), {{{}, taps[0], taps[1]}}, may_stream);
+                memory_traffic traffic) const {
+    gather<Arch>(row_as_lanes(from), row_as_lanes(to), {{{}, taps[0], taps[1]}}, traffic);
   }
 
   template <class From, class To>
@@ -248,7 +265,7 @@ class short_windows {
   resample_problem<T> p_;
   bool channel_lanes_;
   stages stages_;
-  bool streams_;
+  memory_traffic traffic_;
   spatial<tap_table<scalar>> tables_;
   extents tile_;
   slot<scalar> columns_in_;
