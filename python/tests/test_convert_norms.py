@@ -105,6 +105,7 @@ def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, ke
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_autocast_gives_the_same_dtype(layer, shape, kernel, dtype, device, kernels, any_size):
     peer, x = randomised(layer, device, torch.float32), torch.randn(shape).to(device, dtype)
+    x.requires_grad_()
     with torch.autocast(device, torch.bfloat16):
         close(converted(peer)(x), peer(x), 5e-2)
     assert kernels.take() == ([] if (kernel, dtype) == ("rms_norm", torch.bfloat16) else [kernel])
@@ -154,6 +155,14 @@ def test_pytorch_keeps_a_tensor_under_the_least_size(kernels):
         assert len(kernels.take()) == 1
     gkt.convert(nn.Upsample(least))(torch.randn(1, 1, 2))
     assert kernels.take() == ["resample"]
+
+
+def test_pytorch_keeps_a_global_pooling_without_a_gradient(kernels, any_size):
+    layer, x = gkt.convert(nn.AdaptiveAvgPool2d(1)), torch.randn(2, 3, 4, 5)
+    layer(x)
+    assert not kernels
+    layer(x.requires_grad_())
+    assert kernels.take() == ["adaptive_avg_pool"]
 
 
 @pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.InstanceNorm1d])

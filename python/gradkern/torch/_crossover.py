@@ -16,10 +16,9 @@ from gradkern.torch._layout import is_channels_last
 from gradkern.torch._registry import must_save_as_pytorch
 
 #: The fewest elements that we take, as measured on a Zen 5 and on an H200.
-LEAST_ON_CPU = 1 << 19
+LEAST_ON_CPU = 1 << 18
 LEAST_ON_GPU = 1 << 25
-#: Where PyTorch's kernel is about as fast as ours, a tensor must be so many times larger. On the
-#: CPU its memory is then fresh, and we gain by asking for huge pages.
+#: Where PyTorch's kernel is about as fast as ours, a tensor must be so many times larger.
 CLOSE_RACE_FACTOR = 16
 #: Where PyTorch's GPU kernel is the faster one, no size repays ours.
 LEAST_IN_A_LOST_RACE = math.inf

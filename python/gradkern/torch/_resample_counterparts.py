@@ -55,6 +55,8 @@ def adaptive_avg_pool(axes: int) -> Function:
         if input.dim() != axes + 2 or not has_plain_layout(input):
             return None
         is_global = output_size in (1, (1,) * axes, [1] * axes)
+        if is_global and input.is_cpu and not input.requires_grad:
+            return None  # PyTorch's forward pass already reads at the speed of memory
         is_close = is_global or is_close_race(input)
         traits = {"keeps_layout": axes < 3 or is_global, "is_close_race": is_close}
         if not is_worth_taking(input, input.numel(), loses_on_gpu=is_global, **traits):
