@@ -54,11 +54,13 @@ def run(
             results.append(None)
             return None
         out = outs[position]
-        result = library.empty(shape, dtype, strides) if out is None else out
-        results.append(result)
-        if type(result) in PLAIN or not hasattr(result, "__dlpack__"):
-            return result
-        return library.export("out", result) if out is None else library.overwrite(out)
+        if out is None:
+            results.append(result := library.empty(shape, dtype, strides))
+            return library.export_result(result)
+        results.append(out)
+        return (
+            out if type(out) in PLAIN or not hasattr(out, "__dlpack__") else library.overwrite(out)
+        )
 
     reply = library.kernels.run(operation, arguments, provide, library)
     for position, result in enumerate(results):

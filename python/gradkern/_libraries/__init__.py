@@ -24,7 +24,7 @@ def library_of(array: Any) -> Library:
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
         return NUMPY
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        return adapter("torch", "Torch")(array.device)
+        return adapter("torch", "library_of")(array)
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return adapter("cupy", "CuPy")(array.device)
     return Foreign(array)

@@ -33,11 +33,6 @@ def note_write(array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
 
-def refuse_lazy_negation(name: str, tensor: Any) -> None:
-    if tensor.is_neg():
-        raise ValueError(f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()")
-
-
 class Library:
     kernels: _extensions.Kernels = _extensions.cpu
     placement = Placement()
@@ -66,8 +61,10 @@ class Library:
             raise ValueError(
                 f"{name} requires a gradient, which would be lost: use gradkern.torch or detach()"
             )
-        if is_tensor(array):
-            refuse_lazy_negation(name, array)
+        if is_tensor(array) and array.is_neg():
+            raise ValueError(
+                f"{name} is negated lazily, which DLPack cannot say: use resolve_neg()"
+            )
         if self.kernels is _extensions.cpu or array.__dlpack_device__()[0] not in GPU_DEVICE_TYPES:
             return array
         if not self.owns(array):
@@ -79,6 +76,10 @@ class Library:
             return array.__dlpack__(stream=stream, max_version=(1, 0))
         except TypeError:
             return array.__dlpack__(stream=stream)
+
+    def export_result(self, result: Any) -> object:
+        """The same, for what `empty` gave."""
+        return result if type(result) is np.ndarray else self.export("out", result)
 
     def overwrite(self, array: Any) -> object:
         """The same, for the caller's `out`."""

@@ -1,15 +1,17 @@
 """PyTorch's allocator, thread pool and current stream."""
 
 import ctypes
+import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from gradkern import _extensions
 from gradkern._errors import LinAlgError
 from gradkern._extensions import Shape
-from gradkern._libraries.base import Library, Placement, refuse_lazy_negation
+from gradkern._libraries.base import Library, Placement
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):
@@ -29,8 +31,15 @@ def ask_for_stream(index: int) -> int:
 
 
 POOL = find_pool()
+CPU = torch.device("cpu")
 # The private function is much the quicker.
 current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", ask_for_stream)
+
+
+def advise_huge_pages(result: Tensor) -> None:
+    """As NumPy does, and from the same size."""
+    if result.nbytes >= 1 << 22 and result.is_cpu:
+        _extensions.cpu.advise_huge_pages(result.data_ptr(), result.nbytes)
 
 
 class Torch(Library):
@@ -50,12 +59,26 @@ class Torch(Library):
             result = torch.empty(shape, dtype=kind, device=self.device)
         else:
             result = torch.empty_strided(shape, strides, dtype=kind, device=self.device)
-        if result.is_cpu:
-            _extensions.cpu.advise_huge_pages(result.data_ptr(), result.nbytes)  # as NumPy does
+        advise_huge_pages(result)
         return result
 
     def export(self, name: str, array: Any) -> object:
-        if not isinstance(array, torch.Tensor) or (array.requires_grad and torch.is_grad_enabled()):
+        if (
+            not isinstance(array, Tensor)
+            or (array.requires_grad and torch.is_grad_enabled())
+            or array.is_neg()
+        ):
             return super().export(name, array)
-        refuse_lazy_negation(name, array)
         return to_dlpack(array)
+
+    def export_result(self, result: Any) -> object:
+        return to_dlpack(result)
+
+
+@functools.cache
+def on_cpu(_threads: int) -> Torch:
+    return Torch(CPU)
+
+
+def library_of(tensor: Tensor) -> Library:
+    return on_cpu(torch.get_num_threads()) if tensor.is_cpu else Torch(tensor.device)

@@ -1,20 +1,22 @@
 """The layout of a layer's results, which is channels-last if an input is, and else contiguous."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from gradkern import _extensions
+from gradkern._libraries.torch import advise_huge_pages
 
 
 def is_channels_last(x: Tensor) -> bool:
-    if x.dim() not in (4, 5) or x.stride(1) != 1 or x.stride(2) <= 1:
-        return False
-    outer = [x.stride(axis) for axis in (0, *range(2, x.dim()))]
-    return all(a >= b > 0 for a, b in itertools.pairwise(outer))
+    if x.dim() == 4:
+        sample, channel, row, cell = x.stride()
+        return bool(channel == 1 and row > 1 and sample >= row >= cell > 0)
+    if x.dim() == 5:
+        sample, channel, plane, row, cell = x.stride()
+        return bool(channel == 1 and plane > 1 and sample >= plane >= row >= cell > 0)
+    return False
 
 
 def layout(*tensors: Tensor) -> Literal["channels_first", "channels_last"]:
@@ -43,8 +45,7 @@ def per_axis(operation: str, name: str, value: int | Sequence[int], axes: int) -
 def allocate_like(x: Tensor) -> Tensor:
     """A real result, whose axes lie in memory in the order that those of x do."""
     result = torch.empty_like(x)
-    if result.is_cpu:
-        _extensions.cpu.advise_huge_pages(result.data_ptr(), result.nbytes)
+    advise_huge_pages(result)
     return result
 
 

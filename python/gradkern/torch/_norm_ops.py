@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradkern._call import several
+from gradkern import _call
 from gradkern._libraries.base import note_write
 from gradkern.torch._activation import ACTIVATION, activated
 from gradkern.torch._formula import differentiate_with_formula, or_empty, widened
@@ -93,7 +93,7 @@ class Norm:
             mean, variance, momentum = arguments[-1]
             keywords.update(running_mean=mean, running_variance=variance, momentum=momentum)
         outs, wanted = (self.with_channels_second(y), None), (True, keywords["training"])
-        _, moments = several(self.name, 2, outs, wanted, **keywords)
+        (_, moments), _ = _call.run(self.name, outs, wanted, keywords)
         note_write(mean)
         note_write(variance)
         return y, y.new_empty(0, dtype=torch.float64) if moments is None else moments
@@ -113,15 +113,14 @@ class Norm:
         tensors, (moments, wanted, *params) = arguments[:TENSOR_COUNT], arguments[TENSOR_COUNT:]
         dx = allocate_like(tensors[0])
         dresidual = allocate_like(dx) if wanted[2] else None
-        keywords = self.keywords((*tensors, *params), dx)
-        _, dweight, dbias, _ = several(
-            f"{self.name}_backward",
-            4,
-            (self.with_channels_second(dx), None, None, self.with_channels_second(dresidual)),
-            (True, *wanted),
-            dy=self.with_channels_second(arranged_like(dy, dx)),
-            moments=moments if keywords["training"] else None,
-            **keywords,
+        keywords = {
+            "dy": self.with_channels_second(arranged_like(dy, dx)),
+            **self.keywords((*tensors, *params), dx),
+        }
+        keywords["moments"] = moments if keywords["training"] else None
+        outs = (self.with_channels_second(dx), None, None, self.with_channels_second(dresidual))
+        (_, dweight, dbias, _), _ = _call.run(
+            f"{self.name}_backward", outs, (True, *wanted), keywords
         )
         return or_empty((dx, dweight, dbias, dresidual), dx)
 

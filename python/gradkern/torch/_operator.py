@@ -34,7 +34,9 @@ class Operator:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(f"gradkern_{self.name}", (torch.autograd.Function,), methods)
-        self.recorded = function.apply
+        # `Function.apply` itself only deals with transforms, whose calls never come this way.
+        base: Any = super(torch.autograd.Function, function)
+        self.recorded = base.apply
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():

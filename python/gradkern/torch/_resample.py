@@ -20,19 +20,21 @@ MODES = (*NEAREST_MODES, *LINEAR_MODES.values(), "area")
 
 def spatial_axes(operation: str, x: Tensor) -> int:
     require_tensors(x)
-    if x.dim() not in (3, 4, 5):
-        raise ValueError(f"{operation}: input is {list(x.shape)}, but must be [N, C, 1 to 3 axes]")
     axes: int = x.dim() - 2
+    if not 1 <= axes <= 3:
+        raise ValueError(f"{operation}: input is {list(x.shape)}, but must be [N, C, 1 to 3 axes]")
     return axes
 
 
 def apply(operation: str, op: Any, x: Tensor, size: Sequence[int], *params: Any) -> Tensor:
-    if any(cells < 1 for cells in size):
-        raise ValueError(
-            f"{operation}: input is {list(x.shape)}, which gives the size {list(size)}, but each "
-            "axis needs at least one cell"
-        )
-    y: Tensor = op(x, [*x.shape[:2], *size], has_channels_inside(x), *params)
+    for cells in size:
+        if cells < 1:
+            raise ValueError(
+                f"{operation}: input is {list(x.shape)}, which gives the size {list(size)}, but "
+                "each axis needs at least one cell"
+            )
+    shape = x.shape
+    y: Tensor = op(x, [shape[0], shape[1], *size], has_channels_inside(x), *params)
     return y
 
 
@@ -66,8 +68,10 @@ def avg_pool(
 
 def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool1d`, `2d` or `3d`, on an input [N, C, spatial...]."""
-    wanted = for_each_axis("adaptive_avg_pool", "output_size", output_size, input)
-    size = [own if new is None else new for own, new in zip(input.shape[2:], wanted, strict=True)]
+    size = for_each_axis("adaptive_avg_pool", "output_size", output_size, input)
+    for axis, cells in enumerate(size):
+        if cells is None:
+            size[axis] = input.shape[axis + 2]
     return apply("adaptive_avg_pool", ops.adaptive_avg_pool, input, size)
 
 

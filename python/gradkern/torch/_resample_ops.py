@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradkern._call import one
+from gradkern import _call
 from gradkern.torch._layout import arranged, empty_in, has_channels_inside
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import define, differentiate_either, ops
@@ -50,23 +50,26 @@ class LinearMap:
 
         return backward
 
-    def keywords(self, channels_last: bool, params: Sequence[Any]) -> dict[str, Any]:
-        keywords = dict(zip(self.names, params, strict=True))
+    def call(
+        self, name: str, keywords: dict[str, Any], channels_last: bool, params: Sequence[Any]
+    ) -> Tensor:
         keywords["layout"] = "channels_last" if channels_last else "channels_first"
-        return keywords
+        if params:
+            keywords.update(zip(self.names, params, strict=True))
+        result: Tensor = _call.run(name, (None,), (True,), keywords)[0][0]
+        return result
 
     def kernel(self, x: Tensor, shape: list[int], channels_last: bool, *params: Any) -> Tensor:
-        keywords = self.keywords(channels_last, params)
+        keywords: dict[str, Any] = {"x": arranged(x, channels_last)}
         if self.name != "avg_pool":  # whose window gives the size
             keywords["size"] = shape[2:]
-        return one(self.name, None, x=arranged(x, channels_last), **keywords)
+        return self.call(self.name, keywords, channels_last, params)
 
     def backward_kernel(
         self, dy: Tensor, shape: list[int], channels_last: bool, *params: Any
     ) -> Tensor:
-        keywords = self.keywords(channels_last, params)
-        dy = arranged(dy, channels_last)
-        return one(f"{self.name}_backward", None, dy=dy, x_shape=shape, **keywords)
+        keywords = {"dy": arranged(dy, channels_last), "x_shape": shape}
+        return self.call(f"{self.name}_backward", keywords, channels_last, params)
 
     def by_aten(self, x: Tensor, shape: Sequence[int], _: bool, *params: Any) -> Tensor:
         y: Tensor = self.formula(x, list(shape[2:]), *params)
