@@ -161,15 +161,11 @@ class gatherer {
                        prefetch_next_page<Vectors * lanes * sizeof(From)>(cell);
                      return simd<From, Arch>::load(cell + place(v));
                    });
-        GRADKERN_UNROLL (v, Vectors) {
-          To* cell = row + w * to_step + c + place(v);
-          if constexpr (std::is_same_v<To, scalar>) {
-            if (traffic.streams) [[unlikely]] {
-              store_streaming(cell, totals[v]);
-              continue;
-            }
-          }
-          simd<To, Arch>::store(cell, totals[v]);
+        To* cell = row + w * to_step + c;
+        if (!std::is_same_v<To, scalar> || !traffic.streams) {
+          GRADKERN_UNROLL (v, Vectors) simd<To, Arch>::store(cell + place(v), totals[v]);
+        } else if constexpr (std::is_same_v<To, scalar>) {
+          GRADKERN_UNROLL (v, Vectors) store_streaming(cell + place(v), totals[v]);
         }
         if (c == last_block) break;
       }
