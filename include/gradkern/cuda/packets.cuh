@@ -23,7 +23,10 @@ class raw_packet {
   }
 
   __device__ __forceinline__ accumulator_t<T> operator[](int lane) const {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (std::is_same_v<T, bfloat16>) {
+      return bit_cast<float>(lane % 2 == 0 ? words_[lane / 2] << 16
+                                           : words_[lane / 2] & 0xffff0000U);
+    } else if constexpr (sizeof(T) == 2) {
       return widen(bit_cast<T>(static_cast<std::uint16_t>(words_[lane / 2] >> lane % 2 * 16)));
     } else {
       return words_[lane];
@@ -57,13 +60,21 @@ __device__ __forceinline__ packet<unsigned, 4> rounded_words(
   }
 }
 
-/// Rounds and stores one element, or a whole aligned packet.
+/// Rounds and stores neighbouring elements. `to` must be aligned to them all.
 template <class T, int Lanes>
 __device__ __forceinline__ void store_rounded(T* to, const accumulator_t<T> (&wide)[Lanes]) {
-  if constexpr (Lanes == 1) {
-    *to = gpu::narrow<T>(wide[0]);
-  } else {
+  if constexpr (Lanes == packet_size<T>) {
     store_words(to, rounded_words<T>(wide).values);
+  } else if constexpr (sizeof(T) == 2 && Lanes > 1) {
+    packet<unsigned, Lanes / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < Lanes / 2; ++i) pairs[i] = rounded_pair<T>(wide[2 * i], wide[2 * i + 1]);
+    store_packet(reinterpret_cast<unsigned*>(to), pairs);
+  } else {
+    packet<T, Lanes> narrowed;
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) narrowed[i] = gpu::narrow<T>(wide[i]);
+    store_packet(to, narrowed);
   }
 }
 

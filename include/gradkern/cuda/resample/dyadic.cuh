@@ -66,8 +66,8 @@ __global__ void __launch_bounds__(block_threads, (dyadic_run<T, Doubles>::blocks
                      region.origin(3) * plan.rows, (region.origin(4) + column) * run::targets);
 
   struct source_row {
-    cell_run<T, 1> before, after;
-    cell_run<T, run::sources> middle;
+    raw_packet<T, 1> before, after;
+    raw_packet<T, run::sources> middle;
   };
   const auto load = [&](const T* cell) {
     source_row row;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(block_threads, (dyadic_run<T, Doubles>::blocks
         if (weight != 0) totals[i] = fma(weight, line[run::band_start(i) + k], totals[i]);
       }
     }
-    cell_run<T, run::targets>::store(result, totals);
+    store_rounded(result, totals);
   };
 
   region.for_each_item([&](const int(&at)[5]) {

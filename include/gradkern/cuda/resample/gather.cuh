@@ -25,12 +25,12 @@ struct channel_group {
 
   __device__ __forceinline__ void add(const T* cell, scalar weight, scalar (&sums)[size]) const {
     if constexpr (Packed) {
-      cell_run<T, size> values;
+      raw_packet<T, size> values;
       values.load(cell);
 #pragma unroll
       for (int i = 0; i < size; ++i) sums[i] = fma(weight, values[i], sums[i]);
     } else {
-      cell_run<T, 1> values[size];
+      raw_packet<T, 1> values[size];
 #pragma unroll
       for (int i = 0; i < size; ++i) {
         if (i < count) values[i].load(cell);
@@ -43,7 +43,7 @@ struct channel_group {
 
   __device__ __forceinline__ void store(T* cell, const scalar (&sums)[size]) const {
     if constexpr (Packed) {
-      cell_run<T, size>::store(cell, sums);
+      store_rounded(cell, sums);
     } else {
 #pragma unroll
       for (int i = 0; i < size; ++i) {

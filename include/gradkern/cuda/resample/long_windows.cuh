@@ -3,7 +3,7 @@
 // A block is a table of threads. Each *column* has one target, and its *lanes* share that window:
 //
 //   each lane: for its rows of the window, and each run of 8 of its loads: total += the run's sum
-//   add the lanes' totals in a tree, in shared memory
+//   add the lanes' totals in a tree: through shared memory, and within a warp by shuffles
 //
 // A run's loads are all in flight at once. Totals are f64, so the error does not grow with the
 // window. Neighbouring threads are columns if channels are innermost, and otherwise lanes, so loads
@@ -18,7 +18,7 @@
 #include <cstdint>
 
 #include "gradkern/cuda/reduce.cuh"
-#include "gradkern/cuda/resample/cells.cuh"
+#include "gradkern/cuda/resample/regions.cuh"
 #include "gradkern/ops/resample/forms.hpp"
 
 namespace gradkern::detail::gpu::resampling {
@@ -27,6 +27,7 @@ namespace gradkern::detail::gpu::resampling {
 enum class loading { cell, weighted_cell, width_packet, channel_packet };
 
 inline constexpr int run_loads = 8;
+inline constexpr index_t enough_blocks = 256;
 
 /// How a block's threads divide into columns and lanes, and the lanes among a window's axes.
 struct thread_table {
@@ -39,17 +40,20 @@ struct thread_table {
     };
     const index_t groups = sizes[1] / channels;
     const spatial<index_t> loads{maps[0].taps(), maps[1].taps(), maps[2].taps() / cells};
-    // Columns side by side should fill a cache line, and a lane should have several loads.
+    columns = sizes[0] * groups * sizes[2] * sizes[3] * sizes[4];
+    // Columns side by side should fill a cache line. A lane should have several loads, and more of
+    // them if that leaves enough blocks.
     const index_t neighbours = innermost ? std::min<index_t>(groups, channels > 1 ? 8 : 32) : 1;
-    int spare = std::min(floor_log2(block_threads / neighbours),
-                         floor_log2(loads[0] * loads[1] * loads[2] / 4));
+    const index_t window = loads[0] * loads[1] * loads[2];
+    const index_t lane_loads = std::clamp<index_t>(
+        capped_product(columns, window) / (enough_blocks * block_threads), 4, 32);
+    int spare = std::min(floor_log2(block_threads / neighbours), floor_log2(window / lane_loads));
     for (const std::size_t a : {2U, 1U, 0U}) {
       axis_bits[a] = std::min(spare, floor_log2(loads[a]));
       spare -= axis_bits[a];
       lane_bits += axis_bits[a];
     }
     column_bits = floor_log2(block_threads) - lane_bits;
-    columns = sizes[0] * groups * sizes[2] * sizes[3] * sizes[4];
     for (std::size_t axis = 1; axis < 5; ++axis) extents[axis] = axis == 1 ? groups : sizes[axis];
   }
 
@@ -92,7 +96,7 @@ __device__ __forceinline__ void add_row(const T* cell, index_t step, index_t cou
 #pragma unroll 1
   for (index_t first = 0; first < count; first += run_loads) {
     const auto filled = static_cast<int>(min(count - first, index_t{run_loads}));
-    cell_run<T, Loaded> values[run_loads];
+    raw_packet<T, Loaded> values[run_loads];
 #pragma unroll
     for (int i = 0; i < run_loads; ++i) {
       if (i < filled) values[i].load(cell);
@@ -136,6 +140,7 @@ __global__ void __launch_bounds__(block_threads)
   at[0] = rest;
   at[1] *= channels;
 
+  admit_next_kernel();
   double totals[channels]{};
   double weight = p.global_weight == 0 ? 1 : p.global_weight;
   if (has_column) {
@@ -177,6 +182,12 @@ __global__ void __launch_bounds__(block_threads)
   __shared__ double tree[channels][block_threads];
 #pragma unroll 1
   for (int distance = (1 << table.lane_bits) / 2; distance > 0; distance /= 2) {
+    if (distance * lane_step < warp_size) {
+#pragma unroll
+      for (double& total : totals)
+        total += __shfl_down_sync(whole_warp, total, distance * lane_step);
+      continue;
+    }
     // Each lane writes once, as it leaves the tree, so one barrier serves each level.
     if (lane >= distance && lane < 2 * distance) {
 #pragma unroll
@@ -203,19 +214,21 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// A block of one warp adds the chunks of one target.
+/// A team of `lanes`, a power of two within a warp, adds the chunks of one of `count` targets.
 template <class T>
-__global__ void __launch_bounds__(warp_size)
-    add_chunks(const double* partial, int chunks, const strided<T> target) {
+__global__ void __launch_bounds__(block_threads)
+    add_chunks(const double* partial, int chunks, int lanes, int count, const strided<T> target) {
+  const int number = static_cast<int>(grid_index()) / lanes;
+  const int lane = thread_index() % lanes;
+  await_previous_kernel();
   double total = 0;
 #pragma unroll 4
-  for (int chunk = thread_index(); chunk < chunks; chunk += warp_size) {
-    total += partial[index_t{blockIdx.x} * chunks + chunk];
-  }
-  total = warp_reduce(total);
-  if (thread_index() > 0) return;
+  for (int chunk = lane; chunk < chunks && number < count; chunk += lanes)
+    total += partial[number * chunks + chunk];
+  total = warp_reduce(total, add{}, lanes);
+  if (lane > 0 || number >= count) return;
   T* cell = target.data;
-  unsigned rest = blockIdx.x;
+  auto rest = static_cast<unsigned>(number);
 #pragma unroll
   for (int axis = 4; axis >= 0; --axis) {
     const auto size = static_cast<unsigned>(target.sizes[axis]);
@@ -243,7 +256,6 @@ thread_table table_for(const resample_problem<T>& p, loading load) {
 /// must not depend on a pointer's alignment, since a workspace serves for any.
 template <class T>
 window_chunks choose_chunks(resample_problem<T> p) {
-  constexpr index_t enough_blocks = 1024;
   p.source.data = nullptr;
   const index_t blocks = table_for(p, choose_loading(p)).blocks();
   const index_t taps = p.maps[0].taps() * p.maps[1].taps() * p.maps[2].taps();
@@ -270,8 +282,11 @@ void run_long_windows(const cuda& on, const resample_problem<T>& p) {
     work.launch(kernels[static_cast<std::size_t>(load)],
                 {sums.table.blocks() * chunks.count(), block_threads}, sums);
     if (chunks.count() == 1) return;
-    work.launch(add_chunks<T>, {p.target.size(), warp_size}, work(partial),
-                static_cast<int>(chunks.count()), p.target);
+    const auto count = static_cast<int>(chunks.count());
+    const auto lanes =
+        static_cast<int>(std::bit_floor(static_cast<unsigned>(std::min(count / 2, warp_size))));
+    work.launch(add_chunks<T>, strided_launch(p.target.size() * lanes, block_threads).early(),
+                work(partial), count, lanes, static_cast<int>(p.target.size()), p.target);
   });
 }
 

@@ -13,11 +13,13 @@
 #include <cstddef>
 
 #include "gradkern/cuda/index.cuh"
+#include "gradkern/cuda/packets.cuh"
 #include "gradkern/cuda/queue.cuh"
-#include "gradkern/cuda/resample/cells.cuh"
 #include "gradkern/ops/resample/forms.hpp"
 
 namespace gradkern::detail::gpu::resampling {
+
+inline constexpr int block_threads = 256;
 
 /// The blocks on each multiprocessor. Four leave a thread 64 registers, and a kernel that would
 /// spill from those takes three.

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
     for (int i = 0; i < size; ++i) values[i] = i < in_first ? value : next;
     if (filled == size) {
-      cell_run<T, size>::store(dx + first, values);
+      store_rounded(dx + first, values);
     } else {
       // The last packet lies in the last plane alone.
       for (int i = 0; i < filled; ++i) dx[first + i] = gpu::narrow<T>(value);
