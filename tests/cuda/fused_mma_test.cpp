@@ -4,7 +4,7 @@
 
 namespace test {
 
-TEST_CASE("the mma kernel's moments cover every box, phase and slice once") {
+TEST_CASE("the mma kernel's epilogue and slope reach every box, phase and slice") {
   generator random(3);
   // Ragged boxes, boxes that span samples, phases in two launches, and split sums.
   std::array layers{fused_layer({2, 1, 5, 13, 21}, {20, 1, 3, 3, 3}, {.padding = 1}, false, random),
@@ -14,10 +14,11 @@ TEST_CASE("the mma kernel's moments cover every box, phase and slice once") {
   for (std::size_t i = 0; i < 2 * layers.size(); ++i) {
     CAPTURE(i);
     fused_layer& layer = layers.at(i / 2);
-    layer.after = static_cast<sharing>(1 + i % 3);
     layer.how = arrangements.at(i % 2);
-    layer.has_residual = i % 3 == 1;
-    layer.first = i % 4 == 3 ? gk::leaky_relu(0.25) : gk::activation{};
+    layer.has_residual = i % 4 == 1;
+    layer.first = gk::leaky_relu(0.25);
+    layer.last = gk::silu;
+    layer.keeps_preactivation = true;
     check_close(layer.run<float>(gpu{}), layer.exact(), 2e-5);
   }
 }
@@ -35,7 +36,9 @@ TEST_CASE("a planned pass measures a result whose mean is many deviations from z
   const resident<float> y({2, 16, 30, 30});
   const resident<double> moments({2, 16, 2});
   const auto plan = gk::plan_conv<float>(gk::cuda{}, x, w, y);
-  gk::fused_conv(gk::cuda{}, plan, x, bias, y, {.epilogue{.moments = moments}});
+  gk::fused_conv(gk::cuda{}, plan, x, bias, y,
+                 {.epilogue{.activation = gk::elu(), .moments = moments}});
+  CHECK(relative_error(y.get(), filled({2, 16, 30, 30}, 1e5)) < 1e-4);
   const values exact({2, 16, 2});
   gk::measure_moments(gk::reference{}, y.get(), exact);
   CHECK(relative_error(moments.get().slice(2, 0, 1), exact.slice(2, 0, 1)) < 1e-10);

@@ -15,8 +15,8 @@ class data_pass {
   using tiling_type = data_tiling<Math>;
 
   explicit data_pass(const fused_data_problem<T>& fused)
-      : fused_(fused), p_(data_fusion<T>::remainder(fused)), preparation_(p_) {
-    const conv_data_problem<T>& p = p_;
+      : fused_(fused), p_(fused.conv), preparation_(p_) {
+    const conv_data_problem<T>& p = fused.conv;
     check_counts(p.operation, p.win, std::max(p.source_channels(), p.target_channels()));
     outline_ = layer_outline{.targets = {p.target.sizes[0]},
                              .taps = {1},
@@ -54,28 +54,17 @@ class data_pass {
     const auto weights = layout.reserve<weight_packet>(packed == nullptr ? packed_size(tiling) : 0);
     const auto sums = layout.reserve<accumulator_t<T>>(sliced * tiling.slices * tiling.sums());
     const auto arrived = layout.reserve<unsigned>(sliced);
-    const norms::moments_join<accumulator_t<T>> moments(
-        {p_.target.sizes[0], p_.target.sizes[1], fused_.steps.moments ? sample_boxes(tiling) : 0},
-        fused_.moments.group, fused_.moments.spans_batch, layout);
     enqueue(p_.operation, on, layout, [&](const queue& q) {
       if (packed == nullptr) pack(q, tiling, q(weights));
       data_job<T> job = describe(tiling);
       job.weights = packed == nullptr ? q(weights) : packed;
       job.slices.sums = q(sums);
       job.slices.arrived = q(arrived);
-      job.fusion.parts = moments.parts(q);
       launch_phases(q, tiling, job);
-      if (fused_.steps.moments) moments.launch(q, fused_.moments.table);
     });
   }
 
  private:
-  /// How many boxes cover one sample, in all phases.
-  index_t sample_boxes(const tiling_type& tiling) const {
-    return outline_.phases * cover(outline_.targets, tiling.box) /
-           ceil_div(outline_.targets[0], tiling.box[0]);
-  }
-
   /// A job has space for `phases_per_launch` phases along each axis, so larger strides take several
   /// launches.
   void launch_phases(const queue& q, const tiling_type& tiling, data_job<T>& job) const {
@@ -85,7 +74,7 @@ class data_pass {
       return ceil_div(phases[axis], phases_per_launch);
     };
     for_each_index({launches(0), launches(1), launches(2)}, [&](index_t d, index_t h, index_t w) {
-      index_t parts = 1;
+      index_t blocks = p_.groups * job.channel_blocks.value() * job.boxes[0].value();
       for (std::size_t axis = 0; axis < 3; ++axis) {
         const interval some =
             piece(spatial<index_t>{d, h, w}[axis], phases_per_launch, phases[axis]);
@@ -93,10 +82,8 @@ class data_pass {
           job.phases[axis + 1][i] = preparation_.phase_at(axis, some.begin + i);
         }
         job.phase_counts[axis + 1] = some.size();
-        parts *= some.size() * job.boxes[axis + 1].value();
+        blocks *= some.size() * job.boxes[axis + 1].value();
       }
-      job.sample_parts = parts;
-      const index_t blocks = p_.groups * job.channel_blocks.value() * job.boxes[0].value() * parts;
       if (tiling.slices > 1) {
         const std::size_t bytes = static_cast<std::size_t>(blocks) * sizeof(unsigned);
         q.check("cudaMemsetAsync", cudaMemsetAsync(job.slices.arrived, 0, bytes, q.stream()));
@@ -106,7 +93,6 @@ class data_pass {
         q.launch(data_kernel<Math, tile.rows, tile.columns, tile.registers>,
                  {blocks * tiling.slices, tiling.warps() * warp_size, job.arena.bytes}, job);
       });
-      job.first_part += parts;
     });
   }
 
@@ -115,20 +101,19 @@ class data_pass {
     const layer_outline& o = outline_;
     const patch_layout patch = tiling.patch(o);
     const int threads = tiling.warps() * warp_size;
-    data_job<T> job{
-        .source = {p_.source, preparation_.source_fold, patch, threads},
-        .target = {p_, preparation_, tiling.channels(), threads},
-        .fusion = {fused_, tiling.channels(), volume_of(tiling.box) / tiling.box[0], threads},
-        .arena = tiling.arena(o, patch),
-        .slices = {tiling.slices, tiling.channels(), data_writer<T>::pitch(tiling.channels()),
-                   tiling.sums()},
-        .channel_blocks = ceil_div(o.target_channels, tiling.channels()),
-        .channel_warps = tiling.channel_warps,
-        .stages_per_run = std::max<index_t>(tiling.stages_per_run(o), 1),
-        .channel_steps = static_cast<int>(tiling_type::channel_steps(o)),
-        .stage_channel_steps = tiling.stage_channel_steps,
-        .positions = tiling.positions(),
-        .step_packets = tiling.step_packets()};
+    data_job<T> job{.source = {p_.source, preparation_.source_fold, patch, threads},
+                    .target = {p_, preparation_, tiling.channels(), threads},
+                    .fusion = {fused_, tiling.channels(), threads},
+                    .arena = tiling.arena(o, patch),
+                    .slices = {tiling.slices, tiling.channels(),
+                               data_writer<T>::pitch(tiling.channels()), tiling.sums()},
+                    .channel_blocks = ceil_div(o.target_channels, tiling.channels()),
+                    .channel_warps = tiling.channel_warps,
+                    .stages_per_run = std::max<index_t>(tiling.stages_per_run(o), 1),
+                    .channel_steps = static_cast<int>(tiling_type::channel_steps(o)),
+                    .stage_channel_steps = tiling.stage_channel_steps,
+                    .positions = tiling.positions(),
+                    .step_packets = tiling.step_packets()};
     job.phases[0][0] = phase{.targets = {0, 1, o.targets[0]}, .taps = {0, 1, 1}};
     for (std::size_t axis = 0; axis < 4; ++axis) {
       job.box[axis] = tiling.box[axis];
@@ -144,7 +129,7 @@ class data_pass {
   }
 
   fused_data_problem<T> fused_;
-  conv_data_problem<T> p_;  // without what the fused steps do
+  conv_data_problem<T> p_;
   data_preparation preparation_;
   layer_outline outline_;
 };

@@ -1,27 +1,15 @@
-// The steps of a fused call that the data kernel takes. They work on a block's finished sums in
-// shared memory, before `data_writer` stores them. They are out of line, so that a plain pass pays
-// one branch for them.
+// Stands in for `data_writer` in a fused call, and takes its epilogue or its slope on the way from
+// shared memory to the target. It is out of line, so that a plain pass pays one branch for it.
+//
+// A multiprocessor holds few of this kernel's warps, so little hides an epilogue's latencies.
+// Moments, a norm's sums and reading a 16-bit or channels-first tensor cost more here than a pass
+// of their own does at the memory's speed.
 #pragma once
-
-#include <algorithm>
-#include <bit>
 
 #include "gradkern/cuda/conv/fused_steps.cuh"
 #include "gradkern/cuda/conv/mma/data_writer.cuh"
 
 namespace gradkern::detail::gpu::mma {
-
-/// A block's sums, as [position, channel], and where they belong.
-template <class S>
-struct finished_sums {
-  S* sums;
-  const output_position* outputs;
-  index_t group;
-  int channel;     // the first, within the group
-  index_t sample;  // the first
-  int samples;     // that exist
-  index_t part;    // which of the boxes of a sample this is
-};
 
 template <class T>
 class data_fusion {
@@ -29,60 +17,54 @@ class data_fusion {
   static constexpr int quad = data_writer<T>::quad;
 
  public:
-  /// A slope with a norm's sums, and a prologue, would cost as much here as their own passes do.
   static step_set takes(const fused_data_problem<T>& p) {
     const bool is_folded = data_preparation(p.conv).target_channels != p.conv.target_channels();
     if (is_folded || !shares_target_strides(p)) return {};
-    return {false, true, true, p.prologue.norm.source == norms::moments_from::nowhere};
+    const bool may_read = sizeof(T) > 2 && p.conv.target.strides[1] == 1;
+    return {false, may_read || !p.epilogue.has_residual, false,
+            may_read && p.prologue.norm.source == norms::moments_from::nowhere};
   }
 
-  /// What is left for `data_writer` to do.
-  static conv_data_problem<T> remainder(const fused_data_problem<T>& p) {
-    conv_data_problem<T> rest = p.conv;
-    if (!changes_sums(p)) return rest;
-    rest.bias = nullptr;
-    rest.accumulate = false;
-    rest.clamp = {};
-    return rest;
-  }
-
-  data_fusion(const fused_data_problem<T>& p, int block_channels, int sample_positions, int threads)
+  data_fusion(const fused_data_problem<T>& p, int block_channels, int threads)
       : bias_(p.conv),
         epilogue_(whole_epilogue(p)),
-        slope_(p.prologue.activation),
-        x_(p.steps.slope ? p.slope.x.data : nullptr),
+        target_(p.conv.target.data),
+        input_(p.steps.slope ? p.slope.x.data : epilogue_.residual),
         channel_stride_(p.conv.target.strides[1]),
         channels_(static_cast<int>(p.conv.target_channels())),
-        pitch_(data_writer<T>::pitch(block_channels)),
-        sample_positions_(sample_positions),
-        quads_(block_channels / quad),
-        team_(std::clamp(threads / (block_channels / quad), 1, warp_size)),
-        changes_(changes_sums(p)),
-        measures_(p.steps.moments),
-        in_packets_(holds_packets(p.conv.target, 1, quad) && p.conv.target_channels() % quad == 0 &&
-                    is_aligned(x_, quad) && is_aligned(epilogue_.residual, quad) &&
-                    is_aligned(epilogue_.preactivation, quad)) {}
-
-  __device__ bool has_steps() const { return changes_ || measures_; }
-
-  /// The whole block calls this.
-  __device__ __noinline__ void run(finished_sums<S> block) const {
-    if (changes_) {
-      change(block);
-      __syncthreads();
-    }
-    if (measures_) measure(block);
+        block_channels_(block_channels),
+        across_(channel_stride_ == 1 ? block_channels / quad : warp_size),
+        down_(threads / static_cast<int>(across_.value())),
+        has_steps_(p.steps.any()),
+        is_slope_(p.steps.slope),
+        in_packets_(holds_packets(p.conv.target, 1, quad) && channels_ % quad == 0 &&
+                    is_aligned(input_, quad) && is_aligned(epilogue_.preactivation, quad)) {
+    if (is_slope_) epilogue_.function = p.prologue.activation;
   }
 
-  norms::part_table<norms::part_moments<S>> parts;
+  __device__ bool has_steps() const { return has_steps_; }
+
+  /// As `data_writer::write`. The sums are `sums_at` bytes into shared memory: of a pointer, the
+  /// compiler would not know that it leads there.
+  __device__ __noinline__ void write(int sums_at, int positions, index_t group,
+                                     int first_channel) const {
+    const data_fusion own = *this;  // or each use would load a member again
+    const bool channels_inside = own.channel_stride_ == 1;
+    const int across = static_cast<int>(own.across_.value());
+    int row = thread_index();
+    const int column = own.across_.peel(row);
+    const int count = min(own.block_channels_, own.channels_ - first_channel);
+    for (int c = quad * (channels_inside ? column : row); c < count;
+         c += quad * (channels_inside ? across : own.down_)) {
+      own.write_quad(reinterpret_cast<const S*>(dynamic_shared<unsigned char>() + sums_at) + c,
+                     group * own.channels_ + first_channel + c, min(quad, count - c),
+                     channels_inside ? row : column, channels_inside ? own.down_ : across,
+                     positions);
+    }
+  }
 
  private:
-  static constexpr int rows = sizeof(S) == 4 ? 2 : 1;  // positions that a thread takes at a time
-
-  static bool changes_sums(const fused_data_problem<T>& p) {
-    return p.steps.epilogue || p.steps.slope ||
-           (p.steps.moments && (p.conv.accumulate || p.conv.clamp != clamp_range{}));
-  }
+  static constexpr int rows = sizeof(S) == 4 ? 4 : 1;  // positions that a thread takes at a time
 
   /// The cells of a quad of channels at `rows` positions, in tensors with the target's strides.
   struct quad_cells {
@@ -102,15 +84,17 @@ class data_fusion {
     }
 
     __device__ __forceinline__ void store(T* tensor, const S (&values)[rows * quad]) const {
-      packet<T, quad> rounded[rows];
+      if (in_packets) {
 #pragma unroll
-      for (int i = 0; i < rows * quad; ++i) {
-        rounded[i / quad][i % quad] = narrow<T>(values[i]);
-        if (!in_packets && exists(i)) tensor[offset(i)] = rounded[i / quad][i % quad];
+        for (int row = 0, i = 0; row < rows; ++row, i += quad) {
+          const S own[quad]{values[i], values[i + 1], values[i + 2], values[i + 3]};
+          if (lanes[row] > 0) store_rounded(tensor + offsets[row], own);
+        }
+        return;
       }
 #pragma unroll
-      for (int row = 0; row < rows; ++row) {
-        if (in_packets && lanes[row] > 0) store_packet(tensor + offsets[row], rounded[row]);
+      for (int i = 0; i < rows * quad; ++i) {
+        if (exists(i)) tensor[offset(i)] = narrow<T>(values[i]);
       }
     }
 
@@ -127,117 +111,51 @@ class data_fusion {
     int lanes[rows];  // how many exist
   };
 
-  /// Replaces the sums with the results of the epilogue or the slope. Threads lie along the
-  /// target's contiguous axis.
-  __device__ __forceinline__ void change(const finished_sums<S>& block) const {
-    const bool channels_inside = channel_stride_ == 1;
-    const int across = channels_inside ? quads_ : warp_size;
-    const int down = block_size() / across;
-    const int column = thread_index() % across;
-    const int row = thread_index() / across;
-    const int first = channels_inside ? row : column;
-    const int step = channels_inside ? down : across;
-    const int positions = block.samples * sample_positions_;
-    const T* const input = x_ != nullptr ? x_ : epilogue_.residual;
-    for (int c = quad * (channels_inside ? column : row);
-         c < min(quads_ * quad, channels_ - block.channel);
-         c += quad * (channels_inside ? across : down)) {
-      const index_t channel = block.group * channels_ + block.channel + c;
-      const int lanes = min(quad, channels_ - block.channel - c);
-      const auto bias = bias_.template load_terms<quad>(channel, lanes).bias;
-      const index_t start = channel * channel_stride_;
-      for (int p = first + rows * step; input != nullptr && in_packets_ && p < positions; p += step)
-        prefetch(input + start + block.outputs[p].offset);
+  /// Writes `lanes` channels at the positions `first`, `first + step`, ... before `end`.
+  __device__ __forceinline__ void write_quad(const S* sums, index_t channel, int lanes, int first,
+                                             int step, int end) const {
+    const output_position* const outputs = dynamic_shared<output_position>();
+    const auto bias = bias_.template load_terms<quad>(channel, lanes).bias;
+    const index_t start = channel * channel_stride_;
+    for (int p = first + rows * step; input_ != nullptr && p < end; p += step)
+      prefetch(input_ + start + outputs[p].offset);
 #pragma unroll 1
-      for (int p = first; p < positions; p += rows * step) {
-        quad_cells cells{in_packets_, channel_stride_, {}, {}};
-        S values[rows * quad]{};
+    for (int p = first; p < end; p += rows * step) {
+      quad_cells cells{in_packets_, channel_stride_, {}, {}};
+      S values[rows * quad];
 #pragma unroll
-        for (int i = 0; i < rows; ++i) {
-          if (p + i * step >= positions) continue;
-          const output_position at = block.outputs[p + i * step];
-          cells.offsets[i] = start + at.offset;
-          cells.lanes[i] = at.inside != 0 ? lanes : 0;
-          const auto sums = load_packet<quad>(block.sums + (p + i * step) * pitch_ + c);
+      for (int i = 0; i < rows; ++i) {
+        const int position = min(p + i * step, end - 1);
+        const output_position at = outputs[position];
+        cells.offsets[i] = start + at.offset;
+        cells.lanes[i] = at.inside != 0 && p + i * step < end ? lanes : 0;
+        const auto own =
+            load_packet<quad>(sums + position * data_writer<T>::pitch(block_channels_));
 #pragma unroll
-          for (int lane = 0; lane < quad; ++lane) values[i * quad + lane] = sums[lane] + bias[lane];
-        }
-        transform(cells, values);
-#pragma unroll
-        for (int i = 0; i < rows; ++i) {
-          packet<S, quad> results;
-#pragma unroll
-          for (int lane = 0; lane < quad; ++lane) results[lane] = values[i * quad + lane];
-          if (cells.lanes[i] > 0) store_packet(block.sums + (p + i * step) * pitch_ + c, results);
-        }
+        for (int lane = 0; lane < quad; ++lane) values[i * quad + lane] = own[lane] + bias[lane];
       }
-    }
-  }
-
-  __device__ __forceinline__ void transform(const quad_cells& cells,
-                                            S (&values)[rows * quad]) const {
-    if (x_ != nullptr) {
-      S x[rows * quad];
-      cells.load(x_, x);
-      return slope_.apply_slope(values, x);
-    }
-    epilogue_.apply(
-        values, [&](const T* from, auto& to) { cells.load(from, to); },
-        [&](T* to, const auto& from) { cells.store(to, from); });
-  }
-
-  /// Writes a part for each of the block's samples and channels. A team of lanes takes a quad.
-  __device__ __forceinline__ void measure(const finished_sums<S>& block) const {
-    const int member = thread_index() & (team_ - 1);
-    const int pitch = pitch_;
-    const int team = team_;
-    for (int c = thread_index() / team * quad; c < quads_ * quad; c += block_size() / team * quad) {
-      const index_t channel = block.group * channels_ + block.channel + c;
-      const int lanes = min(quad, channels_ - block.channel - c);
-      const auto bias = bias_.template load_terms<quad>(channel, changes_ ? 0 : lanes).bias;
-      const auto read = [&](int position, S(&values)[quad]) {
-        const auto sums = load_packet<quad>(block.sums + position * pitch + c);
-#pragma unroll
-        for (int lane = 0; lane < quad; ++lane) values[lane] = sums[lane] + bias[lane];
-        round_as_stored<T>(values);
-      };
-      for (int sample = 0; sample < block.samples; ++sample) {
-        const int first = sample * sample_positions_;
-        const int end = first + sample_positions_;
-        norms::deviation_sums<S> totals[quad];
-        S values[quad];
-        read(first, values);  // a box's first position exists if any does
-#pragma unroll
-        for (int lane = 0; lane < quad; ++lane) totals[lane].origin = values[lane];
-        int count = 0;
-#pragma unroll 4
-        for (int p = first + member; p < end; p += team) {
-          read(p, values);
-          if (block.outputs[p].inside == 0) continue;
-          ++count;
-#pragma unroll
-          for (int lane = 0; lane < quad; ++lane) totals[lane].add(values[lane]);
-        }
-        count = warp_reduce(count, add{}, team);
-#pragma unroll
-        for (int lane = 0; lane < quad; ++lane) {
-          totals[lane].sum = warp_reduce(totals[lane].sum, add{}, team);
-          totals[lane].squares = warp_reduce(totals[lane].squares, add{}, team);
-          if (member != 0 || lane >= lanes) continue;
-          parts.at(block.sample + sample, channel + lane, block.part) =
-              totals[lane].moments(static_cast<S>(count));
-        }
+      if (is_slope_) {
+        S x[rows * quad];
+        cells.load(input_, x);
+        epilogue_.function.apply_slope(values, x);
+      } else {
+        epilogue_.apply(
+            values, [&](const T* from, auto& to) { cells.load(from, to); },
+            [&](T* to, const auto& from) { cells.store(to, from); });
       }
+      cells.store(target_, values);
     }
   }
 
   device_epilogue<T> bias_;
   fused_epilogue<T> epilogue_;
-  norms::device_activation<T> slope_;
-  const T* x_;  // of the slope
+  T* target_;
+  const T* input_;  // the residual, or the slope's x
   index_t channel_stride_;
-  int channels_, pitch_, sample_positions_, quads_, team_;
-  bool changes_, measures_, in_packets_;
+  int channels_, block_channels_;
+  divisor across_;  // how many threads lie along the contiguous axis
+  int down_;        // and how many along the other
+  bool has_steps_, is_slope_, in_packets_;
 };
 
 }  // namespace gradkern::detail::gpu::mma

@@ -36,8 +36,6 @@ struct data_job {
   int channel_steps = 0, stage_channel_steps = 0;  // of source channels: in all, and in a stage
   int positions = 0;                               // that the warps compute; the box may have fewer
   int step_packets = 0;                            // in a block's weights for one step and tap
-  index_t first_part = 0;    // how many boxes of a sample the launches before this one had
-  divisor sample_parts = 1;  // and how many this one has
 };
 
 /// The part of a job that one block does.
@@ -88,13 +86,6 @@ __device__ __forceinline__ void locate_block(const data_job<T>& job, data_block&
     block.channel_block = channel_block;
     block.slice = slice;
   }
-}
-
-/// Which of its sample's boxes this block has, counted over all phases.
-template <class T>
-__device__ __forceinline__ index_t part_number(const data_job<T>& job) {
-  int rest = job.channel_blocks.quotient(job.slices.count.quotient(static_cast<int>(blockIdx.x)));
-  return job.first_part + job.sample_parts.peel(rest);
 }
 
 /// One stage of a block. Here `steps` counts every pair of a step of channels and a tap.

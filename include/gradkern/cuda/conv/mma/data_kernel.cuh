@@ -240,10 +240,8 @@ __global__ void __launch_bounds__(max_block_threads, 256 / Registers)
     job.target.repair(sums, outputs, job.positions, block.group, channel, find_target);
     __syncthreads();
   }
-  if (job.fusion.has_steps()) {
-    job.fusion.run({sums, outputs, block.group, channel, block.axes[0].target,
-                    block.axes[0].targets, part_number(job)});
-  }
+  if (job.fusion.has_steps())
+    return job.fusion.write(job.arena.sums_at, job.positions, block.group, channel);
   job.target.write(sums, outputs, job.positions, block.group, channel, find_target);
 }
 

@@ -18,7 +18,7 @@
 //         sums += weights[step, tap] * patch[positions + tap, step]  mma.sync
 //     flush the sums to shared memory (a long sum does so several times: math.cuh)
 //     add the slices through scratch memory, in the block that ends last
-//     repair what is not finite, take a fused call's steps, and write from shared memory
+//     repair what is not finite, and run the epilogue from shared memory
 //
 // A *box* spans some of the batch, depth, height and width. A *run* is such a box of taps. A *step*
 // is the depth of one instruction: 32 bytes of each row and column. A *patch* is the part of the
