@@ -47,7 +47,7 @@ class queue : public scratch {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const launch_shape& shape,
               const std::type_identity_t<Parameters>&... arguments) const {
-    constexpr index_t shared_without_asking = 32 << 10;  // 48 KiB, less room for static arrays
+    constexpr index_t shared_without_asking = 24 << 10;  // 48 KiB, less room for static arrays
     if (shape.blocks == 0) return;
     if (shape.blocks > max_blocks) check("a launch", cudaErrorInvalidConfiguration);
     if (shape.shared_bytes > shared_without_asking) allow_all_shared(kernel);

@@ -12,11 +12,9 @@ namespace gradkern::detail::norms {
 template <class T>
 standardisation<accumulator_t<T>> known_set(const norm_inputs<T>& in, index_t sample,
                                             index_t group) {
-  if (in.source == moments_from::nowhere) return {};
-  if (in.source == moments_from::running) {
-    return {{value_at(in.running_mean, group), value_at(in.running_variance, group)}, in.eps};
-  }
-  return {load_moments(in.moments, in.moments.offset(sample, group)), in.eps};
+  return known_set(in, sample, group, [](const channel_values<const T>& values, index_t channel) {
+    return value_at(values, channel);
+  });
 }
 
 template <class T, class S = accumulator_t<T>>

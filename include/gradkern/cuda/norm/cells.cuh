@@ -1,14 +1,36 @@
-// Finds, loads and activates the cells of a norm's tensors in a kernel.
+// Finds the cells of a norm's tensors in a kernel.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 
-#include "gradkern/cuda/norm/lines.cuh"
 #include "gradkern/cuda/norm/terms.cuh"
-#include "gradkern/cuda/packets.cuh"
 
 namespace gradkern::detail::gpu::norms {
+
+/// An offset, or a stride, for each operand. A kernel computes only those that it uses.
+struct cell_offsets {
+  cell_offsets() = default;
+  cell_offsets(const offsets& given) { std::ranges::copy(given, of); }
+
+  __device__ __forceinline__ index_t operator[](operand_number k) const { return of[k]; }
+
+  __device__ __forceinline__ cell_offsets moved(index_t steps, const cell_offsets& strides) const {
+    cell_offsets sum;
+#pragma unroll
+    for (std::size_t k = 0; k < operand_count; ++k) sum.of[k] = of[k] + steps * strides.of[k];
+    return sum;
+  }
+
+  index_t of[operand_count]{};
+};
+
+/// Whether the positions are one row, or fewer than 2^31 in rows with equal gaps, as a dense
+/// tensor's are.
+inline bool has_plain_rows(const cell_grid& grid) {
+  return grid.rank == 1 || (grid.rank == 2 && grid.positions() <= std::numeric_limits<int>::max());
+}
 
 /// A `cell_grid` with plain arrays and prepared divisors.
 class device_grid {
@@ -17,37 +39,52 @@ class device_grid {
       : samples(grid.samples.size),
         channels(grid.channels.size),
         positions(grid.positions()),
-        inner_count_(static_cast<int>(grid.rank) - 1) {
-    std::ranges::copy(grid.samples.strides, sample_strides_);
-    std::ranges::copy(grid.channels.strides, channel_strides_);
-    std::ranges::copy(grid.axes[grid.rank - 1].strides, outer_strides_);
-    for (std::size_t a = 0; a + 1 < grid.rank; ++a) {
-      inner_sizes_[a] = grid.axes[a].size;
-      std::ranges::copy(grid.axes[a].strides, inner_strides_[a]);
+        sample_strides_(grid.samples.strides),
+        channel_strides_(grid.channels.strides),
+        inner_count_(static_cast<int>(grid.rank) - 1),
+        has_plain_rows_(has_plain_rows(grid)) {
+    for (std::size_t a = 0; a < grid.rank; ++a) {
+      if (a + 1 < grid.rank) inner_sizes_[a] = grid.axes[a].size;
+      strides_[a] = grid.axes[a].strides;
     }
+    for (std::size_t k = 0; k < operand_count && grid.rank == 2; ++k)
+      row_gaps_.of[k] = grid.axes[1].strides[k] - grid.axes[0].size * grid.axes[0].strides[k];
   }
 
-  // An operand's offset is the sum of these two.
-  __device__ __forceinline__ index_t at_channel(operand_number k, index_t sample,
-                                                index_t channel) const {
-    return sample * sample_strides_[k] + channel * channel_strides_[k];
+  // Each moves on from `at` along its own axes.
+  __device__ __forceinline__ cell_offsets at_sample(index_t sample) const {
+    return cell_offsets{}.moved(sample, sample_strides_);
   }
-  __device__ __forceinline__ index_t at_position(operand_number k, index_t position) const {
-    index_t offset = 0;
+  __device__ __forceinline__ cell_offsets at_channel(index_t channel,
+                                                     const cell_offsets& at) const {
+    return at.moved(channel, channel_strides_);
+  }
+  __device__ __forceinline__ cell_offsets at_position(index_t position,
+                                                      cell_offsets at = {}) const {
 #pragma unroll 1
     for (int a = 0; a < inner_count_; ++a)
-      offset += inner_sizes_[a].peel(position) * inner_strides_[a][k];
-    return offset + position * outer_strides_[k];
+      at = at.moved(inner_sizes_[a].peel(position), strides_[a]);
+    return at.moved(position, strides_[inner_count_]);
+  }
+
+  /// The same in a loop over the positions, which packets make only if the grid `has_plain_rows`.
+  template <int Lanes>
+  __device__ __forceinline__ cell_offsets along_line(index_t position,
+                                                     const cell_offsets& line) const {
+    if (Lanes == 1 && !has_plain_rows_) return at_position(position, line);
+    const auto row = static_cast<unsigned>(inner_sizes_[0].quotient(static_cast<int>(position)));
+    return line.moved(position, strides_[0]).moved(row, row_gaps_);
   }
 
   index_t samples, channels, positions;
 
  private:
-  index_t sample_strides_[operand_count]{}, channel_strides_[operand_count]{};
-  index_t outer_strides_[operand_count]{};
+  cell_offsets sample_strides_, channel_strides_;
   int inner_count_;
+  bool has_plain_rows_;
+  cell_offsets row_gaps_;  // from the end of a row to the start of the next, if there are two
   divisor inner_sizes_[max_rank - 1];
-  index_t inner_strides_[max_rank - 1][operand_count]{};
+  cell_offsets strides_[max_rank];
 };
 
 /// Everything that a pass's kernels read and write. What a pass lacks is null.
@@ -55,42 +92,10 @@ template <class T>
 struct device_pass {
   device_grid grid;
   norm_inputs<T> in;
-  activations::activation_of<accumulator_t<T>> function;
+  device_activation<T> function;
   const T* dy;
   T* out;
   T* dresidual;
-};
-
-/// The inputs of one step. `offset_of(operand)` says where they are.
-template <class T, int Lanes, bool Backward>
-struct step_cells {
-  using sum = accumulator_t<T>;
-
-  template <class OffsetOf>
-  __device__ __forceinline__ static step_cells load(const device_pass<T>& p,
-                                                    const OffsetOf& offset_of) {
-    step_cells cells;
-    cells.x.load(p.in.x + offset_of(of_x));
-    if constexpr (Backward) cells.dy.load(p.dy + offset_of(of_dy));
-    if (p.in.residual != nullptr) cells.residual.load(p.in.residual + offset_of(of_residual));
-    return cells;
-  }
-
-  /// Takes z without the residual, and turns it into y, or backwards into dz.
-  __device__ __forceinline__ void activate(const device_pass<T>& p, sum (&z)[Lanes]) const {
-    if (p.in.residual != nullptr) {
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) z[lane] += residual[lane];
-    }
-    p.function.template visit<thread_math<T>>([&](const auto& f) {
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) {
-        z[lane] = Backward ? f.gradient(dy[lane], z[lane]) : f.value(z[lane]);
-      }
-    });
-  }
-
-  raw_packet<T, Lanes> x, residual, dy;
 };
 
 }  // namespace gradkern::detail::gpu::norms

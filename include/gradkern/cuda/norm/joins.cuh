@@ -69,9 +69,9 @@ using two_sums = packet<double, 2>;
 
 /// A total for each set, whose parts lie together.
 template <class S>
-__global__ __launch_bounds__(max_join_threads) void join_moments(const part_moments<S>* parts,
-                                                                 join_teams sets, divisor groups,
-                                                                 moments_table<double> table) {
+__global__ void __launch_bounds__(max_join_threads)
+    join_moments(const part_moments<S>* parts, join_teams sets, divisor groups,
+                 moments_table<double> table) {
   admit_next_kernel();
   await_previous_kernel();
   const part_moments<S>* own = parts + sets.number() * sets.terms;
@@ -131,9 +131,9 @@ class moments_join {
 
 /// A total for each sample and channel: sum(dz) and sum(dz u).
 template <class T>
-__global__ __launch_bounds__(max_join_threads) void join_sums(
-    const part_sums<accumulator_t<T>>* parts, join_teams lines, divisor channels,
-    const __grid_constant__ norm_inputs<T> in, double* sums) {
+__global__ void __launch_bounds__(max_join_threads)
+    join_sums(const part_sums<accumulator_t<T>>* parts, join_teams lines, divisor channels,
+              const __grid_constant__ norm_inputs<T> in, double* sums) {
   admit_next_kernel();
   await_previous_kernel();
   index_t sample = lines.number();

@@ -9,34 +9,87 @@
 #include <algorithm>
 #include <bit>
 
+#include "gradkern/cuda/norm/parts.cuh"
 #include "gradkern/cuda/reduce.cuh"
 
 namespace gradkern::detail::gpu::norms {
 
-inline constexpr int max_threads = 256;
+inline constexpr int block_threads = 256;
 
-/// A block is `teams` teams of `members` threads. A team has one line, or one for each lane.
+/// The least power of two that is at least `count`, held to [least, most].
+inline int power_of_two(index_t count, int least, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(std::clamp<index_t>(count, least, most))));
+}
+
+/// Replaces each value with its sum over an aligned run of `threads`, a power of two. Every thread
+/// must call it.
+template <class W, int Count>
+__device__ __forceinline__ void add_neighbours(W (&values)[Count], int threads) {
+#pragma unroll
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    if (distance >= threads) return;
+#pragma unroll
+    for (W& value : values) value += __shfl_xor_sync(whole_warp, value, distance);
+  }
+  if (threads == warp_size) return;
+  __shared__ W of_warp[block_threads / warp_size][Count];
+  const int warp = thread_index() / warp_size;
+  const int warps = threads / warp_size;
+  __syncthreads();  // the last call's readers are done
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (thread_index() % warp_size == 0) of_warp[warp][i] = values[i];
+    values[i] = 0;
+  }
+  __syncthreads();
+#pragma unroll 2
+  for (int other = 0; other < warps; ++other) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] += of_warp[(warp & -warps) + other][i];
+  }
+}
+
+/// `values[wanted]`. An index that is not a constant would move the array out of registers.
+template <class W, int Count>
+__device__ __forceinline__ W pick(const W (&values)[Count], int wanted) {
+  W found = values[0];
+#pragma unroll
+  for (int i = 1; i < Count; ++i) found = i == wanted ? values[i] : found;
+  return found;
+}
+
+/// The cells of its line that one thread takes: `count` of them, `step` apart.
+struct line_steps {
+  __device__ __forceinline__ line_steps reversed() const {
+    return {first + (count - 1) * step, -step, count};
+  }
+
+  index_t first, step;
+  int count;
+};
+
+/// A block is `teams` teams of `members` threads, and any that are left over idle. A team has one
+/// line, or one for each lane.
 class line_split {
  public:
-  /// For lines that lie side by side, `across` packets in all. Neighbouring threads are in
-  /// neighbouring teams, so that a warp reads up to 32 packets in a row.
-  static line_split side_by_side(index_t across) {
-    const auto teams = static_cast<int>(even_piece(across, warp_size));
-    return {true, teams, max_threads / teams};
+  /// For lines that lie side by side. Neighbouring threads are in neighbouring teams.
+  static line_split side_by_side(int teams, int lanes) {
+    return {true, teams, block_threads / teams, lanes};
   }
 
-  /// For contiguous lines of `along` packets, of which each thread should have about `each`.
-  static line_split one_by_one(index_t along, index_t each = 4) {
-    const auto wanted =
-        static_cast<unsigned>(std::clamp<index_t>(ceil_div(along, each), 1, max_threads));
-    const auto members = static_cast<int>(std::bit_ceil(wanted));
-    return {false, max_threads / members, members};
+  /// For contiguous lines of `cells`. A thread's steps should repay its part in a reduction, and a
+  /// team should read whole sectors.
+  static line_split one_by_one(index_t cells, int lanes) {
+    const index_t packets = cells / lanes;
+    const int members = std::max(power_of_two(ceil_div(packets, 16), 1, block_threads),
+                                 power_of_two(packets / 2, 1, lanes == 1 ? 16 : 4));
+    return {false, block_threads / members, members, lanes};
   }
 
-  int threads() const { return teams * members; }
-  /// The lines of one team, and the cells of a line that a thread takes in one step.
-  GRADKERN_HOST_DEVICE int team_lines(int lanes) const { return lanes_apart ? lanes : 1; }
-  GRADKERN_HOST_DEVICE int step_cells(int lanes) const { return lanes_apart ? 1 : lanes; }
+  GRADKERN_HOST_DEVICE int block_lines() const { return teams * team_lines; }
+  /// The cells of a line that a team takes in one step.
+  GRADKERN_HOST_DEVICE int step() const { return members * step_cells; }
 
   __device__ __forceinline__ int team() const {
     const int outer = inner_.quotient(thread_index());
@@ -47,121 +100,122 @@ class line_split {
     return lanes_apart ? outer : thread_index() - outer * members;
   }
 
+  /// This thread's share of some `cells` of its line, of which the team takes a step every
+  /// `stride`.
+  __device__ __forceinline__ line_steps share(const interval& cells, const divisor& stride,
+                                              bool line_exists) const {
+    const index_t first = cells.begin + member() * step_cells;
+    const bool any = line_exists && member() < members && first < cells.end;
+    return {first, stride.value(),
+            any ? static_cast<int>(stride.quotient(cells.end - first - 1)) + 1 : 0};
+  }
+
   /// Replaces each lane's value with the sum over its line. Every thread must call it.
   template <class W, int Lanes>
   __device__ __forceinline__ void add_up(W (&values)[Lanes]) const {
-    __shared__ W cells[Lanes][max_threads];
-    if (lanes_apart) return add_up_by_tree(values, cells);
-    W sum = values[0];
+    if (lanes_apart) return add_up_apart(values);
+    W sum[1]{};
 #pragma unroll
-    for (int lane = 1; lane < Lanes; ++lane) sum += values[lane];
-    sum = warp_reduce(sum, add{}, members);
-    if (members > warp_size) {
-      __syncthreads();  // the last call's readers are done
-      cells[0][thread_index()] = sum;
-      __syncthreads();
-      sum = 0;
-      for (int i = 0; i < members; i += warp_size) sum += cells[0][team() * members + i];
-    }
+    for (const W value : values) sum[0] += value;
+    add_neighbours(sum, members);
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) values[lane] = sum;
+    for (W& value : values) value = sum[0];
   }
 
   bool lanes_apart;
   int teams, members;
+  int team_lines, step_cells;  // the lines of one team, and the cells of a line in one packet
 
  private:
-  line_split(bool apart, int team_count, int member_count)
+  line_split(bool apart, int team_count, int member_count, int lanes)
       : lanes_apart(apart),
         teams(team_count),
         members(member_count),
-        widest_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(members))) / 2),
+        team_lines(apart ? lanes : 1),
+        step_cells(apart ? 1 : lanes),
+        helper_bits_(static_cast<int>(std::bit_width(static_cast<unsigned>(
+                         std::clamp(block_threads / block_lines(), 1, warp_size)))) -
+                     1),
         inner_(apart ? teams : members) {}
 
+  /// The values go through shared memory, where a few neighbouring helpers add up each line.
   template <class W, int Lanes>
-  __device__ __forceinline__ void add_up_by_tree(W (&values)[Lanes],
-                                                 W (&cells)[Lanes][max_threads]) const {
-    const int own = thread_index();
-    const int rank = member();
+  __device__ __forceinline__ void add_up_apart(W (&values)[Lanes]) const {
+    __shared__ W cells[Lanes][block_threads];
+    const int helpers = 1 << helper_bits_;
+    const int helper = thread_index() & (helpers - 1);
+    __syncthreads();  // the last call's readers are done
+#pragma unroll
+    for (int lane = 0; lane < Lanes; ++lane) cells[lane][thread_index()] = values[lane];
     __syncthreads();
-#pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) cells[lane][own] = values[lane];
-    for (int distance = widest_; distance > 0; distance /= 2) {
-      __syncthreads();
-      if (rank >= distance || rank + distance >= members) continue;
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane)
-        cells[lane][own] += cells[lane][own + distance * teams];
+#pragma unroll 1
+    for (int first = 0; first < block_lines(); first += block_threads) {
+      int lane = first + (thread_index() >> helper_bits_);
+      const int column = inner_.peel(lane);
+      W sum[1]{};
+#pragma unroll 4
+      for (int m = helper; m < members && lane < Lanes; m += helpers)
+        sum[0] += cells[lane][m * teams + column];
+      sum[0] = warp_reduce(sum[0], add{}, helpers);
+      if (helper == 0 && lane < Lanes) cells[lane][column] = sum[0];
     }
     __syncthreads();
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) values[lane] = cells[lane][team()];
   }
 
-  int widest_;  // the first distance of the tree
+  int helper_bits_;
   divisor inner_;
-};
-
-/// The cells of its line that one thread takes: `first`, `first + step`, ... up to `end`.
-struct line_steps {
-  index_t first, end;
-  int step;
-
-  /// Calls `use(cell, load(cell))` for each. `Depth` loads are in flight before the first use.
-  template <int Depth, class Load, class Use>
-  __device__ __forceinline__ void for_each(const Load& load, const Use& use) const {
-#pragma unroll 1
-    for (index_t cell = first; cell < end; cell += Depth * step) {
-      decltype(load(cell)) held[Depth];
-#pragma unroll
-      for (int i = 0; i < Depth; ++i) {
-        if (i == 0 || cell + i * step < end) held[i] = load(cell + i * step);
-      }
-#pragma unroll
-      for (int i = 0; i < Depth; ++i) {
-        if (i == 0 || cell + i * step < end) use(cell + i * step, held[i]);
-      }
-    }
-  }
 };
 
 /// A thread's share of the moments of its lines. Each lane sums deviations from its own first cell.
 template <class S, int Lanes>
 class lane_moments {
  public:
-  template <class Packet>
-  __device__ __forceinline__ void add(const Packet& x) {
+  template <class Batch>
+  __device__ __forceinline__ void add(const Batch& cells) {
+    if (count_ == 0) {
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) {
-      if (count_ == 0) shift_[lane] = x[lane];
-      const S deviation = x[lane] - shift_[lane];
-      sum_[lane] += deviation;
-      squares_[lane] += deviation * deviation;
+      for (int lane = 0; lane < Lanes; ++lane) lanes_[lane].origin = cells.x_at(lane);
     }
-    ++count_;
+#pragma unroll
+    for (int step = 0; step < Batch::steps; ++step) {
+      if (step > 0 && !cells.exists[step]) break;
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) lanes_[lane].add(cells.x[step][lane]);
+      ++count_;
+    }
   }
 
-  /// Gives each line's mean, less its `origin`, and its sum of squared deviations from that mean.
-  /// The origin is any one of its cells, and `per_cell` is 1 over their number.
+  /// Adds up each line of `cells` in `W`, about its rounded mean. Returns line `wanted` of the
+  /// team.
   template <class W>
-  __device__ __forceinline__ void add_up(const line_split& split, const S (&origin)[Lanes],
-                                         W per_cell, W (&mean)[Lanes], W (&squares)[Lanes]) const {
+  __device__ __forceinline__ part_moments<W> add_up(const line_split& split, W cells,
+                                                    int wanted) const {
     const auto count = static_cast<W>(count_);
-    const auto gap = [&](int lane) { return count_ == 0 ? W{0} : W{shift_[lane]} - origin[lane]; };
+    const W per_cell = 1 / cells;
+    W origin[Lanes];
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) mean[lane] = count * gap(lane) + sum_[lane];
-    split.add_up(mean);
+    for (int lane = 0; lane < Lanes; ++lane)
+      origin[lane] = count * per_cell * lanes_[lane].origin + per_cell * lanes_[lane].sum;
+    split.add_up(origin);
+    W sum[Lanes];
+    W squares[Lanes];
 #pragma unroll
     for (int lane = 0; lane < Lanes; ++lane) {
-      mean[lane] *= per_cell;
-      const W from_mean = gap(lane) - mean[lane];
-      squares[lane] = squares_[lane] + from_mean * (2 * sum_[lane] + count * from_mean);
+      const deviation_sums<S>& own = lanes_[lane];
+      const W gap = count_ == 0 ? 0 : own.origin - origin[lane];
+      sum[lane] = own.sum + count * gap;
+      squares[lane] = own.squares + gap * (own.sum + sum[lane]);
     }
+    split.add_up(sum);
     split.add_up(squares);
+    return deviation_sums<W>{pick(origin, wanted), pick(sum, wanted), pick(squares, wanted)}
+        .moments(cells);
   }
 
  private:
-  S shift_[Lanes]{}, sum_[Lanes]{}, squares_[Lanes]{};
+  deviation_sums<S> lanes_[Lanes];
   int count_ = 0;
 };
 

@@ -49,6 +49,16 @@ GRADKERN_FORMULA inline void store_moments(const moments_table<double>& table, i
   table.data[offset + table.to_variance] = found.variance;
 }
 
+/// A GPU's own is within two units in the last place, and a tenth of the instructions.
+template <class S>
+GRADKERN_FORMULA inline S inverse_root(S x) {
+#ifdef __CUDA_ARCH__
+  return rsqrt(x);
+#else
+  return 1 / std::sqrt(x);
+#endif
+}
+
 /// u = (x - center - remainder) * factor. The default leaves x as it is.
 template <class S>
 struct standardisation {
@@ -56,9 +66,14 @@ struct standardisation {
   GRADKERN_FORMULA standardisation(const moments& of_set, double eps)
       : center(static_cast<S>(of_set.mean)),
         remainder(static_cast<S>(of_set.mean - center)),
-        factor(1 / std::sqrt(static_cast<S>(of_set.variance + eps))) {}
+        factor(inverse_root(static_cast<S>(of_set.variance + eps))) {}
 
   GRADKERN_FORMULA S of(S x) const { return (x - center - remainder) * factor; }
+
+  /// dx, from a cell's g and u, and the set's means of g and of g u.
+  GRADKERN_FORMULA S gradient(S g, S u, S mean_g, S mean_gu) const {
+    return factor * (g - (mean_g + u * mean_gu));
+  }
 
   /// sum(dz u), from the sums of dz and of dz (x - center).
   GRADKERN_FORMULA double sum_with_u(double sum, double centered_sum) const {
