@@ -62,6 +62,7 @@ struct data_inputs {
             sum += double{widen(value)} * widen(weights.at(result.channel, c, tap[0], tap[1],
                                                            tap[2])[group * group_stride]);
           }
+          if (isnan(sum)) return static_cast<accumulator_t<T>>(sum);
         }
       }
     }
