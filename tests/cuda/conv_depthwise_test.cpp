@@ -1,4 +1,4 @@
-// The register-window and the tiled kernels, which take depthwise layers and small groups.
+// The sliding, the tiled and the banded kernels, which take depthwise layers and small groups.
 
 #include "conv/samples.hpp"
 #include "support/catch.hpp"
@@ -50,6 +50,18 @@ layer square_layer(const gk::shape& x, index_t taps, index_t stride, index_t dil
                       .groups = x[1]});
 }
 
+/// A depthwise layer of stride 1, plain or transposed, whose padding about keeps its size.
+layer nearly_same_layer(const gk::shape& x, const gk::shape& kernel, generator& random) {
+  gk::shape w{x[1], 1};
+  gk::shape padding;
+  for (const index_t taps : kernel) {
+    w.push_back(taps);
+    padding.push_back(pick(random, taps / 2 - 1, taps / 2 + 1));
+  }
+  const gk::conv_params params{.padding = padding, .groups = x[1]};
+  return pick(random, 0, 3) == 0 ? transposed_layer(x, w, params) : plain_layer(x, w, params);
+}
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("the usual square kernels are exact, in packets and one channel at a time", "",
@@ -63,6 +75,25 @@ TEMPLATE_TEST_CASE("the usual square kernels are exact, in packets and one chann
       check_exact<TestType>(square_layer(x, taps, 1, 2, random), random);
     }
   }
+}
+
+TEST_CASE("banded products are exact, with any padding and any overhang of their tiles") {
+  generator random(3);
+  // Each of these fills enough of its tiles for the banded kernels.
+  check_exact<gk::bfloat16>(nearly_same_layer({2, 15, 30, 30}, {3, 3}, random), random);
+  check_exact<gk::float16>(nearly_same_layer({1, 30, 26, 22}, {5, 5}, random), random);
+  check_exact<gk::bfloat16>(nearly_same_layer({2, 14, 12, 24}, {5, 2}, random), random);
+  check_exact<gk::bfloat16>(nearly_same_layer({2, 14, 12, 40}, {7, 7}, random), random);
+  check_exact<gk::float16>(nearly_same_layer({1, 8, 30, 61}, {7, 7}, random), random);
+  check_exact<gk::float16>(nearly_same_layer({1, 14, 9, 12, 26}, {3, 3, 3}, random), random);
+  check_exact<gk::bfloat16>(nearly_same_layer({2, 14, 6, 12, 26}, {5, 5, 5}, random), random);
+}
+
+TEST_CASE("banded products are exact in long runs of tiles", "[card]") {
+  generator random(4);
+  check_exact<gk::bfloat16>(nearly_same_layer({9, 200, 26, 40}, {5, 5}, random), random);
+  check_exact<gk::float16>(nearly_same_layer({2, 8, 19, 30, 61}, {5, 5, 5}, random), random);
+  check_exact<gk::bfloat16>(nearly_same_layer({3, 54, 9, 28, 28}, {3, 3, 3}, random), random);
 }
 
 TEMPLATE_TEST_CASE("small groups are exact with any window", "", float, double, gk::bfloat16,

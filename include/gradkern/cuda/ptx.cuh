@@ -19,14 +19,14 @@ __device__ __forceinline__ unsigned shared_address(const void* cell) {
   return static_cast<unsigned>(__cvta_generic_to_shared(cell));
 }
 
-/// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. If `inside` is false, it
-/// writes zeros and does not read `from`.
+/// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. If `inside` is 0, it
+/// writes zeros and does not read `from`. It is no `bool`, so that a bit of a mask costs one test.
 template <int Bytes>
-__device__ __forceinline__ void copy_async(void* to, const void* from, bool inside = true) {
+__device__ __forceinline__ void copy_async(void* to, const void* from, unsigned inside = 1) {
 #define GRADKERN_COPY(cache)                                                        \
   asm volatile("{ .reg .pred zeros; setp.eq.b32 zeros, %3, 0; cp.async." cache      \
                ".shared.global [%0], [%1], %2, zeros; }" ::"r"(shared_address(to)), \
-               "l"(from), "n"(Bytes), "r"(int{inside}))
+               "l"(from), "n"(Bytes), "r"(inside))
   if constexpr (Bytes == 16) {
     GRADKERN_COPY("cg");  // bypasses L1, which only 16-byte copies can do
   } else {
@@ -120,8 +120,22 @@ __device__ __forceinline__ float quick_exp2(float x) {
 }
 
 /// Reads `Count` (2 or 4) matrices of 8 x 8 16-bit elements, and gives a lane elements
-/// (2t, g) and (2t + 1, g) of each, where g = lane / 4 and t = lane % 4. Lane `8m + r` names row
+/// (g, 2t) and (g, 2t + 1) of each, where g = lane / 4 and t = lane % 4. Lane `8m + r` names row
 /// `r` of matrix `m`.
+template <int Count>
+__device__ __forceinline__ void load_matrices(unsigned (&words)[Count], const void* row) {
+  if constexpr (Count == 2) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(shared_address(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row)));
+  }
+}
+
+/// The same, but a lane gets elements (2t, g) and (2t + 1, g).
 template <int Count>
 __device__ __forceinline__ void load_transposed(unsigned (&words)[Count], const void* row) {
   if constexpr (Count == 2) {

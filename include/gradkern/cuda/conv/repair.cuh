@@ -4,7 +4,7 @@
 // those that fill a fragment, or that stand for a missing tap. It may also split a factor into two
 // parts. With an infinite input, either gives a NaN where the definition gives an infinity or a
 // finite number. So such a kernel passes its finished sums through `repaired` before the epilogue.
-// The depthwise kernels neither split factors nor add taps, and do not use it.
+// The sliding and tiled depthwise kernels neither split factors nor add taps, and do not use it.
 #pragma once
 
 #include "gradkern/cuda/conv/direct_sum.cuh"

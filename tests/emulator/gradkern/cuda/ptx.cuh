@@ -18,8 +18,8 @@ T* dynamic_shared() {
 }
 
 template <int Bytes>
-void copy_async(void* to, const void* from, bool inside = true) {
-  emulator::start_copy(to, inside ? from : nullptr, Bytes);
+void copy_async(void* to, const void* from, unsigned inside = 1) {
+  emulator::start_copy(to, inside != 0 ? from : nullptr, Bytes);
 }
 using emulator::commit_copies;
 template <int Pending>
@@ -65,6 +65,13 @@ inline void forget_derived(unsigned& /*word*/) {}
 
 inline float quick_exp2(float x) {
   return x < -126 ? 0 : std::exp2(x);
+}
+
+template <int Count>
+void load_matrices(unsigned (&words)[Count], const void* row) {
+  const auto rows = emulator::exchange(static_cast<const unsigned*>(row));
+  for (int m = 0; m < Count; ++m)
+    words[m] = rows[8 * m + emulator::lane() / 4][emulator::lane() % 4];
 }
 
 template <int Count>

@@ -104,6 +104,15 @@ column_view<T> as_columns(const volume<T>& v, index_t groups, const axis_roles& 
           nearest_axis(v) == 1};
 }
 
+/// The weights, with their taps flipped in the backward direction.
+template <class T>
+volume<T> oriented(volume<T> w, direction way) {
+  if (way == direction::backward) {
+    for (std::size_t i = 2; i < 5; ++i) w = w.cut(i, w.sizes[i] - 1, w.sizes[i], -1);
+  }
+  return w;
+}
+
 template <class T>
 column_view<T> weights_as_columns(volume<T> w, index_t groups, direction way,
                                   const axis_roles& roles) {
@@ -111,10 +120,7 @@ column_view<T> weights_as_columns(volume<T> w, index_t groups, direction way,
   // channels in the place of the batch. The backward direction flips the taps and swaps the two.
   const index_t x_channels = std::exchange(w.sizes[1], std::exchange(w.sizes[0], 1));
   const index_t x_stride = std::exchange(w.strides[1], std::exchange(w.strides[0], 0));
-  if (way == direction::backward) {
-    for (std::size_t i = 2; i < 5; ++i) w = w.cut(i, w.sizes[i] - 1, w.sizes[i], -1);
-  }
-  column_view<T> columns = as_columns(w, groups, roles);
+  column_view<T> columns = as_columns(oriented(w, way), groups, roles);
   columns.sizes.n = static_cast<int>(x_channels);
   columns.strides.n = static_cast<int>(x_stride);
   if (way == direction::backward) {

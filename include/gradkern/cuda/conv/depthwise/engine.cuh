@@ -45,9 +45,15 @@
 // or an infinity in the source reaches only the results that the definition gives it to.
 //
 // Read columns.cuh and axes.cuh first, and then sliding_data.cuh or tiled_data.cuh.
+//
+// In 16 bits those kernels wait on arithmetic, unless the window is small. So the *banded* kernels
+// take the usual windows of stride 1 to the tensor cores, as products with banded matrices. Read
+// banded/pass.cuh first, and then banded/data.cuh. fusion.cuh says which steps of a fused call each
+// family takes.
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/arrange.cuh"
+#include "gradkern/cuda/conv/depthwise/banded/choose.cuh"
 #include "gradkern/cuda/conv/depthwise/sliding_data.cuh"
 #include "gradkern/cuda/conv/depthwise/sliding_weight.cuh"
 #include "gradkern/cuda/conv/depthwise/tiled_data.cuh"
@@ -90,9 +96,11 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
     if (tries_both) source.data = target.data = nullptr;
     // The arguments are side, stride, source dilation, channels, rows read and blocks.
     if (holds_packets(source, 1, 4) && holds_packets(target, 1, 4)) {
-      const bool taken =
-          any_of(register_window<3, 1, 1, 4, 3, 2>{}, register_window<3, 2, 1, 4, 4, 2>{},
-                 register_window<3, 1, 2, 4, 2, 2>{});
+      constexpr int rows = sizeof(T) == 2 ? 4 : 3;  // 16-bit sources wait packed in their registers
+      constexpr int strided_rows = sizeof(T) == 2 ? 6 : 4;
+      const bool taken = any_of(register_window<3, 1, 1, 4, rows, 2>{},
+                                register_window<3, 2, 1, 4, strided_rows, 2>{},
+                                register_window<3, 1, 2, 4, 2, 2>{});
       if (taken && !tries_both) return true;
     }
     return any_of(register_window<3, 1, 1, 1, 6, 4>{}, register_window<3, 2, 1, 1, 8, 4>{},
@@ -102,10 +110,11 @@ bool try_register_windows(const cuda& on, index_t groups, volume<const T> source
   }
 }
 
-/// Runs a problem that the engine `admits`, on a sliding kernel if one fits and on a tiled one
-/// otherwise. Returns false, with nothing launched, if neither can take it.
+/// Runs a problem that the engine `admits`, on the first that fits of the banded, the sliding and
+/// the tiled kernels. Returns false, with nothing launched, if none can take it.
 template <class T>
 bool try_run(const cuda& on, const conv_data_problem<T>& p) {
+  if (banded::try_run(on, without_steps(p))) return true;
   if (!has_small_coordinates(p.win, p.groups, p.source, p.weights, p.target)) return false;
   const data_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
@@ -122,6 +131,7 @@ bool try_run(const cuda& on, const conv_data_problem<T>& p) {
 
 template <class T>
 bool try_run(const cuda& on, const conv_weight_problem<T>& p) {
+  if (banded::try_run(on, p)) return true;
   if (!has_small_coordinates(p.win, p.groups, p.x, p.dw, p.dy)) return false;
   const weight_columns<T> pass = arrange(p);
   const auto slide = [&]<class Window>(Window) {
