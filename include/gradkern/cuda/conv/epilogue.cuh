@@ -1,5 +1,6 @@
-// The epilogue of every convolution kernel on the GPU. A kernel finishes its sums, partial sums
-// included, and hands them over in registers. No kernel stores a result in any other way.
+// The epilogue of the convolution kernels on the GPU. A kernel finishes its sums, partial sums
+// included, and hands them over in registers. Kernels that take the steps of a fused call use
+// fused_steps.cuh in its place.
 //
 //   result = narrow(clamp(sum + bias + old result))
 #pragma once
@@ -106,15 +107,7 @@ class device_epilogue {
         value = value > high_ ? high_ : value;
       }
     }
-    T* out = to.first;
-#pragma unroll
-    for (int row = 0; row < Rows; ++row, out = advanced(out, to.step)) {
-      packet<T, Lanes> results;
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane)
-        results[lane] = narrow<T>(static_cast<sum>(at(row, lane)));
-      if (has_bit(to.mask, row)) store_packet(out, results);
-    }
+    store_masked<Rows, Lanes>(to.first, to.step, to.mask, at);
   }
 
   /// Writes one element of dw or dbias, for this channel of dy. `total` may be wider than the

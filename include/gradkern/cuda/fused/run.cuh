@@ -2,6 +2,7 @@
 // steps it takes, and runs them.
 #pragma once
 
+#include "gradkern/cuda/conv/depthwise/fusion.cuh"
 #include "gradkern/cuda/conv/plan.cuh"
 #include "gradkern/ops/fused/problem.hpp"
 #include "gradkern/ops/fused/steps.hpp"
@@ -17,7 +18,7 @@ step_set run(const cuda& on, const fusion_query<fused_data_problem<T>>& query) {
   const fused_data_problem<T>& p = query.problem;
   if (gpu::choose(on, p.conv).engine == gpu::conv_engine::mma)
     return gpu::mma::data_fusion<T>::takes(p);
-  return {};
+  return gpu::depthwise::takes(on, p);
 }
 
 template <class T>
@@ -26,6 +27,7 @@ void run(const cuda& on, const fused_data_problem<T>& given) {
   fused_data_problem<T> p = given;
   if (plan != nullptr) p.conv.weights = plan->plain_weights(p.conv);
   const gpu::conv_choice choice = gpu::choose(on, p.conv);
+  if (choice.engine == gpu::conv_engine::depthwise) return gpu::depthwise::run(on, p);
   if (plan != nullptr && plan->run_packed(on, choice, p)) return;
   gpu::mma::run(on, p, choice.tf32);
 }

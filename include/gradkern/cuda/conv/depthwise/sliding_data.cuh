@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gradkern/cuda/conv/depthwise/register_window.cuh"
+#include "gradkern/cuda/conv/fused_steps.cuh"
 
 namespace gradkern::detail::gpu::depthwise {
 
@@ -10,6 +11,7 @@ template <class T>
 struct sliding_data_job : data_columns<T> {
   device_epilogue<T> epilogue;
   segment_grid grid;
+  fused_epilogue<T> fused;
 };
 
 /// A slab's weights lie in shared memory as [b, row, channel], with this pitch between taps. It is
@@ -32,7 +34,31 @@ __device__ __forceinline__ void stage_slab(A* to, int pitch, const column_view<c
   }
 }
 
-template <class T, class Window>
+/// Runs a fused call's epilogue on the first `Rows` rows of `sums`, and stores them.
+template <int Rows, class T, int Lanes>
+__device__ __forceinline__ void write_fused(const sliding_data_job<T>& job,
+                                            const output_rows<T>& out,
+                                            const packet<accumulator_t<T>, Lanes>* sums) {
+  using A = accumulator_t<T>;
+  const index_t offset = out.first - job.target.data;
+  const auto load = [&](const T* tensor, A(&values)[Rows * Lanes]) {
+    raw_packet<T, Lanes> rows[Rows];
+    load_masked(rows, tensor + offset, out.step, out.mask);
+#pragma unroll
+    for (int i = 0; i < Rows * Lanes; ++i) values[i] = rows[i / Lanes][i % Lanes];
+  };
+  const auto store = [&](T* tensor, const A(&values)[Rows * Lanes]) {
+    store_masked<Rows, Lanes>(tensor + offset, out.step, out.mask,
+                              [&](int row, int lane) { return values[row * Lanes + lane]; });
+  };
+  A z[Rows * Lanes];
+#pragma unroll
+  for (int i = 0; i < Rows * Lanes; ++i) z[i] = sums[i / Lanes][i % Lanes];
+  job.fused.apply(z, load, store);
+  store(job.target.data, z);
+}
+
+template <class T, class Window, bool IsFused>
 __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
     sliding_data(const __grid_constant__ sliding_data_job<T> job) {
   using A = accumulator_t<T>;
@@ -95,8 +121,12 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
     }
     if (first + Window::rows_completed < targets.end) row_mask = read();
     out.mask = targets.mask(first);
-    job.epilogue.template write<epilogue_steps::after_bias, Window::rows_completed>(
-        out, terms, [&](int row, int lane) -> A& { return sums[row][lane]; });
+    if constexpr (IsFused) {
+      write_fused<Window::rows_completed>(job, out, sums);
+    } else {
+      job.epilogue.template write<epilogue_steps::after_bias, Window::rows_completed>(
+          out, terms, [&](int row, int lane) -> A& { return sums[row][lane]; });
+    }
     out.advance(Window::rows_completed);
 #pragma unroll
     for (int i = 0; i < Window::carried + Window::rows_completed; ++i)
@@ -105,9 +135,9 @@ __global__ void __launch_bounds__(max_sliding_threads, Window::blocks)
 }
 
 /// Launches the kernel, or returns false if the pass does not fit the window or the grid.
-template <class Window, class T>
+template <class Window, bool IsFused = false, class T>
 bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
-                      const data_columns<T>& pass) {
+                      const data_columns<T>& pass, const fused_epilogue<T>& fused = {}) {
   if (!Window::fits(pass)) return false;
   const segment_grid grid(pass, Window{}, current_device(problem.operation));
   if (grid.segments > max_blocks / 2) return false;
@@ -116,7 +146,8 @@ bool try_sliding_data(const cuda& on, const conv_data_problem<T>& problem,
       Window::side * Window::side * slab_pitch(grid.slab, Window::channels) *
           index_t{sizeof(accumulator_t<T>)}};
   enqueue(problem.operation, on, {}, [&](const queue& q) {
-    q.launch(sliding_data<T, Window>, shape, {pass, device_epilogue<T>(problem), grid});
+    q.launch(sliding_data<T, Window, IsFused>, shape,
+             {pass, device_epilogue<T>(problem), grid, fused});
   });
   return true;
 }
