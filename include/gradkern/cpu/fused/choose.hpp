@@ -55,8 +55,8 @@ step_set steps_to_take(const fused_data_problem<T>& p) {
   const bool depthwise = is_depthwise(pass_outline::of(conv));
   const bool channels_last = conv.target.strides[1] == 1;
   const bool revisits = has_long_runs<Arch>(conv.target, conv.groups);
-  const bool reads_beside = revisits && channels_last && !depthwise &&
-                            conv.target.size() > arch_traits<Arch>::l3_bytes / index_t{sizeof(T)};
+  const bool is_large = conv.target.size() > arch_traits<Arch>::l3_bytes / index_t{sizeof(T)};
+  const bool reads_beside = revisits && is_large && channels_last && !depthwise;
   // A 16-bit epilogue is taken whatever it costs, since it saves a rounding.
   constexpr bool rounds = !std::is_same_v<T, accumulator_t<T>>;
   step_set steps =
@@ -70,10 +70,15 @@ step_set steps_to_take(const fused_data_problem<T>& p) {
 
   const engine_kind engine = engine_for<Arch>(p).kind;
   if (engine == engine_kind::depthwise_width) steps.prologue = false;
-  // A task of Winograd has one phase, whose targets are then not side by side.
-  if (engine == engine_kind::winograd && !channels_last && conv.way == direction::backward &&
-      conv.win.axes[2].stride > 1) {
-    steps = steps & step_set{.prologue = true, .epilogue = rounds};
+  if (engine == engine_kind::winograd) {
+    // A task has one phase, whose targets may not be side by side. And a small layer has too few
+    // tasks to share out its moments evenly.
+    const bool scattered =
+        !channels_last && conv.way == direction::backward && conv.win.axes[2].stride > 1;
+    steps = steps & step_set{.prologue = true,
+                             .epilogue = rounds || !scattered,
+                             .moments = is_large && !scattered,
+                             .slope = true};
   }
   return steps & possible_steps<T>(engine);
 }

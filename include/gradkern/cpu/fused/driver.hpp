@@ -12,6 +12,7 @@
 #include "gradkern/cpu/conv/run.hpp"
 #include "gradkern/cpu/fused/epilogue.hpp"
 #include "gradkern/cpu/fused/prologue.hpp"
+#include "gradkern/ops/fused/problem.hpp"
 #include "gradkern/ops/fused/steps.hpp"
 
 namespace gradkern::detail::fused {

@@ -2,8 +2,8 @@
 //
 //     choose.hpp                  which steps to take, and which to leave to passes of their own
 //     driver.hpp                  the order of an engine's tasks and the steps: start here
-//     prologue.hpp, epilogue.hpp  the steps themselves, on the kernels of ../norm/
-//     sheet_grid.hpp, terms.hpp   what those kernels take
+//     prologue.hpp, epilogue.hpp  the steps themselves
+//     sheet_grid.hpp, terms.hpp   what their kernels take
 //     totals.hpp                  from each task's sums to the call's
 #pragma once
 

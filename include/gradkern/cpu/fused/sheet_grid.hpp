@@ -84,29 +84,15 @@ class sheet_grid {
     return {at.length, channels, norms::lines::columns, next * size, cold_[run_ + 2] == channels};
   }
 
-  /// Whether the sheets of `v` need no buffer.
+  /// A sheet of `v`: its own cells, or else a copy in `spare`.
   template <class U>
-  bool suits(const volume<U>& v) const {
-    return std::is_same_v<std::remove_const_t<U>, S> &&
-           (channel_lanes_ ? channels_ == 1 || v.strides[1] == 1
-                           : extent_[run_] == 1 || v.strides[run_ + 2] == 1);
-  }
-
-  /// Room for a sheet of `v`: its own cells, or else `spare`.
-  template <class U>
-  auto room(const volume<U>& v, const sheet_place& at, buffer& spare) const {
+  auto read(const volume<U>& v, const sheet_place& at, buffer& spare) const {
     using result = norms::sheet<std::conditional_t<std::is_const_v<U>, const S, S>>;
     if constexpr (std::is_same_v<std::remove_const_t<U>, S>) {
       if (suits(v)) return result{start(v, at), v.strides[channel_lanes_ ? run_ + 2 : 1]};
     }
+    copy_block<Arch>(part(v, at), as_volume({spare.cells, pitch_}, at));
     return result{spare.cells, pitch_};
-  }
-
-  /// The same, with the values of `v` in it.
-  template <class U>
-  auto read(const volume<U>& v, const sheet_place& at, buffer& spare) const {
-    if (!suits(v)) copy_block<Arch>(part(v, at), as_volume({spare.cells, pitch_}, at));
-    return room(v, at, spare);
   }
 
   /// Copies `cells` to `v`, unless they are its own.
@@ -117,6 +103,14 @@ class sheet_grid {
   }
 
  private:
+  /// Whether the sheets of `v` need no buffer.
+  template <class U>
+  bool suits(const volume<U>& v) const {
+    return std::is_same_v<std::remove_const_t<U>, S> &&
+           (channel_lanes_ ? channels_ == 1 || v.strides[1] == 1
+                           : extent_[run_] == 1 || v.strides[run_ + 2] == 1);
+  }
+
   /// Merges into the run those axes that all volumes hold back to back. Strides of zero do.
   [[gnu::noinline]] void find_run(std::initializer_list<strides> all) {
     while (run_ > 0 && extent_[run_] == 1) --run_;
