@@ -28,11 +28,13 @@ struct step_log {
 /// itself.
 struct fusing {
   using is_backend = void;
+  // NOLINTBEGIN(readability-redundant-member-init)
   std::optional<engine_choice> engine{};
   step_log* log = nullptr;
   int threads = 0;
   bool declines = false;  ///< every step
   gk::workspace workspace{};
+  // NOLINTEND(readability-redundant-member-init)
 
   gk::cpu cpu() const { return {.threads = threads, .workspace = workspace}; }
 
@@ -81,7 +83,7 @@ bool is_depthwise(const engine_choice& engine) {
          engine.kind == engine_kind::depthwise_width;
 }
 
-/// A 3x3 layer that `engine` admits, of about so many channels.
+/// A layer with three taps along each axis, of a kind that `engine` admits.
 fused_layer layer_for(const engine_choice& engine, const gk::shape& x_sizes, gk::conv_params params,
                       bool transposed, generator& random) {
   if (is_depthwise(engine)) params.groups = x_sizes[1];
