@@ -76,17 +76,18 @@ class target_steps final : public epilogue_hook<accumulator_t<T>> {
       buffer spare[2];
       const index_t sample = where.batch.begin + at.sample;
       const norms::sheet<S> cells = sheets.read(target, at, spare[0]);
-      slope_kernel(sheets.shape(at), terms_.from(sample, where.channels.begin + at.channels.begin).affine,
-                   sheets.read(x, at, spare[1]), cells,
-                   p_.slope.has_sums ? totals.of(sample).from(at.channels.begin) : norms::line_totals{});
+      slope_kernel(
+          sheets.shape(at), terms_.from(sample, where.channels.begin + at.channels.begin).affine,
+          sheets.read(x, at, spare[1]), cells,
+          p_.slope.has_sums ? totals.of(sample).from(at.channels.begin) : norms::line_totals{});
       sheets.write(cells, target, at);
     });
   }
 
   /// Turns `cells` into dz. Adds the sums of dz and of dz (x - center) to `totals`, unless null.
-  [[gnu::noinline]] void slope_kernel(const norms::sheet_shape& shape, norms::affine_terms<S*> terms,
-                                      norms::sheet<const S> inputs, norms::sheet<S> cells,
-                                      norms::line_totals totals) const {
+  [[gnu::noinline]] void slope_kernel(const norms::sheet_shape& shape,
+                                      norms::affine_terms<S*> terms, norms::sheet<const S> inputs,
+                                      norms::sheet<S> cells, norms::line_totals totals) const {
     using batch = typename simd<S, Arch>::batch;
     using walk = norms::line_walk<S, Arch>;
     norms::band_sums<S, Arch> band;
@@ -100,7 +101,8 @@ class target_steps final : public epilogue_hook<accumulator_t<T>> {
         norms::running_sums<batch> sums;
         w.for_each_vector([&](auto... width) GRADKERN_INLINE {
           const batch centered = x.load(width...) - center;
-          const batch dz = f.gradient(simd<S, Arch>::load(cell.at, width...), fma(centered, gain, offset));
+          const batch dz =
+              f.gradient(simd<S, Arch>::load(cell.at, width...), fma(centered, gain, offset));
           cell.store(dz, width...);
           sums.add(dz, centered, width...);
         });

@@ -6,6 +6,8 @@
 #include <initializer_list>
 #include <utility>
 
+#include "gradkern/core/aligned_buffer.hpp"
+#include "gradkern/core/callback.hpp"
 #include "gradkern/cpu/blocks/copy.hpp"
 #include "gradkern/cpu/norm/sheet.hpp"
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/strided.hpp"
 
 namespace gradkern::detail::norms {
