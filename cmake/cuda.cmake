@@ -17,6 +17,9 @@ if(GRADKERN_CUDA)
                         "is ${CMAKE_CUDA_COMPILER_VERSION}. Set CUDACXX to a newer one.")
   endif()
   find_package(CUDAToolkit REQUIRED)
+  # Hopper's kernels need sm_90a. That runs on no later card, so a plain 90 keeps its PTX too.
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90-real$" "90a-real")
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90a-real;90-virtual")
 endif()
 
 gradkern_allow_cuda_20()
@@ -38,7 +41,8 @@ if(GRADKERN_CUDA)
 else()
   find_package(Boost CONFIG REQUIRED COMPONENTS context)
   # Shared, so that a program and the compiled library see one device.
-  add_library(gradkern_emulator SHARED tests/emulator/emulator.cpp tests/emulator/tensor_core.cpp)
+  add_library(gradkern_emulator SHARED tests/emulator/emulator.cpp tests/emulator/hopper.cpp
+              tests/emulator/tensor_core.cpp)
   target_compile_features(gradkern_emulator PUBLIC cxx_std_20)
   target_include_directories(gradkern_emulator INTERFACE tests/emulator PRIVATE include)
   target_compile_options(gradkern_emulator PRIVATE -O3)

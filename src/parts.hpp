@@ -45,7 +45,8 @@ struct fused_part_of<cpu> {
 /// The GPU's fused passes run the plain ones' kernels, so one unit compiles both.
 template <class T>
 struct conv_part_of<cuda, T> {
-  using type = list<planned_conv_problems<cuda, tiling_trial, T>, fused_problems<T>>;
+  using type =
+      list<planned_conv_problems<cuda, tiling_trial, T>, fused_problems<T>, wgmma_trials<T>>;
 };
 
 template <>

@@ -71,9 +71,11 @@ struct method {
   std::optional<gk::detail::engine_choice> engine{};
   gk::workspace workspace{};
   gk::executor executor{};
-  /// Forces the GPU's dense kernels, with the candidate tiling that this seed draws.
+  /// Forces the GPU's mma engine, or else its `wgmma` one, with the candidate tiling that this seed
+  /// draws.
   std::optional<unsigned> tiling{};
   bool tf32 = false;
+  bool wgmma = false;
 };
 // NOLINTEND(readability-redundant-member-init)
 

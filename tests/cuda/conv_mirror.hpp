@@ -32,7 +32,7 @@ void add_tensors(mirror& copies, detail::conv_bias_problem<T>& p) {
   copies.add(p.dbias, p.dy.sizes[1], p.stride);
 }
 
-/// Runs the dense kernels, with the candidate tiling that `seed` draws.
+/// Runs the mma engine, with the candidate tiling that `seed` draws.
 struct any_tiling {
   using is_backend = void;
 

@@ -1,4 +1,4 @@
-// The tensor-core kernels, under every kind of tiling.
+// The mma engine's kernels, under every kind of tiling.
 
 #include "conv/samples.hpp"
 #include "support/catch.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "conv/layer.hpp"
-#include "cuda/conv_mirror.hpp"
+#include "cuda/wgmma_mirror.hpp"
 
 namespace test {
 
@@ -11,6 +11,8 @@ template <class T>
 void run_pass(const layer& l, pass which, const operands<T>& on, const method& how) {
   if (how.backend == method::reference) {
     call(gk::reference{}, l, which, on);
+  } else if (how.tiling && how.wgmma) {
+    call(any_wgmma_tiling{*how.tiling}, l, which, on);
   } else if (how.tiling) {
     call(any_tiling{*how.tiling, how.tf32}, l, which, on);
   } else if (how.backend == method::tested || which == pass::backward_weight) {

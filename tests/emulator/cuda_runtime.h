@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "cuda.h"
 #include "emulator.hpp"
 
 // NOLINTBEGIN: the names are CUDA's
@@ -122,7 +123,12 @@ inline int __all_sync(unsigned mask, int vote) {
 
 // ---- On the host
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorMemoryAllocation };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidConfiguration,
+  cudaErrorMemoryAllocation,
+  cudaErrorInvalidValue
+};
 enum cudaMemcpyKind {
   cudaMemcpyHostToDevice,
   cudaMemcpyDeviceToHost,
@@ -137,7 +143,8 @@ enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
   cudaDevAttrMaxSharedMemoryPerBlockOptin,
   cudaDevAttrMaxSharedMemoryPerMultiprocessor,
-  cudaDevAttrL2CacheSize
+  cudaDevAttrL2CacheSize,
+  cudaDevAttrComputeCapabilityMajor
 };
 
 using cudaStream_t = struct CUstream_st*;
@@ -153,7 +160,7 @@ struct cudaDeviceProp {
 };
 struct cudaFuncAttributes {
   std::size_t sharedSizeBytes;
-  int maxDynamicSharedSizeBytes;
+  int maxDynamicSharedSizeBytes, maxThreadsPerBlock;
 };
 struct cudaLaunchAttribute {
   int id;
@@ -176,7 +183,6 @@ inline constexpr auto cudaGetLastError = emulated_success, cudaGetDevice = emula
                       cudaGetDeviceProperties = emulated_success,
                       cudaDeviceSynchronize = emulated_success,
                       cudaStreamSynchronize = emulated_success,
-                      cudaFuncGetAttributes = emulated_success,
                       cudaFuncSetAttribute = emulated_success, cudaMemPoolCreate = emulated_success,
                       cudaMemPoolSetAttribute = emulated_success,
                       cudaThreadExchangeStreamCaptureMode = emulated_success;
@@ -188,6 +194,17 @@ inline const char* cudaGetErrorName(cudaError_t code) {
 inline const char* cudaGetErrorString(cudaError_t) {
   return "refused by the emulator";
 }
+/// Only the kernels for Hopper ask for their bound on threads.
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* known, Kernel*) {
+  known->maxThreadsPerBlock = emulator::chosen_card().has_wgmma ? 1024 : 32;
+  return cudaSuccess;
+}
+enum { cudaEnableDefault };
+inline cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, int, int) {
+  *found = reinterpret_cast<void*>(&cuTensorMapEncodeTiled);
+  return cudaSuccess;
+}
 inline cudaError_t cudaGetDeviceCount(int* count) {
   *count = 1;
   return cudaSuccess;
@@ -195,7 +212,7 @@ inline cudaError_t cudaGetDeviceCount(int* count) {
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr what, int) {
   const emulator::card& card = emulator::chosen_card();
   const int values[]{card.multiprocessors, card.shared_bytes, card.shared_bytes + 1024,
-                     card.l2_bytes};
+                     card.l2_bytes, card.has_wgmma ? 9 : 8};
   *value = values[what];
   return cudaSuccess;
 }

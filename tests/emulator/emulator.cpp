@@ -1,5 +1,6 @@
 #include "emulator.hpp"
 
+#include <deque>
 #include <iostream>
 #include <memory>
 #include <string_view>
@@ -28,7 +29,9 @@ struct copy {
 
 struct thread_state {
   fiber self;
-  enum { ready, at_block, at_warp, done } state = ready;
+  enum { ready, at_block, at_warp, watching, done } state = ready;
+  const std::uint8_t* watched = nullptr;
+  unsigned unchanged = 0;
   unsigned mask = 0;
   offer brought{};
   const offer* seen = nullptr;
@@ -41,6 +44,8 @@ struct {
   std::vector<thread_state> threads;
   std::vector<std::array<offer, lanes>> meetings;  // kept under the first thread of each
   std::byte* shared = nullptr;
+  std::size_t shared_size = 0;
+  std::deque<std::function<void()>> deferred;
   int votes = 0;
   int counted = 0;
 
@@ -54,11 +59,6 @@ struct {
 
 thread_state& current() {
   return block.threads[threadIdx.x];
-}
-
-[[noreturn]] void fail(const char* fault) {
-  std::cerr << "emulator: " << fault << ", in block " << blockIdx.x << '\n';
-  std::abort();
 }
 
 /// The fiber whose turn comes next. The one that calls this is to be kept in `own`.
@@ -121,11 +121,31 @@ void run_warp(unsigned first, bool backwards) {
   } while (release_lanes(first, count));
 }
 
+/// Readies the threads whose watched bytes have changed, after as little deferred work as that
+/// takes. It is false if no thread is watching.
+bool wake_watchers() {
+  for (;; block.deferred.pop_front()) {
+    bool any = false;
+    bool woken = false;
+    for (thread_state& thread : block.threads) {
+      if (thread.state != thread_state::watching) continue;
+      any = true;
+      if (*thread.watched == thread.unchanged) continue;
+      thread.state = thread_state::ready;
+      woken = true;
+    }
+    if (woken || !any) return woken;
+    if (block.deferred.empty()) fail("a barrier's phase never ends");
+    block.deferred.front()();
+  }
+}
+
 void run_block(bool backwards) {
   const unsigned warps = (blockDim.x + lanes - 1) / lanes;
   for (bool alive = true; alive;) {
     for (unsigned i = 0; i < warps; ++i)
       run_warp(lanes * (backwards ? warps - 1 - i : i), backwards);
+    if (wake_watchers()) continue;
     alive = false;
     for (thread_state& thread : block.threads) {
       if (thread.state == thread_state::at_warp) fail("a lane waits for one that never comes");
@@ -135,6 +155,7 @@ void run_block(bool backwards) {
     }
     block.counted = std::exchange(block.votes, 0);
   }
+  if (!block.deferred.empty()) fail("a copy outlives its block");
 }
 
 }  // namespace
@@ -143,22 +164,23 @@ const card& chosen_card() {
   static const card chosen = [] {
     const char* name = std::getenv("GRADKERN_EMULATE");
     const bool small = name != nullptr && std::string_view(name) == "small";
-    return small ? card{4, 99 << 10, 2 << 20} : card{132, 227 << 10, 50 << 20};
+    return small ? card{4, 99 << 10, 2 << 20, false} : card{132, 227 << 10, 50 << 20, true};
   }();
   return chosen;
 }
 
-void run_grid(std::size_t shared_bytes, const std::function<void()>& thread) {
+void run_grid(std::size_t shared_size, const std::function<void()>& thread) {
   // With a round size, the tops of all stacks would compete for the same sets of the cache.
   static boost::context::pooled_fixedsize_stack stacks((256 << 10) + 1280);
   static unsigned launches = 0;
   const bool backwards = ++launches % 2 == 0;
-  cudaMalloc(&block.shared, shared_bytes);
+  cudaMalloc(&block.shared, shared_size);
+  block.shared_size = shared_size;
   block.threads.resize(blockDim.x);
   block.meetings.resize(blockDim.x);
   for (unsigned i = 0; i < gridDim.x; ++i) {
     blockIdx.x = backwards ? gridDim.x - 1 - i : i;
-    std::memset(block.shared, 0xff, shared_bytes);
+    std::memset(block.shared, 0xff, shared_size);
     for (thread_state& state : block.threads) {
       state.state = thread_state::ready;
       state.copies.clear();
@@ -180,6 +202,28 @@ int lane() {
 
 void* shared_memory() {
   return block.shared;
+}
+
+void fail(const char* fault) {
+  std::cerr << "emulator: " << fault << ", in block " << blockIdx.x << '\n';
+  std::abort();
+}
+
+std::byte* shared_bytes(unsigned address, std::size_t count) {
+  if (address < shared_start || address - shared_start + count > block.shared_size)
+    fail("an access leaves shared memory");
+  return block.shared + (address - shared_start);
+}
+
+void await_change(const std::uint8_t& watched, unsigned value) {
+  if (watched != value) return;
+  current().watched = &watched;
+  current().unchanged = value;
+  pause(thread_state::watching);
+}
+
+void defer(std::function<void()> work) {
+  block.deferred.push_back(std::move(work));
 }
 
 int meet_block(bool vote) {

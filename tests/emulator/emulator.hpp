@@ -11,6 +11,7 @@ namespace emulator {
 
 struct card {
   int multiprocessors, shared_bytes, l2_bytes;
+  bool has_wgmma;
 };
 
 /// An H100's limits, or with GRADKERN_EMULATE=small those of the least card that gradkern runs on.
@@ -18,12 +19,23 @@ const card& chosen_card();
 
 /// Runs `thread` for every `blockIdx` and `threadIdx`. Each thread goes on until it has to wait,
 /// and the order changes from block to block, so that a missing barrier gives a wrong result.
-void run_grid(std::size_t shared_bytes, const std::function<void()>& thread);
+void run_grid(std::size_t shared_size, const std::function<void()>& thread);
 
 // The rest is for those threads to call.
 
 int lane();
 void* shared_memory();
+[[noreturn]] void fail(const char* fault);
+
+/// The address of `shared_memory()` in the shared state space. It is not very round.
+inline constexpr unsigned shared_start = 1024 + 128;
+/// Fails unless they are all the block's.
+std::byte* shared_bytes(unsigned address, std::size_t count);
+
+/// Lets other threads run for as long as `watched` is `value`.
+void await_change(const std::uint8_t& watched, unsigned value);
+/// Does `work` only when no thread can go on without it.
+void defer(std::function<void()> work);
 
 /// Waits for the block, and counts its votes.
 int meet_block(bool vote);

@@ -8,12 +8,6 @@
 namespace emulator {
 namespace {
 
-float towards_zero(double sum) {
-  const auto nearest = static_cast<float>(sum);
-  const bool overshoots = std::abs(nearest) > std::abs(sum) && std::abs(nearest) < INFINITY;
-  return std::bit_cast<float>(std::bit_cast<unsigned>(nearest) - (overshoots ? 1 : 0));
-}
-
 /// A word holds `PerWord` factors, and `factor(word, i)` gives one.
 template <int PerWord, class Factor>
 void multiply(by_lane<fragments> lanes, const Factor& factor) {

@@ -1,9 +1,19 @@
 // A warp's matrix product on a tensor core, as the conclusion of a meeting.
 #pragma once
 
+#include <bit>
+#include <cmath>
+
 #include "emulator.hpp"
 
 namespace emulator {
+
+/// How tensor cores round a sum.
+inline float towards_zero(double sum) {
+  const auto nearest = static_cast<float>(sum);
+  const bool overshoots = std::abs(nearest) > std::abs(sum) && std::abs(nearest) < INFINITY;
+  return std::bit_cast<float>(std::bit_cast<unsigned>(nearest) - (overshoots ? 1 : 0));
+}
 
 /// What each lane offers: its registers of C (16 x 8), A and B, in the layouts of PTX's `mma`.
 struct fragments {

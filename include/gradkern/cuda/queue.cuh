@@ -39,6 +39,7 @@ class queue : public scratch {
   queue(const char* operation, cudaStream_t stream, void* memory)
       : scratch(memory), operation_(operation), stream_(stream) {}
 
+  const char* operation() const { return operation_; }
   cudaStream_t stream() const { return stream_; }
   const device_limits& device() const { return current_device(operation_); }
   void check(const char* step, cudaError_t code) const { gpu::check(operation_, step, code); }

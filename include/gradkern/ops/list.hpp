@@ -9,6 +9,7 @@
 #include "gradkern/ops/conv/trial.hpp"
 #include "gradkern/ops/fused/problem.hpp"
 #include "gradkern/ops/fused/steps.hpp"
+#include "gradkern/ops/fused/trial.hpp"
 #include "gradkern/ops/norm/problem.hpp"
 #include "gradkern/ops/pool/problem.hpp"
 #include "gradkern/ops/resample/problem.hpp"
@@ -41,6 +42,9 @@ using fused_problems = list<fused_data_problem<T>, fusion_query<fused_data_probl
 template <class T>
 using fused_engine_trials =
     list<engine_trial<fused_data_problem<T>>, engine_trial<fused_weight_problem<T>>>;
+
+template <class T>
+using wgmma_trials = list<wgmma_trial<fused_data_problem<T>>, wgmma_trial<fused_weight_problem<T>>>;
 
 template <class T>
 using norm_problems = list<norms::forward_problem<T>, norms::backward_problem<T>>;

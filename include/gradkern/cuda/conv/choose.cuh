@@ -6,10 +6,11 @@
 
 #include "gradkern/cuda/conv/depthwise/engine.cuh"
 #include "gradkern/cuda/conv/mma/engine.cuh"
+#include "gradkern/cuda/conv/wgmma/engine.cuh"
 
 namespace gradkern::detail::gpu {
 
-enum class conv_engine { depthwise, mma };
+enum class conv_engine { depthwise, mma, wgmma };
 
 struct conv_choice {
   conv_engine engine = conv_engine::mma;
@@ -23,7 +24,9 @@ struct conv_choice {
 template <template <class> class Problem, class T>
 conv_choice choose(const cuda& on, const Problem<T>& p) {
   if (depthwise::admits(p)) return {conv_engine::depthwise, false};
-  return {conv_engine::mma, on.tf32 && std::is_same_v<T, float>};
+  const bool tf32 = on.tf32 && std::is_same_v<T, float>;
+  const bool on_wgmma = (tf32 || sizeof(T) == 2) && wgmma::admits(p);
+  return {on_wgmma ? conv_engine::wgmma : conv_engine::mma, tf32};
 }
 
 /// The depthwise engine may yet decline a layer whose coordinates outgrow 32 bits, or whose
@@ -31,6 +34,7 @@ conv_choice choose(const cuda& on, const Problem<T>& p) {
 template <class Problem>
 void run_chosen(const cuda& on, const conv_choice& choice, const Problem& p) {
   if (choice.engine == conv_engine::depthwise && depthwise::try_run(on, p)) return;
+  if (choice.engine == conv_engine::wgmma) return wgmma::run(on, without_steps(p));
   mma::run(on, p, choice.tf32);
 }
 

@@ -77,13 +77,21 @@ struct data_inputs {
   bool forward;
 };
 
-/// The inputs of a `conv_weight_problem`.
-template <class T>
+struct no_prologue {
+  template <class T>
+  __device__ T operator()(T x, index_t /*sample*/, index_t /*channel*/) const {
+    return x;
+  }
+};
+
+/// The inputs of a `conv_weight_problem`, which reads x through a `Prologue`.
+template <class T, class Prologue = no_prologue>
 struct weight_inputs {
   static constexpr int threads_per_sum = warp_size;  // since a sum runs over every position
 
-  explicit weight_inputs(const conv_weight_problem<T>& p)
-      : x(p.x),
+  explicit weight_inputs(const conv_weight_problem<T>& p, const Prologue& step = {})
+      : prologue(step),
+        x(p.x),
         dy(p.dy),
         axes{p.win.axes[0], p.win.axes[1], p.win.axes[2]},
         extent{p.dy.sizes[2], p.dy.sizes[3], p.dy.sizes[4]},
@@ -104,11 +112,13 @@ struct weight_inputs {
       }
       if (!inside) continue;
       sum += double{widen(*dy.at(n, result.y_channel, at[0], at[1], at[2]))} *
-             widen(*x.at(n, result.x_channel, cell[0], cell[1], cell[2]));
+             widen(prologue(*x.at(n, result.x_channel, cell[0], cell[1], cell[2]), n,
+                            result.x_channel));
     }
     return static_cast<accumulator_t<T>>(warp_reduce(sum));
   }
 
+  Prologue prologue;
   strided<const T> x, dy;
   window_axis axes[3];
   divisor extent[3];

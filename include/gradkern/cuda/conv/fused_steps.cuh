@@ -54,11 +54,6 @@ class device_prologue {
   norms::device_activation<T> function_;
 };
 
-template <class T>
-fused_data_problem<T> without_steps(const conv_data_problem<T>& p) {
-  return {p, nullptr, {}, {}, {}, {}, {}};
-}
-
 /// What a pass does to its sums after the bias, as an `epilogue_step`. If it has no such step, that
 /// is its `accumulate` and its `clamp`.
 template <class T>

@@ -38,6 +38,9 @@ class device_packed_pass final : public packed_pass<cuda, T> {
     if (choice_.engine == conv_engine::mma) {
       mma_.emplace(p, choice_.tf32);
       packed_ = layout.reserve<mma::weight_packet>(mma_->packed_size());
+    } else if (choice_.engine == conv_engine::wgmma) {
+      packed_ = layout.reserve<mma::weight_packet>(wgmma::packed_bytes(p) /
+                                                   index_t{sizeof(mma::weight_packet)});
     }
     void* memory = nullptr;
     check(p.operation, "cudaMalloc", cudaMalloc(&memory, static_cast<std::size_t>(layout.bytes())));
@@ -51,6 +54,7 @@ class device_packed_pass final : public packed_pass<cuda, T> {
       const index_t count = p.weights.size();
       q.launch(copy_weights<T>, strided_launch(count), p.weights, own(plain_), count);
       if (mma_) mma_->pack(q, p, own(packed_));
+      if (choice_.engine == conv_engine::wgmma) wgmma::pack(q, p, own(packed_));
     });
   }
 
@@ -58,19 +62,18 @@ class device_packed_pass final : public packed_pass<cuda, T> {
     conv_data_problem<T> p = given;
     p.weights = plain_weights(p);
     const conv_choice choice = choose(on, p);
-    if (!run_packed(on, choice, p)) run_chosen(on, choice, p);
+    if (!run_packed(on, choice, without_steps(p))) run_chosen(on, choice, p);
   }
 
   volume<const T> plain_weights(const conv_data_problem<T>& p) const {
     return lift(view<const T>(own(plain_), p.weights.sizes));
   }
 
-  /// Runs a plain or a fused pass, unless there are no packed weights for `choice`. A call whose
-  /// `tf32` differs from the plan's cannot use them.
-  template <class Problem>
-  bool run_packed(const cuda& on, const conv_choice& choice, const Problem& p) const {
-    if (!mma_ || choice != choice_) return false;
-    mma_->run(on, p, own(packed_));
+  /// Runs a pass, unless there are no packed weights for `choice`. A call whose `tf32` differs from
+  /// the plan's cannot use them.
+  bool run_packed(const cuda& on, const conv_choice& choice, const fused_data_problem<T>& p) const {
+    if (choice != choice_ || choice.engine == conv_engine::depthwise) return false;
+    mma_ ? mma_->run(on, p, own(packed_)) : wgmma::run(on, p, own(packed_));
     return true;
   }
 
@@ -81,9 +84,9 @@ class device_packed_pass final : public packed_pass<cuda, T> {
   }
 
   conv_choice choice_;
-  std::optional<mma::planned_pass<T>> mma_;  // the depthwise engine packs nothing
+  std::optional<mma::planned_pass<T>> mma_;
   slot<T> plain_;  // a plain copy, for calls that do not use `packed_`, and for the repair
-  slot<mma::weight_packet> packed_;
+  slot<mma::weight_packet> packed_;  // for either dense engine
   std::unique_ptr<void, device_delete> memory_;
 };
 

@@ -45,11 +45,23 @@ struct share_table {
   index_t shares = 0, size = 0;
 };
 
+/// More threads split a sum's shares as long as the sums alone would leave the GPU idle.
+template <class S>
+int ways_to_fill(const share_table<S>& table, int lanes, int multiprocessors) {
+  int count = 1;
+  while (count < 64 && 8 * count <= table.shares &&
+         table.size / lanes * count < 1024 * multiprocessors)
+    count *= 2;
+  return count;
+}
+
 /// `sink.ways` threads work on the same sums. Thread k of them adds shares k, k + ways, ..., and
 /// then they combine what they have. A `Sink` knows which results the sums are. It has:
 ///
 ///   sum, lanes   the type of the sums, and how many neighbouring ones a thread takes
 ///   ways, order  a power of two and a `combine_order`, which together fix the rounding
+///   first_sum(number)
+///                optional: the first of the sums that a thread takes, if not `number * lanes`
 ///   write(totals, first, owns)
 ///                gives the totals from number `first` on to the epilogue. Every thread calls it,
 ///                so that a warp can repair together, but only those with `owns` hold totals.
@@ -58,14 +70,17 @@ __global__ void __launch_bounds__(share_threads, 4)
     add_shares(const __grid_constant__ share_table<typename Sink::sum> table,
                const __grid_constant__ Sink sink) {
   const int width = share_threads / sink.ways;
-  const index_t first = (index_t{blockIdx.x} * width + thread_index() % width) * Sink::lanes;
+  const index_t number = index_t{blockIdx.x} * width + thread_index() % width;
+  index_t first = number * Sink::lanes;
+  if constexpr (requires { sink.first_sum(number); }) first = sink.first_sum(number);
+  await_previous_kernel();
   const index_t shares = first < table.size ? table.shares : 0;
   packet<typename Sink::sum, Sink::lanes> totals{};
 #pragma unroll 8
   for (index_t share = thread_index() / width; share < shares; share += sink.ways) {
     totals += load_packet<Sink::lanes>(table.sums + share * table.size + first);
   }
-  totals = combine_threads<Sink::order>(totals, width);
+  if (sink.ways > 1) totals = combine_threads<Sink::order>(totals, width);
   sink.write(totals, first, thread_index() < width && first < table.size);
 }
 
@@ -74,7 +89,7 @@ template <class Sink>
 void launch_add_shares(const queue& q, const share_table<typename Sink::sum>& table,
                        const Sink& sink) {
   const index_t blocks = ceil_div(table.size / Sink::lanes, share_threads / sink.ways);
-  q.launch(add_shares<Sink>, {blocks, share_threads}, table, sink);
+  q.launch(add_shares<Sink>, launch_shape{blocks, share_threads}.early(), table, sink);
 }
 
 }  // namespace gradkern::detail::gpu

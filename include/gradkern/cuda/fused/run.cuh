@@ -16,8 +16,9 @@ inline void run(const cuda& on, const scratch_problem& p) {
 template <class T>
 step_set run(const cuda& on, const fusion_query<fused_data_problem<T>>& query) {
   const fused_data_problem<T>& p = query.problem;
-  if (gpu::choose(on, p.conv).engine == gpu::conv_engine::mma)
-    return gpu::mma::data_fusion<T>::takes(p);
+  const gpu::conv_engine engine = gpu::choose(on, p.conv).engine;
+  if (engine == gpu::conv_engine::wgmma) return gpu::wgmma::takes(p);
+  if (engine == gpu::conv_engine::mma) return gpu::mma::data_fusion<T>::takes(p);
   return gpu::depthwise::takes(on, p);
 }
 
@@ -29,18 +30,25 @@ void run(const cuda& on, const fused_data_problem<T>& given) {
   const gpu::conv_choice choice = gpu::choose(on, p.conv);
   if (choice.engine == gpu::conv_engine::depthwise) return gpu::depthwise::run(on, p);
   if (plan != nullptr && plan->run_packed(on, choice, p)) return;
+  if (choice.engine == gpu::conv_engine::wgmma) return gpu::wgmma::run(on, p);
   gpu::mma::run(on, p, choice.tf32);
 }
 
-/// No engine takes a weight gradient's prologue.
+/// Only the wgmma engine takes a weight gradient's prologue.
 template <class T>
-step_set run(const cuda& /*on*/, const fusion_query<fused_weight_problem<T>>& /*query*/) {
-  return {};
+step_set run(const cuda& on, const fusion_query<fused_weight_problem<T>>& query) {
+  const bool on_wgmma = gpu::choose(on, query.problem.conv).engine == gpu::conv_engine::wgmma;
+  return on_wgmma ? gpu::wgmma::takes(query.problem) : step_set{};
 }
 
 template <class T>
-void run(const cuda& /*on*/, const fused_weight_problem<T>& p) {
-  refuse(p.conv.operation, "the GPU was given steps that it did not take");
+void run(const cuda& on, const fused_weight_problem<T>& p) {
+  gpu::wgmma::run(on, p);
+}
+
+template <class Fused>
+std::optional<step_set> run(const cuda& on, const wgmma_trial<Fused>& trial) {
+  return gpu::wgmma::run_trial(on, trial);
 }
 
 }  // namespace gradkern::detail

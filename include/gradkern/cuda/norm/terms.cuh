@@ -53,10 +53,16 @@ class device_activation {
   device_activation() = default;
   device_activation(const activation& given) : function_(given) {}
 
+  /// Calls `body(formula)`, with a struct of ops/norm/activations.hpp.
+  template <class Body>
+  __device__ __forceinline__ void visit(const Body& body) const {
+    function_.template visit<thread_math<T>>(body);
+  }
+
   /// z becomes activation(z).
   template <int Count>
   __device__ __forceinline__ void apply(S (&z)[Count]) const {
-    function_.template visit<thread_math<T>>([&](const auto& f) {
+    visit([&](const auto& f) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) z[i] = f.value(z[i]);
     });
@@ -65,7 +71,7 @@ class device_activation {
   /// dy becomes dy * activation'(z).
   template <int Count>
   __device__ __forceinline__ void apply_slope(S (&dy)[Count], const S (&z)[Count]) const {
-    function_.template visit<thread_math<T>>([&](const auto& f) {
+    visit([&](const auto& f) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) dy[i] = f.gradient(dy[i], z[i]);
     });

@@ -31,7 +31,7 @@ struct engine_trial {
   engine_choice engine;
 };
 
-/// Runs a data or weight problem on the GPU's tensor cores, with the candidate tiling that has
+/// Runs a data or weight problem on the GPU's mma engine, with the candidate tiling that has
 /// this `number`, modulo how many there are.
 template <class Problem>
 struct tiling_trial {

@@ -90,6 +90,16 @@ struct fused_weight_problem {
   prologue_step<T> prologue;
 };
 
+/// A plain pass, for an engine that runs both kinds alike.
+template <class T>
+fused_data_problem<T> without_steps(const conv_data_problem<T>& p) {
+  return {p, nullptr, {}, {}, {}, {}, {}};
+}
+template <class T>
+fused_weight_problem<T> without_steps(const conv_weight_problem<T>& p) {
+  return {p, {}, {}};
+}
+
 /// Asks which of `problem.steps` a back end would run itself. Others in the answer are ignored. It
 /// may depend on no pointer but `plan`, and not on the number of threads.
 template <class Problem>

@@ -17,6 +17,11 @@ T* dynamic_shared() {
   return static_cast<T*>(emulator::shared_memory());
 }
 
+inline unsigned shared_address(const void* cell) {
+  return emulator::shared_start +
+         static_cast<unsigned>(static_cast<const char*>(cell) - dynamic_shared<char>());
+}
+
 template <int Bytes>
 void copy_async(void* to, const void* from, unsigned inside = 1) {
   emulator::start_copy(to, inside != 0 ? from : nullptr, Bytes);

@@ -6,7 +6,7 @@
 // of their own does at the memory's speed.
 #pragma once
 
-#include "gradkern/cuda/conv/fused_steps.cuh"
+#include "gradkern/cuda/conv/channel_runs.cuh"
 #include "gradkern/cuda/conv/mma/data_writer.cuh"
 
 namespace gradkern::detail::gpu::mma {
@@ -66,51 +66,6 @@ class data_fusion {
  private:
   static constexpr int rows = sizeof(S) == 4 ? 4 : 1;  // positions that a thread takes at a time
 
-  /// The cells of a quad of channels at `rows` positions, in tensors with the target's strides.
-  struct quad_cells {
-    __device__ __forceinline__ void load(const T* tensor, S (&values)[rows * quad]) const {
-      if (in_packets) {
-        raw_packet<T, quad> held[rows];
-#pragma unroll
-        for (int row = 0; row < rows; ++row) {
-          if (lanes[row] > 0) held[row].load(tensor + offsets[row]);
-        }
-#pragma unroll
-        for (int i = 0; i < rows * quad; ++i) values[i] = held[i / quad][i % quad];
-        return;
-      }
-#pragma unroll
-      for (int i = 0; i < rows * quad; ++i) values[i] = exists(i) ? widen(tensor[offset(i)]) : 0;
-    }
-
-    __device__ __forceinline__ void store(T* tensor, const S (&values)[rows * quad]) const {
-      if (in_packets) {
-#pragma unroll
-        for (int row = 0, i = 0; row < rows; ++row, i += quad) {
-          const S own[quad]{values[i], values[i + 1], values[i + 2], values[i + 3]};
-          if (lanes[row] > 0) store_rounded(tensor + offsets[row], own);
-        }
-        return;
-      }
-#pragma unroll
-      for (int i = 0; i < rows * quad; ++i) {
-        if (exists(i)) tensor[offset(i)] = narrow<T>(values[i]);
-      }
-    }
-
-    __device__ bool exists(int i) const {
-      return i % quad < lanes[i / quad];
-    }
-    __device__ index_t offset(int i) const {
-      return offsets[i / quad] + i % quad * stride;
-    }
-
-    bool in_packets;
-    index_t stride;
-    index_t offsets[rows];
-    int lanes[rows];  // how many exist
-  };
-
   /// Writes `lanes` channels at the positions `first`, `first + step`, ... before `end`.
   __device__ __forceinline__ void write_quad(const S* sums, index_t channel, int lanes, int first,
                                              int step, int end) const {
@@ -121,7 +76,7 @@ class data_fusion {
       prefetch(input_ + start + outputs[p].offset);
 #pragma unroll 1
     for (int p = first; p < end; p += rows * step) {
-      quad_cells cells{in_packets_, channel_stride_, {}, {}};
+      channel_runs<T, rows, quad> cells{in_packets_, channel_stride_, {}, {}};
       S values[rows * quad];
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
@@ -138,12 +93,10 @@ class data_fusion {
         S x[rows * quad];
         cells.load(input_, x);
         epilogue_.function.apply_slope(values, x);
+        cells.store(target_, values);
       } else {
-        epilogue_.apply(
-            values, [&](const T* from, auto& to) { cells.load(from, to); },
-            [&](T* to, const auto& from) { cells.store(to, from); });
+        cells.finish(epilogue_, target_, values);
       }
-      cells.store(target_, values);
     }
   }
 

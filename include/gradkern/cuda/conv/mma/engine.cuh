@@ -46,7 +46,6 @@
 #pragma once
 
 #include <type_traits>
-#include <vector>
 
 #include "gradkern/cuda/conv/mma/data.cuh"
 #include "gradkern/cuda/conv/mma/weight.cuh"
@@ -97,8 +96,7 @@ void run(const cuda& on, const Problem& p, bool tf32) {
 template <class Problem>
 void run_candidate(const cuda& on, const Problem& p, unsigned number) {
   with_pass(on.tf32, p, [&]<class Pass>(const Pass& pass) {
-    std::vector<typename Pass::tiling_type> all;
-    Pass::tiling_type::for_each(pass.outline(), [&](const auto& next) { all.push_back(next); });
+    const auto all = all_tilings<typename Pass::tiling_type>(pass.outline());
     pass.run(on, all[number % all.size()]);
   });
 }

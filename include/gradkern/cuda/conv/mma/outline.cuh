@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
 #include "gradkern/cuda/conv/mma/math.cuh"
 #include "gradkern/cuda/conv/mma/patch.cuh"
@@ -17,15 +16,6 @@ inline constexpr int static_shared_bytes = 2816;  // at least a kernel's static 
 struct warp_tile {
   int rows, columns, registers;
 };
-
-/// Calls `use(std::integral_constant<std::size_t, index>)`, for an `index` below `Count`.
-template <std::size_t Count, class Use>
-void with_constant(int index, const Use& use) {
-  if constexpr (Count > 0) {
-    if (index == Count - 1) return use(std::integral_constant<std::size_t, Count - 1>{});
-    with_constant<Count - 1>(index, use);
-  }
-}
 
 /// All that the choice of a tiling depends on, and so the key under which it is cached. Channels
 /// count one group, and the batch is an axis with one tap.
@@ -67,17 +57,6 @@ struct layer_outline {
 /// the first bank.
 inline int arena_bytes(index_t count, std::size_t each) {
   return static_cast<int>(round_up(count * static_cast<index_t>(each), 128));
-}
-
-inline int volume_of(const ndhw<int>& box) {
-  return box[0] * box[1] * box[2] * box[3];
-}
-
-/// How many boxes, or runs, cover `extent`.
-inline index_t cover(const ndhw<index_t>& extent, const ndhw<int>& box) {
-  index_t count = 1;
-  for (std::size_t i = 0; i < 4; ++i) count *= ceil_div(extent[i], box[i]);
-  return count;
 }
 
 /// Refuses a layer whose channels and taps the kernels cannot count in `int`.

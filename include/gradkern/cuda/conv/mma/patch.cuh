@@ -8,25 +8,13 @@
 #include <array>
 #include <numeric>
 
+#include "gradkern/cuda/conv/tilings.cuh"
 #include "gradkern/cuda/index.cuh"
 #include "gradkern/ops/conv/phase.hpp"
 
 namespace gradkern::detail::gpu::mma {
 
-/// One value for each of batch, depth, height and width.
-template <class T>
-using ndhw = std::array<T, 4>;
-
 inline constexpr int packet_bytes = 16;  // what one asynchronous copy moves
-
-/// How far the next target and the next tap move along one axis of the source.
-struct axis_strides {
-  index_t per_target = 1;
-  index_t per_tap = 1;
-
-  // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is the compiler's own
-  auto operator<=>(const axis_strides&) const = default;
-};
 
 /// One axis of a patch. It holds every `spacing`th cell, since no others are met.
 struct patch_axis {

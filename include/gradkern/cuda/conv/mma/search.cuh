@@ -1,12 +1,9 @@
-// The search for a tiling: the runs of taps and the boxes of positions that both passes try, and
-// the cache of answers.
+// The search for a tiling: the runs of taps and the boxes of positions that both passes try.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <map>
-#include <mutex>
 
 #include "gradkern/cuda/conv/mma/outline.cuh"
 #include "gradkern/cuda/conv/mma/patch_reader.cuh"
@@ -71,23 +68,6 @@ inline ndhw<int> best_box(const layer_outline& o, int positions, const ndhw<int>
   };
   extend(extend, 3, positions);
   return best;
-}
-
-/// The candidate with the fewest `cycles`. A search takes up to a millisecond, far longer than a
-/// launch, so each outline's answer is cached.
-template <class Tiling>
-Tiling best_tiling(const layer_outline& outline) {
-  constexpr std::size_t max_remembered = 4096;
-  static std::mutex guard;
-  static std::map<layer_outline, Tiling> known;
-  const std::scoped_lock lock(guard);
-  if (const auto found = known.find(outline); found != known.end()) return found->second;
-  Tiling best{.cycles = std::numeric_limits<double>::infinity()};
-  Tiling::for_each(outline, [&](const Tiling& next) {
-    if (next.cycles < best.cycles) best = next;
-  });
-  if (known.size() == max_remembered) known.clear();
-  return known[outline] = best;
 }
 
 }  // namespace gradkern::detail::gpu::mma

@@ -94,16 +94,17 @@ class weight_pass {
 
   void add_up(const queue& q, const partial_sums<S>& sums, index_t shares) const {
     const share_table<S> table{sums.data, shares, sums.share_size()};
-    const weight_sink<T> sink{.inputs = weight_inputs<T>(p_),
-                              .dw = p_.dw,
-                              .epilogue = device_epilogue<T>(p_),
-                              .x_slots = sums.x_slots,
-                              .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
-                              .y_slots = sums.y_slots,
-                              .real_x_channels = p_.x_channels(),
-                              .x_channels = static_cast<int>(x_fold_.channels()),
-                              .y_channels = static_cast<int>(p_.y_channels()),
-                              .ways = weight_sink<T>::choose_ways(table, outline_.multiprocessors)};
+    const weight_sink<T> sink{
+        .inputs = weight_inputs<T>(p_),
+        .dw = p_.dw,
+        .epilogue = device_epilogue<T>(p_),
+        .x_slots = sums.x_slots,
+        .kernel = {axes_[1].kernel, axes_[2].kernel, axes_[3].kernel},
+        .y_slots = sums.y_slots,
+        .real_x_channels = p_.x_channels(),
+        .x_channels = static_cast<int>(x_fold_.channels()),
+        .y_channels = static_cast<int>(p_.y_channels()),
+        .ways = ways_to_fill(table, weight_sink<T>::lanes, outline_.multiprocessors)};
     launch_add_shares(q, table, sink);
   }
 

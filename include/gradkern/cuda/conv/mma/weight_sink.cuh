@@ -17,15 +17,6 @@ struct weight_sink {
   static constexpr int lanes = thread_slots;  // the name that `add_shares` knows them by
   static constexpr combine_order order = combine_order::pairwise;
 
-  /// More threads split a sum's shares as long as the weights alone would leave the GPU idle.
-  static int choose_ways(const share_table<sum>& table, int multiprocessors) {
-    int count = 1;
-    while (count < 64 && 8 * count <= table.shares &&
-           table.size / thread_slots * count < 1024 * multiprocessors)
-      count *= 2;
-    return count;
-  }
-
   /// What a thread's slots have in common: all but the channel of x.
   struct common_index {
     index_t group, y_channel;  // the channel counts over all groups

@@ -1,0 +1,99 @@
+// The host's side of the weight gradient: it launches the kernel that sums the shares, and then
+// `add_shares`. Only 16-bit operands can be transposed, so TF32 has no such pass.
+#pragma once
+
+#include "gradkern/cuda/conv/wgmma/staging.cuh"
+#include "gradkern/cuda/conv/wgmma/weight_kernel.cuh"
+#include "gradkern/cuda/conv/wgmma/weight_sink.cuh"
+
+namespace gradkern::detail::gpu::wgmma {
+
+template <class T>
+class weight_pass {
+ public:
+  using tiling_type = weight_tiling;
+
+  static bool is_compiled(const char* operation) { return runs_here(operation, kernel<0>()); }
+
+  explicit weight_pass(const conv_weight_problem<T>& p) {
+    outline_.sources = {p.x.sizes[0], p.x.sizes[2], p.x.sizes[3], p.x.sizes[4]};
+    outline_.targets = {p.dy.sizes[0], p.dy.sizes[2], p.dy.sizes[3], p.dy.sizes[4]};
+    outline_.taps[0] = 1;
+    for (std::size_t i = 0; i < 3; ++i) {
+      outline_.taps[i + 1] = p.win.axes[i].kernel;
+      outline_.strides[i + 1] = {p.win.axes[i].stride, p.win.axes[i].dilation};
+    }
+    outline_.all_taps = static_cast<int>(p.win.taps());
+    outline_.source_channels = static_cast<int>(p.x_channels());
+    outline_.target_channels = static_cast<int>(p.y_channels());
+    outline_.element_bytes = sizeof(T);
+    outline_.set_device(current_device(p.operation));
+  }
+
+  const layer_outline& outline() const { return outline_; }
+
+  /// The steps that a pass with this tiling can run.
+  step_set takes(const fused_weight_problem<T>& p, const weight_tiling& tiling) const {
+    return {.prologue = !p.conv.transposed && is_light(p.prologue.activation) &&
+                        (tiling.box[0] == 1 || !varies_by_sample(p.prologue))};
+  }
+
+  /// Whether the prologue's warps would hold the kernel up for less than a pass of its own takes.
+  bool gains_by_prologue(const fused_weight_problem<T>& p, const weight_tiling& tiling) const {
+    const double bytes_per_cycle = p.prologue.activation.kind == activation_kind::silu ? 3 : 5;
+    const double bytes =
+        outline_.waves(tiling.portions * tiling.kinds(outline_)) *
+        static_cast<double>(ceil_div(cover(tiling.extent(outline_), tiling.box), tiling.portions)) *
+        tiling.y_offset();
+    const double own_pass = 4000 + static_cast<double>(p.conv.x.size()) * 2 * sizeof(T) / 2500;
+    return std::max(bytes / bytes_per_cycle, 1.2 * tiling.cycles) < tiling.cycles + own_pass;
+  }
+
+  void run(const cuda& on, const fused_weight_problem<T>& p, weight_tiling tiling) const {
+    if (p.steps.prologue) tiling.stages.prologue_warps = prologue_warps;
+    weight_job job = weight_job_builder(p.conv.win, outline_, tiling).job;
+    job.x_pitch =
+        static_cast<int>(round_up(outline_.source_channels, weight_sink<T, no_prologue>::lanes));
+    job.y_count = outline_.target_channels;
+    const index_t share_size = index_t{job.y_count} * outline_.all_taps * job.x_pitch;
+
+    scratch_layout layout;
+    const staged_input<T> x(p.conv.x, layout);
+    const staged_input<T> dy(p.conv.dy, layout);
+    const terms_pass<T> terms(p.steps.prologue, p.conv.x, layout);
+    const auto shares = layout.reserve<float>(share_size * tiling.portions);
+    enqueue(p.conv.operation, on, layout, [&](const queue& q) {
+      job.shares = q(shares);
+      const patch_prologue<T> prologue(terms.launch(q, p.prologue), p.conv.x, tiling.x,
+                                       tiling.x_cell_bytes);
+      x.with_tensor(q, [&](const volume<const T>& staged_x) {
+        dy.with_tensor(q, [&](const volume<const T>& staged_dy) {
+          job.x = patch_source(q, staged_x, tiling.x, tiling.x_cell_bytes);
+          job.y = patch_source(q, staged_dy, tiling.y, tiling.y_cell_bytes());
+          const launch_shape shape{
+              tiling.portions * tiling.kinds(outline_),
+              job.groups * warpgroup_size + (1 + job.stages.prologue_warps) * warp_size,
+              arena::slack + job.stages.end()};
+          with_constant<weight_variants.size()>(tiling.variant_index, [&](auto index) {
+            q.launch(kernel<decltype(index)::value>(), shape, job, prologue);
+          });
+        });
+      });
+      const share_table<float> table{job.shares, tiling.portions, share_size};
+      if (!p.steps.prologue)
+        return launch_add_shares(q, table, weight_sink(q, p.conv, table, no_prologue{}));
+      launch_add_shares(q, table, weight_sink(q, p.conv, table, tabled_prologue<T>(prologue)));
+    });
+  }
+
+ private:
+  template <std::size_t Index>
+  static auto kernel() {
+    constexpr weight_variant variant = weight_variants[Index];
+    return weight_kernel<T, variant.columns, variant.max_groups, variant.y_atom_channels>;
+  }
+
+  layer_outline outline_;
+};
+
+}  // namespace gradkern::detail::gpu::wgmma

@@ -1,0 +1,173 @@
+// The kernel of the weight gradient. A block has up to five warpgroups, each with one fragment of
+// the weights in its registers, and after them a warp that loads the stages. Three more warps run
+// the prologue, if there is one.
+#pragma once
+
+#include "gradkern/cuda/conv/wgmma/prologue.cuh"
+#include "gradkern/cuda/conv/wgmma/weight_job.cuh"
+
+namespace gradkern::detail::gpu::wgmma {
+
+/// Calls `visit(position)` with the first position of each of this block's boxes.
+template <class Visit>
+__device__ __forceinline__ void for_each_box(const weight_job& job, const block_weights& own,
+                                             const Visit& visit) {
+#pragma unroll 1
+  for (int box = own.portion; box < job.boxes; box += job.portions) {
+    int rest = box;
+    int position[4];
+#pragma unroll
+    for (int i = 3; i >= 0; --i)
+      position[i] = (i > 0 ? job.box_counts[i].peel(rest) : rest) * job.box[i];
+    visit(position);
+  }
+}
+
+/// Calls `visit(offset in the stage, channel, at)` with the first cell of each of a box's patches
+/// of x.
+template <class Visit>
+__device__ __forceinline__ void for_each_x_patch(const weight_job& job, const block_weights& own,
+                                                 const int (&position)[4], const Visit& visit) {
+#pragma unroll 1
+  for (int number = 0; number < job.x_patches; ++number) {
+    const atom_entry& patch = job.patches[number];
+    int at[4]{position[0]};
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      at[i + 1] = position[i + 1] * job.stride[i] + (own.tap[i] + patch.tap[i]) * job.dilation[i] +
+                  job.x_start[i];
+    visit(number * job.x_slot_bytes, own.x_channel + patch.channel, at);
+  }
+}
+
+template <int YAtomChannels>
+__device__ __forceinline__ void load_stages(const weight_job& job, const block_weights& own,
+                                            const arena& memory) {
+  ring stages(memory, job.stages);
+  for_each_box(job, own, [&](const int(&position)[4]) {
+    stages.claim(job.x_patches * job.x.bytes() + job.y_patches * job.y.bytes());
+    for_each_x_patch(job, own, position, [&](int offset, int channel, const int(&at)[4]) {
+      job.x.load(stages.address() + static_cast<unsigned>(offset), channel, at, stages.full());
+    });
+    const int at[4]{position[0], position[1] + job.y_start[0], position[2] + job.y_start[1],
+                    position[3] + job.y_start[2]};
+#pragma unroll 1
+    for (int i = 0; i < job.y_patches; ++i) {
+      job.y.load(stages.address() + static_cast<unsigned>(job.y_offset + i * job.y_slot_bytes),
+                 own.y_channel + i * YAtomChannels, at, stages.full());
+    }
+    stages.advance();
+  });
+}
+
+template <class T>
+__device__ __forceinline__ void run_prologue(const weight_job& job,
+                                             const patch_prologue<T>& prologue,
+                                             const block_weights& own, const arena& memory,
+                                             int member) {
+  ring stages(memory, job.stages);
+  prologue_worker<T> worker(prologue, member);
+  for_each_box(job, own, [&](const int(&position)[4]) {
+    stages.await_full();
+    for_each_x_patch(job, own, position, [&](int offset, int channel, const int(&at)[4]) {
+      worker.load_terms(at[0], channel);
+      worker.apply(memory.at<char>(stages.offset() + offset), at);
+    });
+    publish_shared();
+    arrive_as_warp(stages.ready());
+    stages.advance();
+  });
+}
+
+/// Moves a thread's sums to its block's share, or adds them to it. Lanes first swap half of their
+/// sums, so that each has pairs of neighbouring channels of x.
+template <int YAtomChannels, int Count>
+__device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& job,
+                                      const block_weights& own, int warp, bool adds) {
+  const int lane = thread_index() % warp_size;
+  const bool is_odd = lane / 4 % 2 == 1;
+  const int number = 16 * warp / job.x_atom_channels;
+  const atom_entry& atom = job.atoms[min(number, job.atom_count - 1)];
+  const int x_channel =
+      own.x_channel + atom.channel + 16 * warp % job.x_atom_channels + lane / 4 + (is_odd ? 7 : 0);
+  bool exists = number < job.atom_count && x_channel < job.x_pitch;
+  int tap = 0;
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    exists = exists && own.tap[i] + atom.tap[i] < job.kernel[i];
+    tap = tap * job.kernel[i] + own.tap[i] + atom.tap[i];
+  }
+  const int y_pitch = job.kernel[0] * job.kernel[1] * job.kernel[2] * job.x_pitch;
+  float* const share =
+      job.shares + index_t{own.portion} * job.y_count * y_pitch + (tap * job.x_pitch + x_channel);
+#pragma unroll
+  for (int column = 0; column < 2 * Count; column += 8) {
+    const int y_channel =
+        own.y_channel + lane % 4 * 2 + (job.stack_step != 0 ? column % YAtomChannels : column);
+    const int stacked = (stacked_taps - 1 - column / YAtomChannels) * job.stack_step * job.x_pitch;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float upper = sums[column / 2 + i];
+      const float lower = sums[column / 2 + i + 2];
+      sums[column / 2 + i] = sums[column / 2 + i + 2] = 0;
+      const float swapped = __shfl_xor_sync(whole_warp, is_odd ? upper : lower, 4);
+      packet<float, 2> pair{{is_odd ? swapped : upper, is_odd ? lower : swapped}};
+      if (!exists || y_channel + i >= job.y_count) continue;
+      float* const to = share + ((y_channel + i) * y_pitch + stacked);
+      if (adds) pair += load_packet<2>(to);
+      store_packet(to, pair);
+    }
+  }
+}
+
+template <class T, int Columns, int YAtomChannels>
+__device__ __forceinline__ void sum_share(const weight_job& job, const block_weights& own,
+                                          const arena& memory, int warp) {
+  ring stages(memory, job.stages);
+  const descriptor fragment = job.fragments[warp / 4];
+  float sums[Columns / 2]{};
+#pragma unroll 1
+  for (int box = own.portion; box < job.boxes;) {
+    const bool adds = box != own.portion;
+#pragma unroll 1
+    for (int chain = 0; chain < max_chain_steps && box < job.boxes;
+         chain += job.steps, box += job.portions) {
+      stages.await_ready();
+      const unsigned start = stages.address() / 16;
+      int step = 0;
+      const auto operands = [&](int i) {
+        const step_entry at = job.step_starts[step + i];
+        return operand_pair{fragment.after(start + at.x), job.columns.after(start + at.y)};
+      };
+#pragma unroll 1
+      for (; step + 4 <= job.steps; step += 4) start_group<T, true, 4>(sums, operands);
+#pragma unroll 1
+      for (; step < job.steps; ++step) start_group<T, true, 1>(sums, operands);
+      await_products<0>(sums);
+      arrive_as_warp(stages.free());
+      stages.advance();
+    }
+    flush<YAtomChannels>(sums, job, own, warp, adds);
+  }
+}
+
+template <class T, int Columns, int MaxGroups, int YAtomChannels>
+__global__ void __launch_bounds__(launch_bound((MaxGroups + 1) * warpgroup_size), 1)
+    weight_kernel(const __grid_constant__ weight_job job,
+                  const __grid_constant__ patch_prologue<T> prologue) {
+  if constexpr (compiles_wgmma) {
+    const arena memory;
+    const block_weights own = job.own_weights();
+    const int warp = warp_index();
+    const int consumer_warps = 4 * job.groups;
+    admit_next_kernel();
+    if (thread_index() == 0) ring(memory, job.stages).init(consumer_warps);
+    __syncthreads();
+    if (warp < consumer_warps) return sum_share<T, Columns, YAtomChannels>(job, own, memory, warp);
+    const int member = thread_index() - (consumer_warps + 1) * warp_size;
+    if (member >= 0) return run_prologue(job, prologue, own, memory, member);
+    if (thread_index() % warp_size == 0) load_stages<YAtomChannels>(job, own, memory);
+  }
+}
+
+}  // namespace gradkern::detail::gpu::wgmma

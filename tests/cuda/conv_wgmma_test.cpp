@@ -1,0 +1,115 @@
+// The wgmma engine's kernels, under every kind of tiling. On the emulator, which decodes tensor
+// maps and descriptors as the hardware does, this tests their arithmetic without a card.
+
+#include "conv/samples.hpp"
+#include "cuda/wgmma_mirror.hpp"
+
+namespace test {
+namespace {
+
+template <class T>
+bool has_pass(pass which) {
+  return which != pass::backward_weight || sizeof(T) == 2;
+}
+
+template <class T>
+void check_exact(const layer& l, generator& random, int tilings) {
+  const auto any_arrangement = [&] {
+    return *(arrangements.begin() + (pick(random, 0, 6) + 2) / 4);
+  };
+  const layer_values values = integer_values(l, random);
+  for (const pass which : passes) {
+    if (!has_pass<T>(which)) continue;
+    const bool bias = pick(random, 0, 1) == 1;
+    const gk::tensor<double> want = expected(l, which, values, bias);
+    for (int i = 0; i < tilings; ++i) {
+      const method how{.bias = bias,
+                       .inputs = any_arrangement(),
+                       .output = any_arrangement(),
+                       .tiling = static_cast<unsigned>(random()),
+                       .wgmma = true};
+      CAPTURE(describe(l), which, describe(how));
+      REQUIRE(accumulator_error<T>(compute<T>(l, which, values, how), want) == 0);
+    }
+  }
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("wgmma is exact on small integers, in any geometry", "", float, gk::bfloat16,
+                   gk::float16) {
+  if (skips_without_hopper()) return;
+  generator random(std::is_same_v<TestType, gk::float16> ? 1 : sizeof(TestType));
+  for (int trial = 0; trial < 24; ++trial) {
+    const std::array<index_t, 2> channels{8, trial % 3 == 0 ? 100 : 33};
+    layer l = random_layer(random, {channels, channels, {1, 1}, trial % 3 == 0 ? 3 : 4, 3, 5, 120});
+    l.params.accumulate = pick(random, 0, 3) == 0;
+    if (pick(random, 0, 3) == 0) l.params.clamp = {-20, 30};
+    if (l.x.count() > 0) check_exact<TestType>(l, random, 1);
+  }
+}
+
+TEMPLATE_TEST_CASE("wgmma is exact where taps stack, and where phases share a patch", "", float,
+                   gk::bfloat16) {
+  if (skips_without_hopper()) return;
+  generator random(3);
+  for (const layer& l :
+       {plain_layer({2, 32, 5, 9, 17}, {32, 32, 3, 3, 3}, {.padding = 1}),
+        plain_layer({3, 16, 21, 19}, {40, 16, 3, 3}, {.padding = {2, 0}, .dilation = {2, 3}}),
+        plain_layer({1, 72, 11, 24}, {136, 72, 3, 3}, {.padding = 1}),
+        plain_layer({2, 24, 7, 8, 9}, {48, 24, 3, 3, 3}, {.stride = 2, .padding = 1}),
+        plain_layer({9, 40, 8, 8}, {64, 40, 2, 2}, {.stride = 2})}) {
+    check_exact<TestType>(l, random, 4);
+  }
+}
+
+TEST_CASE("wgmma's blocks take many tiles in turn, and a plan serves any layout") {
+  if (skips_without_hopper()) return;
+  generator random(4);
+  const layer l = plain_layer({3, 8, 11, 1200}, {8, 8, 1, 1});
+  check_exact<gk::bfloat16>(l, random, 2);
+  const layer planned = plain_layer({2, 24, 9, 10}, {40, 24, 3, 3}, {.padding = 1});
+  const layer_values values = integer_values(planned, random);
+  for (const arrangement order : arrangements) {
+    for (const pass which : {pass::forward, pass::backward_input}) {
+      const method how{.backend = method::plan, .bias = true, .inputs = order, .output = order};
+      CHECK(accumulator_error<gk::bfloat16>(compute<gk::bfloat16>(planned, which, values, how),
+                                            expected(planned, which, values, true)) == 0);
+    }
+  }
+}
+
+TEST_CASE("wgmma's weight gradient ends its chains on long sums", "[card]") {
+  if (skips_without_hopper()) return;
+  generator random(5);
+  const layer l = plain_layer({2, 8, 1500, 1500}, {8, 8, 1, 1});
+  check_exact<gk::float16>(l, random, 1);
+}
+
+TEMPLATE_TEST_CASE(
+    "on wgmma, NaN and infinity reach only the results that the direct sum gives them to", "",
+    float, gk::bfloat16) {
+  if (skips_without_hopper()) return;
+  generator random(6);
+  for (const index_t stride : {1, 2}) {
+    const layer l = plain_layer({2, 24, 7, 9}, {20, 24, 3, 3}, {.stride = stride});
+    layer_values values = integer_values(l, random);
+    values.x(0, 3, 0, 0) = INFINITY;
+    values.x(1, 23, 6, 8) = NAN;
+    values.y(1, 19, 2, 0) = -INFINITY;
+    for (const pass which : passes) {
+      const gk::tensor<double> want = expected(l, which, values);
+      for (unsigned seed = 0; seed < 4 && has_pass<TestType>(which); ++seed) {
+        const gk::tensor<double> got =
+            compute<TestType>(l, which, values, {.tiling = seed, .wgmma = true});
+        CAPTURE(stride, which, seed);
+        CHECK(std::ranges::equal(got, want, [](double a, double b) {
+          return a == static_cast<double>(static_cast<TestType>(b)) ||
+                 (std::isnan(a) && std::isnan(b));
+        }));
+      }
+    }
+  }
+}
+
+}  // namespace test
