@@ -1,7 +1,8 @@
 """Which calls of a converted norm, average pooling or upsampling repay the cost of ours.
 
 These layers do little for each element, so on a small tensor the cost of a call from Python is more
-than a faster kernel saves. The rule reads only sizes and strides, so a run can be repeated exactly.
+than a faster kernel saves. The rule reads only sizes, strides and whether a gradient is needed, so
+a run can be repeated exactly.
 """
 
 import math
