@@ -53,6 +53,20 @@ TEST_CASE("a fused plan gives the one-shot call's results, in the workspace that
   CHECK(relative_error(y, expected) < 1e-6);
 }
 
+TEST_CASE("a fused call's workspace does not depend on whether the residual is y") {
+  const gk::tensor<float> w({8, 8, 3, 3});
+  const gk::tensor<float> x({1, 8, 20, 20});
+  const gk::tensor<float> y(x.sizes());
+  const gk::view<float> unplaced(nullptr, x.sizes());
+  const auto bytes = [&](const gk::view<float>& residual, const gk::view<float>& result) {
+    return gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
+      gk::fused_conv(dry, x, w, {}, result, {.epilogue{residual, gk::relu}}, {.padding = 1});
+    });
+  };
+  CHECK(bytes(unplaced, unplaced) == bytes(x, y));
+  CHECK(bytes(y, y) == bytes(x, y));
+}
+
 TEST_CASE("a bad fused call is refused before any of its steps writes") {
   const gk::cpu on;
   const placed<float> x(filled({2, 4, 5}, 1));

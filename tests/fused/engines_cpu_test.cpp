@@ -152,6 +152,7 @@ TEST_CASE("fused steps have the same bits on any number of threads") {
         const fused_results many = layer.run<float>(fusing{engine, &log, threads});
         CHECK((same_bits(one.y, many.y) && same_bits(one.moments, many.moments)));
         CHECK((same_bits(one.dx, many.dx) && same_bits(one.dscale, many.dscale)));
+        CHECK(same_bits(one.dw, many.dw));
       }
     }
   }

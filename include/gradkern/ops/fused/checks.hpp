@@ -48,6 +48,12 @@ bool is_same_tensor(const optional_view<A>& a, const view<B>& b) {
   return a && same_elements(operand("", a).memory, operand("", b).memory);
 }
 
+/// Whether `a` would be the tensor `b` if it started at the same address.
+template <class T>
+bool has_same_strides(const input<T>& a, const view<T>& b) {
+  return is_same_tensor<const T>(input<T>(b.data(), a.sizes(), a.strides()), b);
+}
+
 /// The activation whose slope at y is that of `function` at its argument.
 template <class T>
 activation seen_from_result(const char* operation, activation function) {

@@ -74,28 +74,14 @@ void negotiate(const On& on, fused_data_problem<T>& p, const input<T>& x, bool i
   }
 }
 
-/// `layer` is the plain pass from x to y. It has either `w` or a `plan`.
+/// The steps of a forward pass whose arguments have been checked.
 template <class On, class T>
-void forward(const On& on, const conv_data_problem<T>& layer, const packed_weights* plan,
-             const input<T>& x, const optional_input<T>& w, const optional_input<T>& bias,
-             const view<T>& y, const conv_fusion<T>& fusion) {
+void forward_steps(const On& on, const conv_data_problem<T>& layer, const packed_weights* plan,
+                   const input<T>& x, const view<T>& y, const conv_fusion<T>& fusion,
+                   bool in_place) {
   const char* const name = layer.operation;
   const conv_prologue<T>& before = fusion.prologue;
   const conv_epilogue<T>& after = fusion.epilogue;
-  check_fusion(name, fusion, y.sizes(), layer.clamp, layer.accumulate);
-  const bool in_place = is_same_tensor(after.residual, y);
-  check_memory(name, on,
-               {{"x", x},
-                {"w", w},
-                {"bias", bias},
-                {"residual", in_place ? std::nullopt : after.residual},
-                {"the prologue's moments", before.moments},
-                norms::operand_of("scale", before.scale),
-                norms::operand_of("shift", before.shift)},
-               {{"y", y},
-                {"preactivation", after.preactivation},
-                {"the epilogue's moments", after.moments}});
-
   // Every plain pass can add what its target holds, and clamp the sum.
   const bool is_plain = (in_place || !after.residual) && !after.preactivation &&
                         after.activation == activation(after.activation.range);
@@ -126,6 +112,35 @@ void forward(const On& on, const conv_data_problem<T>& layer, const packed_weigh
     if (all.epilogue && !p.steps.epilogue) epilogue_pass(name, inner, after, p.conv.accumulate, y);
     if (all.moments && !p.steps.moments) norms::moments_pass<T>(name, inner, y, *after.moments);
   });
+}
+
+/// `layer` is the plain pass from x to y. It has either `w` or a `plan`.
+template <class On, class T>
+void forward(const On& on, const conv_data_problem<T>& layer, const packed_weights* plan,
+             const input<T>& x, const optional_input<T>& w, const optional_input<T>& bias,
+             const view<T>& y, const conv_fusion<T>& fusion) {
+  const char* const name = layer.operation;
+  const conv_prologue<T>& before = fusion.prologue;
+  const conv_epilogue<T>& after = fusion.epilogue;
+  check_fusion(name, fusion, y.sizes(), layer.clamp, layer.accumulate);
+  const bool in_place = is_same_tensor(after.residual, y);
+  check_memory(name, on,
+               {{"x", x},
+                {"w", w},
+                {"bias", bias},
+                {"residual", in_place ? std::nullopt : after.residual},
+                {"the prologue's moments", before.moments},
+                norms::operand_of("scale", before.scale),
+                norms::operand_of("shift", before.shift)},
+               {{"y", y},
+                {"preactivation", after.preactivation},
+                {"the epilogue's moments", after.moments}});
+  forward_steps(on, layer, plan, x, y, fusion, in_place);
+  if constexpr (requires { on.workspace; }) {
+    // The pointers of a dry run do not tell whether the residual will be y, so it sizes both ways.
+    if (is_dry_run(on.workspace) && after.residual && has_same_strides(*after.residual, y))
+      forward_steps(on, layer, plan, x, y, fusion, !in_place);
+  }
 }
 
 /// Turns what the input gradient `p` left in `wanted.x` into the gradient of x.
