@@ -18,6 +18,11 @@ if(GRADKERN_CUDA)
   endif()
   find_package(CUDAToolkit REQUIRED)
   # Hopper's kernels need sm_90a. That runs on no later card, so a plain 90 keeps its PTX too.
+  string(TOUPPER "CMAKE_CUDA_ARCHITECTURES_${CMAKE_CUDA_ARCHITECTURES}" spelled_out)
+  string(REPLACE "-" "_" spelled_out "${spelled_out}")
+  if("${${spelled_out}}" MATCHES "90")  # native, all or all-major
+    set(CMAKE_CUDA_ARCHITECTURES ${${spelled_out}})
+  endif()
   list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90-real$" "90a-real")
   list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90a-real;90-virtual")
 endif()

@@ -8,18 +8,12 @@ namespace test {
 namespace {
 
 template <class T>
-bool has_pass(pass which) {
-  return which != pass::backward_weight || sizeof(T) == 2;
-}
-
-template <class T>
 void check_exact(const layer& l, generator& random, int tilings) {
   const auto any_arrangement = [&] {
     return *(arrangements.begin() + (pick(random, 0, 6) + 2) / 4);
   };
   const layer_values values = integer_values(l, random);
   for (const pass which : passes) {
-    if (!has_pass<T>(which)) continue;
     const bool bias = pick(random, 0, 1) == 1;
     const gk::tensor<double> want = expected(l, which, values, bias);
     for (int i = 0; i < tilings; ++i) {
@@ -79,7 +73,29 @@ TEST_CASE("wgmma's blocks take many tiles in turn, and a plan serves any layout"
   }
 }
 
-TEST_CASE("wgmma's weight gradient ends its chains on long sums", "[card]") {
+TEST_CASE("an input gradient that no tap reaches is zero") {
+  generator random(7);
+  for (const layer& l :
+       {plain_layer({2, 16, 1}, {16, 16, 1}, {.stride = 2, .padding = 1}),
+        plain_layer({2, 16, 2, 9}, {16, 16, 1, 1}, {.stride = {3, 1}, .padding = {1, 0}})}) {
+    const gk::tensor<double> dx =
+        compute<gk::bfloat16>(l, pass::backward_input, integer_values(l, random));
+    CHECK(std::ranges::count(dx, 0.0) == dx.size());
+  }
+}
+
+TEST_CASE("a very long sum over a large target takes no scratch of the target's size") {
+  const auto none = [](const gk::shape& sizes) {
+    return gk::view<float>(nullptr, sizes, gk::channels_last);
+  };
+  const std::size_t bytes = gk::workspace_size(gk::cuda{.tf32 = true}, [&](const gk::cuda& dry) {
+    gk::conv(dry, none({2, 256, 64, 64, 64}), none({256, 256, 5, 5, 5}), none({2, 256, 64, 64, 64}),
+             {.padding = 2});
+  });
+  CHECK(bytes < 256 << 20);
+}
+
+TEST_CASE("wgmma's weight gradient adds up the several chains of a long sum", "[card]") {
   if (skips_without_hopper()) return;
   generator random(5);
   const layer l = plain_layer({2, 8, 1500, 1500}, {8, 8, 1, 1});
@@ -99,7 +115,7 @@ TEMPLATE_TEST_CASE(
     values.y(1, 19, 2, 0) = -INFINITY;
     for (const pass which : passes) {
       const gk::tensor<double> want = expected(l, which, values);
-      for (unsigned seed = 0; seed < 4 && has_pass<TestType>(which); ++seed) {
+      for (unsigned seed = 0; seed < 4; ++seed) {
         const gk::tensor<double> got =
             compute<TestType>(l, which, values, {.tiling = seed, .wgmma = true});
         CAPTURE(stride, which, seed);

@@ -8,5 +8,6 @@ namespace gradkern::detail::gpu::wgmma {
 template class data_pass<bfloat16>;
 template class data_pass<float>;
 template class weight_pass<float16>;
+template class weight_pass<float>;
 
 }  // namespace gradkern::detail::gpu::wgmma

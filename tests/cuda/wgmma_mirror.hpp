@@ -10,11 +10,13 @@
 
 namespace test {
 
-/// Says so where a test is skipped. The tests' build has `sm_90a` wherever the device can run it.
+/// Says so where a test is skipped.
 inline bool skips_without_hopper() {
   int major = 0;
+#ifdef GRADKERN_TEST_WGMMA
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
-  if (major != 9) WARN("SKIPPED: the wgmma engine needs a Hopper");
+#endif
+  if (major != 9) WARN("SKIPPED: the wgmma engine needs a Hopper, and a build for it");
   return major != 9;
 }
 

@@ -151,7 +151,14 @@ void multiply(const product& next, by_lane<float*> sums) {
   const auto count = static_cast<unsigned>(next.columns);
   static std::array<double, max_columns> rows[16];
   static std::array<double, max_columns> columns[16];
-  a.read(threadIdx.x / 32 % 4 * 16, 16, rows);
+  if (next.a_of_lanes) {
+    for (unsigned i = 0; i < 128; ++i) {
+      const auto word = std::bit_cast<unsigned>((*next.a_of_lanes)[i / 4][i % 4]);
+      rows[i / 4 % 4 + i % 4 / 2 * 4][i / 16 + i % 2 * 8] = std::bit_cast<float>(word >> 13 << 13);
+    }
+  } else {
+    a.read(threadIdx.x / 32 % 4 * 16, 16, rows);
+  }
   b.read(0, count, columns);
   for (unsigned row = 0; row < 16; ++row) {
     for (unsigned first = 0; first < count; first += 8) {

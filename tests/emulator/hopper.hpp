@@ -2,7 +2,9 @@
 // may, and a copy spoils its target at once, so a slot that is read or freed too early gives NaN.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "cuda.h"
@@ -25,6 +27,7 @@ struct product {
   bool transposed;
   int columns;
   std::uint64_t a, b;
+  std::optional<std::array<std::array<float, 4>, 32>> a_of_lanes;  // in place of `a`
 };
 
 void start_product(const product& next);

@@ -166,8 +166,31 @@ __device__ __forceinline__ void start_product(float (&sums)[Count], std::uint64_
   GRADKERN_WGMMA_OF(128, 64)
   GRADKERN_WGMMA_OF(192, 96)
 }
+
+#define GRADKERN_WGMMA_FROM_REGISTERS(columns, count, rows)                          \
+  if constexpr (Count == (count)) {                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k8.f32.tf32.tf32"     \
+                 " {" GRADKERN_NAMES_##count "}, {" rows "}, %1, 1, 1, 1;"           \
+                 : "+l"(unused), "+l"(b), GRADKERN_SUMS_##count                      \
+                 : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),           \
+                   "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])));          \
+  }
+
+/// The same in TF32, with a in registers that must keep their values until the product ends. A lane
+/// has its warp's elements (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4).
+template <int Count>
+__device__ __forceinline__ void start_product(float (&sums)[Count], const float (&a)[4],
+                                              std::uint64_t b) {
+  static_assert(Count == 32 || Count == 48 || Count == 64 || Count == 96);
+  std::uint64_t unused = 0;  // keeps the operands' numbers those of the other form
+  GRADKERN_WGMMA_FROM_REGISTERS(64, 32, "%34, %35, %36, %37")
+  GRADKERN_WGMMA_FROM_REGISTERS(96, 48, "%50, %51, %52, %53")
+  GRADKERN_WGMMA_FROM_REGISTERS(128, 64, "%66, %67, %68, %69")
+  GRADKERN_WGMMA_FROM_REGISTERS(192, 96, "%98, %99, %100, %101")
+}
 // clang-format on
 
+#undef GRADKERN_WGMMA_FROM_REGISTERS
 #undef GRADKERN_WGMMA_OF
 #undef GRADKERN_WGMMA
 #undef GRADKERN_EIGHT

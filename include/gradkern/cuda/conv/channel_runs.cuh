@@ -27,13 +27,14 @@ struct channel_runs {
   /// Cells that do not exist give zero.
   __device__ __forceinline__ void load(const T* tensor, sum (&values)[Rows * Run]) const {
     if (in_packets) {
-      raw_packet<T, Run> held[Rows];
+      constexpr int part = Run < packet_size<T> ? Run : packet_size<T>;
+      raw_packet<T, part> held[Rows * Run / part];
 #pragma unroll
-      for (int row = 0; row < Rows; ++row) {
-        if (lanes[row] > 0) held[row].load(tensor + offsets[row]);
+      for (int i = 0; i < Rows * Run; i += part) {
+        if (lanes[i / Run] > 0) held[i / part].load(tensor + offsets[i / Run] + i % Run);
       }
 #pragma unroll
-      for (int i = 0; i < Rows * Run; ++i) values[i] = held[i / Run][i % Run];
+      for (int i = 0; i < Rows * Run; ++i) values[i] = held[i / part][i % part];
       return;
     }
 #pragma unroll

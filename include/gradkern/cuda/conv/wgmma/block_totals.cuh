@@ -81,12 +81,10 @@ class block_totals {
           sample_ * out_.tiles_per_sample + job_.blocks_of_kind - 1 - work_.first_tile;
       const int turn = job_.blocks_of_kind - 1 - behind % job_.blocks_of_kind;
       const index_t part = turn * job_.phase_sets.value() + work_.first_phase;
-      float count = 0;
-      const norms::deviation_sums<float> all = joined(thread_index(), count);
       if (out_.moments.data != nullptr) {
-        out_.moments.at(sample_, channel, part) = all.moments(count);
+        out_.moments.at(sample_, channel, part) = joined_moments(thread_index());
       } else {
-        out_.sums.at(sample_, channel, part) = {all.sum, all.squares};
+        out_.sums.at(sample_, channel, part) = joined_sums(thread_index());
       }
     }
     meet(1);
@@ -123,23 +121,31 @@ class block_totals {
     await_phase(memory_.address(writers_barrier), parity);
   }
 
-  /// Moves every warp's sums to the first origin. A gradient's sums have no origin and no count.
-  __device__ __forceinline__ norms::deviation_sums<float> joined(int local_channel,
-                                                                 float& count) const {
-    norms::deviation_sums<float> all;
+  __device__ __forceinline__ norms::part_sums<float> joined_sums(int local_channel) const {
+    norms::part_sums<float> all;
 #pragma unroll 1
     for (int warp = 0; warp < 4 * job_.groups; ++warp) {
-      const float cells = *of_warp(warp);
       const float* const own = of_warp(warp) + 4 + local_channel;
-      const float sum = own[0];
-      all.sum += sum;
-      all.squares += own[Channels];
-      if (cells == 0) continue;
-      if (count == 0) all.origin = own[2 * Channels];
-      const float gap = own[2 * Channels] - all.origin;
-      all.sum += cells * gap;
-      all.squares += gap * (2 * sum + cells * gap);
-      count += cells;
+      all = {all.plain + own[0], all.weighted + own[Channels]};
+    }
+    return all;
+  }
+
+  /// By Chan's formula, so that one warp's origin cannot spoil the others' sums.
+  __device__ __forceinline__ norms::part_moments<float> joined_moments(int local_channel) const {
+    norms::part_moments<float> all;
+#pragma unroll 1
+    for (int warp = 0; warp < 4 * job_.groups; ++warp) {
+      const float* const own = of_warp(warp) + 4 + local_channel;
+      const float count = *of_warp(warp);
+      if (count == 0) continue;
+      const float offset = __fdividef(own[0], count);
+      if (all.count == 0) all.origin = own[2 * Channels];
+      const float gap = own[2 * Channels] - all.origin + offset - all.offset;
+      const float share = __fdividef(count, all.count + count);
+      all.squares += own[Channels] - own[0] * offset + gap * gap * all.count * share;
+      all.offset += gap * share;
+      all.count += count;
     }
     return all;
   }

@@ -251,14 +251,14 @@ __global__ void __launch_bounds__(launch_bound((max_data_groups + 1) * warpgroup
       memory.at<float>(bias_offset)[thread_index()] =
           steps.bias(work.column_block * channels + thread_index());
     __syncthreads();
-    // Five warpgroups start with 96 registers a thread. Wide sums need some of the producers'.
+    // Narrow sums fit the registers that a thread starts with.
     constexpr bool trades = Columns >= 64;
     if (warp < consumer_warps) {
-      if constexpr (trades) grow_registers<112>();
+      if constexpr (trades) register_trade<max_data_groups>::take();
       return multiply_and_write<T, Columns, Marches, Writer<T, channels>>(
           {job, steps, work, memory, warp});
     }
-    if constexpr (trades) shrink_registers<32>();
+    if constexpr (trades) register_trade<max_data_groups>::give();
     const bool leads = thread_index() % warp_size == 0;
     if (leads && warp == consumer_warps) load_patches<T, Marches>(job, work, memory);
     if (leads && warp == consumer_warps + 1) load_weights<Columns, Marches>(job, work, memory);

@@ -182,7 +182,7 @@ struct data_tiling {
     }
     int& piece = march != no_axis ? segment : slice_chunks;
     for (const int whole = march != no_axis ? segment : chunks(o);;) {
-      if (lay_out(o)) {
+      if (has_bounded_scratch(o) && lay_out(o)) {
         cycles = estimate(o);
         visit(*this);
       }
@@ -190,6 +190,13 @@ struct data_tiling {
       if (piece == 1 || tiles(o) * kinds(o) >= enough) return;
       piece = static_cast<int>(even_piece(whole, piece - 1 - piece / 5));
     }
+  }
+
+  /// Only a very long sum needs slices in a large target. That is left to the mma engine.
+  bool has_bounded_scratch(const layer_outline& o) const {
+    constexpr index_t most_partial_sums = 1 << 25;
+    const index_t positions = o.targets[0] * o.targets[1] * o.targets[2] * o.targets[3] * o.phases;
+    return slices(o) == 1 || positions * o.target_channels <= most_partial_sums / slices(o);
   }
 
   double estimate(const layer_outline& o) const {
@@ -216,7 +223,7 @@ struct data_tiling {
 
     const double ends =
         4000 + (patches.slot_bytes + (resident ? weights.slot_bytes : 0)) / 43.0 + stored / 29;
-    const double joining = slices(o) > 1 ? 4500 + boxes * stored * o.busy(blocks) / 11 : 0;
+    const double joining = slices(o) > 1 ? 4500 + boxes * stored * o.busy(blocks) / 7 : 0;
     return o.waves(blocks) * (ends + boxes * each + joining);
   }
 };

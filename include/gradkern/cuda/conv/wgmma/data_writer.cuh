@@ -3,8 +3,8 @@
 // all the steps at once. A writer has:
 //
 //   prepare(box, phase)       called before the products
-//   write(sums, box, phase)   called after them, if the box has targets. It may spoil the finished
-//   sums finish()
+//   write(sums, box, phase)   called after them, if the box has targets; may spoil those sums
+//   finish()                  called after the last box
 #pragma once
 
 #include "gradkern/cuda/conv/channel_runs.cuh"

@@ -5,10 +5,11 @@
 //   data     64 positions               target channels, from weights  taps and source channels
 //   weight   channels and taps of x     channels of dy                 positions
 //
-// Both operands of a product come straight from shared memory. One TMA load brings a patch with its
-// halo, and each tap is only an offset into it (descriptor.cuh). A block stays on its
-// multiprocessor, and its warps have roles: producers fill rings of slots (ring.cuh), and consumer
-// warpgroups multiply. Registers hold nothing but the sums. The data pass is:
+// Both operands of a product come straight from shared memory, except in a TF32 weight gradient.
+// One TMA load brings a patch with its halo, and each tap is only an offset into it
+// (descriptor.cuh). A block stays on its multiprocessor, and its warps have roles: producers fill
+// rings of slots (ring.cuh), and consumer warpgroups multiply. Registers hold nothing but the sums.
+// The data pass is:
 //
 //   for each of the block's tiles, and each box of a tile:
 //     for each phase (ops/conv/phase.hpp):
@@ -86,7 +87,7 @@ struct pass_of<conv_data_problem<T>> {
 };
 template <class T>
 struct pass_of<conv_weight_problem<T>> {
-  using type = std::conditional_t<sizeof(T) == 2, weight_pass<T>, void>;
+  using type = std::conditional_t<sizeof(T) <= 4, weight_pass<T>, void>;
 };
 
 /// Calls `use(pass, tiling)` with the tiling of least estimated time, and returns true, if this
@@ -99,6 +100,7 @@ bool with_pass(const Problem& p, const Use& use) {
   } else {
     if (!suits(p) || !pass_type::is_compiled(p.operation)) return false;
     const pass_type pass(p);
+    if (pass.outline().all_taps == 0) return false;  // every target lies between the taps
     const auto tiling = best_tiling<typename pass_type::tiling_type>(pass.outline());
     if (std::isinf(tiling.cycles)) return false;
     use(pass, tiling);

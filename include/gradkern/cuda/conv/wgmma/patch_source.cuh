@@ -24,10 +24,15 @@ bool suits_tma(const volume<T>& v) {
 /// The runtime finds the driver's encoder, so that nothing links to the driver.
 inline auto tensor_map_encoder(const queue& q) {
   static const auto encoder = [&] {
+    const char* const name = "cuTensorMapEncodeTiled";
     void* found = nullptr;
-    q.check("cudaGetDriverEntryPointByVersion",
-            cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                             cudaEnableDefault));
+#if defined(CUDART_VERSION) && CUDART_VERSION < 12050
+    const cudaError_t code = cudaGetDriverEntryPoint(name, &found, cudaEnableDefault);
+#else
+    const cudaError_t code =
+        cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault);
+#endif
+    q.check(name, code == cudaSuccess && found == nullptr ? cudaErrorInvalidValue : code);
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
   }();
   return encoder;
@@ -79,7 +84,10 @@ class patch_source {
         : cell_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                            : CU_TENSOR_MAP_SWIZZLE_32B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (code != CUDA_SUCCESS) q.check("cuTensorMapEncodeTiled", cudaErrorInvalidValue);
+    if (code != CUDA_SUCCESS)
+      q.check(
+          message("cuTensorMapEncodeTiled, with CUresult ", static_cast<int>(code), ",").c_str(),
+          cudaErrorInvalidValue);
   }
 
   /// What one load counts towards its barrier.

@@ -133,18 +133,37 @@ __device__ __forceinline__ int warp_index() {
   return __shfl_sync(whole_warp, thread_index() / warp_size, 0);
 }
 
+/// The producers' warpgroup gives most of its registers to the consumers, of which the kernel's
+/// launch bounds allow `Groups`. Every thread of the block calls one of the two.
+template <int Groups>
+struct register_trade {
+  static constexpr int at_launch = 65536 / ((Groups + 1) * warpgroup_size) / 8 * 8;
+  static constexpr int of_producers = 32;
+
+  __device__ __forceinline__ static void give() { shrink_registers<of_producers>(); }
+  __device__ __forceinline__ static void take() {
+    grow_registers<at_launch + (at_launch - of_producers) / Groups / 8 * 8>();
+  }
+};
+
 /// A kernel that was not compiled for `sm_90a` is empty, and takes only a warp. That is how the
 /// host learns which code the runtime has chosen for its device.
 constexpr int launch_bound(int threads) {
   return compiles_wgmma ? threads : warp_size;
 }
+
+/// Each host thread asks once for itself, which also gives it the context that the driver's encoder
+/// of tensor maps needs.
 template <class Kernel>
 bool runs_here(const char* operation, Kernel* kernel) {
-  return once_per_device(operation, [&](int /*device*/) {
-    cudaFuncAttributes known{};
+  thread_local int known_device = -1;
+  thread_local cudaFuncAttributes known{};
+  int device = 0;
+  check(operation, "cudaGetDevice", cudaGetDevice(&device));
+  if (device != known_device)
     check(operation, "cudaFuncGetAttributes", cudaFuncGetAttributes(&known, kernel));
-    return known.maxThreadsPerBlock > warp_size;
-  });
+  known_device = device;
+  return known.maxThreadsPerBlock > warp_size;
 }
 
 }  // namespace gradkern::detail::gpu::wgmma

@@ -14,7 +14,7 @@ struct staging_digits {
   index_t packets = 0, threads = 0;
 };
 
-/// Copies `tensor` to `cells`, or `Back`. A thread transposes
+/// Copies `tensor` to `cells`, or with `Back` the other way. A thread transposes
 /// `Run` positions of one packet of channels in its registers. A run of more than one needs
 /// contiguous positions that hold packets.
 template <class Bits, int Run, bool Back>

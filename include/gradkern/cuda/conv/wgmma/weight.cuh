@@ -1,5 +1,5 @@
 // The host's side of the weight gradient: it launches the kernel that sums the shares, and then
-// `add_shares`. Only 16-bit operands can be transposed, so TF32 has no such pass.
+// `add_shares`.
 #pragma once
 
 #include "gradkern/cuda/conv/wgmma/staging.cuh"
@@ -13,7 +13,7 @@ class weight_pass {
  public:
   using tiling_type = weight_tiling;
 
-  static bool is_compiled(const char* operation) { return runs_here(operation, kernel<0>()); }
+  static bool is_compiled(const char* operation) { return runs_here(operation, kernel<1>()); }
 
   explicit weight_pass(const conv_weight_problem<T>& p) {
     outline_.sources = {p.x.sizes[0], p.x.sizes[2], p.x.sizes[3], p.x.sizes[4]};
@@ -32,9 +32,9 @@ class weight_pass {
 
   const layer_outline& outline() const { return outline_; }
 
-  /// The steps that a pass with this tiling can run.
+  /// The steps that a pass with this tiling can run. TMA would round f32 before a prologue.
   step_set takes(const fused_weight_problem<T>& p, const weight_tiling& tiling) const {
-    return {.prologue = !p.conv.transposed && is_light(p.prologue.activation) &&
+    return {.prologue = sizeof(T) == 2 && !p.conv.transposed && is_light(p.prologue.activation) &&
                         (tiling.box[0] == 1 || !varies_by_sample(p.prologue))};
   }
 
@@ -70,19 +70,23 @@ class weight_pass {
         dy.with_tensor(q, [&](const volume<const T>& staged_dy) {
           job.x = patch_source(q, staged_x, tiling.x, tiling.x_cell_bytes);
           job.y = patch_source(q, staged_dy, tiling.y, tiling.y_cell_bytes());
-          const launch_shape shape{
-              tiling.portions * tiling.kinds(outline_),
-              job.groups * warpgroup_size + (1 + job.stages.prologue_warps) * warp_size,
-              arena::slack + job.stages.end()};
+          const launch_shape shape{tiling.portions * tiling.kinds(outline_),
+                                   (job.groups + 1) * warpgroup_size,
+                                   arena::slack + job.stages.end() + tiling.buffer_bytes()};
           with_constant<weight_variants.size()>(tiling.variant_index, [&](auto index) {
-            q.launch(kernel<decltype(index)::value>(), shape, job, prologue);
+            // No cells of TF32 make up the narrowest variant.
+            if constexpr (sizeof(T) == 2 || decltype(index)::value > 0)
+              q.launch(kernel<decltype(index)::value>(), shape, job, prologue);
           });
         });
       });
       const share_table<float> table{job.shares, tiling.portions, share_size};
-      if (!p.steps.prologue)
-        return launch_add_shares(q, table, weight_sink(q, p.conv, table, no_prologue{}));
-      launch_add_shares(q, table, weight_sink(q, p.conv, table, tabled_prologue<T>(prologue)));
+      if constexpr (sizeof(T) == 2) {
+        if (p.steps.prologue)
+          return launch_add_shares(q, table,
+                                   weight_sink(q, p.conv, table, tabled_prologue<T>(prologue)));
+      }
+      launch_add_shares(q, table, weight_sink(q, p.conv, table, no_prologue{}));
     });
   }
 
@@ -90,7 +94,7 @@ class weight_pass {
   template <std::size_t Index>
   static auto kernel() {
     constexpr weight_variant variant = weight_variants[Index];
-    return weight_kernel<T, variant.columns, variant.max_groups, variant.y_atom_channels>;
+    return weight_kernel<T, variant.columns, variant.max_groups>;
   }
 
   layer_outline outline_;

@@ -56,8 +56,11 @@ struct weight_job {
 
   // A stage.
   int x_patches = 0, x_slot_bytes = 0, y_patches = 0, y_slot_bytes = 0, y_offset = 0;
+  divisor y_chunks;  // `y_patches`
+  int y_patch_channels = 0;
   atom_entry patches[max_atoms]{};
   descriptor fragments[max_weight_groups], columns;  // in a stage at address 0
+  int atom_starts[max_atoms]{}, x_octet_pitch = 0;   // what `fragments` say, for TF32
   int steps = 0;
   step_entry step_starts[max_box_steps]{};
 
@@ -117,13 +120,14 @@ class weight_job_builder {
             tiling_.x.axes[3].patches};
   }
   atom_entry entry_of(const ndhw<int>& at) const {
-    return {at[0] * tiling_.x_cell_bytes / 2, {at[1], at[2], at[3]}};
+    return {at[0] * tiling_.x_atom_channels(), {at[1], at[2], at[3]}};
   }
 
   void add_patches() {
     job.x_patches = tiling_.x_patches();
     job.x_slot_bytes = tiling_.x.slot_bytes(tiling_.x_cell_bytes);
-    job.y_patches = tiling_.y_chunks();
+    job.y_chunks = job.y_patches = tiling_.y_chunks();
+    job.y_patch_channels = job.y_channels / job.y_patches;
     job.y_slot_bytes = tiling_.y.slot_bytes(tiling_.y_cell_bytes());
     job.y_offset = tiling_.y_offset();
     for (int i = 0; i < job.x_patches; ++i)
@@ -153,15 +157,16 @@ class weight_job_builder {
     }
     std::ranges::sort(placed, {}, [](const auto& each) { return each.first; });
     job.atom_count = tiling_.atoms();
-    job.x_atom_channels = tiling_.x_cell_bytes / 2;
+    job.x_atom_channels = tiling_.x_atom_channels();
+    job.x_octet_pitch = octet_pitch(tiling_.x, tiling_.x_cell_bytes);
     const auto each = static_cast<std::size_t>(tiling_.atoms_per_fragment());
     for (std::size_t i = 0; i < placed.size(); ++i) {
       job.atoms[i] = placed[i].second;
+      job.atom_starts[i] = placed[i].first;
       if (i % each != 0) continue;
       const int last = placed[std::min(i + each, placed.size()) - 1].first;
-      job.fragments[i / each] =
-          descriptor(placed[i].first, last - placed[i].first,
-                     octet_pitch(tiling_.x, tiling_.x_cell_bytes), tiling_.x_cell_bytes);
+      job.fragments[i / each] = descriptor(placed[i].first, last - placed[i].first,
+                                           job.x_octet_pitch, tiling_.x_cell_bytes);
     }
   }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gradkern/cuda/conv/wgmma/prologue.cuh"
-#include "gradkern/cuda/conv/wgmma/weight_job.cuh"
+#include "gradkern/cuda/conv/wgmma/weight_products.cuh"
 
 namespace gradkern::detail::gpu::wgmma {
 
@@ -40,7 +40,6 @@ __device__ __forceinline__ void for_each_x_patch(const weight_job& job, const bl
   }
 }
 
-template <int YAtomChannels>
 __device__ __forceinline__ void load_stages(const weight_job& job, const block_weights& own,
                                             const arena& memory) {
   ring stages(memory, job.stages);
@@ -54,7 +53,7 @@ __device__ __forceinline__ void load_stages(const weight_job& job, const block_w
 #pragma unroll 1
     for (int i = 0; i < job.y_patches; ++i) {
       job.y.load(stages.address() + static_cast<unsigned>(job.y_offset + i * job.y_slot_bytes),
-                 own.y_channel + i * YAtomChannels, at, stages.full());
+                 own.y_channel + i * job.y_patch_channels, at, stages.full());
     }
     stages.advance();
   });
@@ -79,17 +78,15 @@ __device__ __forceinline__ void run_prologue(const weight_job& job,
   });
 }
 
-/// Moves a thread's sums to its block's share, or adds them to it. Lanes first swap half of their
-/// sums, so that each has pairs of neighbouring channels of x.
-template <int YAtomChannels, int Count>
+/// Moves a thread's sums to its block's share, or adds them to it.
+template <class Products, int Count>
 __device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& job,
                                       const block_weights& own, int warp, bool adds) {
-  const int lane = thread_index() % warp_size;
-  const bool is_odd = lane / 4 % 2 == 1;
+  constexpr int stack_channels = 2 * Count / stacked_taps;
   const int number = 16 * warp / job.x_atom_channels;
   const atom_entry& atom = job.atoms[min(number, job.atom_count - 1)];
   const int x_channel =
-      own.x_channel + atom.channel + 16 * warp % job.x_atom_channels + lane / 4 + (is_odd ? 7 : 0);
+      own.x_channel + atom.channel + 16 * warp % job.x_atom_channels + Products::first_channel();
   bool exists = number < job.atom_count && x_channel < job.x_pitch;
   int tap = 0;
 #pragma unroll
@@ -102,16 +99,13 @@ __device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& jo
       job.shares + index_t{own.portion} * job.y_count * y_pitch + (tap * job.x_pitch + x_channel);
 #pragma unroll
   for (int column = 0; column < 2 * Count; column += 8) {
-    const int y_channel =
-        own.y_channel + lane % 4 * 2 + (job.stack_step != 0 ? column % YAtomChannels : column);
-    const int stacked = (stacked_taps - 1 - column / YAtomChannels) * job.stack_step * job.x_pitch;
+    const int y_channel = own.y_channel + thread_index() % 4 * 2 +
+                          (job.stack_step != 0 ? column % stack_channels : column);
+    const int stacked = (stacked_taps - 1 - column / stack_channels) * job.stack_step * job.x_pitch;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const float upper = sums[column / 2 + i];
-      const float lower = sums[column / 2 + i + 2];
+      packet<float, 2> pair = Products::neighbours(sums[column / 2 + i], sums[column / 2 + i + 2]);
       sums[column / 2 + i] = sums[column / 2 + i + 2] = 0;
-      const float swapped = __shfl_xor_sync(whole_warp, is_odd ? upper : lower, 4);
-      packet<float, 2> pair{{is_odd ? swapped : upper, is_odd ? lower : swapped}};
       if (!exists || y_channel + i >= job.y_count) continue;
       float* const to = share + ((y_channel + i) * y_pitch + stacked);
       if (adds) pair += load_packet<2>(to);
@@ -120,38 +114,28 @@ __device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& jo
   }
 }
 
-template <class T, int Columns, int YAtomChannels>
+template <class T, int Columns>
 __device__ __forceinline__ void sum_share(const weight_job& job, const block_weights& own,
                                           const arena& memory, int warp) {
   ring stages(memory, job.stages);
-  const descriptor fragment = job.fragments[warp / 4];
+  stage_products<T, Columns> products(job, memory, warp);
   float sums[Columns / 2]{};
 #pragma unroll 1
   for (int box = own.portion; box < job.boxes;) {
     const bool adds = box != own.portion;
 #pragma unroll 1
     for (int chain = 0; chain < max_chain_steps && box < job.boxes;
-         chain += job.steps, box += job.portions) {
+         chain += job.steps * int{sizeof(T) / 2}, box += job.portions) {
       stages.await_ready();
-      const unsigned start = stages.address() / 16;
-      int step = 0;
-      const auto operands = [&](int i) {
-        const step_entry at = job.step_starts[step + i];
-        return operand_pair{fragment.after(start + at.x), job.columns.after(start + at.y)};
-      };
-#pragma unroll 1
-      for (; step + 4 <= job.steps; step += 4) start_group<T, true, 4>(sums, operands);
-#pragma unroll 1
-      for (; step < job.steps; ++step) start_group<T, true, 1>(sums, operands);
-      await_products<0>(sums);
+      products.add(sums, stages);
       arrive_as_warp(stages.free());
       stages.advance();
     }
-    flush<YAtomChannels>(sums, job, own, warp, adds);
+    flush<stage_products<T, Columns>>(sums, job, own, warp, adds);
   }
 }
 
-template <class T, int Columns, int MaxGroups, int YAtomChannels>
+template <class T, int Columns, int MaxGroups>
 __global__ void __launch_bounds__(launch_bound((MaxGroups + 1) * warpgroup_size), 1)
     weight_kernel(const __grid_constant__ weight_job job,
                   const __grid_constant__ patch_prologue<T> prologue) {
@@ -161,12 +145,22 @@ __global__ void __launch_bounds__(launch_bound((MaxGroups + 1) * warpgroup_size)
     const int warp = warp_index();
     const int consumer_warps = 4 * job.groups;
     admit_next_kernel();
-    if (thread_index() == 0) ring(memory, job.stages).init(consumer_warps);
+    if (thread_index() == 0) {
+      init_barrier(memory.address(buffer_barrier), consumer_warps);
+      ring(memory, job.stages).init(consumer_warps);
+    }
     __syncthreads();
-    if (warp < consumer_warps) return sum_share<T, Columns, YAtomChannels>(job, own, memory, warp);
-    const int member = thread_index() - (consumer_warps + 1) * warp_size;
-    if (member >= 0) return run_prologue(job, prologue, own, memory, member);
-    if (thread_index() % warp_size == 0) load_stages<YAtomChannels>(job, own, memory);
+    if (warp < consumer_warps) {
+      if constexpr (sizeof(T) == 4) register_trade<MaxGroups>::take();
+      return sum_share<T, Columns>(job, own, memory, warp);
+    }
+    if constexpr (sizeof(T) == 4) register_trade<MaxGroups>::give();
+    if constexpr (sizeof(T) == 2) {
+      const int member = thread_index() - (consumer_warps + 1) * warp_size;
+      if (member >= 0 && job.stages.prologue_warps > 0)
+        return run_prologue(job, prologue, own, memory, member);
+    }
+    if (thread_index() == consumer_warps * warp_size) load_stages(job, own, memory);
   }
 }
 

@@ -15,15 +15,18 @@ namespace gradkern::detail::gpu::wgmma {
 
 /// What is fixed when a weight kernel is compiled. Registers limit the warpgroups.
 struct weight_variant {
-  int columns, max_groups, y_atom_channels;
+  int columns, max_groups;
+  int y_cell_bytes;  // for 16-bit elements
 };
 inline constexpr std::array<weight_variant, 5> weight_variants{
-    {{48, 5, 16}, {64, 5, 64}, {96, 5, 32}, {128, 4, 64}, {192, 3, 64}}};
+    {{48, 5, 32}, {64, 5, 128}, {96, 5, 64}, {128, 4, 128}, {192, 3, 128}}};
 
 inline constexpr int max_weight_groups = 5;
 inline constexpr int max_atoms = 2 * max_weight_groups;
 inline constexpr int step_positions = 16;
 inline constexpr int max_box_steps = 32;
+/// The start of the arena has the ring's barriers, and one for the buffers of TF32.
+inline constexpr int buffer_barrier = ring_barrier_bytes;
 inline constexpr int weight_header_bytes = swizzle_period;
 
 /// The positions of one stage. A step takes two octets, which lie side by side or, if the box is
@@ -33,7 +36,8 @@ struct weight_box {
   axis_order order;
 };
 
-/// The boxes that cover `extent` with nearly the fewest positions.
+/// The boxes that cover `extent` with nearly the fewest positions, and one of a single step, which
+/// always fits.
 inline std::vector<weight_box> weight_boxes(const ndhw<index_t>& extent) {
   std::vector<std::pair<double, weight_box>> found;
   const std::vector<axis_order> orders = axis_orders(extent);
@@ -42,7 +46,7 @@ inline std::vector<weight_box> weight_boxes(const ndhw<index_t>& extent) {
   const auto extend = [&](const auto& self, std::size_t i, int capacity) -> void {
     if (i == 4) {
       const int size = volume_of(box.positions);
-      const double price = box.order == orders.front() ? 1 : 1.1;
+      const double price = box.order[0] == orders.front()[0] ? 1 : 1.1;  // for scattered rows
       if (size >= 64 || size >= all)
         found.emplace_back(price * static_cast<double>(cover(extent, box.positions) * size), box);
       return;
@@ -63,7 +67,9 @@ inline std::vector<weight_box> weight_boxes(const ndhw<index_t>& extent) {
   }
   const double least =
       std::ranges::min(found, {}, [](const auto& each) { return each.first; }).first;
-  std::vector<weight_box> kept;
+  std::vector<weight_box> kept{{{1, 1, 1, 1}, orders.front()}};
+  kept[0].positions[kept[0].order[0]] = 8;
+  kept[0].positions[kept[0].order[1]] = 2;
   for (const auto& [cost, each] : found) {
     if (cost <= 1.08 * least) kept.push_back(each);
   }
@@ -74,14 +80,15 @@ struct weight_tiling {
   const weight_variant& variant() const {
     return weight_variants[static_cast<std::size_t>(variant_index)];
   }
-  int y_cell_bytes() const { return 2 * variant().y_atom_channels; }
-  int y_chunks() const {
-    return stack != no_axis ? 1 : variant().columns / variant().y_atom_channels;
-  }
-  int y_channels() const { return y_chunks() * variant().y_atom_channels; }
-  int x_channels() const { return x_chunks * x_cell_bytes / 2; }
+  /// TF32 has cells of 128 bytes only, and two buffers for dy after its ring (weight_products.cuh).
+  bool is_tf32() const { return element_bytes == 4; }
+  int y_cell_bytes() const { return is_tf32() ? 128 : variant().y_cell_bytes; }
+  int y_channels() const { return variant().columns / (stack != no_axis ? stacked_taps : 1); }
+  int y_chunks() const { return y_channels() * element_bytes / y_cell_bytes(); }
+  int x_atom_channels() const { return x_cell_bytes / element_bytes; }
+  int x_channels() const { return x_chunks * x_atom_channels(); }
   int atoms() const { return x_chunks * volume_of(run); }
-  int atoms_per_fragment() const { return 2 * fragment_rows / x_cell_bytes; }
+  int atoms_per_fragment() const { return fragment_rows / x_atom_channels(); }
   int groups() const { return static_cast<int>(ceil_div(atoms(), atoms_per_fragment())); }
   int steps() const { return volume_of(box) / step_positions; }
 
@@ -106,6 +113,8 @@ struct weight_tiling {
   // A stage has x's patches, by chunk, and then dy's.
   int x_patches() const { return x_chunks * x.patches(); }
   int y_offset() const { return x_patches() * x.slot_bytes(x_cell_bytes); }
+  int y_bytes() const { return y_chunks() * y.slot_bytes(y_cell_bytes()); }
+  int buffer_bytes() const { return is_tf32() ? 2 * y_bytes() : 0; }
   int loaded_bytes() const {
     return x_patches() * x.cells() * x_cell_bytes + y_chunks() * y.cells() * y_cell_bytes();
   }
@@ -113,21 +122,25 @@ struct weight_tiling {
   template <class Visit>
   static void for_each(const layer_outline& o, const Visit& visit) {
     weight_tiling t;
+    t.element_bytes = o.element_bytes;
     const std::vector<weight_box> boxes = weight_boxes(o.targets);
     for (t.stack = 0; t.stack < 4; ++t.stack) {
       if (t.stack != no_axis && !o.can_stack(t.stack)) continue;
       for (t.variant_index = 0; t.variant_index < std::ssize(weight_variants); ++t.variant_index) {
-        if (t.stack != no_axis && t.variant().columns != stacked_taps * t.variant().y_atom_channels)
+        if (t.stack != no_axis && t.variant().columns % stacked_taps != 0) continue;
+        if (t.y_channels() * t.element_bytes % t.y_cell_bytes() != 0) continue;
+        if (t.y_channels() > (t.is_tf32() ? 64 : 48) && t.y_channels() >= 2 * o.target_channels)
           continue;
-        if (t.y_channels() > 48 && t.y_channels() >= 2 * o.target_channels) continue;
-        for (const int bytes : {64, 128}) {
-          t.x_cell_bytes = bytes;
-          if (bytes == 64 || o.source_channels > 32) t.for_each_run(o, boxes, visit);
+        for (const int channels : {32, 64}) {
+          t.x_cell_bytes = channels * t.element_bytes;
+          if (channels == 32 || (o.source_channels > 32 && !t.is_tf32()))
+            t.for_each_run(o, boxes, visit);
         }
       }
     }
   }
 
+  int element_bytes = 2;
   int variant_index = 0;
   std::size_t stack = no_axis;
   int x_cell_bytes = 0;
@@ -144,7 +157,7 @@ struct weight_tiling {
   template <class Visit>
   void for_each_run(const layer_outline& o, const std::vector<weight_box>& boxes,
                     const Visit& visit) {
-    const ndhw<index_t> counts{ceil_div(2 * o.source_channels, x_cell_bytes), taps(o)[1],
+    const ndhw<index_t> counts{ceil_div(o.source_channels, x_atom_channels()), taps(o)[1],
                                taps(o)[2], taps(o)[3]};
     const int most = variant().max_groups * atoms_per_fragment();
     const auto extend = [&](const auto& self, std::size_t axis, int capacity) -> void {
@@ -179,6 +192,10 @@ struct weight_tiling {
 
   bool lay_out(const layer_outline& o, const weight_box& given) {
     box = given.positions;
+    // TF32's stacked columns are neighbouring octets.
+    if (is_tf32() && stack != no_axis &&
+        (stack != given.order[1] || box[given.order[0]] != 8 || o.strides[stack].per_tap != 1))
+      return false;
     x.order = y.order = given.order;
     for (std::size_t i = 0; i < 4; ++i) {
       const index_t halo =
@@ -188,9 +205,9 @@ struct weight_tiling {
       y.axes[i] = patch_axis(box[i], static_cast<int>(halo));
     }
     if (!x.fits_tma() || !y.fits_tma()) return false;
-    const int bytes = y_offset() + y_chunks() * y.slot_bytes(y_cell_bytes());
+    const int bytes = y_offset() + y_bytes();
     stages = {0, weight_header_bytes, bytes,
-              std::min((o.arena_bytes - weight_header_bytes) / bytes, 8)};
+              std::min((o.arena_bytes - weight_header_bytes - buffer_bytes()) / bytes, 8)};
     return stages.slots >= 2;
   }
 
@@ -201,9 +218,13 @@ struct weight_tiling {
     const int cells = x_patches() * x.cells() + y_chunks() * y.cells();
     const double traffic =
         330 + (loaded_bytes() + 17 * cells) * std::max(1 / 83.0, o.busy(blocks) / 54);
-    const double each = overlapped(tensor_cycles(steps() * groups(), columns, loaded_bytes()),
-                                   260 + steps() * product_cycles(columns), traffic) *
-                        (stages.slots < 3 ? 1.04 : 1);
+    const int products = steps() * element_bytes / 2;
+    const double transposing = is_tf32() ? 400 + y_bytes() / 48.0 : 0;
+    const double own_time = 260 + products * (product_cycles(columns) + (is_tf32() ? 80 : 0));
+    const double each =
+        overlapped(tensor_cycles(products * groups(), columns, loaded_bytes()) + transposing,
+                   own_time + transposing, traffic) *
+        (stages.slots < 3 ? 1.04 : 1);
     const double share = 4.0 * groups() * fragment_rows * columns * (0.04 + 0.09 * o.busy(blocks));
     return o.waves(blocks) * (2500 + loaded_bytes() / 82.0 + boxes * each + share);
   }
