@@ -73,6 +73,28 @@ TEST_CASE("wgmma's blocks take many tiles in turn, and a plan serves any layout"
   }
 }
 
+TEMPLATE_TEST_CASE("wgmma folds the taps of a layer with few channels into them", "", float,
+                   gk::float16) {
+  if (skips_without_hopper()) return;
+  generator random(8);
+  unsigned seed = 0;
+  for (const layer& l :
+       {plain_layer({2, 1, 5, 11, 9}, {32, 1, 3, 3, 3}, {.padding = 1}),
+        plain_layer({1, 3, 3, 19, 14}, {24, 3, 3, 7, 7}, {.stride = {1, 2, 2}, .padding = 3}),
+        plain_layer({3, 3, 23, 10}, {17, 3, 3, 3},
+                    {.stride = {2, 3}, .padding = {4, 0}, .dilation = 2}),
+        plain_layer({2, 2, 90}, {16, 2, 11}, {.stride = 4, .padding = 5})}) {
+    const layer_values values = integer_values(l, random);
+    for (const arrangement order : arrangements) {
+      const method how{
+          .bias = true, .inputs = order, .output = order, .tiling = ++seed, .wgmma = true};
+      CAPTURE(describe(l), describe(how));
+      CHECK(accumulator_error<TestType>(compute<TestType>(l, pass::forward, values, how),
+                                        expected(l, pass::forward, values, true)) == 0);
+    }
+  }
+}
+
 TEST_CASE("an input gradient that no tap reaches is zero") {
   generator random(7);
   for (const layer& l :

@@ -79,7 +79,8 @@ TEST_CASE("a norm that writes past the caches gives the bits of one that does no
       const gk::tensor<float> x(sizes, order);
       const gk::tensor<float> dy(sizes, order);
       for (const auto& input : {x, dy}) {
-        std::generate_n(input.data(), input.size(), [&] { return float(random() % 999) / 256; });
+        std::generate_n(input.data(), input.size(),
+                        [&] { return static_cast<float>(random() % 999) / 256; });
       }
       for (const gk::norm_kind kind : {instance, layer}) {
         CAPTURE(to_string(sizes), int(kind), int(order));

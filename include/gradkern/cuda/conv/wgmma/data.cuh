@@ -1,5 +1,6 @@
 // The host's side of the data pass. A call launches those of these that it needs:
 //
+//   the fold of a source that has few channels         tap_fold.cuh
 //   the copy of a source that TMA cannot read          staging.cuh
 //   the terms of a slope                               terms.cuh
 //   the packing of the weights, unless planned         pack.cuh
@@ -29,7 +30,8 @@ class data_pass {
         data_kernel<T, data_variants[0].columns, data_variants[0].marches, plain_writer>);
   }
 
-  explicit data_pass(const conv_data_problem<T>& p) {
+  explicit data_pass(const conv_data_problem<T>& given) : fold_(given) {
+    const conv_data_problem<T> p = fold_.rest(given);
     const spatial<index_t> extent = p.target.extent();
     for_each_phase(p.win, p.way, {{{0, extent[0]}, {0, extent[1]}, {0, extent[2]}}},
                    [&](const spatial<phase>& next) { phases_.push_back(next); });
@@ -78,7 +80,8 @@ class data_pass {
     const int slices = tiling.slices(outline_);
 
     scratch_layout layout;
-    const staged_input<T> source(p.conv.source, layout);
+    const staged_input<T> source(fold_.rest(p.conv).source, layout);
+    const auto folded = layout.reserve<packet<T>>(fold_.scratch_size(p.conv));
     const channels_last_copy<T> target(p.conv.target, stages_target, layout);
     const auto packed =
         layout.reserve<char>(planned != nullptr ? 0 : packed_bytes(outline_, tiling));
@@ -100,11 +103,15 @@ class data_pass {
            (tiling.box.groups + 1) * warpgroup_size,
            arena::slack + tiling.arena_bytes() + totals.arena_bytes(), planned == nullptr}};
       main.job.packed = planned != nullptr ? static_cast<const char*>(planned) : q(packed);
-      source.with_tensor(q, [&](const volume<const T>& tensor) {
+      const auto multiply = [&](const volume<const T>& tensor) {
         main.job.source = patch_source(q, tensor, tiling.box.patch, tiling.cell_bytes);
         if (planned == nullptr) launch_pack(q, p.conv, outline_, tiling, built.taps, q(packed));
         slices > 1 ? run_slices(main, p, tiling, q(partial)) : run_whole(main, p, steps);
-      });
+      };
+      if (fold_.folds())
+        multiply(fold_.launch(q, p.conv, q(folded)));
+      else
+        source.with_tensor(q, multiply);
       totals.join(q, p);
       if (stages_target) target.transfer(q);
     });
@@ -220,6 +227,7 @@ class data_pass {
            (!p.steps.slope || is_aligned(p.slope.x.data, run));
   }
 
+  tap_fold<T> fold_;
   std::vector<spatial<phase>> phases_;
   layer_outline outline_;
 };

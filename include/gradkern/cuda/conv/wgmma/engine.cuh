@@ -52,30 +52,28 @@ bool is_in_range(const window& win, const volume<const T>& a, const volume<const
     return v.size() > 0 && std::ranges::max(v.sizes) <= most &&
            v.sizes[0] * v.positions() < index_t{1} << 30;
   };
-  return fits(a) && fits(b) && win.taps() <= max_taps &&
-         a.sizes[1] * b.sizes[1] * win.taps() <= most * 16 &&
+  return fits(a) && fits(b) && capped_product(a.sizes[1] * b.sizes[1], win.taps()) <= most * 16 &&
          std::ranges::all_of(win.axes, [](const window_axis& axis) {
            return axis.stride <= max_box_stride && axis.dilation * axis.kernel <= most &&
                   -axis.input_at(0, 0) <= most;
          });
 }
 
-/// Few channels would leave a step, or an atom, nearly empty. The mma engine folds taps into them.
-inline constexpr index_t least_channels = 8;
-
 template <class T>
 bool suits(const conv_data_problem<T>& p) {
+  if (p.groups != 1 || !is_in_range<T>(p.win, p.source, p.target)) return false;
+  const conv_data_problem<T> rest = tap_fold<T>(p).rest(p);
   index_t phases = 1;
   for (std::size_t i = 0; i < 3; ++i)
     phases *= phase_count(p.win.axes[i], p.way, p.target.sizes[i + 2]);
-  return p.groups == 1 && std::min(p.source_channels(), p.target_channels()) >= least_channels &&
-         is_in_range<T>(p.win, p.source, p.target) && phases <= max_phases;
+  return std::min(rest.source_channels(), p.target_channels()) >= least_channels &&
+         rest.win.taps() <= max_taps && phases <= max_phases;
 }
 
 template <class T>
 bool suits(const conv_weight_problem<T>& p) {
   return p.groups == 1 && std::min(p.x_channels(), p.y_channels()) >= least_channels &&
-         is_in_range(p.win, p.x, p.dy);
+         p.win.taps() <= max_taps && is_in_range(p.win, p.x, p.dy);
 }
 
 /// The host's side of a problem, or void if its element type has none.

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "gradkern/cuda/conv/wgmma/data_program.cuh"
+#include "gradkern/cuda/conv/wgmma/tap_fold.cuh"
 
 namespace gradkern::detail::gpu::wgmma {
 
@@ -27,11 +28,12 @@ GRADKERN_HOST_DEVICE constexpr int channel_of_column(int column, int run) {
 template <class T>
 struct pack_job {
   strided<const T> weights;  // by target channel, source channel and tap
-  index_t stack_step = 0;    // from the tap of one set of stacked columns to that of the next
+  fold_digits fold;
+  index_t stack_step = 0;  // from the tap of one set of stacked columns to that of the next
   divisor taps, steps, chunk_steps, octets, channels;  // the last two are of one block
   int packets = 0;
   bool taps_inside = false;  // whether neighbouring threads take neighbouring taps
-  bool in_packets = false;
+  bool in_packets = false, folds = false;
   tap_entry tap_entries[max_taps];
 };
 
@@ -65,15 +67,23 @@ __global__ void __launch_bounds__(pack_threads)
                                                                : channel_of_column(column, 4));
   const int source = (2 * step + within / 8) * packet_size<T>;
   packet<T> values{};
-  if (target < job.weights.sizes[0] && source < job.weights.sizes[1]) {
-    const T* const from = job.weights.at(target, source, tap.index[0], tap.index[1], tap.index[2]) +
+  if (target < job.weights.sizes[0] && source < job.fold.channels) {
+    const T* const from = job.weights.at(target, 0, tap.index[0], tap.index[1], tap.index[2]) +
                           stack * job.stack_step;
     if (job.in_packets) {
-      values = load_packet<packet_size<T>>(from);
+      values = load_packet<packet_size<T>>(from + source);
+    } else if (!job.folds) {
+#pragma unroll
+      for (int i = 0; i < packet_size<T>; ++i) {
+        if (source + i < job.fold.channels) values[i] = from[(source + i) * job.weights.strides[1]];
+      }
     } else {
 #pragma unroll
       for (int i = 0; i < packet_size<T>; ++i) {
-        if (source + i < job.weights.sizes[1]) values[i] = from[i * job.weights.strides[1]];
+        const auto [channel, h, w] = job.fold.of(source + i);
+        if (source + i < job.fold.channels)
+          values[i] = from[channel * job.weights.strides[1] + h * job.weights.strides[3] +
+                           w * job.weights.strides[4]];
       }
     }
   }
@@ -100,6 +110,7 @@ template <class T>
 void launch_pack(const queue& q, const conv_data_problem<T>& p, const layer_outline& o,
                  const data_tiling& tiling, const std::vector<tap_entry>& taps, void* packed) {
   const bool forward = p.way == direction::forward;
+  const tap_fold<T> fold(p);
   volume<const T> weights = p.weights;
   if (!forward) {
     std::swap(weights.sizes[0], weights.sizes[1]);
@@ -108,6 +119,7 @@ void launch_pack(const queue& q, const conv_data_problem<T>& p, const layer_outl
   const bool has_unit_channels =
       std::abs(weights.strides[0]) == 1 || std::abs(weights.strides[1]) == 1;
   pack_job<T> job{.weights = weights,
+                  .fold = fold.digits(),
                   .stack_step = tiling.march == no_axis
                                     ? 0
                                     : weights.strides[tiling.march + 1] * (forward ? -1 : 1),
@@ -118,7 +130,8 @@ void launch_pack(const queue& q, const conv_data_problem<T>& p, const layer_outl
                   .channels = tiling.variant().channels(),
                   .packets = static_cast<int>(packed_bytes(o, tiling) / 16),
                   .taps_inside = !has_unit_channels,
-                  .in_packets = holds_packets(weights, 1),
+                  .in_packets = !fold.folds() && holds_packets(weights, 1),
+                  .folds = fold.folds(),
                   .tap_entries = {}};
   std::ranges::copy(taps, job.tap_entries);
   q.launch(pack_weights<T>, {ceil_div(job.packets, pack_threads), pack_threads}, job,
