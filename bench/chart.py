@@ -62,8 +62,11 @@ CHARTS = {
         Panel("pyRiemann, one thread", "spd-mean", where={"threads": "1"}),
     ],
     "cuda-conv": [
-        Panel(f"cuDNN, {precision}", "cuda-conv", "ratio best", where={"precision": precision})
-        for precision in ["f32", "tf32", "bf16"]
+        Panel("cuDNN, f32", "cuda-conv", "ratio best"),
+        *(
+            Panel(f"cuDNN or PyTorch, {each}", "cuda-conv-torch", "best", where={"precision": each})
+            for each in ["tf32", "bf16"]
+        ),
     ],
     "python": [Panel("PyTorch, spd_learn or pyRiemann", "python-cpu", series="machine")],
 }
