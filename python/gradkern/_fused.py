@@ -17,7 +17,9 @@ class Prologue(NamedTuple):
     shift: Any = None
     activation: Activation | None = None
     eps: float = 1e-5
-    training: bool = True  #: whether the moments are those of x, so that its gradient has theirs
+    #: Whether the moments are those of x, so that its gradient has theirs. By default they are,
+    #: unless in `gradkern.torch` x requires a gradient and they do not, like running statistics.
+    training: bool | None = None
 
 
 def fusion_keywords(operation: str, prologue: Prologue | None, params: Any) -> dict[str, Any]:
@@ -25,6 +27,7 @@ def fusion_keywords(operation: str, prologue: Prologue | None, params: Any) -> d
     terms = prologue._asdict()
     if misplaced := sorted((terms.keys() - {"activation"}) & params.keys()):
         raise TypeError(f"{operation}: {misplaced[0]} is no argument, but a part of the Prologue")
+    terms["training"] = prologue.training is None or prologue.training
     terms["prologue"], terms["prologue_parameters"] = _activation.spell_out(
         operation, prologue.activation
     )

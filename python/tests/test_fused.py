@@ -104,7 +104,7 @@ def test_a_block_matches_pytorch_by_kernel_and_by_formula(norm, activation, devi
 
 def test_moments_that_are_not_the_input_s_are_constants(device):
     x, w, mean, deviation = tensors(device, (2, 3, 5), (4, 3, 2), 3, 3)
-    prologue = gkt.Prologue(torch.stack([mean, deviation**2], 1)[None], training=False)
+    prologue = gkt.Prologue(torch.stack([mean, deviation**2], 1)[None])
     y, dy, gradients = with_gradients(
         lambda x, w: functional.conv1d(functional.batch_norm(x, mean, deviation**2), w), [x, w]
     )
@@ -114,10 +114,30 @@ def test_moments_that_are_not_the_input_s_are_constants(device):
         close(torch.autograd.grad(ours, (x, w), dy, True, by_formula), gradients)
 
 
+@pytest.mark.parametrize("moments_for", ["instance", "batch", 2])
+def test_a_caller_may_compute_with_the_moments(moments_for):
+    x, w = torch.randn(2, 3, 5, dtype=torch.float64), torch.randn(4, 3, 2, dtype=torch.float64)
+    inputs = (x.requires_grad_(), w.requires_grad_())
+
+    def moments(x, w):
+        return gkt.fused_conv(x, w, moments_for=moments_for)[1]
+
+    assert torch.autograd.gradcheck(moments, inputs)
+    assert torch.autograd.gradgradcheck(moments, inputs)
+
+
 def test_a_block_saves_no_normalised_tensor():
     x, *parameters = (x.requires_grad_() for x in tensors("cpu", *SHAPES))
     saved = saved_by(lambda x: block("instance", None)[0](x, *parameters), x)
-    assert [tensor.shape for tensor in saved].count((2, 4, 5, 6)) == 1
+    assert len({tensor.data_ptr() for tensor in saved if tensor.shape == (2, 4, 5, 6)}) == 1
+
+
+def test_a_compiled_block_has_the_moments_gradient():
+    (ours, peer), inputs = block("instance", None), tensors("cpu", *SHAPES)
+    _, dy, gradients = with_gradients(peer, inputs)
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    result = compiled(*(x.requires_grad_() for x in inputs))
+    close(torch.autograd.grad(result, inputs, dy), gradients)
 
 
 def test_a_program_that_was_exported_without_gradients_can_be_trained():

@@ -28,6 +28,14 @@ void check_exact(const layer& l, generator& random, int tilings) {
   }
 }
 
+/// After rounding `want` to `T`, and with NaN equal to NaN.
+template <class T>
+bool are_equal(const gk::tensor<double>& got, const gk::tensor<double>& want) {
+  return std::ranges::equal(got, want, [](double a, double b) {
+    return a == static_cast<double>(static_cast<T>(b)) || (std::isnan(a) && std::isnan(b));
+  });
+}
+
 }  // namespace
 
 TEMPLATE_TEST_CASE("wgmma is exact on small integers, in any geometry", "", float, gk::bfloat16,
@@ -95,6 +103,21 @@ TEMPLATE_TEST_CASE("wgmma folds the taps of a layer with few channels into them"
   }
 }
 
+TEMPLATE_TEST_CASE("wgmma writes whole sums straight to a channels-last dw, and repairs them there",
+                   "", float, gk::bfloat16) {
+  if (skips_without_hopper()) return;
+  generator random(9);
+  const layer l = plain_layer({1, 40, 4, 7}, {24, 40, 3, 3});  // so small that it has one box
+  layer_values values = integer_values(l, random);
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    if (seed == 3) values.x(0, 33, 3, 6) = INFINITY;
+    const method how{.output = arrangement::channels_last, .tiling = seed, .wgmma = true};
+    CAPTURE(seed);
+    CHECK(are_equal<TestType>(compute<TestType>(l, pass::backward_weight, values, how),
+                              expected(l, pass::backward_weight, values)));
+  }
+}
+
 TEST_CASE("an input gradient that no tap reaches is zero") {
   generator random(7);
   for (const layer& l :
@@ -141,10 +164,7 @@ TEMPLATE_TEST_CASE(
         const gk::tensor<double> got =
             compute<TestType>(l, which, values, {.tiling = seed, .wgmma = true});
         CAPTURE(stride, which, seed);
-        CHECK(std::ranges::equal(got, want, [](double a, double b) {
-          return a == static_cast<double>(static_cast<TestType>(b)) ||
-                 (std::isnan(a) && std::isnan(b));
-        }));
+        CHECK(are_equal<TestType>(got, want));
       }
     }
   }

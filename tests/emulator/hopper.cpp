@@ -15,10 +15,11 @@ namespace {
 
 struct barrier_state {
   std::uint8_t parity;
-  std::uint8_t arrivals;
-  std::int16_t missing;
-  std::int32_t bytes;
+  std::int64_t arrivals : 12;
+  std::int64_t missing : 12;
+  std::int64_t bytes : 32;
 };
+static_assert(sizeof(barrier_state) == 8);
 
 barrier_state& barrier_at(unsigned address) {
   return *reinterpret_cast<barrier_state*>(shared_bytes(address, sizeof(barrier_state)));
@@ -26,9 +27,9 @@ barrier_state& barrier_at(unsigned address) {
 
 void update(unsigned address, int arrivals, int bytes) {
   barrier_state& barrier = barrier_at(address);
-  barrier.missing = static_cast<std::int16_t>(barrier.missing - arrivals);
-  barrier.bytes += bytes;
-  if (barrier.missing < 0) fail("a barrier has too many arrivals");
+  if (arrivals > barrier.missing) fail("a barrier has too many arrivals");
+  barrier.missing = (barrier.missing - arrivals) & 0x7ff;
+  barrier.bytes = static_cast<std::int32_t>(barrier.bytes + bytes);
   if (barrier.missing > 0 || barrier.bytes != 0) return;
   barrier.parity ^= 1U;
   barrier.missing = barrier.arrivals;
@@ -177,8 +178,7 @@ void multiply(const product& next, by_lane<float*> sums) {
 }  // namespace
 
 void init_barrier(unsigned barrier, int arrivals) {
-  barrier_at(barrier) = {0, static_cast<std::uint8_t>(arrivals),
-                         static_cast<std::int16_t>(arrivals), 0};
+  barrier_at(barrier) = {0, arrivals & 0x7ff, arrivals & 0x7ff, 0};
 }
 
 void arrive(unsigned barrier, int expected_bytes) {

@@ -169,6 +169,33 @@ define(
 differentiate_with_formula("fused_conv", setup, backward, formula)
 
 
+class MomentsOf(torch.autograd.Function):
+    """Ties the moments that a kernel took to their tensor, for a caller who computes with them."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, moments: Tensor) -> Tensor:
+        tied = moments.clone()
+        ctx.save_for_backward(y, tied)
+        return tied
+
+    @staticmethod
+    def backward(ctx: Any, dmoments: Tensor) -> tuple[Tensor, None]:
+        y, moments = ctx.saved_tensors
+        samples, groups, _ = moments.shape
+        mean, dmean, dvariance = (
+            per_channel(each.repeat_interleave(y.shape[1] // groups, 1), y)
+            for each in (moments[..., 0], *dmoments.unbind(2))
+        )
+        dy = (dmean + 2 * dvariance * (y - mean)) * (samples * groups / y.numel())
+        return dy.to(y.dtype), None
+
+
+def are_moments_of_input(x: Tensor, prologue: Prologue) -> bool:
+    if prologue.training is not None:
+        return prologue.training
+    return prologue.moments is None or prologue.moments.requires_grad or not x.requires_grad
+
+
 def measured_groups(moments_for: Moments | None, channels: int) -> int | None:
     if moments_for is None:
         return None
@@ -200,8 +227,8 @@ def fused_conv(
     """y = activation(conv(prologue(input)) + residual), on an input [N, C, spatial...].
 
     With `moments_for`, which is "instance", "batch" or a number of groups, it gives y and its
-    moments, for the next layer's `Prologue`. They carry no gradient themselves: that layer adds
-    their part to the gradient of y. So the normalised tensor is never saved.
+    moments, for the next layer's `Prologue`. That layer takes them for its input's, so y must
+    not change in between. The normalised tensor is never saved.
     """
     before = checked_prologue("fused_conv", prologue)
     _conv.check_algorithm("fused_conv", algorithm)
@@ -221,7 +248,10 @@ def fused_conv(
         None if before.moments is None else before.moments.detach(),
         measured_groups(moments_for, weight.shape[0]),
         records and not result_tells_slope(*after),
-        *(*spell_out("fused_conv", before.activation), before.eps, before.training, *after),
+        *spell_out("fused_conv", before.activation),
+        *(before.eps, are_moments_of_input(input, before), *after),
         *(stride, begin, end, dilation, groups, algorithm),
     )
-    return y if moments_for is None else (y, moments)
+    if moments_for is None:
+        return y
+    return y, MomentsOf.apply(y, moments) if y.requires_grad else moments

@@ -117,7 +117,7 @@ class block_totals {
   }
 
   __device__ __forceinline__ void meet(unsigned parity) const {
-    arrive_as_warp(memory_.address(writers_barrier));
+    arrive(memory_.address(writers_barrier));
     await_phase(memory_.address(writers_barrier), parity);
   }
 

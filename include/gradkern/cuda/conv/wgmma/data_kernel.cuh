@@ -241,7 +241,7 @@ __global__ void __launch_bounds__(launch_bound((max_data_groups + 1) * warpgroup
     const int consumer_warps = 4 * job.groups;
     admit_next_kernel();
     if (thread_index() == 0) {
-      init_barrier(memory.address(writers_barrier), consumer_warps);
+      init_barrier(memory.address(writers_barrier), consumer_warps * warp_size);
       for (int group = 0; group < job.groups; ++group)
         init_barrier(memory.address(turn_barriers + barrier_bytes * group), 4);
       ring(memory, job.patches).init(consumer_warps);

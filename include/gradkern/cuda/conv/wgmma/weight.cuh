@@ -55,23 +55,27 @@ class weight_pass {
     job.x_pitch =
         static_cast<int>(round_up(outline_.source_channels, weight_sink<T, no_prologue>::lanes));
     job.y_count = outline_.target_channels;
-    const index_t share_size = index_t{job.y_count} * outline_.all_taps * job.x_pitch;
+    job.share_size = index_t{job.y_count} * outline_.all_taps * job.x_pitch;
 
     scratch_layout layout;
     const staged_input<T> x(p.conv.x, layout);
     const staged_input<T> dy(p.conv.dy, layout);
     const terms_pass<T> terms(p.steps.prologue, p.conv.x, layout);
-    const auto shares = layout.reserve<float>(share_size * tiling.portions);
+    const auto shares = layout.reserve<float>(job.share_size * tiling.portions);
+    const index_t blocks = tiling.portions * tiling.kinds(outline_);
+    const index_t warps = blocks * 4 * job.groups;
+    const auto needs_repair = layout.reserve<unsigned char>(warps);
     enqueue(p.conv.operation, on, layout, [&](const queue& q) {
       job.shares = q(shares);
+      job.needs_repair = q(needs_repair);
+      if (tiling.has_whole_sums(outline_) && can_be_share(p.conv)) job.dw = p.conv.dw.data;
       const patch_prologue<T> prologue(terms.launch(q, p.prologue), p.conv.x, tiling.x,
                                        tiling.x_cell_bytes);
       x.with_tensor(q, [&](const volume<const T>& staged_x) {
         dy.with_tensor(q, [&](const volume<const T>& staged_dy) {
           job.x = patch_source(q, staged_x, tiling.x, tiling.x_cell_bytes);
           job.y = patch_source(q, staged_dy, tiling.y, tiling.y_cell_bytes());
-          const launch_shape shape{tiling.portions * tiling.kinds(outline_),
-                                   (job.groups + 1) * warpgroup_size,
+          const launch_shape shape{blocks, (job.groups + 1) * warpgroup_size,
                                    arena::slack + job.stages.end() + tiling.buffer_bytes()};
           with_constant<weight_variants.size()>(tiling.variant_index, [&](auto index) {
             // No cells of TF32 make up the narrowest variant.
@@ -80,17 +84,31 @@ class weight_pass {
           });
         });
       });
-      const share_table<float> table{job.shares, tiling.portions, share_size};
+      const auto finish = [&]<class Prologue>(const Prologue& read) {
+        const share_table<float> table{job.shares, tiling.portions, job.share_size};
+        const weight_sink<T, Prologue> sink(q, p.conv, table, read);
+        if (job.dw == nullptr) return launch_add_shares(q, table, sink);
+        q.launch(repair_written<weight_sink<T, Prologue>>,
+                 launch_shape{outline_.multiprocessors, share_threads}.early(), job.needs_repair,
+                 warps, job.share_size, sink);
+      };
       if constexpr (sizeof(T) == 2) {
-        if (p.steps.prologue)
-          return launch_add_shares(q, table,
-                                   weight_sink(q, p.conv, table, tabled_prologue<T>(prologue)));
+        if (p.steps.prologue) return finish(tabled_prologue<T>(prologue));
       }
-      launch_add_shares(q, table, weight_sink(q, p.conv, table, no_prologue{}));
+      finish(no_prologue{});
     });
   }
 
  private:
+  /// Whether dw is to be overwritten, and has a share's layout.
+  static bool can_be_share(const conv_weight_problem<T>& p) {
+    const volume<T> dense = padded_cells(p.dw.data, p.dw.sizes, 1);
+    for (std::size_t axis = 0; axis < 5; ++axis) {
+      if (p.dw.sizes[axis] > 1 && p.dw.strides[axis] != dense.strides[axis]) return false;
+    }
+    return !p.accumulate && holds_packets(p.dw, 1, weight_sink<T, no_prologue>::lanes);
+  }
+
   template <std::size_t Index>
   static auto kernel() {
     constexpr weight_variant variant = weight_variants[Index];

@@ -66,6 +66,10 @@ struct weight_job {
 
   // The shares, as [portion, `y_count` channels of dy, tap, `x_pitch` channels of x].
   float* shares = nullptr;
+  // If set, it takes the place of the only share, and each warp says whether its sums need repair.
+  void* dw = nullptr;
+  unsigned char* needs_repair = nullptr;
+  index_t share_size = 0;
   int x_pitch = 0, y_count = 0;
   int kernel[3]{};
   int atom_count = 0, x_atom_channels = 0;

@@ -78,10 +78,11 @@ __device__ __forceinline__ void run_prologue(const weight_job& job,
   });
 }
 
-/// Moves a thread's sums to its block's share, or adds them to it.
-template <class Products, int Count>
-__device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& job,
-                                      const block_weights& own, int warp, bool adds) {
+/// Calls `visit(offset in a share, pair)` for those of a thread's sums that are weights, and clears
+/// them all.
+template <class Products, int Count, class Visit>
+__device__ __forceinline__ void drain(float (&sums)[Count], const weight_job& job,
+                                      const block_weights& own, int warp, const Visit& visit) {
   constexpr int stack_channels = 2 * Count / stacked_taps;
   const int number = 16 * warp / job.x_atom_channels;
   const atom_entry& atom = job.atoms[min(number, job.atom_count - 1)];
@@ -95,8 +96,7 @@ __device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& jo
     tap = tap * job.kernel[i] + own.tap[i] + atom.tap[i];
   }
   const int y_pitch = job.kernel[0] * job.kernel[1] * job.kernel[2] * job.x_pitch;
-  float* const share =
-      job.shares + index_t{own.portion} * job.y_count * y_pitch + (tap * job.x_pitch + x_channel);
+  const int first = tap * job.x_pitch + x_channel;
 #pragma unroll
   for (int column = 0; column < 2 * Count; column += 8) {
     const int y_channel = own.y_channel + thread_index() % 4 * 2 +
@@ -104,14 +104,34 @@ __device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& jo
     const int stacked = (stacked_taps - 1 - column / stack_channels) * job.stack_step * job.x_pitch;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      packet<float, 2> pair = Products::neighbours(sums[column / 2 + i], sums[column / 2 + i + 2]);
+      const packet<float, 2> pair =
+          Products::neighbours(sums[column / 2 + i], sums[column / 2 + i + 2]);
       sums[column / 2 + i] = sums[column / 2 + i + 2] = 0;
-      if (!exists || y_channel + i >= job.y_count) continue;
-      float* const to = share + ((y_channel + i) * y_pitch + stacked);
-      if (adds) pair += load_packet<2>(to);
-      store_packet(to, pair);
+      if (exists && y_channel + i < job.y_count)
+        visit(first + (y_channel + i) * y_pitch + stacked, pair);
     }
   }
+}
+
+/// Moves a thread's sums to dw or to its block's share, or adds them to that.
+template <class T, class Products, int Count>
+__device__ __forceinline__ void flush(float (&sums)[Count], const weight_job& job,
+                                      const block_weights& own, int warp, bool adds) {
+  if (job.dw == nullptr) {
+    float* const share = job.shares + own.portion * job.share_size;
+    return drain<Products>(sums, job, own, warp, [&](int offset, packet<float, 2> pair) {
+      if (adds) pair += load_packet<2>(share + offset);
+      store_packet(share + offset, pair);
+    });
+  }
+  float probe = 0;
+  drain<Products>(sums, job, own, warp, [&](int offset, const packet<float, 2>& pair) {
+    probe += pair[0] + pair[1];
+    store_rounded(static_cast<T*>(job.dw) + offset, pair.values);
+  });
+  const bool any = __any_sync(whole_warp, !isfinite(probe));
+  if (thread_index() % warp_size == 0)
+    job.needs_repair[index_t{blockIdx.x} * 4 * job.groups + warp] = any ? 1 : 0;
 }
 
 template <class T, int Columns>
@@ -131,7 +151,7 @@ __device__ __forceinline__ void sum_share(const weight_job& job, const block_wei
       arrive_as_warp(stages.free());
       stages.advance();
     }
-    flush<stage_products<T, Columns>>(sums, job, own, warp, adds);
+    flush<T, stage_products<T, Columns>>(sums, job, own, warp, adds);
   }
 }
 

@@ -35,8 +35,9 @@ class weight_sink {
     return ((thread * taps_.value() + tap) * runs_.value() + run) * lanes;
   }
 
-  __device__ __forceinline__ void write(packet<float, lanes> totals, index_t first,
+  __device__ __forceinline__ void write(const packet<float, lanes>& added, index_t first,
                                         bool owns) const {
+    packet<float, lanes> totals = added;
     float probe = 0;
     for (const float total : totals.values) probe += total;
     if (__any_sync(whole_warp, owns && !isfinite(probe))) {
@@ -51,6 +52,13 @@ class weight_sink {
     T* const to = dw_.at(at.y_channel, at.x_channel, at.tap[0], at.tap[1], at.tap[2]);
     if (accumulates_) run.add(to, totals.values);
     run.store(to, totals.values);
+  }
+
+  /// Reads sums back from a dw that has the layout of a share.
+  __device__ __forceinline__ packet<float, lanes> written(index_t first) const {
+    packet<float, lanes> totals;
+    channel_runs<T, 1, lanes>{in_packets_, 1, {first}, {lanes}}.load(dw_.data, totals.values);
+    return totals;
   }
 
   int ways;
@@ -75,5 +83,21 @@ class weight_sink {
   divisor runs_, taps_, width_, height_;
   bool accumulates_, in_packets_;
 };
+
+/// Follows a kernel that wrote dw itself, and does nothing unless one of its warps asks for it.
+template <class Sink>
+__global__ void __launch_bounds__(share_threads)
+    repair_written(const unsigned char* needs_repair, index_t warps, index_t size,
+                   const __grid_constant__ Sink sink) {
+  await_previous_kernel();
+  bool any = false;
+  for (index_t i = thread_index(); i < warps; i += share_threads) any |= needs_repair[i] != 0;
+  if (!__syncthreads_or(any)) return;
+  for (index_t start = 0; start < size; start += grid_size() * Sink::lanes) {
+    const index_t first = start + grid_index() * Sink::lanes;
+    sink.write(first < size ? sink.written(first) : packet<float, Sink::lanes>{}, first,
+               first < size);
+  }
+}
 
 }  // namespace gradkern::detail::gpu::wgmma

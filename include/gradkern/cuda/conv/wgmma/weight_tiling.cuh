@@ -110,6 +110,11 @@ struct weight_tiling {
            cover(taps(o), run);
   }
 
+  /// Whether each sum is whole after one chain in one block, so that there are no shares to add.
+  bool has_whole_sums(const layer_outline& o) const {
+    return portions == 1 && cover(extent(o), box) * steps() * element_bytes / 2 <= max_chain_steps;
+  }
+
   // A stage has x's patches, by chunk, and then dy's.
   int x_patches() const { return x_chunks * x.patches(); }
   int y_offset() const { return x_patches() * x.slot_bytes(x_cell_bytes); }
@@ -225,7 +230,8 @@ struct weight_tiling {
         overlapped(tensor_cycles(products * groups(), columns, loaded_bytes()) + transposing,
                    own_time + transposing, traffic) *
         (stages.slots < 3 ? 1.04 : 1);
-    const double share = 4.0 * groups() * fragment_rows * columns * (0.04 + 0.09 * o.busy(blocks));
+    const double share = 4.0 * groups() * fragment_rows * columns *
+                         (0.04 + (has_whole_sums(o) ? 0.02 : 0.09) * o.busy(blocks));
     return o.waves(blocks) * (2500 + loaded_bytes() / 82.0 + boxes * each + share);
   }
 };
