@@ -60,6 +60,7 @@ TEMPLATE_TEST_CASE("wgmma is exact where taps stack, and where phases share a pa
         plain_layer({3, 16, 21, 19}, {40, 16, 3, 3}, {.padding = {2, 0}, .dilation = {2, 3}}),
         plain_layer({1, 72, 11, 24}, {136, 72, 3, 3}, {.padding = 1}),
         plain_layer({2, 24, 7, 8, 9}, {48, 24, 3, 3, 3}, {.stride = 2, .padding = 1}),
+        plain_layer({3, 16, 2, 5, 6}, {24, 16, 1, 1, 1}),
         plain_layer({9, 40, 8, 8}, {64, 40, 2, 2}, {.stride = 2})}) {
     check_exact<TestType>(l, random, 4);
   }

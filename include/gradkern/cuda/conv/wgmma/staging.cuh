@@ -2,6 +2,8 @@
 // channels-last order. A channels-first target may take the same way back.
 #pragma once
 
+#include <optional>
+
 #include "gradkern/cuda/conv/wgmma/patch_source.cuh"
 
 namespace gradkern::detail::gpu::wgmma {
@@ -68,6 +70,17 @@ volume<T> padded_cells(T* data, const std::array<index_t, 5>& sizes, index_t uni
   return {data, sizes, {d * h * w * cell, 1, h * w * cell, w * cell, cell}};
 }
 
+/// `v` with all its positions along the width, if they are evenly spaced.
+template <class T>
+std::optional<volume<T>> in_one_row(const volume<T>& v) {
+  volume<T> row{v.data, {v.sizes[0], v.sizes[1], 1, 1, 1}, {v.strides[0], v.strides[1]}};
+  for (std::size_t axis = 4; axis >= 2; row.sizes[4] *= v.sizes[axis--]) {
+    if (row.sizes[4] == 1) row.strides[4] = v.strides[axis];
+    if (v.sizes[axis] > 1 && v.strides[axis] != row.sizes[4] * row.strides[4]) return std::nullopt;
+  }
+  return row;
+}
+
 /// A copy of a tensor in scratch memory, if it is `wanted`. `T` is const for an input.
 template <class T>
 class channels_last_copy {
@@ -108,12 +121,8 @@ class channels_last_copy {
 
  private:
   bool holds_runs() const {
-    index_t positions = 1;
-    for (std::size_t axis = 4; axis >= 2; positions *= tensor_.sizes[axis--]) {
-      if (tensor_.sizes[axis] > 1 && tensor_.strides[axis] != positions) return false;
-    }
-    return positions % lanes == 0 && tensor_.strides[0] % lanes == 0 &&
-           tensor_.strides[1] % lanes == 0 && is_aligned(tensor_.data);
+    const auto row = in_one_row(tensor_);
+    return row && holds_packets(*row, 4);
   }
 
   volume<T> tensor_;

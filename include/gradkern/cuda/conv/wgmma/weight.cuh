@@ -15,7 +15,8 @@ class weight_pass {
 
   static bool is_compiled(const char* operation) { return runs_here(operation, kernel<1>()); }
 
-  explicit weight_pass(const conv_weight_problem<T>& p) {
+  explicit weight_pass(const conv_weight_problem<T>& given) {
+    const conv_weight_problem<T> p = flattened(given);
     outline_.sources = {p.x.sizes[0], p.x.sizes[2], p.x.sizes[3], p.x.sizes[4]};
     outline_.targets = {p.dy.sizes[0], p.dy.sizes[2], p.dy.sizes[3], p.dy.sizes[4]};
     outline_.taps[0] = 1;
@@ -49,7 +50,8 @@ class weight_pass {
     return std::max(bytes / bytes_per_cycle, 1.2 * tiling.cycles) < tiling.cycles + own_pass;
   }
 
-  void run(const cuda& on, const fused_weight_problem<T>& p, weight_tiling tiling) const {
+  void run(const cuda& on, fused_weight_problem<T> p, weight_tiling tiling) const {
+    p.conv = flattened(p.conv);
     if (p.steps.prologue) tiling.stages.prologue_warps = prologue_warps;
     weight_job job = weight_job_builder(p.conv.win, outline_, tiling).job;
     job.x_pitch =
@@ -100,6 +102,20 @@ class weight_pass {
   }
 
  private:
+  /// A pointwise layer's positions as one row, if that can be, so that no short width wastes boxes.
+  static conv_weight_problem<T> flattened(conv_weight_problem<T> p) {
+    const auto is_pointwise = [](const window_axis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
+    };
+    const auto x = in_one_row(p.x);
+    const auto dy = in_one_row(p.dy);
+    if (std::ranges::all_of(p.win.axes, is_pointwise) && p.x.extent() == p.dy.extent() && x && dy) {
+      p.x = *x;
+      p.dy = *dy;
+    }
+    return p;
+  }
+
   /// Whether dw is to be overwritten, and has a share's layout.
   static bool can_be_share(const conv_weight_problem<T>& p) {
     const volume<T> dense = padded_cells(p.dw.data, p.dw.sizes, 1);
