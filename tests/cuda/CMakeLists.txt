@@ -43,11 +43,12 @@ endif()
 add_dependencies(cuda_tests test_two_units)
 add_test(NAME cuda_two_units COMMAND ${CMAKE_CURRENT_BINARY_DIR}/two_units)
 
-# Hopper's kernels are empty in code for any other card, so a build for another must compile them too.
+# Hopper's kernels are empty in code for any other card, so a build for another must compile them
+# too. The emulator's build has the target only for clang-tidy.
+add_library(test_hopper_compiles OBJECT EXCLUDE_FROM_ALL)
+gradkern_add_kernels(test_hopper_compiles hopper_compiles.cu)
+set_target_properties(test_hopper_compiles PROPERTIES CUDA_ARCHITECTURES 90a-real)
 if(GRADKERN_CUDA AND NOT CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
-  add_library(test_hopper_compiles OBJECT)
-  gradkern_add_kernels(test_hopper_compiles hopper_compiles.cu)
-  set_target_properties(test_hopper_compiles PROPERTIES CUDA_ARCHITECTURES 90a-real)
   add_dependencies(cuda_tests test_hopper_compiles)
 endif()
 
