@@ -93,8 +93,8 @@ foreach(header IN LISTS headers)
           "only cpu/threads.hpp names OpenMP")
   only_in("^cpu/intrinsics\\.hpp$" "_mm[0-9]*_[a-z0-9_]+|v[a-z0-9]+q_[fsu][0-9]+|__builtin_shuffle"
           "only cpu/intrinsics.hpp has intrinsics")
-  only_in("^cuda/ptx\\.cuh$|^cpu/intrinsics\\.hpp$" "[^a-z_]asm[ (]"
-          "only cuda/ptx.cuh and cpu/intrinsics.hpp have assembly")
+  only_in("^cuda/(hopper_)?ptx\\.cuh$|^cpu/intrinsics\\.hpp$" "[^a-z_]asm[ (]"
+          "only the PTX headers and cpu/intrinsics.hpp have assembly")
   only_in("^cpu/" "[^ ] =[ \n]+{\\.[a-z_]+"
           "nvcc 13 drops the designators of such an assignment in a template: name the type")
   only_in("${spd}|^interop/eigen\\.hpp$" "Eigen(::|/)"

@@ -1,5 +1,5 @@
-// The instructions that CUDA C++ has no intrinsics for. No other file holds inline PTX, so the
-// emulator in tests/emulator replaces only this one.
+// The instructions that CUDA C++ has no intrinsics for. Only this file and hopper_ptx.cuh hold
+// inline PTX, so the emulator in tests/emulator replaces no others.
 #pragma once
 
 #include <cstdint>
