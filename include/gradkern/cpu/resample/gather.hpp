@@ -18,6 +18,7 @@
 #include <span>
 #include <type_traits>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/strided.hpp"
 #include "gradkern/ops/resample/forms.hpp"
 
