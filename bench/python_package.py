@@ -1,90 +1,95 @@
-"""Times the Python package end to end, beside PyTorch, spd_learn and pyRiemann."""
+"""Times the Python package end to end: whole networks beside PyTorch and OpenVINO, and jobs on SPD
+matrices beside spd_learn and pyRiemann."""
 
 import argparse
 import os
 import re
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import gradkern
 import gradkern.torch as gkt
 import numpy as np
-import python_jobs as jobs
+import python_spd_jobs as spd
 import torch
-from python_jobs import Job, Step
+from python_network_jobs import CONTENDERS, RIVALS, Trial, captured, peak_bytes
+from python_networks import NETWORKS, Network
+from python_rows import LAYOUTS, Job, append_to_csv, print_heads, print_line
+from python_timing import medians
 from threadpoolctl import threadpool_limits
 
 EEG = Path(os.environ.get("GRADKERN_EEG_DIR", Path(__file__).resolve().parents[2] / "shared/data"))
 SAMPLE_SECONDS = 0.1
+SPD_JOBS: dict[str, Callable[[], Job]] = {
+    "SPDNet, 64 signals of 22 x 500": lambda: spd.spdnet(64, [22, 16], 500, signals=True),
+    "SPDNet, 256 of 24 to 20, 16": lambda: spd.spdnet(256, [24, 20, 16], 48),
+    "SPDNet, the same of rank 11": lambda: spd.spdnet(256, [24, 20, 16], 12),
+    "SPDNet, 30 of 93 to 70, 50, 30": lambda: spd.spdnet(30, [93, 70, 50, 30], 186),
+    "EEG classifier": lambda: spd.eeg(EEG),
+}
 
 
-def all_jobs(device: str) -> dict[str, Callable[[], Job]]:
-    found: dict[str, Callable[[], Job]] = {
-        "U-Net": lambda: jobs.unet(device),
-        "MedNeXt, kernel 3, 32 x 64³": lambda: jobs.mednext(device, 3, 32, 64),
-        "MedNeXt, kernel 5, 32 x 64³": lambda: jobs.mednext(device, 5, 32, 64),
-        "MedNeXt, kernel 3, 128 x 32³": lambda: jobs.mednext(device, 3, 128, 32),
-        "MedNeXt, kernel 5, 128 x 32³": lambda: jobs.mednext(device, 5, 128, 32),
-        "X3D, 24 x 16 x 56²": lambda: jobs.x3d(device, 24, 56),
-        "X3D, 96 x 16 x 14²": lambda: jobs.x3d(device, 96, 14),
-    }
-    if device == "cpu":
-        found |= {
-            "SPDNet, 64 signals of 22 x 500": lambda: jobs.spdnet(64, [22, 16], 500, signals=True),
-            "SPDNet, 256 of 24 to 20, 16": lambda: jobs.spdnet(256, [24, 20, 16], 48),
-            "SPDNet, the same of rank 11": lambda: jobs.spdnet(256, [24, 20, 16], 12),
-            "SPDNet, 30 of 93 to 70, 50, 30": lambda: jobs.spdnet(30, [93, 70, 50, 30], 186),
-            "EEG classifier": lambda: jobs.eeg(EEG),
-        }
-    return found
+def seconds(job: Job, options: argparse.Namespace) -> dict[str, float]:
+    return medians(job, options.device, "calls", options.rounds, SAMPLE_SECONDS)
 
 
-def seconds(step: Step, calls: int) -> float:
-    start = time.perf_counter()
-    for _ in range(calls):
-        step()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / calls
+def rivals(options: argparse.Namespace) -> list[tuple[str, str]]:
+    return [pair for pair in RIVALS if set(pair) <= set(options.contenders)]
 
 
-def medians(steps: list[Step], rounds: int) -> list[float]:
-    """The seconds of each step. They take turns, in a new order each round."""
-    for step in steps:
-        seconds(step, 2)
-    calls = [max(1, round(SAMPLE_SECONDS / seconds(step, 2))) for step in steps]
-    samples: list[list[float]] = [[] for _ in steps]
-    random = np.random.default_rng(1)
-    for _ in range(rounds):
-        for i in random.permutation(len(steps)):
-            samples[i].append(seconds(steps[i], calls[i]))
-    return [statistics.median(each) for each in samples]
+def time_network(network: Network, options: argparse.Namespace) -> None:
+    job = Trial(network, options.device).job(options.contenders, options.layouts)
+    peaks = {name: peak_bytes(step) for name, step in job.items() if options.device == "cuda"}
+    if options.graphs:
+        job = {name: captured(step) for name, step in job.items()}
+    times = seconds(job, options)
+    cells, best, lines = [network.name], {}, []
+    for contender in options.contenders:
+        names = [name for name in job if name.split()[0] == contender]
+        cells.append(" / ".join(f"{1e3 * times[name]:.1f}" for name in names))
+        if names:
+            fastest = min(names, key=times.__getitem__)
+            best[contender] = times[fastest]
+            cells[-1] += f", {peaks[fastest] / 2**30:.2f} GiB" if peaks else ""
+        for name in names:
+            peak = f"{peaks[name] / 2**30:.2f}" if peaks else ""
+            lines.append([network.name, *name.split(), f"{1e3 * times[name]:.2f}", peak])
+    for ours, peer in rivals(options):
+        cells.append(f"{best[peer] / best[ours]:.2f}" if peer in best else "")
+    print_line(cells)
+    append_to_csv(options.csv, lines)
 
 
-def check(name: str, job: Job) -> None:
-    steps = [*job.peer.values(), *job.ours.values()]
-    expected, *others = (torch.as_tensor(step()).double() for step in steps)
-    for result in others:
-        if not (error := (result - expected).norm() / expected.norm()) <= job.tolerance:
-            raise SystemExit(f"{name}: the results differ by {error:.1e}")
+def time_networks(options: argparse.Namespace) -> None:
+    chosen = [each for each in NETWORKS[options.device] if re.search(options.filter, each.name)]
+    if chosen:
+        ratios = [f"{peer} over {ours}" for ours, peer in rivals(options)]
+        print_heads([f"ms, channels {' / '.join(options.layouts)}", *options.contenders, *ratios])
+        append_to_csv(options.csv, [["network", "contender", "layout", "ms", "peak GiB"]])
+    for network in chosen:
+        time_network(network, options)
 
 
-def time_job(name: str, job: Job, rounds: int) -> None:
-    check(name, job)
-    times = medians([*job.ours.values(), *job.peer.values()], rounds)
-    ours, peer = times[: len(job.ours)], times[len(job.ours) :]
-    cells = (" / ".join(f"{1e3 * each:.2f}" for each in side) for side in (ours, peer))
-    print(f"| {name} | {' | '.join(cells)} | {min(peer) / min(ours):.2f} |", flush=True)
+def time_spd_jobs(options: argparse.Namespace) -> None:
+    chosen = [name for name in SPD_JOBS if re.search(options.filter, name)]
+    if chosen:
+        print_heads(["job", "ours, ms", "peer, ms", "ratio"])
+    for name in chosen:
+        torch.manual_seed(1)
+        try:
+            ours, peer = seconds(SPD_JOBS[name](), options).values()
+        except FileNotFoundError as error:
+            print(f"SKIPPED {name}, for want of {error.filename}", file=sys.stderr)
+            continue
+        print_line([name, f"{1e3 * ours:.2f}", f"{1e3 * peer:.2f}", f"{peer / ours:.2f}"])
 
 
-def time_calls(rounds: int) -> None:
+def time_calls(options: argparse.Namespace) -> None:
     """On arrays so small that nearly all the time is overhead."""
     x, w, matrix = np.ones((1, 1, 2, 2)), np.ones((1, 1, 1, 1)), np.eye(2)
     out, tensor = np.empty_like(x), torch.ones(1, 1, 2, 2)
-    calls: dict[str, Step] = {
+    calls: Job = {
         "softmax": lambda: gradkern.softmax(x),
         "softmax with out": lambda: gradkern.softmax(x, out=out),
         "max_pool": lambda: gradkern.max_pool(x, 2),
@@ -94,55 +99,57 @@ def time_calls(rounds: int) -> None:
         "gradkern.torch.softmax": lambda: gkt.softmax(tensor),
         "gradkern.torch.conv": lambda: gkt.conv(tensor, tensor),
     }
-    print("\n| call | µs |\n| --- | --- |")
-    for name, each in zip(calls, medians(list(calls.values()), rounds), strict=True):
-        print(f"| {name} | {1e6 * each:.1f} |")
+    print_heads(["call", "µs"])
+    for name, each in seconds(calls, options).items():
+        print_line([name, f"{1e6 * each:.1f}"])
 
 
-def time_pools(rounds: int) -> None:
+def time_pools(options: argparse.Namespace) -> None:
     """Two pools would fight: the idle one spins on the cores that the other needs."""
     x, w = torch.randn(2, 16, 16, 16, 16), torch.randn(16, 16, 3, 3, 3)
     other, out = torch.randn(1 << 18), torch.empty(1 << 18)
-    steps: list[Step] = [lambda: gkt.conv(x, w), lambda: torch.erf(other, out=out)]
-    ours, peer, both = medians([*steps, lambda: [step() for step in steps]], rounds)
-    print("\n| ours alone, µs | PyTorch's alone, µs | in turns, µs | over the sum |")
-    print("| --- | --- | --- | --- |")
-    print(
-        f"| {1e6 * ours:.0f} | {1e6 * peer:.0f} | {1e6 * both:.0f} | {both / (ours + peer):.2f} |"
-    )
+    job: Job = {"ours": lambda: gkt.conv(x, w), "peer": lambda: torch.erf(other, out=out)}
+    in_turns: Job = {"both": lambda: [step() for step in job.values()]}
+    ours, peer, both = seconds(job | in_turns, options).values()
+    print_heads(["ours alone, µs", "PyTorch's alone, µs", "in turns, µs", "over the sum"])
+    times = [f"{1e6 * each:.0f}" for each in (ours, peer, both)]
+    print_line([*times, f"{both / (ours + peer):.2f}"])
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-t", "--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("-f", "--filter", default="", help="a regex for jobs, 'calls' and 'pools'")
+    parser.add_argument("-f", "--filter", default="", help="a regex for rows, 'calls' and 'pools'")
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--graphs", action="store_true", help="replay both sides as CUDA graphs")
+    parser.add_argument("--graphs", action="store_true", help="replay each step as a CUDA graph")
+    parser.add_argument("--csv", type=Path, help="append the networks' times to this file")
     options = parser.parse_args()
     if options.graphs and options.device != "cuda":
         parser.error("--graphs needs --device cuda")
     if options.rounds < 1 or options.threads < 1:
         parser.error("--rounds and --threads must be 1 or more")
+    if options.device == "cuda":
+        options.contenders = [each for each in options.contenders if each != "openvino"]
+    return options
+
+
+def main() -> None:
+    options = parse_options()
     torch.set_num_threads(options.threads)
     threadpool_limits(options.threads)
     torch.backends.cudnn.benchmark = True
 
     machine = gradkern.build_info().isa if options.device == "cpu" else torch.cuda.get_device_name()
-    print(f"{machine}, {options.threads} threads, PyTorch {torch.__version__}\n")
-    print("| job | ours, ms | peer, ms | ratio |\n| --- | --- | --- | --- |")
-    for name, make in all_jobs(options.device).items():
-        if re.search(options.filter, name):
-            torch.manual_seed(1)
-            try:
-                job = make()
-            except FileNotFoundError as error:
-                print(f"SKIPPED {name}, for want of {error.filename}", file=sys.stderr)
-                continue
-            time_job(name, jobs.in_graphs(job) if options.graphs else job, options.rounds)
-    for name, table in (("calls", time_calls), ("pools", time_pools)):
-        if options.device == "cpu" and re.search(options.filter, name):
-            table(options.rounds)
+    print(f"{machine}, {options.threads} threads, PyTorch {torch.__version__}")
+    time_networks(options)
+    if options.device == "cpu":
+        time_spd_jobs(options)
+        for name, table in (("calls", time_calls), ("pools", time_pools)):
+            if re.search(options.filter, name):
+                table(options)
 
 
 if __name__ == "__main__":
