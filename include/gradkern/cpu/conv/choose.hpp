@@ -15,10 +15,10 @@ bool admits(const pass_outline& pass, const engine_choice& choice) {
   return admitted;
 }
 
-/// The least estimate among the engines of one class.
+/// The least estimate among the engines of one class, under the terms that `best` starts with.
 template <class S, class Arch>
-cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& counts) {
-  cheapest_choice<Arch> best;
+cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& counts,
+                               cheapest_choice<Arch> best) {
   for_each_engine<S, Arch>([&]<class Engine>(Engine /*engine*/) {
     if (Engine::competes_in == among) Engine::propose(counts, best);
   });
@@ -26,22 +26,30 @@ cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& c
 }
 
 /// A depthwise layer takes the cheapest depthwise engine. Any other takes the cheapest dense one,
-/// unless Winograd is asked for or has a clear lead.
+/// unless Winograd is asked for or has a clear lead. The plan of a light pass keeps plain weights,
+/// unless Winograd is asked for.
 template <class S, class Arch>
-engine_choice choose(const pass_outline& pass, conv_algorithm algorithm) {
+engine_choice choose(const pass_outline& pass, conv_algorithm algorithm,
+                     const choice_observer* observer = nullptr) {
   constexpr choice_margins margins = arch_traits<Arch>::tuning.margins;
   if (pass.empty()) return {engine_kind::direct};
   const pass_counts<S, Arch> counts(pass);
+  const bool forced = algorithm == conv_algorithm::winograd;
+  const bool is_plan = !pass.packs_weights && !pass.weight_gradient;
+  const bool is_heavy = counts.tap_visits * counts.in * counts.out >= margins.worth_more_weights;
+  const cheapest_choice<Arch> terms{.common = counts.common_work(),
+                                    .weight_gradient = pass.weight_gradient,
+                                    .weights_may_grow = !is_plan || is_heavy || forced,
+                                    .observer = observer};
 
-  const auto depthwise = cheapest(engine_class::depthwise, counts);
+  const auto depthwise = cheapest(engine_class::depthwise, counts, terms);
   if (depthwise.found()) return depthwise.choice;
 
-  const auto dense = cheapest(engine_class::dense, counts);
-  const bool forced = algorithm == conv_algorithm::winograd;
+  const auto dense = cheapest(engine_class::dense, counts, terms);
   if (algorithm == conv_algorithm::direct) return dense.choice;
   if (!forced && dense.cycles < margins.worth_a_search) return dense.choice;
 
-  const auto winograd = cheapest(engine_class::winograd, counts);
+  const auto winograd = cheapest(engine_class::winograd, counts, terms);
   const bool wins =
       forced ? winograd.found() : winograd.cycles < dense.cycles * margins.winograd_lead;
   return wins ? winograd.choice : dense.choice;

@@ -1,49 +1,21 @@
 // The terms in which engines estimate their cost.
 //
-// An engine's `estimate` counts the work that it would do for a pass, and the tuning table's prices
-// turn those counts into cycles. Cycles are linear in the prices, so a least-squares fit to timings
-// can renew them. An estimate never sees the number of threads or a timing, because the choice of
-// engine sets the bits of the result.
+// An engine's `estimate` counts the work that it would do for a pass, in the kinds that
+// tuning/work.hpp lists, and the engine's prices turn those counts into cycles. An estimate never
+// sees the number of threads or a timing, because the choice of engine sets the bits of the result.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "gradkern/core/callback.hpp"
 #include "gradkern/cpu/conv/outline.hpp"
 #include "gradkern/cpu/ukernels/dot.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 #include "gradkern/ops/conv/trial.hpp"
 
 namespace gradkern::detail {
-
-/// The work that an engine would do. The unit is one vector, unless a comment gives another.
-struct work_counts {
-  double multiplies = 0;
-  double loads = 0;          ///< by the loops that multiply
-  double sums = 0;           ///< accumulators that are started and stored
-  double lane_sums = 0;      ///< accumulators whose lanes are added up
-  double copies = 0;         ///< moved between buffers of the same layout
-  double transposes = 0;     ///< moved between layouts
-  double elements = 0;       ///< single elements, moved to or from strided rows
-  double transforms = 0;     ///< results of one axis of a Winograd transform
-  double l2_misses = 0;      ///< fetched from beyond L2, other than by the first read of a tensor
-  double first_touches = 0;  ///< written to memory that the call has just allocated
-  double setups = 0;         ///< calls that prepare a kernel, for one tile or one product
-  double conversions = 0;    ///< widened from a 16-bit dtype, or narrowed to it
-
-  void add_moves(double vectors, bool same_layout) {
-    (same_layout ? copies : transposes) += vectors;
-  }
-
-  double cycles(const work_prices& price) const {
-    return price.multiplies * multiplies + price.loads * loads + price.sums * sums +
-           price.lane_sums * lane_sums + price.copies * copies + price.transposes * transposes +
-           price.elements * elements + price.transforms * transforms + price.l2_misses * l2_misses +
-           price.first_touches * first_touches + price.setups * setups +
-           price.conversions * conversions;
-  }
-};
 
 /// Estimates count in doubles, which cannot overflow.
 constexpr double as_count(index_t count) {
@@ -122,6 +94,19 @@ struct pass_counts {
     return products * (4 + as_count(pass.win.taps()) / 16);
   }
 
+  /// The work that is the same in every engine.
+  work_counts common_work() const {
+    const auto traffic = [&](double cells) {
+      const double bytes = cells * as_count(pass.element_bytes);
+      return bytes > as_count(traits::l2_bytes) ? bytes / traits::vector_bytes : 0;
+    };
+    const double weights = groups * in * out * as_count(pass.win.taps());
+    return {.calls = 1,
+            .tensor_traffic = traffic(sources * in + targets * out),
+            .weight_traffic = traffic(weights),
+            .weight_moves = pass.packs_weights || pass.weight_gradient ? weights / lanes : 0};
+  }
+
   const pass_outline& pass;
   double in;   ///< source channels of one group
   double out;  ///< target channels of one group
@@ -149,11 +134,21 @@ struct pass_counts {
   }
 };
 
+/// Is shown each choice that is weighed, with all its work and its cycles.
+using choice_observer = callback<void(const engine_choice&, const work_counts&, double)>;
+
 /// Keeps the cheapest of the choices that engines propose. Of equal ones it keeps the first.
 template <class Arch>
 struct cheapest_choice {
-  void consider(const engine_choice& candidate, const work_counts& work) {
-    const double needs = work.cycles(arch_traits<Arch>::tuning.prices);
+  [[gnu::noinline]] void consider(const engine_choice& candidate, work_counts work) {
+    if (!weights_may_grow && candidate.grows_weights()) return;
+    work.calls += common.calls;
+    work.tensor_traffic += common.tensor_traffic;
+    work.weight_traffic += common.weight_traffic;
+    work.weight_moves += common.weight_moves;
+    const double needs = cycles_of(
+        work, prices_of(arch_traits<Arch>::tuning.prices, candidate.kind, weight_gradient));
+    if (observer != nullptr) (*observer)(candidate, work, needs);
     if (needs >= cycles) return;
     choice = candidate;
     cycles = needs;
@@ -161,7 +156,11 @@ struct cheapest_choice {
 
   bool found() const { return cycles < std::numeric_limits<double>::infinity(); }
 
-  engine_choice choice;
+  work_counts common;
+  bool weight_gradient = false;
+  bool weights_may_grow = true;
+  const choice_observer* observer = nullptr;
+  engine_choice choice{};  // NOLINT(readability-redundant-member-init)
   double cycles = std::numeric_limits<double>::infinity();
 };
 

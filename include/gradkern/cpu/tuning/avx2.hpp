@@ -1,6 +1,7 @@
 // Tuning for AVX and AVX2. The usual GEMM tile is 6 rows by 2 vectors.
 #pragma once
 
+#include "gradkern/cpu/tuning/prices/avx2.hpp"
 #include "gradkern/cpu/tuning/tuning.hpp"
 
 namespace gradkern::detail {
@@ -19,19 +20,8 @@ inline constexpr cpu_tuning avx2_tuning{
             .transposed_patch{1, 3},
             .patch_group{1, 4},
             .winograd_tiles{4, 1}},
-    .prices{.multiplies = 0.3,
-            .loads = 0.44,
-            .sums = 0.7,
-            .lane_sums = 8,
-            .copies = 5.6,
-            .transposes = 8,
-            .elements = 5,
-            .transforms = 2.8,
-            .l2_misses = 2.8,
-            .first_touches = 7,
-            .setups = 140,
-            .conversions = 0},
-    .margins{.winograd_lead = 0.8, .worth_a_search = 1e5},
+    .prices = avx2_prices,
+    .margins{.winograd_lead = 0.8, .worth_a_search = 1e5, .worth_more_weights = 2e8},
 };
 
 }  // namespace gradkern::detail

@@ -1,12 +1,14 @@
-// The fields of an instruction set's tuning table. The tables beside this file are plain data, so
-// that a program can fit their values and write them out again.
+// The fields of an instruction set's tuning table. The tables lie beside this file, and their
+// prices, which `./dev bench tune` fits to timings, in prices/.
 //
 // A table is compiled in, and nothing in it is read from the machine: it sets the blocking and the
-// choice of engine, which set the order of sums and so the bits of a result. The prices of every
-// table were fitted on AVX2, to timings of a few hundred random layers.
+// choice of engine, which set the order of sums and so the bits of a result.
 #pragma once
 
+#include <span>
+
 #include "gradkern/core/integer.hpp"
+#include "gradkern/cpu/tuning/work.hpp"
 
 namespace gradkern::detail {
 
@@ -54,28 +56,16 @@ struct l2_shares {
   cache_share winograd_tiles;       ///< beyond this, transformed tiles are prefetched by hand
 };
 
-/// The cycles that one unit of each count in `work_counts` takes.
-struct work_prices {
-  double multiplies;
-  double loads;
-  double sums;
-  double lane_sums;
-  double copies;
-  double transposes;
-  double elements;
-  double transforms;
-  double l2_misses;
-  double first_touches;
-  double setups;
-  double conversions;
-};
-
 struct choice_margins {
   /// Winograd is chosen if its estimate is under this share of the best direct one. Estimates do
   /// not see the data, and on a network's own data the guard would use up a narrow lead.
   double winograd_lead;
   /// Under this many cycles, the search for Winograd's tile takes longer than a tile could save.
   double worth_a_search;
+  /// A plan keeps Winograd's transformed weights, which are up to eight times the plain ones, only
+  /// if the direct sum has this many scalar multiplies. A lighter pass has little time to save, and
+  /// in a network of such passes the weights are most of the memory.
+  double worth_more_weights;
 };
 
 struct cpu_tuning {
@@ -83,7 +73,7 @@ struct cpu_tuning {
   tile_sizes tiles;
   cache_sizes caches;
   l2_shares shares;
-  work_prices prices;
+  std::span<const engine_prices> prices;
   choice_margins margins;
 };
 

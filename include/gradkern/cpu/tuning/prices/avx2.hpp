@@ -1,0 +1,10 @@
+// Written by `./dev bench tune`.
+#pragma once
+
+#include "gradkern/cpu/tuning/work.hpp"
+
+namespace gradkern::detail {
+
+inline constexpr std::array<engine_prices, 0> avx2_prices{};
+
+}  // namespace gradkern::detail
