@@ -60,3 +60,8 @@ foreach(family conv pool softmax spd)
     add_dependencies(benchmarks bench_${family})
   endif()
 endforeach()
+
+# It compiles its own kernels, for the instruction set that the flags select.
+file(GLOB sources CONFIGURE_DEPENDS tune/*.cpp)
+add_executable(bench_tune EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(bench_tune PRIVATE bench_rows gradkern)

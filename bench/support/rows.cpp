@@ -65,10 +65,9 @@ gradkern::index_t row::number(const std::string& column) const {
   return values[0];
 }
 
-std::vector<row> read_rows(const std::string& path) {
-  std::ifstream file(path);
+void for_each_row(std::istream& file, const std::string& path,
+                  const std::function<void(const row&)>& visit) {
   std::vector<std::string> columns;
-  std::vector<row> rows;
   std::string line;
   for (int number = 1; std::getline(file, line); ++number) {
     if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a spreadsheet's byte-order mark
@@ -78,13 +77,20 @@ std::vector<row> read_rows(const std::string& path) {
       columns = cells;
       continue;
     }
-    row& next = rows.emplace_back(row{path + ":" + std::to_string(number), {}});
+    row next{path + ":" + std::to_string(number), {}};
     if (cells.size() != columns.size()) {
       next.reject(gradkern::detail::message(
           cells.size(), " comma-separated cells, but the header has ", columns.size()));
     }
     for (std::size_t i = 0; i < cells.size(); ++i) next.cells[columns[i]] = cells[i];
+    visit(next);
   }
+}
+
+std::vector<row> read_rows(const std::string& path) {
+  std::ifstream file(path);
+  std::vector<row> rows;
+  for_each_row(file, path, [&](const row& next) { rows.push_back(next); });
   if (rows.empty()) throw std::runtime_error(path + " has no rows");
   return rows;
 }

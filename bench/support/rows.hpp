@@ -1,6 +1,8 @@
 // Reads a file of benchmark rows: comma-separated, with the column names on its first line.
 #pragma once
 
+#include <functional>
+#include <iosfwd>
 #include <map>
 #include <string>
 #include <vector>
@@ -22,6 +24,10 @@ struct row {
   gradkern::shape list(const std::string& column, int rank) const;
   [[noreturn]] void reject(const std::string& reason) const;
 };
+
+/// Visits each row as soon as it is read. `path` names the file in errors.
+void for_each_row(std::istream& file, const std::string& path,
+                  const std::function<void(const row&)>& visit);
 
 std::vector<row> read_rows(const std::string& path);
 

@@ -1,0 +1,3 @@
+#include "tune/serve.hpp"
+
+template bench::answer bench::serve<gk::bfloat16>(const request&);

@@ -1,0 +1,3 @@
+#include "tune/serve.hpp"
+
+template bench::answer bench::serve<float>(const request&);

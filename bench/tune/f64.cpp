@@ -1,0 +1,3 @@
+#include "tune/serve.hpp"
+
+template bench::answer bench::serve<double>(const request&);
