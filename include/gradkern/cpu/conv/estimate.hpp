@@ -86,12 +86,21 @@ struct pass_counts {
   /// alike is a product of its own, with its own table of taps.
   double border_setups() const {
     double products = groups;
+    double taps = 1;  // of one product
     for (std::size_t i = 0; i < 3; ++i) {
       const window_axis& axis = pass.win.axes[i];
+      const index_t phases = phase_count(axis, pass.way, pass.target[i]);
+      // Backward, the border is the part of the window that the padding does not cover.
+      const index_t padding = axis.padding + axis.padding_end;
+      const double border =
+          forward() ? as_count(padding) / as_count(std::max(axis.stride, axis.dilation))
+                    : 2 * as_count(axis.kernel - 1) - as_count(padding) / as_count(axis.dilation);
       products *=
-          as_count(std::min({pass.target[i], axis.kernel, axis.padding + axis.padding_end + 1}));
+          std::min(as_count(pass.target[i]),
+                   as_count(phases) + std::clamp(border, 0.0, 2 * as_count(axis.kernel - 1)));
+      taps *= std::min(as_count(axis.kernel) / as_count(phases), as_count(pass.source[i]));
     }
-    return products * (4 + as_count(pass.win.taps()) / 16);
+    return products * (4 + taps / 16);
   }
 
   /// The work that is the same in every engine.
