@@ -1,6 +1,7 @@
 // A row of conv.csv, and the sides that compute it.
 #pragma once
 
+#include <any>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,22 @@ struct conv_job {
     return which == pass::dx ? x : w;
   }
 };
+
+/// The bytes that one side needs for a planned forward pass.
+struct footprint {
+  std::size_t weights;
+  std::size_t scratch;
+  std::any plan;  ///< keeps all that was made for it
+};
+
+footprint our_footprint(const conv_job& job, const options& given);
+footprint onednn_footprint(const conv_job& job);
+
+/// The bytes that the program has allocated and not freed.
+std::size_t heap_bytes();
+
+/// Prints each side's memory for all the rows together.
+void print_memory(const options& given);
 
 operand reference_result(const conv_job& job);
 

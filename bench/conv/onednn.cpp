@@ -1,4 +1,4 @@
-// oneDNN's side: every algorithm on every layout that it offers.
+// oneDNN's side: its kernel for every layout. On x86 they all sum directly.
 #include "support/onednn.hpp"
 
 #include "conv/layer.hpp"
@@ -28,13 +28,13 @@ memory::desc describe_weights(const layer& geometry, const gk::view<float>& w) {
 
 /// What is asked of oneDNN. The layout of the weights is always its own choice.
 struct request {
-  algorithm method;
   memory::desc x, w, y;
+  dnnl::primitive_attr attributes{};  // NOLINT(readability-redundant-member-init)
 };
 
 /// Empty where oneDNN has no such implementation.
 template <class Forward, class BackwardData, class BackwardWeights>
-dnnl::primitive_desc find_primitive(const conv_job& job, const request& r) {
+dnnl::primitive_desc find_primitive(const conv_job& job, const request& r, algorithm method) {
   const memory::dims stride = onednn::dims_of(job.geometry.stride);
   const memory::dims padding = onednn::dims_of(job.geometry.padding);
   memory::dims gaps = onednn::dims_of(job.geometry.dilation);
@@ -42,43 +42,37 @@ dnnl::primitive_desc find_primitive(const conv_job& job, const request& r) {
   const dnnl::engine& cpu = onednn::engine();
   const auto use = job.which == pass::forward ? dnnl::prop_kind::forward_inference
                                               : dnnl::prop_kind::forward_training;
-  const dnnl::primitive_attr plain;
-  typename Forward::primitive_desc forward(cpu, use, r.method, r.x, r.w, r.y, stride, gaps, padding,
-                                           padding, plain, true);
+  typename Forward::primitive_desc forward(cpu, use, method, r.x, r.w, r.y, stride, gaps, padding,
+                                           padding, r.attributes, true);
   if (job.which == pass::forward || !forward) return forward;
   if (job.which == pass::dx) {
-    return typename BackwardData::primitive_desc(cpu, r.method, r.x, r.w, r.y, stride, gaps,
-                                                 padding, padding, forward, plain, true);
+    return typename BackwardData::primitive_desc(cpu, method, r.x, r.w, r.y, stride, gaps, padding,
+                                                 padding, forward, r.attributes, true);
   }
-  return typename BackwardWeights::primitive_desc(cpu, r.method, r.x, r.w, r.y, stride, gaps,
-                                                  padding, padding, forward, plain, true);
+  return typename BackwardWeights::primitive_desc(cpu, method, r.x, r.w, r.y, stride, gaps, padding,
+                                                  padding, forward, r.attributes, true);
 }
 
 dnnl::primitive_desc find_primitive(const conv_job& job, const request& r) {
   if (job.geometry.transposed) {
     return find_primitive<dnnl::deconvolution_forward, dnnl::deconvolution_backward_data,
-                          dnnl::deconvolution_backward_weights>(job, r);
+                          dnnl::deconvolution_backward_weights>(job, r,
+                                                                algorithm::deconvolution_direct);
   }
   return find_primitive<dnnl::convolution_forward, dnnl::convolution_backward_data,
-                        dnnl::convolution_backward_weights>(job, r);
+                        dnnl::convolution_backward_weights>(job, r, algorithm::convolution_direct);
 }
 
 std::vector<request> requests_for(const conv_job& job, const memory::dims& weights) {
   const auto x = onednn::activation_layouts(job.x.sizes());
   const auto y = onednn::activation_layouts(job.y.sizes());
   const memory::desc w(weights, memory::data_type::f32, memory::format_tag::any);
-  const auto methods =
-      job.geometry.transposed
-          ? std::array{algorithm::deconvolution_direct, algorithm::deconvolution_winograd}
-          : std::array{algorithm::convolution_direct, algorithm::convolution_winograd};
   std::vector<request> requests;
-  for (const algorithm method : methods) {
-    for (std::size_t i = 0; i < x.size(); ++i) {
-      requests.push_back({method, x[i], w, y[i]});
-      // Its kernels for few channels pair a channels-first side with a blocked one.
-      if (job.x.sizes()[1] < 8) requests.push_back({method, x.back(), w, y[i]});
-      if (job.y.sizes()[1] < 8) requests.push_back({method, x[i], w, y.back()});
-    }
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    requests.push_back({x[i], w, y[i]});
+    // Its kernels for few channels pair a channels-first side with a blocked one.
+    if (job.x.sizes()[1] < 8) requests.push_back({x.back(), w, y[i]});
+    if (job.y.sizes()[1] < 8) requests.push_back({x[i], w, y.back()});
   }
   return requests;
 }
@@ -143,6 +137,19 @@ class router {
 };
 
 }  // namespace
+
+footprint onednn_footprint(const conv_job& job) {
+  const gk::view<float> plain = job.w[gk::channels_first];
+  const memory from(describe_weights(job.geometry, plain), onednn::engine(), plain.data());
+  request own_layouts = requests_for(job, from.get_desc().get_dims()).front();
+  own_layouts.attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const dnnl::primitive_desc found = find_primitive(job, own_layouts);
+  if (!found) throw std::runtime_error("oneDNN has no kernel for this layer");
+  const memory weights(found.weights_desc(0), onednn::engine());
+  onednn::reorder(from, weights)();
+  return {found.weights_desc(0).get_size(), found.scratchpad_desc().get_size(),
+          std::pair{dnnl::primitive(found), weights}};
+}
 
 void with_onednn(const conv_job& job, bool quick,
                  const std::function<void(const operand&, std::vector<contender>)>& next) {

@@ -46,6 +46,14 @@ operand reference_result(const conv_job& job) {
   return expected;
 }
 
+footprint our_footprint(const conv_job& job, const options& given) {
+  const gk::cpu on{.threads = given.threads};
+  const arguments a = arguments_of(job, gk::channels_last, given.algorithm);
+  const std::size_t before = heap_bytes();
+  const call planned = prepare(on, a, given.algorithm).second;
+  return {heap_bytes() - before, gk::workspace_size(on, planned), planned};
+}
+
 void enter_ours(const conv_job& job, const operand& expected, const options& given,
                 std::vector<contender>& contenders) {
   const gk::cpu on{.threads = given.threads};

@@ -7,13 +7,11 @@ namespace {
 
 using tag = memory::format_tag;
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 dnnl::stream& stream() {
   static dnnl::stream queue(engine());
   return queue;
-}
-
-task reorder(const memory& from, const memory& to) {
-  return call(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
 }
 
 /// `middle` between the reorders that `way` needs for tensors in `order`.
@@ -32,11 +30,13 @@ std::vector<task> steps_in(gk::layout order, const route& way, const task& middl
   return steps;
 }
 
-/// The least of a few calls. A slow task gets fewer, since it varies less.
-double trial_seconds(const task& run, bool quick) {
+/// The least of a few calls. A slow task gets fewer, since it varies less. So does one that is far
+/// behind its `rival`, unless it is so quick that a cold start could explain that.
+double trial_seconds(const task& run, double rival = infinity) {
   double best = seconds_of(run);
   double spent = best;
-  for (int calls = 1; calls < 10 && spent < (quick ? 0.015 : 0.2); ++calls) {
+  for (int calls = 1; calls < 10 && spent < (calls == 1 && best < 2 * rival ? 0.1 : 0.015);
+       ++calls) {
     const double seconds = seconds_of(run);
     best = std::min(best, seconds);
     spent += seconds;
@@ -56,14 +56,26 @@ check writes_through(const port& out, gk::layout order, const operand& expected)
   };
 }
 
-/// The index of the least time, and that of the next if `also_close` and it is within a quarter.
-std::vector<std::size_t> finalists(const std::vector<double>& seconds, bool also_close) {
+/// The indices of the times, from the least.
+std::vector<std::size_t> ranks_of(const std::vector<double>& seconds) {
   std::vector<std::size_t> ranks(seconds.size());
   std::iota(ranks.begin(), ranks.end(), 0);
   std::sort(ranks.begin(), ranks.end(), [&](auto a, auto b) { return seconds[a] < seconds[b]; });
-  const bool close = ranks.size() > 1 && seconds[ranks[1]] < 1.25 * seconds[ranks[0]];
-  ranks.resize(also_close && close ? 2 : 1);
   return ranks;
+}
+
+/// The route that is fastest with its reorders for `order`. `alone` has the times without them.
+std::size_t fastest_in(gk::layout order, const std::vector<route>& routes,
+                       const std::vector<double>& alone) {
+  std::size_t fastest = 0;
+  double least = infinity;
+  for (const std::size_t i : ranks_of(alone)) {
+    if (alone[i] >= least) break;
+    const double seconds = alone[i] + trial_seconds(in_turn(steps_in(order, routes[i], [] {})));
+    if (seconds < least) fastest = i;
+    least = std::min(least, seconds);
+  }
+  return fastest;
 }
 
 }  // namespace
@@ -115,6 +127,10 @@ task call(const dnnl::primitive& primitive, const std::unordered_map<int, memory
   };
 }
 
+task reorder(const memory& from, const memory& to) {
+  return call(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+}
+
 task in_turn(const std::vector<task>& steps) {
   return [steps] {
     for (const task& step : steps) step();
@@ -135,8 +151,9 @@ operand output_of(const route& way) {
 void enter_fastest(const std::vector<route>& routes, const operand& expected, bool quick,
                    std::vector<contender>& contenders) {
   std::vector<double> alone;
+  double least = infinity;
   for (const route& way : routes) {
-    alone.push_back(trial_seconds(way.run, quick));
+    least = std::min(least, alone.emplace_back(trial_seconds(way.run, least)));
     if (quick && alone.back() > 0.5) break;
   }
   const auto enter = [&](side team, const route& way, gk::layout order, const task& run) {
@@ -146,17 +163,14 @@ void enter_fastest(const std::vector<route>& routes, const operand& expected, bo
 
   std::vector<bool> entered_alone(alone.size());
   for (const gk::layout order : layouts) {
-    std::vector<double> seconds = alone;
-    for (std::size_t i = 0; i < seconds.size(); ++i) {
-      seconds[i] += trial_seconds(in_turn(steps_in(order, routes[i], [] {})), quick);
-    }
-    for (const std::size_t i : finalists(seconds, !quick)) {
-      const std::vector<task> steps = steps_in(order, routes[i], routes[i].run);
-      enter(side::peer, routes[i], order, in_turn(steps));
-      if (steps.size() == 1) entered_alone[i] = true;
-    }
+    const std::size_t i = fastest_in(order, routes, alone);
+    const std::vector<task> steps = steps_in(order, routes[i], routes[i].run);
+    enter(side::peer, routes[i], order, in_turn(steps));
+    if (steps.size() == 1) entered_alone[i] = true;
   }
-  for (const std::size_t i : finalists(alone, !quick)) {
+  std::vector<std::size_t> finalists = ranks_of(alone);
+  finalists.resize(!quick && alone.size() > 1 && alone[finalists[1]] < 1.25 * least ? 2 : 1);
+  for (const std::size_t i : finalists) {
     if (!entered_alone[i]) enter(side::peer_own, routes[i], gk::channels_last, routes[i].run);
   }
 }

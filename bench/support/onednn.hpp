@@ -57,6 +57,8 @@ struct route {
 
 task call(const dnnl::primitive& primitive, const std::unordered_map<int, memory>& arguments);
 
+task reorder(const memory& from, const memory& to);
+
 task in_turn(const std::vector<task>& steps);
 
 /// Its plain reference loops take seconds, and are worth a try only where it has nothing else.
@@ -66,7 +68,7 @@ bool is_reference(const dnnl::primitive_desc& primitive);
 operand output_of(const route& way);
 
 /// Tries every route, and enters the fastest as contenders: alone, and between reorders for each
-/// layout. A close second enters too, unless `quick`.
+/// layout. A close second enters alone too, unless `quick`.
 void enter_fastest(const std::vector<route>& routes, const operand& expected, bool quick,
                    std::vector<contender>& contenders);
 

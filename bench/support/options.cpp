@@ -21,6 +21,7 @@ void declare(CLI::App& app, const std::string& family, options& given) {
   if (family == "conv") {
     app.add_option("--algorithm", given.algorithm, "Our algorithm")
         ->check(CLI::IsMember({"automatic", "direct", "winograd"}));
+    app.add_flag("--memory", given.memory, "Weigh the rows' forward plans, as one network");
   }
 }
 

@@ -9,8 +9,9 @@ namespace bench {
 
 struct options {
   int threads = 0;
-  int rounds = 9;
+  int rounds = 7;
   bool quick = false;
+  bool memory = false;
   std::string filter = ".";
   std::string rows{};
   std::string csv{};

@@ -15,20 +15,30 @@ namespace {
 
 using gk::detail::message;
 
+/// A call shorter than this is timed with its own data in the cache, whichever contender ran before
+/// it. A longer one sits out some rounds.
+constexpr double long_call = 0.02;
+
 /// The samples of one task.
 class stopwatch {
  public:
   /// `first` is the time of one call, and `least` that of the shortest sample to trust. If `once`,
   /// `first` stands for every sample.
-  stopwatch(const task& run, double first, double least, bool once = false)
-      : run_(run), first_(first), least_(least), once_(once) {}
+  stopwatch(const task& run, double first, double least, int rounds, bool once = false)
+      : run_(run),
+        first_(first),
+        least_(least),
+        share_of_rounds_(once ? 0 : std::max(long_call / first, 3.0 / rounds)) {
+    if (once) samples_.push_back(first);
+  }
 
+  /// A new sample, or the last one in a round that it sits out.
   double sample() {
-    if (once_) return samples_.emplace_back(first_);
-    // A short call is timed with its own data in the cache, whichever contender ran before it. A
-    // last-level cache takes several passes to give up what it held.
+    if (static_cast<double>(samples_.size()) >= ++rounds_ * share_of_rounds_)
+      return samples_.back();
+    // A last-level cache takes several passes to give up what it held.
     double estimate = first_;
-    for (double spent = 0; first_ < 2 * least_ && spent < least_; spent += estimate) {
+    for (double spent = 0; first_ < long_call && spent < least_; spent += estimate) {
       estimate = seconds_of(run_);
     }
     const auto calls = static_cast<int>(std::clamp(least_ / estimate, 1.0, 1e5));
@@ -44,7 +54,8 @@ class stopwatch {
   task run_;
   double first_;
   double least_;
-  bool once_;
+  double share_of_rounds_;
+  int rounds_ = 0;
   std::vector<double> samples_;
 };
 
@@ -60,16 +71,21 @@ double checked_seconds(const contender& entry, double tolerance) {
 }
 
 /// One iteration of the Google Benchmark is one round, and its time is our fastest.
-void hold(const contest& held, benchmark::State& state, bool quick, result& measured) {
-  const double least = quick ? 2e-3 : 1e-2;
+void hold(const contest& held, benchmark::State& state, const options& given, result& measured) {
+  const double least = given.quick ? 2e-3 : 3e-3;
+  std::vector<double> firsts;
+  firsts.reserve(held.contenders.size());
+  for (const contender& entry : held.contenders)
+    firsts.push_back(checked_seconds(entry, held.tolerance));
+  const double quickest = *std::min_element(firsts.begin(), firsts.end());
   std::vector<stopwatch> watches;
-  for (const contender& entry : held.contenders) {
-    const double first = checked_seconds(entry, held.tolerance);
-    const bool once = quick && entry.team != side::ours && first > 0.02;
-    watches.emplace_back(entry.run, first, least, once);
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    const bool hopeless = firsts[i] > long_call && (given.quick || firsts[i] > 10 * quickest);
+    watches.emplace_back(held.contenders[i].run, firsts[i], least, given.rounds,
+                         hopeless && held.contenders[i].team != side::ours);
   }
   const task traffic = streaming(held.read_bytes, held.written_bytes);
-  stopwatch memory(traffic, seconds_of(traffic), least);
+  stopwatch memory(traffic, seconds_of(traffic), least, given.rounds);
 
   // A new order each round, so that no contender always follows the same one.
   std::vector<std::size_t> order(watches.size());
@@ -105,7 +121,7 @@ void suite::add(const std::string& row, const std::string& pass, const std::stri
   const auto body = [=, this](benchmark::State& state) {
     try {
       result measured{row, pass, kind};
-      stage([&](const contest& held) { hold(held, state, options_.quick, measured); });
+      stage([&](const contest& held) { hold(held, state, options_, measured); });
       results_.push_back(measured);
       fma_peak_ = std::max(fma_peak_, measure_fma_peak());
     } catch (const std::exception& error) {

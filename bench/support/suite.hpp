@@ -36,6 +36,8 @@ class suite {
   /// Runs what the filter selects and prints the tables. False if anything failed.
   bool run(const std::string& title, const std::vector<column>& columns);
 
+  const std::vector<result>& results() const { return results_; }
+
  private:
   options options_;
   double fma_peak_ = 0;
