@@ -129,10 +129,8 @@ TEST_CASE("every engine takes every step") {
     }
     for (const step_log& log : logs) {
       CAPTURE(engine.kind, &log - logs);
-      const bool hooks = &log != &logs[2] || engine.kind != engine_kind::depthwise_channels;
-      CHECK(log.in_data_pass == step_set{hooks, hooks, true, true});
-      CHECK(log.in_weight_gradient.prologue ==
-            (hooks && engine.kind != engine_kind::input_channel_lanes));
+      CHECK(log.in_data_pass == step_set{true, true, true, true});
+      CHECK(log.in_weight_gradient.prologue == (engine.kind != engine_kind::input_channel_lanes));
     }
   }
 }
@@ -191,7 +189,6 @@ TEST_CASE("the totals of many samples are joined in several waves") {
 TEST_CASE("an epilogue rounds to 16 bits once") {
   generator random(5);
   for (const engine_choice& engine : all_engines) {
-    if (engine.kind == engine_kind::depthwise_channels) continue;
     for (const bool in_place : {false, true}) {
       fused_layer layer = layer_for(engine, {1, 18, 9, 14}, {.padding = 1}, false, random);
       layer.last = gk::leaky_relu(0.3);

@@ -11,8 +11,7 @@ import sys
 KERNELS = {
     r"gemm_tile<.*>::run": True,
     r"dot_tiles<": False,
-    r"slide<.*>::data_bands<": False,
-    r"slide<.*>::gradient_bands<": False,
+    r"slide<.*>::sweep<": False,
     r"line_transform<.*>::run": False,
 }
 FMA = re.compile(r"fml[as]\s")

@@ -10,18 +10,9 @@
 
 namespace gradkern::detail::fused {
 
-/// The steps that an engine can run. One of them keeps its patch and its sums in the storage dtype.
-template <class T>
-step_set possible_steps(engine_kind engine) {
-  const bool widens =
-      engine != engine_kind::depthwise_channels || std::is_same_v<T, accumulator_t<T>>;
-  return {.prologue = widens, .epilogue = widens, .moments = true, .slope = true};
-}
-
 template <class T, class Arch, class Problem>
 bool can_run(const Problem& p, const engine_choice& engine) {
-  return admits<accumulator_t<T>, Arch>(pass_outline::of(p.conv), engine) &&
-         (p.steps & possible_steps<T>(engine.kind)) == p.steps;
+  return admits<accumulator_t<T>, Arch>(pass_outline::of(p.conv), engine);
 }
 
 template <class Arch, class T>
@@ -80,7 +71,7 @@ step_set steps_to_take(const fused_data_problem<T>& p) {
                              .moments = is_large && !scattered,
                              .slope = true};
   }
-  return steps & possible_steps<T>(engine);
+  return steps;
 }
 
 /// Every engine that is not depthwise can run this prologue, so there is no need to choose one yet.

@@ -28,6 +28,8 @@ struct work_kinds {
   double l2_misses = usually(2.8);    ///< fetched from beyond L2 again, after a first read
   double first_touches = usually(7);  ///< written to memory that the call has just allocated
   double setups = usually(140);       ///< calls that prepare a kernel, for one tile or one product
+  double sweeps = usually(40);        ///< calls of a sliding kernel
+  double lines = usually(10);         ///< lines that a sliding kernel starts and ends
   double conversions = usually(0.5);  ///< widened from a 16-bit dtype, or narrowed to it
 
   // The choice counts these itself, alike for all engines. Only their fitted prices differ.

@@ -1,334 +1,279 @@
 // The micro-kernels of depthwise convolution.
 //
-// A *line* of outputs is cut into *bands* of `slide_outputs` vectors, which stay in registers. The
-// taps along the line are cut into *runs* of up to `slide_taps`, which are also held in registers,
-// so that one load of the source serves every tap of the run:
+// A *line* is a row or a column of outputs, each a vector. A kernel keeps a few taps' weights in
+// registers: a *run* of neighbouring taps along the line, for each of up to three taps *across* it.
+// It walks down the source once, with the sums of the outputs whose windows cover the current cell:
 //
-//     for each band, and each vector of columns along the lanes
-//       for each run, and each tap of the other two axes
-//         for each cell under the band
-//           x = load(cell)
-//           for each tap j of the run:  sum[cell - j] += x * weight[j]
+//     for each line, and each cell of the source along it
+//       start the sum of the output whose window begins here
+//       for each tap r across the line
+//         x = load(cell of r)
+//         for each tap j of the run:  sum[j] += x * weight[r][j]
+//       store the sum whose window ends here, and shift the others along
 //
-// *Columns* are what the lanes hold: channels, or positions along the width.
+// So a load serves a whole run, a line may have any length, and padding is only a cell that is
+// passed over. A kernel that does not fit the registers takes several such *sweeps*, whose partial
+// sums wait in L1.
 //
-// The weight gradient is the same loop with dy in place of the sums: dw[j] += x * dy[cell - j]. A
-// run's dw[j] start at zero in registers, and are added to memory once for each vector of a band
-// and each tap of the other axes.
-//
-// A short band is computed whole. A weight gradient then multiplies x by zeros in place of the
-// missing dy, so its caller must repair the sums that are not finite (conv/common/repair.hpp).
+// The weight gradient is the same loop with dy in place of the sums: dw[r][j] += x * dy[j]. At the
+// ends of a line it multiplies x by zeros in place of the outputs that do not exist, so its caller
+// must repair the sums that are not finite (conv/common/repair.hpp).
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <span>
+#include <utility>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/cpu/blocks/output_op.hpp"
-#include "gradkern/cpu/blocks/patch.hpp"
-#include "gradkern/cpu/blocks/prefetcher.hpp"
 
 namespace gradkern::detail {
 
-/// Where a tap lies in the source and in the weights.
-struct slide_offset {
-  index_t source;
-  index_t weight;
-};
+/// The sizes of the sliding kernels of an architecture.
+template <class Arch>
+struct slide_limits {
+  using traits = arch_traits<Arch>;
+  static constexpr int most_across = 3;
+  /// The most outputs of one sweep, which bounds the error of a weight gradient's running sums.
+  static constexpr index_t most_outputs = 1024;
+  /// The partial sums between two sweeps, unless one line has more.
+  static constexpr index_t partial_vectors = traits::l1_bytes / 4 / traits::vector_bytes;
 
-/// Taps that slide together: output `i` and tap `j` meet cell `i + j`. With a forward stride they
-/// are every stride-th tap of the kernel, so three taps at stride 2 are runs of 2 and 1.
-struct slide_run {
-  slide_offset first;
-  int taps;
-  std::uint32_t skipped;  // a bit for each cell that is padding, or that no output needs
-};
-
-/// With three taps or fewer, dispatching on the runs at run time costs as much as multiplying. So
-/// each of these patterns has a kernel of its own. An entry gives the taps of the first and of the
-/// second run, and the last entry stands for every other pattern.
-inline constexpr std::array<std::array<int, 2>, 5> slide_patterns{
-    {{3, 0}, {2, 1}, {2, 0}, {1, 0}, {0, 0}}};
-
-inline std::size_t slide_pattern_of(std::span<const slide_run> runs) {
-  std::array<int, 2> taps{};
-  for (std::size_t i = 0; i < runs.size() && runs.size() <= 2; ++i) taps[i] = runs[i].taps;
-  std::size_t pattern = 0;
-  while (pattern + 1 < slide_patterns.size() && slide_patterns[pattern] != taps) ++pattern;
-  return pattern;
-}
-
-/// Up to `slide_outputs` outputs of a line, each with all of the line's columns.
-struct slide_band {
-  std::span<const slide_run> runs;
-  std::size_t pattern;
-  index_t first;  // the offset of the first output
-  index_t outputs;
-  index_t output_step;
-  index_t cell_step;
-  index_t tap_step;
-};
-
-/// The bands of a line. `across` lists the taps of the other two axes, and every run is applied
-/// once for each of them.
-struct slide_line {
-  std::span<const slide_band> bands;
-  std::span<const slide_offset> across;
-  index_t columns;              // channels, or positions along the width
-  prefetcher* ahead = nullptr;  // steps once for each vector of a band
-};
-
-/// Addresses strided elements from one pointer and three multiples of the step, so that only every
-/// fourth element needs arithmetic on the pointer.
-struct four_steps {
-  GRADKERN_INLINE explicit four_steps(index_t step)
-      : one(step), two(in_register(2 * step)), three(in_register(3 * step)) {}
-
-  /// The address of element `i`. Calls must come in the order of `i`, with `four` at first pointing
-  /// to element 0.
-  template <class T>
-  GRADKERN_INLINE T* reach(T*& four, int i) const {
-    if (i > 0 && i % 4 == 0) four = in_register(four + 2 * two);
-    return four + (i % 4 == 0 ? 0 : i % 4 == 1 ? one : i % 4 == 2 ? two : three);
+  static constexpr int longest_run(int stride) { return stride == 1 ? traits::slide_taps : 5; }
+  static constexpr int open_sums(int taps, int stride) { return (taps + stride - 1) / stride; }
+  /// The taps across the line whose weights fit in the registers, beside the sums and one cell.
+  /// NEON has no operands in memory, and so needs four more to clamp.
+  static constexpr int across(int taps, int stride) {
+    const int others = open_sums(taps, stride) + (traits::multiplies_by_lane ? 5 : 1);
+    return std::min((traits::registers - others) / taps, most_across);
   }
-
-  index_t one, two, three;
 };
 
-/// With channels on the lanes, the source is read in its storage dtype, padding is skipped, and
-/// there must be at least a vector of columns. With width on the lanes, the source is a patch of
-/// accumulators that is large enough to read whole bands of whole vectors.
-template <class T, class Arch, lanes_hold Lanes>
+/// A run of taps along a line. Output `i` and tap `j` meet cell `i * stride + j`.
+struct slide_run {
+  index_t source = 0, weight = 0;  // the offsets of cell 0 and of tap 0
+  int taps = 1;
+  int stride = 1;         // 1 or 2
+  interval cells;         // those that are not padding
+  index_t cell_step = 0;  // from a cell to the one `stride` further
+  index_t odd_cell = 0;   // with a stride of 2, from an even cell to the next
+  index_t tap_step = 0;
+};
+
+/// The offsets of a vector for each output of some lines.
+struct slide_vectors {
+  index_t first = 0, step = 0, line_step = 0;
+};
+
+/// One call of a kernel, as offsets from its `slide_operands`.
+struct slide_sweep {
+  slide_run run;
+  /// For each tap across the line, what it adds to the offsets of the run. The first adds nothing.
+  std::array<index_t, 3> beside, weight_beside;
+  index_t outputs, lines, source_step;
+  slide_vectors output;
+  /// The first sweep of its outputs starts from the bias, and the last writes the target. Between
+  /// sweeps the sums wait in the array of partial sums.
+  bool is_first, is_last;
+  int across;
+};
+
+/// The arrays of the data pass, for one vector of columns. A weight and the bias are vectors.
+template <class S>
+struct slide_data_operands {
+  const S* source;
+  const S* weights;
+  const S* bias;
+  S* target;
+  S* partial;
+  const output_op<S>* op;  // only its clamp counts
+};
+
+/// Those of the weight gradient, whose `weights` are a vector of sums for each tap.
+template <class S>
+struct slide_gradient_operands {
+  const S* source;
+  const S* dy;
+  S* weights;
+};
+
+/// With a stride, narrow vectors would wait on memory for the first vector of each cache line, and
+/// leave the memory idle during the others. So those kernels prefetch: at `offset` from each cell
+/// of the last tap across the line, or in `odd` turns from those of the tap before.
+struct slide_prefetch {
+  index_t offset = 0;
+  bool odd = false;
+};
+
+/// `S` is an accumulator type, which the source, the weights and the outputs all have.
+template <class S, class Arch, bool WeightGradient>
 class slide {
-  using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
-  static constexpr bool channel_lanes = Lanes == lanes_hold::channels;
-  using Source = std::conditional_t<channel_lanes, T, S>;
-  static constexpr int outputs = arch_traits<Arch>::slide_outputs;
+  using limits = slide_limits<Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
-  /// The data pass: writes `op(bias + sum of source * weights)` for each output of `line`.
-  template <class To>
-  static void data(const slide_line& line, const Source* source, const S* weights, const S* bias,
-                   To* target, const output_op<S>& op) {
-    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
-      data_bands<pattern>(alike, source, weights, bias, target, op);
-    });
-  }
+  using operands =
+      std::conditional_t<WeightGradient, slide_gradient_operands<S>, slide_data_operands<S>>;
+  using kernel = void (*)(const slide_sweep&, const operands&, slide_prefetch);
 
-  /// Adds x * dy to `sums`. With width on the lanes, they are one vector for each tap. With
-  /// channels on the lanes, they are [tap][channel] in whole vectors. If the channels do not fill
-  /// the last vector, it holds the last `lanes` channels, and the caller shifts it into place.
-  template <class Dy>
-  static void weight_gradient(const slide_line& line, const Source* x, const Dy* dy, S* sums) {
-    for_each_pattern(line, [&](const slide_line& alike, auto pattern) {
-      gradient_bands<pattern>(alike, x, dy, sums);
-    });
+  static constexpr bool prefetches(int stride) { return stride == 2 && sizeof(batch) < cache_line; }
+
+  static kernel kernel_for(const slide_sweep& s) {
+    constexpr int unit_runs = limits::longest_run(1);
+    static constexpr auto table = []<int... I>(std::integer_sequence<int, I...> /*runs*/) {
+      return std::array{kernels_of<I % unit_runs + 1, I / unit_runs + 1>()...};
+    }
+    (std::make_integer_sequence<int, unit_runs + limits::longest_run(2)>{});
+    const int run = (s.run.stride - 1) * unit_runs + s.run.taps - 1;
+    return table[static_cast<std::size_t>(run)][static_cast<std::size_t>(s.across - 1)];
   }
 
  private:
-  /// Calls `visit(line, pattern)` for each stretch of bands that have one pattern.
-  template <class Visit>
-  static void for_each_pattern(slide_line line, const Visit& visit) {
-    for (std::span<const slide_band> rest = line.bands; !rest.empty();
-         rest = rest.subspan(line.bands.size())) {
-      const std::size_t pattern = rest[0].pattern;
-      std::size_t alike = 1;
-      while (alike < rest.size() && rest[alike].pattern == pattern) ++alike;
-      line.bands = rest.first(alike);
-      unroll<slide_patterns.size()>([&](auto i) {
-        if (pattern == std::size_t{i}) visit(line, i);
+  template <int Taps, int Stride>
+  static constexpr std::array<kernel, limits::most_across> kernels_of() {
+    constexpr int most = limits::across(Taps, Stride);
+    return {&sweep<1, Taps, Stride>, &sweep<std::min(most, 2), Taps, Stride>,
+            &sweep<most, Taps, Stride>};
+  }
+
+  /// The registers of a sweep.
+  template <int Across, int Taps, int Stride>
+  struct registers {
+    static constexpr int open = limits::open_sums(Taps, Stride);
+    static constexpr int cells_in_step = std::min(Stride, Taps);
+
+    /// Moves on by an output. Its sum, or its dy, is `held[0]`.
+    GRADKERN_INLINE void begin_output(bool exists) {
+      GRADKERN_UNROLL (i, open - 1) held[open - 1 - i] = held[open - 2 - i];
+      held[0] = exists ? io::load(in) : batch(S{});
+      in = in_register(in + in_step);
+    }
+
+    GRADKERN_INLINE void multiply(int parity) {
+      const S* cell = parity == 0 ? cells : in_register(cells + odd_cell);
+      if constexpr (prefetches(Stride)) prefetch<1>(reinterpret_cast<std::uintptr_t>(cell + ahead));
+      GRADKERN_UNROLL (r, Across) {
+        const batch x = in_register(io::load(r == 0 ? cell : cell + beside[r]));
+        GRADKERN_UNROLL (i, open) {
+          const int j = i * Stride + parity;
+          if (j >= Taps) continue;
+          if constexpr (WeightGradient) {
+            taps[r][j] = xsimd::fma(x, held[i], taps[r][j]);
+          } else {
+            held[i] = xsimd::fma(x, taps[r][j], held[i]);
+          }
+        }
+        end_step();
+      }
+    }
+
+    GRADKERN_INLINE void end_output(bool exists) {
+      cells = in_register(cells + cell_step);
+      if (WeightGradient || !exists) return;
+      batch sum = held[open - 1];
+      if (clamp != nullptr) [[unlikely]]
+        sum = clamp->clamp(sum);
+      io::store(out, sum);
+      out = in_register(out + out_step);
+    }
+
+    /// A step near an end of the line.
+    GRADKERN_INLINE void edge_step(index_t step, index_t outputs, interval inside) {
+      begin_output(step < outputs);
+      GRADKERN_UNROLL (parity, cells_in_step)
+        if (inside.contains(step * Stride + parity)) multiply(parity);
+      end_output(step >= open - 1);
+    }
+
+    /// A step that begins an output and ends one, and meets no padding.
+    GRADKERN_INLINE void middle_step() {
+      begin_output(true);
+      GRADKERN_UNROLL (parity, cells_in_step) multiply(parity);
+      end_output(true);
+    }
+
+    batch taps[std::size_t{Across}][std::size_t{Taps}];
+    batch held[std::size_t{open}];
+    const S* cells;
+    const S* in;
+    S* out;
+    index_t beside[std::size_t{Across}];
+    index_t cell_step, odd_cell, ahead, in_step, out_step;
+    const output_op<S>* clamp;
+  };
+
+  /// Calls `visit(r, j, address of that weight)` for each tap of a sweep.
+  template <int Across, int Taps, class Weight, class Visit>
+  GRADKERN_INLINE static void for_each_tap(const slide_sweep& s, Weight* weights, Visit visit) {
+    const index_t step = s.run.tap_step;
+    GRADKERN_UNROLL (r, Across) {
+      Weight* at = weights + (s.run.weight + s.weight_beside[static_cast<std::size_t>(r)]);
+      GRADKERN_UNROLL (j, Taps) visit(r, j, at + j * step);
+    }
+  }
+
+  template <int Across, int Taps, int Stride>
+  static void sweep(const slide_sweep& s, const operands& on, slide_prefetch next) {
+    using state = registers<Across, Taps, Stride>;
+    constexpr int open = state::open;
+    state k;
+    for_each_tap<Across, Taps>(s, on.weights, [&](int r, int j, const S* at) GRADKERN_INLINE {
+      k.taps[r][j] = WeightGradient ? batch(S{}) : io::load(at);
+    });
+    GRADKERN_UNROLL (r, Across) k.beside[r] = s.beside[static_cast<std::size_t>(r)];
+    k.cell_step = s.run.cell_step;
+    k.odd_cell = s.run.odd_cell;
+    k.ahead = next.offset + (next.odd ? k.beside[std::max(Across - 2, 0)] : k.beside[Across - 1]);
+
+    const index_t outputs = s.outputs;
+    const S* source = on.source + s.run.source;
+    const S* in = nullptr;
+    S* out = nullptr;
+    index_t in_line = 0;
+    index_t out_line = 0;
+    if constexpr (WeightGradient) {
+      in = on.dy + s.output.first;
+      k.in_step = s.output.step;
+      in_line = s.output.line_step;
+    } else {
+      in = s.is_first ? on.bias : on.partial;
+      k.in_step = s.is_first ? 0 : lanes;
+      in_line = k.in_step * outputs;
+      out = s.is_last ? on.target + s.output.first : on.partial;
+      k.out_step = s.is_last ? s.output.step : lanes;
+      out_line = s.is_last ? s.output.line_step : lanes * outputs;
+      k.clamp = s.is_last && on.op->clamps ? on.op : nullptr;
+    }
+
+    const interval inside = s.run.cells;
+    const index_t steps = WeightGradient ? (inside.end + Stride - 1) / Stride : outputs + open - 1;
+    const index_t head =
+        std::max<index_t>(WeightGradient ? 0 : open - 1, (inside.begin + Stride - 1) / Stride);
+    const index_t middle_end = std::min(outputs, inside.end / Stride);
+    for (index_t lines = s.lines; lines > 0; --lines) {
+      k.cells = source;
+      k.in = in;
+      k.out = out;
+      GRADKERN_UNROLL (i, open) k.held[i] = S{};
+      index_t step = 0;
+      for (; step < head; ++step) k.edge_step(step, outputs, inside);
+      // Two steps at a time halve the moves that shift the sums.
+      for (; step + 1 < middle_end; step += 2) {
+        k.middle_step();
+        k.middle_step();
+      }
+      for (; step < steps; ++step) k.edge_step(step, outputs, inside);
+      source += s.source_step;
+      in += in_line;
+      out += out_line;
+    }
+    if constexpr (WeightGradient) {
+      for_each_tap<Across, Taps>(s, on.weights, [&](int r, int j, S* at) GRADKERN_INLINE {
+        io::store(at, io::load(at) + k.taps[r][j]);
       });
-    }
-  }
-
-  template <int Pattern, class To>
-  [[gnu::noinline]] static void data_bands(const slide_line& given, const Source* source,
-                                           const S* weights, const S* bias, To* target,
-                                           const output_op<S>& given_op) {
-    // Work on local copies, which the compiler need not reload after each store.
-    const slide_line line = given;
-    const output_op<S> op = given_op;
-    const bool whole_vectors = !op.accumulate && line.columns >= lanes;
-    for (const slide_band band : line.bands) {
-      for (index_t next = 0; next < line.columns; next += lanes) {
-        fetch_ahead(line);
-        const index_t column = overlapping(next, line.columns);
-        batch sum[outputs];
-        const batch start = of_channel(bias + (channel_lanes ? column : 0));
-        GRADKERN_UNROLL (i, outputs) sum[i] = start;
-        run_all<Pattern>(sum, line, band, source + column, weights + (channel_lanes ? column : 0));
-        if (whole_vectors) [[likely]] {
-          store_vectors(sum, band, target + band.first + column, op);
-        } else {
-          S spilled[outputs * lanes];
-          GRADKERN_UNROLL (i, outputs) io::store(spilled + i * lanes, sum[i]);
-          store_lanes(spilled + (next - column), std::min(lanes, line.columns - next), band,
-                      target + band.first + next, given_op);
-        }
-      }
-    }
-  }
-
-  template <int Pattern, class Dy>
-  [[gnu::noinline]] static void gradient_bands(const slide_line& given, const Source* x,
-                                               const Dy* dy, S* sums) {
-    const slide_line line = given;
-    for (const slide_band band : line.bands) {
-      for (index_t next = 0; next < line.columns; next += lanes) {
-        fetch_ahead(line);
-        const index_t column = channel_lanes ? overlapping(next, line.columns) : next;
-        batch factor[outputs];
-        if (channel_lanes || column + lanes <= line.columns) {
-          load_vectors(factor, band, dy + band.first + column);
-        } else {
-          load_vectors(factor, band, dy + band.first + column, line.columns - column);
-        }
-        run_all<Pattern>(factor, line, band, x + column, sums + (channel_lanes ? next : 0));
-      }
-    }
-  }
-
-  GRADKERN_INLINE static void fetch_ahead(const slide_line& line) {
-    if (channel_lanes && line.ahead != nullptr) [[unlikely]]
-      line.ahead->step();
-  }
-
-  /// The last vector overlaps the one before, which is cheaper than a partial one.
-  static index_t overlapping(index_t column, index_t columns) {
-    return std::min(column, std::max<index_t>(columns - lanes, 0));
-  }
-
-  /// Loads a weight or a bias: one for each lane's channel, or one for all lanes.
-  GRADKERN_INLINE static batch of_channel(const S* value) {
-    return channel_lanes ? io::load(value) : batch(*value);
-  }
-
-  // In the functions below, `held` has one vector for each output of the band. It is that output's
-  // sum if `Weight` is const (the data pass), and otherwise its dy. It is passed as an argument,
-  // because GCC keeps what nested lambdas capture in memory.
-
-  template <int Pattern, class Weight>
-  GRADKERN_INLINE static void run_all(batch (&held)[outputs], const slide_line& line,
-                                      const slide_band& band, const Source* cells,
-                                      Weight* weights) {
-    constexpr int first = slide_patterns[Pattern][0];
-    constexpr int second = slide_patterns[Pattern][1];
-    if constexpr (first > 0) {
-      run_across<first, first>(held, line.across, band, band.runs[0], cells, weights);
-      if constexpr (second > 0)
-        run_across<second, second>(held, line.across, band, band.runs[1], cells, weights);
-    } else {
-      for (const slide_run& run : band.runs) {
-        run_across<1, arch_traits<Arch>::slide_taps>(held, line.across, band, run, cells, weights);
-      }
-    }
-  }
-
-  /// Applies one run for each tap in `across`. The run has from `Taps` to `Most` taps, and the
-  /// recursion finds the instance for its exact number.
-  template <int Taps, int Most, class Weight>
-  GRADKERN_INLINE static void run_across(batch (&held)[outputs],
-                                         std::span<const slide_offset> across,
-                                         const slide_band& band, const slide_run& run,
-                                         const Source* cells, Weight* weights) {
-    if constexpr (Taps < Most) {
-      if (run.taps > Taps)
-        return run_across<Taps + 1, Most>(held, across, band, run, cells, weights);
-    }
-    const four_steps cell_steps(band.cell_step);
-    const index_t tap_step = band.tap_step;
-    std::uint32_t skipped = channel_lanes ? run.skipped : 0;
-    cells = in_register(cells + run.first.source);
-    weights = in_register(weights + run.first.weight);
-    // Only the short patterns gain from a second copy of the loop that tests no cell.
-    if (!channel_lanes || (Most <= 3 && skipped == 0)) {
-      for (const slide_offset& at : across)
-        multiply_run<Taps>(held, cells + at.source, cell_steps, 0, weights + at.weight, tap_step);
-    } else {
-      for (const slide_offset& at : across) {
-        // Hide the mask from GCC, which would hoist the test of each bit and spill them all.
-        skipped = in_register(skipped);
-        multiply_run<Taps>(held, cells + at.source, cell_steps, skipped, weights + at.weight,
-                           tap_step);
-      }
-    }
-  }
-
-  template <int Taps, class Weight>
-  GRADKERN_INLINE static void multiply_run(batch (&held)[outputs], const Source* cells,
-                                           four_steps cell_steps, std::uint32_t skipped,
-                                           Weight* weights, index_t tap_step) {
-    constexpr bool is_data_pass = std::is_const_v<Weight>;
-    batch tap[Taps];
-    GRADKERN_UNROLL (j, Taps) {
-      tap[j] = is_data_pass ? of_channel(weights) : batch(S{});
-      if (is_data_pass) weights = in_register(weights + tap_step);
-    }
-    GRADKERN_UNROLL (cell, outputs + Taps - 1) {
-      const Source* from = cell_steps.reach(cells, cell);
-      if ((skipped & (1U << cell)) != 0) [[unlikely]]
-        continue;
-      const batch x = in_register(simd<Source, Arch>::load(from));
-      GRADKERN_UNROLL (j, Taps) {
-        const int i = cell - j;
-        if (i < 0 || i >= outputs) continue;
-        if constexpr (is_data_pass) {
-          held[i] = xsimd::fma(x, tap[j], held[i]);
-        } else {
-          tap[j] = xsimd::fma(x, held[i], tap[j]);
-        }
-      }
-      end_step();
-    }
-    if constexpr (!is_data_pass) {
-      GRADKERN_UNROLL (j, Taps) {
-        io::store(weights, io::load(weights) + tap[j]);
-        weights = in_register(weights + tap_step);
-      }
-    }
-  }
-
-  /// Loads a band of dy, with zeros for the outputs that a short band lacks.
-  template <class Dy, class... Count>
-  GRADKERN_INLINE static void load_vectors(batch (&held)[outputs], const slide_band& band,
-                                           const Dy* from, Count... count) {
-    for_each_output(band, from, [&](int i, const Dy* at, bool present) GRADKERN_INLINE {
-      held[i] = present ? simd<Dy, Arch>::load(at, count...) : batch(S{});
-    });
-  }
-
-  template <class To>
-  GRADKERN_INLINE static void store_vectors(batch (&held)[outputs], const slide_band& band, To* to,
-                                            const output_op<S>& op) {
-    op.activate(held);
-    for_each_output(band, to, [&](int i, To* at, bool present) GRADKERN_INLINE {
-      if (present) simd<To, Arch>::store(at, held[i]);
-    });
-  }
-
-  /// Calls `body(i, address, present)` for each output. Nearly every band lacks at most its last
-  /// output, so that case gets a copy of the loop that tests only that one.
-  template <class Element, class Body>
-  GRADKERN_INLINE static void for_each_output(const slide_band& band, Element* at, Body body) {
-    const index_t count = band.outputs;
-    const four_steps steps(band.output_step);
-    const auto walk = [=](int certain) GRADKERN_INLINE {
-      Element* four = at;
-      GRADKERN_UNROLL (i, outputs) body(i, steps.reach(four, i), i < certain || i < count);
-    };
-    count >= outputs - 1 ? walk(outputs - 1) : walk(1);
-  }
-
-  /// The slow way out, for results that accumulate or that do not fill a vector.
-  template <class To>
-  [[gnu::noinline]] static void store_lanes(const S* sums, index_t count, slide_band band, To* to,
-                                            const output_op<S>& op) {
-    for (index_t i = 0; i < band.outputs; ++i, sums += lanes, to += band.output_step) {
-      count == lanes ? op.store(to, io::load(sums)) : op.store(to, io::load(sums, count), count);
     }
   }
 };

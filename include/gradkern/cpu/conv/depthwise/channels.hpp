@@ -1,14 +1,13 @@
 // Depthwise convolution with channels on the lanes, and taps that slide along the width.
 //
 //     for each box of targets, and each block of channels      (one task)
-//       pack the source and stage the target, unless they are channels-last
-//       for each row of the box, each band of the row, and each vector of channels
-//         sums[band] = bias + source[band + tap] * weights[tap], over the taps inside the source
-//         apply the epilogue, and store the band
+//       pack the source and stage the target, unless they are channels-last accumulators
+//       for each strip of rows, and each vector of channels
+//         slide the taps along each row of the strip, and apply the epilogue
 //
-// Registers hold a band of outputs and a run of taps. L2 holds the source rows that the next row of
-// outputs reads again, so that each cell comes from memory once. The weight gradient walks the same
-// rows with a band of dy in registers, and adds to a vector of sums for each tap.
+// Registers hold the weights for a whole strip, and L1 the source rows that the next row of outputs
+// reads again. A kernel's loads have one constant stride, which the hardware prefetches. The weight
+// gradient walks the same strips, with a vector of sums for each tap in place of its weight.
 #pragma once
 
 #include <algorithm>
@@ -27,9 +26,11 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
  public:
   depthwise_channels_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
+        hook_(setup.epilogue),
         tap_pitch_(spread_pitch<S>(p.groups)),
-        rows_(p.win, p.way, {p.source, setup.prologue}, {p.target}, setup.threads),
-        bias_(this->run_scratch.template reserve<S>(rows_.widest)) {
+        rows_(p.win, p.way, {p.source, setup.prologue}, {p.target},
+              p.accumulate || hook_ != nullptr, setup.threads),
+        bias_(this->run_scratch.template reserve<S>(rows_.pitch)) {
     if (setup.revisits_targets)
       rows_.boxes.cut_between_rows(p.target.size() / rows_.blocks /
                                    l2_elements<T, Arch>(&l2_shares::box));
@@ -40,21 +41,31 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   }
 
   void pack(index_t /*task*/, S* packed, scratch /*memory*/) const override {
+    if (p_.groups < simd<S, Arch>::lanes) std::fill_n(packed, this->packed_size, S{});
     copy_block<Arch>(p_.weights, tap_major_volume(packed, p_.weights, tap_pitch_));
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
     const interval cs = rows_.channels(task % rows_.blocks);
     const box b = rows_.boxes[task / rows_.blocks];
-    const auto out = epilogue_of<Arch>(p_, b.batch, cs);
-    out.copy_bias(memory(bias_), cs.size());
+    const auto out = epilogue_of<Arch>(p_, b.batch, cs, hook_);
+    out.copy_bias(memory(bias_), rows_.pitch);
     const volume<T> target = out.target(b.cells);
-    const volume<T> written = rows_.stages() ? rows_.staged(b, cs, memory) : target;
-    if (rows_.stages()) out.begin_staging(target, written);
-    rows_.for_each_line(b, cs, written, memory, [&](const slide_line& line, const T* from, T* to) {
-      slide<T, Arch, lanes_hold::channels>::data(line, from, packed + cs.begin, memory(bias_), to,
-                                                 out.op());
+    const volume<S> written =
+        rows_.stages() ? rows_.staged(b, cs, memory) : as_accumulators(target);
+    // A copy is fastest when it leaves the values as they are. So the kernel applies the epilogue,
+    // unless that has a hook, or needs the old values, which only the copy sees.
+    const bool late = hook_ != nullptr || p_.accumulate;
+    const output_op<S> op = late ? output_op<S>() : out.op();
+    const S* weights = packed + cs.begin;
+    const S* bias = memory(bias_);
+    S* partial = rows_.partial(memory);
+    rows_.run(b, cs, written.strides, memory, [&](const auto& at) {
+      return slide_data_operands<S>{at.source,         weights + at.channel,
+                                    bias + at.channel, written.data + at.output,
+                                    partial,           &op};
     });
+    if (late) return out.store(written, b);
     if (rows_.stages()) out.end_staging(written, target);
   }
 
@@ -64,8 +75,9 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
 
  private:
   const conv_data_problem<T>& p_;
+  const epilogue_hook<S>* hook_;
   index_t tap_pitch_;
-  depthwise_rows<T, Arch> rows_;
+  depthwise_rows<T, Arch, false> rows_;
   slot<S> bias_;
 };
 
@@ -82,8 +94,8 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   depthwise_channels_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         factors_(p, setup.prologue),
-        rows_(p.win, direction::forward, factors_.x, factors_.dy, threads_assumed),
-        tap_pitch_(spread_pitch<S>(round_up(rows_.widest, lanes))) {
+        rows_(p.win, direction::forward, factors_.x, factors_.dy, false, threads_assumed),
+        tap_pitch_(spread_pitch<S>(rows_.pitch)) {
     rows_.reserve(tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
     this->partial_size = tap_pitch_ * p.win.taps();
@@ -96,19 +108,21 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = rows_.boxes[step];
-      source_volume<T> output = cut(factors_.dy, b).channels(cs);
+      const source_volume<T> given = cut(factors_.dy, b).channels(cs);
+      volume<const S> dy = as_accumulators(given.raw);
       if (rows_.stages()) {
-        output.template copy_to<Arch>(rows_.staged(b, cs, memory));
-        output = {rows_.staged(b, cs, memory)};
+        const volume<S> staged = rows_.staged(b, cs, memory);
+        given.template copy_to<Arch>(staged);
+        dy = staged;
       }
-      rows_.for_each_line(
-          b, cs, output.raw, memory, [&](const slide_line& line, const T* x, const T* dy) {
-            slide<T, Arch, lanes_hold::channels>::weight_gradient(line, x, dy, partial);
-          });
+      rows_.run(b, cs, dy.strides, memory, [&](const auto& at) {
+        return slide_gradient_operands<S>{at.source, dy.data + at.output,
+                                          partial + at.vector * lanes};
+      });
     }
     // The kernel's last vector held the last `lanes` channels. Shift the new ones among them down,
     // to follow the channels of the vector before.
-    const index_t tail = cs.size() % lanes;
+    const index_t tail = cs.size() > lanes ? cs.size() % lanes : 0;
     for (index_t tap = 0; tail > 0 && tap < p_.win.taps(); ++tap) {
       S* last = partial + tap * tap_pitch_ + cs.size() - tail;
       std::copy(last + lanes - tail, last + lanes, last);
@@ -126,7 +140,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
  private:
   const conv_weight_problem<T>& p_;
   weight_factors<T> factors_;
-  depthwise_rows<T, Arch> rows_;
+  depthwise_rows<T, Arch, true> rows_;
   index_t tap_pitch_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
 #include "gradkern/cpu/conv/pass.hpp"
@@ -19,12 +20,13 @@ volume<T> outputs_of(volume<T> v, const box& b, const spatial<phase>& part) {
   return v;
 }
 
-/// Cuts a pass into boxes and patches of channels, and a box into the lines that `slide` takes. The
+/// Cuts a pass into boxes and patches of channels, and a box into columns of vectors. The
 /// data pass and the weight gradient share it: the *output* is the target of one and dy of the
 /// other.
-template <class T, class Arch>
+template <class T, class Arch, bool WeightGradient>
 class depthwise_planes {
   using S = accumulator_t<T>;
+  using schedule = slide_schedule<S, Arch, WeightGradient>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
   static constexpr index_t transposed_budget = l2_elements<S, Arch>(&l2_shares::transposed_patch);
@@ -32,28 +34,31 @@ class depthwise_planes {
 
  public:
   depthwise_planes(const window& win, direction way, const source_volume<T>& source,
-                   const volume<const T>& output, index_t tap_pitch, scratch_layout& layout)
+                   const volume<const T>& output, scratch_layout& layout)
       : win_(win), way_(way), source_(source) {
     const index_t channels = source.raw.sizes[1];
     const bool transposes = source.raw.strides[1] == 1 || output.strides[1] == 1;
     patch_channels = transposes ? std::min(lanes, channels) : 1;
     boxes = box_grid(output, 1, [&](const box& b) {
-      return b.batch.size() == 1 &&
+      return b.batch.size() == 1 && b.cells[1].size() <= slide_limits<Arch>::most_outputs &&
              patch_for(b).size() <= (transposes ? transposed_budget : box_budget) &&
-             overhang(b) <= arch_traits<Arch>::l2_bytes / index_t{sizeof(S)};
+             staged_for(nullptr, sizes_of(b)).strides[0] <= 2 * box_budget;
     });
     const box largest = boxes.largest();
-    patch_channels = even_piece(channels, patch_budget / patch_for(largest).size() * patch_channels,
-                                patch_channels);
-    schedule_ = {win, source.raw.extent(), largest, tap_pitch, layout};
-    patch_ = layout.reserve<S>(patch_for(largest).size() + overhang(largest));
-    staged_ =
-        layout.reserve<S>(staged_for(nullptr, {1, patch_channels, largest.cells[0].size(),
-                                               largest.cells[1].size(), largest.cells[2].size()})
-                              .strides[0]);
+    const index_t size =
+        std::max(patch_for(largest).size(), staged_for(nullptr, sizes_of(largest)).strides[0]);
+    patch_channels = even_piece(channels, patch_budget / size * patch_channels, patch_channels);
+    schedule_ = {lanes_hold::width, win, source.raw.extent(), largest, lanes, layout};
+    patch_ = layout.reserve<S>(patch_for(largest).size());
+    staged_ = layout.reserve<S>(staged_for(nullptr, sizes_of(largest)).strides[0]);
   }
 
-  /// Scratch memory for outputs whose rows are not contiguous in their tensor.
+  /// Whether kernels can use these outputs where they lie.
+  static bool is_usable(const volume<const T>& outputs) {
+    return std::is_same_v<T, S> && outputs.strides[4] == 1 && outputs.sizes[4] >= lanes;
+  }
+
+  /// Scratch memory for the other outputs. A row there has at least a vector.
   volume<S> staged(const std::array<index_t, 5>& sizes, scratch memory) const {
     return staged_for(memory(staged_), sizes);
   }
@@ -61,7 +66,7 @@ class depthwise_planes {
   /// Packs `channels` of the source. Patches of one box have their padding in the same places, so
   /// only the `first` needs to zero it.
   patch<S> fill(const box& b, interval channels, bool first, scratch memory) const {
-    if (first) std::fill_n(memory(patch_), patch_for(b).size() + overhang(b), S{});
+    if (first) std::fill_n(memory(patch_), patch_for(b).size(), S{});
     return patch_for(b).fill(source_.channels(channels), memory(patch_));
   }
 
@@ -74,21 +79,46 @@ class depthwise_planes {
     });
   }
 
-  /// Calls `visit(channel, line, source, output)` for each plane of `part`, whose outputs are
-  /// `out`.
-  template <class Output, class Visit>
-  void for_each_plane(const spatial<phase>& part, const patch<S>& source, const volume<Output>& out,
-                      scratch memory, const Visit& visit) const {
-    auto bands = schedule_.no_bands(memory);
-    schedule_.add_bands(bands, part[1], source, 0, out.strides[3]);
-    const slide_line line{bands, schedule_.across(part[0], part[2], source, memory), out.sizes[4]};
-    const index_t plane = source.target_step(part[0], 0);
-    for (index_t c = 0; c < out.sizes[1]; ++c) {
+  S* partial(scratch memory) const { return schedule_.partial(memory); }
+
+  /// Runs sweeps on the planes of one channel.
+  struct channel_runner {
+    /// `operands_of` takes the source of a plane, and the offset of its outputs.
+    template <class Operands>
+    GRADKERN_INLINE void operator()(index_t c, const Operands& operands_of) const {
       for (index_t d = 0; d < out.sizes[2]; ++d) {
-        visit(c, line, source.cells.data + c * source.cells.strides[1] + d * plane,
-              &out(0, c, d, 0, 0));
+        sweeps.run(operands_of(source.data + (c * source.strides[1] + d * plane_step),
+                               c * out.strides[1] + d * out.strides[2]));
       }
     }
+
+    typename schedule::sweep_list sweeps;
+    const volume<const S>& source;
+    const volume<const S>& out;
+    index_t plane_step;
+  };
+
+  /// The whole vectors of rows of this `width`. A row shorter than a vector counts as one.
+  static slide_sheet whole_vectors(index_t width) {
+    return {std::max<index_t>(width / lanes, 1), 0, lanes, 0, lanes};
+  }
+  /// The vector that ends such rows and overlaps the one before, if they need one.
+  static slide_sheet last_vector(index_t width) {
+    return {width > lanes && width % lanes > 0 ? 1 : 0, width - lanes, 0, width - lanes, 0};
+  }
+
+  /// Schedules some `sheets` of `part`, whose outputs are `out`. `visit` must run every channel.
+  [[gnu::noinline]] void run(const spatial<phase>& part, std::initializer_list<slide_sheet> sheets,
+                             const patch<S>& source, const volume<const S>& out, scratch memory,
+                             callback<void(const channel_runner&)> visit) const {
+    const auto run_list = [&](typename schedule::sweep_list list) {
+      visit({list, source.cells, out, out.sizes[2] > 1 ? source.target_step(part[0], 0) : 0});
+    };
+    typename schedule::builder sweeps(schedule_, source, memory, run_list);
+    sweeps.add_lines(part[1], 0, out.strides[3]);
+    sweeps.set_across(part[0], part[2]);
+    for (const slide_sheet& sheet : sheets) sweeps.add_sheet(sheet);
+    sweeps.flush();
   }
 
   box_grid boxes;
@@ -99,25 +129,21 @@ class depthwise_planes {
     return {win_, way_, b, patch_channels, lanes_hold::width};
   }
 
-  /// The elements that a short band may read past the end of the patch, since the kernel always
-  /// loads a whole band. A band's cells lie a dilation of rows apart, and at most a plane.
-  index_t overhang(const box& b) const {
-    const patch_layout<S, Arch> shape = patch_for(b);
-    const index_t step =
-        std::min(capped_product(win_.axes[1].dilation, shape.stride(3)), shape.stride(2));
-    return capped_product(arch_traits<Arch>::slide_outputs, step);
+  std::array<index_t, 5> sizes_of(const box& b) const {
+    return {1, patch_channels, b.cells[0].size(), b.cells[1].size(), b.cells[2].size()};
   }
 
   static volume<S> staged_for(S* data, const std::array<index_t, 5>& sizes) {
-    const index_t plane = sizes[3] * sizes[4];
+    const index_t row = std::max(sizes[4], lanes);
+    const index_t plane = sizes[3] * row;
     const index_t channel = (ceil_div(sizes[2] * plane, lanes) | 1) * lanes;
-    return {data, sizes, {sizes[1] * channel, channel, plane, sizes[4], 1}};
+    return {data, sizes, {sizes[1] * channel, channel, plane, row, 1}};
   }
 
   window win_;
   direction way_;
   source_volume<T> source_;
-  slide_schedule<Arch, lanes_hold::width> schedule_;
+  schedule schedule_;
   slot<S> patch_, staged_;
 };
 

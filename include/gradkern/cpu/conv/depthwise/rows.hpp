@@ -1,63 +1,68 @@
-// Walks a depthwise layer row by row, with channels on the lanes.
+// Walks a depthwise layer in strips of rows, with channels on the lanes.
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
 #include "gradkern/cpu/conv/pass.hpp"
 
 namespace gradkern::detail {
 
-/// Cuts a pass into blocks of channels and boxes, and a box into the lines that `slide` takes. The
+/// Cuts a pass into blocks of channels and boxes, and a box into strips of rows. The
 /// data pass and the weight gradient share it: the *output* is the target of one and dy of the
-/// other. There must be at least a vector of channels. Channels-last tensors are used in place, and
-/// others pass through scratch memory a box at a time. That memory holds `T`, so a 16-bit pass can
-/// have no prologue and no epilogue hook.
-template <class T, class Arch>
+/// other. Channels-last accumulators are used in place, and other tensors pass through scratch
+/// memory a box at a time.
+template <class T, class Arch, bool WeightGradient>
 class depthwise_rows {
-  static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t box_budget = l2_elements<T, Arch>(&l2_shares::box);
-  /// A block that is copied aims to fit its whole planes this many times into `box_budget`.
+  using S = accumulator_t<T>;
+  using schedule = slide_schedule<S, Arch, WeightGradient>;
+  using limits = slide_limits<Arch>;
+  using traits = arch_traits<Arch>;
+  static constexpr index_t lanes = simd<S, Arch>::lanes;
+  static constexpr index_t line_channels = cache_line / sizeof(S);
+  static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
+  /// A block that is copied aims to fit this many times into `box_budget`: its whole planes if the
+  /// copy transposes, and otherwise the rows under a row of outputs.
   static constexpr index_t copied_blocks_in_budget = 4;
-  /// Channels that are used in place are not cut into blocks of fewer pairs of vectors.
-  static constexpr index_t min_pairs_in_place = 4;
-  /// The positions of a box that is used in place: the most, and so few that it need not fit cache.
-  static constexpr index_t max_box_positions = 4096, small_box_positions = 64;
+  /// Channels that lie side by side are not cut into blocks of fewer pairs of vectors.
+  static constexpr index_t min_adjacent_pairs = 4;
+  static constexpr index_t max_box_positions = 4096;
 
  public:
-  /// Cuts enough boxes to keep `threads` busy.
+  /// Cuts enough boxes to keep `threads` busy. With `must_stage`, no output is used in place.
   depthwise_rows(const window& win, direction way, const source_volume<T>& source,
-                 const source_volume<T>& output, int threads)
+                 const source_volume<T>& output, bool must_stage, int threads)
       : win_(win),
         way_(way),
         source_(source),
         pairs_(source.raw.sizes[1] / (2 * lanes)),
-        packs_(source.raw.strides[1] != 1 || source.prologue != nullptr),
-        stages_(output.raw.strides[1] != 1 || output.prologue != nullptr),
-        exceeds_l3_(!packs_ && !stages_ &&
-                    source.raw.size() + output.raw.size() >
-                        arch_traits<Arch>::l3_bytes / index_t{sizeof(T)}) {
+        packs_(!is_usable(source)),
+        stages_(must_stage || !is_usable(output)) {
+    const index_t channels_in_all = source.raw.sizes[1];
     const bool copies = packs_ || stages_;
-    // In place, memory streams best with all channels of a position together, so the channels are
-    // cut only until the source rows under one output row fit in cache. A transposing copy is
-    // fastest on whole planes, so there they are cut further, down to a pair of vectors.
-    const index_t per_channel =
-        copies ? copied_blocks_in_budget * (source.raw.positions() + output.raw.positions())
-               : capped_product(win.taps() / win.axes[2].kernel,
-                                source.raw.sizes[4] + win.axes[2].kernel);
-    blocks =
-        std::clamp<index_t>(ceil_div(capped_product(source.raw.sizes[1], per_channel), box_budget),
-                            1, std::max<index_t>(copies ? pairs_ : pairs_ / min_pairs_in_place, 1));
-    widest = std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, source.raw.sizes[1]),
-                      channels(blocks - 1).size());
+    const bool transposes = source.raw.strides[1] != 1 || output.raw.strides[1] != 1;
+    // Memory streams best with all channels of a position together, so channels that lie side by
+    // side are cut only until the source rows under one output row fit in cache. A transposing copy
+    // is fastest on whole planes, so there they are cut further, down to a pair of vectors.
+    const index_t per_channel = capped_product(
+        transposes ? source.raw.positions() + output.raw.positions()
+                   : capped_product(win.taps() / win.axes[2].kernel,
+                                    std::min(source.raw.sizes[4], limits::most_outputs)),
+        copies ? copied_blocks_in_budget : 1);
+    blocks = std::clamp<index_t>(
+        ceil_div(capped_product(channels_in_all, per_channel), box_budget), 1,
+        std::max<index_t>(transposes ? pairs_ : pairs_ / min_adjacent_pairs, 1));
+    pitch = round_up(std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, channels_in_all),
+                              channels(blocks - 1).size()),
+                     lanes);
     boxes = box_grid(output.raw, 1, [&](const box& b) {
-      if (copies)
-        return b.batch.size() == 1 && patch_for(b).size() + b.positions() * widest <= box_budget;
-      return b.positions() <= max_box_positions &&
-             (b.positions() <= small_box_positions || cells_in_use(b) <= box_budget);
+      if (b.cells[2].size() > limits::most_outputs) return false;
+      if (!copies) return b.positions() <= max_box_positions;
+      return b.batch.size() == 1 && patch_for(b).size() + b.positions() * pitch <= box_budget;
     });
     packs_planes_ = boxes.largest().positions() == output.raw.positions() &&
-                    source.raw.positions() * widest <= box_budget;
+                    source.raw.positions() * pitch <= box_budget;
     // Cut for the threads only between rows. The ends of a row decide how its taps are grouped into
     // runs, and so the order of its sums.
     boxes.cut_between_rows(min_boxes(threads, blocks));
@@ -65,11 +70,13 @@ class depthwise_rows {
 
   void reserve(index_t tap_pitch, scratch_layout& layout) {
     const box largest = boxes.largest();
-    schedule_ = {win_, source_.raw.extent(), largest, tap_pitch, layout};
-    patch_ = layout.reserve<T>(!packs_         ? 0
-                               : packs_planes_ ? source_.raw.positions() * widest
-                                               : patch_for(largest).size());
-    staged_ = layout.reserve<T>(stages_ ? largest.positions() * widest : 0);
+    schedule_ = {lanes_hold::channels, win_, source_.raw.extent(), largest, tap_pitch, layout};
+    patch_size_ = !packs_         ? 0
+                  : packs_planes_ ? source_.raw.positions() * pitch
+                                  : patch_for(largest).size();
+    patch_ = layout.reserve<S>(patch_size_);
+    staged_ = layout.reserve<S>(stages_ ? largest.positions() * pitch : 0);
+    strip_rows_ = strip_rows(largest.cells[2].size());
   }
 
   /// The last block takes the channels that are left over, which alone might not fill a vector.
@@ -80,101 +87,129 @@ class depthwise_rows {
 
   /// Whether outputs must lie in `staged` memory.
   bool stages() const { return stages_; }
-  volume<T> staged(const box& b, interval cs, scratch memory) const {
-    return channels_last_volume(memory(staged_), b, cs.size(), widest);
+  volume<S> staged(const box& b, interval cs, scratch memory) const {
+    if (cs.size() < lanes) std::fill_n(memory(staged_), b.positions() * pitch, S{});
+    return channels_last_volume(memory(staged_), b, cs.size(), pitch);
   }
 
-  /// Calls `visit(line, source, output)` for each row of `b`, whose outputs are `output`.
-  template <class Output, class Visit>
-  void for_each_line(const box& b, interval cs, const volume<Output>& output, scratch memory,
-                     const Visit& visit) const {
-    const patch<T> source = source_patch(b, cs, memory);
-    auto bands = schedule_.no_bands(memory);
+  S* partial(scratch memory) const { return schedule_.partial(memory); }
+
+  /// One vector of channels of one plane.
+  struct column {
+    index_t vector;   // its number within the block
+    index_t channel;  // its first channel there; the last vector overlaps the one before
+    const S* source;
+    index_t output;  // as an offset
+  };
+
+  /// Runs the sweeps of `b`, whose outputs have these `strides`, on `operands_of(column)`.
+  template <class Operands>
+  void run(const box& b, interval cs, const std::array<index_t, 5>& strides, scratch memory,
+           const Operands& operands_of) const {
+    const patch<S> source = source_patch(b, cs, memory);
+    const index_t last = std::max<index_t>(cs.size() - lanes, 0);
+    const index_t vectors = ceil_div(cs.size(), lanes);
+    const index_t next_strip =
+        prefetches()
+            ? std::min(capped_product(strip_rows_, win_.axes[1].stride), source.cells.sizes[3]) *
+                  source.cells.strides[3]
+            : 0;
+    phase depth;
+    const auto run_strip = [&](typename schedule::sweep_list sweeps) {
+      const index_t plane_step = depth.targets.count > 1 ? source.target_step(depth, 0) : 0;
+      for_each_index({b.batch.size(), depth.targets.count, vectors}, [&](index_t n, index_t z,
+                                                                         index_t vector) {
+        const index_t c = std::min(vector * lanes, last);
+        const index_t plane = depth.targets[z] - b.cells[0].begin;
+        const S* cells = source.cells.data + (n * source.cells.strides[0] + z * plane_step + c);
+        // The vectors of a cache line take turns at fetching the next one.
+        const bool wraps = c + line_channels >= cs.size();
+        sweeps.run(operands_of(column{vector, c, cells, n * strides[0] + plane * strides[2] + c}),
+                   {line_channels + (wraps ? next_strip - cs.size() : 0), vector % 2 == 0});
+      });
+    };
+    typename schedule::builder sweeps(schedule_, source, memory, run_strip);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
-      schedule_.add_bands(bands, w, source,
-                          (w.targets.first - b.cells[2].begin) * output.strides[4],
-                          w.targets.step * output.strides[4]);
+      sweeps.add_lines(w, (w.targets.first - b.cells[2].begin) * strides[4],
+                       w.targets.step * strides[4]);
     });
-    prefetcher ahead;
-    for_each_unpadded_phase(0, b, [&](const phase& d) {
-      for_each_unpadded_phase(1, b, [&](const phase& h) {
-        const slide_line line{bands, schedule_.across(d, h, source, memory), cs.size(),
-                              exceeds_l3_ ? &ahead : nullptr};
-        const spatial<index_t> step{source.cells.strides[0], source.target_step(d, 0),
-                                    source.target_step(h, 1)};
-        // With a dilation, only every `lattices`th output row shares source rows. Take those in
-        // turn, while their source rows are in cache.
-        const index_t lattices = std::min(h.target_period(), h.targets.count);
-        for_each_index({b.batch.size(), d.targets.count, lattices}, [&](index_t n, index_t z,
-                                                                        index_t first) {
-          const volume<Output> plane =
-              output.cut(0, n, 1).cut(2, d.targets[z] - b.cells[0].begin, 1);
-          const auto row = [&](index_t y) {
-            return plane.cut(3, h.targets[y] - b.cells[1].begin, 1);
-          };
-          for (index_t y = first; y < h.targets.count; y += lattices) {
-            if (const index_t next = y + lattices; exceeds_l3_ && next < h.targets.count) {
-              const box cells{just(n), {just(d.targets[z]), just(h.targets[next]), b.cells[2]}};
-              queue_prefetch(cells_read(source.cells, win_, way_, cells), row(next), line);
-            }
-            visit(line, source.cells.data + n * step[0] + z * step[1] + y * step[2], row(y).data);
-          }
-        });
+    for_each_phase(win_.axes[0], way_, b.cells[0], [&](const phase& planes) {
+      for_each_unpadded(planes, source_.raw.sizes[2], [&](const phase& d) {
+        depth = d;
+        const interval rows = b.cells[1];
+        for (index_t top = rows.begin; top < rows.end; top += strip_rows_) {
+          run_rows(sweeps, source, d, intersect({top, top + strip_rows_}, rows), rows.begin,
+                   strides[3]);
+        }
       });
     });
   }
 
   index_t blocks;
-  index_t widest;  // the most channels in any block
+  index_t pitch;  // the most channels in any block, in whole vectors
   box_grid boxes;
 
  private:
-  static interval just(index_t index) { return {index, index + 1}; }
-
-  patch_layout<T, Arch> patch_for(const box& b) const {
-    return {win_, way_, b, widest, lanes_hold::channels};
+  static bool is_usable(const source_volume<T>& v) {
+    return std::is_same_v<T, S> && v.prologue == nullptr && v.raw.strides[1] == 1 &&
+           v.raw.sizes[1] >= lanes;
   }
 
-  patch<T> source_patch(const box& b, interval cs, scratch memory) const {
+  bool prefetches() const {
+    return !packs_ && way_ == direction::forward && win_.axes[2].stride == 2 &&
+           slide<S, Arch, WeightGradient>::prefetches(2);
+  }
+
+  /// The output rows of a strip. Its source, with all channels, fits in L2: the hardware prefetches
+  /// the channels beside those that are read. Where the kernel prefetches, it is into L1, which
+  /// must then hold two cache lines of each position.
+  index_t strip_rows(index_t outputs) const {
+    const window_axis& height = win_.axes[1];
+    const bool forward = way_ == direction::forward;
+    const index_t row = capped_product(outputs, forward ? win_.axes[2].stride : 1);
+    const index_t per_row = capped_product(row, forward ? height.stride : 1);
+    const index_t rows = prefetches() ? traits::l1_bytes / 2 / index_t{cache_line} / per_row
+                                      : traits::l2_bytes / index_t{sizeof(S)} / pitch / per_row;
+    return capped_product(std::max<index_t>(rows, prefetches() ? 1 : 4), height.dilation);
+  }
+
+  /// Runs the sweeps of some `rows`. The outputs start at row `origin`, and lie `row_step` apart.
+  void run_rows(typename schedule::builder& sweeps, const patch<S>& source, const phase& depth,
+                interval rows, index_t origin, index_t row_step) const {
+    for_each_phase(win_.axes[1], way_, rows, [&](const phase& whole) {
+      // With a dilation, only every `lattices`th row of outputs shares source rows.
+      const index_t lattices = std::min(whole.target_period(), whole.targets.count);
+      for (index_t i = 0; i < lattices; ++i) {
+        const phase lattice = whole.with_targets({i, whole.targets.count}, lattices);
+        for_each_unpadded(lattice, source_.raw.sizes[3], [&](const phase& h) {
+          const bool steps = h.targets.count > 1;
+          sweeps.set_across(depth, h);
+          sweeps.add_sheet({.lines = h.targets.count,
+                            .first_source = 0,
+                            .source_step = steps ? source.target_step(h, 1) : 0,
+                            .first_output = (h.targets.first - origin) * row_step,
+                            .output_step = steps ? h.targets.step * row_step : 0});
+        });
+        if (lattices > 1) sweeps.flush();
+      }
+    });
+    sweeps.flush();
+  }
+
+  patch_layout<S, Arch> patch_for(const box& b) const {
+    return {win_, way_, b, pitch, lanes_hold::channels};
+  }
+
+  patch<S> source_patch(const box& b, interval cs, scratch memory) const {
     const source_volume<T> from = source_.channels(cs);
-    if (!packs_) return {{}, from.raw.cut(0, b.batch)};
+    if (!packs_) return {{}, as_accumulators(from.raw.cut(0, b.batch))};
+    if (cs.size() < lanes) std::fill_n(memory(patch_), patch_size_, S{});
     if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
     const auto [depth, height, width] = from.raw.extent();
     const box all{b.batch, {{{0, depth}, {0, height}, {0, width}}}};
-    const volume<T> planes = channels_last_volume(memory(patch_), all, cs.size(), widest);
+    const volume<S> planes = channels_last_volume(memory(patch_), all, cs.size(), pitch);
     from.samples(b.batch).template copy_to<Arch>(planes);
     return {{}, planes};
-  }
-
-  void for_each_unpadded_phase(std::size_t axis, const box& b, phase_visitor visit) const {
-    for_each_phase(win_.axes[axis], way_, b.cells[axis], [&](const phase& whole) {
-      for_each_unpadded(whole, source_.raw.sizes[axis + 2], visit);
-    });
-  }
-
-  /// Has `line` prefetch the next `row` of outputs, and those of the cells that it will `read` that
-  /// no earlier row has read.
-  void queue_prefetch(const volume<const T>& read, const volume<const T>& row,
-                      const slide_line& line) const {
-    const index_t fresh =
-        way_ == direction::forward ? std::min(read.sizes[3], win_.axes[1].stride) : 1;
-    line.ahead->clear();
-    if (read.size() > 0) {
-      line.ahead->add(read.cut(2, read.sizes[2] - 1, 1).cut(3, read.sizes[3] - fresh, fresh));
-    }
-    line.ahead->add(row);
-    line.ahead->spread_over(std::ssize(line.bands) * ceil_div(line.columns, lanes));
-  }
-
-  /// The elements that must stay in cache for a box to read each cell once: the source rows under
-  /// one output row, or with depth taps the planes under one plane. If depth or height has several
-  /// phases, each of them reads the whole patch, so all of it counts.
-  index_t cells_in_use(box b) const {
-    if (way_ == direction::forward || (win_.axes[0].stride == 1 && win_.axes[1].stride == 1)) {
-      b.batch = b.cells[0] = just(0);
-      if (win_.axes[0].kernel == 1) b.cells[1] = just(0);
-    }
-    return patch_for(b).size();
   }
 
   const window& win_;
@@ -184,9 +219,10 @@ class depthwise_rows {
   bool packs_;
   bool packs_planes_;  // planes are packed whole and unpadded, as one long row
   bool stages_;
-  bool exceeds_l3_;  // the tensors fit in no cache, so prefetching is worth its cost
-  slide_schedule<Arch, lanes_hold::channels> schedule_;
-  slot<T> patch_, staged_;
+  index_t patch_size_ = 0;
+  index_t strip_rows_ = 1;
+  schedule schedule_;
+  slot<S> patch_, staged_;
 };
 
 }  // namespace gradkern::detail

@@ -1,140 +1,245 @@
-// Builds the tables that the sliding kernels read: the bands of a line, the runs of taps of each
-// band, and the taps of the other two axes. ukernels/slide.hpp defines these terms.
+// Turns the geometry of some outputs into a list of sweeps, which an engine then runs on one vector
+// of columns after another. So borders, strides and dilations cost nothing in those loops.
+// ukernels/slide.hpp defines lines, runs and sweeps.
 #pragma once
 
 #include <algorithm>
 #include <span>
 
+#include "gradkern/cpu/blocks/patch.hpp"
 #include "gradkern/cpu/scratch.hpp"
 #include "gradkern/cpu/ukernels/slide.hpp"
 
 namespace gradkern::detail {
 
+/// Evenly spaced lines, as offsets in the source and among the outputs.
+struct slide_sheet {
+  index_t lines;
+  index_t first_source, source_step;
+  index_t first_output, output_step;
+};
+
 /// Lines run along the width when the lanes hold channels, and down the height when they hold
 /// width.
-template <class Arch, lanes_hold Lanes>
+template <class S, class Arch, bool WeightGradient>
 class slide_schedule {
-  using traits = arch_traits<Arch>;
-  static constexpr std::size_t along = Lanes == lanes_hold::channels ? 2 : 1;
-  static constexpr std::size_t beside = 3 - along;
+  using kernels = slide<S, Arch, WeightGradient>;
+  using limits = slide_limits<Arch>;
+  /// A list that has so many sweeps is run before it grows, so that it stays in L1.
+  static constexpr index_t long_list = 48;
+
+  /// The outputs of a line, and the runs that they need.
+  struct line {
+    std::span<const slide_run> runs;
+    index_t first, outputs, step;
+  };
+  /// Where a tap across the line lies in the source and in the weights.
+  struct tap {
+    index_t source, weight;
+  };
+  struct call {
+    typename kernels::kernel kernel;
+    slide_sweep sweep;
+  };
 
  public:
+  using operands = typename kernels::operands;
+
+  /// Sweeps that are ready to run.
+  struct sweep_list {
+    GRADKERN_INLINE void run(const operands& on, slide_prefetch next = {}) const {
+      for (const call& c : calls) c.kernel(c.sweep, on, next);
+    }
+
+    std::span<const call> calls;
+  };
+
   slide_schedule() = default;
 
   /// The weights hold a tap every `tap_pitch`.
-  slide_schedule(const window& win, const spatial<index_t>& source, const box& largest,
-                 index_t tap_pitch, scratch_layout& layout)
-      : cells_(source[along]),
+  slide_schedule(lanes_hold lanes, const window& win, const spatial<index_t>& source,
+                 const box& largest, index_t tap_pitch, scratch_layout& layout)
+      : along_(lanes == lanes_hold::channels ? 2 : 1),
+        cells_(source[along_]),
         weight_steps_{tap_number(win, 1, 0, 0) * tap_pitch, tap_number(win, 0, 1, 0) * tap_pitch,
                       tap_pitch} {
-    const window_axis& axis = win.axes[along];
-    const index_t outputs = largest.cells[along].size();
-    const index_t bands =
-        std::min(outputs, outputs / traits::slide_outputs + 2 * std::min(axis.stride, outputs) *
-                                                                std::min(axis.dilation, outputs));
-    bands_ = layout.reserve<slide_band>(bands);
-    runs_ = layout.reserve<slide_run>(capped_product(bands, axis.kernel));
-    across_ = layout.reserve<slide_offset>(win.taps() / axis.kernel);
+    const window_axis& axis = win.axes[along_];
+    const index_t outputs = largest.cells[along_].size();
+    const index_t lines = std::min(outputs, capped_product(axis.stride, axis.dilation));
+    lines_ = layout.reserve<line>(lines);
+    runs_ = layout.reserve<slide_run>(capped_product(lines, axis.kernel));
+    across_ = layout.reserve<tap>(win.taps() / axis.kernel);
+    // A data pass cannot stop a list while partial sums wait.
+    calls_ = layout.reserve<call>(long_list + (WeightGradient ? 0 : win.taps()));
+    partial_ = layout.reserve<S>(
+        WeightGradient ? 0 : std::max(outputs, limits::partial_vectors) * simd<S, Arch>::lanes);
   }
 
-  /// Where the next band and the next run go.
-  struct band_list {
-    slide_band* begin;
-    slide_band* end;
-    slide_run* run;
+  S* partial(scratch memory) const { return memory(partial_); }
 
-    operator std::span<const slide_band>() const { return {begin, end}; }
+  /// Collects the sweeps of one box. It takes the lines first, and then for each set of taps across
+  /// them the sheets that have those taps. It hands them to `run` when it has many, or is flushed.
+  class builder {
+   public:
+    builder(const slide_schedule& schedule, const patch<S>& source, scratch memory,
+            callback<void(sweep_list)> run)
+        : schedule_(schedule),
+          source_(source),
+          run_(run),
+          lines_(memory(schedule.lines_)),
+          lines_end_(lines_),
+          next_run_(memory(schedule.runs_)),
+          across_(memory(schedule.across_)),
+          calls_(memory(schedule.calls_)) {}
+
+    /// Adds the lines of one phase, whose outputs start at offset `first` and lie `step` apart.
+    /// With a dilation, the outputs fall into interleaved lattices on which neighbouring outputs
+    /// share cells, and each lattice is a line.
+    [[gnu::noinline]] void add_lines(const phase& whole, index_t first, index_t step) {
+      const index_t period = whole.target_period();
+      const index_t lattices = std::min(period, whole.targets.count);
+      for (index_t i = 0; i < lattices; ++i) {
+        const phase outputs = whole.with_targets({i, whole.targets.count}, period);
+        slide_run* first_run = next_run_;
+        add_runs(outputs, whole.tap_period());
+        *lines_end_++ = {
+            {first_run, next_run_}, first + i * step, outputs.targets.count, step * lattices};
+      }
+    }
+
+    /// Sets the taps of the other two axes, for the first target of each.
+    [[gnu::noinline]] void set_across(const phase& depth, const phase& other) {
+      across_count_ = 0;
+      for (index_t i = 0; i < depth.taps.count; ++i) {
+        const tap plane = tap_of(depth, 0, i);
+        for (index_t j = 0; j < other.taps.count; ++j) {
+          const tap within = tap_of(other, 3 - schedule_.along_, j);
+          across_[across_count_++] = {plane.source + within.source, plane.weight + within.weight};
+        }
+      }
+    }
+
+    [[gnu::noinline]] void add_sheet(const slide_sheet& sheet) {
+      for (const line& l : std::span(lines_, lines_end_)) {
+        const bool has_terms = !l.runs.empty() && across_count_ > 0;
+        if (WeightGradient && !has_terms) continue;
+        const bool several = has_terms && (l.runs.size() > 1 || across_count_ > most(l.runs[0]));
+        const index_t together =
+            (several ? limits::partial_vectors : limits::most_outputs) / l.outputs;
+        const index_t lines = even_piece(sheet.lines, together);
+        for (index_t first = 0; first < sheet.lines; first += lines) {
+          const slide_sweep all{
+              .run = {.source = sheet.first_source + first * sheet.source_step, .cells = {}},
+              .beside = {},
+              .weight_beside = {},
+              .outputs = l.outputs,
+              .lines = std::min(lines, sheet.lines - first),
+              .source_step = sheet.source_step,
+              .output = {l.first + sheet.first_output + first * sheet.output_step, l.step,
+                         sheet.output_step},
+              .is_first = true,
+              .is_last = true,
+              .across = 1};
+          // As it stands, it passes over every cell, and so stores the bias.
+          has_terms ? add_sweeps(all, l.runs) : add(all);
+        }
+      }
+    }
+
+    void flush() {
+      if (count_ > 0) run_({{calls_, calls_ + count_}});
+      count_ = 0;
+    }
+
+   private:
+    static index_t most(const slide_run& run) { return limits::across(run.taps, run.stride); }
+
+    void add(const slide_sweep& sweep) {
+      calls_[count_++] = {kernels::kernel_for(sweep), sweep};
+      if (count_ >= long_list && (WeightGradient || sweep.is_last)) flush();
+    }
+
+    /// Adds a sweep like `all` for each run, and each few taps across it.
+    void add_sweeps(const slide_sweep& all, std::span<const slide_run> runs) {
+      for (const slide_run& run : runs) {
+        const index_t each = even_piece(across_count_, most(run));
+        for (index_t first = 0; first < across_count_; first += each) {
+          const tap* taps = across_ + first;
+          slide_sweep sweep = all;
+          sweep.run = run;
+          sweep.run.source += all.run.source + taps->source;
+          sweep.run.weight += taps->weight;
+          sweep.across = static_cast<int>(std::min(each, across_count_ - first));
+          for (std::size_t r = 1; std::cmp_less(r, sweep.across); ++r) {
+            sweep.beside[r] = taps[r].source - taps->source;
+            sweep.weight_beside[r] = taps[r].weight - taps->weight;
+          }
+          sweep.is_first = &run == &runs.front() && first == 0;
+          sweep.is_last = &run == &runs.back() && first + each >= across_count_;
+          add(sweep);
+        }
+      }
+    }
+
+    tap tap_of(const phase& p, std::size_t axis, index_t j) const {
+      return {source_.tap_offset(p, axis, j), p.taps[j] * schedule_.weight_steps_[axis]};
+    }
+
+    /// Adds the runs of a line, on which an output's window lies `period` taps after the one
+    /// before. Kernels take a period of 1 or 2 as it is. With a larger one, each residue of the
+    /// taps has runs of its own. Taps that meet nothing but padding are left out.
+    void add_runs(const phase& outputs, index_t period) {
+      const std::size_t along = schedule_.along_;
+      const bool slides = source_.axes[along].shares_cells();
+      const int stride = slides && period == 2 ? 2 : 1;
+      const index_t residues = period / stride;
+      const index_t last = (outputs.targets.count - 1) * stride;
+      for (index_t residue = 0; residue < std::min(residues, outputs.taps.count); ++residue) {
+        const phase plain = outputs.with_taps({residue, outputs.taps.count}, residues);
+        const interval inside = steps_inside(plain.source, plain.source_per_tap,
+                                             last + plain.taps.count, schedule_.cells_);
+        if (inside.empty()) continue;
+        const interval met = intersect({inside.begin - last, inside.end}, {0, plain.taps.count});
+        const index_t length = even_piece(met.size(), slides ? limits::longest_run(stride) : 1);
+        for (index_t j = met.begin; j < met.end; j += length) {
+          const index_t taps = std::min(length, met.end - j);
+          const tap first = tap_of(plain, along, j);
+          const tap second = taps > 1 ? tap_of(plain, along, j + 1) : first;
+          // The step to a second cell that does not exist could overflow.
+          const bool one_cell = last + taps == 1;
+          *next_run_++ = {.source = first.source,
+                          .weight = first.weight,
+                          .taps = static_cast<int>(taps),
+                          .stride = stride,
+                          .cells = intersect({inside.begin - j, inside.end - j}, {0, last + taps}),
+                          .cell_step = one_cell ? 0 : source_.target_step(plain, along),
+                          .odd_cell = second.source - first.source,
+                          .tap_step = second.weight - first.weight};
+        }
+      }
+    }
+
+    const slide_schedule& schedule_;
+    const patch<S>& source_;
+    callback<void(sweep_list)> run_;
+    line* lines_;
+    line* lines_end_;
+    slide_run* next_run_;
+    tap* across_;
+    index_t across_count_ = 0;
+    call* calls_;
+    index_t count_ = 0;
   };
-  band_list no_bands(scratch memory) const {
-    return {memory(bands_), memory(bands_), memory(runs_)};
-  }
-
-  /// Adds the bands of one phase of the line, whose outputs start at offset `first` and lie `step`
-  /// apart. With a dilation, the outputs fall into interleaved lattices on which neighbouring
-  /// outputs share cells, and each band takes its outputs from one lattice.
-  template <class S>
-  void add_bands(band_list& list, const phase& whole, const patch<S>& source, index_t first,
-                 index_t step) const {
-    const index_t lattices = whole.target_period();
-    const index_t round =
-        lattices * even_piece(ceil_div(whole.targets.count, lattices), traits::slide_outputs);
-    for (index_t start = 0; start < whole.targets.count; start += round) {
-      const index_t end = std::min(start + round, whole.targets.count);
-      for (index_t i = start; i < std::min(start + lattices, end); ++i) {
-        const phase outputs = whole.with_targets({i, end}, lattices);
-        slide_run* first_run = list.run;
-        list.run = add_runs(outputs, whole.tap_period(), source, list.run);
-        // The step to a second cell that does not exist could lead far out of the patch.
-        const bool one_cell = outputs.targets.count == 1 &&
-                              std::ranges::all_of(first_run, list.run, [](const slide_run& run) {
-                                return run.taps == 1;
-                              });
-        *list.end++ = {.runs = {first_run, list.run},
-                       .pattern = slide_pattern_of({first_run, list.run}),
-                       .first = first + i * step,
-                       .outputs = outputs.targets.count,
-                       .output_step = step * lattices,
-                       .cell_step = one_cell ? 0 : source.target_step(outputs, along),
-                       .tap_step = whole.taps.step * whole.tap_period() * weight_steps_[along]};
-      }
-    }
-  }
-
-  /// The taps of the other two axes, for the first target of each.
-  template <class S>
-  std::span<const slide_offset> across(const phase& depth, const phase& other,
-                                       const patch<S>& source, scratch memory) const {
-    slide_offset* next = memory(across_);
-    for (index_t i = 0; i < depth.taps.count; ++i) {
-      const slide_offset plane = offset_of(depth, 0, i, source);
-      for (index_t j = 0; j < other.taps.count; ++j) {
-        const slide_offset line = offset_of(other, beside, j, source);
-        *next++ = {plane.source + line.source, plane.weight + line.weight};
-      }
-    }
-    return {memory(across_), next};
-  }
 
  private:
-  template <class S>
-  slide_offset offset_of(const phase& p, std::size_t axis, index_t tap,
-                         const patch<S>& source) const {
-    return {source.tap_offset(p, axis, tap), p.taps[tap] * weight_steps_[axis]};
-  }
-
-  /// Writes the runs of a band from `run` on, and returns their end. With a stride, only taps that
-  /// are `period` apart read neighbouring cells, so each residue has runs of its own. Taps that
-  /// meet nothing but padding are left out.
-  template <class S>
-  slide_run* add_runs(const phase& outputs, index_t period, const patch<S>& source,
-                      slide_run* run) const {
-    const index_t last = outputs.targets.count - 1;
-    const index_t longest = source.axes[along].shares_cells() ? traits::slide_taps : 1;
-    for (index_t residue = 0; residue < std::min(period, outputs.taps.count); ++residue) {
-      const phase plain = outputs.with_taps({residue, outputs.taps.count}, period);
-      const interval inside =
-          steps_inside(plain.source, plain.source_per_tap, last + plain.taps.count, cells_);
-      if (inside.empty()) continue;
-      const interval met = intersect({inside.begin - last, inside.end}, {0, plain.taps.count});
-      const index_t length = even_piece(met.size(), longest);
-      for (index_t tap = met.begin; tap < met.end; tap += length) {
-        const index_t taps = std::min(length, met.end - tap);
-        const interval read = intersect({inside.begin - tap, inside.end - tap}, {0, last + taps});
-        const interval all{0, traits::slide_outputs + taps - 1};
-        *run++ = {offset_of(plain, along, tap, source), static_cast<int>(taps),
-                  bits_of(all) & ~bits_of(read)};
-      }
-    }
-    return run;
-  }
-
-  static std::uint32_t bits_of(interval cells) { return (1U << cells.end) - (1U << cells.begin); }
-
+  std::size_t along_ = 0;
   index_t cells_ = 0;  // of the source, along the line
   spatial<index_t> weight_steps_{};
-  slot<slide_band> bands_;
+  slot<line> lines_;
   slot<slide_run> runs_;
-  slot<slide_offset> across_;
+  slot<tap> across_;
+  slot<call> calls_;
+  slot<S> partial_;
 };
 
 }  // namespace gradkern::detail

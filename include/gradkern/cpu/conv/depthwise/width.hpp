@@ -3,14 +3,12 @@
 //     for each box of targets, and each block of channels      (one task)
 //       for each patch of a few channels
 //         pack it as planes, with zeros for the padding
-//         for each channel and plane, each band of rows, and each vector of a row
-//           sums[band] = bias + patch[band + tap] * weight[tap], over the taps
-//           apply the epilogue, and store the band
+//         for each channel and plane, and each vector of a row
+//           slide the taps down that column of vectors, and apply the epilogue
 //
-// Registers hold one vector from each row of a band, and a run of broadcast weights. A tap along
-// the width is an unaligned load. L1 holds the rows under a band, and L2 the patch. The weight
-// gradient holds a band of dy instead, and keeps a vector of sums for each tap, whose lanes it adds
-// at the end of a chunk.
+// Registers hold a channel's weights, each in every lane. A tap along the width is an unaligned
+// load, from the patch in L1 or L2. The weight gradient keeps a vector of sums for each tap
+// instead, whose lanes it adds at the end of a chunk.
 #pragma once
 
 #include <algorithm>
@@ -33,12 +31,15 @@ volume<S> channel_major_volume(S* data, const volume<T>& like) {
 template <class T, class Arch>
 class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  using io = simd<S, Arch>;
+  using planes = depthwise_planes<T, Arch, false>;
 
  public:
   depthwise_width_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         hook_(setup.epilogue),
-        planes_(p.win, p.way, {p.source, setup.prologue}, p.target, 1, this->run_scratch) {
+        planes_(p.win, p.way, {p.source, setup.prologue}, p.target, this->run_scratch),
+        spread_(this->run_scratch.template reserve<S>((p.win.taps() + 1) * io::lanes)) {
     index_t most = ceil_div(p.groups, min_boxes(setup.threads, planes_.boxes.count()));
     if (setup.revisits_targets) {
       constexpr index_t budget = l2_elements<T, Arch>(&l2_shares::box);
@@ -63,24 +64,30 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
       const patch<S> source = planes_.fill(b, cs, c == all.begin, memory);
       const auto out = epilogue_of<Arch>(p_, b.batch, cs, hook_);
       planes_.for_each_part(b, [&](const spatial<phase>& part) {
-        const auto slide_into = [&](const auto& written, const output_op<S>& op) {
-          planes_.for_each_plane(part, source, written, memory,
-                                 [&](index_t i, const slide_line& line, const S* from, auto* to) {
-                                   const index_t channel = cs.begin + i;
-                                   const S bias = out.bias(i);
-                                   slide<T, Arch, lanes_hold::width>::data(
-                                       line, from, packed + channel * p_.win.taps(), &bias, to, op);
-                                 });
-        };
         const volume<T> target = outputs_of(out.target(b.cells), b, part);
-        if (target.strides[4] == 1 && hook_ == nullptr) return slide_into(target, out.op());
         // A copy is fastest when it leaves the values as they are. So the kernel applies the
         // epilogue, unless that has a hook, or needs the old values, which only the copy sees.
-        const volume<S> staged = planes_.staged(target.sizes, memory);
-        const bool late = hook_ != nullptr || out.op().accumulate;
-        slide_into(staged, late ? output_op<S>() : out.op());
-        late ? out.store(staged, targets_of(part), gaps_of(p_.target))
-             : out.end_staging(staged, target, gaps_of(p_.target));
+        const bool late = hook_ != nullptr || p_.accumulate;
+        const bool stages = late || !planes::is_usable(target);
+        const volume<S> written =
+            stages ? planes_.staged(target.sizes, memory) : as_accumulators(target);
+        const output_op<S> op = late ? output_op<S>() : out.op();
+        const index_t width = target.sizes[4];
+        planes_.run(
+            part, {planes::whole_vectors(width), planes::last_vector(width)}, source, written,
+            memory, [&](const typename planes::channel_runner& run_channel) {
+              for (index_t i = 0; i < cs.size(); ++i) {
+                const S* bias =
+                    spread(out.bias(i), packed + (cs.begin + i) * p_.win.taps(), memory);
+                run_channel(i, [&](const S* from, index_t at) {
+                  return slide_data_operands<S>{
+                      from, bias + io::lanes, bias, written.data + at, planes_.partial(memory),
+                      &op};
+                });
+              }
+            });
+        if (late) return out.store(written, targets_of(part), gaps_of(p_.target));
+        if (stages) out.end_staging(written, target, gaps_of(p_.target));
       });
     }
   }
@@ -90,9 +97,19 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   }
 
  private:
+  /// Makes a vector of a channel's bias, and after it one of each of its weights.
+  const S* spread(S bias, const S* weights, scratch memory) const {
+    S* vectors = memory(spread_);
+    io::store(vectors, bias);
+    for (index_t tap = 0, taps = p_.win.taps(); tap < taps; ++tap)
+      io::store(vectors + (tap + 1) * io::lanes, weights[tap]);
+    return vectors;
+  }
+
   const conv_data_problem<T>& p_;
   const epilogue_hook<S>* hook_;
-  depthwise_planes<T, Arch> planes_;
+  planes planes_;
+  slot<S> spread_;
   index_t c_block_;
   index_t c_blocks_;
 };
@@ -101,13 +118,16 @@ class depthwise_width_data final : public data_pass<accumulator_t<T>> {
 template <class T, class Arch>
 class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
-  static constexpr index_t lanes = simd<T, Arch>::lanes;
+  using io = simd<S, Arch>;
+  using planes = depthwise_planes<T, Arch, true>;
+  static constexpr index_t lanes = io::lanes;
 
  public:
   depthwise_width_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         factors_(p, setup.prologue),
-        planes_(p.win, direction::forward, factors_.x, p.dy, lanes, this->run_scratch),
+        planes_(p.win, direction::forward, factors_.x, p.dy, this->run_scratch),
+        last_sums_(this->run_scratch.template reserve<S>(p.win.taps() * lanes)),
         sums_(
             this->run_scratch.template reserve<S>(planes_.patch_channels * p.win.taps() * lanes)) {
     this->blocks = ceil_div(p.groups, planes_.patch_channels);
@@ -120,33 +140,39 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
     const index_t taps = p_.win.taps();
     S* sums = memory(sums_);  // [channel][tap][lane]
     std::fill_n(sums, cs.size() * taps * lanes, S{});
+    std::fill_n(memory(last_sums_), taps * lanes, S{});
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = planes_.boxes[step];
       const bool new_shape = step == steps.begin || b.cells != planes_.boxes[step - 1].cells;
       const patch<S> x = planes_.fill(b, cs, new_shape, memory);
-      const source_volume<T> dy = cut(factors_.dy, b).channels(cs);
-      const auto slide_over = [&](const auto& factors) {
-        planes_.for_each_part(b, [&](const spatial<phase>& part) {
-          planes_.for_each_plane(
-              part, x, outputs_of(factors, b, part), memory,
-              [&](index_t c, const slide_line& line, const S* from, const auto* factor) {
-                slide<T, Arch, lanes_hold::width>::weight_gradient(line, from, factor,
-                                                                   sums + c * taps * lanes);
-              });
-        });
-      };
-      if (dy.raw.strides[4] == 1 && dy.prologue == nullptr) {
-        slide_over(dy.raw);
-      } else {
-        const volume<S> staged = planes_.staged(dy.raw.sizes, memory);
-        dy.template copy_to<Arch>(staged);
-        slide_over(volume<const S>(staged));
-      }
+      const volume<const S> dy = factors_of(b, cs, memory);
+      planes_.for_each_part(b, [&](const spatial<phase>& part) {
+        const volume<const S> factors = outputs_of(dy, b, part);
+        const auto add_to = [&](S* to, index_t c, const auto& run_channel) {
+          run_channel(c, [&](const S* from, index_t at) {
+            return slide_gradient_operands<S>{from, factors.data + at, to};
+          });
+        };
+        const index_t width = dy.sizes[4];
+        planes_.run(part, {planes::whole_vectors(width)}, x, factors, memory,
+                    [&](const typename planes::channel_runner& run_channel) {
+                      for (index_t c = 0; c < cs.size(); ++c)
+                        add_to(sums + c * taps * lanes, c, run_channel);
+                    });
+        if (planes::last_vector(width).lines == 0) return;
+        planes_.run(part, {planes::last_vector(width)}, x, factors, memory,
+                    [&](const typename planes::channel_runner& run_channel) {
+                      for (index_t c = 0; c < cs.size(); ++c) {
+                        add_to(memory(last_sums_), c, run_channel);
+                        take_last_sums(sums + c * taps * lanes, width % lanes, memory);
+                      }
+                    });
+      });
     }
     std::fill_n(partial, this->partial_size, S{});
     for (index_t i = 0; i < cs.size() * taps; ++i)
-      partial[i] = sum_lanes(simd<S, Arch>::load(sums + i * lanes));
+      partial[i] = sum_lanes(io::load(sums + i * lanes));
     repair_non_finite<Arch>(p_, factors_, {cs, {0, 1}},
                             channel_major_volume(partial, p_.dw.cut(0, cs)), this->partial_size,
                             planes_.boxes, steps);
@@ -159,10 +185,34 @@ class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   }
 
  private:
+  /// The dy of a box, in rows of at least a vector. Short ones are filled with zeros.
+  volume<const S> factors_of(const box& b, interval cs, scratch memory) const {
+    const source_volume<T> dy = cut(factors_.dy, b).channels(cs);
+    if (dy.prologue == nullptr && planes::is_usable(dy.raw)) return as_accumulators(dy.raw);
+    const volume<S> staged = planes_.staged(dy.raw.sizes, memory);
+    if (staged.sizes[4] < lanes) std::fill_n(staged.data, staged.strides[0], S{});
+    dy.template copy_to<Arch>(staged);
+    return staged;
+  }
+
+  /// Moves the sums of the rows' last vectors to `sums`. Only their last `fresh` lanes count, since
+  /// the vector before has the others.
+  void take_last_sums(S* sums, index_t fresh, scratch memory) const {
+    using batch = typename io::batch;
+    const batch zero(S{});
+    const auto counts = build<batch>([](int lane) { return static_cast<S>(lane); }) >=
+                        batch(static_cast<S>(lanes - fresh));
+    S* last = memory(last_sums_);
+    for (index_t i = 0, end = p_.win.taps() * lanes; i < end; i += lanes) {
+      io::store(sums + i, io::load(sums + i) + xsimd::select(counts, io::load(last + i), zero));
+      io::store(last + i, zero);
+    }
+  }
+
   const conv_weight_problem<T>& p_;
   weight_factors<T> factors_;
-  depthwise_planes<T, Arch> planes_;
-  slot<S> sums_;
+  planes planes_;
+  slot<S> last_sums_, sums_;
 };
 
 }  // namespace gradkern::detail
