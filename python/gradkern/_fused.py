@@ -35,11 +35,19 @@ def fusion_keywords(operation: str, prologue: Prologue | None, params: Any) -> d
 
 
 def checked_prologue(operation: str, prologue: Prologue | None) -> Prologue:
-    if prologue is not None and not isinstance(prologue, Prologue):
+    if prologue is None:
+        return Prologue()
+    if not isinstance(prologue, Prologue):
         raise TypeError(
             f"{operation}: prologue is a {type(prologue).__name__}, but must be a Prologue"
         )
-    return Prologue() if prologue is None else prologue
+    for name, term in zip(("moments", "scale", "shift"), prologue[:3], strict=True):
+        if isinstance(term, (str, tuple, list, int, float)):
+            raise TypeError(
+                f"{operation}: the Prologue's {name} is {term!r}, but must be an array or None. "
+                "An activation needs its keyword, as in Prologue(moments, activation='relu')"
+            )
+    return prologue
 
 
 def forward(operation: str, out: Any, preactivation: bool, /, **arguments: Any) -> Any:

@@ -9,13 +9,25 @@ from gradkern._libraries.base import note_write
 from gradkern._params import Moments, NormParams, RunningParams
 
 
+def require_momentum(operation: str, momentum: float | None) -> None:
+    """To PyTorch's layers `None` means a plain average, so it cannot stand for the default."""
+    if momentum is None:
+        raise TypeError(
+            f"{operation}: momentum is None, but must be a number. For a plain average of the "
+            "batches, give 1 / n with the nth"
+        )
+
+
 def forward(operation: str, out: Any, return_moments: bool, /, **arguments: Any) -> Any:
+    updates = (training := arguments.get("training")) is None or training
+    if updates and arguments.get("running_mean") is not None and "momentum" in arguments:
+        require_momentum(operation, arguments["momentum"])
     arguments |= _activation.keywords(operation, arguments.get("activation"))
     if return_moments:
         result = several(operation, 2, out, None, **arguments)
     else:
         result = one(operation, out, **arguments)
-    if (training := arguments.get("training")) is None or training:
+    if updates:
         note_write(arguments.get("running_mean"))
         note_write(arguments.get("running_variance"))
     return result

@@ -81,6 +81,10 @@ void deallocate(void* memory) noexcept {
   operator delete(memory, cache_line);
 }
 
+void advise_new(void* memory, std::size_t bytes) {
+  detail::advise_huge_pages(memory, bytes);
+}
+
 void add_own_functions(nanobind::module_& module) {
   module.def("build_info", [] {
     const build_description info = build_info();
@@ -89,7 +93,7 @@ void add_own_functions(nanobind::module_& module) {
   });
   module.def("advise_huge_pages", [](std::uintptr_t start, std::size_t bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the address as a number
-    detail::advise_huge_pages(reinterpret_cast<void*>(start), bytes);
+    advise_new(reinterpret_cast<void*>(start), bytes);
   });
   // A forked child would wait for ever on the threads of its parent's pool.
   module.def("release_threads", [] {

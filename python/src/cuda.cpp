@@ -123,6 +123,8 @@ void deallocate(void* memory) noexcept {
   cudaFree(memory);
 }
 
+void advise_new(void* /*memory*/, std::size_t /*bytes*/) {}
+
 void add_own_functions(nanobind::module_& module) {
   module.def("probe", probe, nanobind::arg("device"));
 }

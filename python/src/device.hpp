@@ -34,6 +34,8 @@ void launch_checked(call& c, const shape& batch, optional_view<spd_status>& stat
 /// Memory for the results of a library that cannot be asked for any.
 void* allocate(std::size_t bytes, int device);
 void deallocate(void* memory) noexcept;
+/// Readies a result's fresh memory, wherever that came from, for being written.
+void advise_new(void* memory, std::size_t bytes);
 
 /// Adds the functions that only this back end's extension has.
 void add_own_functions(nanobind::module_& module);

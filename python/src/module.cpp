@@ -10,10 +10,12 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "array_call.hpp"
 #include "device.hpp"
 #include "dlpack.hpp"
 #include "operation.hpp"
-#include "python_call.hpp"
+#include "pytorch.hpp"
+#include "tensor_call.hpp"
 
 namespace gradkern::python {
 namespace {
@@ -32,15 +34,38 @@ std::string renamed(const char* name, std::string_view error) {
   return name + std::string(error.substr(std::min(error.find(": "), error.size())));
 }
 
-nb::object run(const char* name, nb::dict arguments, nb::handle provide, nb::handle library) {
+const operation_table::value_type& entry_of(const char* name) {
   static const operation_table table = all_operations();
   const auto found = table.find(std::string_view(name));
   if (found == table.end()) throw nb::key_error(name);
-  python_call c(name, std::move(arguments), provide, library);
+  return *found;
+}
+
+void perform(const operation& body, call& c) {
   try {
-    found->second(c);
+    body(c);
   } catch (const invalid_argument& error) {
-    throw invalid_argument(renamed(name, error.what()));
+    throw invalid_argument(renamed(c.operation(), error.what()));
+  }
+}
+
+nb::capsule bind(const char* name, std::vector<std::string> arguments) {
+  const auto& [own_name, body] = entry_of(name);
+  return {new bound_operation{own_name.c_str(), &body, std::move(arguments)},
+          [](void* bound) noexcept { delete static_cast<bound_operation*>(bound); }};
+}
+
+nb::list run_bound(const nb::capsule& capsule, const nb::tuple& outs, const nb::tuple& arguments) {
+  auto& bound = *static_cast<bound_operation*>(capsule.data());
+  tensor_call c(bound, outs, arguments);
+  perform(*bound.body, c);
+  return c.results();
+}
+
+nb::object run(const char* name, nb::dict arguments, nb::handle provide, nb::handle library) {
+  array_call c(name, std::move(arguments), provide, library);
+  try {
+    perform(entry_of(name).second, c);
   } catch (const numeric_error& error) {
     const nb::object raised =
         library.attr("error")(error.what(), error.index(), static_cast<int>(error.cause()));
@@ -69,6 +94,12 @@ nb::ndarray<nb::array_api> empty(const std::vector<std::size_t>& sizes, std::str
 
 GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
   using nanobind::arg;
+  namespace pytorch = gradkern::python::pytorch;
+  module.def("attach", pytorch::attach);
+  module.def("needs_gradient", pytorch::needs_gradient);
+  module.def("signature", pytorch::signature);
+  module.def("bind", gradkern::python::bind);
+  module.def("run_bound", gradkern::python::run_bound);
   module.def("run", gradkern::python::run, arg("operation"), arg("arguments"),
              arg("provide").none(), arg("library").none());
   module.def("empty", gradkern::python::empty, arg("shape"), arg("dtype"), arg("strides").none(),

@@ -1,9 +1,7 @@
 #include "python_call.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <span>
-#include <utility>
 
 #include "dlpack.hpp"
 
@@ -12,29 +10,21 @@ namespace {
 
 using detail::message;
 
-bool same(const char* a, const char* b) {
-  return std::strcmp(a, b) == 0;
-}
-
-nb::object tuple_of(const shape& values) {
-  nb::list items;
-  for (const index_t value : values) items.append(value);
-  return nb::tuple(items);
-}
-
 std::string name_of(nb::dlpack::dtype type) {
   constexpr std::array kinds{"int", "uint", "float", "handle", "bfloat", "complex"};
   if (type.code == static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bool)) return "bool";
   return message(type.code < kinds.size() ? kinds.at(type.code) : "float", int{type.bits});
 }
 
-std::string device_of(const nb::ndarray<nb::ro>& given) {
-  if (given.device_type() == nb::device::cpu::value) return "the CPU";
-  if (given.device_type() == nb::device::cuda::value) return message("GPU ", given.device_id());
-  return message("a device of DLPack type ", given.device_type());
+std::string device_of(const dltensor& given) {
+  const auto [type, index] = given.device;
+  if (type == nb::device::cpu::value) return "the CPU";
+  if (type == nb::device::cuda::value) return message("GPU ", index);
+  return message("a device of DLPack type ", type);
 }
 
-bool is_reachable(int device_type) {
+bool is_reachable(const dltensor& given) {
+  const int device_type = given.device.device_type;
   return device_type == own_device_type || device_type == nb::device::cuda_managed::value ||
          (!on_gpu && device_type == nb::device::cuda_host::value);
 }
@@ -52,52 +42,45 @@ std::string one_of(const Items& items, const Name& name) {
   return text;
 }
 
+/// False if `object` is no sequence. A string does not count as one.
+template <class Visit>
+bool for_each_item(nb::handle object, const Visit& visit) {
+  if (!nb::isinstance<nb::sequence>(object) || nb::isinstance<nb::str>(object)) return false;
+  for (const nb::handle item : object) visit(item);
+  return true;
+}
+
+}  // namespace
+
 bool is_array(nb::handle object) {
-  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr()) || is_list_or_tuple(object)) {
     return false;  // at once, since a missing attribute is slow
   }
   return PyCapsule_CheckExact(object.ptr()) || nb::hasattr(object, "__dlpack__");
 }
 
-}  // namespace
-
-python_call::python_call(const char* operation, nb::dict arguments, nb::handle provide,
-                         nb::handle library)
-    : operation_(operation),
-      dictionary_(std::move(arguments)),
-      provide_(provide),
-      library_(library) {
-  arguments_.reserve(dictionary_.size());
-  asked_.reserve(32);
-  held_.reserve(8);
-  for (const auto [name, value] : dictionary_) {
-    arguments_.push_back({nb::borrow<nb::str>(name).c_str(), value});
+nb::tuple tuple_of(const shape& values) {
+  auto items = nb::steal<nb::tuple>(PyTuple_New(values.rank()));
+  if (!items.is_valid()) throw nb::python_error();
+  for (int i = 0; i < values.rank(); ++i) {
+    PyTuple_SET_ITEM(items.ptr(), i, nb::int_(values[i]).release().ptr());
   }
-}
-
-placement python_call::place() const {
-  const auto given = nb::borrow<nb::tuple>(library_.attr("placement"));
-  return {.threads = nb::cast<int>(given[0]),
-          .pool = nb::cast<std::uintptr_t>(given[1]),
-          .device = first_.device_id(),
-          .stream = nb::cast<std::uintptr_t>(given[2]),
-          .wait = nb::cast<bool>(given[3])};
+  return items;
 }
 
 element python_call::dtype(std::initializer_list<element> accepted) {
-  const auto first =
-      std::ranges::find_if(arguments_, [](const named& given) { return !given.value.is_none(); });
-  if (first == arguments_.end()) refuse_type("no array was given");
-  first_name_ = first->name;
-  first_ = import(first->name, first->value, access::read);
-  if (!is_reachable(first_.device_type())) {
+  const named first = first_array();
+  first_name_ = first.name;
+  first_object_ = first.value;
+  first_ = import(first.name, first.value, access::read);
+  if (!is_reachable(first_)) {
     detail::refuse(operation_, first_name_, " is on ", device_of(first_),
                    ", but must be on the CPU or an NVIDIA GPU");
   }
   for (const element type : accepted) {
-    if (info_of(type).dtype() == first_.dtype()) return type;
+    if (info_of(type).dtype() == first_.dtype) return type;
   }
-  refuse_type(message(first_name_, " is ", name_of(first_.dtype()), ", but must be ",
+  refuse_type(message(first_name_, " is ", name_of(first_.dtype), ", but must be ",
                       one_of(accepted, [](element type) { return info_of(type).name; })));
 }
 
@@ -110,14 +93,16 @@ kind python_call::given(const char* name) {
 
 array python_call::argument(const char* name, element type, access use) {
   const nb::handle value = find(name);
-  return checked(name, same(name, first_name_) ? first_ : import(name, value, use), type);
+  return checked(name,
+                 value.is(first_object_) && use == access::read ? first_ : import(name, value, use),
+                 type);
 }
 
 array python_call::argument_of_either(const char* name, element type, element other, access use) {
-  const imported given = import(name, find(name), use);
-  if (given.dtype() == info_of(other).dtype()) return checked(name, given, other);
-  if (given.dtype() != info_of(type).dtype() && type != other) {
-    refuse_type(message(name, " is ", name_of(given.dtype()), ", but must be ", info_of(type).name,
+  const dltensor given = import(name, find(name), use);
+  if (given.dtype == info_of(other).dtype()) return checked(name, given, other);
+  if (given.dtype != info_of(type).dtype() && type != other) {
+    refuse_type(message(name, " is ", name_of(given.dtype), ", but must be ", info_of(type).name,
                         " or ", info_of(other).name));
   }
   return checked(name, given, type);
@@ -131,13 +116,11 @@ double python_call::number(const char* name) {
 }
 
 std::vector<double> python_call::numbers(const char* name) {
-  const nb::handle given = find(name);
-  if (!nb::isinstance<nb::sequence>(given) || nb::isinstance<nb::str>(given)) return {number(name)};
   std::vector<double> values;
-  for (const nb::handle item : given) {
+  const bool is_sequence = for_each_item(find(name), [&](nb::handle item) {
     if (!nb::try_cast(item, values.emplace_back())) expected(name, "a sequence of numbers");
-  }
-  return values;
+  });
+  return is_sequence ? values : std::vector{number(name)};
 }
 
 int python_call::integer(const char* name) {
@@ -150,13 +133,13 @@ shape python_call::integers(const char* name) {
   constexpr const char* form = "an integer or a sequence of integers";
   const nb::handle given = find(name);
   index_t value = 0;
-  if (nb::try_cast(given, value)) return {value};
-  if (!nb::isinstance<nb::sequence>(given) || nb::isinstance<nb::str>(given)) expected(name, form);
+  if (!is_list_or_tuple(given) && nb::try_cast(given, value)) return {value};
   shape values;
-  for (const nb::handle item : given) {
+  const bool is_sequence = for_each_item(given, [&](nb::handle item) {
     if (!nb::try_cast(item, value)) expected(name, form);
     values.push_back(value);
-  }
+  });
+  if (!is_sequence) expected(name, form);
   return values;
 }
 
@@ -175,8 +158,9 @@ clamp_range python_call::range(const char* name) {
 }
 
 bool python_call::flag(const char* name) {
-  if (given(name) == kind::word) expected(name, "True or False");
-  return static_cast<bool>(nb::bool_(find(name)));
+  const nb::handle value = find(name);
+  if (nb::isinstance<nb::str>(value)) expected(name, "True or False");
+  return static_cast<bool>(nb::bool_(value));
 }
 
 int python_call::choice(const char* name, std::initializer_list<std::string_view> words) {
@@ -191,25 +175,7 @@ int python_call::choice(const char* name, std::initializer_list<std::string_view
   return static_cast<int>(found - words.begin());
 }
 
-std::optional<array> python_call::result(const shape& sizes, element type, layout order) {
-  detail::check_sizes(operation_, "the result", sizes);
-  const nb::object strides =
-      order == channels_first ? nb::none() : tuple_of(detail::dense_strides(sizes, order));
-  const nb::object provided = provide_(tuple_of(sizes), info_of(type).name, strides);
-  if (provided.is_none()) return {};
-  const array out = checked("out", import("out", provided, access::write), type);
-  if (out.sizes != sizes) detail::refuse(operation_, "out is ", out.sizes, ", but must be ", sizes);
-  return out;
-}
-
-void* python_call::scratch(std::size_t bytes) {
-  const nb::gil_scoped_acquire held;
-  const nb::object memory = library_.attr("scratch")(bytes);
-  return checked("scratch", import("scratch", memory, access::write), element::uint8).data;
-}
-
 void python_call::reply(const shape& sizes) {
-  refuse_unknown_names();
   answer_ = tuple_of(sizes);
 }
 
@@ -218,68 +184,39 @@ void python_call::reply(const mean_result& convergence) {
 }
 
 void python_call::run(detail::callback<void()> work) {
-  refuse_unknown_names();
   const nb::gil_scoped_release released;
   work();
 }
 
-nb::handle python_call::find(const char* name) {
-  if (asked_.empty() || asked_.back() != name) asked_.push_back(name);
-  const auto found =
-      std::ranges::find_if(arguments_, [&](const named& given) { return same(given.name, name); });
-  return found == arguments_.end() ? nb::handle(Py_None) : found->value;
-}
-
-python_call::imported python_call::import(const char* name, nb::handle object, access use) const {
-  constexpr bool convert = false;  // which would copy
-  if (nb::ndarray<> writable; use == access::write && nb::try_cast(object, writable, convert)) {
-    if (writable.is_valid()) return imported(writable);
-  }
-  if (imported readable; nb::try_cast(object, readable, convert) && readable.is_valid()) {
-    if (use == access::write) detail::refuse(operation_, name, " is read-only");
-    return readable;
-  }
-  if (!is_array(object)) {
-    refuse_type(message(name, " is of type ", nb::inst_name(object).c_str(),
-                        ", but must be a NumPy array or another that has __dlpack__"));
-  }
-  refuse_type(message(name, " cannot be read in place. Its dtype is ",
-                      nb::str(nb::getattr(object, "dtype", nb::str("unknown"))).c_str(),
-                      ", and it needs plain numbers in this machine's byte order, with strides of "
-                      "whole elements: copy it, as with astype(\"float32\")"));
-}
-
-array python_call::checked(const char* name, const imported& given, element type) {
+array python_call::checked(const char* name, const dltensor& given, element type) const {
   const element_info& wanted = info_of(type);
-  if (given.dtype() != wanted.dtype()) {
-    refuse_type(message(name, " is ", name_of(given.dtype()), ", but must be ", wanted.name,
-                        wanted.dtype() == first_.dtype() ? message(", like ", first_name_) : ""));
+  if (given.dtype != wanted.dtype()) {
+    refuse_type(message(name, " is ", name_of(given.dtype), ", but must be ", wanted.name,
+                        wanted.dtype() == first_.dtype ? message(", like ", first_name_) : ""));
   }
-  if (!is_reachable(given.device_type()) || (on_gpu && given.device_id() != first_.device_id())) {
+  if (!is_reachable(given) || (on_gpu && given.device.device_id != device())) {
     detail::refuse(operation_, name, " is on ", device_of(given), ", but ", first_name_, " is on ",
                    device_of(first_));
   }
-  if (given.ndim() > max_rank) {
-    detail::refuse(operation_, name, " has ", given.ndim(), " axes, but may have ", max_rank);
+  if (given.ndim > max_rank) {
+    detail::refuse(operation_, name, " has ", given.ndim, " axes, but may have ", max_rank);
   }
-  if (given.size() > 0 && reinterpret_cast<std::uintptr_t>(given.data()) % wanted.bytes() != 0) {
+  const auto rank = static_cast<std::size_t>(given.ndim);
+  const array read{.data = static_cast<std::byte*>(given.data) + given.byte_offset,
+                   .sizes = std::span(given.shape, rank),
+                   .strides = std::span(given.strides, rank),
+                   .type = type};
+  if (reinterpret_cast<std::uintptr_t>(read.data) % wanted.bytes() != 0 && read.sizes.count() > 0) {
     detail::refuse(operation_, name, " is not aligned to the ", wanted.bytes(),
                    " bytes of an element: copy it");
   }
-  held_.push_back(given);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `import` has checked what is written
-  return {.data = const_cast<void*>(given.data()),
-          .sizes = std::span(given.shape_ptr(), given.ndim()),
-          .strides = std::span(given.stride_ptr(), given.ndim()),
-          .type = type};
+  return read;
 }
 
-void python_call::refuse_unknown_names() const {
-  for (const named& given : arguments_) {
-    if (std::ranges::none_of(asked_, [&](const char* name) { return same(name, given.name); })) {
-      refuse_type(message("there is no argument '", given.name, "'"));
-    }
-  }
+array python_call::output(nb::handle object, const shape& sizes, element type) {
+  const array out = checked("out", import("out", object, access::write), type);
+  if (out.sizes != sizes) detail::refuse(operation_, "out is ", out.sizes, ", but must be ", sizes);
+  return out;
 }
 
 void python_call::refuse_type(const std::string& what) const {

@@ -1,4 +1,5 @@
-// A call whose arguments are a Python dictionary.
+// A call whose arguments are Python objects. Its two kinds differ in how they find an argument,
+// read an array and make a result: see array_call.hpp and tensor_call.hpp.
 #pragma once
 
 #include <string>
@@ -12,15 +13,20 @@
 namespace gradkern::python {
 
 namespace nb = nanobind;
+using nb::dlpack::dltensor;
 
-class python_call final : public call {
+inline bool is_list_or_tuple(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+bool is_array(nb::handle object);
+nb::tuple tuple_of(const shape& values);
+
+class python_call : public call {
  public:
-  /// `provide(shape, dtype, strides)` gives each result's array, and `library` is a
-  /// `gradkern._libraries.Library`.
-  python_call(const char* operation, nb::dict arguments, nb::handle provide, nb::handle library);
+  explicit python_call(const char* operation) : operation_(operation) {}
 
   const char* operation() const override { return operation_; }
-  placement place() const override;
   element dtype(std::initializer_list<element> accepted) override;
 
   kind given(const char* name) override;
@@ -34,38 +40,37 @@ class python_call final : public call {
   bool flag(const char* name) override;
   int choice(const char* name, std::initializer_list<std::string_view> words) override;
 
-  std::optional<array> result(const shape& sizes, element type, layout order) override;
-  void* scratch(std::size_t bytes) override;
   void reply(const shape& sizes) override;
   void reply(const mean_result& convergence) override;
   void run(detail::callback<void()> work) override;
 
   const nb::object& answer() const { return answer_; }
 
- private:
-  using imported = nb::ndarray<nb::ro>;
-
+ protected:
   struct named {
     const char* name;
     nb::handle value;
   };
 
-  nb::handle find(const char* name);
-  imported import(const char* name, nb::handle object, access use) const;
-  array checked(const char* name, const imported& given, element type);
-  void refuse_unknown_names() const;
+  /// The argument that sets the dtype and the device.
+  virtual named first_array() const = 0;
+  /// `None` for an argument that was not given.
+  virtual nb::handle find(const char* name) = 0;
+  /// The memory stays valid until the call ends.
+  virtual dltensor import(const char* name, nb::handle object, access use) = 0;
+
+  int device() const { return first_.device.device_id; }
+  array output(nb::handle object, const shape& sizes, element type);
   [[noreturn]] void refuse_type(const std::string& what) const;
+
+ private:
+  array checked(const char* name, const dltensor& given, element type) const;
   [[noreturn]] void expected(const char* name, const char* what);
 
   const char* operation_;
-  nb::dict dictionary_;
-  nb::handle provide_;
-  nb::handle library_;
-  std::vector<named> arguments_;
-  std::vector<const char*> asked_;
   const char* first_name_ = "";
-  imported first_;              // sets the dtype and the device. A capsule can be read only once.
-  std::vector<imported> held_;  // keeps every array alive while the GIL is released
+  nb::handle first_object_;
+  dltensor first_;  // kept, since a capsule can be read only once
   nb::object answer_ = nb::none();
 };
 

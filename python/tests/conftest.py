@@ -6,6 +6,7 @@ import pytest
 import torch
 from gradkern import _call, _extensions
 from gradkern.torch import _gpu
+from gradkern.torch._kernel import Kernel
 
 
 def pytest_report_header():
@@ -33,15 +34,26 @@ def seeded():
 @pytest.fixture
 def kernels(monkeypatch):
     """The name and the parameters of each kernel of ours that has run. It holds no tensor."""
-    calls, run = Calls(), _call.run
+    calls, by_keywords, by_position = Calls(), _call.run, Kernel.__call__
 
-    def recorded(operation, outs, wanted, arguments):
-        params = {name: x for name, x in arguments.items() if not hasattr(x, "__dlpack__")}
-        results = run(operation, outs, wanted, arguments)
-        calls.append((operation, params))
+    def note(operation, arguments):
+        calls.append(
+            (operation, {name: x for name, x in arguments if not hasattr(x, "__dlpack__")})
+        )
+
+    def run(operation, outs, wanted, arguments):
+        given = list(arguments.items())
+        results = by_keywords(operation, outs, wanted, arguments)
+        note(operation, given)
         return results
 
-    monkeypatch.setattr(_call, "run", recorded)
+    def call(kernel, outs, *arguments):
+        results = by_position(kernel, outs, *arguments)
+        note(kernel.operation, zip(kernel.names, arguments, strict=True))
+        return results
+
+    monkeypatch.setattr(_call, "run", run)
+    monkeypatch.setattr(Kernel, "__call__", call)
     return calls
 
 

@@ -415,7 +415,9 @@ def test_it_works_on_a_pytorch_without_the_private_names():
         import sys, torch
         from torch.autograd import forward_ad
         hidden = [
-            (torch._C, "_dispatch_keys"),
+            (torch._C, "_dispatch_tls_local_include_set"),
+            (torch._C, "_is_tracing"),
+            (torch.Tensor, "__dlpack_c_exchange_api__"),
             (torch._C, "_len_torch_dispatch_stack"),
             (torch._C, "_are_functorch_transforms_active"),
             (torch._C, "_is_alias_of"),
@@ -425,7 +427,9 @@ def test_it_works_on_a_pytorch_without_the_private_names():
             (torch.overrides, "_get_current_function_mode_stack"),
             (forward_ad, "_current_level"),
         ]
-        values = [vars(owner).pop(name) for owner, name in hidden]
+        values = [getattr(owner, name) for owner, name in hidden]
+        for owner, name in hidden:
+            delattr(owner, name)
         import gradkern.torch
         for (owner, name), value in zip(hidden, values):  # PyTorch itself needs them
             setattr(owner, name, value)

@@ -65,6 +65,14 @@ def test_bad_input_is_refused_with_its_cause(call, error, message):
         call()
 
 
+@pytest.mark.parametrize("activation", ["relu", ("elu", 2)])
+def test_an_activation_in_place_of_the_prologue_s_scale_is_refused(activation):
+    prologue = gkt.Prologue(None, activation)
+    for library in (gradkern, gkt):
+        with pytest.raises(TypeError, match=r"Prologue's scale is .*activation needs its keyword"):
+            library.fused_conv(*tensors("cpu", X.shape, W.shape), prologue=prologue)
+
+
 NORMS = {
     "instance": lambda x, *terms: functional.instance_norm(x, None, None, *terms),
     "batch": lambda x, *terms: functional.batch_norm(x, None, None, *terms, training=True),

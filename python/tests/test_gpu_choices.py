@@ -74,8 +74,7 @@ def test_tf32_only_where_pytorch_may_use_it(
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     if override:
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
-    w_shape, geometry = (128, 4 // groups, 3), ([1], [0], [0], [1], groups, "automatic")
-    assert _conv.keywords(on_card(0), on_card(0), w_shape, geometry)["tf32"] is tf32
+    assert _conv.uses_tf32(on_card(0), (128, 4 // groups, 3), groups) is tf32
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="there is no cmake")

@@ -3,6 +3,7 @@
 import inspect
 from contextlib import nullcontext
 
+import gradkern
 import gradkern.torch as gkt
 import numpy as np
 import pytest
@@ -224,3 +225,25 @@ def test_it_is_mapped_and_exported():
     expected = torch.stack([functional.instance_norm(each).relu() for each in x])
     close(torch.vmap(Model())(x), expected)
     close(torch.export.export(Model(), (x[0],)).module()(x[1]), expected[1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, v: gkt.batch_norm(X, m, v, None, None, True, None), "momentum is None.*1 / n"),
+        (lambda m, v: gkt.instance_norm(X, m, v, momentum=None), "momentum is None.*1 / n"),
+        (lambda m, v: gkt.instance_norm(X, m, v, momentum="0.1"), "momentum is '0.1'"),
+        (lambda m, v: gkt.batch_norm(X, m, v, training=True, eps=None), "eps is None"),
+        (lambda m, v: gkt.group_norm(X, None), "num_groups is None"),
+        (lambda m, v: gkt.layer_norm(X, [3], eps=m), "eps is tensor"),
+        (
+            lambda m, v: gradkern.batch_norm(X, running_mean=m, running_variance=v, momentum=None),
+            "momentum is None.*1 / n",
+        ),
+    ],
+)
+def test_what_is_no_number_is_refused_by_its_name(call, message):
+    mean = torch.zeros(4)
+    with pytest.raises(TypeError, match=message):
+        call(mean, torch.ones(4))
+    assert not mean.any()

@@ -126,3 +126,12 @@ X = torch.ones(1, 2, 4, 4)
 def test_bad_input_is_refused_with_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [np.array([2, 2]), torch.tensor([2, 2])], ids=["numpy", "torch"])
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool", "adaptive_avg_pool", "interpolate"])
+def test_an_array_is_no_size_but_its_elements_are(name, size):
+    pool = getattr(gkt, name)
+    with pytest.raises(TypeError, match=f"{name}: .*size is an array.*tolist"):
+        pool(X, size)
+    close(pool(X, size[0]), pool(X, size.tolist()), 0)

@@ -8,15 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradkern._activation import spell_out
-from gradkern._call import one
 from gradkern._params import Activation
 from gradkern.torch._formula import differentiate_with_formula, widened
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import allocate_like, arranged_like
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import define, is_autocast, ops, require_tensors
 
 #: The two arguments that `spell_out` gives.
 ACTIVATION = "str activation, float[] parameters"
+ACTIVATE = Kernel("activate", "x residual activation activation_parameters")
+BACKWARD = Kernel("activate_backward", "dy x residual activation activation_parameters")
 FORMULAS: dict[str, Function] = {
     "identity": lambda z: z,
     "clamp": functional.hardtanh,  # whose slope at a bound is 0, unlike that of `clamp`
@@ -37,16 +39,16 @@ def activated(z: Tensor, residual: Tensor | None, kind: str, parameters: Sequenc
 
 def kernel(x: Tensor, residual: Tensor | None, kind: str, parameters: list[float]) -> Tensor:
     y = allocate_like(x)
-    arrays = {"x": x, "residual": arranged_like(residual, y)}
-    return one("activate", y, **arrays, activation=kind, activation_parameters=parameters)
+    ACTIVATE((y,), x, arranged_like(residual, y), kind, parameters)
+    return y
 
 
 def backward_kernel(
     dy: Tensor, x: Tensor, residual: Tensor | None, kind: str, parameters: list[float]
 ) -> Tensor:
     dx = allocate_like(x)
-    arrays = {"dy": arranged_like(dy, dx), "x": x, "residual": arranged_like(residual, dx)}
-    return one("activate_backward", dx, **arrays, activation=kind, activation_parameters=parameters)
+    BACKWARD((dx,), arranged_like(dy, dx), x, arranged_like(residual, dx), kind, parameters)
+    return dx
 
 
 def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

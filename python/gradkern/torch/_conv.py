@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import gradkern
-from gradkern._call import one
 from gradkern._params import Algorithm, PerAxis
 from gradkern.torch._gpu import convolves_in_tf32
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import empty, layout, per_axis
 from gradkern.torch._registry import (
+    autocast_dtype,
     cast,
     define,
     differentiate,
@@ -30,27 +30,23 @@ GEOMETRY = (
 )
 GEOMETRY_SIZE = len(GEOMETRY.split(","))
 ALGORITHMS = get_args(Algorithm)
+#: What each kernel takes after its own arguments.
+OPTIONS = "stride padding padding_end dilation groups algorithm layout tf32"
+CONV = Kernel("conv", f"x w bias {OPTIONS}")
+CONV_TRANSPOSE = Kernel("conv_transpose", f"x w bias output_padding {OPTIONS}")
+BACKWARD_BIAS = Kernel("conv_backward_bias", "dy")
 
 
-def keywords(
-    a: Tensor, b: Tensor, w_shape: Sequence[int], geometry: Sequence[Any]
-) -> dict[str, Any]:
-    stride, padding, padding_end, dilation, groups, algorithm = geometry
-    return {
-        "stride": stride,
-        "padding": padding,
-        "padding_end": padding_end,
-        "dilation": dilation,
-        "groups": groups,
-        "algorithm": algorithm,
-        "layout": layout(a, b),
-        # PyTorch has a depthwise kernel of its own, which never uses TF32.
-        "tf32": a.is_cuda and not (groups > 1 and w_shape[1] == 1) and convolves_in_tf32(),
-    }
+def uses_tf32(x: Tensor, w_shape: Sequence[int], groups: int) -> bool:
+    """PyTorch has a depthwise kernel of its own, which never does."""
+    if x.dtype != torch.float32 or not x.is_cuda:
+        return False
+    return not (groups > 1 and w_shape[1] == 1) and convolves_in_tf32()
 
 
-def conv_kernel(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    return one("conv", None, x=x, w=w, bias=bias, **keywords(x, w, w.shape, geometry))
+def conv_kernel(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
+    tf32 = uses_tf32(x, w.shape, geometry[4])
+    return CONV((True,), x, w, bias, *geometry, layout(x, w), tf32)[0]
 
 
 def check_operands(x: Tensor, w: Tensor, channels: int) -> None:
@@ -69,9 +65,9 @@ def conv_fake(x: Tensor, w: Tensor, _: Tensor | None, *geometry: Any) -> Tensor:
 
 def transpose_kernel(
     x: Tensor, w: Tensor, bias: Tensor | None, extra: list[int], *geometry: Any
-) -> Tensor:
-    params = keywords(x, w, w.shape, geometry)
-    return one("conv_transpose", None, x=x, w=w, bias=bias, output_padding=extra, **params)
+) -> Any:
+    tf32 = uses_tf32(x, w.shape, geometry[4])
+    return CONV_TRANSPOSE((True,), x, w, bias, extra, *geometry, layout(x, w), tf32)[0]
 
 
 def transpose_fake(
@@ -84,9 +80,11 @@ def transpose_fake(
 
 
 def define_backward(name: str, factor: str) -> None:
+    run = Kernel(name, f"dy {factor} {'x_shape' if factor == 'w' else 'w_shape'} {OPTIONS}")
+
     def kernel(dy: Tensor, other: Tensor, shape: list[int], *geometry: Any) -> Any:
-        params = keywords(dy, other, other.shape if factor == "w" else shape, geometry)
-        return getattr(gradkern, name)(dy, other, shape, **params)
+        tf32 = uses_tf32(dy, other.shape if factor == "w" else shape, geometry[4])
+        return run((True,), dy, other, shape, *geometry, layout(dy, other), tf32)[0]
 
     schema = f"{name}(Tensor dy, Tensor {factor}, SymInt[] shape, {GEOMETRY}) -> Tensor"
     define(schema, kernel, lambda dy, other, shape, *_: empty(shape, dy, other))
@@ -152,18 +150,19 @@ class Family:
 
     def differentiate(self, name: str, first: str, second: str, result: str) -> None:
         def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-            a, b = inputs[:2]
-            ctx.save_for_backward(a, b)  # even if one is not needed: see `must_save_as_pytorch`
-            ctx.shapes = a.shape, b.shape
+            # Both, even if one is not needed: see `must_save_as_pytorch`.
+            ctx.save_for_backward(inputs[0], inputs[1])
             ctx.geometry = inputs[-GEOMETRY_SIZE:]
 
         def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-            known = dict(zip((first, second, result), (*ctx.saved_tensors, gradient), strict=True))
-            gradients: list[Any] = [None] * len(ctx.needs_input_grad)
-            for i, role in enumerate((first, second)):
-                if ctx.needs_input_grad[i]:
-                    gradients[i] = self.solve(role, ctx.shapes[i], known, ctx.geometry)
-            if result == "y" and ctx.needs_input_grad[2]:
+            (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
+            known = {first: a, second: b, result: gradient}
+            gradients: list[Any] = [None] * len(needs)
+            if needs[0]:
+                gradients[0] = self.solve(first, a.shape, known, ctx.geometry)
+            if needs[1]:
+                gradients[1] = self.solve(second, b.shape, known, ctx.geometry)
+            if result == "y" and needs[2]:
                 gradients[2] = ops.conv_backward_bias(gradient)
             return tuple(gradients)
 
@@ -190,7 +189,7 @@ define(
 )
 define(
     "conv_backward_bias(Tensor dy) -> Tensor",
-    gradkern.conv_backward_bias,
+    lambda dy: BACKWARD_BIAS((True,), dy)[0],
     lambda dy: dy.new_empty(dy.shape[1]),
 )
 differentiate(
@@ -204,7 +203,7 @@ Family("conv_transpose")
 
 def apply(op: Any, x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     if is_autocast(x):
-        dtype = torch.get_autocast_dtype(x.device.type)
+        dtype = autocast_dtype(x)
         x, w, bias = cast(x, dtype), cast(w, dtype), cast(bias, dtype)
     unbatched = x.dim() == w.dim() - 1
     y: Tensor = op(x.unsqueeze(0) if unbatched else x, w, bias, *rest)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gradkern._activation import spell_out
-from gradkern._call import gradients, several
 from gradkern._fused import Prologue, checked_prologue
 from gradkern._params import Activation, Algorithm, Moments, PerAxis
 from gradkern.torch import _conv
@@ -19,9 +18,10 @@ from gradkern.torch._formula import (
     or_empty,
     widened,
 )
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import arranged, empty, layout, per_axis
 from gradkern.torch._norm_ops import affine, per_channel, standardized
-from gradkern.torch._registry import cast, define, is_autocast, ops, require_tensors
+from gradkern.torch._registry import autocast_dtype, cast, define, is_autocast, ops, require_tensors
 
 PROLOGUE = "Tensor? scale, Tensor? shift, Tensor? moments"
 # The last arguments of both passes, which are called `params` below.
@@ -46,12 +46,9 @@ def split(params: Sequence[Any]) -> tuple[Fusion, Sequence[Any]]:
     return Fusion(*params[: -_conv.GEOMETRY_SIZE]), params[-_conv.GEOMETRY_SIZE :]
 
 
-def keywords(
-    x: Tensor, w: Tensor, norm: Sequence[Tensor | None], params: Sequence[Any]
-) -> dict[str, Any]:
-    fusion, geometry = split(params)
-    terms = dict(zip(("scale", "shift", "moments"), norm, strict=True))
-    return {"x": x, "w": w, **terms, **fusion._asdict(), **_conv.keywords(x, w, w.shape, geometry)}
+SHARED = f"scale shift moments {' '.join(Fusion._fields)} {_conv.OPTIONS}"
+FORWARD = Kernel("fused_conv", f"x w bias residual moments_for {SHARED}")
+BACKWARD = Kernel("fused_conv_backward", f"dy x w y preactivation {SHARED}")
 
 
 def result_tells_slope(kind: str, parameters: Sequence[float]) -> bool:
@@ -63,17 +60,13 @@ def kernel(
 ) -> tuple[Tensor, ...]:
     """Gives y, its moments for `groups` groups (0 for a batch norm's), and the preactivation."""
     norm, (groups, keeps_preactivation, *params) = rest[:3], rest[3:]
+    order, tf32 = layout(x, w), _conv.uses_tf32(x, w.shape, params[-2])
     if residual is not None and residual.dim() == x.dim():
-        residual = arranged(residual, layout(x, w) == "channels_last")
-    results = several(
-        "fused_conv",
-        3,
-        None,
+        residual = arranged(residual, order == "channels_last")
+    results = FORWARD(
         (True, groups is not None, keeps_preactivation),
-        **keywords(x, w, norm, params),
-        bias=bias,
-        residual=residual,
-        moments_for="batch" if groups == 0 else groups,
+        *(x, w, bias, residual, "batch" if groups == 0 else groups),
+        *(*norm, *params, order, tf32),
     )
     return or_empty(results, x)
 
@@ -94,12 +87,14 @@ def backward_kernel(
     norm, (wanted, *params) = rest[:3], rest[3:]
     fusion, _ = split(params)
     is_result = result_tells_slope(fusion.activation, fusion.activation_parameters)
-    arrays = {
-        "dy": arranged(dy, layout(x, w) == "channels_last"),
-        "y" if is_result else "preactivation": z,
-    }
-    arguments = arrays | keywords(x, w, norm, params)
-    return or_empty(gradients("fused_conv_backward", wanted, (4, 5), None, None, **arguments), x)
+    order, tf32 = layout(x, w), _conv.uses_tf32(x, w.shape, params[-2])
+    # The norm's gradients cannot be found without that of x.
+    dx, *others = BACKWARD(
+        (wanted[0] or wanted[4] or wanted[5], *wanted[1:]),
+        *(arranged(dy, order == "channels_last"), x, w, *((z, None) if is_result else (None, z))),
+        *(*norm, *params, order, tf32),
+    )
+    return or_empty((dx if wanted[0] else None, *others), x)
 
 
 def backward_fake(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -239,7 +234,7 @@ def fused_conv(
     begin, end = _conv.paddings("fused_conv", padding, weight, stride, dilation)
     tensors = [input, weight, bias, residual]
     if is_autocast(input):
-        tensors = [cast(x, torch.get_autocast_dtype(input.device.type)) for x in tensors]
+        tensors = [cast(x, autocast_dtype(input)) for x in tensors]
     tensors += [before.scale, before.shift]
     after = spell_out("fused_conv", activation)
     records = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)

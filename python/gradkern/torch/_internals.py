@@ -7,7 +7,7 @@ or more cautious.
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -73,7 +73,9 @@ in_transform: Callable[[], bool] = (
 #: Whether the profiler may be running.
 in_profiler: Callable[[], bool] = private("autograd._profiler_enabled") or (lambda: True)
 #: Whether `torch.jit.trace` is running, in the releases that have it.
-in_jit_trace: Callable[[], bool] = private("jit.is_tracing") or (lambda: False)
+in_jit_trace: Callable[[], bool] = (
+    private("_C._is_tracing") or private("jit.is_tracing") or (lambda: False)
+)
 #: The number of `TorchDispatchMode`s. If that cannot be told, they see our operators.
 dispatch_modes: Callable[[], int] = private("_C._len_torch_dispatch_stack") or (lambda: 0)
 #: Whether a tensor's axes have names, in the releases that have those.
@@ -95,29 +97,18 @@ profiler_event: Callable[[str, list[Any]], contextlib.AbstractContextManager[Any
     "_C._profiler._RecordFunctionFast"
 ) or (lambda *_: contextlib.nullcontext())
 
-# The dispatch keys of a dense tensor that holds its own values, and of a thread in no special mode.
-PLAIN_KEYS = (
-    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
-)
 
-
-def special_key_reader() -> Callable[[Sequence[Tensor]], bool]:
+def mode_reader() -> Callable[[], bool]:
     try:
-        of_thread, of_tensor = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys
-        plain = (torch.DispatchKeySet(getattr(torch.DispatchKey, k)) for k in PLAIN_KEYS.split())
-        special = ~functools.reduce(operator.or_, (keys.raw_repr() for keys in plain))
+        of_thread = torch._C._dispatch_tls_local_include_set
+        plain = (torch.DispatchKey.ADInplaceOrView, torch.DispatchKey.BackendSelect)
+        special = ~functools.reduce(
+            operator.or_, (torch.DispatchKeySet(k).raw_repr() for k in plain)
+        )
     except AttributeError:
-        return lambda _: True
-
-    def read(tensors: Sequence[Tensor]) -> bool:
-        keys = of_thread().raw_repr()
-        for tensor in tensors:
-            keys |= of_tensor(tensor).raw_repr()
-        return bool(keys & special)
-
-    return read
+        return lambda: True
+    return lambda: bool(of_thread().raw_repr() & special) or in_profiler()
 
 
-#: Whether a tracer, a transform, a dispatch mode or an unusual tensor may have a part in a call on
-#: these tensors.
-has_special_keys = special_key_reader()
+#: Whether a tracer, a transform, a dispatch mode or the profiler may be watching this thread.
+is_watched = mode_reader()

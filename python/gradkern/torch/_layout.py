@@ -19,8 +19,9 @@ def is_channels_last(x: Tensor) -> bool:
     return False
 
 
-def layout(*tensors: Tensor) -> Literal["channels_first", "channels_last"]:
-    return "channels_last" if any(map(is_channels_last, tensors)) else "channels_first"
+def layout(a: Tensor, b: Tensor | None = None) -> Literal["channels_first", "channels_last"]:
+    is_last = is_channels_last(a) or (b is not None and is_channels_last(b))
+    return "channels_last" if is_last else "channels_first"
 
 
 def empty(shape: Sequence[int], *tensors: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -32,14 +33,29 @@ def empty(shape: Sequence[int], *tensors: Tensor, dtype: torch.dtype | None = No
     return torch.empty(shape, dtype=dtype or first.dtype, device=first.device, memory_format=order)
 
 
+def refuse_array(operation: str, name: str, value: object) -> None:
+    if getattr(value, "ndim", 0) > 0:
+        raise TypeError(
+            f"{operation}: {name} is an array, but must be a number or a tuple: use its tolist()"
+        )
+
+
 def per_axis(operation: str, name: str, value: int | Sequence[int], axes: int) -> list[int]:
     if isinstance(value, int):
         return [value] * axes
     # The test for a `Sequence` is slow, so the usual types come first.
-    values = list(value) if isinstance(value, (tuple, list, Sequence)) else [value]
-    if isinstance(value, str) or len(values) not in (1, axes):
+    if isinstance(value, (tuple, list, Sequence)):
+        values = [] if isinstance(value, str) else list(value)
+    else:
+        refuse_array(operation, name, value)
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{operation}: {name} is {value!r}, but must be one integer or {axes}")
+        values = [value]
+    if len(values) == axes:
+        return values
+    if len(values) != 1:
         raise ValueError(f"{operation}: {name} is {value!r}, but must be one integer or {axes}")
-    return values if len(values) == axes else values * axes
+    return values * axes
 
 
 def allocate_like(x: Tensor) -> Tensor:

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from gradkern._activation import spell_out
+from gradkern._norm import require_momentum
 from gradkern._params import Activation
 from gradkern.torch._activation import promoted
 from gradkern.torch._norm_ops import Running
-from gradkern.torch._operator import needs_dispatcher
-from gradkern.torch._registry import MOST_AXES, ops, require_tensors
+from gradkern.torch._operator import recording
+from gradkern.torch._registry import MOST_AXES, ops, require_number, require_tensors
 
 #: x, the weight, the bias and the residual.
 Operands = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
@@ -68,6 +69,9 @@ def with_running(
     """Instance or batch norm."""
     x, (mean, variance), op = given[0], running, getattr(ops, name)
     check_running(name, x, mean, variance, training)
+    require_number(name, "eps", eps)
+    if name == "batch_norm" and training and eps <= 0:
+        raise ValueError(f"batch_norm: eps is {eps}, but must be positive in training")
     params = (1, eps, *spell_out(name, activation))
     cells = math.prod(x.shape[2:]) * (x.shape[0] if name == "batch_norm" else 1)
     if training:
@@ -76,10 +80,11 @@ def with_running(
     if not training or mean is None or variance is None:
         y, _ = op(*given, mean, variance, *params)
         return y
+    require_momentum(name, momentum)
+    require_number(name, "momentum", momentum)
     if not 0 <= momentum <= 1:
         raise ValueError(f"{name}: momentum is {momentum}, but must be from 0 to 1")
-    tensors = [tensor for tensor in (*given, mean, variance) if tensor is not None]
-    if torch.compiler.is_compiling() or needs_dispatcher(tensors):
+    if recording((*given, mean, variance)) is None:
         y, moments = op(*given, None, None, *params)
         if x.numel() > 0:
             track((mean, variance, momentum), moments, cells)
@@ -135,8 +140,6 @@ def batch_norm(
 ) -> Tensor:
     """activation(`torch.nn.functional.batch_norm` + residual). See `instance_norm`."""
     given = operands("batch_norm", input, weight, bias, residual)
-    if training and eps <= 0:
-        raise ValueError(f"batch_norm: eps is {eps}, but must be positive in training")
     running = (running_mean, running_var)
     return with_running("batch_norm", given, running, training, momentum, eps, activation)
 
@@ -153,6 +156,8 @@ def group_norm(
 ) -> Tensor:
     """activation(`torch.nn.functional.group_norm` + residual). See `instance_norm`."""
     given = operands("group_norm", input, weight, bias, residual)
+    require_number("group_norm", "num_groups", num_groups)
+    require_number("group_norm", "eps", eps)
     if num_groups < 1 or input.shape[1] % num_groups != 0:
         raise ValueError(
             f"group_norm: num_groups is {num_groups}, but must divide the {input.shape[1]} "
@@ -169,6 +174,7 @@ def over_last_axes(
 ) -> Tensor:
     """Layer or RMS norm."""
     require_tensors(*given)
+    require_number(name, "eps", eps)
     x, weight, bias, residual = given
     sizes = (sizes,) if isinstance(sizes, int) else tuple(sizes)
     if not sizes or x.shape[-len(sizes) :] != sizes:

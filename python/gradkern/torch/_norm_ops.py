@@ -10,16 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradkern import _call
-from gradkern._libraries.base import note_write
 from gradkern.torch._activation import ACTIVATION, activated
 from gradkern.torch._formula import differentiate_with_formula, or_empty, widened
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import allocate_like, arranged_like
 from gradkern.torch._registry import define, ops
 
 TENSORS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? mean, Tensor? variance"
 PARAMS = f"int groups, float eps, {ACTIVATION}"
 TENSOR_COUNT, PARAM_COUNT = len(TENSORS.split(",")), len(PARAMS.split(","))
+# As the kernels name them.
+NAMES = (
+    "x scale shift residual running_mean running_variance "
+    "groups eps activation activation_parameters training"
+)
 ALONG_LAST_AXIS = ("layer_norm", "rms_norm")
 
 #: The running mean and variance that a call is to update, and the momentum.
@@ -53,6 +57,8 @@ def affine(name: str, u: Tensor, weight: Tensor | None, bias: Tensor | None) -> 
 class Norm:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.run_forward = Kernel(name, f"{NAMES} momentum")
+        self.run_backward = Kernel(f"{name}_backward", f"dy {NAMES} moments")
         define(f"{name}({TENSORS}, {PARAMS}) -> (Tensor, Tensor)", self.kernel, self.fake)
         define(
             f"{name}_backward(Tensor dy, {TENSORS}, Tensor moments, bool[] wanted, {PARAMS}) "
@@ -60,43 +66,30 @@ class Norm:
             self.backward_kernel,
             self.backward_fake,
         )
+        self.backward_op = getattr(ops, f"{name}_backward")
         differentiate_with_formula(name, self.setup, self.backward, self.formula)
 
-    def with_channels_second(self, x: Tensor | None) -> Tensor | None:
+    def as_read(self, x: Tensor | None) -> Tensor | None:
+        """With the channels second, as the kernels want them."""
         if x is None or self.name not in ALONG_LAST_AXIS or x.dim() <= 2:
             return x
         return x.movedim(-1, 1)
 
-    def keywords(self, arguments: Sequence[Any], result: Tensor) -> dict[str, Any]:
-        x, weight, bias, residual, mean, variance, groups, eps, kind, parameters = arguments
-        return {
-            "x": self.with_channels_second(x),
-            "scale": weight,
-            "shift": bias,
-            "residual": self.with_channels_second(arranged_like(residual, result)),
-            "running_mean": mean,
-            "running_variance": variance,
-            "training": mean is None,
-            "groups": groups,
-            "eps": eps,
-            "activation": kind,
-            "activation_parameters": parameters,
-        }
-
     def kernel(self, *arguments: Any) -> tuple[Tensor, Tensor]:
         """A call that passes the dispatcher by may end with a `Running`. The operator itself cannot
         take one, since `torch.library` differentiates no operator that writes to an argument."""
-        y = allocate_like(arguments[0])
-        keywords = self.keywords(arguments[: TENSOR_COUNT + PARAM_COUNT], y)
-        mean = variance = None
-        if len(arguments) > TENSOR_COUNT + PARAM_COUNT:
-            mean, variance, momentum = arguments[-1]
-            keywords.update(running_mean=mean, running_variance=variance, momentum=momentum)
-        outs, wanted = (self.with_channels_second(y), None), (True, keywords["training"])
-        (_, moments), _ = _call.run(self.name, outs, wanted, keywords)
-        note_write(mean)
-        note_write(variance)
-        return y, y.new_empty(0, dtype=torch.float64) if moments is None else moments
+        x, weight, bias, residual, mean, variance, *params = arguments
+        training, momentum = mean is None, None
+        if len(params) > PARAM_COUNT:
+            mean, variance, momentum = params.pop()
+        y = allocate_like(x)
+        terms = (weight, bias, self.as_read(arranged_like(residual, y)), mean, variance)
+        _, moments = self.run_forward(
+            (self.as_read(y), training), self.as_read(x), *terms, *params, training, momentum
+        )
+        if momentum is not None:
+            torch.autograd.graph.increment_version((mean, variance))
+        return y, moments if training else y.new_empty(0, dtype=torch.float64)
 
     def fake(self, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
         mean, _, groups = arguments[3:6]
@@ -110,17 +103,14 @@ class Norm:
         return torch.empty_like(x), x.new_empty(sizes, dtype=torch.float64)
 
     def backward_kernel(self, dy: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-        tensors, (moments, wanted, *params) = arguments[:TENSOR_COUNT], arguments[TENSOR_COUNT:]
-        dx = allocate_like(tensors[0])
+        x, weight, bias, residual, mean, variance, moments, wanted, *params = arguments
+        dx = allocate_like(x)
         dresidual = allocate_like(dx) if wanted[2] else None
-        keywords = {
-            "dy": self.with_channels_second(arranged_like(dy, dx)),
-            **self.keywords((*tensors, *params), dx),
-        }
-        keywords["moments"] = moments if keywords["training"] else None
-        outs = (self.with_channels_second(dx), None, None, self.with_channels_second(dresidual))
-        (_, dweight, dbias, _), _ = _call.run(
-            f"{self.name}_backward", outs, (True, *wanted), keywords
+        _, dweight, dbias, _ = self.run_backward(
+            (self.as_read(dx), wanted[0], wanted[1], wanted[2] and self.as_read(dresidual)),
+            *(self.as_read(arranged_like(dy, dx)), self.as_read(x), weight, bias),
+            *(self.as_read(arranged_like(residual, dx)), mean, variance, *params),
+            *((True, moments) if mean is None else (False, None)),
         )
         return or_empty((dx, dweight, dbias, dresidual), dx)
 
@@ -140,8 +130,7 @@ class Norm:
     def backward(self, ctx: Any, dy: Tensor) -> tuple[Tensor, ...]:
         needs, has_slope = ctx.needs_input_grad, ctx.params[2] != "identity"
         wanted = [needs[1], needs[2], needs[3] and has_slope]
-        op = getattr(ops, f"{self.name}_backward")
-        *gradients, dresidual = op(dy, *ctx.saved_tensors, wanted, *ctx.params)
+        *gradients, dresidual = self.backward_op(dy, *ctx.saved_tensors, wanted, *ctx.params)
         return *gradients, dresidual if has_slope else dy
 
     def formula(self, params: Sequence[Any], *saved: Any) -> Tensor:

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 from gradkern.torch import _internals
+from gradkern.torch._kernel import needs_gradient
 
 Function = Callable[..., Any]
 
 
-def needs_dispatcher(tensors: list[Tensor]) -> bool:
-    """Whether a tracer, a transform, a mode, the profiler or a special tensor must see the call."""
-    if torch.overrides.has_torch_function(tensors) or _internals.in_profiler():
-        return True
-    return _internals.has_special_keys(tensors)
+def recording(arguments: tuple[Any, ...]) -> bool | None:
+    """Whether autograd must record a call. `None` if a tracer, a transform, a mode, the profiler
+    or a special tensor must see it, so that it needs the dispatcher."""
+    if is_compiling() or has_torch_function(arguments) or _internals.is_watched():
+        return None
+    return needs_gradient(arguments) and torch.is_grad_enabled()
 
 
 class Operator:
@@ -39,13 +42,7 @@ class Operator:
         self.recorded = base.apply
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling():
+        records = recording(arguments)
+        if records is None:
             return self.dispatched(*arguments)
-        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-        if needs_dispatcher(tensors):
-            return self.dispatched(*arguments)
-        if torch.is_grad_enabled():
-            for tensor in tensors:
-                if tensor.requires_grad:
-                    return self.recorded(*arguments)
-        return self.kernel(*arguments)
+        return self.recorded(*arguments) if records else self.kernel(*arguments)

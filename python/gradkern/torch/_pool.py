@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import gradkern
-from gradkern._call import one
 from gradkern._params import PerAxis
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import empty, layout, per_axis
 from gradkern.torch._registry import (
     cast,
@@ -24,18 +23,8 @@ from gradkern.torch._registry import (
 # The last arguments of each operation, which are called `window` below.
 WINDOW = "SymInt[] kernel, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool ceil_mode"
 NAMES = ("kernel", "stride", "padding", "dilation", "ceil_mode")
-
-
-def keywords(like: Tensor, window: tuple[Any, ...]) -> dict[str, Any]:
-    kernel, stride, padding, dilation, ceil_mode = window
-    return {
-        "kernel": kernel,
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "ceil_mode": ceil_mode,
-        "layout": layout(like),
-    }
+FORWARD = Kernel("max_pool", f"x {' '.join(NAMES)} layout")
+BACKWARD = Kernel("max_pool_backward", f"dy indices x {' '.join(NAMES)} layout")
 
 
 def pooled_size(ceil: bool, n: int, kernel: int, stride: int, padding: int, dilation: int) -> Any:
@@ -75,8 +64,8 @@ def pool_fake(x: Tensor, *window: Any, dtype: torch.dtype | None = None) -> Tens
     return empty([*x.shape[:2], *sizes], x, dtype=dtype)
 
 
-def backward_kernel(dy: Tensor, indices: Tensor, shape: list[int], *window: Any) -> Tensor:
-    return gradkern.max_pool_backward(dy, shape, indices=indices, **keywords(indices, window))
+def backward_kernel(dy: Tensor, indices: Tensor, shape: list[int], *window: Any) -> Any:
+    return BACKWARD((True,), dy, indices, shape, *window, layout(indices))[0]
 
 
 def save_winners(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -116,12 +105,12 @@ def gather(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 define(
     f"max_pool(Tensor x, {WINDOW}) -> Tensor",
-    lambda x, *window: one("max_pool", None, x=x, **keywords(x, window)),
+    lambda x, *window: FORWARD((True, False), x, *window, layout(x))[0],
     pool_fake,
 )
 define(
     f"max_pool_with_indices(Tensor x, {WINDOW}) -> (Tensor, Tensor)",
-    lambda x, *window: gradkern.max_pool(x, return_indices=True, **keywords(x, window)),
+    lambda x, *window: tuple(FORWARD((True, True), x, *window, layout(x))),
     lambda *arguments: (pool_fake(*arguments), pool_fake(*arguments, dtype=torch.int64)),
 )
 define(
@@ -167,10 +156,8 @@ def max_pool(
         stride = kernel_size
     if input.is_cpu and input.dim() == 5 and not return_indices and is_autocast(input):
         input = cast(input, torch.float32)  # as PyTorch does, for these alone
-    given = (kernel_size, stride, padding, dilation)
-    window = [
-        per_axis("max_pool", NAMES[i], value, input.dim() - 2) for i, value in enumerate(given)
-    ]
+    given = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+    window = [per_axis("max_pool", name, value, input.dim() - 2) for name, value in given.items()]
     if not return_indices and not (input.requires_grad and torch.is_grad_enabled()):
         return ops.max_pool(input, *window, ceil_mode)
     y, indices = ops.max_pool_with_indices(input, *window, ceil_mode)

@@ -90,12 +90,25 @@ def require_tensors(*tensors: Tensor | None) -> None:
             )
 
 
+def require_number(operation: str, name: str, value: object) -> None:
+    if isinstance(value, (int, float)):
+        return
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
+        raise TypeError(f"{operation}: {name} is {value!r}, but must be a number")
+
+
 def is_autocast(x: Tensor) -> bool:
-    return bool(x.is_cuda or x.is_cpu) and torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
+    if x.is_cuda:
+        return bool(torch.is_autocast_enabled("cuda"))
+    return bool(x.is_cpu and torch.is_autocast_enabled("cpu"))
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cuda" if x.is_cuda else "cpu")
 
 
 def cast(tensor: Tensor | None, dtype: torch.dtype) -> Any:
     """As autocast does: it leaves float64 and integers alone."""
-    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+    if tensor is None or tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point():
         return tensor
     return tensor.to(dtype)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradkern._params import Factors, PerAxis
-from gradkern.torch._layout import has_channels_inside, per_axis
+from gradkern.torch._layout import has_channels_inside, per_axis, refuse_array
 from gradkern.torch._pool import pooled_size
 from gradkern.torch._registry import ops, require_tensors
 from gradkern.torch._resample_ops import LINEAR_MODES
@@ -78,6 +78,7 @@ def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None]) ->
 def for_each_axis(operation: str, name: str, value: Any, x: Tensor) -> list[Any]:
     """Unlike a window, a list of sizes or factors must be complete."""
     axes = spatial_axes(operation, x)
+    refuse_array(operation, name, value)
     values = list(value) if isinstance(value, (tuple, list)) else [value] * axes
     if len(values) != axes:
         raise ValueError(f"{operation}: {name} is {value!r}, but must be one number or {axes}")

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradkern import _call
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import arranged, empty_in, has_channels_inside
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import define, differentiate_either, ops
 
 #: PyTorch's name for linear resampling, by the number of spatial axes.
 LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+LAYOUTS = {False: "channels_first", True: "channels_last"}
 
 
 def fake(x: Tensor, shape: list[int], channels_last: bool, *_: Any) -> Tensor:
@@ -35,6 +36,10 @@ class LinearMap:
     def __init__(self, name: str, params: Sequence[str], formula: Function) -> None:
         self.name, self.formula = name, formula
         self.names = [param.split()[1] for param in params]
+        self.has_size = name != "avg_pool"  # whose window gives the size
+        names = " ".join(["layout", *self.names])
+        self.forward = Kernel(name, f"x {'size' if self.has_size else ''} {names}")
+        self.backward = Kernel(f"{name}_backward", f"dy x_shape {names}")
         arguments = ", ".join(["Tensor x", "SymInt[] shape", "bool channels_last", *params])
         define(f"{name}({arguments}) -> Tensor", self.kernel, fake)
         define(f"{name}_backward({arguments}) -> Tensor", self.backward_kernel, fake)
@@ -50,26 +55,12 @@ class LinearMap:
 
         return backward
 
-    def call(
-        self, name: str, keywords: dict[str, Any], channels_last: bool, params: Sequence[Any]
-    ) -> Tensor:
-        keywords["layout"] = "channels_last" if channels_last else "channels_first"
-        if params:
-            keywords.update(zip(self.names, params, strict=True))
-        result: Tensor = _call.run(name, (None,), (True,), keywords)[0][0]
-        return result
+    def kernel(self, x: Tensor, shape: list[int], last: bool, *params: Any) -> Any:
+        size = [shape[2:]] if self.has_size else []
+        return self.forward((True,), arranged(x, last), *size, LAYOUTS[last], *params)[0]
 
-    def kernel(self, x: Tensor, shape: list[int], channels_last: bool, *params: Any) -> Tensor:
-        keywords: dict[str, Any] = {"x": arranged(x, channels_last)}
-        if self.name != "avg_pool":  # whose window gives the size
-            keywords["size"] = shape[2:]
-        return self.call(self.name, keywords, channels_last, params)
-
-    def backward_kernel(
-        self, dy: Tensor, shape: list[int], channels_last: bool, *params: Any
-    ) -> Tensor:
-        keywords = {"dy": arranged(dy, channels_last), "x_shape": shape}
-        return self.call(f"{self.name}_backward", keywords, channels_last, params)
+    def backward_kernel(self, dy: Tensor, shape: list[int], last: bool, *params: Any) -> Any:
+        return self.backward((True,), arranged(dy, last), shape, LAYOUTS[last], *params)[0]
 
     def by_aten(self, x: Tensor, shape: Sequence[int], _: bool, *params: Any) -> Tensor:
         y: Tensor = self.formula(x, list(shape[2:]), *params)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradkern._call import one
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import (
     cast,
@@ -42,12 +42,8 @@ def log_softmax_curvature(
 
 
 def define_family(name: str, curvature: Function) -> None:
-    def kernel(x: Tensor, axis: int, scale: float, zero: bool) -> Tensor:
-        return one(name, None, x=x, axis=axis, scale=scale, zero_masked_rows=zero, layout=LAYOUT)
-
-    def backward_kernel(dy: Tensor, y: Tensor, axis: int, scale: float, zero: bool) -> Tensor:
-        params = {"axis": axis, "scale": scale, "zero_masked_rows": zero, "layout": LAYOUT}
-        return one(f"{name}_backward", None, dy=dy, y=y, **params)
+    forward_kernel = Kernel(name, "x axis scale zero_masked_rows layout")
+    backward_kernel = Kernel(f"{name}_backward", "dy y axis scale zero_masked_rows layout")
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(output)
@@ -73,12 +69,12 @@ def define_family(name: str, curvature: Function) -> None:
 
     define(
         f"{name}(Tensor x, {PARAMS}) -> Tensor",
-        kernel,
+        lambda *arguments: forward_kernel((True,), *arguments, LAYOUT)[0],
         lambda x, *_: x.new_empty(x.shape),
     )
     define(
         f"{name}_backward(Tensor dy, Tensor y, {PARAMS}) -> Tensor",
-        backward_kernel,
+        lambda *arguments: backward_kernel((True,), *arguments, LAYOUT)[0],
         lambda dy, y, *_: y.new_empty(y.shape),
     )
     differentiate_either(name, setup, backward, aten_backward)
