@@ -27,7 +27,12 @@ answer answer_to(const row& r) {
 
 /// What tells a choice from the others of its engine, in the files of timings.
 std::string variant_of(const gk::detail::engine_choice& choice) {
-  const auto& [kind, tile, late_weights] = choice;  // so that a new member cannot be overlooked
+  const auto& [kind, tile, late_weights, unfolded] = choice;  // so that none is overlooked
+  if (kind == gk::detail::engine_kind::unfolded) {
+    return gk::detail::message(unfolded.positions_on_lanes ? ":positions" : ":terms",
+                               unfolded.channels_innermost ? ":last" : ":first",
+                               unfolded.weights_in_place ? "" : ":packed");
+  }
   const bool tiled = tile != gk::detail::engine_choice{}.tile;
   return (tiled ? gk::detail::message(":", tile[0], tile[1], tile[2]) : "") +
          (late_weights ? ":late" : "");

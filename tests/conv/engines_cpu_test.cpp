@@ -1,6 +1,7 @@
 // Every engine against the reference, on seeded random geometries.
 
 #include "conv/compute.hpp"
+#include "conv/samples.hpp"
 #include "support/catch.hpp"
 
 namespace {
@@ -68,6 +69,42 @@ TEMPLATE_TEST_CASE("the direct engines are exact on small integers", "", float, 
         kind, {.x_channels = {14, 40}, .y_channels = {14, 34}, .kernel = 3, .positions = 80}, 30);
     check_exact<TestType>(
         kind, {.x_channels = {16, 16}, .y_channels = {32, 32}, .kernel = 3, .positions = 80}, 20);
+  }
+}
+
+TEMPLATE_TEST_CASE("the unfolded engine is exact on small integers", "", float, double,
+                   gk::bfloat16, gk::float16) {
+  const auto any_variant = [](test::generator& random) {
+    const auto coin = [&] { return pick(random, 0, 1) == 1; };
+    return engine_choice{.kind = engine_kind::unfolded, .unfolded{coin(), coin(), coin()}};
+  };
+  check_engine<TestType>({.groups = {1, 5}, .kernel = 7, .dilation = 7}, 300, 0, any_variant);
+  check_engine<TestType>(
+      {.x_channels = {14, 40}, .y_channels = {14, 70}, .kernel = 3, .positions = 80}, 40, 0,
+      any_variant);
+}
+
+TEST_CASE("the unfolded engine is exact across its blocks") {
+  test::generator random(1);
+  for (const test::layer& l : test::unusual_layers()) {
+    const test::layer_values values = test::integer_values(l, random);
+    for (const test::pass which : test::passes) {
+      const gk::tensor<double> want = test::expected(l, which, values, true);
+      for (int variant = 0; variant < 8; ++variant) {
+        const bool last = variant % 2 == 1;
+        const auto order =
+            last ? test::arrangement::channels_last : test::arrangement::channels_first;
+        const test::method how{
+            .threads = 1 + variant / 4,
+            .bias = true,
+            .inputs = order,
+            .output = order,
+            .engine = engine_choice{.kind = engine_kind::unfolded,
+                                    .unfolded{variant / 2 % 2 == 1, last, variant < 4}}};
+        CAPTURE(describe(l), which, variant);
+        REQUIRE(test::relative_error(test::compute<float>(l, which, values, how), want) == 0);
+      }
+    }
   }
 }
 

@@ -12,13 +12,16 @@ namespace {
 using gk::detail::engine_choice;
 using gk::detail::engine_kind;
 
-constexpr std::array<engine_choice, 7> engines{{{engine_kind::direct},
-                                                {engine_kind::width_lanes},
-                                                {engine_kind::input_channel_lanes},
-                                                {engine_kind::depthwise_channels},
-                                                {engine_kind::depthwise_width},
-                                                {engine_kind::winograd, {1, 2, 2}},
-                                                {engine_kind::winograd, {4, 4, 4}}}};
+constexpr std::array<engine_choice, 9> engines{
+    {{engine_kind::direct},
+     {engine_kind::width_lanes},
+     {engine_kind::input_channel_lanes},
+     {.kind = engine_kind::unfolded, .unfolded{true, false, true}},
+     {.kind = engine_kind::unfolded, .unfolded{false, true, true}},
+     {engine_kind::depthwise_channels},
+     {engine_kind::depthwise_width},
+     {engine_kind::winograd, {1, 2, 2}},
+     {engine_kind::winograd, {4, 4, 4}}}};
 
 bool reaches(const layer& l, pass which, const engine_choice& engine) {
   const std::vector<method> methods = methods_for(l, which);

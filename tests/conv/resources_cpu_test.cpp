@@ -67,6 +67,11 @@ TEST_CASE("every engine gives the same bits on 1, 2, 3 and 64 threads", "[heavy]
   }
 }
 
+TEST_CASE("layers of unusual shape have the same bits on any threads", "[heavy]") {
+  generator random(5);
+  for (const layer& l : unusual_layers()) check_same_bits_on_any_threads(l, random);
+}
+
 TEST_CASE("depthwise kernels wider than their input have the same bits on any threads") {
   generator random(4);
   for (const layer& l :
@@ -102,13 +107,17 @@ TEST_CASE("one volume makes tasks for 64 threads, in every pass", "[heavy]") {
   }
 }
 
-TEST_CASE("a thread's scratch stays under 8 MiB, whatever the volume") {
+TEST_CASE("a thread's scratch stays under 8 MiB, whatever the volume or the kernel") {
   for (const layer& l : {
            plain_layer({1, 32, 162, 178, 194}, {1, 32, 3, 3, 3}),  // unfolded, x would take 18.7 GB
            plain_layer({1, 64, 128, 128, 128}, {64, 64, 3, 3, 3}, {.padding = 1}),
            plain_layer({1, 256, 64, 64, 64}, {256, 256, 3, 3, 3}, {.padding = 1}),
            plain_layer({1, 64, 64, 64, 64}, {64, 64, 5, 5, 5}, {.padding = 2}),
            plain_layer({1, 96, 4096, 4096}, {96, 1, 13, 13}, {.padding = 6, .groups = 96}),
+           plain_layer({1, 2, 600000}, {2, 2, 500000}),
+           plain_layer({1, 16, 100, 100}, {64, 16, 64, 64}),
+           plain_layer({1, 32, 40, 40, 40}, {32, 32, 11, 11, 11}),
+           transposed_layer({1, 21, 16, 16}, {21, 21, 64, 64}, {.stride = 32}),
        }) {
     for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
       gk::tensor<float> w(l.w);

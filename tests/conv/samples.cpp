@@ -27,4 +27,19 @@ std::vector<layer> large_layers() {
   };
 }
 
+std::vector<layer> unusual_layers() {
+  return {
+      plain_layer({3, 1, 12, 150}, {20, 1, 5, 150}),
+      plain_layer({2, 9, 40, 300}, {7, 9, 40, 1}),
+      plain_layer({1, 1, 4400}, {2, 1, 4201}),
+      plain_layer({1, 2, 7, 6}, {3, 2, 70, 70}, {.padding = 34}),
+      plain_layer({1, 300, 3}, {2100, 300, 3}),
+      plain_layer({2, 270, 4, 3}, {70, 270, 3, 3}, {.padding = 1}),
+      plain_layer({2, 1, 9, 40, 31}, {5, 1, 1, 1, 1}),
+      transposed_layer({1, 33, 20}, {33, 1, 1024}, {.stride = 256}),
+      transposed_layer({1, 5, 3, 4}, {5, 2, 40, 40}, {.stride = 20, .padding = 10}),
+      transposed_layer({2, 9, 30, 21}, {9, 2, 9, 9}, {.stride = 3, .padding = 4}),
+  };
+}
+
 }  // namespace test

@@ -17,6 +17,9 @@ std::vector<layer> small_layers();
 /// Large enough for several tasks, boxes, channel blocks and chunks.
 std::vector<layer> large_layers();
 
+/// Kernels that span an axis or have thousands of taps, few positions, and large strides.
+std::vector<layer> unusual_layers();
+
 /// The library's own choice and each engine that admits the pass, in both dense layouts.
 std::vector<method> methods_for(const layer& l, pass which);
 

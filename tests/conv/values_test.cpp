@@ -185,6 +185,15 @@ TEST_CASE("a depthwise kernel of very many taps keeps its accuracy") {
                        expected(l, pass::forward, values)) <= accuracy<float>);
 }
 
+TEST_CASE("a cell under very many windows keeps its accuracy", "[heavy]") {
+  generator random(2);
+  // The padding leaves only the middle cells, each of which meets every tap.
+  const layer l = transposed_layer({1, 2, 60007}, {2, 1, 60000}, {.padding = 59999});
+  const layer_values values = normal_values(l, random);
+  CHECK(relative_error(compute<float>(l, pass::forward, values),
+                       expected(l, pass::forward, values)) <= accuracy<float>);
+}
+
 TEMPLATE_TEST_CASE("a 16-bit weight gradient over 4096 ones is 4096", "", gk::bfloat16,
                    gk::float16) {
   for (const index_t groups : {1, 4, 16}) {

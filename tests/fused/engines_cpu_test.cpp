@@ -70,13 +70,16 @@ struct fusing {
   }
 };
 
-const std::vector<engine_choice> all_engines{{engine_kind::direct},
-                                             {engine_kind::width_lanes},
-                                             {engine_kind::input_channel_lanes},
-                                             {engine_kind::winograd, {1, 4, 4}},
-                                             {engine_kind::winograd, {1, 2, 3}, true},
-                                             {engine_kind::depthwise_channels},
-                                             {engine_kind::depthwise_width}};
+const std::vector<engine_choice> all_engines{
+    {engine_kind::direct},
+    {engine_kind::width_lanes},
+    {engine_kind::input_channel_lanes},
+    {.kind = engine_kind::unfolded, .unfolded{true, false, true}},
+    {.kind = engine_kind::unfolded, .unfolded{false, true, true}},
+    {engine_kind::winograd, {1, 4, 4}},
+    {engine_kind::winograd, {1, 2, 3}, true},
+    {engine_kind::depthwise_channels},
+    {engine_kind::depthwise_width}};
 
 bool is_depthwise(const engine_choice& engine) {
   return engine.kind == engine_kind::depthwise_channels ||

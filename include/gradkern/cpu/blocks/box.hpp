@@ -58,6 +58,15 @@ volume<S> channels_last_volume(S* data, const box& b, index_t channels, index_t 
           {b.cells[0].size() * plane, 1, plane, row, pitch}};
 }
 
+/// The strides of a dense volume of these sizes.
+constexpr std::array<index_t, 5> dense_strides(const std::array<index_t, 5>& sizes,
+                                               bool channels_last) {
+  const index_t cell = channels_last ? sizes[1] : 1;
+  const index_t positions = sizes[2] * sizes[3] * sizes[4];
+  return {sizes[1] * positions, channels_last ? 1 : positions, sizes[3] * sizes[4] * cell,
+          sizes[4] * cell, cell};
+}
+
 /// Equal boxes that cover the batch and the positions of a tensor, numbered with the width
 /// innermost. Those at the far edges may be smaller.
 class box_grid {

@@ -98,10 +98,9 @@ struct patch {
   }
 };
 
-/// The smallest block of `source` that holds all cells that the targets in `b` read.
-template <class T>
-[[gnu::noinline]] volume<T> cells_read(const volume<T>& source, const window& win, direction way,
-                                       const box& b) {
+/// The smallest box of a source of this `extent` that holds all cells that the targets in `b` read.
+[[gnu::noinline]] inline box box_read(const spatial<index_t>& extent, const window& win,
+                                      direction way, const box& b) {
   box read = b;
   for (std::size_t i = 0; i < 3; ++i) {
     const window_axis& axis = win.axes[i];
@@ -112,9 +111,14 @@ template <class T>
             ? interval{axis.input_at(first, 0), axis.input_at(last, 0) + axis.span()}
             : interval{ceil_div(first + axis.padding - axis.span() + 1, axis.stride),
                        (last + axis.padding) / axis.stride + 1};
-    read.cells[i] = intersect(all, {0, source.sizes[i + 2]});
+    read.cells[i] = intersect(all, {0, extent[i]});
   }
-  return cut(source, read);
+  return read;
+}
+
+template <class T>
+volume<T> cells_read(const volume<T>& source, const window& win, direction way, const box& b) {
+  return cut(source, box_read(source.extent(), win, way, b));
 }
 
 /// The geometry of a packed patch, and the copy that fills it.

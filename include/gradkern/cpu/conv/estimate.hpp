@@ -27,8 +27,6 @@ template <class S, class Arch>
 struct pass_counts {
   using traits = arch_traits<Arch>;
   static constexpr index_t lanes = simd<S, Arch>::lanes;
-  /// A packed patch is about this many times the source cells of its own box, for its halo.
-  static constexpr double halo = 1.5;
 
   explicit pass_counts(const pass_outline& outline)
       : pass(outline),
@@ -82,27 +80,6 @@ struct pass_counts {
     return tiled_product(multiplies, traits::dot_rows(static_cast<int>(columns)), columns);
   }
 
-  /// The setups of an engine that skips the padding. Each set of targets that meets the padding
-  /// alike is a product of its own, with its own table of taps.
-  double border_setups() const {
-    double products = groups;
-    double taps = 1;  // of one product
-    for (std::size_t i = 0; i < 3; ++i) {
-      const window_axis& axis = pass.win.axes[i];
-      const index_t phases = phase_count(axis, pass.way, pass.target[i]);
-      // Backward, the border is the part of the window that the padding does not cover.
-      const index_t padding = axis.padding + axis.padding_end;
-      const double border =
-          forward() ? as_count(padding) / as_count(std::max(axis.stride, axis.dilation))
-                    : 2 * as_count(axis.kernel - 1) - as_count(padding) / as_count(axis.dilation);
-      products *=
-          std::min(as_count(pass.target[i]),
-                   as_count(phases) + std::clamp(border, 0.0, 2 * as_count(axis.kernel - 1)));
-      taps *= std::min(as_count(axis.kernel) / as_count(phases), as_count(pass.source[i]));
-    }
-    return products * (4 + taps / 16);
-  }
-
   /// The work that is the same in every engine.
   work_counts common_work() const {
     const auto traffic = [&](double cells) {
@@ -126,7 +103,7 @@ struct pass_counts {
   double share_inside;  ///< the share of those pairs that do not
 
  private:
-  double find_share_inside() const {
+  [[gnu::noinline]] double find_share_inside() const {
     double share = 1;
     for (std::size_t i = 0; i < 3; ++i) {
       const window_axis& axis = pass.win.axes[i];

@@ -13,6 +13,7 @@
 #include "gradkern/cpu/conv/depthwise/engine.hpp"
 #include "gradkern/cpu/conv/direct/engine.hpp"
 #include "gradkern/cpu/conv/input_channel_lanes/engine.hpp"
+#include "gradkern/cpu/conv/unfolded/engine.hpp"
 #include "gradkern/cpu/conv/width_lanes/engine.hpp"
 #include "gradkern/cpu/conv/winograd/engine.hpp"
 
@@ -24,6 +25,7 @@ void for_each_engine(const Visit& visit) {
   visit(direct_engine<S, Arch>{});
   visit(width_lanes_engine<S, Arch>{});
   visit(input_channel_lanes_engine<S, Arch>{});
+  visit(unfolded_engine<S, Arch>{});
   visit(winograd_engine<S, Arch>{});
   visit(depthwise_width_engine<S, Arch>{});
   visit(depthwise_channels_engine<S, Arch>{});

@@ -24,6 +24,25 @@ struct layer_size {
   }
 };
 
+/// Whether each filter is contiguous, with its channels outermost or innermost.
+struct filter_layout {
+  bool channels_first = false;
+  bool channels_last = false;
+
+  template <class T>
+  static filter_layout of(const volume<T>& w) {
+    const auto is_dense = [&](const std::array<std::size_t, 4>& innermost_first) {
+      index_t step = 1;
+      for (const std::size_t axis : innermost_first) {
+        if (w.sizes[axis] > 1 && w.strides[axis] != step) return false;
+        step *= w.sizes[axis];
+      }
+      return true;
+    };
+    return {is_dense({4, 3, 2, 1}), is_dense({1, 4, 3, 2})};
+  }
+};
+
 /// A pass, reduced to what its cost depends on. A weight gradient's source is x, and its target dy.
 struct pass_outline {
   window win;
@@ -36,6 +55,7 @@ struct pass_outline {
   bool target_channels_last;
   index_t element_bytes;       // of the storage dtype
   bool packs_weights = false;  // true if there is no plan, so that the call pays for packing
+  filter_layout filters{};     // NOLINT(readability-redundant-member-init)
 
   bool empty() const {
     return std::min({size.batch, size.in, size.out, product(source), product(target)}) == 0;
@@ -52,7 +72,8 @@ struct pass_outline {
             p.source.strides[1] == 1,
             p.target.strides[1] == 1,
             sizeof(T),
-            !planned};
+            !planned,
+            filter_layout::of(p.weights)};
   }
 
   template <class T>
@@ -65,7 +86,9 @@ struct pass_outline {
             p.dy.extent(),
             p.x.strides[1] == 1,
             p.dy.strides[1] == 1,
-            sizeof(T)};
+            sizeof(T),
+            false,
+            filter_layout::of(p.dw)};
   }
 };
 

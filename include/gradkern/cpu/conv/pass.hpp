@@ -6,8 +6,8 @@
 // zeros. Throughout, `c` counts source channels or those of x, `k` counts target channels or those
 // of dy, `T` is the storage dtype and `S` its accumulator.
 //
-// A pass keeps each worker's scratch under 8 MiB, whatever the size of the tensors. Only kernels of
-// many thousands of taps need more, since a block holds every tap.
+// A pass keeps each worker's scratch under 8 MiB, whatever the size of the tensors. An engine whose
+// blocks hold every tap does not offer to run a kernel that would break that bound.
 #pragma once
 
 #include <type_traits>

@@ -30,6 +30,9 @@ struct work_kinds {
   double setups = usually(140);       ///< calls that prepare a kernel, for one tile or one product
   double sweeps = usually(40);        ///< calls of a sliding kernel
   double lines = usually(10);         ///< lines that a sliding kernel starts and ends
+  double short_loops = usually(2);    ///< innermost loops that a register tile starts
+  double copy_calls = usually(100);   ///< of `copy_block`
+  double table_entries = usually(1);  ///< rows or runs that are listed for a product
   double conversions = usually(0.5);  ///< widened from a 16-bit dtype, or narrowed to it
 
   // The choice counts these itself, alike for all engines. Only their fitted prices differ.
@@ -40,6 +43,14 @@ struct work_kinds {
 
   void add_moves(double vectors, bool same_layout) {
     (same_layout ? copies : transposes) += vectors;
+  }
+
+  /// Adds so many `times` the work of `other`.
+  void add(const work_kinds& other, double times) {
+    auto sum = as_array();
+    const auto more = other.as_array();
+    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += times * more[i];
+    *this = std::bit_cast<work_kinds>(sum);
   }
 
   constexpr auto as_array() const {

@@ -33,7 +33,7 @@ GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
 /// Adds the products of `count` rows to C, `Rows` at a time. A last tile that has too few rows
 /// computes its last row again, and drops the repeats.
 template <class S, class Arch, int Rows, int Columns>
-void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
+void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count, index_t c_step) {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   const index_t whole = job.length / io::lanes * io::lanes;
@@ -47,7 +47,9 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
     const auto step = [&](index_t at, const S* b, auto... lanes) GRADKERN_INLINE {
       const auto x = [&](int m)
                          GRADKERN_INLINE { return in_register(io::load(a[m] + at, lanes...)); };
-      const auto y = [&](int j) GRADKERN_INLINE { return in_register(io::load(b + j * b_step)); };
+      const auto y = [&](int j) GRADKERN_INLINE {
+        return in_register(io::load(b + j * b_step, lanes...));
+      };
       // Hold the vectors of the tile's shorter side, and stream the other side through one
       // register.
       constexpr bool holds_rows = Rows < Columns;
@@ -75,7 +77,7 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count) {
     store_lane_sums<io::lanes>(sum, totals);
     for (index_t m = 0; m < std::min<index_t>(count, Rows); ++m) {
       S* c = job.c + rows[m].c;
-      GRADKERN_UNROLL (j, Columns) c[j] += totals[m * Columns + j];
+      GRADKERN_UNROLL (j, Columns) c[j * c_step] += totals[m * Columns + j];
     }
   }
 }
@@ -88,12 +90,11 @@ constexpr index_t dot_tile_width(index_t columns) {
 
 /// For each row and each of `columns` columns `j`,
 ///
-///     c[row.c + j] += sum over runs and i < length of
-///                     a[row.a + run.a + i] * b[run.b + j * b_step + i]
-///
-/// The runs of B are padded with zeros to whole vectors.
+///     c[row.c + j * c_step] += sum over runs and i < length of
+///                              a[row.a + run.a + i] * b[run.b + j * b_step + i]
 template <class Arch, class S>
-void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns) {
+void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns,
+                  index_t c_step = 1) {
   using traits = arch_traits<Arch>;
   const index_t width = dot_tile_width<Arch>(columns);
   const std::span<const gemm_run> runs = job.runs;
@@ -102,13 +103,14 @@ void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t colum
   for (index_t j = 0; j < columns; j += width) {
     if (j > 0) {
       job.b += width * job.b_step;
-      job.c += width;
+      job.c += width * c_step;
     }
     for (std::size_t first = 0; first < runs.size(); first += max_runs) {
       job.runs = runs.subspan(first, std::min(max_runs, runs.size() - first));
       unroll<traits::max_tile_vectors>([&](auto i) {
         if (i + 1 == std::min(width, columns - j)) {
-          dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows));
+          dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows),
+                                                             c_step);
         }
       });
     }

@@ -10,15 +10,24 @@ enum class engine_kind {
   direct,
   width_lanes,
   input_channel_lanes,
+  unfolded,
   winograd,
   depthwise_channels,
   depthwise_width,
+};
+
+/// How the unfolded engine lays out its matrices.
+struct unfolded_variant {
+  bool positions_on_lanes = false;  ///< or else terms, which are pairs of a channel and a tap
+  bool channels_innermost = false;  ///< among the terms
+  bool weights_in_place = false;    ///< if they lie in that order; never those of a plan
 };
 
 struct engine_choice {
   engine_kind kind = engine_kind::direct;
   spatial<index_t> tile{1, 1, 1};  ///< of Winograd's outputs
   bool late_weights = false;       ///< whether Winograd transforms the weights as it runs
+  unfolded_variant unfolded{};     // NOLINT(readability-redundant-member-init)
 
   /// Whether the packed weights are several times the plain ones.
   constexpr bool grows_weights() const { return kind == engine_kind::winograd && !late_weights; }

@@ -29,9 +29,8 @@ namespace gradkern::detail {
 template <class T, class Arch>
 class direct_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  using blocking = direct_blocking<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t panel_budget = l2_elements<S, Arch>(&l2_shares::weight_panel);
-  static constexpr index_t resident_budget = l2_elements<S, Arch>(&l2_shares::resident_weights);
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
   static constexpr index_t large_box_budget = l2_elements<S, Arch>(&l2_shares::box_beside_streamed);
 
@@ -42,17 +41,15 @@ class direct_data final : public data_pass<accumulator_t<T>> {
         hook_(setup.epilogue),
         panels_(p, panel_width<S, Arch>(p.target_channels())) {
     const index_t taps = p.win.taps();
-    c_block_ = even_piece(p.source_channels(), panel_budget / (taps * panels_.width), lanes);
-    c_block_ = std::min(c_block_, std::max<index_t>(p.source_channels(), 1));
-    // Weights that cannot stay in cache are read again for each box. Then take few channels at a
-    // time, so that the boxes can be large and few.
-    const bool cached = panels_.per_group * panels_.panel_pitch <= resident_budget;
-    const index_t k_limit = (cached ? 8 : reads_in_place() ? 1 : 2) * panels_.width;
-    k_block_ = even_piece(p.target_channels(), k_limit, panels_.width);
+    const auto [c_block, k_block, cached] =
+        blocking::for_data(layer_size::of(p), taps, reads_in_place());
+    c_block_ = c_block;
+    k_block_ = k_block;
+    const index_t budget = cached ? box_budget : large_box_budget;
     k_blocks_ = ceil_div(p.target_channels(), k_block_);
     boxes_ = box_grid(p.target, min_boxes(setup.threads, p.groups * k_blocks_), [&](const box& b) {
-      return b.positions() <= 4096 && patch_for(b).size() + b.positions() * k_block_ <=
-                                          (cached ? box_budget : large_box_budget);
+      return b.positions() <= blocking::max_data_positions &&
+             patch_for(b).size() + b.positions() * k_block_ <= budget;
     });
 
     const box largest = boxes_.largest();
@@ -130,7 +127,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
 
   bool reads_in_place() const {
     return std::is_same_v<T, S> && source_.prologue == nullptr && p_.source.size() > 0 &&
-           direct_blocking::source_suits_kernel(p_.source.strides[1] == 1, p_.source_channels());
+           blocking::source_suits_kernel(p_.source.strides[1] == 1, p_.source_channels());
   }
   bool writes_in_place() const {
     return has_channel_vectors(p_.target, p_.target_channels(), lanes);

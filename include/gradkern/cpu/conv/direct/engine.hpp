@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "gradkern/cpu/conv/common/box_work.hpp"
 #include "gradkern/cpu/conv/direct/data.hpp"
 #include "gradkern/cpu/conv/direct/weight.hpp"
 #include "gradkern/cpu/conv/estimate.hpp"
@@ -16,42 +17,20 @@ namespace gradkern::detail {
 template <class S, class Arch>
 struct direct_engine {
   using counts = pass_counts<S, Arch>;
+  using blocking = direct_blocking<S, Arch>;
   static constexpr engine_kind kind = engine_kind::direct;
   static constexpr engine_class competes_in = engine_class::dense;
 
   static bool admits(const pass_outline& /*pass*/, const engine_choice& /*choice*/) { return true; }
 
   static void propose(const counts& n, cheapest_choice<Arch>& best) {
-    if (admits(n.pass, {kind})) best.consider({kind}, estimate(n));
+    if (can_hold_every_tap(n.pass)) best.consider({kind}, estimate(n));
   }
 
   static work_counts estimate(const counts& n) {
-    const pass_outline& pass = n.pass;
-    const double weights = as_count(pass.win.taps()) * n.in * counts::vectors(n.out);
-    const index_t rows =
-        pass.weight_gradient
-            ? pass.size.in *
-                  (direct_blocking::multiplies_by_tap(pass.size.in) ? 1 : pass.win.taps())
-            : max_extent;
-    work_counts w =
-        n.panel_product(n.tap_visits * n.share_inside * n.in * counts::vectors(n.out), rows);
+    work_counts w = n.pass.weight_gradient ? weight_work(n) : data_work(n);
     w.conversions = n.converted_once();
-    if (pass.weight_gradient) {
-      // An accumulator sums about one row of positions.
-      w.sums = w.multiplies / as_count(std::min<index_t>(pass.target[2], 64));
-      w.add_moves(n.sources * counts::vectors(n.in), pass.source_channels_last);
-      w.add_moves(n.targets * counts::vectors(n.out), pass.target_channels_last);
-      return w;
-    }
-    w.sums = n.targets * counts::vectors(n.out);
-    w.setups = n.border_setups();
-    // Weights that miss the cache are fetched again for each box, of about 128 positions.
-    w.l2_misses = counts::weights_miss_l2(weights)
-                      ? w.multiplies / std::min(n.tap_visits / as_count(pass.win.taps()), 128.0)
-                      : 0;
-    if (!direct_blocking::source_suits_kernel(pass.source_channels_last, pass.size.in))
-      w.transposes += counts::halo * n.sources * counts::vectors(n.in);
-    if (!n.writes_vectors()) w.add_moves(w.sums, pass.target_channels_last);
+    add_panel_copies(w, n, panel_width<S, Arch>(n.pass.size.out));
     return w;
   }
 
@@ -63,6 +42,60 @@ struct direct_engine {
   template <class T>
   static auto make(const conv_weight_problem<T>& p, const pass_setup<T>& setup) {
     return direct_weight<T, Arch>(p, setup);
+  }
+
+ private:
+  /// The loops that the tiles of a product start, if each has this `length`.
+  static double loops_of(const work_counts& product, const layer_size& size, index_t length) {
+    const auto width = static_cast<int>(panel_width<S, Arch>(size.out) / counts::lanes);
+    return product.multiplies / as_count(arch_traits<Arch>::tile_rows(width) * width * length);
+  }
+
+  static work_counts data_work(const counts& n) {
+    const pass_outline& pass = n.pass;
+    const bool in_place = n.converted(1) == 0 &&
+                          blocking::source_suits_kernel(pass.source_channels_last, pass.size.in);
+    const blocking sizes = blocking::for_data(pass.size, pass.win.taps(), in_place);
+    const box_counts boxes(n, sizes.c_block, sizes.k_block, blocking::max_data_positions);
+    const double c_blocks = as_count(ceil_div(pass.size.in, sizes.c_block));
+    const double k_blocks = as_count(ceil_div(pass.size.out, sizes.k_block));
+    const double per_tap = n.in * counts::vectors(n.out);
+    work_counts w = n.panel_product(n.tap_visits * n.share_inside * per_tap,
+                                    static_cast<index_t>(n.targets / boxes.products));
+    const double results = n.targets * counts::vectors(n.out);
+    w.sums = results * c_blocks;
+    w.short_loops = loops_of(w, pass.size, sizes.c_block);
+    w.setups = boxes.unpadded_setups() * c_blocks * k_blocks;
+    w.table_entries = n.targets * c_blocks * k_blocks;
+    if (!sizes.weights_stay_cached) w.l2_misses = boxes.boxes * as_count(pass.win.taps()) * per_tap;
+    if (!in_place) boxes.add_patches(w, sizes.c_block, k_blocks);
+    if (!n.writes_vectors()) boxes.add_targets(w, std::min(sizes.k_block, pass.size.out), 1);
+    return w;
+  }
+
+  static work_counts weight_work(const counts& n) {
+    const pass_outline& pass = n.pass;
+    const index_t taps = pass.win.taps();
+    const blocking sizes = blocking::for_weights(pass.size, taps);
+    const box_counts boxes(n, sizes.c_block, sizes.k_block, blocking::max_weight_positions);
+    const double c_blocks = as_count(ceil_div(pass.size.in, sizes.c_block));
+    const double k_blocks = as_count(ceil_div(pass.size.out, sizes.k_block));
+    const double per_tap = n.in * counts::vectors(n.out);
+    const bool by_tap = blocking::multiplies_by_tap(sizes.c_block);
+    work_counts w = n.panel_product(n.tap_visits * (by_tap ? n.share_inside : 1) * per_tap,
+                                    sizes.c_block * (by_tap ? 1 : taps));
+    w.sums = boxes.boxes * as_count(taps) * per_tap;
+    w.short_loops = loops_of(w, pass.size, boxes.largest.cells[2].size());
+    const double products = boxes.boxes * c_blocks * k_blocks * as_count(by_tap ? taps : 1);
+    w.setups = 4 * boxes.boxes * c_blocks * k_blocks + 2 * products;
+    w.table_entries =
+        boxes.boxes * k_blocks * as_count(taps) * n.in +
+        products * as_count(boxes.largest.positions() / boxes.largest.cells[2].size());
+    boxes.add_patches(w, sizes.c_block, k_blocks);
+    const index_t width = panel_width<S, Arch>(pass.size.out);
+    if (!n.writes_vectors() || pass.size.groups * pass.size.out > 4 * width)
+      boxes.add_targets(w, std::min(width, pass.size.out), c_blocks);
+    return w;
   }
 };
 

@@ -25,27 +25,22 @@ namespace gradkern::detail {
 template <class T, class Arch>
 class direct_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
+  using blocking = direct_blocking<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
-  static constexpr index_t block_budget = l2_elements<S, Arch>(&l2_shares::gradient_block);
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
 
  public:
   direct_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p), factors_(p, setup.prologue), width_(panel_width<S, Arch>(p.y_channels())) {
-    // x is packed again for each block of dy's channels, and dy for each block of x's. So blocks
-    // are as large as the cache allows.
     const index_t taps = p.win.taps();
-    k_block_ = even_piece(
-        p.y_channels(),
-        std::min<index_t>(block_budget / (taps * std::min<index_t>(p.x_channels(), 64)), 256),
-        width_);
-    c_block_ =
-        even_piece(p.x_channels(), std::min<index_t>(block_budget / (taps * k_block_), 256), lanes);
-    c_block_ = std::min(c_block_, p.x_channels());
+    const blocking sizes = blocking::for_weights(layer_size::of(p), taps);
+    c_block_ = sizes.c_block;
+    k_block_ = sizes.k_block;
     k_blocks_ = ceil_div(p.y_channels(), k_block_);
     c_blocks_ = ceil_div(p.x_channels(), c_block_);
     boxes_ = box_grid(p.dy, 1, [&](const box& b) {
-      return b.positions() <= 2048 && patch_for(b).size() + b.positions() * k_block_ <= box_budget;
+      return b.positions() <= blocking::max_weight_positions &&
+             patch_for(b).size() + b.positions() * k_block_ <= box_budget;
     });
 
     const box largest = boxes_.largest();
@@ -66,7 +61,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = boxes_[step];
-      const bool by_tap = direct_blocking::multiplies_by_tap(xs.size());
+      const bool by_tap = blocking::multiplies_by_tap(xs.size());
       const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
                                      : patch_for(b).fill_padded(x, memory(patch_));
       const panels dy = panels_of(cut(factors_.dy, b).channels(ys), b, memory);

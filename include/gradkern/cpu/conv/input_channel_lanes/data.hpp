@@ -21,6 +21,10 @@
 
 namespace gradkern::detail {
 
+/// The source channels that one product sums over, and the targets in a box.
+inline constexpr index_t max_dot_channels = 128;
+inline constexpr index_t max_dot_positions = 8192;
+
 /// The packed weights are [group][tap][target channel][source channel], with the source channels
 /// padded with zeros to whole vectors.
 template <class T, class Arch>
@@ -36,9 +40,9 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
         hook_(setup.epilogue),
         pitch_(round_up(p.source_channels(), lanes)),
         tap_pitch_(p.target_channels() * pitch_),
-        c_block_(even_piece(p.source_channels(), 128, lanes)),
+        c_block_(even_piece(p.source_channels(), max_dot_channels, lanes)),
         boxes_(p.target, min_boxes(setup.threads, p.groups), [&](const box& b) {
-          return b.positions() <= 8192 && patch_for(b).size() <= box_budget;
+          return b.positions() <= max_dot_positions && patch_for(b).size() <= box_budget;
         }) {
     const box largest = boxes_.largest();
     scratch_layout& layout = this->run_scratch;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradkern/cpu/conv/estimate.hpp"
+#include "gradkern/cpu/conv/common/box_work.hpp"
 #include "gradkern/cpu/conv/input_channel_lanes/data.hpp"
 
 namespace gradkern::detail {
@@ -25,19 +25,31 @@ struct input_channel_lanes_engine {
   }
 
   static void propose(const counts& n, cheapest_choice<Arch>& best) {
-    if (admits(n.pass, {kind})) best.consider({kind}, estimate(n));
+    if (admits(n.pass, {kind}) && can_hold_every_tap(n.pass)) best.consider({kind}, estimate(n));
   }
 
   static work_counts estimate(const counts& n) {
     const pass_outline& pass = n.pass;
-    work_counts w = n.dot_product(n.tap_visits * n.share_inside * counts::vectors(n.in) * n.out);
+    const index_t c_block = even_piece(pass.size.in, max_dot_channels, lanes);
+    const box_counts boxes(n, c_block, 0, max_dot_positions);
+    const double c_blocks = as_count(ceil_div(pass.size.in, c_block));
+    // A product's last tile costs as much as a whole one.
+    const index_t width = dot_tile_width<Arch>(pass.size.out);
+    const double height = traits::dot_rows(static_cast<int>(width));
+    const double rows =
+        n.targets + boxes.products * (height - 1) * (n.targets < height * boxes.products ? 1 : 0.5);
+    const double visits = n.tap_visits * n.share_inside * rows / n.targets;
+    work_counts w = n.dot_product(visits * counts::vectors(n.in) * n.out);
     // Each tap is a short loop, and a partial vector needs a mask.
-    w.loads += n.tap_visits * n.share_inside * std::ceil(n.out / traits::max_tile_vectors) *
-               (pass.size.in % lanes == 0 ? 0.5 : 2);
-    w.setups = n.border_setups();
-    w.lane_sums = n.targets * n.out;
+    w.short_loops = visits / height * c_blocks * as_count(ceil_div(pass.size.out, width)) *
+                    (pass.size.in % lanes == 0 ? 1 : 2);
+    w.setups = boxes.unpadded_setups() * c_blocks;
+    w.lane_sums = rows * n.out * c_blocks;
+    w.table_entries = n.targets * c_blocks;
     w.elements = n.targets * std::min(n.out, 3.0);
-    if (!pass.source_channels_last) w.transposes = counts::halo * n.sources * counts::vectors(n.in);
+    if (pass.packs_weights && !(n.forward() && pass.filters.channels_last))
+      w.transposes += n.groups * as_count(pass.win.taps()) * n.out * counts::vectors(n.in);
+    if (!pass.source_channels_last) boxes.add_patches(w, std::min(c_block, pass.size.in), 1);
     w.conversions = n.converted_once();
     return w;
   }

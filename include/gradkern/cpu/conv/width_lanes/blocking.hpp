@@ -12,6 +12,8 @@ struct width_lanes_blocking {
   static constexpr index_t data_channels = 32;
   /// The channels of x in one block of the weight gradient.
   static constexpr index_t weight_channels = 16;
+  /// The most positions in a box of the weight gradient.
+  static constexpr index_t weight_positions = 8192;
 
   /// The groups that share one patch when a tensor is channels-last. A transposing copy needs a
   /// vector's worth of channels, so small groups go together, up to 64 source channels.

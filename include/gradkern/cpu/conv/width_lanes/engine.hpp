@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "gradkern/cpu/conv/estimate.hpp"
+#include "gradkern/cpu/conv/common/box_work.hpp"
 #include "gradkern/cpu/conv/width_lanes/data.hpp"
 #include "gradkern/cpu/conv/width_lanes/weight.hpp"
 
@@ -25,37 +25,43 @@ struct width_lanes_engine {
   }
 
   static void propose(const counts& n, cheapest_choice<Arch>& best) {
-    if (admits(n.pass, {kind})) best.consider({kind}, estimate(n));
+    if (admits(n.pass, {kind}) && can_hold_every_tap(n.pass)) best.consider({kind}, estimate(n));
   }
 
   static work_counts estimate(const counts& n) {
     const pass_outline& pass = n.pass;
     const window_axis& across = pass.win.axes[2];
-    const index_t row = n.forward() ? pass.target[2] : pass.source[2];
-    // The lanes that fall on the halo between two rows are multiplied, and then dropped.
-    const double waste = 1 + as_count(floor_div(across.span() - 1, across.stride)) / as_count(row);
-    const double multiplies = n.tap_visits * waste * n.in * n.out / lanes;
-    work_counts w =
-        pass.weight_gradient ? n.dot_product(multiplies) : plane_product(multiplies, pass.size.out);
-    w.sums =
-        n.targets * waste * n.out / lanes * std::ceil(n.in / width_lanes_blocking::data_channels);
-    // The weight gradient's rows are unaligned, and do not stay in the L1 cache.
-    if (pass.weight_gradient) w.loads += multiplies / 3;
-    w.copies = n.sources * n.in / lanes;  // the zeros around the patch
-    w.setups = n.targets / as_count(pass.target[1] * pass.target[2]);
-    const auto move_planes = [&](double cells, double channels, bool channels_last, bool strided) {
-      const bool transposes = channels_last && channels * n.groups >= min_vector_copy;
-      if (!transposes && (channels_last || (strided && across.stride > max_vector_copy_step))) {
-        w.elements += cells * channels;
-      } else {
-        w.add_moves(
-            cells * (transposes && n.groups == 1 ? counts::vectors(channels) : channels / lanes),
-            !transposes && !strided);
-      }
+    const index_t c_block =
+        std::min(pass.size.in, pass.weight_gradient ? width_lanes_blocking::weight_channels
+                                                    : width_lanes_blocking::data_channels);
+    const bool transposes = pass.source_channels_last || pass.target_channels_last;
+    const index_t g_block = transposes && c_block == pass.size.in
+                                ? width_lanes_blocking::transposed_groups(pass.size.groups, c_block,
+                                                                          pass.size.out, lanes)
+                                : 1;
+    const box_counts boxes(
+        n, g_block * c_block, g_block * pass.size.out,
+        pass.weight_gradient ? width_lanes_blocking::weight_positions : max_extent,
+        lanes_hold::width);
+    const double c_blocks = as_count(ceil_div(pass.size.in, c_block));
+    // The padding is multiplied too, and so are the lanes that fall on the halo between two rows.
+    const auto in_phase = [&](std::size_t i) {
+      return ceil_div(boxes.largest.cells[i].size(), n.forward() ? 1 : pass.win.axes[i].stride);
     };
-    move_planes(counts::halo * n.sources, n.in, pass.source_channels_last,
-                across.stride > 1 && n.forward());
-    move_planes(n.targets, n.out, pass.target_channels_last, across.stride > 1 && !n.forward());
+    const double pitch =
+        as_count(patch_axis(across, pass.way, boxes.largest.cells[2], lanes_hold::width).size());
+    const double plane = counts::vectors(as_count(in_phase(1) - 1) * pitch + as_count(in_phase(2)));
+    const double planes = n.targets / as_count(in_phase(1) * in_phase(2));
+    const double taps = as_count(pass.win.taps()) / boxes.phases;
+    const double multiplies = planes * plane * taps * n.in * n.out;
+    work_counts w = pass.weight_gradient ? n.dot_product(multiplies)
+                                         : plane_product(multiplies, pass.size.out, plane);
+    w.sums = planes * plane * n.out * c_blocks + boxes.padded_cells * n.in / lanes;
+    w.setups = boxes.boxes * boxes.phases * c_blocks * (4 + taps / 8) + planes * c_blocks / 4;
+    if (pass.weight_gradient) w.lane_sums = boxes.boxes * taps * n.in * n.out;
+    boxes.add_patches(w, g_block * c_block, 1);
+    boxes.add_targets(w, g_block * pass.size.out, pass.weight_gradient ? c_blocks : 1);
+    add_panel_copies(w, n, pass.size.out);
     w.conversions = n.converted((n.sources * n.in + n.targets * n.out) / lanes);
     return w;
   }
@@ -71,9 +77,11 @@ struct width_lanes_engine {
   }
 
  private:
-  /// The work of `multiplies` in GEMM tiles whose rows are the `out` target channels.
-  static work_counts plane_product(double multiplies, index_t out) {
-    const int columns = traits::widest_tile(out);
+  /// The work of `multiplies` in GEMM tiles whose rows are the `out` target channels, and whose
+  /// columns are a plane of so many `vectors`.
+  static work_counts plane_product(double multiplies, index_t out, double vectors) {
+    const auto columns =
+        static_cast<int>(even_piece(static_cast<index_t>(vectors), traits::widest_tile(out)));
     return counts::tiled_product(multiplies, even_piece(out, traits::tile_rows(columns)), columns);
   }
 };

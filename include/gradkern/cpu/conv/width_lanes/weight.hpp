@@ -40,7 +40,7 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
                                             : 1;
     boxes_ = box_grid(p.dy, 1, [&](const box& b) {
       const volume<S> dy = planes_for(nullptr, b);
-      return b.positions() <= 8192 &&
+      return b.positions() <= width_lanes_blocking::weight_positions &&
              patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= box_budget;
     });
 
