@@ -167,5 +167,13 @@ TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", floa
                            .dilation = 2,
                            .positions = 30},
                           12);
+    // In channels-last, the cells of a row then share a few cache sets, which changes the sweeps.
+    check_exact<TestType>(kind,
+                          {.x_channels = {1, 1},
+                           .y_channels = {1, 1},
+                           .groups = {128, 128},
+                           .kernel = 3,
+                           .positions = 150},
+                          12);
   }
 }

@@ -7,8 +7,8 @@ namespace gradkern::detail {
 template class gemm<float, native_arch>;
 template void dot_products<native_arch>(gemm_job<float>, std::span<const gemm_row>, index_t);
 
-template class slide<float, native_arch, false>;
-template class slide<float, native_arch, true>;
+template class slide<float, native_arch, slide_data_operands<float>>;
+template class slide<float, native_arch, slide_gradient_operands<float>>;
 
 template class line_transform<float, native_arch, winograd_matrix::input, max_points, max_points>;
 template class line_transform<float, native_arch, winograd_matrix::output, max_tile, max_points>;

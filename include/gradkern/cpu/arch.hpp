@@ -66,7 +66,6 @@ struct arch_traits {
   static constexpr bool multiplies_by_lane = tuning.registers.multiplies_by_lane;
   static constexpr int max_tile_vectors = tuning.tiles.max_vectors;
   static constexpr int panel_vectors = tuning.tiles.panel_vectors;
-  static constexpr int slide_taps = tuning.tiles.slide_taps;
   static constexpr index_t l1_bytes = tuning.caches.l1;
   static constexpr index_t l2_bytes = tuning.caches.l2;
   static constexpr index_t l3_bytes = tuning.caches.l3;

@@ -8,7 +8,7 @@ namespace gradkern::detail {
 
 inline constexpr cpu_tuning avx2_tuning{
     .registers{.count = 16, .multiplies_by_lane = false, .fma_chains = 8},
-    .tiles{.max_rows = 8, .max_vectors = 4, .panel_vectors = 2, .slide_taps = 7},
+    .tiles{.max_rows = 8, .max_vectors = 4, .panel_vectors = 2},
     .caches{.l1 = 32 << 10, .l2 = 512 << 10, .l3 = 8 << 20},
     .shares{.box{1, 2},
             .resident_weights{1, 2},

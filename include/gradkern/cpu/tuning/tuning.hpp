@@ -25,7 +25,6 @@ struct tile_sizes {
   int max_rows;       ///< of a GEMM tile; each takes an address register, and x86 can spare eight
   int max_vectors;    ///< the widest GEMM tile
   int panel_vectors;  ///< the width at which a GEMM tile loads least for each multiply
-  int slide_taps;     ///< the longest run of taps that a sliding kernel holds
 };
 
 /// In bytes. They are the smallest that are usual among processors with the instruction set.

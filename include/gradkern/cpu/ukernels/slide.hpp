@@ -15,6 +15,10 @@
 // passed over. A kernel that does not fit the registers takes several such *sweeps*, whose partial
 // sums wait in L1.
 //
+// Short runs also have kernels for a *pair* of neighbouring vectors. Cells that lie a large power
+// of two apart all fall in one set and one bank of the caches, and a pair then doubles the
+// bandwidth.
+//
 // The weight gradient is the same loop with dy in place of the sums: dw[r][j] += x * dy[j]. At the
 // ends of a line it multiplies x by zeros in place of the outputs that do not exist, so its caller
 // must repair the sums that are not finite (conv/common/repair.hpp).
@@ -23,6 +27,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include "gradkern/core/aligned_buffer.hpp"
@@ -30,58 +35,102 @@
 
 namespace gradkern::detail {
 
-/// The sizes of the sliding kernels of an architecture.
+/// The shape of a kernel. Output `i` and tap `j` of its run meet cell `i * stride + j`.
+struct slide_shape {
+  int taps = 1;
+  int stride = 1;
+  int across = 1;
+
+  constexpr int open_sums() const { return (taps + stride - 1) / stride; }
+  constexpr bool operator==(const slide_shape&) const = default;
+};
+
+/// The kernels of an architecture, and the limits of their use.
 template <class Arch>
 struct slide_limits {
   using traits = arch_traits<Arch>;
-  static constexpr int most_across = 3;
+  static constexpr int max_across = 3;
   /// The most outputs of one sweep, which bounds the error of a weight gradient's running sums.
   static constexpr index_t most_outputs = 1024;
   /// The partial sums between two sweeps, unless one line has more.
-  static constexpr index_t partial_vectors = traits::l1_bytes / 4 / traits::vector_bytes;
+  static constexpr index_t partial_vectors = traits::l1_bytes / 2 / traits::vector_bytes;
+  /// The runs that have kernels, the longest of each stride first.
+  static constexpr std::array<slide_shape, 8> runs{
+      {{7, 1}, {5, 1}, {4, 1}, {3, 1}, {2, 1}, {1, 1}, {5, 2}, {3, 2}}};
 
-  static constexpr int longest_run(int stride) { return stride == 1 ? traits::slide_taps : 5; }
-  static constexpr int open_sums(int taps, int stride) { return (taps + stride - 1) / stride; }
+  /// The run that takes the first of so many taps. What is left over at a stride of 2 goes a tap at
+  /// a time, for which the stride means nothing.
+  static constexpr slide_shape first_run(index_t taps, int stride) {
+    // Two runs of 3 or 4 are faster than a longer one and a single tap.
+    const index_t most = stride == 1 && (taps == 6 || taps == 8) ? taps / 2 : taps;
+    for (const slide_shape& run : runs) {
+      if (run.stride == stride && run.taps <= most) return run;
+    }
+    return {};
+  }
+
   /// The taps across the line whose weights fit in the registers, beside the sums and one cell.
   /// NEON has no operands in memory, and so needs four more to clamp.
-  static constexpr int across(int taps, int stride) {
-    const int others = open_sums(taps, stride) + (traits::multiplies_by_lane ? 5 : 1);
-    return std::min((traits::registers - others) / taps, most_across);
+  static constexpr int most_across(slide_shape run, int vectors = 1) {
+    const int spare = traits::registers - (traits::multiplies_by_lane ? 5 : 1);
+    return std::min((spare / vectors - run.open_sums()) / run.taps, max_across);
+  }
+
+  /// Pairs are for three taps, and for the phases of their input gradient at a stride of 2.
+  static constexpr bool has_pairs(slide_shape shape, bool is_gradient) {
+    return shape.across <= most_across(shape, 2) &&
+           (shape.taps == 3 || (shape.taps < 3 && shape.across < 3 && !is_gradient));
+  }
+
+  /// Kernels are numbered by their run, and then by their taps across.
+  static constexpr std::size_t kernels = runs.size() * max_across;
+  static constexpr slide_shape shape_of(std::size_t kernel) {
+    const slide_shape run = runs[kernel / max_across];
+    return {run.taps, run.stride, static_cast<int>(kernel % max_across) + 1};
+  }
+  static constexpr std::size_t kernel_for(slide_shape shape) {
+    std::size_t run = 0;
+    while (runs[run] != slide_shape{shape.taps, shape.stride}) ++run;
+    return run * max_across + static_cast<std::size_t>(shape.across - 1);
   }
 };
 
-/// A run of taps along a line. Output `i` and tap `j` meet cell `i * stride + j`.
+/// A run of taps along a line.
 struct slide_run {
+  slide_shape shape;
   index_t source = 0, weight = 0;  // the offsets of cell 0 and of tap 0
-  int taps = 1;
-  int stride = 1;         // 1 or 2
-  interval cells;         // those that are not padding
-  index_t cell_step = 0;  // from a cell to the one `stride` further
-  index_t odd_cell = 0;   // with a stride of 2, from an even cell to the next
+  interval cells;                  // those that are not padding
+  index_t cell_step = 0;           // from a cell to the one a stride further
+  index_t odd_cell = 0;            // with a stride of 2, from an even cell to the next
   index_t tap_step = 0;
 };
 
-/// The offsets of a vector for each output of some lines.
-struct slide_vectors {
-  index_t first = 0, step = 0, line_step = 0;
-};
-
-/// One call of a kernel, as offsets from its `slide_operands`.
+/// One call of a kernel, as offsets from its operands.
 struct slide_sweep {
+  std::size_t kernel = 0;
   slide_run run;
   /// For each tap across the line, what it adds to the offsets of the run. The first adds nothing.
-  std::array<index_t, 3> beside, weight_beside;
-  index_t outputs, lines, source_step;
-  slide_vectors output;
+  std::array<index_t, 3> beside{}, weight_beside{};
+  index_t outputs = 0, lines = 0;
+  index_t source_line_step = 0;
+  index_t first_output = 0, output_step = 0, output_line_step = 0;
   /// The first sweep of its outputs starts from the bias, and the last writes the target. Between
   /// sweeps the sums wait in the array of partial sums.
-  bool is_first, is_last;
-  int across;
+  bool is_first = true, is_last = true;
+};
+
+/// A kernel prefetches into L1 at `offset` from each cell of the last tap across the line, or with
+/// `earlier` from those of the tap before. The default fetches nothing new.
+struct slide_prefetch {
+  index_t offset = 0;
+  bool earlier = false;
 };
 
 /// The arrays of the data pass, for one vector of columns. A weight and the bias are vectors.
 template <class S>
 struct slide_data_operands {
+  static constexpr bool is_gradient = false;
+
   const S* source;
   const S* weights;
   const S* bias;
@@ -93,77 +142,78 @@ struct slide_data_operands {
 /// Those of the weight gradient, whose `weights` are a vector of sums for each tap.
 template <class S>
 struct slide_gradient_operands {
+  static constexpr bool is_gradient = true;
+
   const S* source;
   const S* dy;
   S* weights;
 };
 
-/// With a stride, narrow vectors would wait on memory for the first vector of each cache line, and
-/// leave the memory idle during the others. So those kernels prefetch: at `offset` from each cell
-/// of the last tap across the line, or in `odd` turns from those of the tap before.
-struct slide_prefetch {
-  index_t offset = 0;
-  bool odd = false;
-};
-
 /// `S` is an accumulator type, which the source, the weights and the outputs all have.
-template <class S, class Arch, bool WeightGradient>
+template <class S, class Arch, class Operands>
 class slide {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   using limits = slide_limits<Arch>;
+  using kernel = void (*)(const slide_sweep&, const Operands&, const slide_prefetch&);
   static constexpr index_t lanes = io::lanes;
+  static constexpr bool is_gradient = Operands::is_gradient;
 
  public:
-  using operands =
-      std::conditional_t<WeightGradient, slide_gradient_operands<S>, slide_data_operands<S>>;
-  using kernel = void (*)(const slide_sweep&, const operands&, slide_prefetch);
-
-  static constexpr bool prefetches(int stride) { return stride == 2 && sizeof(batch) < cache_line; }
-
-  static kernel kernel_for(const slide_sweep& s) {
-    constexpr int unit_runs = limits::longest_run(1);
-    static constexpr auto table = []<int... I>(std::integer_sequence<int, I...> /*runs*/) {
-      return std::array{kernels_of<I % unit_runs + 1, I / unit_runs + 1>()...};
+  /// Runs sweeps on one vector of columns, or on a pair if all their kernels have room for that.
+  static void run(std::span<const slide_sweep> sweeps, const Operands& on, bool pair = false,
+                  const slide_prefetch& next = {}) {
+    static constexpr auto table = []<std::size_t... I>(std::index_sequence<I...> /*kernels*/) {
+      return std::array<std::array<kernel, limits::kernels>, 2>{
+          {{kernel_for<I, 1>()...}, {kernel_for<I, 2>()...}}};
     }
-    (std::make_integer_sequence<int, unit_runs + limits::longest_run(2)>{});
-    const int run = (s.run.stride - 1) * unit_runs + s.run.taps - 1;
-    return table[static_cast<std::size_t>(run)][static_cast<std::size_t>(s.across - 1)];
+    (std::make_index_sequence<limits::kernels>{});
+    const auto& kernels = table[pair ? 1 : 0];
+    for (const slide_sweep& s : sweeps) kernels[s.kernel](s, on, next);
   }
 
  private:
-  template <int Taps, int Stride>
-  static constexpr std::array<kernel, limits::most_across> kernels_of() {
-    constexpr int most = limits::across(Taps, Stride);
-    return {&sweep<1, Taps, Stride>, &sweep<std::min(most, 2), Taps, Stride>,
-            &sweep<most, Taps, Stride>};
+  template <std::size_t Number, int Vectors>
+  static constexpr kernel kernel_for() {
+    constexpr slide_shape shape = limits::shape_of(Number);
+    if constexpr (shape.across > limits::most_across(shape) ||
+                  (Vectors > 1 && !limits::has_pairs(shape, is_gradient))) {
+      return nullptr;
+    } else {
+      return &sweep<shape.across, shape.taps, shape.stride, Vectors>;
+    }
   }
 
   /// The registers of a sweep.
-  template <int Across, int Taps, int Stride>
+  template <int Across, int Taps, int Stride, int Vectors>
   struct registers {
-    static constexpr int open = limits::open_sums(Taps, Stride);
-    static constexpr int cells_in_step = std::min(Stride, Taps);
+    static constexpr int open = slide_shape{Taps, Stride}.open_sums();
+    static constexpr int cache_lines = ceil_div(Vectors * sizeof(batch), cache_line);
 
-    /// Moves on by an output. Its sum, or its dy, is `held[0]`.
+    /// Moves on by an output. Its sum, or its dy, is `held[v][0]`.
     GRADKERN_INLINE void begin_output(bool exists) {
-      GRADKERN_UNROLL (i, open - 1) held[open - 1 - i] = held[open - 2 - i];
-      held[0] = exists ? io::load(in) : batch(S{});
+      GRADKERN_UNROLL (v, Vectors) {
+        GRADKERN_UNROLL (i, open - 1) held[v][open - 1 - i] = held[v][open - 2 - i];
+        held[v][0] = exists ? io::load(in + v * lanes) : batch(S{});
+      }
       in = in_register(in + in_step);
     }
 
     GRADKERN_INLINE void multiply(int parity) {
       const S* cell = parity == 0 ? cells : in_register(cells + odd_cell);
-      if constexpr (prefetches(Stride)) prefetch<1>(reinterpret_cast<std::uintptr_t>(cell + ahead));
-      GRADKERN_UNROLL (r, Across) {
-        const batch x = in_register(io::load(r == 0 ? cell : cell + beside[r]));
+      GRADKERN_UNROLL (i, cache_lines)
+        prefetch<1>(reinterpret_cast<std::uintptr_t>(cell + ahead + i * lanes));
+      GRADKERN_UNROLL (both, Across * Vectors) {
+        const int r = both / Vectors;
+        const int v = both % Vectors;
+        const batch x = in_register(io::load((r == 0 ? cell : cell + beside[r]) + v * lanes));
         GRADKERN_UNROLL (i, open) {
           const int j = i * Stride + parity;
           if (j >= Taps) continue;
-          if constexpr (WeightGradient) {
-            taps[r][j] = xsimd::fma(x, held[i], taps[r][j]);
+          if constexpr (is_gradient) {
+            taps[v][r][j] = xsimd::fma(x, held[v][i], taps[v][r][j]);
           } else {
-            held[i] = xsimd::fma(x, taps[r][j], held[i]);
+            held[v][i] = xsimd::fma(x, taps[v][r][j], held[v][i]);
           }
         }
         end_step();
@@ -172,18 +222,18 @@ class slide {
 
     GRADKERN_INLINE void end_output(bool exists) {
       cells = in_register(cells + cell_step);
-      if (WeightGradient || !exists) return;
-      batch sum = held[open - 1];
-      if (clamp != nullptr) [[unlikely]]
-        sum = clamp->clamp(sum);
-      io::store(out, sum);
+      if (is_gradient || !exists) return;
+      if (clamp != nullptr) [[unlikely]] {
+        GRADKERN_UNROLL (v, Vectors) held[v][open - 1] = clamp->clamp(held[v][open - 1]);
+      }
+      GRADKERN_UNROLL (v, Vectors) io::store(out + v * lanes, held[v][open - 1]);
       out = in_register(out + out_step);
     }
 
     /// A step near an end of the line.
     GRADKERN_INLINE void edge_step(index_t step, index_t outputs, interval inside) {
       begin_output(step < outputs);
-      GRADKERN_UNROLL (parity, cells_in_step)
+      GRADKERN_UNROLL (parity, Stride)
         if (inside.contains(step * Stride + parity)) multiply(parity);
       end_output(step >= open - 1);
     }
@@ -191,12 +241,24 @@ class slide {
     /// A step that begins an output and ends one, and meets no padding.
     GRADKERN_INLINE void middle_step() {
       begin_output(true);
-      GRADKERN_UNROLL (parity, cells_in_step) multiply(parity);
+      GRADKERN_UNROLL (parity, Stride) multiply(parity);
       end_output(true);
     }
 
-    batch taps[std::size_t{Across}][std::size_t{Taps}];
-    batch held[std::size_t{open}];
+    /// Calls `visit(register, address)` for each weight of a sweep.
+    template <class Weight, class Visit>
+    GRADKERN_INLINE void for_each_tap(const slide_sweep& s, Weight* weights, Visit visit) {
+      const index_t step = s.run.tap_step;
+      GRADKERN_UNROLL (r, Across) {
+        Weight* at = weights + (s.run.weight + s.weight_beside[static_cast<std::size_t>(r)]);
+        GRADKERN_UNROLL (j, Taps) {
+          GRADKERN_UNROLL (v, Vectors) visit(taps[v][r][j], at + j * step + v * lanes);
+        }
+      }
+    }
+
+    batch taps[std::size_t{Vectors}][std::size_t{Across}][std::size_t{Taps}];
+    batch held[std::size_t{Vectors}][std::size_t{open}];
     const S* cells;
     const S* in;
     S* out;
@@ -205,75 +267,66 @@ class slide {
     const output_op<S>* clamp;
   };
 
-  /// Calls `visit(r, j, address of that weight)` for each tap of a sweep.
-  template <int Across, int Taps, class Weight, class Visit>
-  GRADKERN_INLINE static void for_each_tap(const slide_sweep& s, Weight* weights, Visit visit) {
-    const index_t step = s.run.tap_step;
-    GRADKERN_UNROLL (r, Across) {
-      Weight* at = weights + (s.run.weight + s.weight_beside[static_cast<std::size_t>(r)]);
-      GRADKERN_UNROLL (j, Taps) visit(r, j, at + j * step);
-    }
-  }
-
-  template <int Across, int Taps, int Stride>
-  static void sweep(const slide_sweep& s, const operands& on, slide_prefetch next) {
-    using state = registers<Across, Taps, Stride>;
-    constexpr int open = state::open;
-    state k;
-    for_each_tap<Across, Taps>(s, on.weights, [&](int r, int j, const S* at) GRADKERN_INLINE {
-      k.taps[r][j] = WeightGradient ? batch(S{}) : io::load(at);
+  template <int Across, int Taps, int Stride, int Vectors>
+  static void sweep(const slide_sweep& s, const Operands& on, const slide_prefetch& next) {
+    registers<Across, Taps, Stride, Vectors> k;
+    constexpr int open = k.open;
+    k.for_each_tap(s, on.weights, [](batch& tap, const S* at) GRADKERN_INLINE {
+      tap = is_gradient ? batch(S{}) : io::load(at);
     });
     GRADKERN_UNROLL (r, Across) k.beside[r] = s.beside[static_cast<std::size_t>(r)];
     k.cell_step = s.run.cell_step;
     k.odd_cell = s.run.odd_cell;
-    k.ahead = next.offset + (next.odd ? k.beside[std::max(Across - 2, 0)] : k.beside[Across - 1]);
+    constexpr int earlier = std::max(Across - 2, 0);
+    k.ahead = next.offset + (next.earlier ? k.beside[earlier] : k.beside[Across - 1]);
 
     const index_t outputs = s.outputs;
     const S* source = on.source + s.run.source;
     const S* in = nullptr;
     S* out = nullptr;
-    index_t in_line = 0;
-    index_t out_line = 0;
-    if constexpr (WeightGradient) {
-      in = on.dy + s.output.first;
-      k.in_step = s.output.step;
-      in_line = s.output.line_step;
+    index_t in_line_step = 0;
+    index_t out_line_step = 0;
+    if constexpr (is_gradient) {
+      in = on.dy + s.first_output;
+      k.in_step = s.output_step;
+      in_line_step = s.output_line_step;
     } else {
+      constexpr index_t partial_step = Vectors * lanes;
       in = s.is_first ? on.bias : on.partial;
-      k.in_step = s.is_first ? 0 : lanes;
-      in_line = k.in_step * outputs;
-      out = s.is_last ? on.target + s.output.first : on.partial;
-      k.out_step = s.is_last ? s.output.step : lanes;
-      out_line = s.is_last ? s.output.line_step : lanes * outputs;
+      k.in_step = s.is_first ? 0 : partial_step;
+      in_line_step = k.in_step * outputs;
+      out = s.is_last ? on.target + s.first_output : on.partial;
+      k.out_step = s.is_last ? s.output_step : partial_step;
+      out_line_step = s.is_last ? s.output_line_step : partial_step * outputs;
       k.clamp = s.is_last && on.op->clamps ? on.op : nullptr;
     }
 
     const interval inside = s.run.cells;
-    const index_t steps = WeightGradient ? (inside.end + Stride - 1) / Stride : outputs + open - 1;
-    const index_t head =
-        std::max<index_t>(WeightGradient ? 0 : open - 1, (inside.begin + Stride - 1) / Stride);
+    const index_t steps = is_gradient ? (inside.end + Stride - 1) / Stride : outputs + open - 1;
+    const index_t middle_begin =
+        std::max<index_t>(is_gradient ? 0 : open - 1, (inside.begin + Stride - 1) / Stride);
     const index_t middle_end = std::min(outputs, inside.end / Stride);
     for (index_t lines = s.lines; lines > 0; --lines) {
       k.cells = source;
       k.in = in;
       k.out = out;
-      GRADKERN_UNROLL (i, open) k.held[i] = S{};
-      index_t step = 0;
-      for (; step < head; ++step) k.edge_step(step, outputs, inside);
-      // Two steps at a time halve the moves that shift the sums.
-      for (; step + 1 < middle_end; step += 2) {
-        k.middle_step();
-        k.middle_step();
+      GRADKERN_UNROLL (i, Vectors * open) k.held[i / open][i % open] = S{};
+      for (index_t step = 0, edge_end = middle_begin;; edge_end = steps) {
+        for (; step < edge_end; ++step) k.edge_step(step, outputs, inside);
+        if (step == steps) break;
+        // Two steps at a time halve the moves that shift the sums.
+        for (; step + 1 < middle_end; step += 2) {
+          k.middle_step();
+          k.middle_step();
+        }
       }
-      for (; step < steps; ++step) k.edge_step(step, outputs, inside);
-      source += s.source_step;
-      in += in_line;
-      out += out_line;
+      source += s.source_line_step;
+      in += in_line_step;
+      out += out_line_step;
     }
-    if constexpr (WeightGradient) {
-      for_each_tap<Across, Taps>(s, on.weights, [&](int r, int j, S* at) GRADKERN_INLINE {
-        io::store(at, io::load(at) + k.taps[r][j]);
-      });
+    if constexpr (is_gradient) {
+      k.for_each_tap(s, on.weights,
+                     [](batch& sum, S* at) GRADKERN_INLINE { io::store(at, io::load(at) + sum); });
     }
   }
 };

@@ -34,7 +34,7 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     if (setup.revisits_targets)
       rows_.boxes.cut_between_rows(p.target.size() / rows_.blocks /
                                    l2_elements<T, Arch>(&l2_shares::box));
-    rows_.reserve(tap_pitch_, this->run_scratch);
+    rows_.reserve(false, tap_pitch_, this->run_scratch);
     this->pack_tasks = 1;
     this->packed_size = tap_pitch_ * p.win.taps();
     this->tasks = rows_.boxes.count() * rows_.blocks;
@@ -60,10 +60,12 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     const S* weights = packed + cs.begin;
     const S* bias = memory(bias_);
     S* partial = rows_.partial(memory);
-    rows_.run(b, cs, written.strides, memory, [&](const auto& at) {
-      return slide_data_operands<S>{at.source,         weights + at.channel,
-                                    bias + at.channel, written.data + at.output,
-                                    partial,           &op};
+    rows_.for_each_column(b, cs, written.strides, memory, [&](const auto& at) {
+      slide<S, Arch, slide_data_operands<S>>::run(
+          at.sweeps,
+          {at.source, weights + at.channel, bias + at.channel, written.data + at.output, partial,
+           &op},
+          at.is_pair, at.next);
     });
     if (late) return out.store(written, b);
     if (rows_.stages()) out.end_staging(written, target);
@@ -77,7 +79,7 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
   const conv_data_problem<T>& p_;
   const epilogue_hook<S>* hook_;
   index_t tap_pitch_;
-  depthwise_rows<T, Arch, false> rows_;
+  depthwise_rows<T, Arch> rows_;
   slot<S> bias_;
 };
 
@@ -96,7 +98,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
         factors_(p, setup.prologue),
         rows_(p.win, direction::forward, factors_.x, factors_.dy, false, threads_assumed),
         tap_pitch_(spread_pitch<S>(rows_.pitch)) {
-    rows_.reserve(tap_pitch_, this->run_scratch);
+    rows_.reserve(true, tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
     this->partial_size = tap_pitch_ * p.win.taps();
     this->set_chunks(rows_.boxes.count(), ceil_div(256, rows_.boxes.largest().positions()));
@@ -115,9 +117,10 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
         given.template copy_to<Arch>(staged);
         dy = staged;
       }
-      rows_.run(b, cs, dy.strides, memory, [&](const auto& at) {
-        return slide_gradient_operands<S>{at.source, dy.data + at.output,
-                                          partial + at.vector * lanes};
+      rows_.for_each_column(b, cs, dy.strides, memory, [&](const auto& at) {
+        slide<S, Arch, slide_gradient_operands<S>>::run(
+            at.sweeps, {at.source, dy.data + at.output, partial + at.vector * lanes}, at.is_pair,
+            at.next);
       });
     }
     // The kernel's last vector held the last `lanes` channels. Shift the new ones among them down,
@@ -140,7 +143,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
  private:
   const conv_weight_problem<T>& p_;
   weight_factors<T> factors_;
-  depthwise_rows<T, Arch, true> rows_;
+  depthwise_rows<T, Arch> rows_;
   index_t tap_pitch_;
 };
 

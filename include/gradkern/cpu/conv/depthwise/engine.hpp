@@ -46,14 +46,15 @@ work_counts sliding_work(const pass_counts<S, Arch>& n, std::size_t axis, double
   const index_t period = n.forward() ? std::min(along.stride, along.kernel) : 1;
   const int stride = period == 2 ? 2 : 1;
   const index_t residue = ceil_div(taps_of(axis), period / stride);
-  const auto run = static_cast<int>(even_piece(residue, limits::longest_run(stride)));
+  const slide_shape shape = limits::first_run(residue, stride);
+  const int run = shape.taps;
   const index_t across = taps_of(0) * taps_of(3 - axis);
   const double sweeps = as_count(ceil_div(taps_of(axis), run)) *
-                        as_count(ceil_div(across, limits::across(run, stride)));
+                        as_count(ceil_div(across, limits::most_across(shape)));
 
   const double vectors = n.targets * per_target;
   // At the ends of a line, a kernel also computes outputs that do not exist.
-  const double open = limits::open_sums(run, stride);
+  const double open = shape.open_sums();
   const double multiplies =
       n.tap_visits * n.share_inside * per_target * (1 + (open - 1) / 2 / line);
   const double lines = vectors / line * sweeps;
@@ -62,7 +63,7 @@ work_counts sliding_work(const pass_counts<S, Arch>& n, std::size_t axis, double
   const double per_sweep =
       std::max(std::min(together / line, lines_in_plane / as_count(sheets)), 1.0);
   return {.multiplies = multiplies,
-          .loads = multiplies * stride / run,
+          .loads = multiplies * shape.stride / run,
           .sums = vectors * sweeps,
           .sweeps = lines / per_sweep,
           .lines = lines};
@@ -143,6 +144,11 @@ struct depthwise_channels_engine {
     const index_t sheets = capped_product(std::min(height.kernel, height.padding * 2 + 1),
                                           n.forward() ? height.dilation : height.stride);
     work_counts w = sliding_work(n, 2, per_channel, sheets);
+    if (pass.win.axes[2].kernel == 3 && n.groups >= 2 * counts::lanes &&
+        counts::traits::registers > 16) {
+      w.sweeps /= 2;  // for pairs of vectors
+      w.lines /= 2;
+    }
     const bool usable = n.groups >= counts::lanes && pass.element_bytes == index_t{sizeof(S)};
     if (!usable || !pass.source_channels_last)
       w.add_moves(n.sources * per_channel, pass.source_channels_last);

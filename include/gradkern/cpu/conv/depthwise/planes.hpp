@@ -23,10 +23,10 @@ volume<T> outputs_of(volume<T> v, const box& b, const spatial<phase>& part) {
 /// Cuts a pass into boxes and patches of channels, and a box into columns of vectors. The
 /// data pass and the weight gradient share it: the *output* is the target of one and dy of the
 /// other.
-template <class T, class Arch, bool WeightGradient>
+template <class T, class Arch>
 class depthwise_planes {
   using S = accumulator_t<T>;
-  using schedule = slide_schedule<S, Arch, WeightGradient>;
+  using schedule = slide_schedule<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
   static constexpr index_t transposed_budget = l2_elements<S, Arch>(&l2_shares::transposed_patch);
@@ -34,7 +34,7 @@ class depthwise_planes {
 
  public:
   depthwise_planes(const window& win, direction way, const source_volume<T>& source,
-                   const volume<const T>& output, scratch_layout& layout)
+                   const volume<const T>& output, bool is_gradient, scratch_layout& layout)
       : win_(win), way_(way), source_(source) {
     const index_t channels = source.raw.sizes[1];
     const bool transposes = source.raw.strides[1] == 1 || output.strides[1] == 1;
@@ -48,7 +48,8 @@ class depthwise_planes {
     const index_t size =
         std::max(patch_for(largest).size(), staged_for(nullptr, sizes_of(largest)).strides[0]);
     patch_channels = even_piece(channels, patch_budget / size * patch_channels, patch_channels);
-    schedule_ = {lanes_hold::width, win, source.raw.extent(), largest, lanes, layout};
+    schedule_ = {
+        {lanes_hold::width, is_gradient, lanes}, win, source.raw.extent(), largest, layout};
     patch_ = layout.reserve<S>(patch_for(largest).size());
     staged_ = layout.reserve<S>(staged_for(nullptr, sizes_of(largest)).strides[0]);
   }
@@ -87,12 +88,13 @@ class depthwise_planes {
     template <class Operands>
     GRADKERN_INLINE void operator()(index_t c, const Operands& operands_of) const {
       for (index_t d = 0; d < out.sizes[2]; ++d) {
-        sweeps.run(operands_of(source.data + (c * source.strides[1] + d * plane_step),
-                               c * out.strides[1] + d * out.strides[2]));
+        const auto on = operands_of(source.data + (c * source.strides[1] + d * plane_step),
+                                    c * out.strides[1] + d * out.strides[2]);
+        slide<S, Arch, std::remove_const_t<decltype(on)>>::run(sweeps, on);
       }
     }
 
-    typename schedule::sweep_list sweeps;
+    std::span<const slide_sweep> sweeps;
     const volume<const S>& source;
     const volume<const S>& out;
     index_t plane_step;
@@ -111,8 +113,9 @@ class depthwise_planes {
   [[gnu::noinline]] void run(const spatial<phase>& part, std::initializer_list<slide_sheet> sheets,
                              const patch<S>& source, const volume<const S>& out, scratch memory,
                              callback<void(const channel_runner&)> visit) const {
-    const auto run_list = [&](typename schedule::sweep_list list) {
-      visit({list, source.cells, out, out.sizes[2] > 1 ? source.target_step(part[0], 0) : 0});
+    const auto run_list = [&](sweep_list list) {
+      visit(
+          {list.sweeps, source.cells, out, out.sizes[2] > 1 ? source.target_step(part[0], 0) : 0});
     };
     typename schedule::builder sweeps(schedule_, source, memory, run_list);
     sweeps.add_lines(part[1], 0, out.strides[3]);

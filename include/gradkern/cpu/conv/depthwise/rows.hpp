@@ -13,10 +13,10 @@ namespace gradkern::detail {
 /// data pass and the weight gradient share it: the *output* is the target of one and dy of the
 /// other. Channels-last accumulators are used in place, and other tensors pass through scratch
 /// memory a box at a time.
-template <class T, class Arch, bool WeightGradient>
+template <class T, class Arch>
 class depthwise_rows {
   using S = accumulator_t<T>;
-  using schedule = slide_schedule<S, Arch, WeightGradient>;
+  using schedule = slide_schedule<S, Arch>;
   using limits = slide_limits<Arch>;
   using traits = arch_traits<Arch>;
   static constexpr index_t lanes = simd<S, Arch>::lanes;
@@ -28,6 +28,8 @@ class depthwise_rows {
   /// Channels that lie side by side are not cut into blocks of fewer pairs of vectors.
   static constexpr index_t min_adjacent_pairs = 4;
   static constexpr index_t max_box_positions = 4096;
+  /// A longer line is cut where it does not fit the cache with all the channels of its block.
+  static constexpr index_t short_line = 128;
 
  public:
   /// Cuts enough boxes to keep `threads` busy. With `must_stage`, no output is used in place.
@@ -45,19 +47,21 @@ class depthwise_rows {
     // Memory streams best with all channels of a position together, so channels that lie side by
     // side are cut only until the source rows under one output row fit in cache. A transposing copy
     // is fastest on whole planes, so there they are cut further, down to a pair of vectors.
-    const index_t per_channel = capped_product(
-        transposes ? source.raw.positions() + output.raw.positions()
-                   : capped_product(win.taps() / win.axes[2].kernel,
-                                    std::min(source.raw.sizes[4], limits::most_outputs)),
-        copies ? copied_blocks_in_budget : 1);
+    const index_t per_channel =
+        capped_product(transposes ? source.raw.positions() + output.raw.positions()
+                                  : capped_product(win.taps() / win.axes[2].kernel,
+                                                   std::min(source.raw.sizes[4], short_line)),
+                       copies ? copied_blocks_in_budget : 1);
     blocks = std::clamp<index_t>(
         ceil_div(capped_product(channels_in_all, per_channel), box_budget), 1,
         std::max<index_t>(transposes ? pairs_ : pairs_ / min_adjacent_pairs, 1));
     pitch = round_up(std::max(std::min(ceil_div(pairs_, blocks) * 2 * lanes, channels_in_all),
                               channels(blocks - 1).size()),
                      lanes);
+    if (copies && pitch > 2 * line_channels) pitch = spread_pitch<S>(pitch);
     boxes = box_grid(output.raw, 1, [&](const box& b) {
-      if (b.cells[2].size() > limits::most_outputs) return false;
+      if (b.cells[2].size() > std::clamp(box_budget / 2 / pitch, short_line, limits::most_outputs))
+        return false;
       if (!copies) return b.positions() <= max_box_positions;
       return b.batch.size() == 1 && patch_for(b).size() + b.positions() * pitch <= box_budget;
     });
@@ -68,15 +72,21 @@ class depthwise_rows {
     boxes.cut_between_rows(min_boxes(threads, blocks));
   }
 
-  void reserve(index_t tap_pitch, scratch_layout& layout) {
+  void reserve(bool is_gradient, index_t tap_pitch, scratch_layout& layout) {
     const box largest = boxes.largest();
-    schedule_ = {lanes_hold::channels, win_, source_.raw.extent(), largest, tap_pitch, layout};
+    schedule_ = {{lanes_hold::channels, is_gradient, tap_pitch, crowds_cache()},
+                 win_,
+                 source_.raw.extent(),
+                 largest,
+                 layout};
     patch_size_ = !packs_         ? 0
                   : packs_planes_ ? source_.raw.positions() * pitch
                                   : patch_for(largest).size();
     patch_ = layout.reserve<S>(patch_size_);
     staged_ = layout.reserve<S>(stages_ ? largest.positions() * pitch : 0);
-    strip_rows_ = strip_rows(largest.cells[2].size());
+    strip_rows_ = std::min(strip_rows(largest.cells[2].size()), largest.cells[1].size());
+    takes_pairs_ = lanes < line_channels || crowds_cache() || pairs_fit(largest.cells[2].size());
+    prefetches_ = prefetches();
   }
 
   /// The last block takes the channels that are left over, which alone might not fill a vector.
@@ -94,41 +104,40 @@ class depthwise_rows {
 
   S* partial(scratch memory) const { return schedule_.partial(memory); }
 
-  /// One vector of channels of one plane.
+  /// One vector of channels of one plane, or a pair of them, and the sweeps to run there.
   struct column {
+    std::span<const slide_sweep> sweeps;
     index_t vector;   // its number within the block
     index_t channel;  // its first channel there; the last vector overlaps the one before
+    bool is_pair;
     const S* source;
     index_t output;  // as an offset
+    slide_prefetch next;
   };
 
-  /// Runs the sweeps of `b`, whose outputs have these `strides`, on `operands_of(column)`.
-  template <class Operands>
-  void run(const box& b, interval cs, const std::array<index_t, 5>& strides, scratch memory,
-           const Operands& operands_of) const {
+  using column_visitor = callback<void(const column&)>;
+
+  /// Visits all columns of `b`, whose outputs have these `strides`.
+  [[gnu::noinline]] void for_each_column(const box& b, interval cs,
+                                         const std::array<index_t, 5>& strides, scratch memory,
+                                         column_visitor visit) const {
     const patch<S> source = source_patch(b, cs, memory);
-    const index_t last = std::max<index_t>(cs.size() - lanes, 0);
-    const index_t vectors = ceil_div(cs.size(), lanes);
-    const index_t next_strip =
-        prefetches()
-            ? std::min(capped_product(strip_rows_, win_.axes[1].stride), source.cells.sizes[3]) *
-                  source.cells.strides[3]
-            : 0;
+    const index_t source_strip = strip_rows_ * win_.axes[1].stride * source.cells.strides[3];
+    const index_t output_strip = strip_rows_ * strides[3];
     phase depth;
-    const auto run_strip = [&](typename schedule::sweep_list sweeps) {
+    index_t strips = 1;
+    const auto run_list = [&](sweep_list list) {
       const index_t plane_step = depth.targets.count > 1 ? source.target_step(depth, 0) : 0;
-      for_each_index({b.batch.size(), depth.targets.count, vectors}, [&](index_t n, index_t z,
-                                                                         index_t vector) {
-        const index_t c = std::min(vector * lanes, last);
+      for_each_index({b.batch.size(), strips, depth.targets.count}, [&](index_t n, index_t i,
+                                                                        index_t z) {
         const index_t plane = depth.targets[z] - b.cells[0].begin;
-        const S* cells = source.cells.data + (n * source.cells.strides[0] + z * plane_step + c);
-        // The vectors of a cache line take turns at fetching the next one.
-        const bool wraps = c + line_channels >= cs.size();
-        sweeps.run(operands_of(column{vector, c, cells, n * strides[0] + plane * strides[2] + c}),
-                   {line_channels + (wraps ? next_strip - cs.size() : 0), vector % 2 == 0});
+        visit_channels(
+            list, cs.size(),
+            source.cells.data + (n * source.cells.strides[0] + i * source_strip + z * plane_step),
+            n * strides[0] + i * output_strip + plane * strides[2], source_strip, visit);
       });
     };
-    typename schedule::builder sweeps(schedule_, source, memory, run_strip);
+    typename schedule::builder sweeps(schedule_, source, memory, run_list);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
       sweeps.add_lines(w, (w.targets.first - b.cells[2].begin) * strides[4],
                        w.targets.step * strides[4]);
@@ -137,7 +146,8 @@ class depthwise_rows {
       for_each_unpadded(planes, source_.raw.sizes[2], [&](const phase& d) {
         depth = d;
         const interval rows = b.cells[1];
-        for (index_t top = rows.begin; top < rows.end; top += strip_rows_) {
+        for (index_t top = rows.begin; top < rows.end; top += strips * strip_rows_) {
+          strips = strips_alike({top, rows.end});
           run_rows(sweeps, source, d, intersect({top, top + strip_rows_}, rows), rows.begin,
                    strides[3]);
         }
@@ -155,22 +165,72 @@ class depthwise_rows {
            v.raw.sizes[1] >= lanes;
   }
 
-  bool prefetches() const {
-    return !packs_ && way_ == direction::forward && win_.axes[2].stride == 2 &&
-           slide<S, Arch, WeightGradient>::prefetches(2);
+  /// Whether the cells along a line, used in place, fall in few sets of the L1 cache.
+  bool crowds_cache() const {
+    return !packs_ && source_.raw.strides[4] * index_t{sizeof(S)} % (8 * index_t{cache_line}) == 0;
   }
 
-  /// The output rows of a strip. Its source, with all channels, fits in L2: the hardware prefetches
-  /// the channels beside those that are read. Where the kernel prefetches, it is into L1, which
+  /// Whether L1 holds a pair of vectors of the rows that a line of so many `outputs` uses.
+  bool pairs_fit(index_t outputs) const {
+    return (limits::max_across + 1) * outputs * 2 * traits::vector_bytes <= traits::l1_bytes;
+  }
+
+  /// Whether a stride of 2 meets vectors narrower than a cache line. The first of them would wait
+  /// on memory, and leave it idle during the others, so they take turns at fetching the next line.
+  bool halves_lines() const {
+    return !packs_ && lanes < line_channels && way_ == direction::forward &&
+           win_.axes[2].stride == 2 && !crowds_cache();
+  }
+
+  /// The hardware's prefetching mostly suffices. Where a position has several cache lines, it falls
+  /// behind if many sweeps read nothing new, or if the source lies in memory.
+  bool prefetches() const {
+    const bool is_huge = source_.raw.size() > 3 * traits::l3_bytes / index_t{sizeof(S)};
+    return halves_lines() ||
+           (!packs_ && pitch >= 4 * line_channels && (win_.taps() > 25 || is_huge));
+  }
+
+  /// How many strips from the first of `rows` on have the same sweeps, since they meet no padding.
+  index_t strips_alike(interval rows) const {
+    const window_axis& height = win_.axes[1];
+    if (way_ != direction::forward || height.input_at(rows.begin, 0) < 0) return 1;
+    const interval whole = height.outputs_inside(height.kernel - 1, rows.end, source_.raw.sizes[3]);
+    return std::max<index_t>((whole.end - rows.begin) / strip_rows_, 1);
+  }
+
+  /// Visits the columns of one plane. What follows its last channels lies `next_strip` further on.
+  void visit_channels(sweep_list list, index_t channels, const S* source, index_t output,
+                      index_t next_strip, column_visitor visit) const {
+    const index_t last = std::max<index_t>(channels - lanes, 0);
+    const bool takes_turns = halves_lines();
+    for (index_t vector = 0; vector * lanes < channels;) {
+      const index_t c = std::min(vector * lanes, last);
+      const bool is_pair = takes_pairs_ && list.has_pairs && c + lanes <= last;
+      slide_prefetch next;
+      if (prefetches_) {
+        const index_t ahead = std::max(is_pair ? 2 * lanes : lanes, line_channels);
+        const index_t wrap = c + ahead >= channels ? next_strip - channels : 0;
+        next = {ahead + wrap, takes_turns && vector % 2 == 0};
+      }
+      visit({list.sweeps, vector, c, is_pair, source + c, output + c, next});
+      vector += is_pair ? 2 : 1;
+    }
+  }
+
+  /// The output rows of a strip. Its source, with all channels, fits in L2, since the hardware
+  /// prefetches the channels beside those that are read. Prefetches that take turns go to L1, which
   /// must then hold two cache lines of each position.
   index_t strip_rows(index_t outputs) const {
     const window_axis& height = win_.axes[1];
-    const bool forward = way_ == direction::forward;
-    const index_t row = capped_product(outputs, forward ? win_.axes[2].stride : 1);
-    const index_t per_row = capped_product(row, forward ? height.stride : 1);
-    const index_t rows = prefetches() ? traits::l1_bytes / 2 / index_t{cache_line} / per_row
-                                      : traits::l2_bytes / index_t{sizeof(S)} / pitch / per_row;
-    return capped_product(std::max<index_t>(rows, prefetches() ? 1 : 4), height.dilation);
+    const index_t stride = win_.axes[2].stride;
+    const index_t cells =
+        capped_product(outputs, way_ == direction::forward ? stride * height.stride : 1);
+    index_t rows = std::max<index_t>(traits::l2_bytes / index_t{sizeof(S)} / pitch / cells, 4);
+    if (halves_lines())
+      rows = std::max<index_t>(traits::l1_bytes / 2 / index_t{cache_line} / cells, 1);
+    // With a stride there is little to reuse, and short strips move on to other sets sooner.
+    if (crowds_cache() && stride > 1) rows = 2;
+    return capped_product(rows, height.dilation);
   }
 
   /// Runs the sweeps of some `rows`. The outputs start at row `origin`, and lie `row_step` apart.
@@ -219,6 +279,7 @@ class depthwise_rows {
   bool packs_;
   bool packs_planes_;  // planes are packed whole and unpadded, as one long row
   bool stages_;
+  bool takes_pairs_ = false, prefetches_ = false;
   index_t patch_size_ = 0;
   index_t strip_rows_ = 1;
   schedule schedule_;

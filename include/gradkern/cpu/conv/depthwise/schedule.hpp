@@ -19,11 +19,24 @@ struct slide_sheet {
   index_t first_output, output_step;
 };
 
+/// Sweeps that are ready to run.
+struct sweep_list {
+  std::span<const slide_sweep> sweeps;
+  bool has_pairs;  // whether each has a kernel for a pair of vectors
+};
+
+/// What sets the sweeps of a pass, beside its geometry.
+struct slide_terms {
+  lanes_hold lanes;
+  bool is_gradient;
+  index_t tap_pitch;         // of the weights
+  bool needs_pairs = false;  // then a sweep takes no more taps across than a pair's kernel can
+};
+
 /// Lines run along the width when the lanes hold channels, and down the height when they hold
 /// width.
-template <class S, class Arch, bool WeightGradient>
+template <class S, class Arch>
 class slide_schedule {
-  using kernels = slide<S, Arch, WeightGradient>;
   using limits = slide_limits<Arch>;
   /// A list that has so many sweeps is run before it grows, so that it stays in L1.
   static constexpr index_t long_list = 48;
@@ -37,32 +50,16 @@ class slide_schedule {
   struct tap {
     index_t source, weight;
   };
-  struct call {
-    typename kernels::kernel kernel;
-    slide_sweep sweep;
-  };
 
  public:
-  using operands = typename kernels::operands;
-
-  /// Sweeps that are ready to run.
-  struct sweep_list {
-    GRADKERN_INLINE void run(const operands& on, slide_prefetch next = {}) const {
-      for (const call& c : calls) c.kernel(c.sweep, on, next);
-    }
-
-    std::span<const call> calls;
-  };
-
   slide_schedule() = default;
 
-  /// The weights hold a tap every `tap_pitch`.
-  slide_schedule(lanes_hold lanes, const window& win, const spatial<index_t>& source,
-                 const box& largest, index_t tap_pitch, scratch_layout& layout)
-      : along_(lanes == lanes_hold::channels ? 2 : 1),
+  slide_schedule(const slide_terms& terms, const window& win, const spatial<index_t>& source,
+                 const box& largest, scratch_layout& layout)
+      : terms_(terms),
+        along_(terms.lanes == lanes_hold::channels ? 2 : 1),
         cells_(source[along_]),
-        weight_steps_{tap_number(win, 1, 0, 0) * tap_pitch, tap_number(win, 0, 1, 0) * tap_pitch,
-                      tap_pitch} {
+        tap_steps_{tap_number(win, 1, 0, 0), tap_number(win, 0, 1, 0), 1} {
     const window_axis& axis = win.axes[along_];
     const index_t outputs = largest.cells[along_].size();
     const index_t lines = std::min(outputs, capped_product(axis.stride, axis.dilation));
@@ -70,9 +67,9 @@ class slide_schedule {
     runs_ = layout.reserve<slide_run>(capped_product(lines, axis.kernel));
     across_ = layout.reserve<tap>(win.taps() / axis.kernel);
     // A data pass cannot stop a list while partial sums wait.
-    calls_ = layout.reserve<call>(long_list + (WeightGradient ? 0 : win.taps()));
-    partial_ = layout.reserve<S>(
-        WeightGradient ? 0 : std::max(outputs, limits::partial_vectors) * simd<S, Arch>::lanes);
+    sweeps_ = layout.reserve<slide_sweep>(long_list + (terms.is_gradient ? 0 : win.taps()));
+    const index_t pairs = terms.is_gradient ? 0 : std::max(outputs, limits::partial_vectors);
+    partial_ = layout.reserve<S>(pairs * 2 * simd<S, Arch>::lanes);
   }
 
   S* partial(scratch memory) const { return memory(partial_); }
@@ -90,7 +87,7 @@ class slide_schedule {
           lines_end_(lines_),
           next_run_(memory(schedule.runs_)),
           across_(memory(schedule.across_)),
-          calls_(memory(schedule.calls_)) {}
+          sweeps_(memory(schedule.sweeps_)) {}
 
     /// Adds the lines of one phase, whose outputs start at offset `first` and lie `step` apart.
     /// With a dilation, the outputs fall into interleaved lattices on which neighbouring outputs
@@ -122,41 +119,44 @@ class slide_schedule {
     [[gnu::noinline]] void add_sheet(const slide_sheet& sheet) {
       for (const line& l : std::span(lines_, lines_end_)) {
         const bool has_terms = !l.runs.empty() && across_count_ > 0;
-        if (WeightGradient && !has_terms) continue;
+        if (schedule_.terms_.is_gradient && !has_terms) continue;
         const bool several = has_terms && (l.runs.size() > 1 || across_count_ > most(l.runs[0]));
         const index_t together =
             (several ? limits::partial_vectors : limits::most_outputs) / l.outputs;
         const index_t lines = even_piece(sheet.lines, together);
         for (index_t first = 0; first < sheet.lines; first += lines) {
-          const slide_sweep all{
-              .run = {.source = sheet.first_source + first * sheet.source_step, .cells = {}},
-              .beside = {},
-              .weight_beside = {},
-              .outputs = l.outputs,
-              .lines = std::min(lines, sheet.lines - first),
-              .source_step = sheet.source_step,
-              .output = {l.first + sheet.first_output + first * sheet.output_step, l.step,
-                         sheet.output_step},
-              .is_first = true,
-              .is_last = true,
-              .across = 1};
+          slide_sweep all;
+          all.run.source = sheet.first_source + first * sheet.source_step;
+          all.outputs = l.outputs;
+          all.lines = std::min(lines, sheet.lines - first);
+          all.source_line_step = sheet.source_step;
+          all.first_output = l.first + sheet.first_output + first * sheet.output_step;
+          all.output_step = l.step;
+          all.output_line_step = sheet.output_step;
           // As it stands, it passes over every cell, and so stores the bias.
           has_terms ? add_sweeps(all, l.runs) : add(all);
         }
       }
     }
 
-    void flush() {
-      if (count_ > 0) run_({{calls_, calls_ + count_}});
+    [[gnu::noinline]] void flush() {
+      if (count_ > 0) run_({{sweeps_, sweeps_ + count_}, has_pairs_});
       count_ = 0;
+      has_pairs_ = true;
     }
 
    private:
-    static index_t most(const slide_run& run) { return limits::across(run.taps, run.stride); }
+    index_t most(const slide_run& run) const {
+      const bool pair = schedule_.terms_.needs_pairs && run.shape.taps <= 3;
+      return limits::most_across(run.shape, pair ? 2 : 1);
+    }
 
-    void add(const slide_sweep& sweep) {
-      calls_[count_++] = {kernels::kernel_for(sweep), sweep};
-      if (count_ >= long_list && (WeightGradient || sweep.is_last)) flush();
+    [[gnu::noinline]] void add(const slide_sweep& sweep) {
+      const bool is_gradient = schedule_.terms_.is_gradient;
+      sweeps_[count_] = sweep;
+      sweeps_[count_++].kernel = limits::kernel_for(sweep.run.shape);
+      has_pairs_ = has_pairs_ && limits::has_pairs(sweep.run.shape, is_gradient);
+      if (count_ >= long_list && (is_gradient || sweep.is_last)) flush();
     }
 
     /// Adds a sweep like `all` for each run, and each few taps across it.
@@ -169,8 +169,8 @@ class slide_schedule {
           sweep.run = run;
           sweep.run.source += all.run.source + taps->source;
           sweep.run.weight += taps->weight;
-          sweep.across = static_cast<int>(std::min(each, across_count_ - first));
-          for (std::size_t r = 1; std::cmp_less(r, sweep.across); ++r) {
+          sweep.run.shape.across = static_cast<int>(std::min(each, across_count_ - first));
+          for (std::size_t r = 1; std::cmp_less(r, sweep.run.shape.across); ++r) {
             sweep.beside[r] = taps[r].source - taps->source;
             sweep.weight_beside[r] = taps[r].weight - taps->weight;
           }
@@ -182,7 +182,8 @@ class slide_schedule {
     }
 
     tap tap_of(const phase& p, std::size_t axis, index_t j) const {
-      return {source_.tap_offset(p, axis, j), p.taps[j] * schedule_.weight_steps_[axis]};
+      return {source_.tap_offset(p, axis, j),
+              p.taps[j] * schedule_.tap_steps_[axis] * schedule_.terms_.tap_pitch};
     }
 
     /// Adds the runs of a line, on which an output's window lies `period` taps after the one
@@ -200,21 +201,23 @@ class slide_schedule {
                                              last + plain.taps.count, schedule_.cells_);
         if (inside.empty()) continue;
         const interval met = intersect({inside.begin - last, inside.end}, {0, plain.taps.count});
-        const index_t length = even_piece(met.size(), slides ? limits::longest_run(stride) : 1);
-        for (index_t j = met.begin; j < met.end; j += length) {
-          const index_t taps = std::min(length, met.end - j);
+        for (index_t j = met.begin; j < met.end;) {
+          const slide_shape shape = limits::first_run(slides ? met.end - j : 1, stride);
           const tap first = tap_of(plain, along, j);
-          const tap second = taps > 1 ? tap_of(plain, along, j + 1) : first;
-          // The step to a second cell that does not exist could overflow.
-          const bool one_cell = last + taps == 1;
-          *next_run_++ = {.source = first.source,
+          const tap second = shape.taps > 1 ? tap_of(plain, along, j + 1) : first;
+          const index_t apart = stride / shape.stride;  // of the cells that the kernel counts
+          const interval cells =
+              intersect({ceil_div(inside.begin - j, apart), ceil_div(inside.end - j, apart)},
+                        {0, last / apart + shape.taps});
+          *next_run_++ = {.shape = shape,
+                          .source = first.source,
                           .weight = first.weight,
-                          .taps = static_cast<int>(taps),
-                          .stride = stride,
-                          .cells = intersect({inside.begin - j, inside.end - j}, {0, last + taps}),
-                          .cell_step = one_cell ? 0 : source_.target_step(plain, along),
+                          .cells = cells,
+                          // The step to a second cell that does not exist could overflow.
+                          .cell_step = cells.end > 1 ? source_.target_step(plain, along) : 0,
                           .odd_cell = second.source - first.source,
                           .tap_step = second.weight - first.weight};
+          j += shape.taps;
         }
       }
     }
@@ -227,18 +230,20 @@ class slide_schedule {
     slide_run* next_run_;
     tap* across_;
     index_t across_count_ = 0;
-    call* calls_;
+    slide_sweep* sweeps_;
     index_t count_ = 0;
+    bool has_pairs_ = true;
   };
 
  private:
+  slide_terms terms_{};
   std::size_t along_ = 0;
   index_t cells_ = 0;  // of the source, along the line
-  spatial<index_t> weight_steps_{};
+  spatial<index_t> tap_steps_{};
   slot<line> lines_;
   slot<slide_run> runs_;
   slot<tap> across_;
-  slot<call> calls_;
+  slot<slide_sweep> sweeps_;
   slot<S> partial_;
 };
 

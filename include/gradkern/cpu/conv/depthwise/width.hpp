@@ -32,13 +32,13 @@ template <class T, class Arch>
 class depthwise_width_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
-  using planes = depthwise_planes<T, Arch, false>;
+  using planes = depthwise_planes<T, Arch>;
 
  public:
   depthwise_width_data(const conv_data_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         hook_(setup.epilogue),
-        planes_(p.win, p.way, {p.source, setup.prologue}, p.target, this->run_scratch),
+        planes_(p.win, p.way, {p.source, setup.prologue}, p.target, false, this->run_scratch),
         spread_(this->run_scratch.template reserve<S>((p.win.taps() + 1) * io::lanes)) {
     index_t most = ceil_div(p.groups, min_boxes(setup.threads, planes_.boxes.count()));
     if (setup.revisits_targets) {
@@ -119,14 +119,14 @@ template <class T, class Arch>
 class depthwise_width_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
-  using planes = depthwise_planes<T, Arch, true>;
+  using planes = depthwise_planes<T, Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
   depthwise_width_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         factors_(p, setup.prologue),
-        planes_(p.win, direction::forward, factors_.x, p.dy, this->run_scratch),
+        planes_(p.win, direction::forward, factors_.x, p.dy, true, this->run_scratch),
         last_sums_(this->run_scratch.template reserve<S>(p.win.taps() * lanes)),
         sums_(
             this->run_scratch.template reserve<S>(planes_.patch_channels * p.win.taps() * lanes)) {
