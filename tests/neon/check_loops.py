@@ -9,7 +9,8 @@ import sys
 
 # The kernels to find, and whether they must multiply by a lane of a register.
 KERNELS = {
-    r"gemm_tile<.*>::run": True,
+    r"\bgemm_tile<.*>::run": True,
+    r"row_gemm_tile<.*>::run": True,
     r"dot_tiles<": False,
     r"slide<.*>::sweep<": False,
     r"line_transform<.*>::run": False,

@@ -248,6 +248,16 @@ requires std::is_scalar_v<Word> GRADKERN_INLINE inline Word in_register(Word wor
   return word;
 }
 
+/// A scalar in every lane, as the factor of a multiply. NEON then multiplies by a lane of its
+/// register, where a load that broadcasts would take a turn in the vector units.
+template <class Batch>
+GRADKERN_INLINE inline Batch as_factor(typename Batch::value_type value) {
+#if defined(__aarch64__)
+  asm("" : "+w"(value));
+#endif
+  return Batch(value);
+}
+
 /// Keeps the next step of a micro-kernel after this one. For AArch64, GCC moves loads up before it
 /// counts registers, and would spill a tile that fills them.
 GRADKERN_INLINE inline void end_step() {

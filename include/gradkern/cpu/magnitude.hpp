@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "gradkern/cpu/simd.hpp"
 
@@ -34,6 +35,20 @@ GRADKERN_INLINE inline xsimd::batch<S, Arch> magnitude(xsimd::batch<S, Arch> val
 template <class Batch>
 GRADKERN_INLINE inline Batch largest_lane(Batch magnitudes) {
   return fold_lanes(magnitudes, [](Batch a, Batch b) { return larger(a, b); });
+}
+
+/// The largest magnitudes among `count` vectors that lie `pitch` apart.
+template <class Arch, class S>
+GRADKERN_INLINE inline xsimd::batch<S, Arch> peak_of(const S* values, index_t count,
+                                                     index_t pitch) {
+  const auto next = [&]() GRADKERN_INLINE {
+    return magnitude(simd<S, Arch>::load(std::exchange(values, values + pitch)));
+  };
+  xsimd::batch<S, Arch> peak(S{});
+  for (; count >= 4; count -= 4)
+    peak = larger(peak, larger(larger(next(), next()), larger(next(), next())));
+  for (; count > 0; --count) peak = larger(peak, next());
+  return peak;
 }
 
 }  // namespace gradkern::detail

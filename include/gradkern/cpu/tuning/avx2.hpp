@@ -17,8 +17,7 @@ inline constexpr cpu_tuning avx2_tuning{
             .gradient_block{1, 2},
             .reduction_wave{1, 4},
             .transposed_patch{1, 3},
-            .patch_group{1, 4},
-            .winograd_tiles{4, 1}},
+            .patch_group{1, 4}},
     .prices = avx2_prices,
     .margins{.winograd_lead = 0.8, .worth_a_search = 1e5, .worth_more_weights = 2e8},
 };

@@ -51,7 +51,6 @@ struct l2_shares {
   cache_share reduction_wave;       ///< the partial sums that one worker leaves to be added
   cache_share transposed_patch;     ///< a depthwise patch that is filled by transposing
   cache_share patch_group;          ///< small depthwise planes that are packed together
-  cache_share winograd_tiles;       ///< beyond this, transformed tiles are prefetched by hand
 };
 
 struct choice_margins {

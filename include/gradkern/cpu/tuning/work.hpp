@@ -18,17 +18,20 @@ struct work_kinds {
   static constexpr double usually(double price) { return Prices ? price : 0; }
 
   double multiplies = usually(0.3);
-  double loads = usually(0.44);       ///< by the loops that multiply
-  double sums = usually(0.7);         ///< accumulators that are started and stored
-  double lane_sums = usually(8);      ///< accumulators whose lanes are added up
-  double copies = usually(5.6);       ///< moved between buffers of the same layout
-  double transposes = usually(8);     ///< moved between layouts
-  double elements = usually(5);       ///< single elements, moved to or from strided rows
-  double transforms = usually(2.8);   ///< results of one axis of a Winograd transform
-  double l2_misses = usually(2.8);    ///< fetched from beyond L2 again, after a first read
-  double first_touches = usually(7);  ///< written to memory that the call has just allocated
+  double loads = usually(0.44);           ///< by the loops that multiply
+  double sums = usually(0.7);             ///< accumulators that are started and stored
+  double lane_sums = usually(8);          ///< accumulators whose lanes are added up
+  double copies = usually(5.6);           ///< moved between buffers of the same layout
+  double transposes = usually(8);         ///< moved between layouts
+  double elements = usually(5);           ///< single elements, moved to or from strided rows
+  double transforms = usually(2.8);       ///< results of one axis of a Winograd transform
+  double weight_transforms = usually(3);  ///< the same, of weights or their gradient
+  double checks = usually(8);             ///< results that Winograd's guard judges
+  double l2_misses = usually(2.8);        ///< fetched from beyond L2 again, after a first read
+  double l3_misses = usually(3);          ///< those of them that come from memory
+  double first_touches = usually(7);      ///< written to memory that the call has just allocated
   double setups = usually(140);       ///< calls that prepare a kernel, for one tile or one product
-  double sweeps = usually(40);        ///< calls of a sliding kernel
+  double sweeps = usually(40);        ///< calls of a sliding kernel, or of one point's product
   double lines = usually(10);         ///< lines that a sliding kernel starts and ends
   double short_loops = usually(2);    ///< innermost loops that a register tile starts
   double copy_calls = usually(100);   ///< of `copy_block`

@@ -40,7 +40,7 @@ struct winograd_part {
   progression members(index_t index) const {
     if (lattices == 1)
       return {index * tile, 1, std::min(tile, subphase.targets.count - index * tile)};
-    const index_t first = index / lattices * lattices * tile + index % lattices;
+    const index_t first = first_column(index);
     return {first, lattices,
             std::clamp<index_t>(ceil_div(subphase.targets.count - first, lattices), 0, tile)};
   }
@@ -55,10 +55,26 @@ struct winograd_part {
     return {subphase.source_at(m.first, 0), subphase.source_per_target * lattices,
             m.count > 0 ? m.count + subphase.taps.count - 1 : 0};
   }
+
+  /// Selects which side of a tile to read: `sources` or `targets`.
+  using tile_cells = progression (winograd_part::*)(index_t) const;
+
+  /// How far a run of tiles reaches beyond its targets, in columns.
+  index_t halo(tile_cells side) const {
+    return side == &winograd_part::sources ? (taps() - 1) * lattices : 0;
+  }
+  /// The *columns* of the tiles `range`: the cells of all their lattices, in order. A tile's own
+  /// lie `lattices` apart, from `first_column` on.
+  progression columns(tile_cells side, interval range) const {
+    const progression first = (this->*side)(range.begin);
+    return {first.first, first.step / lattices, targets_of_tiles(range).size() + halo(side)};
+  }
+  index_t first_column(index_t index) const {
+    return lattices == 1 ? index * tile : index / lattices * lattices * tile + index % lattices;
+  }
 };
 
-/// Selects which side of a tile to read: `winograd_part::sources` or `winograd_part::targets`.
-using tile_cells = progression (winograd_part::*)(index_t) const;
+using tile_cells = winograd_part::tile_cells;
 
 /// One axis, cut for one size of tile.
 class winograd_axis {

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "gradkern/cpu/conv/pass.hpp"
+#include "gradkern/cpu/conv/winograd/row_gemm.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
-#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
@@ -14,9 +16,14 @@ struct winograd_blocking {
   index_t tiles;
   index_t c_block;
   index_t k_block;
-  index_t chunk_tiles = 0;      // the tiles that a weight gradient sums before it transforms back
-  bool overlaid = false;        // products overwrite inputs: see `with_packed_weights`
-  bool far_exceeds_l2 = false;  // the transformed tiles lie well beyond the L2 cache
+
+  // Of the data pass:
+  index_t late_panels = 0;  // the panels of late weights that are transformed together
+  bool overlaid = false;    // each row's results overwrite its strips
+
+  // Of the weight gradient:
+  index_t chunk_tiles = 0;  // the tiles that a task sums before it transforms back
+  index_t k_blocks = 1;     // the blocks of dy's channels that share one transform of x
 };
 
 /// Chooses a `winograd_blocking`. The data pass's `c_block` and the weight gradient's `tiles` and
@@ -24,41 +31,53 @@ struct winograd_blocking {
 /// threads.
 template <class S, class Arch>
 class winograd_blocker {
-  static constexpr index_t lanes = simd<S, Arch>::lanes;
-  static constexpr index_t l2_limit = l2_elements<S, Arch>(&l2_shares::winograd_tiles);
-  /// The most elements of transformed tiles. With strips and tables, a worker's scratch then stays
+  using shape = row_gemm_shape<S, Arch>;
+  static constexpr index_t lanes = shape::lanes;
+  static constexpr index_t element = sizeof(S);
+  static constexpr index_t l2 = arch_traits<Arch>::l2_bytes / element;
+  /// The most elements of the large arrays. With the small ones, a worker's scratch then stays
   /// under 8 MiB.
-  static constexpr index_t budget = (index_t{7} << 20) / index_t{sizeof(S)};
-  /// Tiles are the rows of each product. This many hide the fetch of its weights from any cache.
-  static constexpr index_t usual_tiles = 32;
+  static constexpr index_t budget = (index_t{7} << 20) / element;
+  /// With this many tiles, a product hides the fetch of its weights from L3. With twice as many, it
+  /// hides their fetch from memory.
+  static constexpr index_t usual_tiles = 24;
 
  public:
-  winograd_blocker(const winograd_axes& axes, const layer_size& size)
+  /// `stages_results` makes room for a copy of each data task's results.
+  winograd_blocker(const winograd_axes& axes, const layer_size& size, bool stages_results = false)
       : axes_(axes),
         size_(size),
-        points_(max_tile_points(axes)),
+        staged_(stages_results ? tile_targets(axes) : 0),
+        rows_(max_tile_rows(axes)),
+        points_(axes[2].most(&winograd_part::points)),
+        taps_(axes[2].most(&winograd_part::taps)),
+        tile_(axes[2].parts()[0].tile),
         phases_(product(per_axis_of(axes, [](const auto& a) { return a.phases(); }))),
+        subkernels_(
+            product(per_axis_of(axes, [](const auto& a) { return std::ssize(a.parts()); }))),
         tiles_(size.batch * max_tiles(axes)),
         round_(axes[2].most(&winograd_part::round)),
-        width_(panel_width<S, Arch>(size.out)) {}
+        width_(shape::panel_width(size.out)) {}
 
-  winograd_blocking data(bool late_weights, int threads) const {
-    return late_weights ? with_late_weights(threads) : with_packed_weights(threads);
+  [[gnu::noinline]] winograd_blocking data(bool late_weights, int threads) const {
+    winograd_blocking block = late_weights ? with_late_weights() : with_stored_weights();
+    while (data_footprint(block) + staged_ * block.tiles * block.k_block > budget &&
+           block.tiles > round_)
+      block.tiles = equal_blocks(block.tiles * 7 / 8);
+    if (threads > 1) share_out(block, threads);
+    return block;
   }
 
-  winograd_blocking weight_gradient(int threads) const {
-    const index_t channels = (points_ <= 36 ? 512 : 256) / index_t{sizeof(S)};
-    winograd_blocking block{0, even_piece(size_.in, channels, lanes),
+  [[gnu::noinline]] winograd_blocking weight_gradient(int threads) const {
+    const index_t channels = (is_flat() ? 512 : 256) / element;
+    // One block of all tiles needs M for one row only.
+    winograd_blocking block{std::min(tiles_, 3 * usual_tiles),
+                            even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, lanes)};
-    // The budget also holds the sums at each point, one partial sum of dw, and the two totals that
-    // the reduction carries.
-    const index_t taps = max_subkernel_taps(axes_);
-    const auto tiles_that_fit = [&] {
-      return (budget - (points_ + 3 * taps) * block.c_block * block.k_block) / per_tile(block);
-    };
-    while (tiles_that_fit() < usual_tiles / 2 && halve_channels(block)) {
+    if (block.tiles < tiles_ || gradient_footprint(block) > budget)
+      block.tiles = equal_blocks((is_flat() ? 2 : 1) * usual_tiles);
+    while (gradient_footprint(block) > budget && halve_channels(block)) {
     }
-    block.tiles = even_piece(tiles_, std::min(usual_tiles, tiles_that_fit()), round_);
     // A layer with few channels has few blocks of dw, and with wide vectors fewer still. Shorter
     // chunks then give the threads enough tasks.
     const index_t short_chunk =
@@ -66,50 +85,102 @@ class winograd_blocker {
     block.chunk_tiles = size_.in * size_.out > 64 * 64 ? 256 : std::min<index_t>(short_chunk, 256);
     const index_t chunks = ceil_div(tiles_, round_up(block.chunk_tiles, block.tiles));
     const auto tasks = [&] {
-      return size_.groups * subkernels() * chunks * ceil_div(size_.in, block.c_block) *
+      return size_.groups * subkernels_ * chunks * ceil_div(size_.in, block.c_block) *
              ceil_div(size_.out, block.k_block);
     };
     while (tasks() < threads && halve_channels(block)) {
     }
-    return with_footprint(block);
+    if (block.tiles == tiles_) share_x(block, tasks() / min_boxes(threads, 1));
+    return block;
+  }
+
+  /// The elements of a data task's strips, results and late weights, and of one row's points.
+  index_t data_footprint(const winograd_blocking& block) const {
+    const index_t strips = source_columns(block.tiles) * block.c_block;
+    const index_t results = block.tiles * tile_ * block.k_block;
+    return (rows_ + 1) * (block.overlaid ? std::max(strips, results) : strips + results) +
+           (rows_ * taps_ * block.late_panels * width_ + (max_points + 1) * block.tiles) *
+               block.c_block;
+  }
+
+  /// The elements of a weight gradient's strips, of one row's points, of M, and of the partial
+  /// sums. With several blocks of tiles, those include the two totals that the reduction may carry.
+  index_t gradient_footprint(const winograd_blocking& block) const {
+    const index_t filter = max_subkernel_taps(axes_);
+    const index_t per_filter = block.tiles == tiles_ ? rows_ * taps_ + filter * block.k_blocks
+                                                     : rows_ * points_ + 3 * filter;
+    const index_t x_points = block.k_blocks > 1 ? rows_ * points_ : max_points;
+    return ((rows_ + 1) * source_columns(block.tiles) + x_points * block.tiles) * block.c_block +
+           ((rows_ + 1) * tile_ + max_points) * block.tiles * block.k_block +
+           (per_filter + max_points + 1) * block.c_block * block.k_block;
   }
 
  private:
-  winograd_blocking with_packed_weights(int threads) const {
-    const index_t channels = 1024 / sizeof(S);
-    winograd_blocking block{0, even_piece(size_.in, channels, lanes),
+  /// Whether tiles span two axes at most, and so take little room.
+  bool is_flat() const { return rows_ <= max_points; }
+
+  winograd_blocking with_stored_weights() const {
+    const index_t channels = 1536 / element;
+    winograd_blocking block{equal_blocks(usual_tiles), even_piece(size_.in, channels, lanes),
                             even_piece(size_.out, channels, width_)};
-    // If one product finishes each point, write point p's products over point p-1's inputs, which
-    // are dead by then. That halves the scratch.
-    block.overlaid = subkernels() == phases_ && block.c_block >= size_.in;
-    index_t most = std::min(usual_tiles, budget / per_tile(block));
-    const index_t others = phases_ * size_.groups * ceil_div(size_.out, block.k_block);
-    const index_t blocks = ceil_div(tiles_, most);
-    if (blocks < min_boxes(threads, others)) most = ceil_div(tiles_, round_up(blocks, threads));
-    block.tiles = even_piece(tiles_, most, round_);
-    return with_footprint(block);
+    // If one product finishes each row, its results can take the place of its strips.
+    block.overlaid = subkernels_ == phases_ && block.c_block >= size_.in;
+    if (data_footprint(block) > budget) {
+      block.overlaid = block.overlaid && size_.in <= 1024 / element;
+      if (!block.overlaid) block.c_block = even_piece(size_.in, 512 / element, lanes);
+      block.k_block = even_piece(size_.out, 1024 / element, width_);
+    }
+    // Each block reads all of U, so blocks are large, unless that alone drives them out of L2.
+    const bool small_fits = data_footprint(block) <= l2;
+    const index_t fewer = std::exchange(block.tiles, equal_blocks(2 * usual_tiles));
+    if (small_fits && data_footprint(block) > l2 / 2) block.tiles = fewer;
+    return block;
   }
 
-  /// With late weights, each block of tiles transforms all its weights again. So blocks of tiles
-  /// are large, and the threads divide the channels before they divide the tiles.
-  winograd_blocking with_late_weights(int threads) const {
-    const index_t channels = 256 / sizeof(S);
-    winograd_blocking block{even_piece(tiles_, (points_ <= 36 ? 4 : 1) * usual_tiles, round_),
-                            even_piece(size_.in, channels, lanes), 0};
-    const index_t k_limit =
-        (budget / points_ - block.c_block * (block.tiles + width_)) / block.tiles;
-    const index_t others = phases_ * size_.groups * ceil_div(tiles_, block.tiles);
-    const index_t shares = std::min<index_t>(min_boxes(threads, others), threads);
-    block.k_block = even_piece(size_.out, std::min(k_limit, ceil_div(size_.out, shares)), width_);
-    const index_t tasks = others * ceil_div(size_.out, block.k_block);
-    if (tasks < threads)
-      block.tiles = even_piece(tiles_, block.tiles / ceil_div(threads, tasks), round_);
-
-    return with_footprint(block);
+  /// Each block of tiles transforms all its weights again, so blocks are as large as can be. The
+  /// weights that are transformed together fill L2.
+  winograd_blocking with_late_weights() const {
+    winograd_blocking block{equal_blocks((is_flat() ? 6 : 2) * usual_tiles),
+                            even_piece(size_.in, (is_flat() ? 256 : 128) / element, lanes),
+                            even_piece(size_.out, 1024 / element, width_)};
+    block.late_panels = std::clamp<index_t>(l2 / (rows_ * taps_ * block.c_block * width_), 1,
+                                            block.k_block / width_);
+    return block;
   }
 
-  index_t subkernels() const {
-    return product(per_axis_of(axes_, [](const auto& a) { return std::ssize(a.parts()); }));
+  /// Cuts a data pass that has too few tasks for the threads. Fewer target channels repeat the
+  /// source's transform, and fewer tiles repeat the reading of the weights, which costs more once
+  /// they are under `usual_tiles`.
+  void share_out(winograd_blocking& block, index_t threads) const {
+    const auto others = [&] { return phases_ * size_.groups * ceil_div(size_.out, block.k_block); };
+    const index_t blocks = ceil_div(tiles_, block.tiles);
+    const auto is_balanced = [&] {
+      return others() * blocks % threads == 0 || blocks >= min_boxes(threads, others());
+    };
+    const auto balanced_tiles = [&] {
+      const index_t wanted = round_up(blocks, threads / std::gcd(others(), threads));
+      return round_up(std::max<index_t>(ceil_div(tiles_, wanted), 1), round_);
+    };
+    while (!is_balanced() && balanced_tiles() < usual_tiles &&
+           block.k_block > (balanced_tiles() < shape::rows ? width_ : 4 * lanes))
+      block.k_block = even_piece(size_.out, round_up(block.k_block / 2, width_), width_);
+    if (!is_balanced()) block.tiles = balanced_tiles();
+    block.late_panels = std::min(block.late_panels, block.k_block / width_);
+  }
+
+  /// Lets up to `most` blocks of dy's channels share one transform of x, as far as there is room.
+  void share_x(winograd_blocking& block, index_t most) const {
+    const index_t all = ceil_div(size_.out, block.k_block);
+    block.k_blocks = even_piece(all, most);
+    while (block.k_blocks > 1 && gradient_footprint(block) > budget)
+      block.k_blocks = even_piece(all, block.k_blocks * 3 / 4);
+  }
+
+  /// The size of equal blocks of at most about `most` tiles, in whole rounds and, if that can be,
+  /// in whole units of a product's rows.
+  index_t equal_blocks(index_t most) const {
+    const index_t unit = std::lcm(round_, index_t{shape::unit});
+    return std::min(even_piece(tiles_, most, unit <= most ? unit : round_), tiles_);
   }
 
   /// Halves the larger block of channels, unless both are down to a vector.
@@ -121,24 +192,22 @@ class winograd_blocker {
     return true;
   }
 
-  /// The elements of scratch that one tile's inputs and products take.
-  index_t per_tile(const winograd_blocking& block) const {
-    return points_ * (block.overlaid ? std::max(block.c_block, block.k_block)
-                                     : block.c_block + block.k_block);
-  }
-
-  winograd_blocking with_footprint(winograd_blocking block) const {
-    block.far_exceeds_l2 = block.tiles * per_tile(block) > l2_limit;
-    return block;
+  index_t source_columns(index_t tiles) const {
+    return max_columns(axes_[2], &winograd_part::sources, tiles);
   }
 
   const winograd_axes& axes_;
   layer_size size_;
-  index_t points_;
+  index_t staged_;  // targets of each tile
+  index_t rows_;
+  index_t points_;  // of a row
+  index_t taps_;    // along the width
+  index_t tile_;    // likewise
   index_t phases_;
+  index_t subkernels_;
   index_t tiles_;
   index_t round_;
-  index_t width_;
+  index_t width_;  // of a panel
 };
 
 }  // namespace gradkern::detail

@@ -1,45 +1,41 @@
-// Winograd's data pass.
+// Winograd's data pass, nested by strips.
 //
-//     for each block of about 32 tiles of one phase, and each block of target channels (one task)
+//     for each block of tiles of one phase, and each block of target channels     (one task)
 //       for each subkernel, and each block of source channels
-//         V[point][tile][c] = B' source                              (tile_reader)
-//         for each point:  M[point] += V[point] * U[point]           (a GEMM: tiles x c x k)
-//       for each tile
-//         results = A' M                                             (tile_writer)
+//         X[row][column][c] = B' source, along depth and height                   (strip_reader)
+//         for each row of points                                                  (row_products)
+//           V[point][tile][c] = B' X[row], along the width
+//           for each panel of target channels
+//             M[point] = V[point] * U[row][point]                 (a GEMM: tiles x c x panel)
+//             Y[row][panel] += A' M, along the width
+//       for each panel and tile
+//         results = A' Y, along depth and height                                  (tile_writer)
 //         apply the epilogue to the results that the guard accepts
-//       compute the rejected results by the direct sum               (data_fallback)
+//       compute the rejected results by the direct sum                            (data_fallback)
 //
 // A *subkernel* is a box of the kernel's taps that is one plain Winograd problem (tiling.hpp). U =
-// G w are the transformed weights.
+// G w are the transformed weights (packed_weights.hpp).
 //
-// Registers hold a GEMM tile, or one line of a transform. L1 holds one tile between the axes of a
-// transform, and one point's V during its product. U streams past once for each task. V and M are a
-// worker's own. They fit L2 only with few channels or points, and may take 7 MiB. Beyond four times
-// L2 (`far_exceeds_l2`), each product prefetches the next point's operands.
+// Registers hold a GEMM tile, or one line of a transform. V and M, the only arrays that have every
+// point of a line, are one row's, and stay in L1 or L2. X and Y are two thirds of a whole tile's
+// points, and Y takes X's place where one product finishes it. They fit L2 up to about 32 channels
+// in three dimensions, and may take 7 MiB. U streams past once for each task. The products prefetch
+// the next row of U, this task's targets and the next task's source.
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
-#include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/data_fallback.hpp"
+#include "gradkern/cpu/conv/winograd/row_products.hpp"
 #include "gradkern/cpu/conv/winograd/tile_writer.hpp"
-#include "gradkern/cpu/conv/winograd/weight_peaks.hpp"
-#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
-/// The packed weights have three sections: the direct engine's panels, for the guard and the
-/// fallback; each target channel's largest weight, for the guard; and U, in the order
-/// [group][panel][point][source channel][panel width].
-///
-/// U is several times larger than the weights, and a layer with few tiles would spend its time
-/// reading it. With `late_weights` U is not stored, and each task transforms a panel when it needs
-/// it.
 template <class T, class Arch>
 class winograd_data final : public data_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
-  using transform = cube_transform<S, Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
@@ -48,76 +44,70 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         source_{p.source, setup.prologue},
         hook_(setup.epilogue),
         axes_(cut_axes(p.win, p.way, p.target.extent(), setup.choice.tile)),
-        panels_(p, panel_width<S, Arch>(p.target_channels())),
-        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p))
+        blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p), hook_ != nullptr)
                       .data(setup.choice.late_weights, setup.threads)),
-        reader_(axes_, setup.prologue != nullptr, this->run_scratch),
-        writer_(p, source_, panels_, axes_, blocking_.k_block, this->run_scratch),
-        fallback_(p, source_, panels_, axes_, blocking_, this->run_scratch),
-        late_weights_(setup.choice.late_weights),
-        points_(per_axis_of(axes_, [](const winograd_axis& a) { return a.points(); })),
+        weights_(p, axes_, blocking_.c_block, setup.choice.late_weights),
+        reader_(axes_, this->run_scratch),
+        products_(weights_, axes_, blocking_, this->run_scratch),
+        writer_(p, source_, weights_.panels, axes_, this->run_scratch),
+        fallback_(p, source_, weights_.panels, axes_, blocking_, this->run_scratch),
         phases_(per_axis_of(axes_, [](const winograd_axis& a) { return a.phases(); })),
         k_blocks_(ceil_div(p.target_channels(), blocking_.k_block)),
         tile_blocks_(ceil_div(p.target.sizes[0] * max_tiles(axes_), blocking_.tiles)) {
-    const index_t points = max_tile_points(axes_);
-    const index_t widest = std::max(blocking_.c_block, blocking_.k_block);
-    source_pitch_ =
-        spread_pitch<S>(blocking_.tiles * (blocking_.overlaid ? widest : blocking_.c_block));
-    sums_pitch_ =
-        blocking_.overlaid ? source_pitch_ : spread_pitch<S>(blocking_.tiles * blocking_.k_block);
-    source_start_ = sums_pitch_ * (blocking_.overlaid ? 1 : points);
+    const index_t rows = max_tile_rows(axes_);
+    const index_t columns = max_columns(axes_[2], &winograd_part::sources, blocking_.tiles);
+    source_pitch_ = spread_pitch<S>(columns * blocking_.c_block);
+    results_pitch_ =
+        spread_pitch<S>(blocking_.tiles * axes_[2].parts()[0].tile * blocking_.k_block);
+    if (blocking_.overlaid)
+      source_pitch_ = results_pitch_ = std::max(source_pitch_, results_pitch_);
+    source_start_ = blocking_.overlaid ? 0 : rows * results_pitch_;
 
     scratch_layout& layout = this->run_scratch;
-    // The fallback runs when V and M are dead, and so shares their memory.
-    matrices_ =
-        layout.reserve<S>(std::max(source_start_ + source_pitch_ * points, fallback_.arena_size()));
-    source_peaks_ = layout.reserve<S>(blocking_.tiles * 2 * lanes);
+    // The fallback runs when X and Y are dead, and so shares their memory.
+    arena_ = layout.reserve<S>(
+        std::max(source_start_ + (rows + 1) * source_pitch_, fallback_.arena_size()));
+    source_peaks_ = layout.reserve<S>(blocking_.tiles);
+    column_peaks_ = layout.reserve<S>(columns);
+    first_columns_ = layout.reserve<index_t>(blocking_.tiles);
+    live_tiles_ = layout.reserve<index_t>(blocking_.tiles);
     rejected_ = layout.reserve<target_set>(blocking_.tiles * blocking_.k_block / lanes);
-    weights_ = layout.reserve<S>(late_weights_ ? points * late_pitch() : 0);
     staged_ = layout.reserve<S>(
         hook_ != nullptr ? blocking_.tiles * tile_targets(axes_) * blocking_.k_block : 0);
-    rows_ = layout.reserve<gemm_row>(blocking_.tiles);
-    pack_buffer_ =
-        this->pack_scratch.template reserve<S>(late_weights_ ? 0 : transform::buffer_size);
-    this->packed_size = transformed_offset(late_weights_ ? 0 : panels_.count);
-    this->pack_tasks = panels_.count;
+    pack_buffer_ = this->pack_scratch.template reserve<S>(weights_.pack_scratch());
+    this->packed_size = weights_.size();
+    this->pack_tasks = weights_.panels.count;
     this->tasks = product(phases_) * p.groups * k_blocks_ * tile_blocks_;
   }
+  /// Its members refer to each other.
+  winograd_data(const winograd_data&) = delete;
 
   void pack(index_t task, S* packed, scratch memory) const override {
-    panels_.pack<Arch>(p_, task, packed);
-    find_weight_peaks<Arch>(packed + task * panels_.panel_pitch, panels_, p_.win.taps(),
-                            p_.source_channels(), packed + peaks_offset(task));
-    if (late_weights_) return;
-    for_each_subkernel(
-        {axes_[0].parts(), axes_[1].parts(), axes_[2].parts()}, [&](const subkernel& sub) {
-          transform_weights(sub, packed + task * panels_.panel_pitch, p_.source_channels(),
-                            weights_of(sub, packed + transformed_offset(task)),
-                            memory(pack_buffer_));
-        });
+    weights_.pack(task, packed, memory(pack_buffer_));
   }
 
   void run(index_t task, const S* packed, scratch memory) const override {
     const winograd_task here = decode(task);
     if (here.tiles.empty()) return;
-    const guard_tables<S> tables{
-        {{memory(source_peaks_), 0}, memory(source_peaks_) + lanes, 2 * lanes},
-        packed + peaks_offset(first_panel(here)),
-        packed + first_panel(here) * panels_.panel_pitch,
-        {memory(rejected_), ceil_div(here.channels.size(), lanes)}};
+    const guard_tables<S> tables{memory(source_peaks_),
+                                 packed + weights_.peaks_offset(first_panel(here)),
+                                 packed + first_panel(here) * weights_.panels.panel_pitch,
+                                 {memory(rejected_), ceil_div(here.channels.size(), lanes)}};
     const winograd_task next = decode(std::min(task + 1, this->tasks - 1));
-    const point_matrices<S> sums{memory(matrices_), blocking_.k_block, sums_pitch_,
-                                 blocking_.far_exceeds_l2};
+    const index_t tile_pitch = here.first.parts[2].tile * weights_.panels.width;
+    const result_rows<S> results{memory(arena_), tile_pitch, blocking_.tiles * tile_pitch,
+                                 results_pitch_};
     const staged_tiles<S> staged(hook_ != nullptr ? memory(staged_) : nullptr, here,
                                  blocking_.k_block);
     prefetcher ahead;
     if (reject_special_weights(tables, here.tiles.size()) &&
-        multiply_tiles(here, next, packed, sums, tables, memory)) {
-      writer_.write(sums, here, tables, staged, memory);
+        multiply_tiles(here, next, packed, results, tables, memory)) {
+      writer_.write(results, here, tables, staged, reader_.buffer(memory), memory);
     } else {
       queue_prefetch(here, next, ahead);
+      ahead.spread_over(here.tiles.size() * tile_targets(axes_) / max_points);
     }
-    fallback_(here, tables, staged, ahead, memory(matrices_), memory);
+    fallback_(here, tables, staged, ahead, memory(arena_), memory);
     if (!staged) return;
     for_each_row(here, [&](const tile_strip& row, const region& targets) {
       epilogue_of<Arch>(p_, targets.batch, targets.channels, hook_)
@@ -130,14 +120,6 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   }
 
  private:
-  /// The operands of the GEMMs of one subkernel, one GEMM for each point.
-  struct products {
-    spatial<index_t> points;
-    cube<const S> source;
-    cube<S> sums;
-    std::span<const gemm_row> rows;
-  };
-
   /// Initialises the table of rejections. A vector of channels is rejected outright if
   /// `find_weight_peaks` marked its weights. Returns whether any vector is left for Winograd.
   static bool reject_special_weights(const guard_tables<S>& tables, index_t tiles) {
@@ -151,88 +133,85 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     return any_left;
   }
 
-  /// Reduces each tile's vector of peaks to its largest lane, and broadcasts that.
-  static void fold_peaks(const tile_peaks<S>& peaks, index_t tiles) {
-    for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
-      S* peak = peaks.of_all_cells.data + ordinal * peaks.tile_pitch;
-      io::store(peak, largest_lane(io::load(peak)));
+  /// Raises each tile's peak to that of its columns in `strips`, which have `channels`. A peak that
+  /// is not finite becomes infinity.
+  void measure_tiles(const strip_rows<S>& strips, const subkernel& sub, index_t channels,
+                     index_t tiles, scratch memory) const {
+    S* of_column = memory(column_peaks_);
+    for (index_t column = 0; column < strips.columns; ++column) {
+      const S* peaks = strips.peaks(sub) + column * strips.column_pitch;
+      const S peak = largest_lane(peak_of<Arch>(peaks, ceil_div(channels, lanes), lanes)).get(0);
+      of_column[column] = std::isnan(peak) ? std::numeric_limits<S>::infinity() : peak;
+    }
+    const winograd_part& wide = sub.parts[2];
+    for (index_t tile = 0; tile < tiles; ++tile) {
+      S& peak = memory(source_peaks_)[tile];
+      for (index_t i = 0; i < wide.points(); ++i)
+        peak = std::max(peak, of_column[strips.first_columns[tile] + i * wide.lattices]);
     }
   }
 
-  /// Lists a GEMM row for each tile that the guard does not bypass, and rejects all targets of the
-  /// other tiles.
-  static std::span<const gemm_row> tiles_to_multiply(const guard_tables<S>& tables, index_t tiles,
-                                                     gemm_row pitch, gemm_row* rows) {
-    gemm_row* end = rows;
-    for (index_t ordinal = 0; ordinal < tiles; ++ordinal) {
-      const index_t at = ordinal * tables.sources.tile_pitch;
-      if (winograd_guard<S, Arch>::should_bypass(io::load(tables.sources.of_all_cells.data + at),
-                                                 io::load(tables.sources.of_centre + at))) {
-        std::fill_n(tables.rejected.of(ordinal), tables.rejected.vectors, every_target);
+  /// Lists the tiles that the guard does not bypass, and rejects all targets of the others.
+  std::span<const index_t> tiles_to_multiply(const guard_tables<S>& tables,
+                                             const winograd_part& wide, index_t tiles,
+                                             scratch memory) const {
+    index_t* end = memory(live_tiles_);
+    for (index_t tile = 0; tile < tiles; ++tile) {
+      const auto peak_at = [&](index_t i) {
+        return memory(column_peaks_)[memory(first_columns_)[tile] + i * wide.lattices];
+      };
+      const S centre = std::min(peak_at((wide.points() - 1) / 2), peak_at(wide.points() / 2));
+      if (winograd_guard<S, Arch>::should_bypass(tables.source_peaks[tile], centre)) {
+        std::fill_n(tables.rejected.of(tile), tables.rejected.vectors, every_target);
       } else {
-        *end++ = {ordinal * pitch.a, ordinal * pitch.c};
+        *end++ = tile;
       }
     }
-    return {rows, end};
+    return {memory(live_tiles_), end};
   }
 
-  /// Transforms the source, and leaves M in `sums`. Returns false if every tile was bypassed. The
-  /// tiles to bypass are chosen once, from the first subkernel and block of channels.
+  /// Leaves Y in `results`. Returns false if every tile was bypassed. The tiles to bypass are
+  /// chosen once, from the first subkernel and block of channels.
   bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
-                      const point_matrices<S>& sums, const guard_tables<S>& tables,
+                      const result_rows<S>& results, const guard_tables<S>& tables,
                       scratch memory) const {
-    const point_matrices<S> source{sums.data + source_start_, blocking_.c_block, source_pitch_};
-    tile_peaks<S> peaks = tables.sources;
-    std::fill_n(peaks.of_all_cells.data, here.tiles.size() * peaks.tile_pitch, S{});
-    std::span<const gemm_row> rows;
-
+    strip_rows<S> strips{results.data + source_start_, blocking_.c_block, source_pitch_,
+                         memory(first_columns_)};
+    std::fill_n(tables.source_peaks, here.tiles.size(), S{});
+    std::span<const index_t> tiles;
+    bool first = true;
     prefetcher ahead;
-    if (!blocking_.far_exceeds_l2) queue_prefetch(here, next, ahead);
-    gemm_job<S> job{.a = nullptr,
-                    .b = nullptr,
-                    .c = nullptr,
-                    .runs = single_run,
-                    .length = 0,
-                    .a_step = 1,
-                    .b_step = panels_.width,
-                    .ahead = &ahead};
     for_each_subkernel(here.parts, [&](const subkernel& sub) {
-      const auto apply = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
-                                                                        blocking_.far_exceeds_l2);
-      for (index_t c = 0; c < p_.source_channels(); c += blocking_.c_block) {
-        const bool first = !job.adds_to_c;
-        if (!first && rows.empty()) return;
-        job.length = std::min(blocking_.c_block, p_.source_channels() - c);
-        reader_.read(source_of(here).channels({c, c + job.length}), sub, &winograd_part::sources,
-                     here.tiles, apply, source, peaks, memory);
-        fold_peaks(peaks, here.tiles.size());
-        if (first) {
-          rows = tiles_to_multiply(tables, here.tiles.size(), {source.tile_pitch, sums.tile_pitch},
-                                   memory(rows_));
-          peaks.of_centre = nullptr;
+      const auto apply =
+          plane_transform<S, Arch>::template of<winograd_matrix::input>(sub.points(), sub.points());
+      for (index_t c = 0; c < p_.source_channels() && (first || !tiles.empty());
+           c += blocking_.c_block) {
+        const interval channels = intersect({c, c + blocking_.c_block}, {0, p_.source_channels()});
+        reader_.read(source_of(here).channels(channels), sub, &winograd_part::sources, here.tiles,
+                     apply, strips, memory);
+        measure_tiles(strips, sub, channels.size(), here.tiles.size(), memory);
+        if (first) tiles = tiles_to_multiply(tables, sub.parts[2], here.tiles.size(), memory);
+        const typename row_products<T, Arch>::block block{here,
+                                                          sub,
+                                                          channels,
+                                                          strips,
+                                                          tiles,
+                                                          results,
+                                                          !first,
+                                                          packed,
+                                                          first_panel(here),
+                                                          ahead,
+                                                          reader_.buffer(memory)};
+        if (first && blocking_.late_panels == 0) {
+          queue_prefetch(here, next, ahead);
+          ahead.spread_over(
+              products_.steps(block, ceil_div(here.channels.size(), weights_.panels.width)));
         }
-        const products at{sub.points(),
-                          {source.data, source.strides(sub.points())},
-                          {sums.data, sums.strides(here.first.points())},
-                          rows};
-        if (!rows.empty()) multiply_block(job, at, sub, c, here, packed, memory);
-        job.adds_to_c = true;
+        if (!tiles.empty()) products_(block, memory);
+        first = false;
       }
     });
-    return !rows.empty();
-  }
-
-  /// The products of one subkernel, for the block of source channels that starts at `c`.
-  void multiply_block(const gemm_job<S>& job, const products& at, const subkernel& sub, index_t c,
-                      const winograd_task& here, const S* packed, scratch memory) const {
-    const index_t panel = first_panel(here);
-    if (late_weights_) {
-      multiply_late(job, at, sub, packed + panel * panels_.panel_pitch + c * panels_.width,
-                    here.channels.size(), memory);
-    } else {
-      multiply(job, at, weights_of(sub, packed + transformed_offset(panel) + c * panels_.width),
-               here.channels.size());
-    }
+    return !tiles.empty();
   }
 
   winograd_task decode(index_t task) const {
@@ -260,7 +239,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
       const region targets({row.n, row.n + 1}, channels, at.first.targets(row));
       if (targets.positions_per_sample() > 0) visit(row, targets);
     };
-    at.first.for_each_strip(at.tiles, visit_row, at.tiles.size());
+    at.first.for_each_strip(at.tiles, visit_row);
   }
 
   source_volume<T> source_of(const winograd_task& at) const {
@@ -275,99 +254,31 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
     reader_.queue_prefetch(target, here.first, &winograd_part::targets, here.tiles, ahead);
     reader_.queue_prefetch(source_of(next).raw, next.first, &winograd_part::sources, next.tiles,
                            ahead);
-    ahead.spread_over(product(here.first.points()) *
-                      gemm_tile_count<S, Arch>(here.tiles.size(), here.channels.size()));
   }
 
   index_t first_panel(const winograd_task& at) const {
-    return at.group * panels_.per_group + at.channels.begin / panels_.width;
-  }
-  index_t peaks_offset(index_t panel) const { return panels_.size() + panel * panels_.width; }
-  index_t transformed_offset(index_t panel) const {
-    return round_up(peaks_offset(panels_.count), cache_line / sizeof(S)) +
-           panel * product(points_) * panels_.tap_pitch;
-  }
-  index_t late_pitch() const { return spread_pitch<S>(blocking_.c_block * panels_.width); }
-
-  /// The points of one subkernel, within the transformed weights of one panel.
-  template <class U>
-  cube<U> weights_of(const subkernel& sub, U* panel) const {
-    const index_t pitch = panels_.tap_pitch;
-    cube<U> weights{panel, {points_[1] * points_[2] * pitch, points_[2] * pitch, pitch}};
-    for (std::size_t i = 0; i < 3; ++i)
-      weights.data += sub.parts[i].first_point * weights.strides[i];
-    return weights;
-  }
-
-  void transform_weights(const subkernel& sub, const S* panel, index_t channels, const cube<S>& to,
-                         S* buffer) const {
-    const spatial<index_t> tap{tap_number(p_.win, 1, 0, 0), tap_number(p_.win, 0, 1, 0), 1};
-    cube<const S> from{panel, {}};
-    for (std::size_t i = 0; i < 3; ++i) {
-      from.data += sub.parts[i].subphase.taps.first * tap[i] * panels_.tap_pitch;
-      from.strides[i] = sub.parts[i].subphase.taps.step * tap[i] * panels_.tap_pitch;
-    }
-    transform::template of<winograd_matrix::weight>(
-        sub.taps(), sub.points(), blocking_.far_exceeds_l2)(from, to, channels * panels_.width,
-                                                            buffer);
-  }
-
-  /// Runs the GEMM of each point, for `columns` target channels.
-  void multiply(gemm_job<S> job, const products& at, const cube<const S>& weights,
-                index_t columns) const {
-    const wide_gemm<S, Arch> product_at_point(at.rows, columns, panels_.width);
-    const index_t panel_pitch = product(points_) * panels_.tap_pitch;
-    const index_t panels = ceil_div(columns, panels_.width);
-    const index_t tiles = gemm_tile_count<S, Arch>(std::ssize(at.rows), columns);
-    for_each_index(at.points, [&](index_t d, index_t h, index_t w) {
-      job.a = at.source.at(d, h, w);
-      job.b = weights.at(d, h, w);
-      job.c = at.sums.at(d, h, w);
-      if (blocking_.far_exceeds_l2) {
-        job.ahead->clear();
-        job.ahead->add(job.b + weights.strides[2], job.length * panels_.width, panels, panel_pitch);
-        job.ahead->add(job.a + source_pitch_, source_pitch_);
-        if (!blocking_.overlaid && !late_weights_) job.ahead->add(job.c + sums_pitch_, sums_pitch_);
-        job.ahead->spread_over(tiles);
-      }
-      product_at_point(job, panel_pitch);
-    });
-  }
-
-  /// The same, transforming each panel of weights just before its products.
-  void multiply_late(const gemm_job<S>& job, products at, const subkernel& sub, const S* panels,
-                     index_t columns, scratch memory) const {
-    const point_matrices<S> weights{memory(weights_), 0, late_pitch()};
-    const spatial<index_t> strides = weights.strides(at.points);
-    S* sums = at.sums.data;
-    for (index_t k = 0; k < columns; k += panels_.width) {
-      transform_weights(sub, panels + panels_.offset(0, k), job.length, {weights.data, strides},
-                        reader_.buffer(memory));
-      at.sums.data = sums + k;
-      multiply(job, at, {weights.data, strides}, std::min(panels_.width, columns - k));
-    }
+    return at.group * weights_.panels.per_group + at.channels.begin / weights_.panels.width;
   }
 
   const conv_data_problem<T>& p_;
   source_volume<T> source_;
   const epilogue_hook<S>* hook_;
   winograd_axes axes_;
-  panel_layout panels_;
   winograd_blocking blocking_;
-  tile_reader<T, Arch> reader_;
+  winograd_weights<T, Arch> weights_;
+  strip_reader<T, Arch> reader_;
+  row_products<T, Arch> products_;
   tile_writer<T, Arch> writer_;
   data_fallback<T, Arch> fallback_;
-  bool late_weights_;
-  spatial<index_t> points_;  // along each axis, summed over its parts
   spatial<index_t> phases_;
   index_t k_blocks_;
   index_t tile_blocks_;
-  index_t source_pitch_;
-  index_t sums_pitch_;
-  index_t source_start_;
-  slot<S> matrices_, weights_, source_peaks_, staged_, pack_buffer_;
+  index_t source_pitch_;   // between the rows of X
+  index_t results_pitch_;  // and of Y
+  index_t source_start_;   // of X, in the arena
+  slot<S> arena_, source_peaks_, column_peaks_, staged_, pack_buffer_;
+  slot<index_t> first_columns_, live_tiles_;
   slot<target_set> rejected_;
-  slot<gemm_row> rows_;
 };
 
 }  // namespace gradkern::detail

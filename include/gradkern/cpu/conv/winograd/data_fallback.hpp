@@ -14,6 +14,7 @@
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
 #include "gradkern/cpu/conv/winograd/rejections.hpp"
 #include "gradkern/cpu/conv/winograd/staged_tiles.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 

@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradkern/cpu/conv/winograd/matrices.hpp"
-#include "gradkern/cpu/magnitude.hpp"
-#include "gradkern/ops/conv/phase.hpp"
+#include "gradkern/cpu/conv/winograd/tiling.hpp"
+#include "gradkern/cpu/simd.hpp"
 
 namespace gradkern::detail {
 
@@ -49,29 +48,28 @@ class point_gains {
   using batch = typename io::batch;
 
  public:
-  point_gains(const spatial<index_t>& points, const spatial<index_t>& taps) {
-    const auto along = [&](std::size_t axis, index_t point) {
-      return gains.of[points[axis] - 1][taps[axis] - 1][point];
+  /// Adds the share of one row of a subkernel's points, which lie `pitch` apart, to the `mixed`
+  /// magnitudes of `filters` filters.
+  static void add_row(const subkernel& sub, index_t row, const S* points, index_t pitch,
+                      index_t filters, S* mixed) {
+    const auto& [deep, high, wide] = sub.parts;
+    const auto along = [](const winograd_part& part) {
+      return gains.of[part.points() - 1][part.taps() - 1];
     };
-    for_each_index(points, [&](index_t d, index_t h, index_t w) {
-      by_point_[count_++] = share * along(0, d) * along(1, h) * along(2, w);
-    });
-  }
-
-  /// For one vector of filters, whose points lie `pitch` apart.
-  GRADKERN_INLINE batch mixed_magnitude(const S* points, index_t pitch) const {
-    const auto add = [&](batch& sum, index_t i) GRADKERN_INLINE {
-      sum = xsimd::fma(batch(by_point_[i]), xsimd::abs(io::load(points + i * pitch)), sum);
-    };
-    constexpr int chains = 4;
-    batch sums[chains];
-    GRADKERN_UNROLL (j, chains) sums[j] = S{};
-    index_t i = 0;
-    for (; i + chains <= count_; i += chains) {
-      GRADKERN_UNROLL (j, chains) add(sums[j], i + j);
+    const batch of_row(share * along(deep)[row / high.points()] * along(high)[row % high.points()]);
+    // Points beyond the last have a gain of zero, and read the last one again.
+    batch by_point[max_points];
+    const S* from[max_points];
+    GRADKERN_UNROLL (w, max_points) {
+      by_point[w] = of_row * along(wide)[w];
+      from[w] = points + std::min<index_t>(w, wide.points() - 1) * pitch;
     }
-    for (; i < count_; ++i) add(sums[0], i);
-    return magnitude((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (index_t i = 0; i < filters; i += io::lanes) {
+      batch sum = row > 0 ? io::load(mixed + i) : batch(S{});
+      GRADKERN_UNROLL (w, max_points)
+        sum = xsimd::fma(by_point[w], xsimd::abs(io::load(from[w] + i)), sum);
+      io::store(mixed + i, sum);
+    }
   }
 
  private:
@@ -94,9 +92,6 @@ class point_gains {
     S of[max_points][max_points][max_points] = {};
   };
   static constexpr table gains{};
-
-  S by_point_[max_points * max_points * max_points];
-  index_t count_ = 0;
 };
 
 }  // namespace gradkern::detail

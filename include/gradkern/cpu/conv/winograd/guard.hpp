@@ -27,6 +27,7 @@
 // filters whose input has an outlier, or that meet a value that is not finite (weight.hpp).
 #pragma once
 
+#include <cmath>
 #include <limits>
 
 #include "gradkern/cpu/magnitude.hpp"
@@ -94,12 +95,11 @@ class winograd_guard {
   }
 
   /// Whether a tile should go straight to the fallback, because most of its results would be
-  /// rejected. `peak` is the largest magnitude among its source cells, in every lane, and `centre`
-  /// has the magnitudes of its middle cells. A centre of zeros is no reason, since the fallback
-  /// skips windows of zeros cheaply.
-  static bool should_bypass(batch peak, batch centre) {
-    if (xsimd::any(centre > peak * S{0x1p-9})) return false;
-    return xsimd::any(centre != batch(S{})) || !xsimd::all(xsimd::isfinite(peak));
+  /// rejected. `peak` is the largest magnitude among its source cells, and `centre` that of one
+  /// column in its middle. A centre of zeros is no reason, since the fallback skips windows of
+  /// zeros cheaply.
+  static bool should_bypass(S peak, S centre) {
+    return !std::isfinite(peak) || (centre > 0 && centre < peak * S{0x1p-9});
   }
 
  private:

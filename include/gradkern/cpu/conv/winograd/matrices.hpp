@@ -31,6 +31,11 @@ constexpr bool reads_points(winograd_matrix matrix) {
   return matrix == winograd_matrix::output || matrix == winograd_matrix::weight_gradient;
 }
 
+/// Whether the matrix reads the cells of a tensor, which may lie in the padding.
+constexpr bool reads_cells(winograd_matrix matrix) {
+  return matrix == winograd_matrix::input || matrix == winograd_matrix::output_gradient;
+}
+
 /// A: what a polynomial's coefficient `power`, of `size`, adds to its value at `point`.
 constexpr double evaluation(std::size_t point, std::size_t power, std::size_t size) {
   if (point == 0) return power + 1 == size ? 1 : 0;

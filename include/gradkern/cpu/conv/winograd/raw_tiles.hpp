@@ -6,8 +6,8 @@
 
 #include "gradkern/cpu/blocks/prologue.hpp"
 #include "gradkern/cpu/blocks/scan.hpp"
+#include "gradkern/cpu/conv/winograd/cube.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
-#include "gradkern/cpu/conv/winograd/transform.hpp"
 #include "gradkern/cpu/scratch.hpp"
 
 namespace gradkern::detail {

@@ -6,7 +6,6 @@
 
 #include "gradkern/core/window.hpp"
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
-#include "gradkern/cpu/conv/winograd/tile_reader.hpp"
 #include "gradkern/cpu/unroll.hpp"
 
 namespace gradkern::detail {
@@ -60,7 +59,7 @@ struct rejection_table {
 /// What the guard reads and writes for one task.
 template <class S>
 struct guard_tables {
-  tile_peaks<S> sources;  // one vector for each tile, which all channels share
+  S* source_peaks;        // one for each tile, over all channels
   const S* weight_peaks;  // one for each target channel
   const S* panels;        // the direct weights, from the task's first channel on
   rejection_table rejected;

@@ -2,8 +2,8 @@
 // can run only after the fallback, which mends single targets all over the task.
 #pragma once
 
+#include "gradkern/cpu/conv/winograd/cube.hpp"
 #include "gradkern/cpu/conv/winograd/tiling.hpp"
-#include "gradkern/cpu/conv/winograd/transform.hpp"
 
 namespace gradkern::detail {
 

@@ -20,7 +20,7 @@ class target_list {
     index_t from;
     index_t to;
     target_set bit;
-    S gain;
+    S discount;  // 1 / gain
   };
 
   explicit target_list(const subkernel& sub) {
@@ -50,7 +50,8 @@ class target_list {
     size_ = 0;
     for_each_index(counts, [&](index_t d, index_t h, index_t w) {
       entries_[size_++] = {d * from[0] + h * from[1] + w * from[2],
-                           d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w), gain(d, h, w)};
+                           d * to[0] + h * to[1] + w * to[2], target_bit(d, h, w),
+                           1 / gain(d, h, w)};
     });
   }
   std::span<const entry> entries() const { return {entries_.data(), size_}; }

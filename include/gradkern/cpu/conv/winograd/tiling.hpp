@@ -31,6 +31,12 @@ inline index_t max_tile_points(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::points); }));
 }
 
+/// The most *rows* in one tile of any subkernel. A row is the points that differ only along the
+/// width.
+inline index_t max_tile_rows(const winograd_axes& axes) {
+  return axes[0].most(&winograd_part::points) * axes[1].most(&winograd_part::points);
+}
+
 /// The most taps in any subkernel.
 inline index_t max_subkernel_taps(const winograd_axes& axes) {
   return product(per_axis_of(axes, [](const auto& a) { return a.most(&winograd_part::taps); }));
@@ -72,8 +78,6 @@ struct tile_strip {
 /// problem. A 3x3x3 layer with a stride of 1 has a single one if every axis has a tile of 2 or
 /// more. Tiles are numbered in the order batch, depth, height, width.
 struct subkernel {
-  static constexpr index_t max_strip_tiles = 12;
-
   spatial<winograd_part> parts;
 
   spatial<index_t> tile() const {
@@ -88,6 +92,8 @@ struct subkernel {
   spatial<index_t> tiles() const {
     return per_axis_of(parts, [](const auto& p) { return p.tiles(); });
   }
+
+  index_t rows() const { return parts[0].points() * parts[1].points(); }
 
   [[gnu::noinline]] tile_index tile_at(index_t number) const {
     const auto [depth, height, width] = tiles();
@@ -114,7 +120,7 @@ struct subkernel {
   /// Cuts the tiles numbered `block` into strips of at most `most`. `block` must start and end on a
   /// round of the width, and then so does each strip.
   [[gnu::noinline]] void for_each_strip(interval block, callback<void(const tile_strip&)> visit,
-                                        index_t most = max_strip_tiles) const {
+                                        index_t most = max_extent) const {
     const auto [depth, height, width] = tiles();
     for (index_t index = block.begin; index < block.end;) {
       const index_t row = index / width;
@@ -152,15 +158,17 @@ struct winograd_task {
   }
 }
 
-/// The most cells along the width that one strip reads or writes.
-[[gnu::noinline]] inline index_t widest_strip(const winograd_axis& width) {
-  index_t widest = 0;
+/// The most columns that the strips of a block of `tiles` have, on one side of any subkernel.
+[[gnu::noinline]] inline index_t max_columns(const winograd_axis& width, tile_cells side,
+                                             index_t tiles) {
+  index_t most = 0;
   for (const winograd_part& part : width.parts()) {
-    const index_t rounds =
-        std::min(part.tiles(), std::max(subkernel::max_strip_tiles, part.lattices)) / part.lattices;
-    widest = std::max(widest, (rounds * part.tile + max_points) * part.sources(0).step);
+    const index_t across = std::max<index_t>(part.tiles(), 1);
+    const index_t strips =
+        tiles % across == 0 ? tiles / across : ceil_div(tiles - part.round(), across) + 1;
+    most = std::max(most, tiles * part.tile + strips * part.halo(side));
   }
-  return widest;
+  return most;
 }
 
 }  // namespace gradkern::detail

@@ -1,17 +1,19 @@
-// Winograd's weight gradient, which uses the data pass's matrices transposed.
+// Winograd's weight gradient, which uses the data pass's matrices transposed, and the same strips.
 //
-//     for each subkernel, block of channels, and chunk of tiles      (one task)
-//       for each block of about 32 tiles
-//         X[point][tile][c] = B' x,  Y[point][tile][k] = A dy        (tile_reader)
-//         for each point:  M[point] += X[point]' * Y[point]          (a GEMM: c x tiles x k)
-//       partial = G' M
-//       compute the taps that the guard rejects by the direct sum    (weight_fallback)
-//     add the chunks' partial sums in a fixed order                  (../driver.hpp)
+//     for each subkernel, block of channels, and chunk of tiles            (one task)
+//       for each block of tiles
+//         X[row] = B' x,  Y[row] = A dy, along depth and height            (strip_reader)
+//         for each row of points
+//           V[point][tile][c] = B' X[row],  Z[point][tile][k] = A Y[row], along the width
+//           M[row][point] += V[point]' * Z[point]                          (a GEMM: c x tiles x k)
+//           after the last block:  M[row] = G' M[row], along the width
+//       partial = G' M, along depth and height
+//       compute the taps that the guard rejects by the direct sum          (weight_fallback)
+//     add the chunks' partial sums in a fixed order                        (../driver.hpp)
 //
-// Registers hold a GEMM tile, or one line of a transform. L1 holds one point's X and Y during its
-// product. X, Y and M are a worker's own. They fit L2 only with few channels or points, and may
-// take 7 MiB. Where X and Y pass four times L2 (`far_exceeds_l2`), each product prefetches the next
-// point's operands.
+// Registers hold a GEMM tile, or one line of a transform, and L1 or L2 hold V and Z. X, Y and M are
+// a worker's own. They fit L2 only with few channels or points, and may take 7 MiB. The products
+// prefetch the next row of M, and the next block's tensors.
 #pragma once
 
 #include <algorithm>
@@ -20,9 +22,9 @@
 #include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/gains.hpp"
-#include "gradkern/cpu/conv/winograd/tile_reader.hpp"
+#include "gradkern/cpu/conv/winograd/row_gemm.hpp"
+#include "gradkern/cpu/conv/winograd/strip_reader.hpp"
 #include "gradkern/cpu/conv/winograd/weight_fallback.hpp"
-#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
@@ -33,7 +35,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
-  using transform = cube_transform<S, Arch>;
+  using transform = plane_transform<S, Arch>;
   static constexpr index_t lanes = io::lanes;
 
  public:
@@ -45,55 +47,61 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
         axes_(cut_axes(p.win, direction::forward, p.dy.extent(), setup.choice.tile)),
         blocking_(
             winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(setup.threads)),
-        reader_(axes_, setup.prologue != nullptr, this->run_scratch),
+        reader_(axes_, this->run_scratch),
         fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), blocking_.c_block)),
-        k_blocks_(ceil_div(p.y_channels(), blocking_.k_block)),
+        k_blocks_(ceil_div(p.y_channels(), blocking_.k_block * blocking_.k_blocks)),
         tiles_(p.dy.sizes[0] * max_tiles(axes_)) {
-    const index_t points = max_tile_points(axes_);
-    dy_start_ = points * pitch(blocking_.tiles * blocking_.c_block);
     this->blocks = p.groups * product(parts_) * c_blocks_ * k_blocks_;
-    this->partial_size = max_subkernel_taps(axes_) * blocking_.c_block * blocking_.k_block;
+    block_size_ = max_subkernel_taps(axes_) * blocking_.c_block * blocking_.k_block;
+    this->partial_size = blocking_.k_blocks * block_size_;
     this->set_chunks(ceil_div(tiles_, blocking_.tiles),
                      ceil_div(blocking_.chunk_tiles, blocking_.tiles));
 
     scratch_layout& layout = this->run_scratch;
+    x_ = factor_memory(axes_, &winograd_part::sources, blocking_.tiles, blocking_.c_block,
+                       blocking_.k_blocks > 1, layout);
+    dy_ = factor_memory(axes_, &winograd_part::targets, blocking_.tiles, blocking_.k_block, false,
+                        layout);
     // The fallback runs when X and Y are dead, and so shares their memory.
-    transformed_ = layout.reserve<S>(std::max(
-        dy_start_ + points * pitch(blocking_.tiles * blocking_.k_block), fallback_.arena_size()));
-    sums_ = layout.reserve<S>(points * pitch(blocking_.c_block * blocking_.k_block));
-    x_peaks_ = layout.reserve<S>(blocking_.c_block);
-    dy_peaks_ = layout.reserve<S>(blocking_.k_block);
-    rejected_ = layout.reserve<bool>(this->partial_size / lanes);
-    rows_ = layout.reserve<gemm_row>(blocking_.c_block);
+    arena_ = layout.reserve<S>(std::max(x_.strips_size + dy_.strips_size, fallback_.arena_size()));
+    const index_t filters = blocking_.c_block * blocking_.k_block;
+    sums_ =
+        layout.reserve<S>((max_tile_rows(axes_) * row_spacing(axes_[2].most(&winograd_part::points),
+                                                              axes_[2].most(&winograd_part::taps)) +
+                           max_points) *
+                          spread_pitch<S>(filters));
+    mixed_ = layout.reserve<S>(filters);
+    rejected_ = layout.reserve<bool>(block_size_ / lanes);
   }
 
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
     const block_range block = block_of(index);
     const interval steps = this->steps_of(chunk);
-    const weight_task<T> task{
-        block.sub,
-        intersect({steps.begin * blocking_.tiles, steps.end * blocking_.tiles}, {0, tiles_}),
-        factors_.x.channels(in_group(block.group, p_.x_channels(), block.cs)),
-        factors_.dy.channels(in_group(block.group, p_.y_channels(), block.ks)),
-        round_up(block.ks.size(), lanes)};
-    const index_t used = task.rows() * task.columns;
-    const point_matrices<S> sums{memory(sums_), task.columns,
-                                 pitch(block.cs.size() * task.columns)};
-    const bool transformed = multiply_tiles(task, steps, sums, memory);
-    std::fill_n(memory(rejected_), used / lanes, !transformed);
-    if (!transformed || transform_back(task, sums, partial, memory))
-      fallback_(task, memory(rejected_), partial, sums.data, memory(transformed_), memory);
-    std::fill(partial + used, partial + this->partial_size, S{});
+    bool has_x = false;
+    for (index_t i = 0; i < blocking_.k_blocks; ++i, partial += block_size_) {
+      const interval ks = block.k_block(i, blocking_.k_block);
+      const weight_task<T> task{
+          block.sub,
+          intersect({steps.begin * blocking_.tiles, steps.end * blocking_.tiles}, {0, tiles_}),
+          factors_.x.channels(in_group(block.group, p_.x_channels(), block.cs)),
+          factors_.dy.channels(in_group(block.group, p_.y_channels(), ks)),
+          round_up(ks.size(), lanes)};
+      if (!ks.empty()) has_x = sum_block(task, steps, has_x, partial, memory) || has_x;
+      std::fill(partial + task.rows() * task.columns, partial + block_size_, S{});
+    }
   }
 
   void store(index_t index, const S* total) const override {
     const block_range block = block_of(index);
-    volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
-    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].subphase.taps);
-    store_gradient<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
-                         p_.accumulate);
+    for (index_t i = 0; i * blocking_.k_block < block.ks.size(); ++i, total += block_size_) {
+      const interval ks = block.k_block(i, blocking_.k_block);
+      volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), ks)).cut(1, block.cs);
+      for (std::size_t a = 0; a < 3; ++a) dw = cut(dw, a + 2, block.sub.parts[a].subphase.taps);
+      store_gradient<Arch>(tap_major_volume(total, dw, round_up(ks.size(), lanes)), dw,
+                           p_.accumulate);
+    }
   }
 
  private:
@@ -102,12 +110,58 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     index_t group;
     interval cs;  // channels of x, within the group
     interval ks;  // channels of dy
+
+    interval k_block(index_t i, index_t size) const {
+      return {std::min(ks.begin + i * size, ks.end), std::min(ks.begin + (i + 1) * size, ks.end)};
+    }
   };
 
   /// The peaks of x and dy seldom meet in one term, so their product is a loose bound.
-  static constexpr S term_share = S{0x1p-5};
+  static constexpr S term_share = S{0x1p-4};
 
-  static index_t pitch(index_t elements) { return spread_pitch<S>(elements); }
+  /// The memory of one factor, x or dy.
+  struct factor_memory {
+    factor_memory() = default;
+    factor_memory(const winograd_axes& axes, tile_cells cells, index_t tiles, index_t block,
+                  bool keeps_rows, scratch_layout& layout)
+        : side(cells),
+          channels(block),
+          row_pitch(spread_pitch<S>(max_columns(axes[2], side, tiles) * channels)),
+          strips_size((max_tile_rows(axes) + 1) * row_pitch),
+          point_pitch(spread_pitch<S>(tiles * channels)),
+          points_pitch(keeps_rows ? axes[2].most(&winograd_part::points) * point_pitch : 0),
+          points(layout.reserve<S>(max_points * point_pitch +
+                                   (max_tile_rows(axes) - 1) * points_pitch)),
+          peaks(layout.reserve<S>(channels)),
+          first_columns(layout.reserve<index_t>(tiles)),
+          starts(layout.reserve<line_start>(tiles)) {}
+
+    tile_cells side = nullptr;
+    index_t channels = 0;
+    index_t row_pitch = 0;
+    index_t strips_size = 0;
+    index_t point_pitch = 0;
+    index_t points_pitch = 0;  // between the rows of points, or 0 if each overwrites the last
+    slot<S> points;            // in the order [row][point][tile][channel]
+    slot<S> peaks;             // the largest magnitude so far in each channel
+    slot<index_t> first_columns;
+    slot<line_start> starts;
+  };
+
+  /// One factor's block of tiles, ready for the transform along the width.
+  struct factor_rows {
+    strip_rows<S> strips;
+    line_kernel<S> kernel;
+    line_pass<S> pass;
+
+    void transform(index_t row, S* points) const { kernel(strips.row(row), points, pass); }
+  };
+
+  /// The matrices between one row of M and the next. If a chunk is one block of tiles, each row is
+  /// transformed back at once, and the next can overwrite the points that this frees.
+  index_t row_spacing(index_t points, index_t taps) const {
+    return this->steps_of(0).size() > 1 ? points : taps;
+  }
 
   block_range block_of(index_t index) const {
     block_range block{};
@@ -115,67 +169,101 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       block.sub.parts[axis] = axes_[axis].parts()[static_cast<std::size_t>(index % parts_[axis])];
     block.group = index / c_blocks_ / k_blocks_;
     block.cs = piece(index % c_blocks_, blocking_.c_block, p_.x_channels());
-    block.ks = piece(index / c_blocks_ % k_blocks_, blocking_.k_block, p_.y_channels());
+    block.ks = piece(index / c_blocks_ % k_blocks_, blocking_.k_block * blocking_.k_blocks,
+                     p_.y_channels());
     return block;
   }
 
-  /// Leaves the task's M in `sums`. Returns false if it stopped early, because every filter needs
-  /// the fallback.
-  bool multiply_tiles(const weight_task<T>& task, interval steps, const point_matrices<S>& sums,
+  /// Writes one block of a partial sum. `has_x` says that V is still there from an earlier block,
+  /// and the result, that it is now.
+  bool sum_block(const weight_task<T>& task, interval steps, bool has_x, S* partial,
+                 scratch memory) const {
+    const auto& [deep, high, wide] = task.sub.parts;
+    const cube<S> sums =
+        dense_cube(memory(sums_), {1, high.points(), row_spacing(wide.points(), wide.taps())},
+                   spread_pitch<S>(round_up(task.x_channels(), lanes) * task.columns));
+    const bool transformed = multiply_tiles(task, steps, has_x, sums, memory);
+    std::fill_n(memory(rejected_), task.rows() * task.columns / lanes, !transformed);
+    if (!transformed || transform_back(task, sums, partial, memory))
+      fallback_(task, memory(rejected_), partial, sums.data, memory(arena_), memory);
+    return transformed;
+  }
+
+  /// Reads a block of `tiles` of one factor into `strips`, and raises its peaks.
+  template <winograd_matrix Matrix>
+  factor_rows read(const source_volume<T>& source, const subkernel& sub, interval tiles,
+                   const factor_memory& own, S* strips, scratch memory) const {
+    const spatial<index_t> cells = Matrix == winograd_matrix::input ? sub.points() : sub.tile();
+    const index_t vectors = ceil_div(source.raw.sizes[1], lanes);
+    factor_rows rows{{strips, own.channels, own.row_pitch, memory(own.first_columns)},
+                     line_kernels<S, Arch, Matrix>::of(cells[2], sub.parts[2].points()),
+                     {{memory(own.starts), static_cast<std::size_t>(tiles.size())},
+                      {vectors, lanes, lanes},
+                      sub.parts[2].lattices * own.channels,
+                      own.point_pitch}};
+    reader_.read(source, sub, own.side, tiles, transform::template of<Matrix>(cells, sub.points()),
+                 rows.strips, memory);
+    for (index_t tile = 0; tile < tiles.size(); ++tile)
+      memory(own.starts)[tile] = {rows.strips.first_columns[tile] * own.channels,
+                                  tile * own.channels};
+    for (index_t c = 0; c < vectors * lanes; c += lanes) {
+      S* peaks = memory(own.peaks) + c;
+      io::store(peaks, larger(io::load(peaks), peak_of<Arch>(rows.strips.peaks(sub) + c,
+                                                             rows.strips.columns, own.channels)));
+    }
+    return rows;
+  }
+
+  /// Leaves the task's M in `sums`, transformed back along the width. Returns false if it stopped
+  /// early, because every filter needs the fallback.
+  bool multiply_tiles(const weight_task<T>& task, interval steps, bool has_x, const cube<S>& sums,
                       scratch memory) const {
     const subkernel& sub = task.sub;
-    const index_t sources = task.x_channels();
-    const auto to_x = transform::template of<winograd_matrix::input>(sub.points(), sub.points(),
-                                                                     blocking_.far_exceeds_l2);
-    const auto to_dy = transform::template of<winograd_matrix::output_gradient>(
-        sub.tile(), sub.points(), blocking_.far_exceeds_l2);
-    const point_matrices<S> x{memory(transformed_), blocking_.c_block,
-                              pitch(blocking_.tiles * blocking_.c_block)};
-    const point_matrices<S> dy{x.data + dy_start_, blocking_.k_block,
-                               pitch(blocking_.tiles * blocking_.k_block)};
-    std::fill_n(memory(x_peaks_), blocking_.c_block, S{});
-    std::fill_n(memory(dy_peaks_), blocking_.k_block, S{});
-    const std::span<gemm_row> rows(memory(rows_), static_cast<std::size_t>(sources));
-    for (index_t c = 0; c < sources; ++c) rows[static_cast<std::size_t>(c)] = {c, c * task.columns};
-
-    const index_t width = panel_width<S, Arch>(task.columns);
-    const wide_gemm<S, Arch> multiply(rows, task.columns, width);
+    const winograd_part& wide = sub.parts[2];
+    const index_t pitch = sums.strides[2];
+    const index_t filters = task.x_channels() * task.columns;
+    const index_t width = row_gemm_shape<S, Arch>::panel_width(task.columns);
+    const index_t panels = ceil_div(task.columns, width);
+    const row_gemm<S, Arch, a_layout::transposed> gemm(task.x_channels());
+    if (!has_x) std::fill_n(memory(x_.peaks), x_.channels, S{});
+    std::fill_n(memory(dy_.peaks), dy_.channels, S{});
 
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const interval tiles = piece(step, blocking_.tiles, tiles_);
-      reader_.read(task.x, sub, &winograd_part::sources, tiles, to_x, x,
-                   {{memory(x_peaks_), lanes}}, memory);
-      reader_.read(task.dy, sub, &winograd_part::targets, tiles, to_dy, dy,
-                   {{memory(dy_peaks_), lanes}}, memory);
+      const factor_rows x =
+          has_x ? factor_rows{}
+                : read<winograd_matrix::input>(task.x, sub, tiles, x_, memory(arena_), memory);
+      const factor_rows dy = read<winograd_matrix::output_gradient>(
+          task.dy, sub, tiles, dy_, memory(arena_) + x_.strips_size, memory);
       if (all_fall_back(task, memory)) return false;
       prefetcher ahead;
       const interval next = piece(step + 1, blocking_.tiles, tiles_);
-      if (!blocking_.far_exceeds_l2) {
-        reader_.queue_prefetch(task.x.raw, sub, &winograd_part::sources, next, ahead);
-        reader_.queue_prefetch(task.dy.raw, sub, &winograd_part::targets, next, ahead);
-      }
-      ahead.spread_over(product(sub.points()) * gemm_tile_count<S, Arch>(sources, task.columns));
-      gemm_job<S> job{.a = nullptr,
-                      .b = nullptr,
-                      .c = nullptr,
-                      .runs = single_run,
-                      .length = tiles.size(),
-                      .a_step = x.tile_pitch,
-                      .b_step = dy.tile_pitch,
-                      .adds_to_c = step > steps.begin,
-                      .ahead = &ahead};
-      for (index_t point = 0; point < product(sub.points()); ++point) {
-        job.a = x.data + point * x.point_pitch;
-        job.b = dy.data + point * dy.point_pitch;
-        job.c = sums.data + point * sums.point_pitch;
-        if (blocking_.far_exceeds_l2) {
-          ahead.clear();
-          ahead.add(job.a + x.point_pitch, x.point_pitch);
-          ahead.add(job.b + dy.point_pitch, dy.point_pitch);
-          ahead.add(job.c + sums.point_pitch, sums.point_pitch);
-          ahead.spread_over(gemm_tile_count<S, Arch>(sources, task.columns));
+      reader_.queue_prefetch(task.x.raw, sub, x_.side, next, ahead);
+      reader_.queue_prefetch(task.dy.raw, sub, dy_.side, next, ahead);
+      ahead.spread_over(product(sub.points()) * panels * gemm.tiles());
+      for (index_t row = 0; row < sub.rows(); ++row) {
+        S* x_points = memory(x_.points) + row * x_.points_pitch;
+        if (!has_x) x.transform(row, x_points);
+        dy.transform(row, memory(dy_.points));
+        S* points = sums.at(0, row, 0);
+        const index_t share = sums.strides[1] / panels;  // of the next row, for each panel
+        for (index_t panel = 0; panel < panels; ++panel) {
+          const index_t k = panel * width;
+          gemm({.a{x_points, x_.channels, x_.point_pitch},
+                .b{memory(dy_.points) + k, dy_.channels, dy_.point_pitch},
+                .c{points + k, task.columns, pitch},
+                .points = wide.points(),
+                .terms = tiles.size(),
+                .adds_to_c = step > steps.begin,
+                .next = points + wide.points() * pitch + panel * share,
+                .next_size = share,
+                .ahead = &ahead},
+               std::min(width, task.columns - k) / lanes);
         }
-        multiply(job, width);
+        if (step + 1 < steps.end) continue;
+        point_gains<S, Arch>::add_row(sub, row, points, pitch, filters, memory(mixed_));
+        line_kernels<S, Arch, winograd_matrix::weight_gradient>::of(wide.points(), wide.taps())(
+            points, points, {single_start, {filters / lanes, lanes, lanes}, pitch, pitch});
       }
     }
     return true;
@@ -194,41 +282,42 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   bool all_fall_back(const weight_task<T>& task, scratch memory) const {
-    const S* x = memory(x_peaks_);
+    const S* x = memory(x_.peaks);
     if (std::all_of(x, x + task.x_channels(), [&](S peak) { return x_forces_fallback(peak); }))
       return true;
     for (index_t k = 0; k < task.columns; k += lanes) {
-      if (!dy_forces_fallback(io::load(memory(dy_peaks_) + k))) return false;
+      if (!dy_forces_fallback(io::load(memory(dy_.peaks) + k))) return false;
     }
     return true;
   }
 
   /// Transforms `sums` into `results`, and flags each vector that the guard rejects. Returns
   /// whether it flagged any.
-  bool transform_back(const weight_task<T>& task, const point_matrices<S>& sums, S* results,
+  bool transform_back(const weight_task<T>& task, const cube<S>& sums, S* results,
                       scratch memory) const {
+    constexpr index_t at_once = 1024 / sizeof(S);  // filters, whose taps then stay in cache
     const subkernel& sub = task.sub;
     const index_t filters = task.x_channels() * task.columns;
     const index_t taps = product(sub.taps());
     const cube<S> by_tap = dense_cube(results, sub.taps(), filters);
-    const auto apply = transform::template of<winograd_matrix::weight_gradient>(
-        sub.points(), sub.taps(), blocking_.far_exceeds_l2);
-    const point_gains<S, Arch> gains(sub.points(), sub.taps());
-    typename weight_fallback<T, Arch>::sample sample{memory(transformed_), memory};
-    typename transform::prepared passes;
+    const auto apply =
+        transform::template of<winograd_matrix::weight_gradient>(sub.points(), sub.taps());
+    typename weight_fallback<T, Arch>::sample sample{memory(arena_), memory};
     bool any = false;
     index_t c = 0;
     index_t k = 0;
-    for (index_t first = 0; first < filters; first += apply.width()) {
-      const index_t count = std::min(apply.width(), filters - first);
-      if (first == 0 || count < apply.width())
-        passes = apply.prepare(sums.strides(sub.points()), by_tap.strides, count);
-      passes(sums.data + first, results + first, reader_.buffer(memory));
+    for (index_t first = 0; first < filters; first += at_once) {
+      const index_t count = std::min(at_once, filters - first);
+      for (index_t w = 0; w < sub.parts[2].taps(); ++w) {
+        apply({sums.at(0, 0, w) + first, {sums.strides[0], sums.strides[1], lanes}},
+              {by_tap.at(0, 0, w) + first, {by_tap.strides[0], by_tap.strides[1], lanes}},
+              count / lanes, reader_.buffer(memory));
+      }
       for (index_t i = first; i < first + count; i += lanes) {
-        const S x_peak = memory(x_peaks_)[c];
-        const batch dy_peaks = io::load(memory(dy_peaks_) + k);
+        const S x_peak = memory(x_.peaks)[c];
+        const batch dy_peaks = io::load(memory(dy_.peaks) + k);
         const bool falls_back = x_forces_fallback(x_peak) || dy_forces_fallback(dy_peaks);
-        const winograd_guard<S, Arch> guard(gains.mixed_magnitude(sums.data + i, sums.point_pitch),
+        const winograd_guard<S, Arch> guard(magnitude(io::load(memory(mixed_) + i)),
                                             x_peak * term_share * dy_peaks);
         for (index_t tap = 0; tap < taps; ++tap) {
           const batch values = io::load(results + tap * filters + i);
@@ -250,16 +339,16 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   S outlier_;
   winograd_axes axes_;
   winograd_blocking blocking_;
-  tile_reader<T, Arch> reader_;
+  strip_reader<T, Arch> reader_;
   weight_fallback<T, Arch> fallback_;
   spatial<index_t> parts_;
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  index_t dy_start_;  // where Y starts in `transformed_`, after X
-  slot<S> transformed_, sums_, x_peaks_, dy_peaks_;
+  index_t block_size_;  // in a partial sum, of each block of dy's channels
+  factor_memory x_, dy_;
+  slot<S> arena_, sums_, mixed_;
   slot<bool> rejected_;
-  slot<gemm_row> rows_;
 };
 
 }  // namespace gradkern::detail

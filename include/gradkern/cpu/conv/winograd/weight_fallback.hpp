@@ -10,7 +10,8 @@
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/guard.hpp"
 #include "gradkern/cpu/conv/winograd/raw_tiles.hpp"
-#include "gradkern/cpu/conv/winograd/tile_reader.hpp"
+#include "gradkern/cpu/conv/winograd/strip_reader.hpp"
+#include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
 
@@ -97,10 +98,10 @@ class weight_fallback {
       const index_t round = task.sub.parts[2].round();
       const interval next = intersect(
           {round_up(first + tiles_, round), round_up(first + 2 * tiles_, round)}, task.tiles);
-      tile_reader<T, Arch>::queue_prefetch(task.x.raw, task.sub, &winograd_part::sources, next,
-                                           ahead);
-      tile_reader<T, Arch>::queue_prefetch(task.dy.raw, task.sub, &winograd_part::targets, next,
-                                           ahead);
+      strip_reader<T, Arch>::queue_prefetch(task.x.raw, task.sub, &winograd_part::sources, next,
+                                            ahead);
+      strip_reader<T, Arch>::queue_prefetch(task.dy.raw, task.sub, &winograd_part::targets, next,
+                                            ahead);
       ahead.spread_over(gemm_tile_count<S, Arch>(task.rows(), task.columns));
       for (index_t panel = 0; panel * per_panel < vectors && !runs.empty(); ++panel) {
         interval wanted;
