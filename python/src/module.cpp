@@ -86,6 +86,23 @@ nb::ndarray<nb::array_api> empty(const std::vector<std::size_t>& sizes, std::str
           type->dtype(), own_device_type, device};
 }
 
+/// Whether `object` is known to be `self` in the caller of the running Python function. Asking that
+/// in Python copies all of the caller's variables.
+bool is_called_by([[maybe_unused]] nb::handle object) {
+#if PY_VERSION_HEX >= 0x030C0000
+  static PyObject* const name = PyUnicode_InternFromString("self");
+  PyFrameObject* running = PyEval_GetFrame();
+  PyFrameObject* caller = running == nullptr ? nullptr : PyFrame_GetBack(running);
+  if (caller == nullptr) return false;
+  const nb::object held = nb::steal(reinterpret_cast<PyObject*>(caller));
+  const nb::object self = nb::steal(PyFrame_GetVar(caller, name));
+  if (!self.is_valid()) PyErr_Clear();
+  return self.is(object);
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 }  // namespace gradkern::python
 
@@ -98,6 +115,7 @@ GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
   module.def("attach", pytorch::attach);
   module.def("needs_gradient", pytorch::needs_gradient);
   module.def("signature", pytorch::signature);
+  module.def("is_called_by", gradkern::python::is_called_by);
   module.def("bind", gradkern::python::bind);
   module.def("run_bound", gradkern::python::run_bound);
   module.def("run", gradkern::python::run, arg("operation"), arg("arguments"),

@@ -35,12 +35,13 @@ std::optional<array> tensor_call::result(const shape& sizes, element type, layou
     return {};
   }
   detail::check_sizes(operation(), "the result", sizes);
-  const bool is_new = out.is(Py_True);
-  if (is_new) out = pytorch::empty(arguments_[0], sizes, detail::dense_strides(sizes, order), type);
+  if (out.is(Py_True)) {
+    out = pytorch::empty(arguments_[0], sizes, detail::dense_strides(sizes, order), type);
+  }
   results_.append(out);
   const array written = output(out, sizes, type);
-  if (is_new)
-    advise_new(written.data, static_cast<std::size_t>(sizes.count()) * info_of(type).bytes());
+
+  advise_new(written.data, static_cast<std::size_t>(sizes.count()) * info_of(type).bytes());
   return written;
 }
 

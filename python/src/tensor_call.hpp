@@ -24,8 +24,8 @@ struct bound_operation {
 
 class tensor_call final : public python_call {
  public:
-  /// The first of `arguments` is a tensor. For each result, `outs` has a tensor to write it to,
-  /// `True` for a new one, or `False` if it is not wanted.
+  /// The first of `arguments` is a tensor. For each result, `outs` has a new dense tensor for it,
+  /// `True` to have one made, or `False` if it is not wanted.
   tensor_call(bound_operation& bound, const nb::tuple& outs, const nb::tuple& arguments);
 
   placement place() const override;

@@ -5,7 +5,7 @@ import gradkern
 import pytest
 import torch
 from gradkern import _call, _extensions
-from gradkern.torch import _gpu
+from gradkern.torch import _gpu, _reroute
 from gradkern.torch._kernel import Kernel
 
 
@@ -29,6 +29,12 @@ def device(request):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def without_plans():
+    """A call's way must not depend on the tests before it."""
+    _reroute.ROUTES.clear()
 
 
 @pytest.fixture

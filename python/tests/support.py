@@ -77,8 +77,13 @@ def output_of(program, **environment):
     return finished.stdout.strip()
 
 
+def convert(model, algorithm="automatic"):
+    """Most tests have tiny layers, which PyTorch would keep."""
+    return gkt.convert(model, algorithm=algorithm, always=True)
+
+
 def converted(model, algorithm="automatic"):
-    return gkt.convert(copy.deepcopy(model), algorithm=algorithm)
+    return convert(copy.deepcopy(model), algorithm)
 
 
 def every_layer():

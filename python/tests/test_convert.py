@@ -13,6 +13,7 @@ from gradkern.torch import _convert
 from support import (
     EVERY_KERNEL,
     close,
+    convert,
     converted,
     every_layer,
     images,
@@ -85,7 +86,7 @@ def test_autocast_gives_the_same_dtype_beside_indices(axes, device):
 @pytest.mark.parametrize("c_in", [1, 4])
 def test_channels_last_spreads_from_the_input_or_the_weights(c_in, device):
     last = {"memory_format": torch.channels_last_3d}
-    model = gkt.convert(nn.Sequential(nn.Conv3d(c_in, 6, 3), nn.MaxPool3d(2))).to(device)
+    model = convert(nn.Sequential(nn.Conv3d(c_in, 6, 3), nn.MaxPool3d(2))).to(device)
     x = torch.randn(2, c_in, 6, 6, 6, device=device)
     assert model(x.to(**last)).is_contiguous(**last)
     assert model.to(**last)(x).is_contiguous(**last)
@@ -95,10 +96,10 @@ def test_output_size_and_indices():
     x = torch.randn(2, 3, 9, 9).double()
     layer = nn.ConvTranspose2d(3, 2, 3, stride=2).double()
     expected = layer(x, output_size=(20, 19))
-    close(gkt.convert(layer)(x, output_size=(20, 19)), expected)
+    close(convert(layer)(x, output_size=(20, 19)), expected)
     pool = nn.MaxPool2d(2, return_indices=True)
     expected = pool(x[0])
-    close(gkt.convert(pool)(x[0]), expected)
+    close(convert(pool)(x[0]), expected)
 
 
 def test_parameters_state_and_hooks_stay(kernels):
@@ -107,7 +108,7 @@ def test_parameters_state_and_hooks_stay(kernels):
     model[0].register_forward_hook(lambda *_: seen.append("hook"))
     description = str(model)
     assert list(gkt.unconverted(model)) == ["0", "2", "3", "4", "5"]
-    assert gkt.convert(gkt.convert(model)) is model
+    assert convert(convert(model)) is model
     assert str(model) == description
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
     torch.testing.assert_close(model.state_dict(), state)
@@ -134,7 +135,7 @@ def test_the_algorithm_reaches_each_pass_until_it_is_changed(kernels):
     model = nn.Sequential(nn.Conv2d(2, 2, 3), gkt.ConvTranspose2d(2, 2, 3), Standardized(2, 2, 3))
     for algorithm in ("direct", "winograd", "automatic"):
         kernels.clear()
-        twin = copy.deepcopy(gkt.convert(model.double(), algorithm=algorithm))
+        twin = copy.deepcopy(convert(model.double(), algorithm=algorithm))
         twin(images().requires_grad_()).sum().backward()
         passes = [params["algorithm"] for name, params in kernels if "bias" not in name]
         assert passes == [algorithm] * 9
@@ -142,7 +143,7 @@ def test_the_algorithm_reaches_each_pass_until_it_is_changed(kernels):
 
 def test_a_bad_argument_is_refused():
     with pytest.raises(ValueError, match=r"convert: algorithm is 'fft', but must be .*'direct'"):
-        gkt.convert(nn.ReLU(), algorithm="fft")
+        convert(nn.ReLU(), algorithm="fft")
     with pytest.raises(TypeError, match=r"revert: model is a list, but must be an nn\.Module"):
         gkt.revert([])
 
@@ -242,9 +243,9 @@ def test_a_replaced_conv_forward_is_used(early):
 
     layer, x = nn.Conv2d(2, 2, 3, padding=1).double(), images()
     if not early:
-        gkt.convert(layer)
+        convert(layer)
     layer._conv_forward = wrapped_around
-    for change in (gkt.convert, gkt.revert):
+    for change in (convert, gkt.revert):
         close(change(layer)(x), wrapped_around(x, layer.weight, layer.bias))
 
 
@@ -253,7 +254,7 @@ def test_a_wrapper_or_an_adapter_reaches_our_kernel(kernels):
     inner = layer.forward
     layer.forward = lambda x: 2 * inner(x)
     expected = layer(x)
-    close(gkt.convert(layer)(x), expected)
+    close(convert(layer)(x), expected)
     close(layer._conv_forward(x, 2 * layer.weight, bias=2 * layer.bias), expected)
     assert kernels.take() == ["conv", "conv"]
 
@@ -285,7 +286,7 @@ def test_a_parametrized_layer_computes_the_same(reparametrize, kind, early, kern
         torch.manual_seed(1)
         reparametrize(layer)
     if early:
-        gkt.convert(ours)
+        convert(ours)
     assert gkt.unconverted(ours) == {}
     same_in_both_passes(ours, peer, images())
     assert kernels
@@ -298,12 +299,12 @@ def test_a_parametrization_runs_once_a_call_whoever_convolves(kind, c_in, device
     parametrize.register_parametrization(layer, "weight", counter)
     counter.register_forward_hook(lambda *_: calls.append(1))
     with contextlib.suppress(RuntimeError):
-        gkt.convert(layer)(images(device=device))
+        convert(layer)(images(device=device))
     assert len(calls) == 1
 
 
 def test_lazy_layers_are_converted_before_they_know_their_size(kernels):
-    model = gkt.convert(nn.Sequential(nn.LazyConv2d(3, 3), nn.LazyConvTranspose2d(2, 3)).double())
+    model = convert(nn.Sequential(nn.LazyConv2d(3, 3), nn.LazyConvTranspose2d(2, 3)).double())
     x = images()
     y = model(x)
     assert kernels.take() == ["conv", "conv_transpose"]
@@ -399,7 +400,7 @@ def test_what_pytorch_still_runs_is_listed():
         "dim": nn.Softmax(),
         "AdaptiveMaxPool1d": nn.AdaptiveMaxPool1d(1),
     }
-    model = gkt.convert(nn.ModuleDict({**left, "plain": nn.Conv1d(1, 1, 1), "relu": nn.ReLU()}))
+    model = convert(nn.ModuleDict({**left, "plain": nn.Conv1d(1, 1, 1), "relu": nn.ReLU()}))
     reasons = gkt.unconverted(model)
     assert reasons.keys() == left.keys()
     for word, reason in reasons.items():

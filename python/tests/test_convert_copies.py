@@ -10,7 +10,7 @@ import weakref
 import gradkern.torch as gkt
 import pytest
 import torch
-from support import EVERY_KERNEL, close, converted, every_layer, images, output_of
+from support import EVERY_KERNEL, close, convert, converted, every_layer, images, output_of
 from torch import nn
 from torch.nn.utils import parametrizations
 
@@ -76,7 +76,7 @@ def test_so_does_its_forward_when_that_is_called_or_compiled(name):
 
 
 def test_a_parametrized_layer_is_copied_deeply(kernels):
-    ours = parametrizations.weight_norm(gkt.convert(nn.ConvTranspose2d(2, 2, 3, bias=False)))
+    ours = parametrizations.weight_norm(convert(nn.ConvTranspose2d(2, 2, 3, bias=False)))
     twin, x = copy.deepcopy(ours.double()), images()
     twin.parametrizations.weight.original0.data *= 2
     close(twin(x), 2 * ours(x))
@@ -90,7 +90,7 @@ def test_so_is_a_layer_that_copies_itself(kernels):
             twin.__dict__ = {name: copy.deepcopy(x, memo) for name, x in vars(self).items()}
             return twin
 
-    ours, x = gkt.convert(Layer(2, 2, 3, bias=False).double()), images()
+    ours, x = convert(Layer(2, 2, 3, bias=False).double()), images()
     twin = copy.deepcopy(ours)
     twin.weight.data *= 2
     close(twin(x), 2 * ours(x))
@@ -109,7 +109,7 @@ def test_a_reverted_model_loads_with_only_its_own_types_allowed(kernels):
     file.seek(0)
     with torch.serialization.safe_globals([type(layer) for layer in peer.modules()]):
         loaded = torch.load(file, weights_only=True)
-    close(gkt.convert(loaded)(x), peer(x))
+    close(convert(loaded)(x), peer(x))
     assert kernels.take() == EVERY_KERNEL
 
 
@@ -127,7 +127,7 @@ def test_a_saved_model_loads_in_a_new_process(tmp_path):
 def test_memory_does_not_wait_for_the_garbage_collector(name):
     gc.disable()
     try:
-        model = gkt.convert(every_layer())
+        model = convert(every_layer())
         twin = altered_copy(model, COPIERS[name])
         model(images()).sum().backward()
         twin(images())

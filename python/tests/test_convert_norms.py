@@ -7,9 +7,8 @@ import pickle
 import gradkern.torch as gkt
 import pytest
 import torch
-from gradkern.torch import _crossover
 from norm_cases import channels_last
-from support import close, converted, images, same_in_both_passes
+from support import close, convert, converted, images, same_in_both_passes
 from test_convert_copies import COPIERS
 from test_convert_passes import counter
 from test_convert_tools import GRAPHS, TRANSFORMS
@@ -18,14 +17,6 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-
-
-@pytest.fixture
-def any_size(monkeypatch):
-    """No tensor is too small for our kernels."""
-    monkeypatch.setattr(_crossover, "LEAST_ON_CPU", 0)
-    monkeypatch.setattr(_crossover, "LEAST_ON_GPU", 0)
-    monkeypatch.setattr(_crossover, "LEAST_IN_A_LOST_RACE", 0)
 
 
 class NormAndActivation(nn.BatchNorm2d):
@@ -83,7 +74,7 @@ def randomised(model, device="cpu", dtype=torch.float64):
 
 @each_layer
 @pytest.mark.parametrize("last", [False, True])
-def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, kernels, any_size):
+def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, kernels):
     peer = randomised(layer, device)
     ours = converted(peer)
     assert gkt.unconverted(ours) == {}
@@ -103,7 +94,7 @@ def test_it_trains_and_evaluates_the_same(layer, shape, kernel, last, device, ke
 @each_layer
 @pytest.mark.filterwarnings("ignore:Mismatch dtype")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_autocast_gives_the_same_dtype(layer, shape, kernel, dtype, device, kernels, any_size):
+def test_autocast_gives_the_same_dtype(layer, shape, kernel, dtype, device, kernels):
     peer, x = randomised(layer, device, torch.float32), torch.randn(shape).to(device, dtype)
     x.requires_grad_()
     with torch.autocast(device, torch.bfloat16):
@@ -112,12 +103,9 @@ def test_autocast_gives_the_same_dtype(layer, shape, kernel, dtype, device, kern
 
 
 @each_layer
-def test_the_size_does_not_change_a_result_s_layout(layer, shape, kernel, device, request):
-    ours, x = converted(layer).to(device), channels_last(torch.randn(shape, device=device))
-    small = ours(x)
-    request.getfixturevalue("any_size")
-    large = ours(x)
-    assert small.is_contiguous() == large.is_contiguous()
+def test_who_runs_it_does_not_change_a_result_s_layout(layer, shape, kernel, device):
+    layer, x = copy.deepcopy(layer).to(device), channels_last(torch.randn(shape, device=device))
+    assert gkt.convert(layer)(x).is_contiguous() == convert(layer)(x).is_contiguous()
 
 
 def test_a_small_padded_pooling_has_the_right_gradient_in_channels_last(device):
@@ -125,7 +113,7 @@ def test_a_small_padded_pooling_has_the_right_gradient_in_channels_last(device):
     dy = torch.randn_like(x)
     (expected,) = torch.autograd.grad(peer(x.requires_grad_()), x, dy)
     last = channels_last(x)
-    close(torch.autograd.grad(converted(peer)(last), last, dy)[0], expected)
+    close(torch.autograd.grad(gkt.convert(peer)(last), last, dy)[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -136,41 +124,18 @@ def test_a_small_padded_pooling_has_the_right_gradient_in_channels_last(device):
         (nn.Upsample(None, 2.2), (1, 1, 4, 4)),
     ],
 )
-def test_pytorch_keeps_a_resampling_on_which_its_kernels_differ(peer, shape, kernels, any_size):
+def test_pytorch_keeps_a_resampling_on_which_its_kernels_differ(peer, shape, kernels):
     x = torch.randn(shape, dtype=torch.float64 if peer.size == 114 else torch.float32)
     same_in_both_passes(converted(peer), peer, x, 0)
     assert not kernels
 
 
-def test_pytorch_keeps_a_tensor_under_the_least_size(kernels):
-    usual = _crossover.LEAST_ON_CPU
-    for layer, least in (
-        (nn.GroupNorm(1, 1), usual * _crossover.CLOSE_RACE_FACTOR),
-        (nn.AvgPool1d(1), usual),
-        (nn.Upsample(scale_factor=0.5), usual),
-    ):
-        gkt.convert(layer)(torch.randn(1, 1, least - 2))
-        assert not kernels
-        layer(torch.randn(1, 1, least))
-        assert len(kernels.take()) == 1
-    gkt.convert(nn.Upsample(least))(torch.randn(1, 1, 2))
-    assert kernels.take() == ["resample"]
-
-
-def test_pytorch_keeps_a_global_pooling_without_a_gradient(kernels, any_size):
-    layer, x = gkt.convert(nn.AdaptiveAvgPool2d(1)), torch.randn(2, 3, 4, 5)
-    layer(x)
-    assert not kernels
-    layer(x.requires_grad_())
-    assert kernels.take() == ["adaptive_avg_pool"]
-
-
 @pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.InstanceNorm1d])
 def test_one_layer_serves_several_sizes_and_modes_before_a_backward(kind, kernels):
     peer = randomised(kind(2, affine=True, track_running_stats=True))
-    small, large = (torch.randn(2, 2, n).double() for n in (3, _crossover.LEAST_ON_CPU // 4))
+    small, large = (torch.randn(2, 2, n).double() for n in (3, 1 << 16))
     results = []
-    for model in (converted(peer), peer):
+    for model in (gkt.convert(copy.deepcopy(peer)), peer):
         calls = [(False, large), (True, small), (True, large)]
         total = sum(model.train(training)(x).sin().mean() for training, x in calls)
         results.append([*torch.autograd.grad(total, list(model.parameters())), model.running_var])
@@ -193,7 +158,7 @@ KERNELS = [
 ]
 
 
-def test_it_is_converted_pickled_and_reverted(kernels, any_size):
+def test_it_is_converted_pickled_and_reverted(kernels):
     peer, x = network(), images()
     assert len(gkt.unconverted(peer)) == len(KERNELS)
     ours = pickle.loads(pickle.dumps(converted(peer)))
@@ -205,8 +170,8 @@ def test_it_is_converted_pickled_and_reverted(kernels, any_size):
 
 
 @pytest.mark.parametrize("name", COPIERS)
-def test_a_copy_has_its_own_mode_and_statistics(name, kernels, any_size):
-    layer, x = gkt.convert(nn.BatchNorm2d(2, affine=False).double().eval()), images()
+def test_a_copy_has_its_own_mode_and_statistics(name, kernels):
+    layer, x = convert(nn.BatchNorm2d(2, affine=False).double().eval()), images()
     twin = COPIERS[name](layer)
     twin._parameters = dict(layer._parameters)
     twin._buffers = {key: values.clone() for key, values in layer.named_buffers()}
@@ -217,7 +182,7 @@ def test_a_copy_has_its_own_mode_and_statistics(name, kernels, any_size):
 
 
 @pytest.mark.parametrize("name", ["fx", "make_fx", "export", "strict export"])
-def test_a_traced_or_exported_graph_is_pytorch_s_own(name, any_size):
+def test_a_traced_or_exported_graph_is_pytorch_s_own(name):
     peer, x = network(), images()
     graphs = [GRAPHS[name](model, x) for model in (converted(peer), peer)]
     ours, theirs = ([(node.op, node.target) for node in graph.nodes] for graph in graphs)
@@ -226,7 +191,7 @@ def test_a_traced_or_exported_graph_is_pytorch_s_own(name, any_size):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("name", ["trace", "script"])
-def test_torchscript_compiles_and_saves_it(name, any_size):
+def test_torchscript_compiles_and_saves_it(name):
     if not hasattr(torch.jit, name):
         pytest.skip(f"this PyTorch has no torch.jit.{name}")
     peer, x, file = network(), images(), io.BytesIO()
@@ -236,7 +201,7 @@ def test_torchscript_compiles_and_saves_it(name, any_size):
     close(torch.jit.load(file)(x), peer(x))
 
 
-def test_the_compiler_gets_one_graph_of_pytorch_s_operators(kernels, any_size):
+def test_the_compiler_gets_one_graph_of_pytorch_s_operators(kernels):
     peer = network(training=True)
     ours = converted(peer)
     torch.compiler.reset()
@@ -247,12 +212,12 @@ def test_the_compiler_gets_one_graph_of_pytorch_s_operators(kernels, any_size):
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("name", ["jvp", "mapped backward", "batched jacobian"])
-def test_a_transform_gives_the_same(name, device, any_size):
+def test_a_transform_gives_the_same(name, device):
     peer, x = network().to(device), images(device=device)
     close(TRANSFORMS[name](converted(peer), x), TRANSFORMS[name](peer, x))
 
 
-def test_a_mode_may_cover_the_backward_alone_of_a_checkpoint_too(kernels, any_size):
+def test_a_mode_may_cover_the_backward_alone_of_a_checkpoint_too(kernels):
     peer, x, results = network(), images().requires_grad_(), []
     for model in (converted(peer), peer):
         totals = [model(x).sum(), checkpoint(model, x.clone(), use_reentrant=False).sum()]
@@ -263,7 +228,7 @@ def test_a_mode_may_cover_the_backward_alone_of_a_checkpoint_too(kernels, any_si
     assert kernels.take() == KERNELS
 
 
-def test_a_tensor_subclass_keeps_its_type(kernels, any_size):
+def test_a_tensor_subclass_keeps_its_type(kernels):
     class Annotated(torch.Tensor):
         pass
 
@@ -277,7 +242,7 @@ def test_a_tensor_subclass_keeps_its_type(kernels, any_size):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("method", ["DeepLift", "LRP"])
-def test_captum_gives_the_same_attributions(method, kernels, any_size):
+def test_captum_gives_the_same_attributions(method, kernels):
     attribution = getattr(pytest.importorskip("captum.attr"), method)
     norm = nn.BatchNorm2d(2, track_running_stats=False)
     layers = [norm, nn.ReLU(), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)]
@@ -287,8 +252,8 @@ def test_captum_gives_the_same_attributions(method, kernels, any_size):
     assert {"batch_norm", "avg_pool_backward"} <= set(kernels.take())
 
 
-def test_a_lazy_norm_is_converted_before_it_knows_its_size(kernels, any_size):
-    gkt.convert(nn.Sequential(nn.LazyBatchNorm2d(), nn.LazyInstanceNorm2d()))(images().float())
+def test_a_lazy_norm_is_converted_before_it_knows_its_size(kernels):
+    convert(nn.Sequential(nn.LazyBatchNorm2d(), nn.LazyInstanceNorm2d()))(images().float())
     assert kernels.take() == ["batch_norm", "instance_norm"]
 
 
@@ -306,7 +271,7 @@ def test_a_lazy_norm_is_converted_before_it_knows_its_size(kernels, any_size):
         (nn.Upsample(2, mode="linear"), torch.ones(1, 1, 4, 4)),
     ],
 )
-def test_a_bad_call_raises_pytorch_s_error(peer, x, any_size):
+def test_a_bad_call_raises_pytorch_s_error(peer, x):
     errors = []
     for layer in (converted(peer), copy.deepcopy(peer)):
         with pytest.raises((RuntimeError, ValueError)) as raised:
@@ -315,9 +280,9 @@ def test_a_bad_call_raises_pytorch_s_error(peer, x, any_size):
     assert errors[0] == errors[1]
 
 
-def test_what_is_left_to_pytorch_is_listed_or_untouched(kernels, any_size):
+def test_what_is_left_to_pytorch_is_listed_or_untouched(kernels):
     left = {"bicubic": nn.Upsample(9, mode="bicubic"), "SyncBatchNorm": nn.SyncBatchNorm(2)}
-    model = gkt.convert(nn.ModuleDict({**left, "spd": gkt.SPDBatchNorm(2)}))
+    model = convert(nn.ModuleDict({**left, "spd": gkt.SPDBatchNorm(2)}))
     reasons = gkt.unconverted(model)
     assert reasons.keys() == left.keys()
     for word, reason in reasons.items():

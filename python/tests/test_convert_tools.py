@@ -7,7 +7,15 @@ import gradkern.torch as gkt
 import numpy as np
 import pytest
 import torch
-from support import EVERY_KERNEL, close, converted, every_layer, images, same_in_both_passes
+from support import (
+    EVERY_KERNEL,
+    close,
+    convert,
+    converted,
+    every_layer,
+    images,
+    same_in_both_passes,
+)
 from torch import fx, nn
 from torch.autograd import forward_ad
 from torch.autograd.functional import hessian, jacobian
@@ -245,7 +253,7 @@ def test_a_weight_that_convolves_in_its_own_way_does_so():
     layer, x = nn.Conv2d(2, 2, 3, bias=False).double(), images()
     expected = 2 * layer(x)
     layer.weight = nn.Parameter(layer.weight.detach().as_subclass(Packed))
-    close(gkt.convert(layer)(x), expected)
+    close(convert(layer)(x), expected)
 
 
 def test_a_subclass_with_operators_of_its_own_sees_pytorch_s(kernels):

@@ -1,8 +1,7 @@
 import sys
 
-import gradkern.torch as gkt
 import torch
-from support import close
+from support import close, convert
 from torch import distributed, nn
 
 PROCESSES = 2
@@ -31,7 +30,7 @@ def train_on_a_share(rank, folder):
         "gloo", (folder / "meeting").as_uri(), rank=rank, world_size=PROCESSES
     )
     model, x, labels = model_and_batch()
-    model = nn.parallel.DistributedDataParallel(gkt.convert(model))
+    model = nn.parallel.DistributedDataParallel(convert(model))
     share = slice(rank, None, PROCESSES)
     torch.save(gradients(model, x[share], labels[share]), folder / f"{rank}.pt")
     distributed.destroy_process_group()

@@ -105,7 +105,7 @@ def test_tf32_is_used_where_pytorch_s_library_may_use_it(library, cudnn, allow_t
 def test_nvidia_s_override_forbids_tf32():
     program = """
         import torch, gradkern.torch as gkt
-        layer = gkt.convert(torch.nn.Conv2d(32, 32, 3)).cuda()
+        layer = gkt.convert(torch.nn.Conv2d(32, 32, 3), always=True).cuda()
         x = torch.randn(2, 32, 8, 8, device="cuda")
         y = layer(x)
         print(y.grad_fn, (y - layer.double()(x.double())).abs().max().item())

@@ -14,7 +14,8 @@ FIND_NVCC = Path(__file__).resolve().parents[2] / "cmake/find_nvcc.cmake"
 
 
 def on_card(index):
-    x = mock.Mock(is_cuda=True, dtype=torch.float32, device=torch.device("cuda", index))
+    x = mock.Mock(is_cpu=False, is_cuda=True, dtype=torch.float32)
+    x.device = torch.device("cuda", index)
     x.dim.return_value = 3
     return x
 
@@ -23,7 +24,7 @@ def test_each_card_is_probed_once_and_a_bad_one_warns_once(probe, monkeypatch):
     monkeypatch.setattr(_reroute, "is_dense", lambda *_: True)
     probe.side_effect = ["", "no kernel image"].__getitem__
     with pytest.warns(UserWarning, match="PyTorch runs .* cuda:1: .*no kernel image") as warned:
-        served = [_reroute.can_run([on_card(index)]) for index in (0, 1, 0, 1)]
+        served = [not _reroute.obstacle([on_card(index)]) for index in (0, 1, 0, 1)]
     assert served == [True, False, True, False]
     assert (len(warned), probe.call_count) == (1, 2)
 

@@ -6,7 +6,7 @@ import gradkern.torch as gkt
 import pytest
 import torch
 from spd_cases import CASES, random_inputs
-from support import close, with_gradients
+from support import close, convert, with_gradients
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -202,7 +202,7 @@ def test_each_function_compiles_as_one_graph(name):
 
 
 def mixed_network():
-    return gkt.convert(
+    return convert(
         nn.Sequential(
             nn.Conv2d(2, 4, 3, padding="same"),
             nn.ReLU(inplace=True),
@@ -235,7 +235,7 @@ def test_inductor_compiles_a_network_for_any_size(device):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_gives_the_dtypes_that_pytorch_does(dtype, device):
     peer = nn.Sequential(nn.Conv2d(2, 4, 3), nn.MaxPool2d(2), nn.Softmax(1)).to(device)
-    ours = gkt.convert(copy.deepcopy(peer))
+    ours = convert(copy.deepcopy(peer))
     x = torch.randn(2, 2, 8, 8, device=device)
     with torch.autocast(device, dtype):
         for layers in (1, 2, 3):
@@ -247,7 +247,7 @@ def test_autocast_pools_in_the_dtype_that_pytorch_does(axes, device):
     peer = getattr(nn, f"MaxPool{axes}d")(2)
     x = torch.randn(2, 3, *[4] * axes, device=device, dtype=torch.bfloat16)
     with torch.autocast(device, torch.bfloat16):
-        close(gkt.convert(copy.deepcopy(peer))(x), peer(x))
+        close(convert(copy.deepcopy(peer))(x), peer(x))
 
 
 def test_under_autocast_matrices_stay_in_float32(device):

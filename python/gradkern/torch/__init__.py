@@ -33,6 +33,7 @@ from gradkern.torch._layers import (
 )
 from gradkern.torch._norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from gradkern.torch._pool import max_pool
+from gradkern.torch._report import report
 from gradkern.torch._resample import adaptive_avg_pool, avg_pool, interpolate
 from gradkern.torch._softmax import log_softmax, softmax
 from gradkern.torch._spd import (
@@ -122,6 +123,7 @@ __all__ = [
     "reeig",
     "relu",
     "relu6",
+    "report",
     "revert",
     "rms_norm",
     "silu",

@@ -11,7 +11,7 @@ from gradkern._activation import spell_out
 from gradkern._params import Activation
 from gradkern.torch._formula import differentiate_with_formula, widened
 from gradkern.torch._kernel import Kernel
-from gradkern.torch._layout import allocate_like, arranged_like
+from gradkern.torch._layout import arranged_like
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import define, is_autocast, ops, require_tensors
 
@@ -38,7 +38,7 @@ def activated(z: Tensor, residual: Tensor | None, kind: str, parameters: Sequenc
 
 
 def kernel(x: Tensor, residual: Tensor | None, kind: str, parameters: list[float]) -> Tensor:
-    y = allocate_like(x)
+    y = torch.empty_like(x)
     ACTIVATE((y,), x, arranged_like(residual, y), kind, parameters)
     return y
 
@@ -46,7 +46,7 @@ def kernel(x: Tensor, residual: Tensor | None, kind: str, parameters: list[float
 def backward_kernel(
     dy: Tensor, x: Tensor, residual: Tensor | None, kind: str, parameters: list[float]
 ) -> Tensor:
-    dx = allocate_like(x)
+    dx = torch.empty_like(x)
     BACKWARD((dx,), arranged_like(dy, dx), x, arranged_like(residual, dx), kind, parameters)
     return dx
 

@@ -2,12 +2,19 @@
 seconds, so only code that is being compiled imports this file."""
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from gradkern.torch import _gpu
+
+__all__ = ["has_static_value", "is_exporting", "is_hopper", "is_served"]
 
 
 def is_served(index: int) -> bool:
     return _gpu.is_served(index)
+
+
+def is_hopper(index: int) -> bool:
+    return _gpu.is_hopper(index)
 
 
 def is_exporting() -> bool:
@@ -16,4 +23,5 @@ def is_exporting() -> bool:
 
 
 torch.compiler.assume_constant_result(is_served)
+torch.compiler.assume_constant_result(is_hopper)
 torch.compiler.assume_constant_result(is_exporting)

@@ -32,21 +32,30 @@ GEOMETRY_SIZE = len(GEOMETRY.split(","))
 ALGORITHMS = get_args(Algorithm)
 #: What each kernel takes after its own arguments.
 OPTIONS = "stride padding padding_end dilation groups algorithm layout tf32"
-CONV = Kernel("conv", f"x w bias {OPTIONS}")
-CONV_TRANSPOSE = Kernel("conv_transpose", f"x w bias output_padding {OPTIONS}")
+KERNELS = {
+    f"{family}{suffix}": Kernel(f"{family}{suffix}", f"{names} {OPTIONS}")
+    for family, extra in (("conv", ""), ("conv_transpose", "output_padding"))
+    for suffix, names in (
+        ("", f"x w bias {extra}"),
+        ("_backward_input", "dy w x_shape"),
+        ("_backward_weight", "dy x w_shape"),
+    )
+}
 BACKWARD_BIAS = Kernel("conv_backward_bias", "dy")
 
 
-def uses_tf32(x: Tensor, w_shape: Sequence[int], groups: int) -> bool:
+def may_use_tf32(x: Tensor, w_shape: Sequence[int], groups: int) -> bool:
     """PyTorch has a depthwise kernel of its own, which never does."""
-    if x.dtype != torch.float32 or not x.is_cuda:
-        return False
-    return not (groups > 1 and w_shape[1] == 1) and convolves_in_tf32()
+    return x.dtype == torch.float32 and x.is_cuda and not (groups > 1 and w_shape[1] == 1)
+
+
+def uses_tf32(x: Tensor, w_shape: Sequence[int], groups: int) -> bool:
+    return may_use_tf32(x, w_shape, groups) and convolves_in_tf32()
 
 
 def conv_kernel(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
     tf32 = uses_tf32(x, w.shape, geometry[4])
-    return CONV((True,), x, w, bias, *geometry, layout(x, w), tf32)[0]
+    return KERNELS["conv"]((True,), x, w, bias, *geometry, layout(x, w), tf32)[0]
 
 
 def check_operands(x: Tensor, w: Tensor, channels: int) -> None:
@@ -67,7 +76,7 @@ def transpose_kernel(
     x: Tensor, w: Tensor, bias: Tensor | None, extra: list[int], *geometry: Any
 ) -> Any:
     tf32 = uses_tf32(x, w.shape, geometry[4])
-    return CONV_TRANSPOSE((True,), x, w, bias, extra, *geometry, layout(x, w), tf32)[0]
+    return KERNELS["conv_transpose"]((True,), x, w, bias, extra, *geometry, layout(x, w), tf32)[0]
 
 
 def transpose_fake(
@@ -80,11 +89,9 @@ def transpose_fake(
 
 
 def define_backward(name: str, factor: str) -> None:
-    run = Kernel(name, f"dy {factor} {'x_shape' if factor == 'w' else 'w_shape'} {OPTIONS}")
-
     def kernel(dy: Tensor, other: Tensor, shape: list[int], *geometry: Any) -> Any:
         tf32 = uses_tf32(dy, other.shape if factor == "w" else shape, geometry[4])
-        return run((True,), dy, other, shape, *geometry, layout(dy, other), tf32)[0]
+        return KERNELS[name]((True,), dy, other, shape, *geometry, layout(dy, other), tf32)[0]
 
     schema = f"{name}(Tensor dy, Tensor {factor}, SymInt[] shape, {GEOMETRY}) -> Tensor"
     define(schema, kernel, lambda dy, other, shape, *_: empty(shape, dy, other))
@@ -244,6 +251,43 @@ def paddings(
     return [total // 2 for total in totals], [total - total // 2 for total in totals]
 
 
+def conv_arguments(
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    algorithm: Algorithm,
+) -> tuple[Any, ...]:
+    """The operator's arguments after the weight, from PyTorch's."""
+    axes = weight.dim() - 2
+    stride = per_axis("conv", "stride", stride, axes)
+    dilation = per_axis("conv", "dilation", dilation, axes)
+    begin, end = paddings("conv", padding, weight, stride, dilation)
+    return bias, stride, begin, end, dilation, groups, algorithm
+
+
+def transpose_arguments(
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    algorithm: Algorithm,
+) -> tuple[Any, ...]:
+    axes = weight.dim() - 2
+    extra = per_axis("conv_transpose", "output_padding", output_padding, axes)
+    stride = per_axis("conv_transpose", "stride", stride, axes)
+    padding = per_axis("conv_transpose", "padding", padding, axes)
+    dilation = per_axis("conv_transpose", "dilation", dilation, axes)
+    return bias, extra, stride, padding, padding, dilation, groups, algorithm
+
+
 def conv(
     input: Tensor,
     weight: Tensor,
@@ -260,13 +304,12 @@ def conv(
     `algorithm` is "automatic", "direct" or "winograd", and holds for the gradients too.
     """
     check_algorithm("conv", algorithm)
-    axes = spatial_axes("conv", input, weight, bias)
-    stride = per_axis("conv", "stride", stride, axes)
-    dilation = per_axis("conv", "dilation", dilation, axes)
-    begin, end = paddings("conv", padding, weight, stride, dilation)
+    spatial_axes("conv", input, weight, bias)
+    given = (bias, stride, padding, dilation, groups)
+    _, stride, begin, end, *rest = conv_arguments(weight, *given, algorithm=algorithm)
     if begin != end and must_save_as_pytorch():
         input, end = pad_excess(input, begin, end), begin
-    return apply(ops.conv, input, weight, bias, stride, begin, end, dilation, groups, algorithm)
+    return apply(ops.conv, input, weight, bias, stride, begin, end, *rest)
 
 
 def conv_transpose(
@@ -286,10 +329,7 @@ def conv_transpose(
     `algorithm` is as for `conv`.
     """
     check_algorithm("conv_transpose", algorithm)
-    axes = spatial_axes("conv_transpose", input, weight, bias)
-    extra = per_axis("conv_transpose", "output_padding", output_padding, axes)
-    stride = per_axis("conv_transpose", "stride", stride, axes)
-    padding = per_axis("conv_transpose", "padding", padding, axes)
-    dilation = per_axis("conv_transpose", "dilation", dilation, axes)
-    geometry = (stride, padding, padding, dilation, groups, algorithm)
-    return apply(ops.conv_transpose, input, weight, bias, extra, *geometry)
+    spatial_axes("conv_transpose", input, weight, bias)
+    given = (bias, stride, padding, output_padding, groups, dilation)
+    arguments = transpose_arguments(weight, *given, algorithm=algorithm)
+    return apply(ops.conv_transpose, input, weight, *arguments)

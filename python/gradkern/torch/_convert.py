@@ -9,44 +9,49 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gradkern._params import Algorithm
 from gradkern.torch import _gpu
 from gradkern.torch._conv import check_algorithm
-from gradkern.torch._crossover import is_plainly_not_worth_taking
 from gradkern.torch._hook import PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
 from gradkern.torch._layers import Layer
-from gradkern.torch._methods import MARK, algorithm_of
+from gradkern.torch._methods import MARK, rerouted
 from gradkern.torch._operator import Function
 from gradkern.torch._reroute import DTYPES, Rerouting
 from gradkern.torch._resample import MODES
+from gradkern.torch._rule import BATCH_NORMS, INSTANCE_NORMS, floor_of, foregone, kinds
+from gradkern.torch._verdict import LOG, Policy
 
 Model = TypeVar("Model", bound=nn.Module)
 
 #: Our layer for each of PyTorch's.
 OURS = {getattr(nn, layer.__name__): layer for layer in Layer.__subclasses__()}
-#: The layers that do little for each element, and that we take only on large tensors. Under
-#: `torch.compile` they stay PyTorch's, since it fuses them with their neighbours.
+#: Under `torch.compile` these stay PyTorch's, since it fuses them with their neighbours.
 MEMORY_BOUND = (
-    *(
-        getattr(nn, f"{name}{axes}d")
-        for name in ("BatchNorm", "LazyBatchNorm", "InstanceNorm", "LazyInstanceNorm")
-        for axes in (1, 2, 3)
-    ),
-    *(getattr(nn, f"{name}AvgPool{axes}d") for name in ("", "Adaptive") for axes in (1, 2, 3)),
+    *(*BATCH_NORMS, *INSTANCE_NORMS, *kinds("AvgPool", "AdaptiveAvgPool")),
     *(nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.Upsample),
 )
 KINDS = (*OURS, *MEMORY_BOUND)
+FLOORS = {kind: floor_of(kind) for kind in KINDS}
+TRANSPOSED = kinds("ConvTranspose")
+CONVOLUTIONS = kinds("Conv", "ConvTranspose")
+#: The methods by which some of PyTorch's `forward`s reach the function.
+LOWER_METHODS = ("_conv_forward", "_apply_instance_norm")
 # What a user might expect to be converted.
 RELATIVES = (
-    *(getattr(nn, f"AdaptiveMaxPool{axes}d") for axes in (1, 2, 3)),
+    *kinds("AdaptiveMaxPool"),
     *(nn.FractionalMaxPool2d, nn.FractionalMaxPool3d, nn.Softmin, nn.SyncBatchNorm),
 )
 
 
-def mirrors(ours: Function, theirs: object) -> bool:
+def is_pytorch_s(method: object) -> bool:
+    return inspect.isfunction(method) and inspect.getfile(method).startswith(PYTORCH_LAYERS)
+
+
+def mirrors(ours: Function, theirs: Function) -> bool:
     """Whether `theirs` is PyTorch's own, and still uses each private name that `ours` does."""
-    if not inspect.isfunction(theirs) or not inspect.getfile(theirs).startswith(PYTORCH_LAYERS):
+    if not is_pytorch_s(theirs):
         return False
     private = {name for name in ours.__code__.co_names if name.startswith("_")}
     return private <= set(theirs.__code__.co_names)
@@ -62,53 +67,79 @@ def known_methods() -> dict[Function, Function]:
     return {theirs: ours for ours, theirs in pairs if theirs and mirrors(ours, theirs)}
 
 
+def hooked_methods(kind: type[nn.Module]) -> list[str]:
+    forward = kind.forward
+    for name in LOWER_METHODS:
+        if hasattr(kind, name) and not (name == "_conv_forward" and issubclass(kind, TRANSPOSED)):
+            # A forward of the user's own may call the function itself.
+            is_enough = is_pytorch_s(forward) and name in forward.__code__.co_names
+            return [name] if is_enough else ["forward", name]
+    return ["forward"]
+
+
+def plain_methods() -> set[Function]:
+    """Those of PyTorch's memory-bound layers that call `torch.nn.functional` themselves."""
+    methods = [getattr(kind, name) for kind in MEMORY_BOUND for name in hooked_methods(kind)]
+    return {
+        method for method in methods if is_pytorch_s(method) and "F" in method.__code__.co_names
+    }
+
+
 KNOWN_METHODS = known_methods()
-CONVOLUTION_FORWARDS = (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward)
+PLAIN_METHODS = plain_methods()
 
 
 def run(layer: nn.Module, method: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The body of each hook. A method that we do not know is run, and its calls are rerouted."""
-    if not hasattr(layer, MARK):  # a wrapper has kept the hook of a layer that is now reverted
+    policy = getattr(layer, MARK, None)
+    if policy is None:  # a wrapper has kept the hook of a layer that is now reverted
+        return method(layer, *args, **kwargs)
+    _, always, kind = policy
+    if (
+        args
+        and not (always or is_dynamo_compiling())
+        and (why := foregone(layer, FLOORS[kind], args[0]))
+    ):
+        if (log := LOG.get()) is not None:
+            log.append(why)
         return method(layer, *args, **kwargs)
     if (ours := KNOWN_METHODS.get(method)) is not None:
         return ours(layer, *args, **kwargs)
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return method(layer, *args, **kwargs)
-    if args and isinstance(layer, MEMORY_BOUND) and is_plainly_not_worth_taking(layer, args[0]):
-        return method(layer, *args, **kwargs)
-    with Rerouting(algorithm_of(layer)):
+    if method in PLAIN_METHODS:
+        return rerouted(method, policy)(layer, *args, **kwargs)
+    with Rerouting(policy):
         return method(layer, *args, **kwargs)
 
 
-def hooked_methods(layer: nn.Module) -> list[str]:
-    kind = type(layer)
-    convolves = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)
-    if not convolves or not hasattr(kind, "_conv_forward"):
-        return ["forward"]
-    if kind.forward in CONVOLUTION_FORWARDS:
-        return ["_conv_forward"]
-    return ["forward", "_conv_forward"]  # its own forward may call the function itself
+def require_model(operation: str, model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{operation}: model is a {type(model).__name__}, but must be an nn.Module")
 
 
 def layers_of(operation: str, model: nn.Module) -> list[nn.Module]:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"{operation}: model is a {type(model).__name__}, but must be an nn.Module")
+    require_model(operation, model)
     return [module for module in model.modules() if isinstance(module, KINDS)]
 
 
-def convert(model: Model, *, algorithm: Algorithm = "automatic") -> Model:
+def convert(model: Model, *, algorithm: Algorithm = "automatic", always: bool = False) -> Model:
     """Makes the convolution, norm, pooling, upsampling and softmax modules run on gradkern.
 
     It changes `model` in place and returns it. Types, parameters, hooks and the `state_dict` stay
-    as they are. `algorithm` is that of every convolution and its gradients: "automatic", "direct"
-    or "winograd". `unconverted` lists the layers that PyTorch still runs. It also keeps those calls
-    of a norm, an average pooling or an upsampling that would not gain, such as small ones.
+    as they are. PyTorch keeps the calls that it runs faster, and `report` lists who runs each.
+    With `always`, gradkern runs every call that it can. `algorithm` is that of every convolution
+    and its gradients: "automatic", or to have gradkern run them all "direct" or "winograd".
     """
     check_algorithm("convert", algorithm)
     for layer in layers_of("convert", model):
-        vars(layer)[MARK] = algorithm
+        kind = next(base for base in type(layer).__mro__ if base in KINDS)
+        is_asked_for = isinstance(layer, Layer) or (
+            algorithm != "automatic" and kind in CONVOLUTIONS
+        )
+        vars(layer)[MARK] = Policy(algorithm, bool(always) or is_asked_for, kind)
         if not isinstance(layer, Layer):
-            for name in hooked_methods(layer):
+            for name in hooked_methods(type(layer)):
                 hook(layer, name, run)
             follow_copies(layer)
     return model
@@ -123,7 +154,7 @@ def revert(model: Model) -> Model:
 
 
 def unconverted(model: nn.Module) -> dict[str, str]:
-    """The names of the layers that PyTorch still runs, each with the reason."""
+    """The names of the layers that PyTorch runs whatever their input, each with the reason."""
     reasons = {name: obstacle(module) for name, module in model.named_modules()}
     return {name: reason for name, reason in reasons.items() if reason}
 
@@ -138,7 +169,7 @@ def obstacle(module: nn.Module) -> str | None:
     if not isinstance(module, Layer):
         if not hasattr(module, MARK):
             return "convert has not been called on it"
-        if not hooks_of(module).keys() & (names := hooked_methods(module)):
+        if not hooks_of(module).keys() & (names := hooked_methods(type(module))):
             return f"its {' and '.join(names)} has been replaced"
     if getattr(module, "dim", 0) is None:
         return "its dim is None"

@@ -1,7 +1,8 @@
 """Our functions in the guise of those of `torch.nn.functional`.
 
 Each takes the convolution's algorithm, and then PyTorch's arguments. Ours are more lenient, so each
-gives `None` for a call that PyTorch should refuse, or that it computes in a way of its own.
+declines a call that PyTorch should refuse, or that it computes in a way of its own. It then gives
+the reason, as a string.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
 from gradkern.torch._pool import has_cells, lift_window, max_pool
-from gradkern.torch._registry import must_save_as_pytorch
+from gradkern.torch._registry import SAVED, must_save_as_pytorch
 from gradkern.torch._softmax import log_softmax, softmax
 
 Window = tuple[PerAxis, PerAxis | None, PerAxis, PerAxis, bool]
@@ -31,13 +32,13 @@ def convolution(ours: Function, axes: int) -> Function:
         algorithm: Algorithm, input: Tensor, weight: Tensor, *args: Any, **kwargs: Any
     ) -> Any:
         if weight.dim() != axes + 2:
-            return None
+            return "its weight has another number of axes"
         if has_flops and not torch.compiler.is_compiling() and _internals.in_profiler():
             with conv2d_event(input, weight, *args, **kwargs):
                 y = ours(input, weight, *args, **kwargs, algorithm=algorithm)
         else:
             y = ours(input, weight, *args, **kwargs, algorithm=algorithm)
-        return y if y.numel() else None
+        return y if y.numel() else "its result is empty"
 
     return counterpart
 
@@ -73,14 +74,14 @@ def pooling(axes: int, with_indices: bool) -> Function:
         return_indices: bool = False,
     ) -> Any:
         if input.dim() - axes not in (1, 2):
-            return None
+            return "its input has another number of axes"
         if padding != 0 and not has_cells(input.shape[-axes:], kernel_size, padding, dilation):
-            return None
+            return "a window lies in the padding"
         indexed = with_indices or return_indices
         window = (kernel_size, stride, padding, dilation, ceil_mode)
         if input.dim() == axes + 1:
             # PyTorch saves these without a batch axis, which our operator cannot.
-            return None if must_save_as_pytorch() else pool_with_axis(0, input, window, indexed)
+            return SAVED if must_save_as_pytorch() else pool_with_axis(0, input, window, indexed)
         if axes == 1 and must_save_as_pytorch():
             sizes = lift_window(kernel_size, stride, padding, dilation)
             return pool_with_axis(-2, input, (*sizes, ceil_mode), indexed)
@@ -101,8 +102,10 @@ def normalization(ours: Callable[[Tensor, int], Tensor]) -> Function:
         dim: int | None = None,
         _stacklevel: int = 3,
         dtype: torch.dtype | None = None,
-    ) -> Tensor | None:
-        return ours(input, dim) if type(dim) is int and dtype is None else None
+    ) -> Tensor | str:
+        if type(dim) is not int or dtype is not None:
+            return "it has a dtype, or no dim"
+        return ours(input, dim)
 
     return counterpart
 

@@ -31,6 +31,11 @@ def is_served(index: int) -> bool:
     return reason is None
 
 
+@functools.cache
+def is_hopper(index: int) -> bool:
+    return bool(torch.cuda.get_device_capability(index) == (9, 0))
+
+
 def convolves_in_tf32() -> bool:
     """Without cuDNN, PyTorch convolves by cuBLAS's products. Both libraries obey the variable."""
     if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":

@@ -13,9 +13,10 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
+from gradkern._extensions import cpu
 from gradkern.torch._operator import Function
 
 PYTORCH_LAYERS = str(Path(inspect.getfile(nn.Module)).parent)
@@ -36,8 +37,10 @@ class Hook:
         vars(self.stand_in).update(kept)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        module = self.owner()
-        if not torch.compiler.is_compiling():
+        module = self.module()
+        if module is None:  # as in `owner`, whose call would be felt in a tiny layer
+            module = self.stand_in
+        if not (is_dynamo_compiling() or cpu.is_called_by(module)):
             # A clone that was made by copying `__dict__`, as meta-learning libraries do, has told
             # us nothing. Only PyTorch's frame knows which module is being called.
             caller = sys._getframe(1)

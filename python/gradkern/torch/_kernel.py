@@ -10,7 +10,7 @@ from torch import Tensor
 from gradkern import _call, _extensions
 from gradkern._libraries.torch import POOL
 
-#: For each result, a tensor to write it to, `True` for a new one, or `False` if it is not wanted.
+#: For each result, a new dense tensor for it, `True` to have one made, or `False` to skip it.
 Outs = tuple[Tensor | bool, ...]
 
 #: Whether the extension can read this PyTorch's tensors by itself. If not, they go as any array.

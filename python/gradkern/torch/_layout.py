@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gradkern._libraries.torch import advise_huge_pages
+ODD_LAYOUT = "its input is neither contiguous nor channels-last"
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -17,6 +17,11 @@ def is_channels_last(x: Tensor) -> bool:
         sample, channel, plane, row, cell = x.stride()
         return bool(channel == 1 and plane > 1 and sample >= plane >= row >= cell > 0)
     return False
+
+
+def has_plain_layout(x: Tensor) -> bool:
+    """What layout PyTorch gives the result of any other tensor depends on its kernel."""
+    return x.is_contiguous() or is_channels_last(x)
 
 
 def layout(a: Tensor, b: Tensor | None = None) -> Literal["channels_first", "channels_last"]:
@@ -56,13 +61,6 @@ def per_axis(operation: str, name: str, value: int | Sequence[int], axes: int) -
     if len(values) != 1:
         raise ValueError(f"{operation}: {name} is {value!r}, but must be one integer or {axes}")
     return values * axes
-
-
-def allocate_like(x: Tensor) -> Tensor:
-    """A real result, whose axes lie in memory in the order that those of x do."""
-    result = torch.empty_like(x)
-    advise_huge_pages(result)
-    return result
 
 
 def runs_like(x: Tensor, dense: Tensor) -> bool:

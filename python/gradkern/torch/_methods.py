@@ -3,21 +3,46 @@
 Running PyTorch's own under `Rerouting` gives the same, but is slower, and cannot be compiled.
 """
 
+import functools
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gradkern._params import Algorithm
 from gradkern.torch._operator import Function
 from gradkern.torch._reroute import reroute
+from gradkern.torch._verdict import Policy
 
-#: The attribute that marks a layer as converted, and holds its algorithm.
-MARK = "_gradkern_algorithm"
+#: The attribute that marks a layer as converted, and holds its `Policy`.
+MARK = "_gradkern_policy"
+#: That of our own layers.
+ALWAYS = Policy(always=True)
 
 
-def algorithm_of(layer: nn.Module) -> Algorithm:
-    return getattr(layer, MARK, "automatic")
+def policy_of(layer: nn.Module) -> Policy:
+    return getattr(layer, MARK, ALWAYS)
+
+
+class Rerouted:
+    """Stands for `torch.nn.functional`."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def __getattr__(self, name: str) -> Function:
+        return functools.partial(reroute, getattr(functional, name), self.policy)
+
+
+@functools.cache
+def rerouted(method: Any, policy: Policy) -> Function:
+    """The very code of one of PyTorch's methods, in which its name for `torch.nn.functional`
+    stands for a `Rerouted`. The compiler cannot trace this, unlike the methods below."""
+    names = {
+        name: Rerouted(policy) if value is functional else value
+        for name, value in method.__globals__.items()
+    }
+    return FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
 
 
 def convolution(name: str) -> Function:
@@ -28,7 +53,7 @@ def convolution(name: str) -> Function:
             padding = (0,) * len(self.kernel_size)
         geometry = (self.stride, padding, self.dilation, self.groups)
         function = getattr(functional, name)
-        return reroute(function, algorithm_of(self), input, weight, bias, *geometry)
+        return reroute(function, policy_of(self), input, weight, bias, *geometry)
 
     return _conv_forward
 
@@ -44,7 +69,7 @@ def transposed_convolution(axes: int) -> Function:
         )
         geometry = (self.stride, self.padding, extra, self.groups, self.dilation)
         function = getattr(functional, name)
-        return reroute(function, algorithm_of(self), input, self.weight, self.bias, *geometry)
+        return reroute(function, policy_of(self), input, self.weight, self.bias, *geometry)
 
     return forward
 
@@ -53,14 +78,14 @@ def max_pooling(name: str) -> Function:
     def forward(self: Any, input: Tensor) -> Any:
         window = (self.kernel_size, self.stride, self.padding, self.dilation)
         options = {"ceil_mode": self.ceil_mode, "return_indices": self.return_indices}
-        return reroute(getattr(functional, name), "automatic", input, *window, **options)
+        return reroute(getattr(functional, name), policy_of(self), input, *window, **options)
 
     return forward
 
 
 def normalization(name: str) -> Function:
     def forward(self: Any, input: Tensor) -> Any:
-        return reroute(getattr(functional, name), "automatic", input, self.dim)
+        return reroute(getattr(functional, name), policy_of(self), input, self.dim)
 
     return forward
 
@@ -68,4 +93,4 @@ def normalization(name: str) -> Function:
 def softmax2d(self: Any, input: Tensor) -> Any:
     if input.dim() not in (3, 4):
         return nn.Softmax2d.forward(self, input)  # which raises
-    return reroute(functional.softmax, "automatic", input, -3)
+    return reroute(functional.softmax, policy_of(self), input, -3)

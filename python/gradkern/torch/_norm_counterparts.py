@@ -4,7 +4,6 @@ Our functions keep any layout and dtype. These give what a model that was writte
 expects: a result that is channels-last or else contiguous, and in the dtype of its autocast.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,11 @@ from torch import Tensor
 
 from gradkern._params import Algorithm
 from gradkern.torch import _norm
-from gradkern.torch._crossover import has_plain_layout, is_worth_taking
-from gradkern.torch._layout import is_channels_last
-from gradkern.torch._registry import cast, is_autocast
+from gradkern.torch._crossover import EVALUATING
+from gradkern.torch._layout import ODD_LAYOUT, has_plain_layout, is_channels_last
+from gradkern.torch._registry import SAVED, cast, is_autocast, must_save_as_pytorch
+
+MIXED = "its parameters have other dtypes than PyTorch takes"
 
 
 def in_usual_layout(x: Tensor) -> Tensor:
@@ -45,19 +46,16 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Tensor | None:
+) -> Tensor | str:
     running = [running_mean, running_var]
-    # Evaluation is one pass, which PyTorch already makes at the speed of memory.
-    if not training or not has_plain_layout(input):
-        return None
-    is_first = input.is_contiguous()
-    # A GPU moves channels-first rows by single elements, unless they are whole packets of 16 bytes.
-    is_ragged = is_first and math.prod(input.shape[2:]) * input.element_size() % 16 != 0
-    race = {"is_close_race": input.is_cuda or not is_first, "loses_on_gpu": is_ragged}
-    if not is_worth_taking(input, input.numel(), **race):
-        return None
+    if not training:
+        return EVALUATING.reason
+    if must_save_as_pytorch():
+        return SAVED
+    if not has_plain_layout(input):
+        return ODD_LAYOUT
     if not has_usual_dtypes(input, (*running, weight, bias)):
-        return None
+        return MIXED
     # PyTorch's kernel saves these, and yet updates them without raising their version. Were we to
     # raise it, an earlier call of this layer that PyTorch ran would fail in its backward.
     mean, variance = (x if x is None or x.requires_grad else x.data for x in running)
@@ -74,12 +72,12 @@ def instance_norm(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Tensor | None:
+) -> Tensor | str:
     running = [running_mean, running_var]
-    if not is_worth_taking(input, input.numel(), keeps_layout=False):
-        return None
+    if must_save_as_pytorch():
+        return SAVED
     if not has_usual_dtypes(input, (*running, weight, bias)):
-        return None
+        return MIXED
     if not use_input_stats:  # PyTorch saves copies, so training may go on before the backward
         running = [None if x is None else x.clone() for x in running]
     mean, variance = running
@@ -94,16 +92,14 @@ def group_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Tensor | None:
-    is_close_on_cpu = input.is_contiguous() or not input.requires_grad
-    is_close = is_close_on_cpu if input.is_cpu else input.dim() < 5
-    if not is_worth_taking(input, input.numel(), keeps_layout=input.is_cpu, is_close_race=is_close):
-        return None
+) -> Tensor | str:
+    if must_save_as_pytorch():
+        return SAVED
     if input.is_cpu and not has_plain_layout(input):
-        return None
+        return ODD_LAYOUT
     x, weight, bias = after_gpu_autocast(input, weight, bias)
     if not has_usual_dtypes(x, (weight, bias), may_mix=x.is_cpu):
-        return None
+        return MIXED
     return _norm.group_norm(in_usual_layout(x), num_groups, weight, bias, eps)
 
 
@@ -114,12 +110,12 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Tensor | None:
-    if not is_worth_taking(input, input.numel(), is_close_race=True, loses_on_gpu=True):
-        return None
+) -> Tensor | str:
+    if must_save_as_pytorch():
+        return SAVED
     x, weight, bias = after_gpu_autocast(input, weight, bias)
     if not has_usual_dtypes(x, (weight, bias), may_mix=x.is_cpu):
-        return None
+        return MIXED
     return _norm.layer_norm(x.contiguous(), normalized_shape, weight, bias, eps)
 
 
@@ -129,15 +125,13 @@ def rms_norm(
     normalized_shape: Sequence[int],
     weight: Tensor | None = None,
     eps: float | None = None,
-) -> Tensor | None:
-    is_close = not input.requires_grad
-    if not is_worth_taking(input, input.numel(), is_close_race=is_close, loses_on_gpu=True):
-        return None
+) -> Tensor | str:
+    if must_save_as_pytorch():
+        return SAVED
     if not input.is_contiguous():  # PyTorch's result would keep those strides
-        return None
-    # PyTorch's releases differ in the dtype that these give.
+        return "its input is not contiguous"
     if is_autocast(input) and input.element_size() == 2:
-        return None
+        return "PyTorch's releases differ in the dtype that autocast gives it"
     if not has_usual_dtypes(input, [weight], may_mix=False):
-        return None
+        return MIXED
     return _norm.rms_norm(input, normalized_shape, weight, eps)

@@ -13,7 +13,7 @@ from torch import Tensor
 from gradkern.torch._activation import ACTIVATION, activated
 from gradkern.torch._formula import differentiate_with_formula, or_empty, widened
 from gradkern.torch._kernel import Kernel
-from gradkern.torch._layout import allocate_like, arranged_like
+from gradkern.torch._layout import arranged_like
 from gradkern.torch._registry import define, ops
 
 TENSORS = "Tensor x, Tensor? weight, Tensor? bias, Tensor? residual, Tensor? mean, Tensor? variance"
@@ -82,7 +82,7 @@ class Norm:
         training, momentum = mean is None, None
         if len(params) > PARAM_COUNT:
             mean, variance, momentum = params.pop()
-        y = allocate_like(x)
+        y = torch.empty_like(x)
         terms = (weight, bias, self.as_read(arranged_like(residual, y)), mean, variance)
         _, moments = self.run_forward(
             (self.as_read(y), training), self.as_read(x), *terms, *params, training, momentum
@@ -104,8 +104,8 @@ class Norm:
 
     def backward_kernel(self, dy: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         x, weight, bias, residual, mean, variance, moments, wanted, *params = arguments
-        dx = allocate_like(x)
-        dresidual = allocate_like(dx) if wanted[2] else None
+        dx = torch.empty_like(x)
+        dresidual = torch.empty_like(dx) if wanted[2] else None
         _, dweight, dbias, _ = self.run_backward(
             (self.as_read(dx), wanted[0], wanted[1], wanted[2] and self.as_read(dresidual)),
             *(self.as_read(arranged_like(dy, dx)), self.as_read(x), weight, bias),
@@ -144,5 +144,6 @@ class Norm:
         return activated(affine(self.name, u, weight, bias), residual, kind, parameters).to(x.dtype)
 
 
-for kind_of_norm in ("instance_norm", "group_norm", "batch_norm", *ALONG_LAST_AXIS):
-    Norm(kind_of_norm)
+NORMS = {
+    name: Norm(name) for name in ("instance_norm", "group_norm", "batch_norm", *ALONG_LAST_AXIS)
+}

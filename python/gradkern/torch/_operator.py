@@ -21,6 +21,16 @@ def recording(arguments: tuple[Any, ...]) -> bool | None:
     return needs_gradient(arguments) and torch.is_grad_enabled()
 
 
+def as_function(name: str, forward: Function, backward: Function) -> Function:
+    """The `apply` of a `torch.autograd.Function`, for calls that `recording` has allowed."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"gradkern_{name}", (torch.autograd.Function,), methods)
+    # `Function.apply` itself only deals with transforms, whose calls never come this way.
+    base: Any = super(torch.autograd.Function, function)
+    apply: Function = base.apply
+    return apply
+
+
 class Operator:
     """The way through the dispatcher enters Python twice, and takes longer than a small kernel."""
 
@@ -35,11 +45,8 @@ class Operator:
             setup(ctx, arguments, output)
             return output
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        function: Any = type(f"gradkern_{self.name}", (torch.autograd.Function,), methods)
-        # `Function.apply` itself only deals with transforms, whose calls never come this way.
-        base: Any = super(torch.autograd.Function, function)
-        self.recorded = base.apply
+        self.backward = backward
+        self.recorded = as_function(self.name, forward, backward)
 
     def __call__(self, *arguments: Any) -> Any:
         records = recording(arguments)

@@ -14,6 +14,8 @@ LIBRARY = torch.library.Library("gradkern", "DEF")
 ops = SimpleNamespace()
 #: The most axes that a kernel takes.
 MOST_AXES = 8
+#: Why PyTorch keeps a call for which we cannot save what it would.
+SAVED = "hooks on saved tensors, as in checkpointing, expect those that PyTorch saves"
 
 
 def define(schema: str, kernel: Function, fake: Function) -> None:
