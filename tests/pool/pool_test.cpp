@@ -153,6 +153,24 @@ TEMPLATE_TEST_CASE("pooling matches the reference where windows halve their axes
   check_against_reference<TestType>({1, 17, 531, 34}, {.kernel = 2}, random);
 }
 
+TEMPLATE_TEST_CASE("pooling matches the reference in small overlapping windows", "", float, double,
+                   gk::bfloat16) {
+  generator random(11);
+  for (const gk::shape& sizes :
+       {gk::shape{2, 83, 5, 7}, gk::shape{1, 8, 4, 66}, gk::shape{1, 2, 70, 35}}) {
+    for (const index_t stride : {1, 2}) {
+      for (const index_t padding : {0, 1, 2}) {
+        check_against_reference<TestType>(
+            sizes, {.kernel = 3, .stride = stride, .padding = padding, .ceil_mode = padding != 1},
+            random);
+      }
+    }
+    check_against_reference<TestType>(sizes, {.kernel = {4, 5}, .stride = {3, 2}}, random);
+  }
+  check_against_reference<TestType>(
+      {1, 16, 3, 5, 6}, {.kernel = {1, 3, 3}, .stride = {1, 2, 2}, .padding = {0, 1, 1}}, random);
+}
+
 TEMPLATE_TEST_CASE("pooling without overlap writes the gaps and the cells past the last window", "",
                    float, double, gk::bfloat16) {
   generator random(8);
@@ -242,16 +260,19 @@ TEMPLATE_TEST_CASE("pooling's backward follows any index inside the volume and n
 TEMPLATE_TEST_CASE("indices far from their windows add to those that a forward gave", "", float,
                    gk::bfloat16) {
   generator random(9);
-  const values x = random_normal({2, 5, 9, 24, 23}, random);
+  const values x = random_normal({2, 9, 9, 24, 23}, random);
   for (const gk::pool_params& params :
        {gk::pool_params{.kernel = 2}, gk::pool_params{.kernel = 3, .stride = 2, .padding = 1},
+        gk::pool_params{.kernel = {1, 3, 3}, .stride = {1, 2, 2}},
         gk::pool_params{.kernel = 7, .stride = 3}}) {
     const values dy = random_integers(gk::max_pool_shape(x.sizes(), params), random);
     const values positions = pool<double>(gk::reference{}, x, dy, params, {}).indices;
     for (int strays = 0; strays < 12; ++strays) {
-      positions.flat(pick(random, 0, positions.size() - 1)) =
+      positions.flat(pick(random, 0, positions.size() / 2 - 1)) =
           static_cast<double>(pick(random, -50, 9 * 24 * 23 + 50));
     }
+    // The second sample's only stray has the low 32 bits of an index inside its window.
+    positions.flat(positions.size() - 1) += 0x1p32;
     const values expected(x.sizes());
     gk::max_pool_backward(gk::reference{}, dy, placed<index_t>(positions), expected, params);
     for (const arrangement how : arrangements) {

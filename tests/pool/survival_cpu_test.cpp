@@ -34,6 +34,7 @@ void check_each_kernel(trial_check check) {
   for (const gk::layout order : {gk::channels_first, gk::channels_last}) {
     check_calls<float>({2, 20, 5, 9, 35}, halving, order, check);
     check_calls<float>({2, 20, 5, 9, 35}, overlapping, order, check);
+    check_calls<float>({2, 20, 45, 35}, {.kernel = 3, .stride = 2, .padding = 1}, order, check);
     // The gradient of a 16-bit dtype is summed in scratch.
     check_calls<gk::bfloat16>({2, 20, 5, 9, 35}, overlapping, order, check);
   }

@@ -283,6 +283,21 @@ GRADKERN_INLINE inline builtin_for<Batch> as_builtin(Batch value) {
   return std::bit_cast<builtin_for<Batch>>(value);
 }
 
+/// `next > old ? next : old` in each lane, so `old` at a tie or a NaN. That is x86's instruction,
+/// which GCC does not see in the expression. xsimd's `max` leaves those cases open.
+template <class Batch>
+GRADKERN_INLINE inline Batch first_maximum(Batch old, Batch next) {
+  [[maybe_unused]] constexpr bool is_float = sizeof(typename Batch::value_type) == 4;
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Batch) == 64 && is_float) return _mm512_maskz_max_ps(0xffff, next, old);
+#endif
+#if defined(__AVX__)
+  if constexpr (sizeof(Batch) == 32 && is_float) return _mm256_max_ps(next, old);
+#endif
+  return std::bit_cast<Batch>(as_builtin(next) > as_builtin(old) ? as_builtin(next)
+                                                                 : as_builtin(old));
+}
+
 template <class Batch, class LaneOf, int... Lane>
 GRADKERN_INLINE inline Batch build_lanes(const LaneOf& lane_of,
                                          std::integer_sequence<int, Lane...> /*lanes*/) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cstring>
 #include <limits>
 
 #include "gradkern/cpu/strided.hpp"
@@ -47,10 +48,52 @@ struct vector_argmax {
                                        : as_builtin(std::bit_cast<batch>(label)));
   }
 
+  /// The same at half the cost, if no value is NaN.
+  GRADKERN_INLINE void update_without_nan(const vector_argmax& candidate) {
+    const auto wins = as_builtin(candidate.value) > as_builtin(value);
+    label = std::bit_cast<labels>(wins ? as_builtin(candidate.label) : as_builtin(label));
+    value = first_maximum(value, candidate.value);
+  }
+
+  /// Adds `gradient` to the lanes of `sum` whose winner is `tap`, and gives those lanes the label
+  /// `done`.
+  GRADKERN_INLINE batch add_gradient(index_t tap, batch gradient, batch sum, labels done) {
+    const auto wins = as_builtin(label) == static_cast<label_type>(tap);
+    label = std::bit_cast<labels>(wins ? as_builtin(done) : as_builtin(label));
+    return std::bit_cast<batch>(wins ? as_builtin(sum + gradient) : as_builtin(sum));
+  }
+
   /// `gradient` in the lanes whose winner is `tap`, and zero in the others.
   GRADKERN_INLINE batch gradient_at(index_t tap, batch gradient) const {
     return std::bit_cast<batch>(
-        select(label == broadcast(tap), std::bit_cast<labels>(gradient), broadcast(0)));
+        as_builtin(label) == static_cast<label_type>(tap) ? as_builtin(gradient) : scalar{0});
+  }
+
+  /// Takes the labels of the first `count` lanes from their positions, and zeros the others. A
+  /// position that no label can hold gets a negative one.
+  GRADKERN_INLINE void load_indices(const index_t* from, index_t count, index_t origin) {
+    index_t filled[batch::size];
+    if (count < index_t{batch::size}) {
+      for (index_t lane = 0; lane < index_t{batch::size}; ++lane)
+        filled[lane] = lane < count ? from[lane] : origin;
+      from = filled;
+    }
+    constexpr std::size_t parts = sizeof(index_t) / sizeof(label_type);
+    labels words[parts];
+    GRADKERN_UNROLL (i, parts)
+      std::memcpy(&words[i].data, from + i * index_t{batch::size / 2}, sizeof(labels));
+    auto low = as_builtin(words[0]);
+    auto beyond = low < 0;
+    if constexpr (parts == 2) {
+      static_assert(std::endian::native == std::endian::little);
+      const auto half = [&](auto part) GRADKERN_INLINE {
+        return as_builtin(std::bit_cast<labels>(
+            deinterleave<part>(std::bit_cast<batch>(words[0]), std::bit_cast<batch>(words[1]))));
+      };
+      low = half(std::integral_constant<int, 0>{});
+      beyond = (low < 0) | (half(std::integral_constant<int, 1>{}) != 0);
+    }
+    label = std::bit_cast<labels>((beyond ? -1 : low) - static_cast<label_type>(origin));
   }
 
   /// Writes the positions of the first `count` winners, or `no_index`, `step` apart.
@@ -66,6 +109,10 @@ struct vector_argmax {
     if (step == 1 && count == batch::size) {
       // A fixed count lets the compiler widen the labels in vectors.
       for (index_t lane = 0; lane < index_t{batch::size}; ++lane) to[lane] = index(lane);
+    } else if (step == 1) {
+      index_t all[batch::size];
+      for (index_t lane = 0; lane < index_t{batch::size}; ++lane) all[lane] = index(lane);
+      copy_first<batch::size>(to, all, count);
     } else {
       for (index_t lane = 0; lane < count; ++lane) to[lane * step] = index(lane);
     }

@@ -44,6 +44,18 @@ void clear(const volume<T>& v, const pool_tile& box) {
   }
 }
 
+/// Zeros the cells of some channels of dx that lie past the last window along an axis.
+template <class T>
+void clear_unread(const window_grid& g, const volume<T>& dx, index_t n, interval channels) {
+  pool_tile rest{n, channels, {{{0, g.in[0]}, {0, g.in[1]}, {0, g.in[2]}}}};
+  for (std::size_t a = 0; a < 3; ++a) {
+    const index_t read = inputs_under(g.axes[a], {0, g.out[a]}, g.in[a]).end;
+    rest.cells[a] = {read, g.in[a]};
+    clear(dx, rest);
+    rest.cells[a] = {0, read};
+  }
+}
+
 /// The cells that a tile of outputs is the first to reach, when tiles come in row-major order. The
 /// last along an axis also takes the cells past its windows, so every cell is in one such box.
 inline pool_tile first_reached_by(const window_grid& g, pool_tile t) {

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "gradkern/cpu/pool/three_by_three.hpp"
 #include "gradkern/cpu/pool/width_pass.hpp"
 
 namespace gradkern::detail::pooling {
 
-enum class tile_kernel { separable_channels, separable_width, direct };
+enum class tile_kernel { separable_channels, separable_width, three_by_three, direct };
 
 /// Less work than this, in elements, is not worth waking a thread for.
 inline constexpr index_t grain = index_t{1} << 14;
@@ -34,6 +35,7 @@ class tile_plan {
  public:
   [[gnu::noinline]] tile_plan(const window_grid& windows, volume_layout x) : g(windows) {
     const index_t channels = x.sizes[1];
+    if (takes_three_by_three(g, x) && cut_to_fit(tile_kernel::three_by_three, channels)) return;
     if (prefers_width(x) && cut_to_fit(tile_kernel::separable_width, channels)) return;
     if (cut_to_fit(tile_kernel::separable_channels, channels)) return;
     choice = tile_kernel::direct;
@@ -46,7 +48,9 @@ class tile_plan {
   index_t block = 1;        // channels in a tile
   spatial<index_t> size{};  // outputs in a tile
 
-  bool channels_on_lanes() const { return choice != tile_kernel::separable_width; }
+  bool channels_on_lanes() const {
+    return choice == tile_kernel::separable_channels || choice == tile_kernel::direct;
+  }
 
   /// The vectors in one row of a tile with this many channels and outputs along width.
   index_t columns(index_t channels, index_t outputs) const {

@@ -19,6 +19,10 @@ class tile_runner {
                                 int workers, scratch_layout& layout)
       : plan_(planned), x_(x) {
     if (plan_.choice == tile_kernel::direct) return;
+    if (plan_.choice == tile_kernel::three_by_three) {
+      rows_ = layout.reserve<batch>(2 * plan_.size[1], workers);
+      return;
+    }
     const index_t vectors = 2 * plan_.columns(plan_.block, plan_.size[2]);  // with their labels
     rows_ = layout.reserve<batch>(std::max(plan_.rows_under(), plan_.size[1]) * vectors, workers);
     planes_ = layout.reserve<batch>(plan_.planes_kept() * plan_.size[1] * vectors, workers);
@@ -31,11 +35,13 @@ class tile_runner {
   template <class Sink>
   void run(const pool_tile& t, const Sink& sink, const scratch& memory, int worker) const {
     if (plan_.choice == tile_kernel::direct) return pool_directly<Arch>(plan_.g, x_, t, sink);
-    const partial_maxima<maxima_line<batch, Sink::labelled>> partial{
-        {memory(rows_, worker)},
-        {memory(planes_, worker)},
-        plan_.planes_kept(),
-        plan_.columns(t.channels.size(), t.cells[2].size())};
+    using line = maxima_line<batch, Sink::labelled>;
+    if (plan_.choice == tile_kernel::three_by_three)
+      return pool_three_by_three<Arch>(plan_.g, x_, t, line{memory(rows_, worker)}, sink);
+    const partial_maxima<line> partial{{memory(rows_, worker)},
+                                       {memory(planes_, worker)},
+                                       plan_.planes_kept(),
+                                       plan_.columns(t.channels.size(), t.cells[2].size())};
     if (plan_.channels_on_lanes()) {
       return pool_separably(plan_.g, x_, t, channel_rows<T, Arch>{}, partial, sink);
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "gradkern/cpu/unroll.hpp"
 #include "gradkern/ops/pool/problem.hpp"
@@ -77,6 +78,18 @@ inline interval outputs_over(const window_axis& axis, interval inputs, index_t o
   return intersect({ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride),
                     ceil_div(inputs.end + axis.padding, axis.stride)},
                    {0, out});
+}
+
+/// Whether along an axis each window is a range of cells, and meets the input.
+inline bool meets_input_densely(const window_grid& g, std::size_t a) {
+  const window_axis& axis = g.axes[a];
+  return axis.span() == axis.kernel && g.in[a] > 0 && axis.padding < axis.kernel &&
+         axis.input_at(g.out[a] - 1, 0) < g.in[a];
+}
+
+/// Whether a position, or the difference of two, fits a label of 32 bits.
+inline bool has_short_positions(const window_grid& g) {
+  return g.in[0] * g.in[1] * g.in[2] <= INT32_MAX / 2;
 }
 
 inline index_t position_of(const window_grid& g, index_t d, index_t h, index_t w) {
