@@ -54,7 +54,9 @@ void check_engine(const test::layer_limits& limits, int trials, double tolerance
 
 template <class T>
 void check_exact(engine_kind kind, const test::layer_limits& limits, int trials) {
-  check_engine<T>(limits, trials, 0, [&](test::generator&) { return engine_choice{kind}; });
+  check_engine<T>(limits, trials, 0, [&](test::generator& random) {
+    return engine_choice{.kind = kind, .pads_rows = pick(random, 0, 1) == 1};
+  });
 }
 
 }  // namespace

@@ -12,8 +12,9 @@ namespace {
 using gk::detail::engine_choice;
 using gk::detail::engine_kind;
 
-constexpr std::array<engine_choice, 9> engines{
+constexpr std::array<engine_choice, 10> engines{
     {{engine_kind::direct},
+     {.kind = engine_kind::direct, .pads_rows = true},
      {engine_kind::width_lanes},
      {engine_kind::input_channel_lanes},
      {.kind = engine_kind::unfolded, .unfolded{true, false, true}},

@@ -50,7 +50,8 @@ template <class T>
 
 /// Scratch memory as a channels-last volume of the size of `b`, with `pitch` between positions.
 template <class S>
-volume<S> channels_last_volume(S* data, const box& b, index_t channels, index_t pitch) {
+[[gnu::noinline]] volume<S> channels_last_volume(S* data, const box& b, index_t channels,
+                                                 index_t pitch) {
   const index_t row = b.cells[2].size() * pitch;
   const index_t plane = b.cells[1].size() * row;
   return {data,
@@ -59,8 +60,8 @@ volume<S> channels_last_volume(S* data, const box& b, index_t channels, index_t 
 }
 
 /// The strides of a dense volume of these sizes.
-constexpr std::array<index_t, 5> dense_strides(const std::array<index_t, 5>& sizes,
-                                               bool channels_last) {
+[[gnu::noinline]] constexpr std::array<index_t, 5> dense_strides(
+    const std::array<index_t, 5>& sizes, bool channels_last) {
   const index_t cell = channels_last ? sizes[1] : 1;
   const index_t positions = sizes[2] * sizes[3] * sizes[4];
   return {sizes[1] * positions, channels_last ? 1 : positions, sizes[3] * sizes[4] * cell,

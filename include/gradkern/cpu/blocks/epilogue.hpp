@@ -63,7 +63,7 @@ class epilogue {
 
   /// Where the results go: all positions of these samples and channels, or a box of them.
   volume<T> target() const { return tensor_->cut(0, samples_).cut(1, channels_); }
-  volume<T> target(const spatial<interval>& cells) const {
+  [[gnu::noinline]] volume<T> target(const spatial<interval>& cells) const {
     return cut(*tensor_, box{samples_, cells}).cut(1, channels_);
   }
 

@@ -11,8 +11,9 @@
 
 namespace gradkern::detail {
 
-/// What lies along a kernel's vectors, and so is contiguous in its patch.
-enum class lanes_hold { channels, width };
+/// What lies along a kernel's vectors, and so is contiguous in its patch. A kernel that broadcasts
+/// single cells takes any order. With `neither`, its patch has the planes of channels-first.
+enum class lanes_hold { channels, width, neither };
 
 /// One axis of a patch. It consists of equal segments, each a progression of source cells.
 ///
@@ -141,7 +142,7 @@ class patch_layout {
       size_ = capped_product(size_, cells_.sizes[axis]);
     }
     cells_.strides[1] = 1;
-    if (order == lanes_hold::width) {
+    if (order != lanes_hold::channels) {
       // Kernels read up to a vector past a plane. An odd pitch spreads channels over cache sets.
       cells_.strides[1] = ((ceil_div(size_, lanes) + 1) | 1) * lanes;
       size_ = capped_product(cells_.strides[1], channels);

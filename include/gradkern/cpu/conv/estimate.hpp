@@ -36,11 +36,24 @@ struct pass_counts {
         sources(groups * as_count(pass.size.batch) * as_count(product(pass.source))),
         targets(groups * as_count(pass.size.batch) * as_count(product(pass.target))),
         tap_visits(as_count(pass.win.taps()) * (forward() ? targets : sources)),
-        share_inside(find_share_inside()) {}
+        share_inside(share_inside_along(0) * share_inside_along(1) * share_inside_along(2)) {}
 
   bool forward() const { return pass.way == direction::forward; }
   bool writes_vectors() const {
     return fills_vectors(pass.target_channels_last, pass.size.out, lanes);
+  }
+
+  /// The share of the pairs of a position and a tap along one axis that fall inside.
+  [[gnu::noinline]] double share_inside_along(std::size_t i) const {
+    const window_axis& axis = pass.win.axes[i];
+    const index_t windows = forward() ? pass.target[i] : pass.source[i];
+    const index_t cells = forward() ? pass.source[i] : pass.target[i];
+    // A sample of a long kernel's taps will do, and keeps a workspace query quick.
+    const index_t every = ceil_div(axis.kernel, 64);
+    index_t met = 0;
+    for (index_t tap = 0; tap < axis.kernel; tap += every)
+      met += axis.outputs_inside(tap, windows, cells).size();
+    return as_count(met) / as_count(ceil_div(axis.kernel, every)) / as_count(windows);
   }
 
   static double vectors(double elements) { return std::ceil(elements / lanes); }
@@ -61,21 +74,22 @@ struct pass_counts {
   }
 
   /// The work of `multiplies` in register tiles of this shape. A small tile waits on its sums.
-  static work_counts tiled_product(double multiplies, index_t rows, index_t columns) {
+  [[gnu::noinline]] static work_counts tiled_product(double multiplies, index_t rows,
+                                                     index_t columns) {
     const double tile = as_count(rows * columns);
     return {.multiplies = multiplies * std::max(traits::tuning.registers.fma_chains / tile, 1.0),
             .loads = multiplies * as_count(rows + columns) / tile};
   }
 
   /// The same for `gemm`, on `rows` rows and panels of target channels.
-  work_counts panel_product(double multiplies, index_t rows) const {
+  [[gnu::noinline]] work_counts panel_product(double multiplies, index_t rows) const {
     const index_t width = panel_width<S, Arch>(pass.size.out) / lanes;
     return tiled_product(multiplies, even_piece(rows, traits::tile_rows(static_cast<int>(width))),
                          width);
   }
 
   /// The same for `dot_products`, with target channels as the columns.
-  work_counts dot_product(double multiplies) const {
+  [[gnu::noinline]] work_counts dot_product(double multiplies) const {
     const index_t columns = dot_tile_width<Arch>(pass.size.out);
     return tiled_product(multiplies, traits::dot_rows(static_cast<int>(columns)), columns);
   }
@@ -101,23 +115,6 @@ struct pass_counts {
   double targets;       ///< target positions, likewise
   double tap_visits;    ///< pairs of a position and a tap, with those that fall in the padding
   double share_inside;  ///< the share of those pairs that do not
-
- private:
-  [[gnu::noinline]] double find_share_inside() const {
-    double share = 1;
-    for (std::size_t i = 0; i < 3; ++i) {
-      const window_axis& axis = pass.win.axes[i];
-      const index_t windows = forward() ? pass.target[i] : pass.source[i];
-      const index_t cells = forward() ? pass.source[i] : pass.target[i];
-      // A sample of a long kernel's taps will do, and keeps a workspace query quick.
-      const index_t every = ceil_div(axis.kernel, 64);
-      index_t met = 0;
-      for (index_t tap = 0; tap < axis.kernel; tap += every)
-        met += axis.outputs_inside(tap, windows, cells).size();
-      share *= as_count(met) / as_count(ceil_div(axis.kernel, every)) / as_count(windows);
-    }
-    return share;
-  }
 };
 
 /// Is shown each choice that is weighed, with all its work and its cycles.

@@ -30,7 +30,7 @@ struct filter_layout {
   bool channels_last = false;
 
   template <class T>
-  static filter_layout of(const volume<T>& w) {
+  [[gnu::noinline]] static filter_layout of(const volume<T>& w) {
     const auto is_dense = [&](const std::array<std::size_t, 4>& innermost_first) {
       index_t step = 1;
       for (const std::size_t axis : innermost_first) {

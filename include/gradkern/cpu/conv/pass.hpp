@@ -67,7 +67,7 @@ class weight_pass {
  protected:
   /// Groups the `steps` of a sum, such as its boxes, into chunks of at least `least` steps. The
   /// number of chunks is capped, so that adding them up stays accurate.
-  void set_chunks(index_t steps, index_t least) {
+  [[gnu::noinline]] void set_chunks(index_t steps, index_t least) {
     constexpr index_t max_chunks = 512;
     steps_ = steps;
     chunk_steps_ = even_piece(steps, std::max(least, ceil_div(steps, max_chunks)));
@@ -102,8 +102,9 @@ struct weight_factors {
 
 /// The epilogue that writes `channels` of `samples` of a data pass's target.
 template <class Arch, class T>
-epilogue<T, Arch> epilogue_of(const conv_data_problem<T>& p, interval samples, interval channels,
-                              const epilogue_hook<accumulator_t<T>>* hook = nullptr) {
+[[gnu::noinline]] epilogue<T, Arch> epilogue_of(
+    const conv_data_problem<T>& p, interval samples, interval channels,
+    const epilogue_hook<accumulator_t<T>>* hook = nullptr) {
   return {p.target,
           samples,
           channels,

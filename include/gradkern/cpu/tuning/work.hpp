@@ -36,6 +36,7 @@ struct work_kinds {
   double short_loops = usually(2);    ///< innermost loops that a register tile starts
   double copy_calls = usually(100);   ///< of `copy_block`
   double table_entries = usually(1);  ///< rows or runs that are listed for a product
+  double cold_lines = usually(10);    ///< cache lines of a tensor that a product waits for
   double conversions = usually(0.5);  ///< widened from a 16-bit dtype, or narrowed to it
 
   // The choice counts these itself, alike for all engines. Only their fitted prices differ.
@@ -49,7 +50,7 @@ struct work_kinds {
   }
 
   /// Adds so many `times` the work of `other`.
-  void add(const work_kinds& other, double times) {
+  [[gnu::noinline]] void add(const work_kinds& other, double times) {
     auto sum = as_array();
     const auto more = other.as_array();
     for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += times * more[i];

@@ -50,6 +50,7 @@ struct gemm_job {
   bool adds_to_c = false;       // C holds partial sums, to which this product is added
   output_op<S> output{};        // only its `activate` applies: to add old values, set `adds_to_c`
   prefetcher* ahead = nullptr;  // steps once for each tile
+  index_t max_terms = max_sum_terms;  // that a tile sums before it adds to C
 
   /// A run of at most this length is cheaper as separate runs of one term, with no inner loop.
   static constexpr index_t short_run = 4;
@@ -187,7 +188,7 @@ class gemm {
   }
 
   [[gnu::noinline]] void operator()(const gemm_job<S>& job) const {
-    if (std::ssize(job.runs) * job.length > max_sum_terms) return in_pieces(job);
+    if (std::ssize(job.runs) * job.length > job.max_terms) return in_pieces(job);
     run(job);
   }
 
@@ -199,20 +200,26 @@ class gemm {
     short_(job, rows_ + tall_rows_, tiles_ - tall_tiles_);
   }
 
-  /// Cuts a sum of more than `max_sum_terms` into pieces, which are added in C. Only the last piece
+  /// Cuts a sum of more than `max_terms` into pieces, which are added in C. Only the last piece
   /// adds the bias and applies the activation.
-  void in_pieces(const gemm_job<S>& job) const {
+  [[gnu::noinline]] void in_pieces(const gemm_job<S>& job) const {
     const index_t runs = std::ssize(job.runs);
-    const index_t each = even_piece(runs, max_sum_terms / job.length);
+    const index_t each = even_piece(runs, job.max_terms / job.length);
+    const index_t length = even_piece(job.length, job.max_terms);
     for (index_t first = 0; first < runs; first += each) {
-      gemm_job<S> part = job;
-      part.runs = {job.runs.data() + first, job.runs.data() + std::min(first + each, runs)};
-      part.adds_to_c = job.adds_to_c || first > 0;
-      if (first + each < runs) {
-        part.bias = nullptr;
-        part.output = {};
+      for (index_t i = 0; i < job.length; i += length) {
+        gemm_job<S> part = job;
+        part.runs = {job.runs.data() + first, job.runs.data() + std::min(first + each, runs)};
+        part.a += i * job.a_step;
+        part.b += i * job.b_step;
+        part.length = std::min(length, job.length - i);
+        part.adds_to_c = job.adds_to_c || first > 0 || i > 0;
+        if (first + each < runs || i + length < job.length) {
+          part.bias = nullptr;
+          part.output = {};
+        }
+        run(part);
       }
-      run(part);
     }
   }
 
@@ -245,7 +252,7 @@ class wide_gemm {
   static constexpr index_t lanes = simd<S, Arch>::lanes;
 
  public:
-  wide_gemm(std::span<const gemm_row> rows, index_t columns, index_t width)
+  [[gnu::noinline]] wide_gemm(std::span<const gemm_row> rows, index_t columns, index_t width)
       : whole_(rows, width / lanes),
         last_(rows, ceil_div((columns - 1) % width + 1, lanes)),
         columns_(columns),

@@ -133,14 +133,15 @@ using phases_visitor = callback<void(const spatial<phase>&)>;
   });
 }
 
-/// The same, with each combination cut by `for_each_unpadded`.
+/// The same, with each combination cut by `for_each_unpadded`. With `pads_rows`, rows stay whole.
 [[gnu::noinline]] inline void for_each_unpadded_phase(const window& win, direction way,
                                                       const spatial<interval>& ranges,
                                                       const spatial<index_t>& source,
-                                                      phases_visitor visit) {
+                                                      bool pads_rows, phases_visitor visit) {
   for_each_phase(win, way, ranges, [&](const spatial<phase>& whole) {
     for_each_unpadded(whole[0], source[0], [&](const phase& d) {
       for_each_unpadded(whole[1], source[1], [&](const phase& h) {
+        if (pads_rows) return visit({d, h, whole[2]});
         for_each_unpadded(whole[2], source[2], [&](const phase& w) { visit({d, h, w}); });
       });
     });

@@ -12,8 +12,13 @@ namespace gradkern::detail {
 
 /// Whether blocks that hold every tap keep a worker's scratch memory within bounds.
 inline bool can_hold_every_tap(const pass_outline& pass) {
-  const index_t taps = pass.win.taps();
-  return pass.weight_gradient ? taps <= 8192 / std::min<index_t>(pass.size.in, 16) : taps <= 4096;
+  const layer_size& size = pass.size;
+  // Each tap takes a few entries of a table, and a block's channels of the patch of one target.
+  // A weight gradient also has up to three copies of a block of partial sums.
+  const index_t tables = 64 + 8 * std::min<index_t>(size.groups * size.in, 128);
+  const index_t sums = 12 * std::min<index_t>(size.in, 16) *
+                       std::min<index_t>(round_up(size.groups * size.out, 16), 64);
+  return pass.win.taps() <= (6 << 20) / (pass.weight_gradient ? tables + sums : tables);
 }
 
 /// The boxes of a pass, over all its groups.
@@ -21,7 +26,8 @@ template <class S, class Arch>
 struct box_counts {
   /// A box holds a patch of `c_block` channels, and sums of `k_block`.
   [[gnu::noinline]] box_counts(const pass_counts<S, Arch>& n, index_t c_block, index_t k_block,
-                               index_t max_positions, lanes_hold order = lanes_hold::channels)
+                               index_t max_positions, lanes_hold order = lanes_hold::channels,
+                               bool pads_rows = false)
       : n_(&n), order_(order) {
     const pass_outline& pass = n.pass;
     const box_grid grid(stand_in_tensor<S>(pass, true), 1, [&](const box& b) {
@@ -41,18 +47,22 @@ struct box_counts {
       const double each = as_count(phase_count(axis, pass.way, cells.size()));
       // Backward, the border is the part of the window that the padding does not cover.
       const index_t padding = axis.padding + axis.padding_end;
+      const bool padded = pads_rows && i == 2;
       const double border =
-          n.forward() ? as_count(padding) / as_count(std::max(axis.stride, axis.dilation))
-                      : 2 * as_count(axis.kernel - 1) - as_count(padding) / as_count(axis.dilation);
+          padded ? 0
+          : n.forward()
+              ? as_count(padding) / as_count(std::max(axis.stride, axis.dilation))
+              : 2 * as_count(axis.kernel - 1) - as_count(padding) / as_count(axis.dilation);
       products *= std::min(as_count(pass.target[i]),
                            along * each + std::clamp(border, 0.0, 2 * as_count(axis.kernel - 1)));
       phases *= each;
-      taps *= std::min(as_count(axis.kernel) / each, as_count(pass.source[i]));
+      taps *=
+          std::min(as_count(axis.kernel) / each, as_count(padded ? axis.kernel : pass.source[i]));
     }
   }
 
   /// The setups of an engine that skips the padding, for one block of channels.
-  double unpadded_setups() const { return 4 * boxes + products * (4 + taps / 8); }
+  double unpadded_setups() const { return 4 * (boxes + products); }
 
   /// Counts the copies that fill all patches so many `times`, with this many `channels` in each.
   [[gnu::noinline]] void add_patches(work_counts& w, index_t channels, double times) const {

@@ -12,7 +12,7 @@ namespace gradkern::detail {
 
 /// A group's weights as [target channel, source channel, kernel...], whichever the direction.
 template <class T>
-volume<const T> group_weights(const conv_data_problem<T>& p, index_t group) {
+[[gnu::noinline]] volume<const T> group_weights(const conv_data_problem<T>& p, index_t group) {
   const auto [by_group, by_target, by_source] = p.weight_strides();
   volume<const T> weights = p.weights;
   weights.sizes[0] = p.target_channels();
@@ -26,7 +26,8 @@ volume<const T> group_weights(const conv_data_problem<T>& p, index_t group) {
 /// Views `data`, in the order [tap][axis 1][axis 0], as a volume with the sizes of `like`. Axis 1
 /// steps by `pitch`, and the taps by at least `tap_pitch`.
 template <class S, class T>
-volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch, index_t tap_pitch = 0) {
+[[gnu::noinline]] volume<S> tap_major_volume(S* data, const volume<T>& like, index_t pitch,
+                                             index_t tap_pitch = 0) {
   const index_t tap = std::max(like.sizes[1] * pitch, tap_pitch);
   return {
       data, like.sizes, {1, pitch, like.sizes[3] * like.sizes[4] * tap, like.sizes[4] * tap, tap}};

@@ -11,7 +11,9 @@
 //
 // Registers hold a tile of positions by channel vectors. L1 holds the source cells under that tile.
 // L2 holds the patch, the box's sums and the current panel, and all of a group's weights if they
-// are small. Taps that fall in the padding are left out of the table, and cost nothing.
+// are small. Taps that fall in the padding are left out of the table, and cost nothing. But
+// where that would leave sets of a few targets, the patch has zeros at the ends of its rows
+// instead.
 #pragma once
 
 #include <algorithm>
@@ -39,6 +41,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
       : p_(p),
         source_{p.source, setup.prologue},
         hook_(setup.epilogue),
+        pads_rows_(setup.choice.pads_rows),
         panels_(p, panel_width<S, Arch>(p.target_channels())) {
     const index_t taps = p.win.taps();
     const auto [c_block, k_block, cached] =
@@ -83,9 +86,10 @@ class direct_data final : public data_pass<accumulator_t<T>> {
 
     const index_t c_blocks = std::max<index_t>(ceil_div(p_.source_channels(), c_block_), 1);
     prefetcher ahead;
-    if (!in_place) ahead.add(target);
+    if (!in_place) ahead.add_any(target);
     if (task + 1 < this->tasks) queue_prefetch(decode(task + 1), ahead);
-    ahead.spread_over(c_blocks * gemm_tile_count<S, Arch>(b.positions(), ks.size()));
+    ahead.spread_over(c_blocks * gemm_tile_count<S, Arch>(b.positions(), ks.size()),
+                      prefetcher::long_burst);
 
     for (index_t block = 0; block < c_blocks; ++block) {
       const interval cs = piece(block, c_block_, p_.source_channels());
@@ -103,12 +107,13 @@ class direct_data final : public data_pass<accumulator_t<T>> {
           .adds_to_c = block > 0 || (in_place && out.op().accumulate),
           .output = done && in_place ? out.op() : output_op<S>(),
           .ahead = &ahead};
-      for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
-        gemm_job<S> product = job;
-        product.set_runs(list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_)));
-        wide_gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), ks.size(),
-                           panels_.width)(product, panels_.panel_pitch);
-      });
+      for_each_unpadded_phase(
+          p_.win, p_.way, b.cells, p_.source.extent(), pads_rows_, [&](const auto& part) {
+            gemm_job<S> product = job;
+            product.set_runs(list_taps(p_.win, part, source, panels_.tap_pitch, memory(runs_)));
+            wide_gemm<S, Arch>(list_targets(part, b, source, sums, memory(rows_)), ks.size(),
+                               panels_.width)(product, panels_.panel_pitch);
+          });
     }
     if (!in_place) out.store(sums, b);
   }
@@ -126,7 +131,8 @@ class direct_data final : public data_pass<accumulator_t<T>> {
   };
 
   bool reads_in_place() const {
-    return std::is_same_v<T, S> && source_.prologue == nullptr && p_.source.size() > 0 &&
+    return std::is_same_v<T, S> && !pads_rows_ && source_.prologue == nullptr &&
+           p_.source.size() > 0 &&
            blocking::source_suits_kernel(p_.source.strides[1] == 1, p_.source_channels());
   }
   bool writes_in_place() const {
@@ -142,27 +148,31 @@ class direct_data final : public data_pass<accumulator_t<T>> {
   void queue_prefetch(const task_range& next, prefetcher& ahead) const {
     const index_t in = p_.source_channels();
     if (next.channels.begin == 0) {
-      ahead.add(cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
+      ahead.add_any(
+          cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
     }
     if (writes_in_place()) {
-      ahead.add(cut(p_.target, next.targets)
-                    .cut(1, in_group(next.group, p_.target_channels(), next.channels)));
+      ahead.add_any(cut(p_.target, next.targets)
+                        .cut(1, in_group(next.group, p_.target_channels(), next.channels)));
     }
   }
 
   patch_layout<S, Arch> patch_for(const box& b) const {
-    return {p_.win, p_.way, b, c_block_, lanes_hold::channels};
+    return {p_.win, p_.way, b, c_block_,
+            blocking::patch_order(p_.source.strides[1] == 1, p_.source_channels())};
   }
 
   patch<S> source_patch(const box& b, interval channels, scratch memory) const {
     const source_volume<T> source = source_.channels(channels);
     if (reads_in_place()) return {{}, as_accumulators(source.raw).cut(0, b.batch)};
-    return patch_for(b).fill(source, memory(patch_));
+    return pads_rows_ ? patch_for(b).fill_padded(source, memory(patch_))
+                      : patch_for(b).fill(source, memory(patch_));
   }
 
   const conv_data_problem<T>& p_;
   source_volume<T> source_;
   const epilogue_hook<S>* hook_;
+  bool pads_rows_;
   panel_layout panels_;
   index_t c_block_;
   index_t k_block_;

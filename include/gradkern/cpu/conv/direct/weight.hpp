@@ -7,7 +7,8 @@
 //         for each panel of dy's channels, and each tile of (tap, c)
 //           partial[tap][c] += x[position + tap][c] * dy[position], over the box's positions
 //
-// Registers hold a tile of dw. L2 holds the box's patch and panels, and the block's partial sum.
+// Registers hold a tile of dw. L1 holds a stretch of one panel of dy. L2 holds the box's patch and
+// panels, and the block's partial sum.
 #pragma once
 
 #include <algorithm>
@@ -67,9 +68,10 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
       const panels dy = panels_of(cut(factors_.dy, b).channels(ys), b, memory);
       prefetcher ahead;
       if (step + 1 < boxes_.count()) {
-        ahead.add(cells_read(x.raw, p_.win, direction::forward, boxes_[step + 1]));
-        ahead.add(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
-        ahead.spread_over(gemm_tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()));
+        ahead.add_any(cells_read(x.raw, p_.win, direction::forward, boxes_[step + 1]));
+        ahead.add_any(cut(p_.dy, boxes_[step + 1]).cut(1, ys));
+        ahead.spread_over(gemm_tile_count<S, Arch>(p_.win.taps() * xs.size(), ys.size()) *
+                          ceil_div(b.positions(), blocking::weight_terms));
       }
       const auto add = [&](const spatial<phase>& part) {
         multiply(part, b, source, x.raw.sizes[1], dy, partial, ahead, memory);
@@ -129,7 +131,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     // The kernel steps through positions, so a pitch that is a power of two would use only a few
     // cache sets. One more vector avoids that.
     const index_t pitch = c_block_ % (4 * lanes) == 0 ? c_block_ + lanes : c_block_;
-    return {p_.win, direction::forward, b, pitch, lanes_hold::channels};
+    return {p_.win, direction::forward, b, pitch,
+            blocking::patch_order(p_.x.strides[1] == 1, p_.x_channels())};
   }
 
   /// One tap of an axis, with the targets for which it falls inside x.
@@ -148,7 +151,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
       const index_t tap = tap_number(p_.win, part[0].taps[d], part[1].taps[h], part[2].taps[w]);
       const index_t offset = x.tap_offset(part, d, h, w);
       for (index_t c = 0; c < channels; ++c)
-        *rows_end++ = {offset + c, (tap * channels + c) * k_block_};
+        *rows_end++ = {offset + c * x.cells.strides[1], (tap * channels + c) * k_block_};
     });
     const auto first = [&](std::size_t i) { return part[i].targets.first - b.cells[i].begin; };
     const spatial<index_t> step{x.target_step(part[0], 0), x.target_step(part[1], 1),
@@ -167,7 +170,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
                           .a_step = step[2],
                           .b_step = dy.cells.strides[4],
                           .adds_to_c = true,
-                          .ahead = &ahead};
+                          .ahead = &ahead,
+                          .max_terms = blocking::weight_terms};
     wide_gemm<S, Arch>({memory(rows_), rows_end}, dy.cells.sizes[1], width_)(job, dy.pitch);
   }
 

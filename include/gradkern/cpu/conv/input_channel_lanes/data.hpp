@@ -84,17 +84,18 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
       const patch<S> source = reads_in_place()
                                   ? patch<S>{{}, as_accumulators(from.raw).cut(0, b.batch)}
                                   : patch_for(b).fill(from, memory(patch_));
-      for_each_unpadded_phase(p_.win, p_.way, b.cells, p_.source.extent(), [&](const auto& part) {
-        dot_products<Arch>(
-            gemm_job<S>{.a = source.cells.data,
-                        .b = packed + group * p_.win.taps() * tap_pitch_ + c,
-                        .c = sums.data,
-                        .runs = list_taps(p_.win, part, source, tap_pitch_, memory(runs_)),
-                        .length = cs.size(),
-                        .a_step = 1,
-                        .b_step = pitch_},
-            list_targets(part, b, source, sums, memory(rows_)), columns);
-      });
+      for_each_unpadded_phase(
+          p_.win, p_.way, b.cells, p_.source.extent(), false, [&](const auto& part) {
+            dot_products<Arch>(
+                gemm_job<S>{.a = source.cells.data,
+                            .b = packed + group * p_.win.taps() * tap_pitch_ + c,
+                            .c = sums.data,
+                            .runs = list_taps(p_.win, part, source, tap_pitch_, memory(runs_)),
+                            .length = cs.size(),
+                            .a_step = 1,
+                            .b_step = pitch_},
+                list_targets(part, b, source, sums, memory(rows_)), columns);
+          });
     }
     out.store(sums, b);
   }

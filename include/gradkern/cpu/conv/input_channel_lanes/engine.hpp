@@ -45,7 +45,7 @@ struct input_channel_lanes_engine {
                     (pass.size.in % lanes == 0 ? 1 : 2);
     w.setups = boxes.unpadded_setups() * c_blocks;
     w.lane_sums = rows * n.out * c_blocks;
-    w.table_entries = n.targets * c_blocks;
+    w.table_entries = (n.targets + 2 * boxes.products * boxes.taps) * c_blocks;
     w.elements = n.targets * std::min(n.out, 3.0);
     if (pass.packs_weights && !(n.forward() && pass.filters.channels_last))
       w.transposes += n.groups * as_count(pass.win.taps()) * n.out * counts::vectors(n.in);

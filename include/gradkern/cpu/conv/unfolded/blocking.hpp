@@ -25,7 +25,7 @@ bool satisfies(const std::optional<matrix<S>>& m, operand_need need) {
 
 /// The taps of an axis from the first to the last that ever meet a cell of x. There is at least
 /// one.
-inline interval live_taps(const pass_outline& pass, std::size_t axis) {
+[[gnu::noinline]] inline interval live_taps(const pass_outline& pass, std::size_t axis) {
   const window_axis& along = pass.win.axes[axis];
   const bool forward = pass.way == direction::forward;
   const index_t cells = (forward ? pass.source : pass.target)[axis];
@@ -90,12 +90,14 @@ class unfolded_blocking {
   index_t k_blocks() const { return ceil_div(y_channels, k_block); }
   index_t c_blocks() const { return ceil_div(x_channels, c_block); }
 
-  position_grid slabs_of(const box& b) const { return {b, max_positions, lanes}; }
-  position_grid position_slabs() const {
+  [[gnu::noinline]] position_grid slabs_of(const box& b) const { return {b, max_positions, lanes}; }
+  [[gnu::noinline]] position_grid position_slabs() const {
     return slabs_of(box{{0, y.sizes[0]}, all_cells(y.extent())});
   }
   term_grid slabs_of(const term_block& some) const { return {map.order, some, max_terms, lanes}; }
-  term_grid term_slabs() const { return slabs_of(term_block{{0, c_block}, map.order.all.taps}); }
+  [[gnu::noinline]] term_grid term_slabs() const {
+    return slabs_of(term_block{{0, c_block}, map.order.all.taps});
+  }
 
   /// Going backward, the most positions whose windows meet a box of x.
   box sources_of_largest_box() const {
@@ -108,13 +110,13 @@ class unfolded_blocking {
     return sources;
   }
 
-  unfolded_block largest_block() const {
+  [[gnu::noinline]] unfolded_block largest_block() const {
     return {term_slabs().at(0),
             (folds ? slabs_of(sources_of_largest_box()) : position_slabs()).at(0)};
   }
 
   /// Whether each cell of x lies under exactly one tap of one window.
-  bool windows_tile() const {
+  [[gnu::noinline]] bool windows_tile() const {
     for (std::size_t i = 0; i < 3; ++i) {
       const window_axis& axis = map.win.axes[i];
       const index_t windows = y.sizes[i + 2];
@@ -268,6 +270,7 @@ class unfolded_blocking {
                                                             shortest, 4 * shortest));
     max_terms = std::min({terms, budget / max_positions, index_t{2048}});
     k_block = even_piece(y_channels, std::min(budget / max_positions, 8 * budget / max_terms));
+    depth = even_piece(max_positions, 128);
     // Many weights make many blocks, which need no chunks to share out.
     chunk_positions = terms > 4 * budget / y_channels ? max_sum_terms : 1024;
     const index_t chunks = ceil_div(positions, chunk_positions);

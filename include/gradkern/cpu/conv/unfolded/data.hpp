@@ -78,15 +78,7 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
         all.block(in_group(here.group, filters, {0, filters}), {0, sizes_.terms});
     const index_t in = p_.source_channels();
     const source_volume<T> source = source_.channels(in_group(here.group, in, {0, in}));
-    if (sizes_.folds) return backward(here, w, source, out, memory);
-    prefetcher ahead;
-    if (here.channels.end == sizes_.y_channels && task + 1 < this->tasks) {
-      const task_range next = decode(task + 1);
-      prefetch_part<Arch>(
-          ahead, p_.source,
-          cells_read(p_.source.cut(1, next.group * in, in), p_.win, p_.way, next.targets));
-    }
-    forward(here, w, source, out, ahead, memory);
+    sizes_.folds ? backward(here, w, source, out, memory) : forward(here, w, source, out, memory);
   }
 
   void for_each_region(index_t task, region_visitor visit) const override {
@@ -97,13 +89,15 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
  private:
   struct task_range {
     index_t group;
+    index_t number;  // of the box or the slab
     box targets;
     interval channels;  // within the group
   };
 
-  task_range decode(index_t task) const {
+  [[gnu::noinline]] task_range decode(index_t task) const {
     const index_t number = task / blocks_ / p_.groups;
-    return {task / blocks_ % p_.groups, sizes_.folds ? sizes_.boxes[number] : slabs_.at(number),
+    return {task / blocks_ % p_.groups, number,
+            sizes_.folds ? sizes_.boxes[number] : slabs_.at(number),
             piece(task % blocks_, block_, p_.target_channels())};
   }
 
@@ -135,7 +129,7 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
   }
 
   void forward(const task_range& here, const matrix<const S>& w, const source_volume<T>& x,
-               const epilogue<T, Arch>& out, prefetcher& ahead, scratch memory) const {
+               const epilogue<T, Arch>& out, scratch memory) const {
     const box& b = here.targets;
     const bool by_dots = !sizes_.positions_on_lanes;
     const auto target = as_matrix(as_accumulators(out.target(b.cells)));
@@ -150,13 +144,22 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
 
     const operand_need need = sizes_.need_of_unfolded();
     const term_grid terms = sizes_.term_slabs();
-    ahead.spread_over(terms.count() * gemm_tile_count<S, Arch>(sums.rows, sums.columns));
     for (index_t i = 0; i < terms.count(); ++i) {
       const unfolded_block block{terms.at(i), b};
       const matrix<const S> u = unfold(sizes_, block, x, need, memory(unfolded_));
       const matrix<const S> a = w.block(here.channels, sizes_.map.order.numbers(block.terms));
-      by_dots ? kernels::multiply_by_dots(a, u, sums)
-              : kernels::multiply(a, u, sums, starts || i > 0, sizes_.depth, ahead);
+      if (by_dots) {
+        kernels::multiply_by_dots(a, u, sums);
+        continue;
+      }
+      prefetcher ahead;
+      if (i + 1 < terms.count()) {
+        prefetch_block<Arch>(ahead, sizes_.map, {terms.at(i + 1), b}, x.raw);
+      } else if (here.channels.end == sizes_.y_channels && here.number + 1 < slabs_.count()) {
+        prefetch_block<Arch>(ahead, sizes_.map, {terms.at(0), slabs_.at(here.number + 1)}, x.raw);
+      }
+      ahead.spread_over(gemm_tile_count<S, Arch>(sums.rows, sums.columns), prefetcher::long_burst);
+      kernels::multiply(a, u, sums, starts || i > 0, sizes_.depth, ahead);
     }
     if (!in_place) out.store(as_volume(sums, b), b);
   }

@@ -184,7 +184,8 @@ struct unfolded_engine {
   }
 
   /// The work of `matrix_product::multiply`.
-  static work_counts product(index_t rows, index_t columns, index_t length, const blocking& sizes) {
+  [[gnu::noinline]] static work_counts product(index_t rows, index_t columns, index_t length,
+                                               const blocking& sizes) {
     const index_t width = kernels::tile_width(rows, columns);
     const double sums = as_count(rows * ceil_div(columns, lanes));
     work_counts w =
@@ -195,7 +196,7 @@ struct unfolded_engine {
   }
 
   /// The work of `matrix_product::multiply_by_dots`.
-  static work_counts dots(index_t rows, index_t columns, index_t length) {
+  [[gnu::noinline]] static work_counts dots(index_t rows, index_t columns, index_t length) {
     if (kernels::dots_transpose(rows, columns)) std::swap(rows, columns);
     const index_t width = dot_tile_width<Arch>(columns);
     const double cells = as_count(kernels::dot_tile_cells(rows, columns));

@@ -23,7 +23,8 @@ template <class Arch, class S>
 
 /// A matrix of filters by terms as a volume of weights, for the terms of `block`.
 template <class S>
-volume<S> as_filters(const matrix<S>& m, const term_order& order, const term_block& block) {
+[[gnu::noinline]] volume<S> as_filters(const matrix<S>& m, const term_order& order,
+                                       const term_block& block) {
   const auto [c, d, h, w] = order.steps(block);
   return {m.data,
           {m.rows, block.channels.size(), block.taps[0].size(), block.taps[1].size(),
@@ -71,8 +72,19 @@ template <class Arch, class T, class S>
 
 /// Queues `part` of a `tensor`, unless that is small enough to be in cache.
 template <class Arch, class T>
-void prefetch_part(prefetcher& ahead, const volume<T>& tensor, const volume<T>& part) {
+[[gnu::noinline]] void prefetch_part(prefetcher& ahead, const volume<T>& tensor,
+                                     const volume<T>& part) {
   if (tensor.size() > arch_traits<Arch>::l2_bytes / index_t{sizeof(T)}) ahead.add(part);
+}
+
+/// The same for the cells of `x`, which has the channels of one group, that `block` meets.
+template <class Arch, class T>
+[[gnu::noinline]] void prefetch_block(prefetcher& ahead, const unfolding& map,
+                                      const unfolded_block& block, const volume<T>& x) {
+  box met = block.positions;
+  for (std::size_t i = 0; i < 3; ++i)
+    met.cells[i] = intersect(map.reach(block, i), {0, x.sizes[i + 2]});
+  prefetch_part<Arch>(ahead, x, cut(x, met).cut(1, block.terms.channels));
 }
 
 /// The memory that `unfold` needs for any block.

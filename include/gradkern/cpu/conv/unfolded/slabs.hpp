@@ -65,7 +65,7 @@ class position_grid : public slab_grid {
   position_grid(const box& b, index_t limit, index_t lanes)
       : slab_grid({b.batch, b.cells[0], b.cells[1], b.cells[2]}, limit, lanes) {}
 
-  box at(index_t index) const {
+  [[gnu::noinline]] box at(index_t index) const {
     const ranges slab = (*this)[index];
     return {slab[0], {slab[1], slab[2], slab[3]}};
   }
@@ -94,7 +94,7 @@ struct term_order {
     return {channels_innermost ? 1 : d * block.taps[0].size(), d, h, w};
   }
 
-  interval numbers(const term_block& block) const {
+  [[gnu::noinline]] interval numbers(const term_block& block) const {
     const auto [c, d, h, w] = steps(all);
     const index_t first = block.channels.begin * c + block.taps[0].begin * d +
                           block.taps[1].begin * h + block.taps[2].begin * w;
@@ -121,7 +121,7 @@ class term_grid : public slab_grid {
                               index_t lanes)
       : slab_grid(order.to_axes(some), limit, lanes, innermost_cut(order, some)), order_(order) {}
 
-  term_block at(index_t index) const { return order_.from_axes((*this)[index]); }
+  [[gnu::noinline]] term_block at(index_t index) const { return order_.from_axes((*this)[index]); }
 
  private:
   /// Terms are not consecutive across the ends of an axis that `some` has only a part of.

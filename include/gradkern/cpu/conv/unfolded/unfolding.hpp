@@ -30,7 +30,7 @@ constexpr spatial<interval> all_cells(const spatial<index_t>& extent) {
 
 /// `v` as a matrix of channels by positions, if its positions lie one step apart.
 template <class S>
-std::optional<matrix<S>> as_matrix(const volume<S>& v) {
+[[gnu::noinline]] std::optional<matrix<S>> as_matrix(const volume<S>& v) {
   const auto axis = [&](std::size_t i) { return loop{v.sizes[i], v.strides[i]}; };
   const auto step = single_step({axis(4), axis(3), axis(2), axis(0)});
   if (!step) return std::nullopt;
@@ -78,7 +78,7 @@ struct unfolding {
             win.axes[axis].input_at(positions.end - 1, taps.end - 1) + 1};
   }
 
-  bool meets(const unfolded_block& block, const spatial<interval>& cells) const {
+  [[gnu::noinline]] bool meets(const unfolded_block& block, const spatial<interval>& cells) const {
     for (std::size_t i = 0; i < 3; ++i) {
       if (intersect(reach(block, i), cells[i]).empty()) return false;
     }

@@ -8,7 +8,6 @@
 // If there is only one chunk, the sums are dW itself.
 #pragma once
 
-#include "gradkern/cpu/blocks/patch.hpp"
 #include "gradkern/cpu/conv/unfolded/operands.hpp"
 
 namespace gradkern::detail {
@@ -62,11 +61,11 @@ class unfolded_weight final : public weight_pass<accumulator_t<T>> {
       prefetcher ahead;
       if (step + 1 < slabs_.count()) {
         const box next = slabs_.at(step + 1);
-        prefetch_part<Arch>(
-            ahead, p_.x,
-            cells_read(x.raw.cut(1, terms.channels), p_.win, direction::forward, next));
+        prefetch_block<Arch>(ahead, sizes_.map, {terms, next}, x.raw);
         prefetch_part<Arch>(ahead, p_.dy, cut(p_.dy, next).cut(1, filters));
-        ahead.spread_over(gemm_tile_count<S, Arch>(sums.rows, sums.columns));
+        ahead.spread_over(
+            gemm_tile_count<S, Arch>(sums.rows, sums.columns) * ceil_div(dy.columns, sizes_.depth),
+            prefetcher::long_burst);
       }
       kernels::multiply(dy, u, sums, step > steps.begin, sizes_.depth, ahead);
     }
@@ -88,7 +87,7 @@ class unfolded_weight final : public weight_pass<accumulator_t<T>> {
     term_block terms;
   };
 
-  block_range decode(index_t number) const {
+  [[gnu::noinline]] block_range decode(index_t number) const {
     const index_t k_blocks = sizes_.k_blocks();
     const index_t group = number / k_blocks / terms_.count();
     const interval filters = piece(number % k_blocks, sizes_.k_block, p_.y_channels());
