@@ -90,7 +90,7 @@ class winograd_blocker {
     };
     while (tasks() < threads && halve_channels(block)) {
     }
-    if (block.tiles == tiles_) share_x(block, tasks() / min_boxes(threads, 1));
+    if (block.tiles == tiles_) share_x(block, tasks() / threads);
     return block;
   }
 
@@ -107,8 +107,8 @@ class winograd_blocker {
   /// sums. With several blocks of tiles, those include the two totals that the reduction may carry.
   index_t gradient_footprint(const winograd_blocking& block) const {
     const index_t filter = max_subkernel_taps(axes_);
-    const index_t per_filter = block.tiles == tiles_ ? rows_ * taps_ + filter * block.k_blocks
-                                                     : rows_ * points_ + 3 * filter;
+    const index_t per_filter =
+        block.tiles == tiles_ ? rows_ * taps_ + filter : rows_ * points_ + 3 * filter;
     const index_t x_points = block.k_blocks > 1 ? rows_ * points_ : max_points;
     return ((rows_ + 1) * source_columns(block.tiles) + x_points * block.tiles) * block.c_block +
            ((rows_ + 1) * tile_ + max_points) * block.tiles * block.k_block +
@@ -137,14 +137,15 @@ class winograd_blocker {
     return block;
   }
 
-  /// Each block of tiles transforms all its weights again, so blocks are as large as can be. The
-  /// weights that are transformed together fill L2.
+  /// Each block of tiles transforms all its weights again, so blocks are large. The
+  /// weights that are transformed together stay in L2.
   winograd_blocking with_late_weights() const {
-    winograd_blocking block{equal_blocks((is_flat() ? 6 : 2) * usual_tiles),
+    winograd_blocking block{equal_blocks((is_flat() ? 3 : 2) * usual_tiles),
                             even_piece(size_.in, (is_flat() ? 256 : 128) / element, lanes),
                             even_piece(size_.out, 1024 / element, width_)};
-    block.late_panels = std::clamp<index_t>(l2 / (rows_ * taps_ * block.c_block * width_), 1,
-                                            block.k_block / width_);
+    block.late_panels =
+        std::clamp<index_t>(l2 / (is_flat() ? 2 : 1) / (rows_ * taps_ * block.c_block * width_), 1,
+                            block.k_block / width_);
     return block;
   }
 
@@ -168,12 +169,15 @@ class winograd_blocker {
     block.late_panels = std::min(block.late_panels, block.k_block / width_);
   }
 
-  /// Lets up to `most` blocks of dy's channels share one transform of x, as far as there is room.
+  /// Lets up to `most` blocks of dy's channels share one transform of x, if there is room. Narrower
+  /// blocks then cost nothing, and keep M nearer.
   void share_x(winograd_blocking& block, index_t most) const {
-    const index_t all = ceil_div(size_.out, block.k_block);
-    block.k_blocks = even_piece(all, most);
-    while (block.k_blocks > 1 && gradient_footprint(block) > budget)
-      block.k_blocks = even_piece(all, block.k_blocks * 3 / 4);
+    winograd_blocking shared = block;
+    if (!is_flat()) shared.k_block = even_piece(size_.out, 128 / element, lanes);
+    shared.k_blocks =
+        even_piece(ceil_div(size_.out, shared.k_block), most * block.k_block / shared.k_block);
+    if (size_.out > block.k_block && most > 1 && gradient_footprint(shared) <= budget)
+      block = shared;
   }
 
   /// The size of equal blocks of at most about `most` tiles, in whole rounds and, if that can be,

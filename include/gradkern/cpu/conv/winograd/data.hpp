@@ -204,8 +204,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
                                                           reader_.buffer(memory)};
         if (first && blocking_.late_panels == 0) {
           queue_prefetch(here, next, ahead);
-          ahead.spread_over(
-              products_.steps(block, ceil_div(here.channels.size(), weights_.panels.width)));
+          ahead.spread_over(products_.steps(block, here.channels.size()));
         }
         if (!tiles.empty()) products_(block, memory);
         first = false;

@@ -13,8 +13,9 @@
 //     blocking, estimate          how many tiles and channels a task takes, and what that costs
 //     axis, tiling                strides, dilations and long kernels, cut into plain problems
 //     matrices, sparse_factors,   the transforms, from their constants up to a plane of a tile
-//       line_transform, plane_transform
+//       line_transform, square_transform, plane_transform
 //     strip_reader, tile_writer   tensors to strips, and strips to results
+//     gradient_factor             x or dy, from strips to points
 //     row_products, row_gemm      the products of one row of points
 //     packed_weights              the data pass's weights, transformed early or late
 //     staged_tiles                a task's results, on their way to a fused 16-bit epilogue
@@ -81,7 +82,8 @@ struct winograd_engine {
     for_each_useful_tile(n.pass, [&](const spatial<index_t>& tile, const winograd_axes& axes) {
       const winograd_estimate<S, Arch> estimate(n, axes);
       if (n.pass.weight_gradient) return best.consider({kind, tile}, estimate.weight_gradient());
-      for (const bool late : {false, true}) best.consider({kind, tile, late}, estimate.data(late));
+      if (estimate.can_store_weights()) best.consider({kind, tile, false}, estimate.data(false));
+      best.consider({kind, tile, true}, estimate.data(true));
     });
   }
 

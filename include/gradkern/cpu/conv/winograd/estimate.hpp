@@ -48,12 +48,19 @@ class winograd_estimate {
     weight_rows_ *= as_count(n.pass.win.axes[2].kernel);
   }
 
+  /// Whether a call with no plan should store U. The allocator maps anything much larger afresh on
+  /// each call, and its page faults then take longer than the products.
+  bool can_store_weights() const {
+    return !n_.pass.packs_weights ||
+           weight_points_ * n_.groups * n_.in * out_ * traits::vector_bytes <= 16 << 20;
+  }
+
   work_counts data(bool late_weights) const {
     const pass_outline& pass = n_.pass;
     const winograd_blocking block = blocker_.data(late_weights, 1);
     const double c_blocks = as_count(ceil_div(pass.size.in, block.c_block));
     const double k_blocks = as_count(ceil_div(pass.size.out, block.k_block));
-    const double panels = std::ceil(out_ / shape::vectors);
+    const double panels = std::ceil(out_ / 2);
     const double row_reads =
         late_weights ? std::ceil(panels / as_count(block.late_panels)) : k_blocks;
     const double blocks = std::ceil(tiles_ / as_count(block.tiles));
@@ -108,7 +115,7 @@ class winograd_estimate {
     w.weight_transforms = (weight_points_ + plane_passes_ * weight_rows_) * filters * chunks;
     w.checks = as_count(pass.win.taps()) * filters * chunks;
     w.setups = strips_ * c_blocks * (x_reads + k_blocks);
-    w.sweeps = weight_points_ * n_.groups * blocks * c_blocks * std::ceil(out_ / shape::vectors);
+    w.sweeps = weight_points_ * n_.groups * blocks * c_blocks * std::ceil(out_ / 2);
     if (blocker_.gradient_footprint(block) > l2) w.l2_misses = 2 * (x + dy) + w.sums;
     add_reading(w, x, pass.source_channels_last, pass.size.in);
     add_reading(w, dy / 2, pass.target_channels_last, pass.size.out);
@@ -124,9 +131,10 @@ class winograd_estimate {
   /// `usual` on average.
   work_counts products(double steps, index_t most, double usual) const {
     const double padding = as_count(round_up(most, shape::unit)) / as_count(most);
-    return counts::tiled_product(steps * usual * padding,
-                                 even_piece(most, shape::rows, shape::unit),
-                                 shape::panel_width(n_.pass.size.out) / lanes);
+    const index_t vectors = shape::panel_width(n_.pass.size.out) / lanes;
+    return counts::tiled_product(
+        steps * usual * padding,
+        even_piece(most, shape::max_units(vectors) * shape::unit, shape::unit), vectors);
   }
 
   /// Adds the packing of so many `vectors` of a tensor that cannot be read in place.
@@ -150,7 +158,7 @@ class winograd_estimate {
     } else if (!pass.target_channels_last || n_.converted(vectors) > 0) {
       w.add_moves(vectors, pass.target_channels_last);
     } else if (!n_.writes_vectors()) {
-      w.copies += n_.targets * std::min<double>(out_, shape::vectors);
+      w.copies += n_.targets * std::min(out_, 2.0);
     }
   }
 

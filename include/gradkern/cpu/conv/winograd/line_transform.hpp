@@ -43,6 +43,8 @@ class line_transform {
   using batch = typename io::batch;
 
  public:
+  static constexpr sparse_factors<S, Matrix, Rows, Columns> matrix{};
+
   static void run(const S* from, S* to, const line_pass<S>& pass) {
     if constexpr (reads_cells(Matrix) && Columns > 1) {
       if (pass.present.size() < Columns) return each_line<true, false>(from, to, pass);
@@ -52,9 +54,20 @@ class line_transform {
     each_line<false, false>(from, to, pass);
   }
 
- private:
-  static constexpr sparse_factors<S, Matrix, Rows, Columns> matrix{};
+  /// About the largest magnitude among the `cells` of a line. The first two points of a long input
+  /// line together cover every cell, with weights of about 1 to 3, and so stand in for them at a
+  /// third of the cost.
+  GRADKERN_INLINE static batch peak_of(const batch (&cells)[Columns], const batch (&points)[Rows]) {
+    if constexpr (Columns > max_tile && Rows > 1) {
+      return S{0.5} * larger(magnitude(points[0]), magnitude(points[1]));
+    } else {
+      batch peak = magnitude(cells[0]);
+      GRADKERN_UNROLL (c, Columns - 1) peak = larger(peak, magnitude(cells[c + 1]));
+      return peak;
+    }
+  }
 
+ private:
   /// `pass` is taken by value, so that the compiler need not reload it after each store.
   template <bool AtEdge, bool Adds>
   GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass<S> pass) {
@@ -85,19 +98,6 @@ class line_transform {
         out = in_register(out + pass.run.to);
       }
       first = false;
-    }
-  }
-
-  /// About the largest magnitude among the `cells` of a line. The first two points of a long input
-  /// line together cover every cell, with weights of about 1 to 3, and so stand in for them at a
-  /// third of the cost.
-  GRADKERN_INLINE static batch peak_of(const batch (&cells)[Columns], const batch (&points)[Rows]) {
-    if constexpr (Columns > max_tile && Rows > 1) {
-      return S{0.5} * larger(magnitude(points[0]), magnitude(points[1]));
-    } else {
-      batch peak = magnitude(cells[0]);
-      GRADKERN_UNROLL (c, Columns - 1) peak = larger(peak, magnitude(cells[c + 1]));
-      return peak;
     }
   }
 };

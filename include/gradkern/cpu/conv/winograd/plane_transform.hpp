@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "gradkern/cpu/conv/winograd/cube.hpp"
-#include "gradkern/cpu/conv/winograd/line_transform.hpp"
+#include "gradkern/cpu/conv/winograd/square_transform.hpp"
 
 namespace gradkern::detail {
 
@@ -31,6 +30,11 @@ class plane_transform {
     if (spans[0] && spans[1]) result.second_ = line_kernels<S, Arch, Matrix>::of(from[1], to[1]);
     result.whole_ = {{{0, from[0]}, {0, from[1]}}};
     result.depth_ = to[0];
+    using square = square_transform<S, Arch, Matrix>;
+    if constexpr (square::exists) {
+      if (std::min(from[0], from[1]) == square::columns && std::min(to[0], to[1]) == square::rows)
+        result.square_ = &square::run;
+    }
     return result;
   }
 
@@ -43,6 +47,7 @@ class plane_transform {
   [[gnu::noinline]] void operator()(const cube<const S>& from,
                                     const std::array<interval, 2>& present, const cube<S>& to,
                                     index_t planes, S* buffer, S* peaks) const {
+    if (square_ != nullptr && present == whole_) return square_(from, to, planes, peaks);
     const std::size_t axis = first_axis_;
     const cube<S> next =
         second_ != nullptr ? dense_cube(buffer, {max_points, max_points, chunk}, lanes) : to;
@@ -80,6 +85,7 @@ class plane_transform {
 
   line_kernel<S> first_ = nullptr;
   line_kernel<S> second_ = nullptr;  // along the height, if both axes have more than one cell
+  void (*square_)(cube<const S>, cube<S>, index_t, S*) = nullptr;  // both at once, if there is one
   std::size_t first_axis_ = 0;
   std::array<interval, 2> whole_;
   index_t depth_ = 0;  // of the results

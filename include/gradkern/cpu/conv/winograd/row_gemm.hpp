@@ -15,17 +15,19 @@
 
 namespace gradkern::detail {
 
-/// The register tile of `row_gemm`. Its height is one, two or three `units` of rows.
+/// The register tile of `row_gemm`, whose height is a whole number of `unit` rows.
 template <class S, class Arch>
 struct row_gemm_shape {
   static constexpr int lanes = simd<S, Arch>::lanes;
-  static constexpr int vectors = 2;
   static constexpr int unit = std::min(arch_traits<Arch>::registers / 8, lanes);
-  static constexpr int rows = 3 * unit;
+  /// The most units in a tile of one or two `vectors`, which fill three quarters of the registers.
+  static constexpr index_t max_units(index_t vectors) { return 6 / vectors; }
+  /// The most rows in a tile of two vectors.
+  static constexpr index_t rows = 3 * unit;
 
   /// The columns of one call, out of so many.
   static constexpr index_t panel_width(index_t columns) {
-    return columns > lanes ? vectors * lanes : lanes;
+    return columns > lanes ? 2 * lanes : lanes;
   }
 };
 
@@ -135,7 +137,8 @@ class row_gemm_tile {
   stream_cursor stream_;
 };
 
-/// The products of a fixed number of rows, cut once into tiles that differ by at most one unit.
+/// The products of a fixed size, cut once into panels, and into tiles that differ by at most a
+/// unit.
 template <class S, class Arch, a_layout Layout>
 class row_gemm {
   using shape = row_gemm_shape<S, Arch>;
@@ -143,43 +146,65 @@ class row_gemm {
 
  public:
   /// A and C must have room for `rows` rounded up to a unit.
-  explicit row_gemm(index_t rows)
-      : units_(ceil_div(rows, shape::unit)),
-        tiles_(ceil_div(units_, 3)),
-        short_(units_ / tiles_),
-        tall_units_(units_ % tiles_ * (short_ + 1)) {}
+  [[gnu::noinline]] row_gemm(index_t rows, index_t columns)
+      : vectors_(ceil_div(columns, shape::lanes)),
+        end_(round_up(rows, shape::unit)),
+        narrow_(cut(1)),
+        wide_(cut(2)) {}
 
-  index_t tiles() const { return tiles_; }
+  /// The tiles in all panels of one point.
+  index_t tiles() const { return vectors_ / 2 * wide_.tiles + vectors_ % 2 * narrow_.tiles; }
+  index_t vectors_of(index_t panel) const { return std::min<index_t>(vectors_ - 2 * panel, 2); }
 
-  /// B and C have one or two `vectors` of columns.
-  [[gnu::noinline]] void operator()(const row_gemm_job<S>& job, index_t vectors) const {
+  /// `job` has the B and the C of one `panel`.
+  [[gnu::noinline]] void operator()(const row_gemm_job<S>& job, index_t panel) const {
+    const tiling& by = vectors_of(panel) == 2 ? wide_ : narrow_;
     const index_t bytes = job.next_size * index_t{sizeof(S)};
-    const index_t step = std::min<index_t>(ceil_div(bytes, job.points * tiles_ * job.terms), 64);
+    const index_t step =
+        std::min<index_t>(ceil_div(bytes, job.points * by.tiles * job.terms), cache_line);
     stream_cursor stream{reinterpret_cast<std::uintptr_t>(job.next),
                          static_cast<std::uintptr_t>(step)};
-    const index_t split = tall_units_ * shape::unit;
-    const kernel tall = split > 0 ? find(short_ + 1, vectors) : nullptr;
-    const kernel rest = find(short_, vectors);
     for (index_t point = 0; point < job.points; ++point) {
-      if (tall != nullptr) tall(job, point, {0, split}, stream);
-      rest(job, point, {split, units_ * shape::unit}, stream);
+      if (by.tall_rows > 0) by.tall(job, point, {0, by.tall_rows}, stream);
+      by.rest(job, point, {by.tall_rows, end_}, stream);
     }
   }
 
  private:
+  struct tiling {
+    index_t tiles;
+    index_t tall_rows;
+    kernel tall;
+    kernel rest;
+  };
+
+  tiling cut(index_t vectors) const {
+    const index_t units = end_ / shape::unit;
+    const index_t tiles = ceil_div(units, shape::max_units(vectors));
+    const index_t height = units / tiles;
+    const index_t tall = units % tiles;
+    return {tiles, tall * (height + 1) * shape::unit, find(height + (tall > 0 ? 1 : 0), vectors),
+            find(height, vectors)};
+  }
+
+  template <int Units, int Vectors>
+  static constexpr kernel if_it_fits() {
+    if constexpr (Units <= shape::max_units(Vectors))
+      return &row_gemm_tile<S, Arch, Layout, Units * shape::unit, Vectors>::run;
+    return nullptr;
+  }
+
   static kernel find(index_t units, index_t vectors) {
     static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
-      return std::array<kernel, sizeof...(I)>{
-          &row_gemm_tile<S, Arch, Layout, (I / 2 + 1) * shape::unit, I % 2 + 1>::run...};
+      return std::array<kernel, sizeof...(I)>{if_it_fits<I / 2 + 1, I % 2 + 1>()...};
     }
-    (std::make_integer_sequence<int, 6>{});
+    (std::make_integer_sequence<int, 2 * shape::max_units(1)>{});
     return table[static_cast<std::size_t>((units - 1) * 2 + vectors - 1)];
   }
 
-  index_t units_;
-  index_t tiles_;
-  index_t short_;  // the height of the shorter tiles, in units
-  index_t tall_units_;
+  index_t vectors_;
+  index_t end_;  // of the rows
+  tiling narrow_, wide_;
 };
 
 }  // namespace gradkern::detail

@@ -61,9 +61,10 @@ class row_products {
             late_ ? axes[2].most(&winograd_part::points) * w.tap_pitch(blocking.c_block) : 0)),
         starts_(layout.reserve<line_start>(blocking.tiles, 2)) {}
 
-  /// About how often the products of so many `panels` step the prefetcher.
-  static index_t steps(const block& at, index_t panels) {
-    return product(at.sub.points()) * panels * ceil_div(std::ssize(at.tiles), shape::rows);
+  /// About how often the products of so many `columns` step the prefetcher.
+  static index_t steps(const block& at, index_t columns) {
+    return product(at.sub.points()) *
+           ceil_div(std::ssize(at.tiles) * ceil_div(columns, lanes), 2 * shape::rows);
   }
 
   void operator()(const block& at, scratch memory) const {
@@ -110,7 +111,7 @@ class row_products {
         line_kernels<S, Arch, winograd_matrix::input>::of(wide.points(), wide.points());
     const auto to_targets =
         line_kernels<S, Arch, winograd_matrix::output>::of(wide.points(), wide.tile);
-    const row_gemm<S, Arch, a_layout::by_vectors> gemm(tiles);
+    const row_gemm<S, Arch, a_layout::by_vectors> gemm(tiles, at.task.channels.size());
     // With one panel, write point p's products over point p-1's inputs, which are dead by then.
     const point_matrices<S> sums = panels.size() == 1
                                        ? point_matrices<S>{memory(source_), width_, source_pitch_}
@@ -155,8 +156,8 @@ class row_products {
           job.next = panel + 1 < panels.end ? job.b.data + weights_.panel_size()
                                             : stored + next_row * row_size;
         }
-        back.run.count = at.task.channels.size() - panel * width_ > lanes ? 2 : 1;
-        gemm(job, back.run.count);
+        back.run.count = gemm.vectors_of(panel);
+        gemm(job, panel);
         to_targets(sums.data, results(row, panel), back);
       }
     }
@@ -171,7 +172,7 @@ class row_products {
                      at.channels.begin * width_,
                  at.channels.size() * width_, panels.size() * plain.panel_pitch / plain.tap_pitch,
                  plain.tap_pitch);
-    at.ahead.spread_over(steps(at, panels.size()));
+    at.ahead.spread_over(steps(at, panels.size() * width_));
   }
 
   const weights& weights_;

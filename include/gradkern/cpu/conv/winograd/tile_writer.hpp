@@ -185,11 +185,13 @@ class tile_writer {
       const source_volume<T> source = pass.source_.samples({tile.n, tile.n + 1})
                                           .channels(in_group(task.group, sources, {0, sources}));
       const S* weights = tables.panels + panels.offset(0, k) + k % panels.width;
+      bool passes = true;  // for the same reason, the first that fails is the last to be tried
       for_each_target(rejected, [&](index_t d, index_t h, index_t w) {
         const batch sums = io::load(results.sums.at(d, h, w));
-        if (!accepts_by_terms(pass.p_.win, source, weights, panels, task.first, tile.at, {d, h, w},
-                              sums, results.guard.with_gain(targets.gain(d, h, w))))
-          return;
+        passes = passes &&
+                 accepts_by_terms(pass.p_.win, source, weights, panels, task.first, tile.at,
+                                  {d, h, w}, sums, results.guard.with_gain(targets.gain(d, h, w)));
+        if (!passes) return;
         output.store(results.to.at(d, h, w), sums + results.bias);
         rejected &= ~target_bit(d, h, w);
       });

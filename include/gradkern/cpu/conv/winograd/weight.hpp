@@ -22,14 +22,16 @@
 #include "gradkern/cpu/conv/common/panels.hpp"
 #include "gradkern/cpu/conv/winograd/blocking.hpp"
 #include "gradkern/cpu/conv/winograd/gains.hpp"
-#include "gradkern/cpu/conv/winograd/row_gemm.hpp"
-#include "gradkern/cpu/conv/winograd/strip_reader.hpp"
+#include "gradkern/cpu/conv/winograd/gradient_factor.hpp"
 #include "gradkern/cpu/conv/winograd/weight_fallback.hpp"
 
 namespace gradkern::detail {
 
 /// A block of dw is the taps of one subkernel, for some channels of x by some channels of dy. Each
 /// chunk is transformed back and checked alone, so partial sums are ordinary weights.
+///
+/// A layer with few tiles has a single chunk. Its tasks store dw themselves, while it is in cache,
+/// and may each take several blocks of dy's channels, which share the transform of x.
 template <class T, class Arch>
 class winograd_weight final : public weight_pass<accumulator_t<T>> {
   using S = accumulator_t<T>;
@@ -48,60 +50,58 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
         blocking_(
             winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(setup.threads)),
         reader_(axes_, this->run_scratch),
+        x_(axes_, blocking_.tiles, blocking_.c_block, blocking_.k_blocks > 1, this->run_scratch),
+        dy_(axes_, blocking_.tiles, blocking_.k_block, false, this->run_scratch),
         fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), blocking_.c_block)),
         k_blocks_(ceil_div(p.y_channels(), blocking_.k_block * blocking_.k_blocks)),
         tiles_(p.dy.sizes[0] * max_tiles(axes_)) {
+    const index_t filters = blocking_.c_block * blocking_.k_block;
+    const index_t results = max_subkernel_taps(axes_) * filters;
     this->blocks = p.groups * product(parts_) * c_blocks_ * k_blocks_;
-    block_size_ = max_subkernel_taps(axes_) * blocking_.c_block * blocking_.k_block;
-    this->partial_size = blocking_.k_blocks * block_size_;
     this->set_chunks(ceil_div(tiles_, blocking_.tiles),
                      ceil_div(blocking_.chunk_tiles, blocking_.tiles));
+    this->partial_size = this->chunks > 1 ? results : 1;
 
     scratch_layout& layout = this->run_scratch;
-    x_ = factor_memory(axes_, &winograd_part::sources, blocking_.tiles, blocking_.c_block,
-                       blocking_.k_blocks > 1, layout);
-    dy_ = factor_memory(axes_, &winograd_part::targets, blocking_.tiles, blocking_.k_block, false,
-                        layout);
     // The fallback runs when X and Y are dead, and so shares their memory.
-    arena_ = layout.reserve<S>(std::max(x_.strips_size + dy_.strips_size, fallback_.arena_size()));
-    const index_t filters = blocking_.c_block * blocking_.k_block;
+    arena_ =
+        layout.reserve<S>(std::max(x_.strips_size() + dy_.strips_size(), fallback_.arena_size()));
+    const index_t spacing =
+        row_spacing(axes_[2].most(&winograd_part::points), axes_[2].most(&winograd_part::taps));
     sums_ =
-        layout.reserve<S>((max_tile_rows(axes_) * row_spacing(axes_[2].most(&winograd_part::points),
-                                                              axes_[2].most(&winograd_part::taps)) +
-                           max_points) *
-                          spread_pitch<S>(filters));
+        layout.reserve<S>((max_tile_rows(axes_) * spacing + max_points) * spread_pitch<S>(filters));
     mixed_ = layout.reserve<S>(filters);
-    rejected_ = layout.reserve<bool>(block_size_ / lanes);
+    results_ = layout.reserve<S>(this->chunks > 1 ? 0 : results);
+    rejected_ = layout.reserve<bool>(results / lanes);
   }
 
   void sum(index_t index, index_t chunk, S* partial, scratch memory) const override {
-    const block_range block = block_of(index);
+    block_range block = block_of(index);
     const interval steps = this->steps_of(chunk);
+    const interval all = block.ks;
     bool has_x = false;
-    for (index_t i = 0; i < blocking_.k_blocks; ++i, partial += block_size_) {
-      const interval ks = block.k_block(i, blocking_.k_block);
+    for (index_t k = all.begin; k < all.end; k += blocking_.k_block) {
+      block.ks = intersect({k, k + blocking_.k_block}, all);
       const weight_task<T> task{
           block.sub,
           intersect({steps.begin * blocking_.tiles, steps.end * blocking_.tiles}, {0, tiles_}),
           factors_.x.channels(in_group(block.group, p_.x_channels(), block.cs)),
-          factors_.dy.channels(in_group(block.group, p_.y_channels(), ks)),
-          round_up(ks.size(), lanes)};
-      if (!ks.empty()) has_x = sum_block(task, steps, has_x, partial, memory) || has_x;
-      std::fill(partial + task.rows() * task.columns, partial + block_size_, S{});
+          factors_.dy.channels(in_group(block.group, p_.y_channels(), block.ks)),
+          round_up(block.ks.size(), lanes)};
+      S* results = this->chunks > 1 ? partial : memory(results_);
+      has_x = sum_block(task, steps, has_x, results, memory) || has_x;
+      if (this->chunks > 1) {
+        std::fill(partial + task.rows() * task.columns, partial + this->partial_size, S{});
+      } else {
+        store_block(block, results);
+      }
     }
   }
 
   void store(index_t index, const S* total) const override {
-    const block_range block = block_of(index);
-    for (index_t i = 0; i * blocking_.k_block < block.ks.size(); ++i, total += block_size_) {
-      const interval ks = block.k_block(i, blocking_.k_block);
-      volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), ks)).cut(1, block.cs);
-      for (std::size_t a = 0; a < 3; ++a) dw = cut(dw, a + 2, block.sub.parts[a].subphase.taps);
-      store_gradient<Arch>(tap_major_volume(total, dw, round_up(ks.size(), lanes)), dw,
-                           p_.accumulate);
-    }
+    if (this->chunks > 1) store_block(block_of(index), total);
   }
 
  private:
@@ -110,52 +110,10 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     index_t group;
     interval cs;  // channels of x, within the group
     interval ks;  // channels of dy
-
-    interval k_block(index_t i, index_t size) const {
-      return {std::min(ks.begin + i * size, ks.end), std::min(ks.begin + (i + 1) * size, ks.end)};
-    }
   };
 
   /// The peaks of x and dy seldom meet in one term, so their product is a loose bound.
   static constexpr S term_share = S{0x1p-4};
-
-  /// The memory of one factor, x or dy.
-  struct factor_memory {
-    factor_memory() = default;
-    factor_memory(const winograd_axes& axes, tile_cells cells, index_t tiles, index_t block,
-                  bool keeps_rows, scratch_layout& layout)
-        : side(cells),
-          channels(block),
-          row_pitch(spread_pitch<S>(max_columns(axes[2], side, tiles) * channels)),
-          strips_size((max_tile_rows(axes) + 1) * row_pitch),
-          point_pitch(spread_pitch<S>(tiles * channels)),
-          points_pitch(keeps_rows ? axes[2].most(&winograd_part::points) * point_pitch : 0),
-          points(layout.reserve<S>(max_points * point_pitch +
-                                   (max_tile_rows(axes) - 1) * points_pitch)),
-          peaks(layout.reserve<S>(channels)),
-          first_columns(layout.reserve<index_t>(tiles)),
-          starts(layout.reserve<line_start>(tiles)) {}
-
-    tile_cells side = nullptr;
-    index_t channels = 0;
-    index_t row_pitch = 0;
-    index_t strips_size = 0;
-    index_t point_pitch = 0;
-    index_t points_pitch = 0;  // between the rows of points, or 0 if each overwrites the last
-    slot<S> points;            // in the order [row][point][tile][channel]
-    slot<S> peaks;             // the largest magnitude so far in each channel
-    slot<index_t> first_columns;
-    slot<line_start> starts;
-  };
-
-  /// One factor's block of tiles, ready for the transform along the width.
-  struct factor_rows {
-    strip_rows<S> strips;
-    line_kernel<S> kernel;
-    line_pass<S> pass;
-
-    void transform(index_t row, S* points) const { kernel(strips.row(row), points, pass); }
-  };
 
   /// The matrices between one row of M and the next. If a chunk is one block of tiles, each row is
   /// transformed back at once, and the next can overwrite the points that this frees.
@@ -174,44 +132,26 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     return block;
   }
 
+  void store_block(const block_range& block, const S* total) const {
+    volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
+    for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].subphase.taps);
+    store_gradient<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
+                         p_.accumulate);
+  }
+
   /// Writes one block of a partial sum. `has_x` says that V is still there from an earlier block,
   /// and the result, that it is now.
   bool sum_block(const weight_task<T>& task, interval steps, bool has_x, S* partial,
                  scratch memory) const {
-    const auto& [deep, high, wide] = task.sub.parts;
-    const cube<S> sums =
-        dense_cube(memory(sums_), {1, high.points(), row_spacing(wide.points(), wide.taps())},
-                   spread_pitch<S>(round_up(task.x_channels(), lanes) * task.columns));
+    const winograd_part& wide = task.sub.parts[2];
+    const cube<S> sums = dense_cube(
+        memory(sums_), {1, task.sub.parts[1].points(), row_spacing(wide.points(), wide.taps())},
+        spread_pitch<S>(round_up(task.x_channels(), lanes) * task.columns));
     const bool transformed = multiply_tiles(task, steps, has_x, sums, memory);
     std::fill_n(memory(rejected_), task.rows() * task.columns / lanes, !transformed);
     if (!transformed || transform_back(task, sums, partial, memory))
       fallback_(task, memory(rejected_), partial, sums.data, memory(arena_), memory);
     return transformed;
-  }
-
-  /// Reads a block of `tiles` of one factor into `strips`, and raises its peaks.
-  template <winograd_matrix Matrix>
-  factor_rows read(const source_volume<T>& source, const subkernel& sub, interval tiles,
-                   const factor_memory& own, S* strips, scratch memory) const {
-    const spatial<index_t> cells = Matrix == winograd_matrix::input ? sub.points() : sub.tile();
-    const index_t vectors = ceil_div(source.raw.sizes[1], lanes);
-    factor_rows rows{{strips, own.channels, own.row_pitch, memory(own.first_columns)},
-                     line_kernels<S, Arch, Matrix>::of(cells[2], sub.parts[2].points()),
-                     {{memory(own.starts), static_cast<std::size_t>(tiles.size())},
-                      {vectors, lanes, lanes},
-                      sub.parts[2].lattices * own.channels,
-                      own.point_pitch}};
-    reader_.read(source, sub, own.side, tiles, transform::template of<Matrix>(cells, sub.points()),
-                 rows.strips, memory);
-    for (index_t tile = 0; tile < tiles.size(); ++tile)
-      memory(own.starts)[tile] = {rows.strips.first_columns[tile] * own.channels,
-                                  tile * own.channels};
-    for (index_t c = 0; c < vectors * lanes; c += lanes) {
-      S* peaks = memory(own.peaks) + c;
-      io::store(peaks, larger(io::load(peaks), peak_of<Arch>(rows.strips.peaks(sub) + c,
-                                                             rows.strips.columns, own.channels)));
-    }
-    return rows;
   }
 
   /// Leaves the task's M in `sums`, transformed back along the width. Returns false if it stopped
@@ -224,49 +164,64 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const index_t filters = task.x_channels() * task.columns;
     const index_t width = row_gemm_shape<S, Arch>::panel_width(task.columns);
     const index_t panels = ceil_div(task.columns, width);
-    const row_gemm<S, Arch, a_layout::transposed> gemm(task.x_channels());
-    if (!has_x) std::fill_n(memory(x_.peaks), x_.channels, S{});
-    std::fill_n(memory(dy_.peaks), dy_.channels, S{});
+    const row_gemm<S, Arch, a_layout::transposed> gemm(task.x_channels(), task.columns);
+    S* x_strips = memory(arena_);
+    S* dy_strips = x_strips + x_.strips_size();
+    if (!has_x) x_.clear_peaks(memory);
+    dy_.clear_peaks(memory);
 
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const interval tiles = piece(step, blocking_.tiles, tiles_);
-      const factor_rows x =
-          has_x ? factor_rows{}
-                : read<winograd_matrix::input>(task.x, sub, tiles, x_, memory(arena_), memory);
-      const factor_rows dy = read<winograd_matrix::output_gradient>(
-          task.dy, sub, tiles, dy_, memory(arena_) + x_.strips_size, memory);
+      if (!has_x) x_.read(reader_, task.x, sub, tiles, x_strips, memory);
+      dy_.read(reader_, task.dy, sub, tiles, dy_strips, memory);
       if (all_fall_back(task, memory)) return false;
       prefetcher ahead;
       const interval next = piece(step + 1, blocking_.tiles, tiles_);
       reader_.queue_prefetch(task.x.raw, sub, x_.side, next, ahead);
       reader_.queue_prefetch(task.dy.raw, sub, dy_.side, next, ahead);
-      ahead.spread_over(product(sub.points()) * panels * gemm.tiles());
+      ahead.spread_over(product(sub.points()) * gemm.tiles());
       for (index_t row = 0; row < sub.rows(); ++row) {
-        S* x_points = memory(x_.points) + row * x_.points_pitch;
-        if (!has_x) x.transform(row, x_points);
-        dy.transform(row, memory(dy_.points));
+        if (!has_x) x_.transform_row(wide, tiles.size(), task.x_channels(), x_strips, row, memory);
+        dy_.transform_row(wide, tiles.size(), task.columns, dy_strips, row, memory);
+        if (has_x) {
+          const point_matrices<const S> kept = x_.points(row + 1, 0, memory);
+          ahead.clear();
+          ahead.add(kept.data, wide.points() * kept.point_pitch);
+          ahead.spread_over(wide.points() * gemm.tiles());
+        }
         S* points = sums.at(0, row, 0);
         const index_t share = sums.strides[1] / panels;  // of the next row, for each panel
         for (index_t panel = 0; panel < panels; ++panel) {
-          const index_t k = panel * width;
-          gemm({.a{x_points, x_.channels, x_.point_pitch},
-                .b{memory(dy_.points) + k, dy_.channels, dy_.point_pitch},
-                .c{points + k, task.columns, pitch},
+          gemm({.a = x_.points(row, 0, memory),
+                .b = dy_.points(row, panel * width, memory),
+                .c{points + panel * width, task.columns, pitch},
                 .points = wide.points(),
                 .terms = tiles.size(),
                 .adds_to_c = step > steps.begin,
                 .next = points + wide.points() * pitch + panel * share,
                 .next_size = share,
                 .ahead = &ahead},
-               std::min(width, task.columns - k) / lanes);
+               panel);
         }
-        if (step + 1 < steps.end) continue;
-        point_gains<S, Arch>::add_row(sub, row, points, pitch, filters, memory(mixed_));
-        line_kernels<S, Arch, winograd_matrix::weight_gradient>::of(wide.points(), wide.taps())(
-            points, points, {single_start, {filters / lanes, lanes, lanes}, pitch, pitch});
+        if (step + 1 == steps.end) finish_row(sub, row, points, pitch, filters, memory);
       }
     }
     return true;
+  }
+
+  /// Measures one row of M for the guard, and transforms it back along the width, in place.
+  void finish_row(const subkernel& sub, index_t row, S* points, index_t pitch, index_t filters,
+                  scratch memory) const {
+    constexpr index_t at_once =
+        2048 / sizeof(S);  // filters, whose points stay in L1 between the two
+    const auto transform_back = line_kernels<S, Arch, winograd_matrix::weight_gradient>::of(
+        sub.parts[2].points(), sub.parts[2].taps());
+    for (index_t first = 0; first < filters; first += at_once) {
+      const index_t count = std::min(at_once, filters - first);
+      point_gains<S, Arch>::add_row(sub, row, points + first, pitch, count, memory(mixed_) + first);
+      transform_back(points + first, points + first,
+                     {single_start, {count / lanes, lanes, lanes}, pitch, pitch});
+    }
   }
 
   // All taps of a filter go to the fallback once x or dy has shown a value that is not finite, or
@@ -282,11 +237,11 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   }
 
   bool all_fall_back(const weight_task<T>& task, scratch memory) const {
-    const S* x = memory(x_.peaks);
+    const S* x = x_.peaks(memory);
     if (std::all_of(x, x + task.x_channels(), [&](S peak) { return x_forces_fallback(peak); }))
       return true;
     for (index_t k = 0; k < task.columns; k += lanes) {
-      if (!dy_forces_fallback(io::load(memory(dy_.peaks) + k))) return false;
+      if (!dy_forces_fallback(io::load(dy_.peaks(memory) + k))) return false;
     }
     return true;
   }
@@ -314,18 +269,20 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
               count / lanes, reader_.buffer(memory));
       }
       for (index_t i = first; i < first + count; i += lanes) {
-        const S x_peak = memory(x_.peaks)[c];
-        const batch dy_peaks = io::load(memory(dy_.peaks) + k);
+        const S x_peak = x_.peaks(memory)[c];
+        const batch dy_peaks = io::load(dy_.peaks(memory) + k);
         const bool falls_back = x_forces_fallback(x_peak) || dy_forces_fallback(dy_peaks);
+        // One tap that fails its second check shows that the data is the cause, and not chance.
+        bool rechecks = !falls_back;
         const winograd_guard<S, Arch> guard(magnitude(io::load(memory(mixed_) + i)),
                                             x_peak * term_share * dy_peaks);
         for (index_t tap = 0; tap < taps; ++tap) {
           const batch values = io::load(results + tap * filters + i);
           if (!falls_back && guard.accepts(values)) [[likely]]
             continue;
-          if (falls_back || !fallback_.accepts_by_terms(task, sample, tap * task.x_channels() + c,
-                                                        k, values, guard))
-            memory(rejected_)[(tap * filters + i) / lanes] = any = true;
+          rechecks = rechecks && fallback_.accepts_by_terms(
+                                     task, sample, tap * task.x_channels() + c, k, values, guard);
+          if (!rechecks) memory(rejected_)[(tap * filters + i) / lanes] = any = true;
         }
         k = k + lanes < task.columns ? k + lanes : 0;
         if (k == 0) ++c;
@@ -340,14 +297,14 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   winograd_axes axes_;
   winograd_blocking blocking_;
   strip_reader<T, Arch> reader_;
+  gradient_factor<T, Arch, winograd_matrix::input> x_;
+  gradient_factor<T, Arch, winograd_matrix::output_gradient> dy_;
   weight_fallback<T, Arch> fallback_;
   spatial<index_t> parts_;
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  index_t block_size_;  // in a partial sum, of each block of dy's channels
-  factor_memory x_, dy_;
-  slot<S> arena_, sums_, mixed_;
+  slot<S> arena_, sums_, mixed_, results_;
   slot<bool> rejected_;
 };
 
