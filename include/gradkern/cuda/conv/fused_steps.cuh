@@ -8,52 +8,6 @@
 
 namespace gradkern::detail::gpu {
 
-/// A prologue, or its slope in an input gradient. Value `i` of a call has `terms[i % Lanes]`.
-template <class T>
-class device_prologue {
-  using S = accumulator_t<T>;
-
- public:
-  using terms_type = norms::affine_terms<S>;
-
-  device_prologue() = default;
-  explicit device_prologue(const prologue_step<T>& step)
-      : norm_(step.norm), group_(step.norm.group), function_(step.activation) {}
-
-  /// This takes several loads and a square root, so a kernel keeps what it gives.
-  __device__ __forceinline__ terms_type terms(index_t sample, index_t channel) const {
-    return norms::channel_affine(norm_, norms::set_of(norm_, sample, group_.quotient(channel)),
-                                 channel);
-  }
-
-  /// x becomes activation(z). The caller rounds it, and keeps the padding zero.
-  template <int Lanes, int Count>
-  __device__ __forceinline__ void apply(const terms_type (&terms)[Lanes], S (&x)[Count]) const {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) x[i] = terms[i % Lanes].of(x[i]);
-    function_.apply(x);
-  }
-
-  /// The sums become dz, which is added to `totals`. Where a cell does not exist, its sum must be
-  /// zero and its x finite.
-  template <int Lanes, int Count>
-  __device__ __forceinline__ void apply_slope(const terms_type (&terms)[Lanes], const S (&x)[Count],
-                                              S (&sums)[Count],
-                                              norms::part_sums<S> (&totals)[Lanes]) const {
-    S z[Count];
-#pragma unroll
-    for (int i = 0; i < Count; ++i) z[i] = terms[i % Lanes].of(x[i]);
-    function_.apply_slope(sums, z);
-#pragma unroll
-    for (int i = 0; i < Count; ++i) totals[i % Lanes].add(sums[i], x[i] - terms[i % Lanes].center);
-  }
-
- private:
-  norms::norm_inputs<T> norm_;
-  divisor group_;
-  norms::device_activation<T> function_;
-};
-
 /// What a pass does to its sums after the bias, as an `epilogue_step`. If it has no such step, that
 /// is its `accumulate` and its `clamp`.
 template <class T>

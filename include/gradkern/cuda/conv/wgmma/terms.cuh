@@ -21,10 +21,12 @@ struct terms_table {
 };
 
 template <class T>
-__global__ void fill_terms(const __grid_constant__ device_prologue<T> prologue, terms_table table,
-                           index_t count) {
+__global__ void fill_terms(const __grid_constant__ norms::norm_inputs<T> norm, divisor group,
+                           terms_table table, index_t count) {
   for (index_t i = grid_index(); i < count; i += grid_size()) {
-    const auto [center, gain, offset] = prologue.terms(i / table.channels, i % table.channels);
+    const index_t channel = i % table.channels;
+    const auto [center, gain, offset] = norms::channel_affine(
+        norm, norms::set_of(norm, i / table.channels, group.quotient(channel)), channel);
     table.terms[i] = {{center, gain, offset, 0}};
   }
 }
@@ -53,7 +55,8 @@ class terms_pass {
 
   tabled_prologue<T> launch(const queue& q, const prologue_step<T>& step) const {
     const terms_table table{q(terms_), channels_};
-    q.launch(fill_terms<T>, strided_launch(count_), device_prologue<T>(step), table, count_);
+    q.launch(fill_terms<T>, strided_launch(count_), step.norm, divisor(step.norm.group), table,
+             count_);
     return {table, step.activation};
   }
 
