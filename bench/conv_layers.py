@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from python_rows import sizes
-
 Axes = tuple[int, ...]
 
 #: A swept layer's multiplies, and the elements of its largest tensor. The caps keep a sweep short.
@@ -72,6 +70,10 @@ class Layer:
         return ",".join(map(str, cells))
 
 
+def axes_of(text: str) -> Axes:
+    return tuple(map(int, text.split("x")))
+
+
 def read_layers(path: Path) -> list[Layer]:
     with path.open(newline="") as file:
         return [
@@ -80,11 +82,11 @@ def read_layers(path: Path) -> list[Layer]:
                 int(row["batch"]),
                 int(row["c_in"]),
                 int(row["c_out"]),
-                tuple(sizes(row["input"])),
-                tuple(sizes(row["kernel"])),
-                tuple(sizes(row["stride"])),
-                tuple(sizes(row["padding"])),
-                tuple(sizes(row["dilation"])),
+                axes_of(row["input"]),
+                axes_of(row["kernel"]),
+                axes_of(row["stride"]),
+                axes_of(row["padding"]),
+                axes_of(row["dilation"]),
                 int(row["groups"]),
                 row["op"].startswith("transposed"),
             )

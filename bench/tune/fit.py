@@ -8,10 +8,13 @@ a price that all engines share times a factor of its own. The loss adds up:
 - the regret of a choice that is blurred a little, so that it has a gradient;
 - a pull of each factor towards 1, and of each shared price towards the usual one. It settles the
   prices of work that no timing shows much of.
+
+Slow cases are few, and take most of a network's time, so each counts as its time's fourth root.
 """
 
 import numpy as np
-from library import ENGINES, USUAL_PRICES, Array, Case
+
+from tune.library import ENGINES, USUAL_PRICES, Array, Case
 
 NOMINAL_CLOCK = 3e9  # cycles a second, on the mean machine
 ERROR_WEIGHT = 0.3
@@ -39,8 +42,9 @@ class Loss:
         self.work = np.array([p.work for p in proposals])
         self.handicap = np.log([p.handicap for p in proposals])
         self.measured = np.log([p.seconds * NOMINAL_CLOCK for p in proposals])
-        fastest = np.minimum.reduceat(self.measured, np.cumsum([0, *sizes[:-1]]))
-        self.regret = self.measured - fastest[self.case]
+        fastest = np.minimum.reduceat(self.measured, np.cumsum([0, *sizes[:-1]]))[self.case]
+        self.regret = self.measured + self.handicap - fastest
+        self.importance = np.exp(0.25 * (fastest - fastest.mean()))
         is_weight = np.repeat([case.is_weight_gradient() for _, case in cases], sizes)
         self.price_set = 2 * np.array([p.engine for p in proposals]) + is_weight
         self.in_set = np.eye(2 * len(ENGINES))[self.price_set].T
@@ -64,7 +68,7 @@ class Loss:
         odds = np.exp((self.case_mean(estimate, evenly) - estimate - self.handicap) / BLUR)
         chance = odds / np.bincount(self.case, odds)[self.case]
         slope -= REGRET_WEIGHT * chance * (self.regret - self.case_mean(self.regret, odds)) / BLUR
-        return np.asarray(self.in_set @ (terms * (slope / cycles)[:, None]))
+        return np.asarray(self.in_set @ (terms * (self.importance * slope / cycles)[:, None]))
 
 
 def fit(machines: list[list[Case]]) -> Array:

@@ -1,14 +1,16 @@
 """The tuner's view of the library: its engines and kinds of work, their proposals and prices."""
 
 import json
+import os
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from cases import COLUMNS
 from numpy.typing import NDArray
+
+from tune.cases import COLUMNS
 
 Array = NDArray[np.float64]
 HEADERS = Path(__file__).resolve().parents[2] / "include/gradkern"
@@ -71,7 +73,11 @@ class Library:
 
     def __init__(self, program: Path) -> None:
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen([program], stdin=pipe, stdout=pipe, text=True)
+        # glibc's allocator starts as it would settle, or early calls would wait for new pages.
+        settled = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+        self._process = subprocess.Popen(
+            [program], stdin=pipe, stdout=pipe, text=True, env=os.environ | settled
+        )
         self.isa = self._exchange(f"{COLUMNS},timed").strip()
 
     def _exchange(self, line: str) -> str:

@@ -1,4 +1,4 @@
-// The half of the tuner that knows the engines. tune.py starts it, and reads the name of its
+// The half of the tuner that knows the engines. library.py starts it, and reads the name of its
 // instruction set. Then each line of CSV, after a header, gets a line of JSON in answer.
 #include <iostream>
 #include <sstream>
@@ -10,6 +10,7 @@
 namespace bench {
 namespace {
 
+/// The layout "mixed" has channels-last tensors, and channels-first weights.
 answer answer_to(const row& r) {
   const std::string& which = r.text("pass");
   request asked{layer(r),
@@ -17,6 +18,7 @@ answer answer_to(const row& r) {
                 : which == "dx"    ? pass::dx
                                    : pass::dw,
                 r.text("layout") == "first" ? gk::channels_first : gk::channels_last,
+                r.text("layout") == "last" ? gk::channels_last : gk::channels_first,
                 r.text("call") == "plan",
                 {}};
   std::istringstream numbers(r.text("timed"));

@@ -1,4 +1,4 @@
-// What tune.py asks about one pass of one layer, and the answer.
+// What the tuner asks about one pass of one layer, and the answer.
 #pragma once
 
 #include <vector>
@@ -12,6 +12,7 @@ struct request {
   layer geometry;
   pass which;
   gk::layout order;
+  gk::layout weight_order;
   bool planned;
   std::vector<std::size_t> timed;  ///< the numbers of the proposals to time
 };

@@ -15,7 +15,7 @@ namespace bench {
 inline double least_seconds(const task& run) {
   double best = seconds_of(run);
   double spent = 0;
-  for (int samples = 0; samples < 5 && spent < 1.5e-3 && best < 0.03; ++samples) {
+  for (int samples = 0; samples < 5 && spent < 1.5e-3; ++samples) {
     const int calls = static_cast<int>(std::clamp(2e-5 / best, 1.0, 100.0));
     const double seconds = seconds_of(run, calls);
     best = std::min(best, seconds);
@@ -114,7 +114,7 @@ answer serve(const request& asked) {
   const layer& l = asked.geometry;
   const auto view = [&](tensor_pool<T>& pool, const gk::shape& sizes, pass writer) {
     return (asked.which == writer ? pools.output : pool)
-        .view(sizes, asked.order, !asked.timed.empty());
+        .view(sizes, writer == pass::dw ? asked.weight_order : asked.order, !asked.timed.empty());
   };
   const gk::view<T> x = view(pools.x, l.x, pass::dx);
   const gk::view<T> w = view(pools.w, l.w, pass::dw);

@@ -19,8 +19,9 @@ bool admits(const pass_outline& pass, const engine_choice& choice) {
 template <class S, class Arch>
 cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& counts,
                                cheapest_choice<Arch> best) {
+  constexpr double enough = arch_traits<Arch>::tuning.margins.worth_an_estimate;
   for_each_engine<S, Arch>([&]<class Engine>(Engine /*engine*/) {
-    if (Engine::competes_in == among) Engine::propose(counts, best);
+    if (Engine::competes_in == among && best.cycles >= enough) Engine::propose(counts, best);
   });
   return best;
 }

@@ -96,14 +96,16 @@ struct pass_counts {
 
   /// The work that is the same in every engine.
   work_counts common_work() const {
-    const auto traffic = [&](double cells) {
+    const auto traffic = [&](double cells, index_t cache) {
       const double bytes = cells * as_count(pass.element_bytes);
-      return bytes > as_count(traits::l2_bytes) ? bytes / traits::vector_bytes : 0;
+      return bytes > as_count(cache) ? bytes / traits::vector_bytes : 0;
     };
     const double weights = groups * in * out * as_count(pass.win.taps());
+    const double tensors = sources * in + targets * out;
     return {.calls = 1,
-            .tensor_traffic = traffic(sources * in + targets * out),
-            .weight_traffic = traffic(weights),
+            .tensor_traffic = traffic(tensors, traits::l2_bytes),
+            .memory_traffic = traffic(tensors, traits::l3_bytes),
+            .weight_traffic = traffic(weights, traits::l2_bytes),
             .weight_moves = pass.packs_weights || pass.weight_gradient ? weights / lanes : 0};
   }
 
@@ -125,10 +127,7 @@ template <class Arch>
 struct cheapest_choice {
   [[gnu::noinline]] void consider(const engine_choice& candidate, work_counts work) {
     if (!weights_may_grow && candidate.grows_weights()) return;
-    work.calls += common.calls;
-    work.tensor_traffic += common.tensor_traffic;
-    work.weight_traffic += common.weight_traffic;
-    work.weight_moves += common.weight_moves;
+    work.add(common, 1);
     const double needs = cycles_of(
         work, prices_of(arch_traits<Arch>::tuning.prices, candidate.kind, weight_gradient));
     if (observer != nullptr) (*observer)(candidate, work, needs);

@@ -19,7 +19,10 @@ inline constexpr cpu_tuning neon_tuning{
             .transposed_patch{1, 3},
             .patch_group{1, 4}},
     .prices = avx2_prices,  // of the timed instruction sets, the narrowest that has an FMA
-    .margins{.winograd_lead = 0.8, .worth_a_search = 1e5, .worth_more_weights = 2e8},
+    .margins{.winograd_lead = 0.85,
+             .worth_an_estimate = 6e3,
+             .worth_a_search = 1e5,
+             .worth_more_weights = 2e8},
 };
 
 }  // namespace gradkern::detail

@@ -57,6 +57,8 @@ struct choice_margins {
   /// Winograd is chosen if its estimate is under this share of the best direct one. Estimates do
   /// not see the data, and on a network's own data the guard would use up a narrow lead.
   double winograd_lead;
+  /// Under this many cycles, another engine's estimate takes about as long as it could save.
+  double worth_an_estimate;
   /// Under this many cycles, the search for Winograd's tile takes longer than a tile could save.
   double worth_a_search;
   /// A plan keeps Winograd's transformed weights, which are up to eight times the plain ones, only

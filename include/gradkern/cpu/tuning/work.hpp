@@ -30,6 +30,7 @@ struct work_kinds {
   double l2_misses = usually(2.8);        ///< fetched from beyond L2 again, after a first read
   double l3_misses = usually(3);          ///< those of them that come from memory
   double first_touches = usually(7);      ///< written to memory that the call has just allocated
+  double page_faults = usually(100);      ///< those of them that the system maps anew for each call
   double setups = usually(140);       ///< calls that prepare a kernel, for one tile or one product
   double sweeps = usually(40);        ///< calls of a sliding kernel, or of one point's product
   double lines = usually(10);         ///< lines that a sliding kernel starts and ends
@@ -42,7 +43,8 @@ struct work_kinds {
   // The choice counts these itself, alike for all engines. Only their fitted prices differ.
   double calls = usually(1000);
   double tensor_traffic = usually(1);  ///< of both tensors as they are stored, if they exceed L2
-  double weight_traffic = usually(1);  ///< of the plain weights, likewise
+  double memory_traffic = usually(1);  ///< the same, if they exceed L3
+  double weight_traffic = usually(1);  ///< of the plain weights, if they exceed L2
   double weight_moves = usually(2);    ///< plain weights that the call packs, or gradients stored
 
   void add_moves(double vectors, bool same_layout) {

@@ -92,6 +92,7 @@ class winograd_estimate {
     if (pass.packs_weights) {
       w.weight_transforms = transforming;
       if (counts::weights_miss_l2(transformed)) w.first_touches = transformed;
+      if (transformed * traits::vector_bytes > reused_bytes) w.page_faults = transformed;
     }
     return w;
   }
@@ -125,6 +126,8 @@ class winograd_estimate {
   }
 
  private:
+  /// glibc returns a block of 32 MiB to the system when it is freed. The rest is for the tiles.
+  static constexpr double reused_bytes = 28 << 20;
   static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
 
   /// The work of products with so many `steps` for each row. They have at `most` so many rows, and

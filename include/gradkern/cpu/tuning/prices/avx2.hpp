@@ -1,10 +1,71 @@
-// Written by `./dev bench tune`.
+// Written by `./dev bench tune`, from the timings of: amd-26-2.
 #pragma once
 
 #include "gradkern/cpu/tuning/work.hpp"
 
 namespace gradkern::detail {
 
-inline constexpr std::array<engine_prices, 0> avx2_prices{};
+// clang-format off
+inline constexpr std::array<engine_prices, 7> avx2_prices{{
+    {.engine = engine_kind::direct,
+     .data{.multiplies = 0.276, .loads = 0.278, .sums = 0.215, .copies = 1.16, .transposes = 3.72,
+         .elements = 3.63, .l2_misses = 0.209, .setups = 41.7, .short_loops = 0.981,
+         .copy_calls = 330, .table_entries = 1.25, .calls = 785, .tensor_traffic = 0.464,
+         .memory_traffic = 1.7, .weight_traffic = 1.03, .weight_moves = 4.7},
+     .weight{.multiplies = 0.25, .loads = 0.325, .sums = 0.254, .copies = 3.31, .transposes = 3.69,
+         .elements = 1.96, .setups = 91.9, .short_loops = 0.762, .copy_calls = 159,
+         .table_entries = 1.93, .calls = 743, .tensor_traffic = 0.487, .memory_traffic = 2.21,
+         .weight_traffic = 1.68, .weight_moves = 1.28}},
+    {.engine = engine_kind::width_lanes,
+     .data{.multiplies = 0.295, .loads = 0.279, .sums = 0.6, .copies = 1.7, .transposes = 2.88,
+         .elements = 1.18, .setups = 131, .copy_calls = 195, .calls = 716, .tensor_traffic = 0.813,
+         .memory_traffic = 5.21, .weight_traffic = 6.31, .weight_moves = 1.18},
+     .weight{.multiplies = 0.175, .loads = 0.485, .sums = 0.451, .lane_sums = 3.42, .copies = 2.23,
+         .transposes = 3.39, .elements = 1.37, .setups = 42.7, .copy_calls = 261, .calls = 1570,
+         .tensor_traffic = 1.03, .memory_traffic = 4.33, .weight_traffic = 1.24,
+         .weight_moves = 1.17}},
+    {.engine = engine_kind::input_channel_lanes,
+     .data{.multiplies = 0.307, .loads = 0.201, .lane_sums = 1.98, .copies = 2.65,
+         .transposes = 2.54, .elements = 1.09, .setups = 28.8, .short_loops = 2.08,
+         .copy_calls = 475, .table_entries = 1.95, .calls = 1770, .tensor_traffic = 0.703,
+         .memory_traffic = 6.58, .weight_traffic = 1.69, .weight_moves = 2},
+     .weight{}},
+    {.engine = engine_kind::unfolded,
+     .data{.multiplies = 0.281, .loads = 0.276, .sums = 1.17, .lane_sums = 2.82, .copies = 1.76,
+         .transposes = 2.95, .elements = 1.25, .l2_misses = 0.423, .first_touches = 1.92,
+         .setups = 417, .copy_calls = 147, .calls = 821, .tensor_traffic = 0.606,
+         .memory_traffic = 3.75, .weight_traffic = 0.17, .weight_moves = 0.388},
+     .weight{.multiplies = 0.35, .loads = 0.168, .sums = 0.188, .lane_sums = 2.72, .copies = 2.27,
+         .transposes = 3.82, .elements = 1.13, .l2_misses = 0.241, .setups = 371,
+         .copy_calls = 121, .calls = 992, .tensor_traffic = 0.368, .memory_traffic = 3.74,
+         .weight_traffic = 0.628, .weight_moves = 1.12}},
+    {.engine = engine_kind::winograd,
+     .data{.multiplies = 0.26, .loads = 0.37, .sums = 0.456, .copies = 6.97, .transposes = 5.93,
+         .elements = 2.24, .transforms = 1.14, .weight_transforms = 0.93, .checks = 10.4,
+         .l2_misses = 0.0375, .l3_misses = 0.161, .first_touches = 3.52, .setups = 346,
+         .sweeps = 5.47, .calls = 1790, .tensor_traffic = 3.83, .memory_traffic = 3.89,
+         .weight_traffic = 1.87, .weight_moves = 8.42},
+     .weight{.multiplies = 0.387, .loads = 0.196, .sums = 0.288, .copies = 7.95,
+         .transposes = 6.99, .elements = 1.64, .transforms = 1.76, .weight_transforms = 0.319,
+         .checks = 15.8, .l2_misses = 0.0637, .setups = 655, .sweeps = 32.2, .calls = 1160,
+         .tensor_traffic = 1.18, .memory_traffic = 3.25, .weight_traffic = 2.99,
+         .weight_moves = 1.18}},
+    {.engine = engine_kind::depthwise_channels,
+     .data{.multiplies = 0.517, .loads = 0.2, .sums = 0.34, .transposes = 3.67, .setups = 147,
+         .sweeps = 8.62, .lines = 9.33, .calls = 1650, .tensor_traffic = 0.451,
+         .memory_traffic = 5.29, .weight_traffic = 1.17, .weight_moves = 1.76},
+     .weight{.multiplies = 0.694, .loads = 0.547, .sums = 0.335, .transposes = 3.06, .setups = 147,
+         .sweeps = 19.6, .lines = 4.2, .calls = 2960, .tensor_traffic = 0.29,
+         .memory_traffic = 3.58, .weight_moves = 1.63}},
+    {.engine = engine_kind::depthwise_width,
+     .data{.multiplies = 0.352, .loads = 0.233, .sums = 1.24, .copies = 1.52, .transposes = 5.69,
+         .elements = 2.31, .setups = 275, .sweeps = 27.4, .lines = 4.26, .calls = 1830,
+         .tensor_traffic = 0.398, .memory_traffic = 5.73, .weight_traffic = 1.36,
+         .weight_moves = 1.97},
+     .weight{.multiplies = 0.383, .loads = 0.159, .sums = 0.314, .lane_sums = 2.83, .copies = 3.26,
+         .transposes = 6.95, .elements = 0.929, .setups = 126, .sweeps = 29.4, .lines = 1.33,
+         .calls = 1190, .tensor_traffic = 0.955, .memory_traffic = 7.82, .weight_moves = 1.66}},
+}};
+// clang-format on
 
 }  // namespace gradkern::detail

@@ -16,9 +16,10 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-from cases import COLUMNS, listed_cases, random_cases
-from fit import NOMINAL_CLOCK, fit
-from library import ENGINES, Array, Case, Library, write_prices
+
+from tune.cases import COLUMNS, listed_cases, random_cases
+from tune.fit import NOMINAL_CLOCK, fit
+from tune.library import ENGINES, Array, Case, Library, write_prices
 
 TIMINGS = Path(__file__).resolve().parent / "timings"
 Timings = dict[str, dict[str, float]]  # microseconds, by case and proposal
@@ -153,7 +154,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--machine", default=this_machine(), help="the name of this machine's timings")
     add("--forget", metavar="ENGINE", help="first drop an engine's timings, on every machine")
     add("--worst", type=int, default=0, metavar="N", help="list the cases of most regret")
-    add("--rows", type=Path, help="only check the compiled choices on these rows, and fit nothing")
+    add("--rows", type=Path, help="then check the choices on these rows, which no fit sees")
     add("--filter", default="", help="for --rows: a pattern to find in row/pass/layout/call")
     return parser.parse_args()
 
@@ -161,13 +162,6 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     given = parse_arguments()
     library = Library(given.program)
-    if given.rows:
-        for name, text in listed_cases(given.rows):
-            if re.search(given.filter, name):
-                timed = worth_timing(library.ask(text), None, Random(0))
-                print(describe(name, library.ask(text, timed), None))
-        return
-
     if given.forget:
         forget(given.forget)
     folder = TIMINGS / library.isa
@@ -182,8 +176,14 @@ def main() -> None:
     prices = fit(list(machines.values()))
     write_prices(library.isa, prices, list(machines))
     cases = [case for own in machines.values() for case in own]
+    if given.worst or given.rows:
+        print("\nEach case's regret, and its proposals' microseconds (with their estimates):\n")
     for case in sorted(cases, key=lambda case: -case.regret(prices))[: given.worst]:
         print(describe(case.text, case, prices))
+    for name, text in listed_cases(given.rows) if given.rows else []:
+        if re.search(given.filter, name):
+            timed = worth_timing(library.ask(text), prices, Random(0))
+            print(describe(name, library.ask(text, timed), prices))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The tuner of convolution. `./dev bench tune` runs it."""
