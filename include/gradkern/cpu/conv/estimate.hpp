@@ -11,6 +11,7 @@
 
 #include "gradkern/core/callback.hpp"
 #include "gradkern/cpu/conv/outline.hpp"
+#include "gradkern/cpu/tuning/prices.hpp"
 #include "gradkern/cpu/ukernels/dot.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 #include "gradkern/ops/conv/trial.hpp"
@@ -129,7 +130,7 @@ struct cheapest_choice {
     if (!weights_may_grow && candidate.grows_weights()) return;
     work.add(common, 1);
     const double needs = cycles_of(
-        work, prices_of(arch_traits<Arch>::tuning.prices, candidate.kind, weight_gradient));
+        work, prices_of<arch_traits<Arch>::tuning.prices>(candidate.kind, weight_gradient));
     if (observer != nullptr) (*observer)(candidate, work, needs);
     if (needs >= cycles) return;
     choice = candidate;

@@ -1,7 +1,6 @@
 // Tuning for AVX-512. The usual GEMM tile is 6 rows by 4 vectors.
 #pragma once
 
-#include "gradkern/cpu/tuning/prices/avx512.hpp"
 #include "gradkern/cpu/tuning/tuning.hpp"
 
 namespace gradkern::detail {
@@ -18,7 +17,7 @@ inline constexpr cpu_tuning avx512_tuning{
             .reduction_wave{1, 4},
             .transposed_patch{1, 3},
             .patch_group{1, 4}},
-    .prices = avx512_prices,
+    .prices = price_table::avx512,
     .margins{.winograd_lead = 0.85,
              .worth_an_estimate = 6e3,
              .worth_a_search = 1e5,

@@ -1,7 +1,6 @@
 // Tuning for x86's 128-bit vectors. The usual GEMM tile is 6 rows by 2 vectors.
 #pragma once
 
-#include "gradkern/cpu/tuning/prices/sse.hpp"
 #include "gradkern/cpu/tuning/tuning.hpp"
 
 namespace gradkern::detail {
@@ -18,7 +17,7 @@ inline constexpr cpu_tuning sse_tuning{
             .reduction_wave{1, 4},
             .transposed_patch{1, 3},
             .patch_group{1, 4}},
-    .prices = sse_prices,
+    .prices = price_table::sse,
     .margins{.winograd_lead = 0.85,
              .worth_an_estimate = 6e3,
              .worth_a_search = 1e5,

@@ -5,10 +5,7 @@
 // choice of engine, which set the order of sums and so the bits of a result.
 #pragma once
 
-#include <span>
-
 #include "gradkern/core/integer.hpp"
-#include "gradkern/cpu/tuning/work.hpp"
 
 namespace gradkern::detail {
 
@@ -53,6 +50,9 @@ struct l2_shares {
   cache_share patch_group;          ///< small depthwise planes that are packed together
 };
 
+/// Names a file in prices/. Only convolution includes those, so a new fit rebuilds nothing else.
+enum class price_table { sse, avx2, avx512 };
+
 struct choice_margins {
   /// Winograd is chosen if its estimate is under this share of the best direct one. Estimates do
   /// not see the data, and on a network's own data the guard would use up a narrow lead.
@@ -72,7 +72,7 @@ struct cpu_tuning {
   tile_sizes tiles;
   cache_sizes caches;
   l2_shares shares;
-  std::span<const engine_prices> prices;
+  price_table prices;
   choice_margins margins;
 };
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <span>
 
 #include "gradkern/ops/conv/trial.hpp"
 
@@ -81,14 +80,5 @@ struct engine_prices {
   work_prices data;
   work_prices weight;
 };
-
-inline const work_prices& prices_of(std::span<const engine_prices> fitted, engine_kind engine,
-                                    bool weight_gradient) {
-  static constexpr work_prices usual;
-  for (const engine_prices& entry : fitted) {
-    if (entry.engine == engine) return weight_gradient ? entry.weight : entry.data;
-  }
-  return usual;
-}
 
 }  // namespace gradkern::detail
