@@ -15,10 +15,11 @@ PREPARATIONS: dict[str, Callable[[nn.Module], Any]] = {
     "eager": lambda model: model,
     "converted": gkt.convert,
     "compiled": lambda model: torch.compile(model, dynamic=False),
+    "backend": lambda model: torch.compile(model, dynamic=False, backend="gradkern"),
 }
 CONTENDERS = (*PREPARATIONS, "openvino")
 #: Ours, and its peer.
-RIVALS = (("converted", "eager"),)
+RIVALS = (("converted", "eager"), ("backend", "compiled"), ("backend", "openvino"))
 #: Of the relative L2 error of the output, and of all the gradients together. Rounding moves a few
 #: cells across a ReLU's kink, and each changes the gradients of every layer before it.
 TOLERANCES = {"output": 1e-3, "gradients": 3e-2}

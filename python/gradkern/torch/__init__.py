@@ -13,6 +13,7 @@ if torch.__version__ < "2.10.dev0":  # a TorchVersion, which compares as a versi
     )
 
 from gradkern._fused import Prologue
+from gradkern.torch import _backend
 from gradkern.torch._activation import activate, elu, gelu, hardswish, leaky_relu, relu, relu6, silu
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._convert import convert, revert, unconverted
@@ -66,6 +67,8 @@ from gradkern.torch._spd import (
     untangent_space,
 )
 from gradkern.torch._spdnet import BiMap, Covariance, LogEig, ReEig, SPDBatchNorm
+
+_backend.register()
 
 __all__ = [
     "BiMap",
