@@ -29,8 +29,9 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
         hook_(setup.epilogue),
         tap_pitch_(spread_pitch<S>(p.groups)),
         rows_(p.win, p.way, {p.source, setup.prologue}, {p.target},
-              p.accumulate || hook_ != nullptr, setup.threads),
+              p.accumulate || hook_ != nullptr),
         bias_(this->run_scratch.template reserve<S>(rows_.pitch)) {
+    rows_.boxes.cut_between_rows(min_boxes(setup.threads, rows_.blocks));
     if (setup.revisits_targets)
       rows_.boxes.cut_between_rows(p.target.size() / rows_.blocks /
                                    l2_elements<T, Arch>(&l2_shares::box));
@@ -91,17 +92,23 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   // The boxes set the order of the sums, so they are cut for a fixed number of threads.
   static constexpr int threads_assumed = 4;
+  /// A chunk of fewer positions, or a box of fewer elements, would not repay its set-up.
+  static constexpr index_t least_positions = 256, least_elements = 1 << 16;
 
  public:
   depthwise_channels_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
       : p_(p),
         factors_(p, setup.prologue),
-        rows_(p.win, direction::forward, factors_.x, factors_.dy, false, threads_assumed),
+        rows_(p.win, direction::forward, factors_.x, factors_.dy, false),
         tap_pitch_(spread_pitch<S>(rows_.pitch)) {
+    rows_.boxes.cut_between_rows(std::min({min_boxes(threads_assumed, rows_.blocks),
+                                           p.dy.sizes[0] * p.dy.positions() / least_positions,
+                                           p.dy.size() / rows_.blocks / least_elements}));
     rows_.reserve(true, tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
     this->partial_size = tap_pitch_ * p.win.taps();
-    this->set_chunks(rows_.boxes.count(), ceil_div(256, rows_.boxes.largest().positions()));
+    this->set_chunks(rows_.boxes.count(),
+                     ceil_div(least_positions, rows_.boxes.largest().positions()));
   }
 
   void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {

@@ -9,10 +9,9 @@
 
 namespace gradkern::detail {
 
-/// Cuts a pass into blocks of channels and boxes, and a box into strips of rows. The
-/// data pass and the weight gradient share it: the *output* is the target of one and dy of the
-/// other. Channels-last accumulators are used in place, and other tensors pass through scratch
-/// memory a box at a time.
+/// Cuts a pass into blocks of channels and boxes, and a box into strips of rows. The data pass and
+/// the weight gradient share it: the *output* is the target of one and dy of the other.
+/// Channels-last accumulators are used in place, and other tensors pass through scratch memory.
 template <class T, class Arch>
 class depthwise_rows {
   using S = accumulator_t<T>;
@@ -32,9 +31,9 @@ class depthwise_rows {
   static constexpr index_t short_line = 128;
 
  public:
-  /// Cuts enough boxes to keep `threads` busy. With `must_stage`, no output is used in place.
+  /// With `must_stage`, no output is used in place.
   depthwise_rows(const window& win, direction way, const source_volume<T>& source,
-                 const source_volume<T>& output, bool must_stage, int threads)
+                 const source_volume<T>& output, bool must_stage)
       : win_(win),
         way_(way),
         source_(source),
@@ -67,9 +66,6 @@ class depthwise_rows {
     });
     packs_planes_ = boxes.largest().positions() == output.raw.positions() &&
                     source.raw.positions() * pitch <= box_budget;
-    // Cut for the threads only between rows. The ends of a row decide how its taps are grouped into
-    // runs, and so the order of its sums.
-    boxes.cut_between_rows(min_boxes(threads, blocks));
   }
 
   void reserve(bool is_gradient, index_t tap_pitch, scratch_layout& layout) {
@@ -157,6 +153,8 @@ class depthwise_rows {
 
   index_t blocks;
   index_t pitch;  // the most channels in any block, in whole vectors
+  /// They may be cut further before `reserve`, but only between rows. The ends of a row decide how
+  /// its taps are grouped into runs, and so the order of its sums.
   box_grid boxes;
 
  private:
