@@ -173,7 +173,7 @@ TEMPLATE_TEST_CASE("the depthwise engines are exact on small integers", "", floa
     check_exact<TestType>(kind,
                           {.x_channels = {1, 1},
                            .y_channels = {1, 1},
-                           .groups = {128, 128},
+                           .groups = {256, 256},
                            .kernel = 3,
                            .positions = 150},
                           12);

@@ -54,6 +54,8 @@ struct slide_limits {
   static constexpr index_t most_outputs = 1024;
   /// The partial sums between two sweeps, unless one line has more.
   static constexpr index_t partial_vectors = traits::l1_bytes / 2 / traits::vector_bytes;
+  /// Longer runs have no kernels for 16-bit dtypes, as their products outweigh a widening copy.
+  static constexpr int longest_converting = 3;
   /// The runs that have kernels, the longest of each stride first.
   static constexpr std::array<slide_shape, 8> runs{
       {{7, 1}, {5, 1}, {4, 1}, {3, 1}, {2, 1}, {1, 1}, {5, 2}, {3, 2}}};
@@ -127,37 +129,44 @@ struct slide_prefetch {
 };
 
 /// The arrays of the data pass, for one vector of columns. A weight and the bias are vectors.
-template <class S>
+template <class T>
 struct slide_data_operands {
+  using stored = T;
+  using S = accumulator_t<T>;
   static constexpr bool is_gradient = false;
 
-  const S* source;
+  const T* source;
   const S* weights;
   const S* bias;
-  S* target;
+  T* target;
   S* partial;
   const output_op<S>* op;  // only its clamp counts
 };
 
 /// Those of the weight gradient, whose `weights` are a vector of sums for each tap.
-template <class S>
+template <class T>
 struct slide_gradient_operands {
+  using stored = T;
   static constexpr bool is_gradient = true;
 
-  const S* source;
-  const S* dy;
-  S* weights;
+  const T* source;
+  const T* dy;
+  accumulator_t<T>* weights;
 };
 
-/// `S` is an accumulator type, which the source, the weights and the outputs all have.
-template <class S, class Arch, class Operands>
+template <class Arch, class Operands>
 class slide {
+  using T = typename Operands::stored;
+  using S = accumulator_t<T>;
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   using limits = slide_limits<Arch>;
   using kernel = void (*)(const slide_sweep&, const Operands&, const slide_prefetch&);
   static constexpr index_t lanes = io::lanes;
   static constexpr bool is_gradient = Operands::is_gradient;
+  static constexpr bool converts = !std::is_same_v<T, S>;
+  /// What starts an output's sum, or is its dy.
+  using In = std::conditional_t<is_gradient, T, S>;
 
  public:
   /// Runs sweeps on one vector of columns, or on a pair if all their kernels have room for that.
@@ -177,6 +186,7 @@ class slide {
   static constexpr kernel kernel_for() {
     constexpr slide_shape shape = limits::shape_of(Number);
     if constexpr (shape.across > limits::most_across(shape) ||
+                  (converts && shape.taps > limits::longest_converting) ||
                   (Vectors > 1 && !limits::has_pairs(shape, is_gradient))) {
       return nullptr;
     } else {
@@ -188,25 +198,26 @@ class slide {
   template <int Across, int Taps, int Stride, int Vectors>
   struct registers {
     static constexpr int open = slide_shape{Taps, Stride}.open_sums();
-    static constexpr int cache_lines = ceil_div(Vectors * sizeof(batch), cache_line);
+    static constexpr int cache_lines = ceil_div(Vectors * lanes * sizeof(T), cache_line);
 
     /// Moves on by an output. Its sum, or its dy, is `held[v][0]`.
     GRADKERN_INLINE void begin_output(bool exists) {
       GRADKERN_UNROLL (v, Vectors) {
         GRADKERN_UNROLL (i, open - 1) held[v][open - 1 - i] = held[v][open - 2 - i];
-        held[v][0] = exists ? io::load(in + v * lanes) : batch(S{});
+        held[v][0] = exists ? simd<In, Arch>::load(in + v * lanes) : batch(S{});
       }
       in = in_register(in + in_step);
     }
 
     GRADKERN_INLINE void multiply(int parity) {
-      const S* cell = parity == 0 ? cells : in_register(cells + odd_cell);
+      const T* cell = parity == 0 ? cells : in_register(cells + odd_cell);
       GRADKERN_UNROLL (i, cache_lines)
         prefetch<1>(reinterpret_cast<std::uintptr_t>(cell + ahead + i * lanes));
       GRADKERN_UNROLL (both, Across * Vectors) {
         const int r = both / Vectors;
         const int v = both % Vectors;
-        const batch x = in_register(io::load((r == 0 ? cell : cell + beside[r]) + v * lanes));
+        const batch x =
+            in_register(simd<T, Arch>::load((r == 0 ? cell : cell + beside[r]) + v * lanes));
         GRADKERN_UNROLL (i, open) {
           const int j = i * Stride + parity;
           if (j >= Taps) continue;
@@ -225,6 +236,11 @@ class slide {
       if (is_gradient || !exists) return;
       if (clamp != nullptr) [[unlikely]] {
         GRADKERN_UNROLL (v, Vectors) held[v][open - 1] = clamp->clamp(held[v][open - 1]);
+      }
+      if (converts && narrowed != nullptr) {
+        GRADKERN_UNROLL (v, Vectors) simd<T, Arch>::store(narrowed + v * lanes, held[v][open - 1]);
+        narrowed += out_step;
+        return;
       }
       GRADKERN_UNROLL (v, Vectors) io::store(out + v * lanes, held[v][open - 1]);
       out = in_register(out + out_step);
@@ -259,9 +275,10 @@ class slide {
 
     batch taps[std::size_t{Vectors}][std::size_t{Across}][std::size_t{Taps}];
     batch held[std::size_t{Vectors}][std::size_t{open}];
-    const S* cells;
-    const S* in;
+    const T* cells;
+    const In* in;
     S* out;
+    T* narrowed;  // in place of `out`, in the last sweep of a 16-bit dtype
     index_t beside[std::size_t{Across}];
     index_t cell_step, odd_cell, ahead, in_step, out_step;
     const output_op<S>* clamp;
@@ -281,9 +298,10 @@ class slide {
     k.ahead = next.offset + (next.earlier ? k.beside[earlier] : k.beside[Across - 1]);
 
     const index_t outputs = s.outputs;
-    const S* source = on.source + s.run.source;
-    const S* in = nullptr;
+    const T* source = on.source + s.run.source;
+    const In* in = nullptr;
     S* out = nullptr;
+    T* narrowed = nullptr;
     index_t in_line_step = 0;
     index_t out_line_step = 0;
     if constexpr (is_gradient) {
@@ -295,7 +313,12 @@ class slide {
       in = s.is_first ? on.bias : on.partial;
       k.in_step = s.is_first ? 0 : partial_step;
       in_line_step = k.in_step * outputs;
-      out = s.is_last ? on.target + s.first_output : on.partial;
+      out = on.partial;
+      if constexpr (converts) {
+        if (s.is_last) narrowed = on.target + s.first_output;
+      } else {
+        if (s.is_last) out = on.target + s.first_output;
+      }
       k.out_step = s.is_last ? s.output_step : partial_step;
       out_line_step = s.is_last ? s.output_line_step : partial_step * outputs;
       k.clamp = s.is_last && on.op->clamps ? on.op : nullptr;
@@ -310,6 +333,7 @@ class slide {
       k.cells = source;
       k.in = in;
       k.out = out;
+      k.narrowed = narrowed;
       GRADKERN_UNROLL (i, Vectors * open) k.held[i / open][i % open] = S{};
       for (index_t step = 0, edge_end = middle_begin;; edge_end = steps) {
         for (; step < edge_end; ++step) k.edge_step(step, outputs, inside);
@@ -322,7 +346,11 @@ class slide {
       }
       source += s.source_line_step;
       in += in_line_step;
-      out += out_line_step;
+      if (converts && narrowed != nullptr) {
+        narrowed += out_line_step;
+      } else {
+        out += out_line_step;
+      }
     }
     if constexpr (is_gradient) {
       k.for_each_tap(s, on.weights,

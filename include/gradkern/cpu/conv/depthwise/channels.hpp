@@ -1,7 +1,7 @@
 // Depthwise convolution with channels on the lanes, and taps that slide along the width.
 //
 //     for each box of targets, and each block of channels      (one task)
-//       pack the source and stage the target, unless they are channels-last accumulators
+//       pack the source and stage the target, unless they are channels-last
 //       for each strip of rows, and each vector of channels
 //         slide the taps along each row of the strip, and apply the epilogue
 //
@@ -52,8 +52,6 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     const auto out = epilogue_of<Arch>(p_, b.batch, cs, hook_);
     out.copy_bias(memory(bias_), rows_.pitch);
     const volume<T> target = out.target(b.cells);
-    const volume<S> written =
-        rows_.stages() ? rows_.staged(b, cs, memory) : as_accumulators(target);
     // A copy is fastest when it leaves the values as they are. So the kernel applies the epilogue,
     // unless that has a hook, or needs the old values, which only the copy sees.
     const bool late = hook_ != nullptr || p_.accumulate;
@@ -61,13 +59,20 @@ class depthwise_channels_data final : public data_pass<accumulator_t<T>> {
     const S* weights = packed + cs.begin;
     const S* bias = memory(bias_);
     S* partial = rows_.partial(memory);
-    rows_.for_each_column(b, cs, written.strides, memory, [&](const auto& at) {
-      slide<S, Arch, slide_data_operands<S>>::run(
-          at.sweeps,
-          {at.source, weights + at.channel, bias + at.channel, written.data + at.output, partial,
-           &op},
-          at.is_pair, at.next);
-    });
+    const patch<S> source = rows_.source_patch(b, cs, memory);
+    const auto slide_into = [&]<class U>(const U* from, const volume<U>& to) {
+      rows_.for_each_column(b, cs, source, to.strides, memory, [&](const auto& at) {
+        slide<Arch, slide_data_operands<U>>::run(
+            at.sweeps,
+            {from + at.source, weights + at.channel, bias + at.channel, to.data + at.output,
+             partial, &op},
+            at.is_pair, at.next);
+      });
+    };
+    if (rows_.is_in_place()) return slide_into(p_.source.cut(0, b.batch).cut(1, cs).data, target);
+    const volume<S> written =
+        rows_.stages() ? rows_.staged(b, cs, memory) : as_accumulators(target);
+    slide_into(source.cells.data, written);
     if (late) return out.store(written, b);
     if (rows_.stages()) out.end_staging(written, target);
   }
@@ -92,8 +97,8 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   // The boxes set the order of the sums, so they are cut for a fixed number of threads.
   static constexpr int threads_assumed = 4;
-  /// A chunk of fewer positions, or a box of fewer elements, would not repay its set-up.
-  static constexpr index_t least_positions = 256, least_elements = 1 << 16;
+  /// A chunk of fewer positions, or a box of fewer products, would not repay its set-up.
+  static constexpr index_t least_positions = 256, least_products = 1 << 19;
 
  public:
   depthwise_channels_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
@@ -101,9 +106,10 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
         factors_(p, setup.prologue),
         rows_(p.win, direction::forward, factors_.x, factors_.dy, false),
         tap_pitch_(spread_pitch<S>(rows_.pitch)) {
-    rows_.boxes.cut_between_rows(std::min({min_boxes(threads_assumed, rows_.blocks),
-                                           p.dy.sizes[0] * p.dy.positions() / least_positions,
-                                           p.dy.size() / rows_.blocks / least_elements}));
+    rows_.boxes.cut_between_rows(
+        std::min({min_boxes(threads_assumed, rows_.blocks),
+                  p.dy.sizes[0] * p.dy.positions() / least_positions,
+                  capped_product(p.dy.size(), p.win.taps()) / rows_.blocks / least_products}));
     rows_.reserve(true, tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;
     this->partial_size = tap_pitch_ * p.win.taps();
@@ -116,19 +122,7 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
     std::fill_n(partial, this->partial_size, S{});
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
-      const box b = rows_.boxes[step];
-      const source_volume<T> given = cut(factors_.dy, b).channels(cs);
-      volume<const S> dy = as_accumulators(given.raw);
-      if (rows_.stages()) {
-        const volume<S> staged = rows_.staged(b, cs, memory);
-        given.template copy_to<Arch>(staged);
-        dy = staged;
-      }
-      rows_.for_each_column(b, cs, dy.strides, memory, [&](const auto& at) {
-        slide<S, Arch, slide_gradient_operands<S>>::run(
-            at.sweeps, {at.source, dy.data + at.output, partial + at.vector * lanes}, at.is_pair,
-            at.next);
-      });
+      add_box(rows_.boxes[step], cs, partial, memory);
     }
     // The kernel's last vector held the last `lanes` channels. Shift the new ones among them down,
     // to follow the channels of the vector before.
@@ -148,6 +142,23 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
   }
 
  private:
+  void add_box(const box& b, interval cs, S* sums, scratch memory) const {
+    const patch<S> x = rows_.source_patch(b, cs, memory);
+    const auto slide_over = [&]<class U>(const U* from, const volume<const U>& dy) {
+      rows_.for_each_column(b, cs, x, dy.strides, memory, [&](const auto& at) {
+        slide<Arch, slide_gradient_operands<U>>::run(
+            at.sweeps, {from + at.source, dy.data + at.output, sums + at.vector * lanes},
+            at.is_pair, at.next);
+      });
+    };
+    const source_volume<T> dy = cut(factors_.dy, b).channels(cs);
+    if (rows_.is_in_place()) return slide_over(p_.x.cut(0, b.batch).cut(1, cs).data, dy.raw);
+    if (!rows_.stages()) return slide_over(x.cells.data, as_accumulators(dy.raw));
+    const volume<S> staged = rows_.staged(b, cs, memory);
+    dy.template copy_to<Arch>(staged);
+    slide_over(x.cells.data, volume<const S>(staged));
+  }
+
   const conv_weight_problem<T>& p_;
   weight_factors<T> factors_;
   depthwise_rows<T, Arch> rows_;

@@ -149,7 +149,10 @@ struct depthwise_channels_engine {
       w.sweeps /= 2;  // for pairs of vectors
       w.lines /= 2;
     }
-    const bool usable = n.groups >= counts::lanes && pass.element_bytes == index_t{sizeof(S)};
+    const bool converts = pass.source_channels_last && pass.target_channels_last &&
+                          pass.win.axes[2].kernel <= slide_limits<Arch>::longest_converting;
+    const bool usable =
+        n.groups >= counts::lanes && (converts || pass.element_bytes == index_t{sizeof(S)});
     if (!usable || !pass.source_channels_last)
       w.add_moves(n.sources * per_channel, pass.source_channels_last);
     if (!usable || !pass.target_channels_last)
@@ -158,7 +161,8 @@ struct depthwise_channels_engine {
     if (!fills_vectors(true, pass.size.groups, counts::lanes) && pass.source_channels_last)
       w.loads *= 2;
     w.setups = (w.copies + w.transposes) / 2048;
-    w.conversions = n.converted((n.sources + n.targets) * per_channel);
+    w.conversions =
+        n.converted((usable ? w.loads : n.sources * per_channel) + n.targets * per_channel);
     return w;
   }
 

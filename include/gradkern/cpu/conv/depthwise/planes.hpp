@@ -90,7 +90,7 @@ class depthwise_planes {
       for (index_t d = 0; d < out.sizes[2]; ++d) {
         const auto on = operands_of(source.data + (c * source.strides[1] + d * plane_step),
                                     c * out.strides[1] + d * out.strides[2]);
-        slide<S, Arch, std::remove_const_t<decltype(on)>>::run(sweeps, on);
+        slide<Arch, std::remove_const_t<decltype(on)>>::run(sweeps, on);
       }
     }
 

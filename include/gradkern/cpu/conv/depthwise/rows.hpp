@@ -11,7 +11,8 @@ namespace gradkern::detail {
 
 /// Cuts a pass into blocks of channels and boxes, and a box into strips of rows. The data pass and
 /// the weight gradient share it: the *output* is the target of one and dy of the other.
-/// Channels-last accumulators are used in place, and other tensors pass through scratch memory.
+/// Channels-last tensors are used in place, and others pass through accumulators in scratch memory.
+/// The kernels of a 16-bit dtype convert both sides or neither.
 template <class T, class Arch>
 class depthwise_rows {
   using S = accumulator_t<T>;
@@ -41,6 +42,9 @@ class depthwise_rows {
         packs_(!is_usable(source)),
         stages_(must_stage || !is_usable(output)) {
     const index_t channels_in_all = source.raw.sizes[1];
+    if (!std::is_same_v<T, S> &&
+        (packs_ || stages_ || win.axes[2].kernel > limits::longest_converting))
+      packs_ = stages_ = true;
     const bool copies = packs_ || stages_;
     const bool transposes = source.raw.strides[1] != 1 || output.raw.strides[1] != 1;
     // Memory streams best with all channels of a position together, so channels that lie side by
@@ -106,32 +110,48 @@ class depthwise_rows {
     index_t vector;   // its number within the block
     index_t channel;  // its first channel there; the last vector overlaps the one before
     bool is_pair;
-    const S* source;
-    index_t output;  // as an offset
+    index_t source, output;  // as offsets
     slide_prefetch next;
   };
 
   using column_visitor = callback<void(const column&)>;
 
+  /// Whether both sides are used in place, so that the kernels see `T`.
+  bool is_in_place() const { return !packs_ && !stages_; }
+
+  /// Packs the source of a box, or describes it where it lies. Its data is null if that is 16-bit.
+  patch<S> source_patch(const box& b, interval cs, scratch memory) const {
+    const source_volume<T> from = source_.channels(cs);
+    if (!packs_) {
+      const volume<const T> samples = from.raw.cut(0, b.batch);
+      return {{}, {as_accumulators(samples).data, samples.sizes, samples.strides}};
+    }
+    if (cs.size() < lanes) std::fill_n(memory(patch_), patch_size_, S{});
+    if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
+    const auto [depth, height, width] = from.raw.extent();
+    const box all{b.batch, {{{0, depth}, {0, height}, {0, width}}}};
+    const volume<S> planes = channels_last_volume(memory(patch_), all, cs.size(), pitch);
+    from.samples(b.batch).template copy_to<Arch>(planes);
+    return {{}, planes};
+  }
+
   /// Visits all columns of `b`, whose outputs have these `strides`.
-  [[gnu::noinline]] void for_each_column(const box& b, interval cs,
+  [[gnu::noinline]] void for_each_column(const box& b, interval cs, const patch<S>& source,
                                          const std::array<index_t, 5>& strides, scratch memory,
                                          column_visitor visit) const {
-    const patch<S> source = source_patch(b, cs, memory);
     const index_t source_strip = strip_rows_ * win_.axes[1].stride * source.cells.strides[3];
     const index_t output_strip = strip_rows_ * strides[3];
     phase depth;
     index_t strips = 1;
     const auto run_list = [&](sweep_list list) {
       const index_t plane_step = depth.targets.count > 1 ? source.target_step(depth, 0) : 0;
-      for_each_index({b.batch.size(), strips, depth.targets.count}, [&](index_t n, index_t i,
-                                                                        index_t z) {
-        const index_t plane = depth.targets[z] - b.cells[0].begin;
-        visit_channels(
-            list, cs.size(),
-            source.cells.data + (n * source.cells.strides[0] + i * source_strip + z * plane_step),
-            n * strides[0] + i * output_strip + plane * strides[2], source_strip, visit);
-      });
+      for_each_index(
+          {b.batch.size(), strips, depth.targets.count}, [&](index_t n, index_t i, index_t z) {
+            const index_t plane = depth.targets[z] - b.cells[0].begin;
+            visit_channels(
+                list, cs.size(), n * source.cells.strides[0] + i * source_strip + z * plane_step,
+                n * strides[0] + i * output_strip + plane * strides[2], source_strip, visit);
+          });
     };
     typename schedule::builder sweeps(schedule_, source, memory, run_list);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
@@ -159,13 +179,12 @@ class depthwise_rows {
 
  private:
   static bool is_usable(const source_volume<T>& v) {
-    return std::is_same_v<T, S> && v.prologue == nullptr && v.raw.strides[1] == 1 &&
-           v.raw.sizes[1] >= lanes;
+    return v.prologue == nullptr && v.raw.strides[1] == 1 && v.raw.sizes[1] >= lanes;
   }
 
   /// Whether the cells along a line, used in place, fall in few sets of the L1 cache.
   bool crowds_cache() const {
-    return !packs_ && source_.raw.strides[4] * index_t{sizeof(S)} % (8 * index_t{cache_line}) == 0;
+    return !packs_ && source_.raw.strides[4] * index_t{sizeof(T)} % (8 * index_t{cache_line}) == 0;
   }
 
   /// Whether L1 holds a pair of vectors of the rows that a line of so many `outputs` uses.
@@ -197,7 +216,7 @@ class depthwise_rows {
   }
 
   /// Visits the columns of one plane. What follows its last channels lies `next_strip` further on.
-  void visit_channels(sweep_list list, index_t channels, const S* source, index_t output,
+  void visit_channels(sweep_list list, index_t channels, index_t source, index_t output,
                       index_t next_strip, column_visitor visit) const {
     const index_t last = std::max<index_t>(channels - lanes, 0);
     const bool takes_turns = halves_lines();
@@ -256,18 +275,6 @@ class depthwise_rows {
 
   patch_layout<S, Arch> patch_for(const box& b) const {
     return {win_, way_, b, pitch, lanes_hold::channels};
-  }
-
-  patch<S> source_patch(const box& b, interval cs, scratch memory) const {
-    const source_volume<T> from = source_.channels(cs);
-    if (!packs_) return {{}, as_accumulators(from.raw.cut(0, b.batch))};
-    if (cs.size() < lanes) std::fill_n(memory(patch_), patch_size_, S{});
-    if (!packs_planes_) return patch_for(b).fill(from, memory(patch_));
-    const auto [depth, height, width] = from.raw.extent();
-    const box all{b.batch, {{{0, depth}, {0, height}, {0, width}}}};
-    const volume<S> planes = channels_last_volume(memory(patch_), all, cs.size(), pitch);
-    from.samples(b.batch).template copy_to<Arch>(planes);
-    return {{}, planes};
   }
 
   const window& win_;
