@@ -288,6 +288,8 @@ class slide {
   static void sweep(const slide_sweep& s, const Operands& on, const slide_prefetch& next) {
     registers<Across, Taps, Stride, Vectors> k;
     constexpr int open = k.open;
+    // Two steps at a time halve the moves that shift the sums.
+    constexpr int together = Taps >= 3 && Vectors == 1 && !converts ? 2 : 1;
     k.for_each_tap(s, on.weights, [](batch& tap, const S* at) GRADKERN_INLINE {
       tap = is_gradient ? batch(S{}) : io::load(at);
     });
@@ -338,10 +340,8 @@ class slide {
       for (index_t step = 0, edge_end = middle_begin;; edge_end = steps) {
         for (; step < edge_end; ++step) k.edge_step(step, outputs, inside);
         if (step == steps) break;
-        // Two steps at a time halve the moves that shift the sums.
-        for (; step + 1 < middle_end; step += 2) {
-          k.middle_step();
-          k.middle_step();
+        for (; step + together <= middle_end; step += together) {
+          GRADKERN_UNROLL (i, together) k.middle_step();
         }
       }
       source += s.source_line_step;
