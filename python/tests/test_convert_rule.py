@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 import re
 
 import gradkern.torch as gkt
@@ -29,7 +30,7 @@ LEAST = [
     (nn.ConvTranspose1d(4, 4, 4, 2), (1, 4, 4096)),
     (nn.BatchNorm1d(4), (1, 4, 1 << 16)),
     (nn.InstanceNorm1d(4), (1, 4, 1 << 12)),
-    (nn.GroupNorm(2, 4), (1, 4, 1 << 16)),
+    (nn.GroupNorm(2, 4), (1, 4, 1 << 18)),
     (nn.MaxPool1d(2), (1, 4, 1 << 12)),
     (nn.AvgPool1d(2), (1, 4, 1 << 12)),
     (nn.Upsample(scale_factor=2), (1, 4, 1 << 11)),
@@ -78,9 +79,9 @@ def test_pytorch_keeps_bfloat16_where_the_processor_multiplies_it(flags, expecte
         assert "".join(runner[0] for runner in runners(model, x)) == expected
 
 
-def fake_on_gpu(shape, is_last):
+def fake(shape, is_last, device="cuda"):
     order = [0, *range(2, len(shape)), 1] if is_last else [*range(len(shape))]
-    return torch.empty_permuted(shape, order, device="cuda", dtype=torch.bfloat16)
+    return torch.empty_permuted(shape, order, device=device, dtype=torch.bfloat16)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +97,10 @@ def fake_on_gpu(shape, is_last):
         ((2, 64, 24, 24, 24), (64, 1, 5, 5, 5), 64, LAST, True, True, True),
         ((64, 96, 28, 28), (96, 1, 3, 3), 96, FIRST, False, True, True),
         ((64, 96, 28, 28), (96, 1, 3, 3), 96, LAST, False, False, False),
+        ((64, 1, 22, 1000), (8, 1, 1, 64), 1, FIRST, False, False, False),
+        ((64, 3, 224, 224), (768, 3, 16, 16), 1, LAST, True, False, False),
+        ((64, 3, 224, 224), (64, 3, 7, 7), 1, LAST, False, True, True),
+        ((64, 64, 56, 56), (64, 64, 13, 13), 1, LAST, False, False, False),
         ((64, 128, 56, 56), (128, 4, 3, 3), 32, LAST, False, False, False),
     ],
 )
@@ -103,8 +108,8 @@ def test_a_gpu_s_convolutions(x, w, groups, is_last, has_bias, on_hopper, elsewh
     for is_hopper, expected in ((True, on_hopper), (False, elsewhere)):
         monkeypatch.setattr(_gpu, "is_hopper", lambda _, answer=is_hopper: answer)
         with FakeTensorMode():
-            bias = fake_on_gpu(w[:1], FIRST) if has_bias else None
-            tensors = fake_on_gpu(x, is_last), fake_on_gpu(w, is_last), bias
+            bias = fake(w[:1], FIRST) if has_bias else None
+            tensors = fake(x, is_last), fake(w, is_last), bias
             function = getattr(functional, f"conv{len(x) - 2}d")
             assert _rule.judge(function, *tensors, groups=groups).is_ours == expected
 
@@ -137,6 +142,25 @@ def test_the_early_answer_never_contradicts_the_rule(layer, rank, device):
             with Judge():
                 layer(x)
     assert verdicts
+    assert not any(verdict.is_ours for verdict in verdicts)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_nor_does_that_on_a_convolution(device, monkeypatch):
+    monkeypatch.setattr(_gpu, "is_hopper", lambda _: True)
+    pick, verdicts = random.Random(0).choice, []
+    for _ in range(300):
+        axes, groups, transposed = pick([1, 2, 3]), pick([1, 1, 32]), pick([False, True])
+        inputs, outputs = (groups * pick([1, 4, 32, 64, 256]) for _ in range(2))
+        kind = getattr(nn, f"Conv{'Transpose' * transposed}{axes}d")
+        layer = kind(inputs, outputs, pick([1, 3, 11]), pick([1, 2]), groups=groups, device="meta")
+        with FakeTensorMode():
+            x = fake((pick([1, 64]), inputs, *[pick([16, 64])] * axes), pick([FIRST, LAST]), device)
+            w = fake(layer.weight.shape, pick([FIRST, LAST]), device)
+            bias = pick([None, fake([outputs], FIRST, device)])
+            if _conv_rule.foregone(layer, x):
+                verdicts.append(_conv_rule.judge(x, w, bias, layer.stride, groups, transposed))
+    assert len(verdicts) > 20
     assert not any(verdict.is_ours for verdict in verdicts)
 
 

@@ -5,17 +5,18 @@ On the CPU that turns on the cost of the call and on the dtype. On a GPU our ker
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gradkern._params import PerAxis
 from gradkern.torch import _gpu
-from gradkern.torch._layout import layout, per_axis
+from gradkern.torch._layout import is_channels_last, layout, per_axis
 from gradkern.torch._registry import autocast_dtype, is_autocast
 from gradkern.torch._verdict import TINY, Verdict, is_tiny, ours, settled, theirs, too_small
 
@@ -47,16 +48,16 @@ NATIVE_PRODUCTS = native_products(
 class Layer(NamedTuple):
     """What the rule reads of a call. The channels are those of one group."""
 
-    dtype: torch.dtype
+    read: int  #: the elements of the input
     groups: int
     inputs: int
     outputs: int
     kernel: Sequence[int]
-    is_strided: bool
-    written: int  #: the elements of the result, but for its borders
-    products: int
+    stride: Sequence[int]
+    is_transposed: bool
     is_channels_last: bool
     has_bias: bool
+    dtype: torch.dtype
 
     @property
     def width(self) -> int:
@@ -66,27 +67,16 @@ class Layer(NamedTuple):
     def is_pointwise(self) -> bool:
         return max(self.kernel) == 1
 
+    @property
+    def written(self) -> int:
+        """The elements of the result, but for its borders."""
+        step, alike = math.prod(self.stride), self.read * self.outputs // self.inputs
+        return alike * step if self.is_transposed else alike // step
 
-def describe(
-    x: Tensor, w: Tensor, bias: Tensor | None, stride: PerAxis, groups: int, transposed: bool
-) -> Layer:
-    rows, columns, *kernel = [settled(size) for size in w.shape]
-    inputs, outputs = (rows // groups, columns) if transposed else (columns, rows // groups)
-    step = math.prod(per_axis("conv", "stride", stride, len(kernel)))
-    read = settled(x.numel())
-    written = read * outputs * step // inputs if transposed else read * outputs // (inputs * step)
-    return Layer(
-        dtype=autocast_dtype(x) if is_autocast(x) and x.dtype != torch.float64 else x.dtype,
-        groups=groups,
-        inputs=inputs,
-        outputs=outputs,
-        kernel=kernel,
-        is_strided=step > 1,
-        written=written,
-        products=(read * outputs if transposed else written * inputs) * math.prod(kernel),
-        is_channels_last=layout(x, w) == "channels_last",
-        has_bias=bias is not None,
-    )
+    @property
+    def products(self) -> int:
+        sums = self.read * self.outputs if self.is_transposed else self.written * self.inputs
+        return sums * math.prod(self.kernel)
 
 
 def from_products(layer: Layer, power: int, kind: str) -> Verdict:
@@ -98,7 +88,7 @@ def from_products(layer: Layer, power: int, kind: str) -> Verdict:
 def on_cpu(layer: Layer) -> Verdict:
     if layer.width >= 16 and (unit := NATIVE_PRODUCTS.get(layer.dtype)):
         # We widen to float32. Winograd makes up for twice its rate, but not for AMX's.
-        suits_winograd = list(layer.kernel[-2:]) == [3, 3] and not layer.is_strided
+        suits_winograd = list(layer.kernel[-2:]) == [3, 3] and max(layer.stride) == 1
         if unit == "AMX" or not suits_winograd:
             return theirs(f"PyTorch multiplies 16-bit numbers with {unit}")
     if layer.groups > 1:  # for which PyTorch's own call is dear
@@ -109,7 +99,7 @@ def on_cpu(layer: Layer) -> Verdict:
 
 
 def grouped_on_gpu(layer: Layer) -> Verdict:
-    if len(layer.kernel) == 3 and max(layer.inputs, layer.outputs) <= 16:
+    if len(layer.kernel) == 3 and max(layer.inputs, layer.outputs) <= 4:
         return from_products(layer, 24, "small groups in 3-D")
     if layer.inputs > 1:
         return theirs("cuDNN is as fast on groups of several channels")
@@ -124,8 +114,13 @@ def on_gpu(layer: Layer, is_hopper: bool) -> Verdict:
         return theirs("dense float64 layers are left to cuDNN")
     if layer.is_pointwise and not layer.is_channels_last:
         return theirs("a channels-first pointwise layer is a product that gradkern would transpose")
-    if not is_hopper and (layer.width > 32 or layer.is_pointwise):
-        return theirs("gradkern's kernels for wide and pointwise layers need a Hopper card")
+    if layer.width < 8 and max(layer.kernel) > 9:
+        return theirs("cuDNN has faster gradients for a long kernel on few channels")
+    if layer.width > 32 or layer.is_pointwise:  # where only the wgmma engine keeps up
+        if not is_hopper:
+            return theirs("gradkern's kernels for wide and pointwise layers need a Hopper card")
+        if math.prod(layer.kernel) > 128 or max(layer.stride) > 8:
+            return theirs("gradkern's kernels for wide layers end at 128 taps and a stride of 8")
     if layer.has_bias and layer.written >= 1 << 25:
         return ours("PyTorch adds the bias to 2^25 elements or more in a pass of its own")
     if layer.is_pointwise or layer.width >= 256:
@@ -139,7 +134,15 @@ def judge(
 ) -> Verdict:
     if is_tiny(x):
         return too_small(TINY.on(x))
-    layer = describe(x, w, bias, stride, groups, transposed)
+    rows, columns, *kernel = [settled(size) for size in w.shape]
+    inputs, outputs = (rows // groups, columns) if transposed else (columns, rows // groups)
+    layer = Layer(
+        *(settled(x.numel()), groups, inputs, outputs),
+        *(kernel, per_axis("conv", "stride", stride, len(kernel)), transposed),
+        is_channels_last=layout(x, w) == "channels_last",
+        has_bias=bias is not None,
+        dtype=autocast_dtype(x) if is_autocast(x) and x.dtype != torch.float64 else x.dtype,
+    )
     if not x.is_cuda:
         return on_cpu(layer)
     if torch.compiler.is_compiling():
@@ -147,6 +150,29 @@ def judge(
 
         return on_gpu(layer, is_hopper(x.device.index))
     return on_gpu(layer, _gpu.is_hopper(x.device.index))
+
+
+def foregone(layer: nn.Module, x: Tensor) -> Verdict | None:
+    """Why PyTorch keeps a layer's call whatever its tensors' other traits, if it does."""
+    sizes = (layer.groups, layer.in_channels, layer.out_channels, layer.kernel_size, layer.stride)
+    try:
+        return kept_at_best(x.numel(), x.is_cuda, is_channels_last(x), layer.transposed, *sizes)
+    except (RuntimeError, TypeError, ValueError, ZeroDivisionError):  # a call that will be refused
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def kept_at_best(
+    read: int, is_cuda: bool, is_last: bool, transposed: bool, groups: int, *sizes: Any
+) -> Verdict | None:
+    """We do best in float32, with a bias and on Hopper. The weight may make it channels-last."""
+    inputs, outputs, kernel, stride = sizes
+    geometry = (read, groups, inputs // groups, outputs // groups, kernel)
+    stride, verdicts = per_axis("conv", "stride", stride, len(kernel)), []
+    for last in (is_last, True):
+        layer = Layer(*geometry, stride, transposed, last, True, torch.float32)
+        verdicts.append(on_gpu(layer, is_hopper=True) if is_cuda else on_cpu(layer))
+    return None if any(verdict.is_ours for verdict in verdicts) else verdicts[0]
 
 
 def conv(

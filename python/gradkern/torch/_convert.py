@@ -20,7 +20,14 @@ from gradkern.torch._methods import MARK, rerouted
 from gradkern.torch._operator import Function
 from gradkern.torch._reroute import DTYPES, Rerouting
 from gradkern.torch._resample import MODES
-from gradkern.torch._rule import BATCH_NORMS, INSTANCE_NORMS, floor_of, foregone, kinds
+from gradkern.torch._rule import (
+    BATCH_NORMS,
+    CONVOLUTIONS,
+    INSTANCE_NORMS,
+    floor_of,
+    foregone,
+    kinds,
+)
 from gradkern.torch._verdict import LOG, Policy
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -35,7 +42,6 @@ MEMORY_BOUND = (
 KINDS = (*OURS, *MEMORY_BOUND)
 FLOORS = {kind: floor_of(kind) for kind in KINDS}
 TRANSPOSED = kinds("ConvTranspose")
-CONVOLUTIONS = kinds("Conv", "ConvTranspose")
 #: The methods by which some of PyTorch's `forward`s reach the function.
 LOWER_METHODS = ("_conv_forward", "_apply_instance_norm")
 # What a user might expect to be converted.

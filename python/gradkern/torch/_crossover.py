@@ -1,14 +1,16 @@
 """From which size our norms, poolings, upsampling and softmax repay the cost of their call.
 
 These layers do little for each element, so the rule for each is a least number of elements. They
-were measured on a Zen 5 and on an H200, where a training step must save about 0.15 ms of the card's
-time. Every rule takes the arguments of its namesake in `torch.nn.functional`.
+were measured on one and two threads of a Zen 5, and on an H200, where a training step must save
+about 0.15 ms of the card's time. Every rule takes the arguments of its namesake in
+`torch.nn.functional`.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradkern._params import Factors, PerAxis
@@ -36,7 +38,7 @@ UPSAMPLING = Least(14, 23)
 SOFTMAX = Least(16, 24)
 
 EVALUATING = theirs("in evaluation it is one pass, which PyTorch makes at the speed of memory")
-AS_FAST = theirs("PyTorch's kernel is as fast for this shape")
+CLOSE_RACE = theirs("for this shape and dtype, gradkern's kernel saves too little")
 
 
 def from_size(elements: int, power: int) -> Verdict:
@@ -81,6 +83,8 @@ def batch_norm(
 ) -> Verdict:
     if not training:
         return EVALUATING
+    if input.is_cuda and input.dtype != torch.bfloat16 and input.stride(1) == 1:  # as cuDNN likes
+        return CLOSE_RACE
     is_close = input.dim() == 2 or (is_last(input) and (input.is_cpu or input.dim() == 4))
     return from_size(input.numel(), BATCH_NORM.on(input) + 2 * is_close)
 
@@ -91,10 +95,9 @@ def instance_norm(input: Tensor, *_: Any, **__: Any) -> Verdict:
 
 
 def group_norm(input: Tensor, num_groups: int, *_: Any, **__: Any) -> Verdict:
-    if input.is_cpu:
-        return from_size(
-            input.numel(), GROUP_NORM.cpu + max(for_gradient(input), 2 * is_last(input))
-        )
+    if input.is_cpu:  # where PyTorch's channels-last gradient is slow if a group fills no vector
+        is_slow = is_last(input) and is_training(input) and input.shape[1] < 8 * num_groups
+        return from_size(input.numel(), GROUP_NORM.cpu + (0 if is_slow else 2))
     # PyTorch gives each group of a sample one block of threads, which is slow only for a large one.
     verdict = from_size(input.numel(), GROUP_NORM.gpu)
     if verdict.is_ours and settled(math.prod(input.shape[1:]) // num_groups) < 1 << 17:
@@ -103,38 +106,40 @@ def group_norm(input: Tensor, num_groups: int, *_: Any, **__: Any) -> Verdict:
 
 
 def row_norm(x: Tensor, sizes: PerAxis, later: int) -> Verdict:
+    """`later` raises the power on the CPU."""
     width = math.prod(sizes) if isinstance(sizes, Sequence) else sizes
     if x.is_cuda and settled(width) > 256:  # a row then fills PyTorch's block of threads
-        return AS_FAST
-    return from_size(x.numel(), ROW_NORM.on(x) + later)
+        return CLOSE_RACE
+    return from_size(x.numel(), ROW_NORM.on(x) + later * x.is_cpu)
 
 
 def layer_norm(input: Tensor, normalized_shape: PerAxis, *_: Any, **__: Any) -> Verdict:
-    return row_norm(input, normalized_shape, for_gradient(input))
+    return row_norm(input, normalized_shape, 6 if is_training(input) else 2)
 
 
 def rms_norm(input: Tensor, normalized_shape: PerAxis, *_: Any, **__: Any) -> Verdict:
     """On the CPU, PyTorch has no kernel for its gradient, but only a formula."""
-    return row_norm(input, normalized_shape, 2 * (input.is_cpu and not is_training(input)))
+    return row_norm(input, normalized_shape, 0 if is_training(input) else 4)
 
 
 def softmax(input: Tensor, dim: int | None = None, *_: Any, **__: Any) -> Verdict:
     if input.is_cuda and dim in (-1, input.dim() - 1):
-        return AS_FAST
+        return CLOSE_RACE
     return from_size(input.numel(), SOFTMAX.on(input) + for_gradient(input))
 
 
 def max_pool(input: Tensor, *_: Any, **__: Any) -> Verdict:
     is_close = input.is_cpu and is_last(input)
     if is_close and is_training(input):
-        return AS_FAST
-    return from_size(input.numel(), POOLING.on(input) + for_gradient(input) + 2 * is_close)
+        return CLOSE_RACE
+    return from_size(input.numel(), POOLING.on(input) + for_gradient(input) + 4 * is_close)
 
 
-def local_pool(x: Tensor) -> Verdict:
-    if x.dim() == 5:
-        return keeping_layout(x, from_size(x.numel(), POOLING.on(x) + for_gradient(x)))
-    return from_size(x.numel(), POOLING.on(x) + (6 if x.is_cpu and is_last(x) else for_gradient(x)))
+def local_pool(x: Tensor, later: int = 0) -> Verdict:
+    """`later` is as for `row_norm`."""
+    later = 8 if x.dim() == 4 and is_last(x) else later + for_gradient(x)
+    verdict = from_size(x.numel(), POOLING.on(x) + later * x.is_cpu)
+    return keeping_layout(x, verdict) if x.dim() == 5 else verdict
 
 
 def avg_pool(
@@ -148,7 +153,7 @@ def avg_pool(
 def adaptive_avg_pool(input: Tensor, output_size: Any) -> Verdict:
     sizes = output_size if isinstance(output_size, Sequence) else [output_size]
     if any(size != 1 for size in sizes):
-        return local_pool(input)
+        return local_pool(input, later=2)
     if input.is_cuda or not is_training(input):
         return theirs("PyTorch's global pooling reads at the speed of memory")
     return from_size(input.numel(), POOLING.cpu + 4)
@@ -172,7 +177,9 @@ def interpolate(
     if input.is_cuda:
         later = (2 if is_last(input) else 4) * is_nearest
     elif is_last(input):
-        later = 8 if is_nearest else 4 if mode == "trilinear" else 6
+        if input.dim() == 4 and (is_nearest or not is_training(input)):
+            return CLOSE_RACE
+        later = 4 if mode == "trilinear" else 8
     else:
         later = for_gradient(input)
     elements = max(settled(input.numel()), settled(math.prod([*input.shape[:2], *cells])))

@@ -6,6 +6,7 @@ card. It times nothing, so it gives the same verdict on every run. It takes fake
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +22,7 @@ def kinds(*names: str) -> tuple[type, ...]:
 
 BATCH_NORMS = kinds("BatchNorm", "LazyBatchNorm")
 INSTANCE_NORMS = kinds("InstanceNorm", "LazyInstanceNorm")
+CONVOLUTIONS = kinds("Conv", "ConvTranspose")
 #: The smallest input that we take of these layers, unless its layout decides. For others, `TINY`.
 LEAST: dict[tuple[type, ...], Least] = {
     BATCH_NORMS: _crossover.BATCH_NORM,
@@ -66,22 +68,29 @@ class Floor(NamedTuple):
     sizes: list[tuple[int, Verdict]]
     layout_matters: bool
     is_batch_norm: bool
+    is_convolution: bool
 
 
 def floor_of(kind: type) -> Floor:
     least = next((least for family, least in LEAST.items() if kind in family), TINY)
     sizes = [(1 << power, too_small(power)) for power in least]
-    return Floor(sizes, kind in LAYOUT_MATTERS, kind in BATCH_NORMS)
+    return Floor(sizes, kind in LAYOUT_MATTERS, kind in BATCH_NORMS, kind in CONVOLUTIONS)
 
 
 def foregone(layer: nn.Module, floor: Floor, x: Any) -> Verdict | None:
     """Why PyTorch keeps a layer's call, if that is plain before the layer runs. Asking this costs
     a fraction of the way to `judge`, which would agree."""
-    sizes, layout_matters, is_batch_norm = floor
+    sizes, layout_matters, is_batch_norm, is_convolution = floor
     if is_batch_norm and not layer.training and layer.track_running_stats:
         return _crossover.EVALUATING
-    if type(x) is Tensor and not in_jit_trace():
-        least, verdict = sizes[1 if x.is_cuda else 0]
-        if x.numel() < least and (not layout_matters or x.is_contiguous()):
-            return verdict
+    if type(x) is not Tensor or in_jit_trace():
+        return None
+    least, verdict = sizes[1 if x.is_cuda else 0]
+    if x.numel() < least and (not layout_matters or x.is_contiguous()):
+        return verdict
+    if is_convolution:
+        return _conv_rule.foregone(layer, x)
+    if is_batch_norm and x.dim() > 1 and not x.is_nested and x.layout == torch.strided:
+        verdict = _crossover.batch_norm(x, None, None, training=True)
+        return None if verdict.is_ours else verdict
     return None
