@@ -107,8 +107,8 @@ class signature_writer {
  private:
   bool add_tensor(nb::handle tensor) {
     const std::optional<dltensor> given = describe_if_plain(tensor);
-    return given &&
-           put(attribute_holds(tensor, attached->requires_grad) ? 'G' : 'T', given->ndim) &&
+    if (!given || given->ndim == 0) return false;  // one without axes may stand for a number
+    return put(attribute_holds(tensor, attached->requires_grad) ? 'G' : 'T', given->ndim) &&
            put('d', given->device) && put('e', given->dtype) &&
            append(per_axis_of(*given, given->shape)) && append(per_axis_of(*given, given->strides));
   }

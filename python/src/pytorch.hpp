@@ -25,8 +25,8 @@ placement place(int device);
 nb::object needs_gradient(const nb::tuple& arguments);
 
 /// Bytes that are equal for two calls only if their arguments differ at most in the elements and
-/// addresses of plain tensors. `None` if an argument is not one of those, a number, a string, or a
-/// list or tuple of such.
+/// addresses of plain tensors. `None` if an argument is not one of those with axes, a number, a
+/// string, or a list or tuple of such.
 nb::object signature(const nb::tuple& arguments, const nb::dict& keywords);
 
 }  // namespace gradkern::python::pytorch

@@ -122,6 +122,26 @@ def test_whatever_watches_a_later_call_gets_pytorch_s(name, kernels):
     assert not kernels
 
 
+def test_a_tensor_that_stands_for_a_number_is_read_on_each_call():
+    peer, x = nn.BatchNorm2d(4).double(), torch.randn(SHAPE, dtype=torch.float64)
+    ours = converted(peer)
+    for momentum, model in itertools.product([0.5, 0.25, 0.75], [ours, peer]):
+        model.momentum = torch.tensor(momentum)
+        model(x)
+    close(ours.running_var, peer.running_var)
+
+
+@each_layer
+def test_a_tensor_subclass_keeps_its_type(name):
+    class Annotated(torch.Tensor):
+        pass
+
+    ours, peer, x = after_a_call(name, "cpu")
+    y = ours(x.as_subclass(Annotated))
+    assert type(y) is Annotated
+    close(torch.autograd.grad(y.sin().sum(), x), torch.autograd.grad(loss(peer, x), x))
+
+
 def test_calls_share_a_signature_only_if_they_differ_in_values_alone():
     x = torch.ones(2, 3)
     tensors = [x, x.double(), x.half(), x.bfloat16(), x.T, x.T.contiguous(), x[None], x[:0]]

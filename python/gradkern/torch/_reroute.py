@@ -91,11 +91,10 @@ def run_either(
         verdict = WATCHED if is_recorded(True) else decide(function, policy, args, kwargs)
         return follow(verdict, function, policy, args, kwargs)[0]
     is_routine = not (_internals.is_watched() or _internals.in_forward_mode())
-    route = (
-        recall(function, policy, args, kwargs)
-        if is_routine or not is_recorded(False)
-        else Route(WATCHED)
-    )
+    if not is_routine and is_recorded(False):
+        note(WATCHED)
+        return function(*args, **kwargs)
+    route = recall(function, policy, args, kwargs)
     is_routine = is_routine and not _internals.has_saved_tensor_hooks()
     if is_routine and route.direct and LOG.get() is None:
         return route.direct(*args, **kwargs)
