@@ -59,16 +59,17 @@ class weight_pass {
   /// Writes a block of dw from the sum of its partials.
   virtual void store(index_t block, const S* total) const = 0;
 
+  /// The cap keeps adding the chunks up accurate.
+  static constexpr index_t max_chunks = 512;
+
   index_t blocks = 0;
   index_t chunks = 1;
   index_t partial_size = 0;
   scratch_layout run_scratch;  // what one worker needs in `sum`
 
  protected:
-  /// Groups the `steps` of a sum, such as its boxes, into chunks of at least `least` steps. The
-  /// number of chunks is capped, so that adding them up stays accurate.
+  /// Groups the `steps` of a sum, such as its boxes, into chunks of at least `least` steps.
   [[gnu::noinline]] void set_chunks(index_t steps, index_t least) {
-    constexpr index_t max_chunks = 512;
     steps_ = steps;
     chunk_steps_ = even_piece(steps, std::max(least, ceil_div(steps, max_chunks)));
     chunks = std::max<index_t>(ceil_div(steps, chunk_steps_), 1);

@@ -29,7 +29,6 @@ struct work_kinds {
   double l2_misses = usually(2.8);        ///< fetched from beyond L2 again, after a first read
   double l3_misses = usually(3);          ///< those of them that come from memory
   double first_touches = usually(7);      ///< written to memory that the call has just allocated
-  double page_faults = usually(100);      ///< those of them that the system maps anew for each call
   double setups = usually(140);       ///< calls that prepare a kernel, for one tile or one product
   double sweeps = usually(40);        ///< calls of a sliding kernel, or of one point's product
   double lines = usually(10);         ///< lines that a sliding kernel starts and ends

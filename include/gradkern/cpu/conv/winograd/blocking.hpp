@@ -22,8 +22,8 @@ struct winograd_blocking {
   bool overlaid = false;    // each row's results overwrite its strips
 
   // Of the weight gradient:
-  index_t chunk_tiles = 0;  // the tiles that a task sums before it transforms back
-  index_t k_blocks = 1;     // the blocks of dy's channels that share one transform of x
+  index_t chunk_tiles = 0;        // the tiles that a task sums before it transforms back
+  index_t k_blocks_per_task = 1;  // which share one transform of x
 };
 
 /// Chooses a `winograd_blocking`. The data pass's `c_block` and the weight gradient's `tiles` and
@@ -109,7 +109,7 @@ class winograd_blocker {
     const index_t filter = max_subkernel_taps(axes_);
     const index_t per_filter =
         block.tiles == tiles_ ? rows_ * taps_ + filter : rows_ * points_ + 3 * filter;
-    const index_t x_points = block.k_blocks > 1 ? rows_ * points_ : max_points;
+    const index_t x_points = block.k_blocks_per_task > 1 ? rows_ * points_ : max_points;
     return ((rows_ + 1) * source_columns(block.tiles) + x_points * block.tiles) * block.c_block +
            ((rows_ + 1) * tile_ + max_points) * block.tiles * block.k_block +
            (per_filter + max_points + 1) * block.c_block * block.k_block;
@@ -174,7 +174,7 @@ class winograd_blocker {
   void share_x(winograd_blocking& block, index_t most) const {
     winograd_blocking shared = block;
     if (!is_flat()) shared.k_block = even_piece(size_.out, 128 / element, lanes);
-    shared.k_blocks =
+    shared.k_blocks_per_task =
         even_piece(ceil_div(size_.out, shared.k_block), most * block.k_block / shared.k_block);
     if (size_.out > block.k_block && most > 1 && gradient_footprint(shared) <= budget)
       block = shared;

@@ -20,10 +20,12 @@
 // point of a line, are one row's, and stay in L1 or L2. X and Y are two thirds of a whole tile's
 // points, and Y takes X's place where one product finishes it. They fit L2 up to about 32 channels
 // in three dimensions, and may take 7 MiB. U streams past once for each task. The products prefetch
-// the next row of U, this task's targets and the next task's source.
+// the next row of U, this task's targets and the next task's source; or with late weights, the next
+// row of Y and the next panels.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "gradkern/cpu/conv/winograd/data_fallback.hpp"
@@ -56,17 +58,17 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         tile_blocks_(ceil_div(p.target.sizes[0] * max_tiles(axes_), blocking_.tiles)) {
     const index_t rows = max_tile_rows(axes_);
     const index_t columns = max_columns(axes_[2], &winograd_part::sources, blocking_.tiles);
-    source_pitch_ = spread_pitch<S>(columns * blocking_.c_block);
+    strips_pitch_ = spread_pitch<S>(columns * blocking_.c_block);
     results_pitch_ =
         spread_pitch<S>(blocking_.tiles * axes_[2].parts()[0].tile * blocking_.k_block);
     if (blocking_.overlaid)
-      source_pitch_ = results_pitch_ = std::max(source_pitch_, results_pitch_);
-    source_start_ = blocking_.overlaid ? 0 : rows * results_pitch_;
+      strips_pitch_ = results_pitch_ = std::max(strips_pitch_, results_pitch_);
+    strips_start_ = blocking_.overlaid ? 0 : rows * results_pitch_;
 
     scratch_layout& layout = this->run_scratch;
     // The fallback runs when X and Y are dead, and so shares their memory.
     arena_ = layout.reserve<S>(
-        std::max(source_start_ + (rows + 1) * source_pitch_, fallback_.arena_size()));
+        std::max(strips_start_ + (rows + 1) * strips_pitch_, fallback_.arena_size()));
     source_peaks_ = layout.reserve<S>(blocking_.tiles);
     column_peaks_ = layout.reserve<S>(columns);
     first_columns_ = layout.reserve<index_t>(blocking_.tiles);
@@ -175,7 +177,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   bool multiply_tiles(const winograd_task& here, const winograd_task& next, const S* packed,
                       const result_rows<S>& results, const guard_tables<S>& tables,
                       scratch memory) const {
-    strip_rows<S> strips{results.data + source_start_, blocking_.c_block, source_pitch_,
+    strip_rows<S> strips{results.data + strips_start_, blocking_.c_block, strips_pitch_,
                          memory(first_columns_)};
     std::fill_n(tables.source_peaks, here.tiles.size(), S{});
     std::span<const index_t> tiles;
@@ -272,9 +274,9 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
   spatial<index_t> phases_;
   index_t k_blocks_;
   index_t tile_blocks_;
-  index_t source_pitch_;   // between the rows of X
+  index_t strips_pitch_;   // between the rows of X
   index_t results_pitch_;  // and of Y
-  index_t source_start_;   // of X, in the arena
+  index_t strips_start_;   // of X, in the arena
   slot<S> arena_, source_peaks_, column_peaks_, staged_, pack_buffer_;
   slot<index_t> first_columns_, live_tiles_;
   slot<target_set> rejected_;

@@ -13,14 +13,14 @@
 //     blocking, estimate          how many tiles and channels a task takes, and what that costs
 //     axis, tiling                strides, dilations and long kernels, cut into plain problems
 //     matrices, sparse_factors,   the transforms, from their constants up to a plane of a tile
-//       line_transform, square_transform, plane_transform
+//       line_transform, square_transform, plane_transform, cube
 //     strip_reader, tile_writer   tensors to strips, and strips to results
 //     gradient_factor             x or dy, from strips to points
 //     row_products, row_gemm      the products of one row of points
 //     packed_weights              the data pass's weights, transformed early or late
 //     staged_tiles                a task's results, on their way to a fused 16-bit epilogue
 //     guard, gains, term_check,   which results to accept
-//       weight_peaks
+//       weight_peaks, target_list
 //     term_sample                 on each call of a weight gradient: whether another engine
 //                                 takes over (../run.hpp), and what counts as an outlier
 //     rejections, raw_tiles,      the direct sum for the others

@@ -82,17 +82,14 @@ class winograd_estimate {
 
     const double transformed = weight_points_ * filters;
     const double transforming = plane_passes_ * weight_rows_ * filters + transformed;
+    const double read = late_weights ? as_count(pass.win.taps()) * filters : transformed;
+    if (counts::weights_miss_l2(read)) w.l2_misses += read * blocks;
+    if (read * traits::vector_bytes > as_count(traits::l3_bytes)) w.l3_misses = read * blocks;
     if (late_weights) {
       w.weight_transforms = transforming * blocks;
-      return w;
-    }
-    if (counts::weights_miss_l2(transformed)) w.l2_misses += transformed * blocks;
-    if (transformed * traits::vector_bytes > as_count(traits::l3_bytes))
-      w.l3_misses = transformed * blocks;
-    if (pass.packs_weights) {
+    } else if (pass.packs_weights) {
       w.weight_transforms = transforming;
       if (counts::weights_miss_l2(transformed)) w.first_touches = transformed;
-      if (transformed * traits::vector_bytes > reused_bytes) w.page_faults = transformed;
     }
     return w;
   }
@@ -102,9 +99,11 @@ class winograd_estimate {
     const winograd_blocking block = blocker_.weight_gradient(1);
     const double c_blocks = as_count(ceil_div(pass.size.in, block.c_block));
     const double k_blocks = as_count(ceil_div(pass.size.out, block.k_block));
-    const double x_reads = std::ceil(k_blocks / as_count(block.k_blocks));
+    const double x_reads = std::ceil(k_blocks / as_count(block.k_blocks_per_task));
     const double blocks = std::ceil(tiles_ / as_count(block.tiles));
-    const double chunks = std::ceil(tiles_ / as_count(round_up(block.chunk_tiles, block.tiles)));
+    const double chunks =
+        std::min(std::ceil(tiles_ / as_count(round_up(block.chunk_tiles, block.tiles))),
+                 as_count(weight_pass<S>::max_chunks));
     const double filters = n_.groups * n_.in * out_;
     const double x = source_strips_ * in_ * x_reads;
     const double dy = target_strips_ * out_ * c_blocks;
@@ -126,8 +125,6 @@ class winograd_estimate {
   }
 
  private:
-  /// glibc returns a block of 32 MiB to the system when it is freed. The rest is for the tiles.
-  static constexpr double reused_bytes = 28 << 20;
   static constexpr index_t l2 = traits::l2_bytes / index_t{sizeof(S)};
 
   /// The work of products with so many `steps` for each row. They have at `most` so many rows, and

@@ -9,7 +9,7 @@
 // before the bias. It looks no further, because the blocks of channels around it depend on the
 // number of threads. In the data pass, a channel's *scale* is its largest result in the tile, or
 // about its largest possible term if that is more. A weight gradient takes a weighted sum of the
-// magnitudes at the points (gains.hpp) in place of the tile's results, and 1/32 of the largest
+// magnitudes at the points (gains.hpp) in place of the tile's results, and 1/16 of the largest
 // possible term. A vector is rejected if
 //
 // - no channel reaches `accuracy_share` of the vector's largest scale, which risks accuracy;
@@ -95,9 +95,9 @@ class winograd_guard {
   }
 
   /// Whether a tile should go straight to the fallback, because most of its results would be
-  /// rejected. `peak` is the largest magnitude among its source cells, and `centre` that of one
-  /// column in its middle. A centre of zeros is no reason, since the fallback skips windows of
-  /// zeros cheaply.
+  /// rejected. `peak` is the largest magnitude among its source cells, and `centre` the lesser of
+  /// those in its two middle columns. An outlier that every column has goes through the usual
+  /// checks. A centre of zeros is no reason, since the fallback skips windows of zeros cheaply.
   static bool should_bypass(S peak, S centre) {
     return !std::isfinite(peak) || (centre > 0 && centre < peak * S{0x1p-9});
   }
@@ -109,9 +109,10 @@ class winograd_guard {
   /// Near underflow, errors stop shrinking with the data.
   static constexpr S underflow_floor = std::numeric_limits<S>::min() * S{0x1p10};
 
-  batch accuracy_floor_;  // if any channel reaches this, all are accurate enough
-  batch
-      noise_floor_;  // under this, a result's sign is unknown, and so is whether it should be zero
+  /// If any channel reaches this, all are accurate enough.
+  batch accuracy_floor_;
+  /// Under this, a result's sign is unknown, and so is whether it should be zero.
+  batch noise_floor_;
 };
 
 }  // namespace gradkern::detail

@@ -18,8 +18,8 @@ struct line_start {
   index_t to;
 };
 
-/// The lines of one call: a `run` of them from each of the `starts`. A line's outputs may lie on
-/// its own inputs.
+/// The lines of one call: a `run` of one or more from each of the `starts`. A line's outputs may
+/// lie on its own inputs.
 template <class S>
 struct line_pass {
   std::span<const line_start> starts;
@@ -76,7 +76,7 @@ class line_transform {
       S* peak = pass.peaks;
       const S* in = from + start.from;
       S* out = to + start.to;
-      for (index_t left = pass.run.count; left > 0; --left) {
+      for (index_t left = pass.run.count;;) {
         batch x[Columns];
         GRADKERN_UNROLL (c, Columns) {
           const index_t cell = AtEdge ? c - pass.present.begin : c;
@@ -94,6 +94,7 @@ class line_transform {
           io::store(peak, first ? peak_of(x, y) : larger(io::load(peak), peak_of(x, y)));
           peak += pass.peak_step;
         }
+        if (--left == 0) break;
         in = in_register(in + pass.run.from);
         out = in_register(out + pass.run.to);
       }

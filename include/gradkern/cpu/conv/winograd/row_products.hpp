@@ -86,7 +86,8 @@ class row_products {
   /// V, after one free matrix.
   S* transformed_source(scratch memory) const { return memory(source_) + source_pitch_; }
 
-  /// Lists each tile's line in the two transforms, and clears the rows that pad the products.
+  /// Lists each tile's line in the two transforms, and gives a value to the rows that pad the
+  /// products. Any will do, as their results are dropped.
   void list_lines(const block& at, scratch memory) const {
     const index_t count = std::ssize(at.tiles);
     for (index_t i = 0; i < count; ++i) {

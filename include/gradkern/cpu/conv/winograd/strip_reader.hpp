@@ -66,7 +66,7 @@ class strip_reader {
         to.first_columns[strip.ordinal + i] = to.columns + wide.first_column(i);
       const index_t width = strip.w.size() * wide.tile + wide.halo(side);
       const strip_cells cells = cells_of(source.raw, sub, side, strip);
-      const strip_writer out{apply, cells.present, sub, to, memory(buffer_)};
+      const column_writer out{apply, cells.present, sub, to, memory(buffer_)};
       out.fill_zeros({0, cells.columns.begin}, channels);
       out.fill_zeros({cells.columns.end, width}, channels);
       if (!cells.columns.empty()) {
@@ -89,7 +89,7 @@ class strip_reader {
   };
 
   /// Writes the columns of the strip that starts at `to.columns`.
-  struct strip_writer {
+  struct column_writer {
     const transform& apply;
     const std::array<interval, 2>& present;
     const subkernel& sub;
@@ -147,7 +147,7 @@ class strip_reader {
 
   /// Writes the channels from `first` on. `source` is the strip's sample.
   void pack_and_write(source_volume<T> source, const strip_cells& cells, index_t first,
-                      const strip_writer& out, scratch memory) const {
+                      const column_writer& out, scratch memory) const {
     const index_t channels = source.raw.sizes[1];
     // Two vectors of channels-last cells make longer runs of memory. In a contiguous row, copying
     // the cells between the columns is faster than skipping them.

@@ -135,26 +135,28 @@ class tile_writer {
       const index_t width = pass.panels_.width;
       const index_t vectors = ceil_div(to.sizes[1], lanes);
       const index_t pitch = vectors * lanes;
-      const auto [depth, height, wide] = sub.tile();
+      const index_t length = across.tile;
+      const index_t depth = sub.parts[0].tile;
+      const index_t height = sub.parts[1].tile;
       const spatial<index_t> row_strides{sub.parts[1].points() * from.row_pitch, from.row_pitch,
                                          vectors > 1 ? lanes : width};
       const spatial<index_t> strides{to.strides[2], to.strides[3], to.strides[4] * across.lattices};
       const S* rows = from.data + k / width * from.panel_pitch;
       // The tiles that are transformed together lie one after the other in each row of `tiles`.
       const cube<S> tiles =
-          dense_cube(memory(pass.tiles_), {depth, height, pass.at_once_ * wide}, pitch);
+          dense_cube(memory(pass.tiles_), {depth, height, pass.at_once_ * length}, pitch);
       for (index_t i = 0, place = 0; i < strip.w.size();
            ++i, place = place + 1 < pass.at_once_ ? place + 1 : 0) {
         const index_t ordinal = strip.ordinal + i;
         const index_t w = strip.w.begin + i;
-        if (place == 0) {
+        if (place == 0) {  // a bypassed tile among these gives results that nothing reads
           apply({rows + ordinal * from.tile_pitch, row_strides},
                 {tiles.data, {tiles.strides[0], tiles.strides[1], lanes}},
-                std::min(pass.at_once_, strip.w.size() - i) * wide * vectors, buffer);
+                std::min(pass.at_once_, strip.w.size() - i) * length * vectors, buffer);
         }
         const index_t members = across.members(w).count;
         if (members == 0 || tables.rejected.all_rejected(ordinal, k / lanes, vectors)) continue;
-        const cube<S> tile{tiles.at(0, 0, place * wide), tiles.strides};
+        const cube<S> tile{tiles.at(0, 0, place * length), tiles.strides};
         targets.set({to.sizes[2], to.sizes[3], members}, tile.strides, strides);
         S* first = to.data + across.first_column(i) * to.strides[4];
         for (index_t j = 0; j < to.sizes[1]; j += lanes) {
@@ -162,7 +164,7 @@ class tile_writer {
               {tile.data + j, tile.strides},
               {first + j, strides},
               io::load(memory(pass.bias_) + j),
-              {peak_of_tile(tile.data + j, depth * height, tile.strides[1], wide, pitch),
+              {peak_of_tile(tile.data + j, depth * height, tile.strides[1], length, pitch),
                tables.source_peaks[ordinal] * io::load(tables.weight_peaks + k + j)}};
           target_set& rejected = tables.rejected.of(ordinal)[(k + j) / lanes];
           rejected |= output.changes_values() ? results.store_accepted(targets, output)

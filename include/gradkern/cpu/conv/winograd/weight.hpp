@@ -50,12 +50,13 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
         blocking_(
             winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(setup.threads)),
         reader_(axes_, this->run_scratch),
-        x_(axes_, blocking_.tiles, blocking_.c_block, blocking_.k_blocks > 1, this->run_scratch),
+        x_(axes_, blocking_.tiles, blocking_.c_block, blocking_.k_blocks_per_task > 1,
+           this->run_scratch),
         dy_(axes_, blocking_.tiles, blocking_.k_block, false, this->run_scratch),
         fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
         c_blocks_(ceil_div(p.x_channels(), blocking_.c_block)),
-        k_blocks_(ceil_div(p.y_channels(), blocking_.k_block * blocking_.k_blocks)),
+        k_blocks_(ceil_div(p.y_channels(), blocking_.k_block * blocking_.k_blocks_per_task)),
         tiles_(p.dy.sizes[0] * max_tiles(axes_)) {
     const index_t filters = blocking_.c_block * blocking_.k_block;
     const index_t results = max_subkernel_taps(axes_) * filters;
@@ -127,7 +128,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       block.sub.parts[axis] = axes_[axis].parts()[static_cast<std::size_t>(index % parts_[axis])];
     block.group = index / c_blocks_ / k_blocks_;
     block.cs = piece(index % c_blocks_, blocking_.c_block, p_.x_channels());
-    block.ks = piece(index / c_blocks_ % k_blocks_, blocking_.k_block * blocking_.k_blocks,
+    block.ks = piece(index / c_blocks_ % k_blocks_, blocking_.k_block * blocking_.k_blocks_per_task,
                      p_.y_channels());
     return block;
   }
@@ -212,15 +213,15 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   /// Measures one row of M for the guard, and transforms it back along the width, in place.
   void finish_row(const subkernel& sub, index_t row, S* points, index_t pitch, index_t filters,
                   scratch memory) const {
-    constexpr index_t at_once =
-        2048 / sizeof(S);  // filters, whose points stay in L1 between the two
-    const auto transform_back = line_kernels<S, Arch, winograd_matrix::weight_gradient>::of(
+    // The points of so many filters stay in L1 between the two steps.
+    constexpr index_t at_once = 2048 / sizeof(S);
+    const auto to_taps = line_kernels<S, Arch, winograd_matrix::weight_gradient>::of(
         sub.parts[2].points(), sub.parts[2].taps());
     for (index_t first = 0; first < filters; first += at_once) {
       const index_t count = std::min(at_once, filters - first);
       point_gains<S, Arch>::add_row(sub, row, points + first, pitch, count, memory(mixed_) + first);
-      transform_back(points + first, points + first,
-                     {single_start, {count / lanes, lanes, lanes}, pitch, pitch});
+      to_taps(points + first, points + first,
+              {single_start, {count / lanes, lanes, lanes}, pitch, pitch});
     }
   }
 
