@@ -26,9 +26,9 @@ cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& c
   return best;
 }
 
-/// A depthwise layer takes the cheapest depthwise engine. Any other takes the cheapest dense one,
-/// unless Winograd is asked for or has a clear lead. The plan of a light pass keeps plain weights,
-/// unless Winograd is asked for.
+/// A depthwise layer takes the cheapest depthwise engine, and with many taps the dense ones compete
+/// too. Any other takes the cheapest dense one, unless Winograd is asked for or has a clear lead.
+/// The plan of a light pass keeps plain weights, unless Winograd is asked for.
 template <class S, class Arch>
 engine_choice choose(const pass_outline& pass, conv_algorithm algorithm,
                      const choice_observer* observer = nullptr) {
@@ -44,9 +44,11 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm,
                                     .observer = observer};
 
   const auto depthwise = cheapest(engine_class::depthwise, counts, terms);
-  if (depthwise.found()) return depthwise.choice;
+  constexpr index_t many_taps = 256;
+  if (depthwise.found() && pass.win.taps() < many_taps) return depthwise.choice;
 
   const auto dense = cheapest(engine_class::dense, counts, terms);
+  if (depthwise.found()) return depthwise.cycles <= dense.cycles ? depthwise.choice : dense.choice;
   if (algorithm == conv_algorithm::direct) return dense.choice;
   if (!forced && dense.cycles < margins.worth_a_search) return dense.choice;
 

@@ -84,7 +84,12 @@ constexpr index_t phase_count(const window_axis& axis, direction way, index_t ta
   const index_t common = std::gcd(axis.stride, axis.dilation);
   const index_t period = axis.stride / common;
   // The last tap meets the lowest source, so the taps run backwards.
-  for (index_t tap = axis.kernel - 1; tap >= std::max<index_t>(axis.kernel - period, 0); --tap) {
+  index_t last = axis.kernel - 1;
+  if (axis.dilation == 1) {  // no need to search a long stride
+    const index_t excess = last - first - axis.padding;
+    last -= excess - floor_div(excess, axis.stride) * axis.stride;
+  }
+  for (index_t tap = last; tap >= std::max<index_t>(axis.kernel - period, 0); --tap) {
     const index_t distance = first - axis.input_at(0, tap);
     if (distance % axis.stride != 0) continue;
     const index_t taps = tap / period + 1;

@@ -140,6 +140,9 @@ class unfolded_blocking {
            (map.order.channels_innermost || map.win.taps() == 1);
   }
 
+  /// Whether a data pass multiplies each cell of its source often enough to hide a prefetch.
+  bool prefetches() const { return (folds ? max_terms : k_block) >= 8; }
+
   /// What it takes for the lanes to run along U, as terms by positions.
   operand_need lanes_need() const {
     return positions_on_lanes ? operand_need::contiguous_rows : operand_need::contiguous_columns;

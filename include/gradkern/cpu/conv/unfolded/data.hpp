@@ -153,9 +153,10 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
         continue;
       }
       prefetcher ahead;
-      if (i + 1 < terms.count()) {
+      if (sizes_.prefetches() && i + 1 < terms.count()) {
         prefetch_block<Arch>(ahead, sizes_.map, {terms.at(i + 1), b}, x.raw);
-      } else if (here.channels.end == sizes_.y_channels && here.number + 1 < slabs_.count()) {
+      } else if (sizes_.prefetches() && here.channels.end == sizes_.y_channels &&
+                 here.number + 1 < slabs_.count()) {
         prefetch_block<Arch>(ahead, sizes_.map, {terms.at(0), slabs_.at(here.number + 1)}, x.raw);
       }
       ahead.spread_over(gemm_tile_count<S, Arch>(sums.rows, sums.columns), prefetcher::long_burst);
@@ -235,7 +236,7 @@ class unfolded_data final : public data_pass<accumulator_t<T>> {
     const operand_need need = sizes_.need_of_flattened();
     for (index_t i = 0; i < slabs.count(); ++i) {
       prefetcher ahead;
-      if (i + 1 < slabs.count()) {
+      if (sizes_.prefetches() && i + 1 < slabs.count()) {
         prefetch_part<Arch>(ahead, p_.source, cut(y.raw, slabs.at(i + 1)));
         const index_t tiles = gemm_tile_count<S, Arch>(terms.most_cells(), slabs.most_cells());
         ahead.spread_over(terms.count() * tiles * ceil_div(sizes_.y_channels, sizes_.depth));
