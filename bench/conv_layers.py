@@ -228,8 +228,10 @@ KINDS: tuple[Callable[[Draw], Layer], ...] = (
 
 
 def is_fit(layer: Layer) -> bool:
-    # PyTorch 2.13 can crash on a 3-D kernel that is deeper than its input.
-    too_shallow = len(layer.input) == 3 and layer.input[0] < layer.kernel[0]
+    # PyTorch 2.13 can crash on a widely padded 3-D kernel that is as deep as its input.
+    too_shallow = (
+        len(layer.input) == 3 and layer.padding[0] > 1 and layer.input[0] <= layer.kernel[0]
+    )
     return (
         not too_shallow
         and min(*layer.input, *layer.output) >= 1

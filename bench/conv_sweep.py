@@ -101,17 +101,21 @@ def medians(job: Job, rounds: int) -> dict[str, float]:
     return {name: statistics.median_low(taken) for name, taken in samples.items()}
 
 
-def time_layer(layer: Layer, given: argparse.Namespace) -> list[Timing]:
+def time_layer(layer: Layer, threads: int, rounds: int) -> list[Timing]:
     tensors = [torch.rand(shape) - 0.5 for shape in layer.shapes]
-    steps = {layout: steps_of(layer, tensors, layout, given.threads) for layout in LAYOUTS}
+    steps = {layout: steps_of(layer, tensors, layout, threads) for layout in LAYOUTS}
     timings = []
     for which in PASSES:
         job: Job = {}
         for layout in LAYOUTS:
             ours, theirs = steps[layout][which]
-            check_result(f"{layer.row()} {which}", torch.from_numpy(ours()), theirs(), TOLERANCE)
+            result, expected = torch.from_numpy(ours()), theirs()
+            if not (result - expected).norm() <= TOLERANCE * expected.norm():
+                # PyTorch gets some 3-D weight gradients wrong in f32, so its f64 has the last word.
+                exact = steps_of(layer, [each.double() for each in tensors], layout, threads)
+                check_result(f"{layer.row()} {which}", result, exact[which][1]().float(), TOLERANCE)
             job |= {f"ours {layout}": ours, f"PyTorch {layout}": theirs}
-        timings.append(Timing(layer, which, medians(job, given.rounds)))
+        timings.append(Timing(layer, which, medians(job, rounds)))
     return timings
 
 
@@ -147,7 +151,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="of the sweep")
     parser.add_argument("--layers", type=int, default=500, help="in the sweep")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--worst", type=int, default=30, help="how many passes to list")
     parser.add_argument("--csv", type=Path, help="write every time here, in milliseconds")
     given = parser.parse_args()
@@ -156,7 +160,7 @@ def main() -> None:
     torch.manual_seed(given.seed)
 
     layers = read_layers(given.rows) if given.rows else sweep(given.seed, given.layers)
-    timings = [timing for layer in layers for timing in time_layer(layer, given)]
+    timings = [each for layer in layers for each in time_layer(layer, given.threads, given.rounds)]
     print_passes(sorted(timings, key=Timing.ratio)[: given.worst])
     print_summary(timings)
     if given.csv:
