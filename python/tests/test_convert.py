@@ -413,7 +413,7 @@ def test_each_of_pytorch_s_methods_has_a_quick_twin():
 
 def test_it_works_on_a_pytorch_without_the_private_names():
     program = """
-        import sys, torch
+        import sys, torch, torch._dynamo  # which needs the names as it loads
         from torch.autograd import forward_ad
         hidden = [
             (torch._C, "_dispatch_tls_local_include_set"),
