@@ -1,7 +1,7 @@
 // Keeps NaN and infinity local in weight gradients.
 //
 // The width-lanes and depthwise kernels multiply some cells of x by zeros that the definition does
-// not have: the lanes between rows of dy, and the missing outputs of a band. That is harmless
+// not have: the lanes between rows of dy, and the outputs past a line's ends. That is harmless
 // unless such a cell is not finite, which turns a sum that should not see it into NaN. So each sum
 // that comes out as NaN is computed again, term by term.
 #pragma once

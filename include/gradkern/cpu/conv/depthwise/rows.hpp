@@ -202,9 +202,9 @@ class depthwise_rows {
   /// The hardware's prefetching mostly suffices. Where a position has several cache lines, it falls
   /// behind if many sweeps read nothing new, or if the source lies in memory.
   bool prefetches() const {
-    const bool is_huge = source_.raw.size() > 3 * traits::l3_bytes / index_t{sizeof(S)};
+    const bool exceeds_l3 = source_.raw.size() > traits::l3_bytes / index_t{sizeof(S)};
     return halves_lines() ||
-           (!packs_ && pitch >= 4 * line_channels && (win_.taps() > 25 || is_huge));
+           (!packs_ && pitch >= 4 * line_channels && (win_.taps() > 25 || exceeds_l3));
   }
 
   /// How many strips from the first of `rows` on have the same sweeps, since they meet no padding.
