@@ -90,7 +90,7 @@ class winograd_blocker {
     };
     while (tasks() < threads && halve_channels(block)) {
     }
-    if (block.tiles == tiles_) share_x(block, tasks() / threads);
+    if (block.tiles == tiles_) share_x(block, threads);
     return block;
   }
 
@@ -106,13 +106,16 @@ class winograd_blocker {
   /// The elements of a weight gradient's strips, of one row's points, of M, and of the partial
   /// sums. With several blocks of tiles, those include the two totals that the reduction may carry.
   index_t gradient_footprint(const winograd_blocking& block) const {
-    const index_t filter = max_subkernel_taps(axes_);
-    const index_t per_filter =
-        block.tiles == tiles_ ? rows_ * taps_ + filter : rows_ * points_ + 3 * filter;
-    const index_t x_points = block.k_blocks_per_task > 1 ? rows_ * points_ : max_points;
-    return ((rows_ + 1) * source_columns(block.tiles) + x_points * block.tiles) * block.c_block +
-           ((rows_ + 1) * tile_ + max_points) * block.tiles * block.k_block +
-           (per_filter + max_points + 1) * block.c_block * block.k_block;
+    const index_t filters = block.c_block * block.k_block;
+    const bool is_one_block = block.tiles == tiles_;
+    const bool keeps_x = block.k_blocks_per_task > 1;
+    const index_t x = (rows_ + 1) * source_columns(block.tiles) * block.c_block;
+    const index_t dy_and_sums = (rows_ + 1) * tile_ * block.tiles * block.k_block +
+                                (rows_ * (is_one_block ? taps_ : points_) + max_points) * filters;
+    const index_t points = block.tiles * ((keeps_x ? rows_ * points_ : max_points) * block.c_block +
+                                          max_points * block.k_block);
+    return (keeps_x ? std::max(x, dy_and_sums) : x + dy_and_sums) + points +
+           ((is_one_block ? 1 : 3) * max_subkernel_taps(axes_) + 1) * filters;
   }
 
  private:
@@ -169,15 +172,23 @@ class winograd_blocker {
     block.late_panels = std::min(block.late_panels, block.k_block / width_);
   }
 
-  /// Lets up to `most` blocks of dy's channels share one transform of x, if there is room. Narrower
-  /// blocks then cost nothing, and keep M nearer.
-  void share_x(winograd_blocking& block, index_t most) const {
-    winograd_blocking shared = block;
-    if (!is_flat()) shared.k_block = even_piece(size_.out, 128 / element, lanes);
-    shared.k_blocks_per_task =
-        even_piece(ceil_div(size_.out, shared.k_block), most * block.k_block / shared.k_block);
-    if (size_.out > block.k_block && most > 1 && gradient_footprint(shared) <= budget)
-      block = shared;
+  /// Lets several blocks of dy's channels share one transform of x, if there is room and there are
+  /// still tasks for the threads. Only dy is then transformed more than once, so in three
+  /// dimensions x takes more channels and dy fewer.
+  void share_x(winograd_blocking& block, index_t threads) const {
+    for (const index_t widening : {is_flat() ? 1 : 2, 1}) {
+      winograd_blocking shared = block;
+      shared.c_block = even_piece(size_.in, block.c_block * widening, lanes);
+      shared.k_block = even_piece(size_.out, block.k_block / widening, lanes);
+      const index_t others = size_.groups * subkernels_ * ceil_div(size_.in, shared.c_block);
+      const index_t shares =
+          std::min(threads / std::gcd(others, threads), min_boxes(threads, others));
+      shared.k_blocks_per_task = ceil_div(ceil_div(size_.out, shared.k_block), shares);
+      if (shared.k_blocks_per_task > widening && gradient_footprint(shared) <= budget) {
+        block = shared;
+        return;
+      }
+    }
   }
 
   /// The size of equal blocks of at most about `most` tiles, in whole rounds and, if that can be,

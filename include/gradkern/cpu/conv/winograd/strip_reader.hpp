@@ -48,7 +48,7 @@ class strip_reader {
                              interval block, prefetcher& ahead) {
     sub.for_each_strip(block, [&](const tile_strip& strip) {
       const strip_cells cells = cells_of(v, sub, side, strip);
-      ahead.add(with_gaps(cells.inside, cells.column_step));
+      ahead.add_any(with_gaps(cells.inside, cells.column_step));
     });
   }
 

@@ -50,8 +50,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
         blocking_(
             winograd_blocker<S, Arch>(axes_, layer_size::of(p)).weight_gradient(setup.threads)),
         reader_(axes_, this->run_scratch),
-        x_(axes_, blocking_.tiles, blocking_.c_block, blocking_.k_blocks_per_task > 1,
-           this->run_scratch),
+        x_(axes_, blocking_.tiles, blocking_.c_block, keeps_x(), this->run_scratch),
         dy_(axes_, blocking_.tiles, blocking_.k_block, false, this->run_scratch),
         fallback_(p, axes_, blocking_, this->run_scratch),
         parts_(per_axis_of(axes_, [](const winograd_axis& a) { return std::ssize(a.parts()); })),
@@ -66,13 +65,15 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     this->partial_size = this->chunks > 1 ? results : 1;
 
     scratch_layout& layout = this->run_scratch;
-    // The fallback runs when X and Y are dead, and so shares their memory.
-    arena_ =
-        layout.reserve<S>(std::max(x_.strips_size() + dy_.strips_size(), fallback_.arena_size()));
     const index_t spacing =
         row_spacing(axes_[2].most(&winograd_part::points), axes_[2].most(&winograd_part::taps));
-    sums_ =
-        layout.reserve<S>((max_tile_rows(axes_) * spacing + max_points) * spread_pitch<S>(filters));
+    // The arena holds X, Y and M. The fallback runs when X and Y are dead, and takes their place.
+    // If V is kept, X is dead before the others begin.
+    dy_start_ = keeps_x() ? 0 : x_.strips_size();
+    sums_start_ = std::max(dy_start_ + dy_.strips_size(),
+                           round_up(fallback_.arena_size(), cache_line / sizeof(S)));
+    const index_t sums = (max_tile_rows(axes_) * spacing + max_points) * spread_pitch<S>(filters);
+    arena_ = layout.reserve<S>(std::max(x_.strips_size(), sums_start_ + sums));
     mixed_ = layout.reserve<S>(filters);
     results_ = layout.reserve<S>(this->chunks > 1 ? 0 : results);
     rejected_ = layout.reserve<bool>(results / lanes);
@@ -82,7 +83,6 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     block_range block = block_of(index);
     const interval steps = this->steps_of(chunk);
     const interval all = block.ks;
-    bool has_x = false;
     for (index_t k = all.begin; k < all.end; k += blocking_.k_block) {
       block.ks = intersect({k, k + blocking_.k_block}, all);
       const weight_task<T> task{
@@ -92,7 +92,10 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
           factors_.dy.channels(in_group(block.group, p_.y_channels(), block.ks)),
           round_up(block.ks.size(), lanes)};
       S* results = this->chunks > 1 ? partial : memory(results_);
-      has_x = sum_block(task, steps, has_x, results, memory) || has_x;
+      prefetcher ahead;
+      if (blocking_.tiles == tiles_) queue_prefetch(index, block, all, ahead);
+      if (keeps_x() && k == all.begin) transform_x(task, memory);
+      sum_block(task, steps, ahead, results, memory);
       if (this->chunks > 1) {
         std::fill(partial + task.rows() * task.columns, partial + this->partial_size, S{});
       } else {
@@ -133,32 +136,62 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     return block;
   }
 
-  void store_block(const block_range& block, const S* total) const {
+  volume<T> dw_of(const block_range& block) const {
     volume<T> dw = p_.dw.cut(0, in_group(block.group, p_.y_channels(), block.ks)).cut(1, block.cs);
     for (std::size_t i = 0; i < 3; ++i) dw = cut(dw, i + 2, block.sub.parts[i].subphase.taps);
+    return dw;
+  }
+
+  void store_block(const block_range& block, const S* total) const {
+    const volume<T> dw = dw_of(block);
     store_gradient<Arch>(tap_major_volume(total, dw, round_up(block.ks.size(), lanes)), dw,
                          p_.accumulate);
   }
 
-  /// Writes one block of a partial sum. `has_x` says that V is still there from an earlier block,
-  /// and the result, that it is now.
-  bool sum_block(const weight_task<T>& task, interval steps, bool has_x, S* partial,
+  /// Where one block has all tiles, queues what follows the products of `block`: its part of dw,
+  /// and the channels that are read next. `all` are the channels of dy in task number `index`.
+  void queue_prefetch(index_t index, const block_range& block, interval all,
+                      prefetcher& ahead) const {
+    ahead.add_any(dw_of(block));
+    block_range next = block;
+    next.ks = {block.ks.end, all.end};
+    if (next.ks.empty()) {
+      next = block_of(std::min(index + 1, this->blocks - 1));
+      ahead.add_any(p_.x.cut(1, in_group(next.group, p_.x_channels(), next.cs)));
+    }
+    next.ks.end = std::min(next.ks.end, next.ks.begin + blocking_.k_block);
+    ahead.add_any(p_.dy.cut(1, in_group(next.group, p_.y_channels(), next.ks)));
+  }
+
+  bool keeps_x() const { return blocking_.k_blocks_per_task > 1; }
+
+  /// Computes every row of V, for all blocks of dy's channels.
+  void transform_x(const weight_task<T>& task, scratch memory) const {
+    x_.clear_peaks(memory);
+    x_.read(reader_, task.x, task.sub, task.tiles, memory(arena_), memory);
+    for (index_t row = 0; row < task.sub.rows(); ++row)
+      x_.transform_row(task.sub.parts[2], task.tiles.size(), task.x_channels(), memory(arena_), row,
+                       memory);
+  }
+
+  /// Writes one block of a partial sum.
+  void sum_block(const weight_task<T>& task, interval steps, prefetcher& ahead, S* partial,
                  scratch memory) const {
     const winograd_part& wide = task.sub.parts[2];
-    const cube<S> sums = dense_cube(
-        memory(sums_), {1, task.sub.parts[1].points(), row_spacing(wide.points(), wide.taps())},
-        spread_pitch<S>(round_up(task.x_channels(), lanes) * task.columns));
-    const bool transformed = multiply_tiles(task, steps, has_x, sums, memory);
+    const cube<S> sums =
+        dense_cube(memory(arena_) + sums_start_,
+                   {1, task.sub.parts[1].points(), row_spacing(wide.points(), wide.taps())},
+                   spread_pitch<S>(round_up(task.x_channels(), lanes) * task.columns));
+    const bool transformed = multiply_tiles(task, steps, ahead, sums, memory);
     std::fill_n(memory(rejected_), task.rows() * task.columns / lanes, !transformed);
     if (!transformed || transform_back(task, sums, partial, memory))
       fallback_(task, memory(rejected_), partial, sums.data, memory(arena_), memory);
-    return transformed;
   }
 
   /// Leaves the task's M in `sums`, transformed back along the width. Returns false if it stopped
   /// early, because every filter needs the fallback.
-  bool multiply_tiles(const weight_task<T>& task, interval steps, bool has_x, const cube<S>& sums,
-                      scratch memory) const {
+  bool multiply_tiles(const weight_task<T>& task, interval steps, prefetcher& ahead,
+                      const cube<S>& sums, scratch memory) const {
     const subkernel& sub = task.sub;
     const winograd_part& wide = sub.parts[2];
     const index_t pitch = sums.strides[2];
@@ -167,7 +200,8 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
     const index_t panels = ceil_div(task.columns, width);
     const row_gemm<S, Arch, a_layout::transposed> gemm(task.x_channels(), task.columns);
     S* x_strips = memory(arena_);
-    S* dy_strips = x_strips + x_.strips_size();
+    S* dy_strips = x_strips + dy_start_;
+    const bool has_x = keeps_x();
     if (!has_x) x_.clear_peaks(memory);
     dy_.clear_peaks(memory);
 
@@ -176,7 +210,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       if (!has_x) x_.read(reader_, task.x, sub, tiles, x_strips, memory);
       dy_.read(reader_, task.dy, sub, tiles, dy_strips, memory);
       if (all_fall_back(task, memory)) return false;
-      prefetcher ahead;
+      if (step > steps.begin) ahead.clear();
       const interval next = piece(step + 1, blocking_.tiles, tiles_);
       reader_.queue_prefetch(task.x.raw, sub, x_.side, next, ahead);
       reader_.queue_prefetch(task.dy.raw, sub, dy_.side, next, ahead);
@@ -184,14 +218,11 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
       for (index_t row = 0; row < sub.rows(); ++row) {
         if (!has_x) x_.transform_row(wide, tiles.size(), task.x_channels(), x_strips, row, memory);
         dy_.transform_row(wide, tiles.size(), task.columns, dy_strips, row, memory);
-        if (has_x) {
-          const point_matrices<const S> kept = x_.points(row + 1, 0, memory);
-          ahead.clear();
-          ahead.add(kept.data, wide.points() * kept.point_pitch);
-          ahead.spread_over(wide.points() * gemm.tiles());
-        }
         S* points = sums.at(0, row, 0);
-        const index_t share = sums.strides[1] / panels;  // of the next row, for each panel
+        // Each panel prefetches its share of the next row, of V if that was kept, or else of M.
+        const point_matrices<const S> kept = x_.points(row + 1, 0, memory);
+        const S* next_row = has_x ? kept.data : points + wide.points() * pitch;
+        const index_t share = (has_x ? wide.points() * kept.point_pitch : sums.strides[1]) / panels;
         for (index_t panel = 0; panel < panels; ++panel) {
           gemm({.a = x_.points(row, 0, memory),
                 .b = dy_.points(row, panel * width, memory),
@@ -199,7 +230,7 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
                 .points = wide.points(),
                 .terms = tiles.size(),
                 .adds_to_c = step > steps.begin,
-                .next = points + wide.points() * pitch + panel * share,
+                .next = next_row + panel * share,
                 .next_size = share,
                 .ahead = &ahead},
                panel);
@@ -305,7 +336,9 @@ class winograd_weight final : public weight_pass<accumulator_t<T>> {
   index_t c_blocks_;
   index_t k_blocks_;
   index_t tiles_;
-  slot<S> arena_, sums_, mixed_, results_;
+  index_t dy_start_;    // in the arena, of Y
+  index_t sums_start_;  // and of M
+  slot<S> arena_, mixed_, results_;
   slot<bool> rejected_;
 };
 
