@@ -29,7 +29,7 @@ answer answer_to(const row& r) {
 
 /// What tells a choice from the others of its engine, in the files of timings.
 std::string variant_of(const gk::detail::engine_choice& choice) {
-  const auto& [kind, tile, late_weights, pads_rows, unfolded] =
+  const auto& [kind, tile, late_weights, little_scratch, pads_rows, unfolded] =
       choice;  // so that none is overlooked
   if (kind == gk::detail::engine_kind::unfolded) {
     return gk::detail::message(unfolded.positions_on_lanes ? ":positions" : ":terms",
@@ -38,7 +38,8 @@ std::string variant_of(const gk::detail::engine_choice& choice) {
   }
   const bool tiled = tile != gk::detail::engine_choice{}.tile;
   return (tiled ? gk::detail::message(":", tile[0], tile[1], tile[2]) : "") +
-         (late_weights ? ":late" : "") + (pads_rows ? ":padded" : "");
+         (late_weights ? ":late" : "") + (little_scratch ? ":little" : "") +
+         (pads_rows ? ":padded" : "");
 }
 
 void print(const answer& found) {

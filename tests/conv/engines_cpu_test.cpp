@@ -114,9 +114,11 @@ TEMPLATE_TEST_CASE("Winograd agrees with the reference for every tile", "", floa
                    gk::bfloat16, gk::float16) {
   const double tolerance = sizeof(TestType) == 8 ? 1e-13 : 2e-5;
   const auto any_tile = [](test::generator& random) {
+    const gk::index_t weights = pick(random, 0, 2);
     return engine_choice{engine_kind::winograd,
                          {pick(random, 1, 4), pick(random, 1, 4), pick(random, 1, 4)},
-                         pick(random, 0, 1) == 1};
+                         weights > 0,
+                         weights > 1};
   };
   check_engine<TestType>({.kernel = 6}, 200, tolerance, any_tile);
   check_engine<TestType>(

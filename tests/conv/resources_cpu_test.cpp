@@ -138,6 +138,23 @@ TEST_CASE("a thread's scratch stays under 8 MiB, whatever the volume or the kern
   }
 }
 
+TEST_CASE("the plans of ResNet-18's layers at batch 1 take under 768 KiB of scratch") {
+  for (const index_t channels : {64, 128, 256, 512}) {
+    const index_t side = 56 * 64 / channels;
+    const layer l =
+        plain_layer({1, channels, side, side}, {channels, channels, 3, 3}, {.padding = 1});
+    gk::tensor<float> w(l.w);
+    const operands<float> outline{
+        {nullptr, l.x, gk::channels_last}, w, {nullptr, l.y, gk::channels_last}};
+    const std::size_t bytes = gk::workspace_size(gk::cpu{}, [&](const gk::cpu& dry) {
+      run_pass(l, pass::forward, outline,
+               {.backend = method::plan, .threads = 1, .workspace = dry.workspace});
+    });
+    CAPTURE(channels);
+    CHECK(bytes < std::size_t{768} << 10);
+  }
+}
+
 TEST_CASE("the bias gradient has the same bits on 1, 2, 3 and 64 threads") {
   generator random(1);
   for (const gk::shape& sizes : {gk::shape{3, 2, 200, 210}, gk::shape{2, 300, 50, 51}}) {

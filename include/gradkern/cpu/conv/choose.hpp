@@ -28,7 +28,7 @@ cheapest_choice<Arch> cheapest(engine_class among, const pass_counts<S, Arch>& c
 
 /// A depthwise layer takes the cheapest depthwise engine, and with many taps the dense ones compete
 /// too. Any other takes the cheapest dense one, unless Winograd is asked for or has a clear lead.
-/// The plan of a light pass keeps plain weights, unless Winograd is asked for.
+/// The plan of a light pass saves memory, unless Winograd is asked for.
 template <class S, class Arch>
 engine_choice choose(const pass_outline& pass, conv_algorithm algorithm,
                      const choice_observer* observer = nullptr) {
@@ -37,10 +37,10 @@ engine_choice choose(const pass_outline& pass, conv_algorithm algorithm,
   const pass_counts<S, Arch> counts(pass);
   const bool forced = algorithm == conv_algorithm::winograd;
   const bool is_plan = !pass.packs_weights && !pass.weight_gradient;
-  const bool is_heavy = counts.tap_visits * counts.in * counts.out >= margins.worth_more_weights;
+  const bool is_heavy = counts.tap_visits * counts.in * counts.out >= margins.worth_more_memory;
   const cheapest_choice<Arch> terms{.common = counts.common_work(),
                                     .weight_gradient = pass.weight_gradient,
-                                    .weights_may_grow = !is_plan || is_heavy || forced,
+                                    .saves_memory = is_plan && !is_heavy && !forced,
                                     .observer = observer};
 
   const auto depthwise = cheapest(engine_class::depthwise, counts, terms);

@@ -127,7 +127,6 @@ using choice_observer = callback<void(const engine_choice&, const work_counts&, 
 template <class Arch>
 struct cheapest_choice {
   [[gnu::noinline]] void consider(const engine_choice& candidate, work_counts work) {
-    if (!weights_may_grow && candidate.grows_weights()) return;
     work.add(common, 1);
     const double needs = cycles_of(
         work, prices_of<arch_traits<Arch>::tuning.prices>(candidate.kind, weight_gradient));
@@ -141,7 +140,7 @@ struct cheapest_choice {
 
   work_counts common;
   bool weight_gradient = false;
-  bool weights_may_grow = true;
+  bool saves_memory = false;  ///< then no proposal may keep transformed weights
   const choice_observer* observer = nullptr;
   engine_choice choice{};  // NOLINT(readability-redundant-member-init)
   double cycles = std::numeric_limits<double>::infinity();

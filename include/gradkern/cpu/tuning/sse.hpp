@@ -21,7 +21,7 @@ inline constexpr cpu_tuning sse_tuning{
     .margins{.winograd_lead = 0.85,
              .worth_an_estimate = 6e3,
              .worth_a_search = 1e5,
-             .worth_more_weights = 2e8},
+             .worth_more_memory = 2e8},
 };
 
 }  // namespace gradkern::detail

@@ -61,10 +61,11 @@ struct choice_margins {
   double worth_an_estimate;
   /// Under this many cycles, the search for Winograd's tile takes longer than a tile could save.
   double worth_a_search;
-  /// A plan keeps Winograd's transformed weights, which are up to eight times the plain ones, only
-  /// if the direct sum has this many scalar multiplies. A lighter pass has little time to save, and
-  /// in a network of such passes the weights are most of the memory.
-  double worth_more_weights;
+  /// A plan keeps Winograd's transformed weights, which are up to eight times the plain ones, and
+  /// takes its larger blocks, only if the direct sum has this many scalar multiplies. A lighter
+  /// pass has little time to save, and in a network of such passes the weights are most of the
+  /// memory.
+  double worth_more_memory;
 };
 
 struct cpu_tuning {

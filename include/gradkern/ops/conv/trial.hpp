@@ -27,11 +27,9 @@ struct engine_choice {
   engine_kind kind = engine_kind::direct;
   spatial<index_t> tile{1, 1, 1};  ///< of Winograd's outputs
   bool late_weights = false;       ///< whether Winograd transforms the weights as it runs
+  bool little_scratch = false;     ///< whether it then takes small blocks, to save memory
   bool pads_rows = false;  ///< whether a direct data pass multiplies the padding along the width
   unfolded_variant unfolded{};  // NOLINT(readability-redundant-member-init)
-
-  /// Whether the packed weights are several times the plain ones.
-  constexpr bool grows_weights() const { return kind == engine_kind::winograd && !late_weights; }
 };
 
 /// Runs a data or weight problem on this engine of the CPU, and on no other. The outcome is false,

@@ -59,8 +59,9 @@ class winograd_blocker {
         round_(axes[2].most(&winograd_part::round)),
         width_(shape::panel_width(size.out)) {}
 
-  [[gnu::noinline]] winograd_blocking data(bool late_weights, int threads) const {
-    winograd_blocking block = late_weights ? with_late_weights() : with_stored_weights();
+  [[gnu::noinline]] winograd_blocking data(const engine_choice& choice, int threads) const {
+    winograd_blocking block = choice.late_weights ? with_late_weights() : with_stored_weights();
+    if (choice.little_scratch && is_flat()) block = with_little_scratch();
     while (data_footprint(block) + staged_ * block.tiles * block.k_block > budget &&
            block.tiles > round_)
       block.tiles = equal_blocks(block.tiles * 7 / 8);
@@ -149,6 +150,20 @@ class winograd_blocker {
     block.late_panels =
         std::clamp<index_t>(l2 / (is_flat() ? 2 : 1) / (rows_ * taps_ * block.c_block * width_), 1,
                             block.k_block / width_);
+    return block;
+  }
+
+  /// Late weights in about half a MiB, which takes up to a quarter longer.
+  winograd_blocking with_little_scratch() const {
+    constexpr index_t most = (index_t{512} << 10) / element;
+    winograd_blocking block{0, even_piece(size_.in, 128 / element, lanes),
+                            even_piece(size_.out, 512 / element, width_)};
+    block.late_panels = std::clamp<index_t>(most / 4 / (rows_ * taps_ * block.c_block * width_), 1,
+                                            block.k_block / width_);
+    for (index_t tiles = 2 * usual_tiles; tiles >= usual_tiles / 2; tiles -= usual_tiles / 6) {
+      block.tiles = equal_blocks(tiles);
+      if (data_footprint(block) <= most) break;
+    }
     return block;
   }
 

@@ -47,7 +47,7 @@ class winograd_data final : public data_pass<accumulator_t<T>> {
         hook_(setup.epilogue),
         axes_(cut_axes(p.win, p.way, p.target.extent(), setup.choice.tile)),
         blocking_(winograd_blocker<S, Arch>(axes_, layer_size::of(p), hook_ != nullptr)
-                      .data(setup.choice.late_weights, setup.threads)),
+                      .data(setup.choice, setup.threads)),
         weights_(p, axes_, blocking_.c_block, setup.choice.late_weights),
         reader_(axes_, this->run_scratch),
         products_(weights_, axes_, blocking_, this->run_scratch),

@@ -82,8 +82,12 @@ struct winograd_engine {
     for_each_useful_tile(n.pass, [&](const spatial<index_t>& tile, const winograd_axes& axes) {
       const winograd_estimate<S, Arch> estimate(n, axes);
       if (n.pass.weight_gradient) return best.consider({kind, tile}, estimate.weight_gradient());
-      if (estimate.can_store_weights()) best.consider({kind, tile, false}, estimate.data(false));
-      best.consider({kind, tile, true}, estimate.data(true));
+      const engine_choice stored{kind, tile};
+      const engine_choice late{
+          .kind = kind, .tile = tile, .late_weights = true, .little_scratch = best.saves_memory};
+      if (!best.saves_memory && estimate.can_store_weights())
+        best.consider(stored, estimate.data(stored));
+      best.consider(late, estimate.data(late));
     });
   }
 

@@ -55,9 +55,10 @@ class winograd_estimate {
            weight_points_ * n_.groups * n_.in * out_ * traits::vector_bytes <= 16 << 20;
   }
 
-  work_counts data(bool late_weights) const {
+  work_counts data(const engine_choice& choice) const {
+    const bool late_weights = choice.late_weights;
     const pass_outline& pass = n_.pass;
-    const winograd_blocking block = blocker_.data(late_weights, 1);
+    const winograd_blocking block = blocker_.data(choice, 1);
     const double c_blocks = as_count(ceil_div(pass.size.in, block.c_block));
     const double k_blocks = as_count(ceil_div(pass.size.out, block.k_block));
     const double panels = std::ceil(out_ / 2);
