@@ -80,10 +80,21 @@ class box_grid {
   [[gnu::noinline]] box_grid(const volume<T>& v, index_t least, callback<bool(const box&)> fits)
       : sizes_{v.sizes[0], v.sizes[2], v.sizes[3], v.sizes[4]} {
     for (std::size_t axis = 0; axis < 4; ++axis) piece_[axis] = std::max<index_t>(sizes_[axis], 1);
-    while (largest().positions() > 1 && (count() < least || !fits(largest()))) {
-      const std::size_t outer = outer_axis_to_halve();
-      // Rows are contiguous in memory, so the width is halved only when it is far the longest.
-      halve(outer > 0 && (piece_[outer] == 1 || piece_[3] > 32 * piece_[outer]) ? 3 : outer);
+    while (largest().positions() > 1 && (count() < least || !fits(largest()))) halve_box(false);
+  }
+
+  /// Halves boxes further until `threads` can share them evenly, when each makes `per_box` tasks.
+  /// A box is cut across its cells before it is left with fewer than `samples`.
+  [[gnu::noinline]] void share_among(index_t threads, index_t per_box, index_t samples = 1) {
+    const auto all = static_cast<double>(sizes_[0] * sizes_[1] * sizes_[2] * sizes_[3]);
+    while (largest().positions() > 1 && threads > 1) {
+      const index_t tasks = count() * per_box;
+      const double longest = static_cast<double>(ceil_div(tasks, threads)) *
+                             static_cast<double>(largest().positions());
+      const bool even =
+          longest * static_cast<double>(threads) <= 1.1 * all * static_cast<double>(per_box);
+      if (tasks >= 4 * threads || (tasks >= threads && even)) return;
+      halve_box(ceil_div(piece_[0], 2) < samples && largest().positions() > piece_[0]);
     }
   }
 
@@ -111,9 +122,15 @@ class box_grid {
 
   // Cutting the batch adds no halo, so it goes first. After it, halve the longer of depth and
   // height, since a square cross-section has the least halo.
-  std::size_t outer_axis_to_halve() const {
-    if (piece_[0] > 1) return 0;
+  std::size_t outer_axis_to_halve(bool spares_batch = false) const {
+    if (piece_[0] > 1 && !spares_batch) return 0;
     return piece_[1] >= piece_[2] ? 1 : 2;
+  }
+
+  void halve_box(bool spares_batch) {
+    const std::size_t outer = outer_axis_to_halve(spares_batch);
+    // Rows are contiguous in memory, so the width is halved only when it is far the longest.
+    halve(outer > 0 && (piece_[outer] == 1 || piece_[3] > 32 * piece_[outer]) ? 3 : outer);
   }
 
   void halve(std::size_t axis) {

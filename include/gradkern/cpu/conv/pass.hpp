@@ -121,6 +121,11 @@ constexpr index_t l2_elements(cache_share l2_shares::*share) {
   return (traits::tuning.shares.*share).of(traits::l2_bytes / index_t{sizeof(Element)});
 }
 
+/// Whether so many equal tasks leave none of `threads` idle for long.
+constexpr bool balances(index_t tasks, index_t threads) {
+  return tasks % threads == 0 || tasks >= 4 * threads;
+}
+
 /// The fewest boxes that balance the load among `threads`, when each box makes `per_box` tasks.
 constexpr index_t min_boxes(index_t threads, index_t per_box) {
   return threads == 1 || per_box % threads == 0 ? 1 : ceil_div(4 * threads, per_box);

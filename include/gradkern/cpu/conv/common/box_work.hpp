@@ -6,6 +6,7 @@
 #include "gradkern/cpu/blocks/patch.hpp"
 #include "gradkern/cpu/conv/common/copy_work.hpp"
 #include "gradkern/cpu/conv/common/panels.hpp"
+#include "gradkern/cpu/conv/common/tables.hpp"
 #include "gradkern/cpu/conv/pass.hpp"
 
 namespace gradkern::detail {
@@ -45,16 +46,9 @@ struct box_counts {
       const interval cells = largest.cells[i];
       const double along = as_count(ceil_div(pass.target[i], cells.size()));
       const double each = as_count(phase_count(axis, pass.way, cells.size()));
-      // Backward, the border is the part of the window that the padding does not cover.
-      const index_t padding = axis.padding + axis.padding_end;
       const bool padded = pads_rows && i == 2;
-      const double border =
-          padded ? 0
-          : n.forward()
-              ? as_count(padding) / as_count(std::max(axis.stride, axis.dilation))
-              : 2 * as_count(axis.kernel - 1) - as_count(padding) / as_count(axis.dilation);
-      products *= std::min(as_count(pass.target[i]),
-                           along * each + std::clamp(border, 0.0, 2 * as_count(axis.kernel - 1)));
+      const double border = padded ? 0 : border_targets(axis, pass.way);
+      products *= std::min(as_count(pass.target[i]), along * each + border);
       phases *= each;
       taps *=
           std::min(as_count(axis.kernel) / each, as_count(padded ? axis.kernel : pass.source[i]));

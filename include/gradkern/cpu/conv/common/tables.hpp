@@ -2,12 +2,34 @@
 // taps.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "gradkern/cpu/blocks/patch.hpp"
 #include "gradkern/cpu/ukernels/gemm.hpp"
 
 namespace gradkern::detail {
+
+/// About how many targets of an axis each meet the padding in a way of their own.
+inline double border_targets(const window_axis& axis, direction way) {
+  const auto padding = static_cast<double>(axis.padding + axis.padding_end);
+  const auto most = static_cast<double>(2 * (axis.kernel - 1));
+  // Backward, the border is the part of the window that the padding does not cover.
+  const double border = way == direction::forward
+                            ? padding / static_cast<double>(std::max(axis.stride, axis.dilation))
+                            : most - padding / static_cast<double>(axis.dilation);
+  return std::clamp(border, 0.0, most);
+}
+
+/// The samples that it takes to fill a tile, once the border has cut each into many products.
+[[gnu::noinline]] inline index_t samples_for_tile(const window& win, direction way,
+                                                  const spatial<index_t>& targets) {
+  double rows = 1;
+  for (std::size_t i = 0; i < 3; ++i)
+    rows *= std::max(static_cast<double>(targets[i]) / (1 + border_targets(win.axes[i], way)), 1.0);
+  return static_cast<index_t>(std::ceil(8 / rows));
+}
 
 /// Lists a run for each tap of `part`: its offset in `source`, and in weights whose taps lie
 /// `tap_pitch` apart.

@@ -50,10 +50,12 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     k_block_ = k_block;
     const index_t budget = cached ? box_budget : large_box_budget;
     k_blocks_ = ceil_div(p.target_channels(), k_block_);
-    boxes_ = box_grid(p.target, min_boxes(setup.threads, p.groups * k_blocks_), [&](const box& b) {
+    boxes_ = box_grid(p.target, 1, [&](const box& b) {
       return b.positions() <= blocking::max_data_positions &&
              patch_for(b).size() + b.positions() * k_block_ <= budget;
     });
+    boxes_.share_among(setup.threads, p.groups * k_blocks_,
+                       samples_for_tile(p.win, p.way, p.target.extent()));
 
     const box largest = boxes_.largest();
     scratch_layout& layout = this->run_scratch;

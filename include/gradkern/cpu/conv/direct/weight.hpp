@@ -29,6 +29,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   using blocking = direct_blocking<S, Arch>;
   static constexpr index_t lanes = simd<T, Arch>::lanes;
   static constexpr index_t box_budget = l2_elements<S, Arch>(&l2_shares::box);
+  static constexpr index_t min_halved_channels = 12;
 
  public:
   direct_weight(const conv_weight_problem<T>& p, const pass_setup<T>& setup)
@@ -37,14 +38,19 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     const blocking sizes = blocking::for_weights(layer_size::of(p), taps);
     c_block_ = sizes.c_block;
     k_block_ = sizes.k_block;
-    k_blocks_ = ceil_div(p.y_channels(), k_block_);
-    c_blocks_ = ceil_div(p.x_channels(), c_block_);
-    boxes_ = box_grid(p.dy, 1, [&](const box& b) {
-      return b.positions() <= blocking::max_weight_positions &&
-             patch_for(b).size() + b.positions() * k_block_ <= box_budget;
-    });
+    by_tap_ = blocking::multiplies_by_tap(c_block_);
+    // Few channels of x make a block that threads cannot share, so its sum has shorter chunks.
+    const bool one_block = p.groups == 1 && p.x_channels() < min_halved_channels;
+    const index_t positions = p.dy.sizes[0] * p.dy.positions();
+    boxes_ =
+        box_grid(p.dy, one_block ? std::min<index_t>(positions / 256, 4) : 1, [&](const box& b) {
+          return b.positions() <= blocking::max_weight_positions &&
+                 patch_for(b).size() + b.positions() * k_block_ <= box_budget;
+        });
 
     const box largest = boxes_.largest();
+    this->set_chunks(boxes_.count(), one_block ? 1 : ceil_div(1024, largest.positions()));
+    share_blocks(setup.threads);
     scratch_layout& layout = this->run_scratch;
     patch_ = layout.reserve<S>(patch_for(largest).size());
     panels_ = layout.reserve<S>(spread_pitch<S>(largest.positions() * width_) * k_block_ / width_);
@@ -52,7 +58,6 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     runs_ = layout.reserve<gemm_run>(largest.positions());
     this->blocks = p.groups * k_blocks_ * c_blocks_;
     this->partial_size = taps * c_block_ * k_block_;
-    this->set_chunks(boxes_.count(), ceil_div(1024, largest.positions()));
   }
 
   void sum(index_t block, index_t chunk, S* partial, scratch memory) const override {
@@ -62,9 +67,8 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     const interval steps = this->steps_of(chunk);
     for (index_t step = steps.begin; step < steps.end; ++step) {
       const box b = boxes_[step];
-      const bool by_tap = blocking::multiplies_by_tap(xs.size());
-      const patch<S> source = by_tap ? patch_for(b).fill(x, memory(patch_))
-                                     : patch_for(b).fill_padded(x, memory(patch_));
+      const patch<S> source = by_tap_ ? patch_for(b).fill(x, memory(patch_))
+                                      : patch_for(b).fill_padded(x, memory(patch_));
       const panels dy = panels_of(cut(factors_.dy, b).channels(ys), b, memory);
       prefetcher ahead;
       if (step + 1 < boxes_.count()) {
@@ -77,7 +81,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
         multiply(part, b, source, x.raw.sizes[1], dy, partial, ahead, memory);
       };
       for_each_phase(p_.win, direction::forward, b.cells, [&](const spatial<phase>& whole) {
-        if (!by_tap) return add(whole);
+        if (!by_tap_) return add(whole);
         for_each_index(tap_counts(whole), [&](index_t d, index_t h, index_t w) {
           add({inside(whole, 0, d), inside(whole, 1, h), inside(whole, 2, w)});
         });
@@ -98,6 +102,22 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
     volume<const S> cells;
     index_t pitch;
   };
+
+  /// Halves the blocks until their tasks suit the threads. That leaves each sum as it is.
+  void share_blocks(index_t threads) {
+    for (;;) {
+      k_blocks_ = ceil_div(p_.y_channels(), k_block_);
+      c_blocks_ = ceil_div(p_.x_channels(), c_block_);
+      if (balances(p_.groups * k_blocks_ * c_blocks_ * this->chunks, threads)) return;
+      if (k_block_ % (2 * width_) == 0 && k_block_ > c_block_) {
+        k_block_ /= 2;
+      } else if (c_block_ >= min_halved_channels) {
+        c_block_ = ceil_div(c_block_, 2);
+      } else {
+        return;
+      }
+    }
+  }
 
   /// dy is packed even if it is channels-last when its positions lie far apart, since they would
   /// then fall in only a few sets of the L1 cache.
@@ -178,6 +198,7 @@ class direct_weight final : public weight_pass<accumulator_t<T>> {
   const conv_weight_problem<T>& p_;
   weight_factors<T> factors_;
   index_t width_;
+  bool by_tap_;
   index_t c_block_;
   index_t k_block_;
   index_t c_blocks_;

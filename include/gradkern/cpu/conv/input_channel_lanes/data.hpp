@@ -41,9 +41,10 @@ class input_channel_lanes_data final : public data_pass<accumulator_t<T>> {
         pitch_(round_up(p.source_channels(), lanes)),
         tap_pitch_(p.target_channels() * pitch_),
         c_block_(even_piece(p.source_channels(), max_dot_channels, lanes)),
-        boxes_(p.target, min_boxes(setup.threads, p.groups), [&](const box& b) {
+        boxes_(p.target, 1, [&](const box& b) {
           return b.positions() <= max_dot_positions && patch_for(b).size() <= box_budget;
         }) {
+    boxes_.share_among(setup.threads, p.groups, samples_for_tile(p.win, p.way, p.target.extent()));
     const box largest = boxes_.largest();
     scratch_layout& layout = this->run_scratch;
     patch_ = layout.reserve<S>(reads_in_place() ? 0 : patch_for(largest).size());

@@ -99,6 +99,11 @@ class unfolded_blocking {
     return slabs_of(term_block{{0, c_block}, map.order.all.taps});
   }
 
+  /// The fewest slabs of positions in a chunk of a weight gradient.
+  index_t slabs_per_chunk() const {
+    return ceil_div(chunk_positions, position_slabs().most_cells());
+  }
+
   /// Going backward, the most positions whose windows meet a box of x.
   box sources_of_largest_box() const {
     box sources = boxes.largest();
@@ -207,10 +212,6 @@ class unfolded_blocking {
   box_grid boxes;                 ///< of x, going backward
 
  private:
-  static bool balances(index_t tasks, index_t threads) {
-    return tasks % threads == 0 || tasks >= 4 * threads;
-  }
-
   /// Halves the larger of two block sizes, unless both are small.
   static bool halve_larger(index_t& a, index_t& b) {
     index_t& larger = a >= b ? a : b;
@@ -276,8 +277,8 @@ class unfolded_blocking {
     depth = even_piece(max_positions, 128);
     // Many weights make many blocks, which need no chunks to share out.
     chunk_positions = terms > 4 * budget / y_channels ? max_sum_terms : 1024;
-    const index_t chunks = ceil_div(positions, chunk_positions);
-    while (chunks < 4 * threads && !balances(groups * k_blocks() * term_slabs().count(), threads) &&
+    const index_t chunks = ceil_div(position_slabs().count(), slabs_per_chunk());
+    while (!balances(groups * k_blocks() * term_slabs().count() * chunks, threads) &&
            halve_larger(k_block, max_terms)) {
     }
   }

@@ -27,7 +27,7 @@ class unfolded_weight final : public weight_pass<accumulator_t<T>> {
     unfolded_ = this->run_scratch.template reserve<S>(unfolded_size(sizes_));
     flattened_ = this->run_scratch.template reserve<S>(flattened_size(sizes_));
     this->blocks = p.groups * terms_.count() * sizes_.k_blocks();
-    this->set_chunks(slabs_.count(), ceil_div(sizes_.chunk_positions, slabs_.most_cells()));
+    this->set_chunks(slabs_.count(), sizes_.slabs_per_chunk());
     in_place_ = sizes_.weights_in_place && this->chunks == 1 && !p.accumulate;
     this->partial_size =
         in_place_ ? 1 : scratch_matrix_size<S>(sizes_.k_block, terms_.most_cells(), true);

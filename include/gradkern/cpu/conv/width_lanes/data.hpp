@@ -47,9 +47,10 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
                                                              p.target_channels(), lanes)
                    : 1;
     g_blocks_ = ceil_div(p.groups, g_block_);
-    boxes_ = box_grid(p.target, min_boxes(setup.threads, g_blocks_), [&](const box& b) {
+    boxes_ = box_grid(p.target, 1, [&](const box& b) {
       return patch_for(b).size() + staged_size(b) <= box_budget;
     });
+    boxes_.share_among(setup.threads, g_blocks_);
 
     scratch_layout& layout = this->run_scratch;
     patch_ = layout.reserve<S>(patch_for(boxes_.largest()).size());

@@ -38,11 +38,15 @@ class width_lanes_weight final : public weight_pass<accumulator_t<T>> {
     g_block_ = transposes && c_blocks_ == 1 ? width_lanes_blocking::transposed_groups(
                                                   p.groups, c_block_, p.y_channels(), lanes)
                                             : 1;
-    boxes_ = box_grid(p.dy, 1, [&](const box& b) {
-      const volume<S> dy = planes_for(nullptr, b);
-      return b.positions() <= width_lanes_blocking::weight_positions &&
-             patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= box_budget;
-    });
+    // A lone block needs chunks for threads to share, each long enough to pay for its lane sums.
+    const bool one_block = p.groups <= g_block_ && c_blocks_ == 1;
+    const index_t positions = p.dy.sizes[0] * p.dy.positions();
+    boxes_ = box_grid(p.dy, one_block ? std::min<index_t>(positions / (32 * lanes), 4) : 1,
+                      [&](const box& b) {
+                        const volume<S> dy = planes_for(nullptr, b);
+                        return b.positions() <= width_lanes_blocking::weight_positions &&
+                               patch_for(b).size() + dy.sizes[1] * dy.strides[1] <= box_budget;
+                      });
 
     const box largest = boxes_.largest();
     const volume<S> dy = planes_for(nullptr, largest);
