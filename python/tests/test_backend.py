@@ -170,6 +170,11 @@ def test_functional_calls_padding_and_resampling_are_found(device, kernels, sett
     assert (second["prologue"], second["activation"], third) == ("silu", "gelu", "resample")
 
 
+def test_a_lone_activation_becomes_a_prologue_beside_its_input_as_a_residual(kernels, settings):
+    check(Net(lambda n, x: (y := n.a(x)) + n.a(functional.elu(y)), a=conv()), images())
+    assert [each["prologue"] for _, each in kernels] == ["identity", "elu", "elu", "identity"]
+
+
 def overwrites_through_a_view(self, x):
     y = self.a(x)
     before = self.b(y.sigmoid())

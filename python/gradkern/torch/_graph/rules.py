@@ -34,6 +34,11 @@ def folds(w: Outline, y: Outline) -> bool:
     return w.elements <= y.elements or w.dtype != y.dtype
 
 
+def fuses_bare_activation(x: Outline) -> bool:
+    """On a GPU a prologue is a pass of its own, and Inductor may merge that pass with others."""
+    return bool(x.device.type == "cpu")
+
+
 def batches_casts(w: Outline) -> bool:
     """On the CPU, Inductor's kernels cost next to nothing to start."""
     return bool(w.device.type == "cuda")
