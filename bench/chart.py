@@ -68,7 +68,7 @@ CHARTS = {
             for each in ["tf32", "bf16"]
         ),
     ],
-    "python": [Panel("PyTorch, spd_learn or pyRiemann", "python-cpu", series="machine")],
+    "python": [Panel("spd_learn or pyRiemann", "python-cpu", series="machine")],
 }
 
 # These are summarised, but not drawn.

@@ -48,7 +48,7 @@ def test_each_level_runs_when_it_is_named(level):
     assert output_of(program, GRADKERN_ISA=level) == f"{level} 288.0"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/compile.md"])
 def test_the_examples_in_the_docs_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert examples
