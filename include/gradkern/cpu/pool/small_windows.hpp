@@ -54,6 +54,7 @@ struct window_stretch {
   };
   step first, next;  // to the first window's first cell, and from each window to the next
   index_t windows;
+  index_t tensor_size;  // of x
   std::size_t cells = 0;
   std::uint32_t fresh = 0;  // a bit for each cell that no earlier window reaches
   /// From a window's first cell to each of its cells, in elements of x and in positions.
@@ -83,6 +84,7 @@ struct window_stretch {
                position_of(g, depth.first, height.first, width.first)};
     s.next = {g.axes[2].stride * in.strides[4], out.strides[4], g.axes[2].stride};
     s.windows = w.size();
+    s.tensor_size = in.sizes[0] * in.sizes[1] * g.in[0] * g.in[1] * g.in[2];
     for (index_t i = 0; i < depth.count; ++i) {
       for (index_t j = 0; j < height.count; ++j) {
         for (index_t k = 0; k < width.count; ++k, ++s.cells) {
@@ -114,6 +116,10 @@ class small_windows {
   static constexpr index_t lanes = batch::size;
   /// Each cell's comparison waits for the last, so this many vectors go side by side.
   static constexpr int side_by_side = 4;
+  static constexpr bool is_forward = Pass == small_pass::values || Pass == small_pass::indices;
+  /// A larger x, with its dx, seldom stays in L3. On a smaller one, prefetching only costs time.
+  static constexpr index_t most_cached =
+      (is_forward ? 2 : 1) * arch_traits<Arch>::l3_bytes / index_t{sizeof(T)};
 
  public:
   /// Returns false if a given index lies outside its window, whose gradient it then leaves out.
@@ -123,6 +129,7 @@ class small_windows {
     bool all_inside = true;
     step at = s.first;
     for (index_t window = 0; window < s.windows; ++window) {
+      if (s.tensor_size > most_cached) prefetch_after(on, s, at, channels);
       index_t c = 0;
       for (; c + side_by_side * lanes <= channels; c += side_by_side * lanes) {
         all_inside &= run_vectors<side_by_side>(on, s, {at.in + c, at.out + c, at.position}, lanes);
@@ -137,6 +144,25 @@ class small_windows {
   }
 
  private:
+  /// Prefetches a little beyond a window's output, and beyond each cell that it is first to reach.
+  GRADKERN_INLINE static void prefetch_after(const small_operands<T>& on, const window_stretch& s,
+                                             step at, index_t channels) {
+    constexpr std::uintptr_t distance = 2048;
+    const auto fetch = [&](const auto* first) GRADKERN_INLINE {
+      const auto end = reinterpret_cast<std::uintptr_t>(first + channels);
+      for (auto line = reinterpret_cast<std::uintptr_t>(first); line < end; line += cache_line)
+        prefetch<2>(line + distance);
+    };
+    for (std::uint32_t fresh = s.fresh; fresh != 0; fresh &= fresh - 1) {
+      const index_t cell = at.in + s.offsets[static_cast<std::size_t>(std::countr_zero(fresh))];
+      if constexpr (Pass != small_pass::gradient_from_indices) fetch(on.x + cell);
+      if constexpr (!is_forward) fetch(on.dx + cell);
+    }
+    fetch((is_forward ? on.y : on.dy) + at.out);
+    if constexpr (Pass == small_pass::indices) fetch(on.indices + at.out);
+    if constexpr (Pass == small_pass::gradient_from_indices) fetch(on.given_indices + at.out);
+  }
+
   /// One window of some vectors, each of `count` channels.
   template <int Vectors>
   GRADKERN_INLINE static bool run_vectors(const small_operands<T>& on, const window_stretch& s,
@@ -150,7 +176,7 @@ class small_windows {
     } else {
       scan(winners, io, on.x + at.in, s, count);
     }
-    if constexpr (Pass == small_pass::values || Pass == small_pass::indices) {
+    if constexpr (is_forward) {
       GRADKERN_UNROLL (v, Vectors) {
         io.store(on.y + at.out + v * lanes, winners[v].value);
         if constexpr (Pass == small_pass::indices)
