@@ -54,8 +54,8 @@ struct slide_limits {
   static constexpr index_t most_outputs = 1024;
   /// The partial sums between two sweeps, unless one line has more.
   static constexpr index_t partial_vectors = traits::l1_bytes / 2 / traits::vector_bytes;
-  /// Longer runs have no kernels for 16-bit dtypes, as their products outweigh a widening copy.
-  static constexpr int longest_converting = 3;
+  /// Kernels widen a 16-bit cell at each load. With more taps along a line, a copy costs less.
+  static constexpr int longest_converting = 7;
   /// The runs that have kernels, the longest of each stride first.
   static constexpr std::array<slide_shape, 8> runs{
       {{7, 1}, {5, 1}, {4, 1}, {3, 1}, {2, 1}, {1, 1}, {5, 2}, {3, 2}}};
@@ -105,6 +105,11 @@ struct slide_run {
   index_t cell_step = 0;           // from a cell to the one a stride further
   index_t odd_cell = 0;            // with a stride of 2, from an even cell to the next
   index_t tap_step = 0;
+
+  bool is_shift_of(const slide_run& other) const {
+    return shape == other.shape && cells == other.cells && cell_step == other.cell_step &&
+           odd_cell == other.odd_cell && tap_step == other.tap_step;
+  }
 };
 
 /// One call of a kernel, as offsets from its operands.
@@ -121,11 +126,30 @@ struct slide_sweep {
   bool is_first = true, is_last = true;
 };
 
-/// A kernel prefetches into L1 at `offset` from each cell of the last tap across the line, or with
-/// `earlier` from those of the tap before. The default fetches nothing new.
+/// A cursor in the next rows of the source, and the distance from there to those of the outputs. A
+/// kernel with a long run has time to prefetch both into L2, in the order of memory. It moves on by
+/// `step` bytes with each output.
+struct slide_stream {
+  static constexpr int shortest_run = 5;
+
+  std::uintptr_t source = 0, to_output = 0, step = 0;
+
+  GRADKERN_INLINE void fetch() {
+    if (step == 0) return;
+    prefetch<2>(source);
+    prefetch<2>(source + to_output);
+    source += step;
+  }
+};
+
+/// What a kernel prefetches. The default fetches nothing new.
 struct slide_prefetch {
-  index_t offset = 0;
+  /// Into L1, from each cell of the last tap across the line, or with `earlier` of the tap before.
+  index_t source = 0;
   bool earlier = false;
+  /// Into L1, from each dy, or from each target of a run so short that its stores set the pace.
+  index_t output = 0;
+  slide_stream* stream = nullptr;
 };
 
 /// The arrays of the data pass, for one vector of columns. A weight and the bias are vectors.
@@ -186,7 +210,6 @@ class slide {
   static constexpr kernel kernel_for() {
     constexpr slide_shape shape = limits::shape_of(Number);
     if constexpr (shape.across > limits::most_across(shape) ||
-                  (converts && shape.taps > limits::longest_converting) ||
                   (Vectors > 1 && !limits::has_pairs(shape, is_gradient))) {
       return nullptr;
     } else {
@@ -198,7 +221,13 @@ class slide {
   template <int Across, int Taps, int Stride, int Vectors>
   struct registers {
     static constexpr int open = slide_shape{Taps, Stride}.open_sums();
+    static constexpr bool streams = Taps >= slide_stream::shortest_run && Stride == 1;
     static constexpr int cache_lines = ceil_div(Vectors * lanes * sizeof(T), cache_line);
+
+    GRADKERN_INLINE static void fetch(const T* vectors) {
+      GRADKERN_UNROLL (i, cache_lines)
+        prefetch<1>(reinterpret_cast<std::uintptr_t>(vectors + i * lanes));
+    }
 
     /// Moves on by an output. Its sum, or its dy, is `held[v][0]`.
     GRADKERN_INLINE void begin_output(bool exists) {
@@ -206,13 +235,18 @@ class slide {
         GRADKERN_UNROLL (i, open - 1) held[v][open - 1 - i] = held[v][open - 2 - i];
         held[v][0] = exists ? simd<In, Arch>::load(in + v * lanes) : batch(S{});
       }
+      if constexpr (is_gradient) {
+        fetch(in + output_ahead);
+      } else if constexpr (Taps < 3 && !converts) {
+        fetch(out + output_ahead);
+      }
       in = in_register(in + in_step);
+      if (streams && exists) stream.fetch();
     }
 
     GRADKERN_INLINE void multiply(int parity) {
       const T* cell = parity == 0 ? cells : in_register(cells + odd_cell);
-      GRADKERN_UNROLL (i, cache_lines)
-        prefetch<1>(reinterpret_cast<std::uintptr_t>(cell + ahead + i * lanes));
+      fetch(cell + ahead);
       GRADKERN_UNROLL (both, Across * Vectors) {
         const int r = both / Vectors;
         const int v = both % Vectors;
@@ -280,7 +314,8 @@ class slide {
     S* out;
     T* narrowed;  // in place of `out`, in the last sweep of a 16-bit dtype
     index_t beside[std::size_t{Across}];
-    index_t cell_step, odd_cell, ahead, in_step, out_step;
+    index_t cell_step, odd_cell, ahead, output_ahead, in_step, out_step;
+    slide_stream stream;
     const output_op<S>* clamp;
   };
 
@@ -297,7 +332,9 @@ class slide {
     k.cell_step = s.run.cell_step;
     k.odd_cell = s.run.odd_cell;
     constexpr int earlier = std::max(Across - 2, 0);
-    k.ahead = next.offset + (next.earlier ? k.beside[earlier] : k.beside[Across - 1]);
+    k.ahead = next.source + (next.earlier ? k.beside[earlier] : k.beside[Across - 1]);
+    k.output_ahead = is_gradient || s.is_last ? next.output : 0;
+    if (k.streams && next.stream != nullptr) k.stream = *next.stream;
 
     const index_t outputs = s.outputs;
     const T* source = on.source + s.run.source;
@@ -352,6 +389,7 @@ class slide {
         out += out_line_step;
       }
     }
+    if (k.streams && next.stream != nullptr) next.stream->source = k.stream.source;
     if constexpr (is_gradient) {
       k.for_each_tap(s, on.weights,
                      [](batch& sum, S* at) GRADKERN_INLINE { io::store(at, io::load(at) + sum); });

@@ -6,8 +6,9 @@
 //         slide the taps along each row of the strip, and apply the epilogue
 //
 // Registers hold the weights for a whole strip, and L1 the source rows that the next row of outputs
-// reads again. A kernel's loads have one constant stride, which the hardware prefetches. The weight
-// gradient walks the same strips, with a vector of sums for each tap in place of its weight.
+// reads again. A kernel's loads have one constant stride, which the hardware prefetches, and 5x5
+// and 7x7 kernels also prefetch the next strip. The weight gradient walks the same strips, with a
+// vector of sums for each tap in place of its weight.
 #pragma once
 
 #include <algorithm>
@@ -106,9 +107,12 @@ class depthwise_channels_weight final : public weight_pass<accumulator_t<T>> {
         factors_(p, setup.prologue),
         rows_(p.win, direction::forward, factors_.x, factors_.dy, false),
         tap_pitch_(spread_pitch<S>(rows_.pitch)) {
+    const index_t positions = p.dy.sizes[0] * p.dy.positions();
+    // With a dilation, a box of few rows would read mostly the same x as its neighbours.
+    const index_t least_rows = std::max<index_t>(capped_product(p.win.axes[1].dilation - 1, 8), 1);
     rows_.boxes.cut_between_rows(
-        std::min({min_boxes(threads_assumed, rows_.blocks),
-                  p.dy.sizes[0] * p.dy.positions() / least_positions,
+        std::min({min_boxes(threads_assumed, rows_.blocks), positions / least_positions,
+                  positions / p.dy.sizes[4] / least_rows,
                   capped_product(p.dy.size(), p.win.taps()) / rows_.blocks / least_products}));
     rows_.reserve(true, tap_pitch_, this->run_scratch);
     this->blocks = rows_.blocks;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "gradkern/cpu/conv/depthwise/schedule.hpp"
 #include "gradkern/cpu/conv/pass.hpp"
@@ -38,6 +39,7 @@ class depthwise_rows {
       : win_(win),
         way_(way),
         source_(source),
+        output_(output.raw),
         pairs_(source.raw.sizes[1] / (2 * lanes)),
         packs_(!is_usable(source)),
         stages_(must_stage || !is_usable(output)) {
@@ -62,9 +64,11 @@ class depthwise_rows {
                               channels(blocks - 1).size()),
                      lanes);
     if (copies && pitch > 2 * line_channels) pitch = spread_pitch<S>(pitch);
+    streams_ = streams();
     boxes = box_grid(output.raw, 1, [&](const box& b) {
       if (b.cells[2].size() > std::clamp(box_budget / 2 / pitch, short_line, limits::most_outputs))
         return false;
+      if (streams_ && b.batch.size() > 1) return false;
       if (!copies) return b.positions() <= max_box_positions;
       return b.batch.size() == 1 && patch_for(b).size() + b.positions() * pitch <= box_budget;
     });
@@ -142,16 +146,19 @@ class depthwise_rows {
     const index_t source_strip = strip_rows_ * win_.axes[1].stride * source.cells.strides[3];
     const index_t output_strip = strip_rows_ * strides[3];
     phase depth;
+    index_t top = 0;
     index_t strips = 1;
     const auto run_list = [&](sweep_list list) {
       const index_t plane_step = depth.targets.count > 1 ? source.target_step(depth, 0) : 0;
-      for_each_index(
-          {b.batch.size(), strips, depth.targets.count}, [&](index_t n, index_t i, index_t z) {
-            const index_t plane = depth.targets[z] - b.cells[0].begin;
-            visit_channels(
-                list, cs.size(), n * source.cells.strides[0] + i * source_strip + z * plane_step,
-                n * strides[0] + i * output_strip + plane * strides[2], source_strip, visit);
-          });
+      for_each_index({b.batch.size(), strips, depth.targets.count}, [&](index_t n, index_t i,
+                                                                        index_t z) {
+        const index_t plane = depth.targets[z] - b.cells[0].begin;
+        slide_stream stream =
+            streams_ ? stream_after(b, top + i * strip_rows_, list) : slide_stream{};
+        visit_channels(
+            list, cs.size(), n * source.cells.strides[0] + i * source_strip + z * plane_step,
+            n * strides[0] + i * output_strip + plane * strides[2], source_strip, stream, visit);
+      });
     };
     typename schedule::builder sweeps(schedule_, source, memory, run_list);
     for_each_phase(win_.axes[2], way_, b.cells[2], [&](const phase& w) {
@@ -162,7 +169,7 @@ class depthwise_rows {
       for_each_unpadded(planes, source_.raw.sizes[2], [&](const phase& d) {
         depth = d;
         const interval rows = b.cells[1];
-        for (index_t top = rows.begin; top < rows.end; top += strips * strip_rows_) {
+        for (top = rows.begin; top < rows.end; top += strips * strip_rows_) {
           strips = strips_alike({top, rows.end});
           run_rows(sweeps, source, d, intersect({top, top + strip_rows_}, rows), rows.begin,
                    strides[3]);
@@ -199,12 +206,50 @@ class depthwise_rows {
            win_.axes[2].stride == 2 && !crowds_cache();
   }
 
+  /// Whether the tensors are unlikely to stay in the L3 cache.
+  bool is_large() const {
+    return source_.raw.size() + output_.size() > 2 * traits::l3_bytes / index_t{sizeof(T)};
+  }
+
   /// The hardware's prefetching mostly suffices. Where a position has several cache lines, it falls
   /// behind if many sweeps read nothing new, or if the source lies in memory.
   bool prefetches() const {
-    const bool exceeds_l3 = source_.raw.size() > traits::l3_bytes / index_t{sizeof(S)};
     return halves_lines() ||
-           (!packs_ && pitch >= 4 * line_channels && (win_.taps() > 25 || exceeds_l3));
+           (!packs_ && !streams_ && pitch >= 4 * line_channels && (win_.taps() > 25 || is_large()));
+  }
+
+  /// Whether kernels prefetch the next strip as they go. It must be contiguous, and likely cold.
+  bool streams() const {
+    const auto has_contiguous_rows = [](const volume<const T>& v) {
+      return v.strides[4] == v.sizes[1] && v.strides[3] == v.sizes[4] * v.sizes[1];
+    };
+    const auto is_plain = [](const window_axis& a) { return a.stride == 1 && a.dilation == 1; };
+    const index_t taps = win_.axes[2].kernel;
+    return taps >= slide_stream::shortest_run && limits::first_run(taps, 1).taps == taps &&
+           is_plain(win_.axes[1]) && is_plain(win_.axes[2]) && is_in_place() && blocks == 1 &&
+           has_contiguous_rows(source_.raw) && has_contiguous_rows(output_) &&
+           source_.raw.sizes[2] == 1 && output_.sizes[2] == 1 && output_.sizes[4] <= short_line &&
+           output_.size() > traits::l3_bytes / 2 / index_t{sizeof(T)};
+  }
+
+  /// The rows that follow the strip of `b` at row `top`, spread over the outputs of its sweeps.
+  /// After the last row of a sample come the first of the next.
+  slide_stream stream_after(const box& b, index_t top, sweep_list list) const {
+    const window_axis& height = win_.axes[1];
+    const index_t end = std::min(top + strip_rows_, b.cells[1].end);
+    const index_t reach =
+        way_ == direction::forward ? height.kernel - 1 - height.padding : height.padding;
+    const auto address_of = [&](const volume<const T>& v, index_t row) {
+      const index_t at =
+          b.batch.begin * v.strides[0] + std::clamp<index_t>(row, 0, v.sizes[3]) * v.strides[3];
+      return reinterpret_cast<std::uintptr_t>(v.data) + static_cast<std::uintptr_t>(at) * sizeof(T);
+    };
+    index_t outputs = 0;
+    for (const slide_sweep& s : list.sweeps) outputs += s.lines * s.outputs * (pitch / lanes);
+    const index_t bytes = strip_rows_ * output_.strides[3] * index_t{sizeof(T)};
+    const std::uintptr_t source = address_of(source_.raw, end + reach);
+    return {source, address_of(output_, end) - source,
+            static_cast<std::uintptr_t>(std::min<index_t>(ceil_div(bytes, outputs), cache_line))};
   }
 
   /// How many strips from the first of `rows` on have the same sweeps, since they meet no padding.
@@ -217,17 +262,19 @@ class depthwise_rows {
 
   /// Visits the columns of one plane. What follows its last channels lies `next_strip` further on.
   void visit_channels(sweep_list list, index_t channels, index_t source, index_t output,
-                      index_t next_strip, column_visitor visit) const {
+                      index_t next_strip, slide_stream& stream, column_visitor visit) const {
     const index_t last = std::max<index_t>(channels - lanes, 0);
     const bool takes_turns = halves_lines();
+    const index_t output_ahead = prefetches_ && is_large() ? 2 * line_channels : 0;
     for (index_t vector = 0; vector * lanes < channels;) {
       const index_t c = std::min(vector * lanes, last);
       const bool is_pair = takes_pairs_ && list.has_pairs && c + lanes <= last;
-      slide_prefetch next;
+      slide_prefetch next{.output = output_ahead, .stream = &stream};
       if (prefetches_) {
         const index_t ahead = std::max(is_pair ? 2 * lanes : lanes, line_channels);
         const index_t wrap = c + ahead >= channels ? next_strip - channels : 0;
-        next = {ahead + wrap, takes_turns && vector % 2 == 0};
+        next.source = ahead + wrap;
+        next.earlier = takes_turns && vector % 2 == 0;
       }
       visit({list.sweeps, vector, c, is_pair, source + c, output + c, next});
       vector += is_pair ? 2 : 1;
@@ -243,6 +290,11 @@ class depthwise_rows {
     const index_t cells =
         capped_product(outputs, way_ == direction::forward ? stride * height.stride : 1);
     index_t rows = std::max<index_t>(traits::l2_bytes / index_t{sizeof(S)} / pitch / cells, 4);
+    if (streams_) {
+      // This strip and the next, with their outputs, take half of L2.
+      rows = traits::l2_bytes / 8 / index_t{sizeof(T)} / pitch / cells;
+      return even_piece(boxes.largest().cells[1].size(), std::max<index_t>(rows, 4));
+    }
     if (halves_lines())
       rows = std::max<index_t>(traits::l1_bytes / 2 / index_t{cache_line} / cells, 1);
     // With a stride there is little to reuse, and short strips move on to other sets sooner.
@@ -280,11 +332,12 @@ class depthwise_rows {
   const window& win_;
   direction way_;
   source_volume<T> source_;
+  volume<const T> output_;
   index_t pairs_;  // the whole pairs of vectors among the channels
   bool packs_;
-  bool packs_planes_;  // planes are packed whole and unpadded, as one long row
+  bool packs_planes_ = false;  // planes are packed whole and unpadded, as one long row
   bool stages_;
-  bool takes_pairs_ = false, prefetches_ = false;
+  bool streams_ = false, takes_pairs_ = false, prefetches_ = false;
   index_t patch_size_ = 0;
   index_t strip_rows_ = 1;
   schedule schedule_;

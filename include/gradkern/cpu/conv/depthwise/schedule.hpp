@@ -159,23 +159,31 @@ class slide_schedule {
       if (count_ >= long_list && (is_gradient || sweep.is_last)) flush();
     }
 
-    /// Adds a sweep like `all` for each run, and each few taps across it.
+    /// Adds sweeps like `all` for the runs of a line, each with a few taps across it. Runs that
+    /// differ only by a shift count as further taps across, so a 1-D kernel too fills the
+    /// registers.
     void add_sweeps(const slide_sweep& all, std::span<const slide_run> runs) {
-      for (const slide_run& run : runs) {
-        const index_t each = even_piece(across_count_, most(run));
-        for (index_t first = 0; first < across_count_; first += each) {
-          const tap* taps = across_ + first;
+      for (auto run = runs.begin(); run != runs.end();) {
+        const auto end = std::find_if_not(
+            run + 1, runs.end(), [&](const slide_run& other) { return other.is_shift_of(*run); });
+        index_t left = (end - run) * across_count_;
+        const index_t each = even_piece(left, most(*run));
+        for (index_t across = 0; left > 0; left -= each) {
           slide_sweep sweep = all;
-          sweep.run = run;
-          sweep.run.source += all.run.source + taps->source;
-          sweep.run.weight += taps->weight;
-          sweep.run.shape.across = static_cast<int>(std::min(each, across_count_ - first));
-          for (std::size_t r = 1; std::cmp_less(r, sweep.run.shape.across); ++r) {
-            sweep.beside[r] = taps[r].source - taps->source;
-            sweep.weight_beside[r] = taps[r].weight - taps->weight;
+          sweep.is_first = run == runs.begin() && across == 0;
+          sweep.run = *run;
+          sweep.run.source += across_[across].source;
+          sweep.run.weight += across_[across].weight;
+          sweep.run.shape.across = static_cast<int>(std::min(each, left));
+          for (std::size_t r = 0; std::cmp_less(r, sweep.run.shape.across); ++r) {
+            sweep.beside[r] = run->source + across_[across].source - sweep.run.source;
+            sweep.weight_beside[r] = run->weight + across_[across].weight - sweep.run.weight;
+            if (++across < across_count_) continue;
+            across = 0;
+            ++run;
           }
-          sweep.is_first = &run == &runs.front() && first == 0;
-          sweep.is_last = &run == &runs.back() && first + each >= across_count_;
+          sweep.run.source += all.run.source;
+          sweep.is_last = run == runs.end();
           add(sweep);
         }
       }
