@@ -46,12 +46,12 @@ class line_transform {
   static constexpr sparse_factors<S, Matrix, Rows, Columns> matrix{};
 
   static void run(const S* from, S* to, const line_pass<S>& pass) {
-    if constexpr (reads_cells(Matrix) && Columns > 1) {
-      if (pass.present.size() < Columns) return each_line<true, false>(from, to, pass);
-    } else if constexpr (Matrix == winograd_matrix::output) {
-      if (pass.adds) return each_line<false, true>(from, to, pass);
+    // Only the longest lines, which do most of the work, repay a loop that tests no edge.
+    constexpr bool has_edges = reads_cells(Matrix) && Columns > 1;
+    if constexpr (has_edges && Rows == max_points && Columns >= max_tile) {
+      if (pass.present.size() >= Columns) return each_line<false>(from, to, pass);
     }
-    each_line<false, false>(from, to, pass);
+    each_line<has_edges>(from, to, pass);
   }
 
   /// About the largest magnitude among the `cells` of a line. The first two points of a long input
@@ -69,7 +69,7 @@ class line_transform {
 
  private:
   /// `pass` is taken by value, so that the compiler need not reload it after each store.
-  template <bool AtEdge, bool Adds>
+  template <bool AtEdge>
   GRADKERN_INLINE static void each_line(const S* from, S* to, const line_pass<S> pass) {
     bool first = true;
     for (const line_start start : pass.starts) {
@@ -86,12 +86,12 @@ class line_transform {
         }
         batch y[Rows];
         matrix.apply(x, y);
-        GRADKERN_UNROLL (r, Rows) {
-          S* cell = out + r * pass.to_step;
-          io::store(cell, Adds ? io::load(cell) + y[r] : y[r]);
+        if (Matrix == winograd_matrix::output && pass.adds) {
+          GRADKERN_UNROLL (r, Rows) y[r] += io::load(out + r * pass.to_step);
         }
+        GRADKERN_UNROLL (r, Rows) io::store(out + r * pass.to_step, y[r]);
         if (reads_cells(Matrix) && peak != nullptr) {
-          io::store(peak, first ? peak_of(x, y) : larger(io::load(peak), peak_of(x, y)));
+          io::store(peak, larger(first ? batch(S{}) : io::load(peak), peak_of(x, y)));
           peak += pass.peak_step;
         }
         if (--left == 0) break;

@@ -89,13 +89,13 @@ constexpr bool winograd_has(winograd_matrix matrix, int rows, int columns) {
     case winograd_matrix::input:
       return rows == columns && rows > 1;
     case winograd_matrix::weight:
-      return columns < rows;
+      return columns < rows && rows - columns < max_tile;
     case winograd_matrix::output:
       return 1 < rows && rows <= columns && rows <= max_tile;
     case winograd_matrix::output_gradient:
       return winograd_has(winograd_matrix::output, columns, rows);
     case winograd_matrix::weight_gradient:
-      return rows < columns;
+      return winograd_has(winograd_matrix::weight, columns, rows);
   }
   return false;
 }

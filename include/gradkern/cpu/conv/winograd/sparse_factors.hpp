@@ -1,6 +1,7 @@
 // Winograd's matrices in the form that takes the fewest instructions.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "gradkern/cpu/conv/winograd/matrices.hpp"
@@ -50,14 +51,10 @@ class sparse_factors {
     const bool has_divisors =
         Matrix == winograd_matrix::weight || Matrix == winograd_matrix::weight_gradient;
     const int paired_end = points % 2 == 0 ? points : has_divisors ? 2 : points - 1;
-    for (int point = 0; point < points; ++point) {
-      if (point < 2 || point >= paired_end) {
-        butterflies_.set(point, point, 1);
-        for (int cell = 0; cell < cells; ++cell) set_part(point, cell, entry(point, cell));
-      } else if (point % 2 == 0) {
-        add_pair(point);
-      }
-    }
+    add_single(0);
+    if (points > 1) add_single(1);
+    for (int point = 2; point < paired_end; point += 2) add_pair(point);
+    for (int point = std::max(paired_end, 2); point < points; ++point) add_single(point);
   }
 
   template <class Batch>
@@ -80,6 +77,11 @@ class sparse_factors {
   }
   constexpr void set_part(int point, int cell, double value) {
     from_points ? parts_.set(cell, point, value) : parts_.set(point, cell, value);
+  }
+
+  constexpr void add_single(int point) {
+    butterflies_.set(point, point, 1);
+    for (int cell = 0; cell < cells; ++cell) set_part(point, cell, entry(point, cell));
   }
 
   constexpr void add_pair(int point) {
