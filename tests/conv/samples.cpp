@@ -10,6 +10,7 @@ std::vector<layer> small_layers() {
       plain_layer({2, 5, 13, 22}, {17, 5, 3, 3}, {.dilation = {2, 3}}),
       plain_layer({2, 4, 50}, {3, 4, 2}, {.stride = 3}),  // a third of x is never read
       plain_layer({2, 19, 12, 21}, {19, 1, 3, 3}, {.groups = 19}),
+      plain_layer({1, 70, 10, 40}, {70, 1, 3, 3}, {.groups = 70}),  // several blocks of channels
       plain_layer({2, 19, 5, 9, 20}, {19, 1, 3, 3, 7}, {.stride = 2, .padding = 1, .groups = 19}),
       transposed_layer({2, 17, 5, 9}, {17, 3, 4, 4}, {.stride = 2}, 1),
       transposed_layer({2, 17, 6, 11}, {17, 1, 3, 4}, {.stride = 2, .padding = 1, .groups = 17}),

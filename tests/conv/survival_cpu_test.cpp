@@ -167,7 +167,10 @@ TEST_CASE("every engine serves many callers, and shares out its work", "[threads
     if (tried.emplace(how.engine->kind, which).second) check_many_callers(run);
     if (on_several) shared.emplace(how.engine->kind, which);
   });
-  CHECK(shared == tried);
+  for (const auto& pair : tried) {
+    CAPTURE(pair.first, pair.second);
+    CHECK(shared.contains(pair));
+  }
   check_bias_gradient(check_on_threads);
 }
 

@@ -74,7 +74,7 @@ step_set steps_to_take(const fused_data_problem<T>& p) {
   return steps;
 }
 
-/// Every engine that is not depthwise can run this prologue, so there is no need to choose one yet.
+/// The depthwise engines take no prologue in a weight gradient, and all others do.
 template <class Arch, class T>
 step_set steps_to_take(const fused_weight_problem<T>& p) {
   const conv_weight_problem<T>& conv = p.conv;

@@ -16,8 +16,10 @@
 
 namespace gradkern::detail {
 
-/// The most terms that one accumulator may add, since rounding error grows with their number.
-inline constexpr index_t max_sum_terms = 8192;
+/// The most terms that one accumulator may add, since rounding error grows with their number. At
+/// worst each costs 2^-24 of an f32 sum, and the sum of a few hundred such pieces must stay within
+/// 1e-4.
+inline constexpr index_t max_sum_terms = 1408;
 
 /// A run is a stretch of the sum with constant steps. These are its offsets in A and in B.
 struct gemm_run {

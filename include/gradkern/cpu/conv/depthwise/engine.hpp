@@ -23,10 +23,13 @@ inline bool is_depthwise(const pass_outline& pass) {
   return !pass.empty() && pass.size.in == 1 && pass.size.out == 1;
 }
 
-/// Whether the sliding kernels are accurate enough. Their data pass adds all taps in one
-/// accumulator, so they leave a huge kernel to the dense engines, which cut up long sums.
-inline bool slides_accurately(const pass_outline& pass) {
-  return pass.weight_gradient || pass.win.taps() <= max_sum_terms;
+/// Whether the sliding kernels can take a pass's taps. They add them all in one accumulator, and
+/// hold the cells that they all meet, for a vector of outputs. So they leave a huge kernel to the
+/// dense engines, which cut it up.
+inline bool can_slide(const pass_outline& pass) {
+  constexpr index_t most_cells = index_t{1} << 15;
+  return is_depthwise(pass) && pass.win.taps() <= max_sum_terms &&
+         pass.win.taps() / pass.win.axes[2].kernel <= most_cells / pass.win.axes[2].stride;
 }
 
 /// The work of sliding along `axis`, with so many vectors for each target, and so many `sheets` of
@@ -82,7 +85,7 @@ struct depthwise_width_engine {
   }
 
   static void propose(const counts& n, cheapest_choice<Arch>& best) {
-    if (admits(n.pass, {kind}) && slides_accurately(n.pass)) best.consider({kind}, estimate(n));
+    if (can_slide(n.pass)) best.consider({kind}, estimate(n));
   }
 
   static work_counts estimate(const counts& n) {
@@ -134,7 +137,7 @@ struct depthwise_channels_engine {
   }
 
   static void propose(const counts& n, cheapest_choice<Arch>& best) {
-    if (admits(n.pass, {kind}) && slides_accurately(n.pass)) best.consider({kind}, estimate(n));
+    if (can_slide(n.pass)) best.consider({kind}, estimate(n));
   }
 
   static work_counts estimate(const counts& n) {

@@ -273,10 +273,11 @@ class unfolded_blocking {
     max_positions = std::min(positions, std::clamp<index_t>(budget / std::max(terms, y_channels),
                                                             shortest, 4 * shortest));
     max_terms = std::min({terms, budget / max_positions, index_t{2048}});
-    k_block = even_piece(y_channels, std::min(budget / max_positions, 8 * budget / max_terms));
+    k_block = even_piece(y_channels,
+                         std::min({budget / max_positions, 8 * budget / max_terms, index_t{2048}}));
     depth = even_piece(max_positions, 128);
     // Many weights make many blocks, which need no chunks to share out.
-    chunk_positions = terms > 4 * budget / y_channels ? max_sum_terms : 1024;
+    chunk_positions = terms > 4 * budget / y_channels ? 8192 : 1024;
     const index_t chunks = ceil_div(position_slabs().count(), slabs_per_chunk());
     while (!balances(groups * k_blocks() * term_slabs().count() * chunks, threads) &&
            halve_larger(k_block, max_terms)) {
