@@ -287,8 +287,9 @@ class depthwise_rows {
   index_t strip_rows(index_t outputs) const {
     const window_axis& height = win_.axes[1];
     const index_t stride = win_.axes[2].stride;
-    const index_t cells =
-        capped_product(outputs, way_ == direction::forward ? stride * height.stride : 1);
+    // A row of outputs has so many cells of the source. A strided input gradient has fewer, but
+    // each of its phases walks the strip again, and gains as much from a short one.
+    const index_t cells = capped_product(outputs, capped_product(stride, height.stride));
     index_t rows = std::max<index_t>(traits::l2_bytes / index_t{sizeof(S)} / pitch / cells, 4);
     if (streams_) {
       // This strip and the next, with their outputs, take half of L2.
