@@ -126,6 +126,14 @@ constexpr bool balances(index_t tasks, index_t threads) {
   return tasks % threads == 0 || tasks >= 4 * threads;
 }
 
+/// Whether the worker that runs `task` goes on to the next one. To prefetch for another worker
+/// would take cache lines from it.
+constexpr bool runs_next(index_t task, index_t tasks, index_t threads) {
+  const index_t each = tasks / std::min(tasks, threads);
+  const index_t longer = tasks % std::min(tasks, threads) * (each + 1);
+  return (task < longer ? (task + 1) % (each + 1) : (task + 1 - longer) % each) != 0;
+}
+
 /// The fewest boxes that balance the load among `threads`, when each box makes `per_box` tasks.
 constexpr index_t min_boxes(index_t threads, index_t per_box) {
   return threads == 1 || per_box % threads == 0 ? 1 : ceil_div(4 * threads, per_box);

@@ -41,6 +41,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
       : p_(p),
         source_{p.source, setup.prologue},
         hook_(setup.epilogue),
+        threads_(setup.threads),
         pads_rows_(setup.choice.pads_rows),
         panels_(p, panel_width<S, Arch>(p.target_channels())) {
     const index_t taps = p.win.taps();
@@ -89,7 +90,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
     const index_t c_blocks = std::max<index_t>(ceil_div(p_.source_channels(), c_block_), 1);
     prefetcher ahead;
     if (!in_place) ahead.add_any(target);
-    if (task + 1 < this->tasks) queue_prefetch(decode(task + 1), ahead);
+    if (runs_next(task, this->tasks, threads_)) queue_prefetch(decode(task + 1), ahead);
     ahead.spread_over(c_blocks * gemm_tile_count<S, Arch>(b.positions(), ks.size()),
                       prefetcher::long_burst);
 
@@ -174,6 +175,7 @@ class direct_data final : public data_pass<accumulator_t<T>> {
   const conv_data_problem<T>& p_;
   source_volume<T> source_;
   const epilogue_hook<S>* hook_;
+  index_t threads_;
   bool pads_rows_;
   panel_layout panels_;
   index_t c_block_;

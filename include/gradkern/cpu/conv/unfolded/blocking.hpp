@@ -104,6 +104,11 @@ class unfolded_blocking {
     return ceil_div(chunk_positions, position_slabs().most_cells());
   }
 
+  index_t chunks() const {
+    return std::min(ceil_div(position_slabs().count(), slabs_per_chunk()),
+                    weight_pass<S>::max_chunks);
+  }
+
   /// Going backward, the most positions whose windows meet a box of x.
   box sources_of_largest_box() const {
     box sources = boxes.largest();
@@ -181,8 +186,11 @@ class unfolded_blocking {
         piece.sizes[i + 2] = count;
         piece.strides[i + 2] = term_steps[i + 1] * u.row_step;
       }
+      // All long steps cost the same, and one that reaches far into the padding could overflow.
+      const index_t longest =
+          std::max(x.sizes[i + 2] / piece.sizes[i + 2], max_vector_copy_step + 1);
       if (i < 2 || phases(map.holds_taps[i]) == 1)
-        in_x[i + 2] = capped_product(in_x[i + 2], map.holds_taps[i] ? axis.dilation : axis.stride);
+        in_x[i + 2] *= std::min(map.holds_taps[i] ? axis.dilation : axis.stride, longest);
     }
     work_counts work;
     add_copies(work, pieces, lanes, piece.sizes, folds ? piece.strides : in_x,
@@ -278,8 +286,7 @@ class unfolded_blocking {
     depth = even_piece(max_positions, 128);
     // Many weights make many blocks, which need no chunks to share out.
     chunk_positions = terms > 4 * budget / y_channels ? 8192 : 1024;
-    const index_t chunks = ceil_div(position_slabs().count(), slabs_per_chunk());
-    while (!balances(groups * k_blocks() * term_slabs().count() * chunks, threads) &&
+    while (!balances(groups * k_blocks() * term_slabs().count() * chunks(), threads) &&
            halve_larger(k_block, max_terms)) {
     }
   }

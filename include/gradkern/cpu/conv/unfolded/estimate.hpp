@@ -122,8 +122,7 @@ class unfolded_estimate {
   }
 
   bool add_gradient() {
-    const double chunks = as_count(std::min<index_t>(
-        ceil_div(sizes_.positions, sizes_.chunk_positions), weight_pass<S>::max_chunks));
+    const double chunks = as_count(sizes_.chunks());
     const bool partial = chunks > 1 || !sizes_.weights_in_place;
     if (partial) work_.copies += n_.groups * weight_vectors() * chunks;
     if (!sizes_.weights_in_place) add_weight_copies();

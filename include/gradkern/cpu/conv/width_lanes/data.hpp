@@ -48,7 +48,9 @@ class width_lanes_data final : public data_pass<accumulator_t<T>> {
                    : 1;
     g_blocks_ = ceil_div(p.groups, g_block_);
     boxes_ = box_grid(p.target, 1, [&](const box& b) {
-      return patch_for(b).size() + staged_size(b) <= box_budget;
+      const index_t cells = patch_for(b).size();
+      // The first test keeps the size of the sums from overflowing.
+      return std::max(cells, b.positions()) <= box_budget && cells + staged_size(b) <= box_budget;
     });
     boxes_.share_among(setup.threads, g_blocks_);
 
