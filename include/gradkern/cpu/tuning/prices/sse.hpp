@@ -1,10 +1,78 @@
-// Written by `./dev bench tune`.
+// Written by `./dev bench tune`, from the timings of: amd-26-2.
 #pragma once
 
 #include "gradkern/cpu/tuning/work.hpp"
 
 namespace gradkern::detail {
 
-inline constexpr std::array<engine_prices, 0> sse_prices{};
+// clang-format off
+inline constexpr std::array<engine_prices, 7> sse_prices{{
+    {.engine = engine_kind::direct,
+     .data{.multiplies = 0.109, .loads = 0.682, .sums = 0.189, .copies = 1.57, .transposes = 2.66,
+         .elements = 2.91, .l2_misses = 0.0605, .setups = 25.6, .short_loops = 0.875,
+         .copy_calls = 416, .table_entries = 0.926, .cold_lines = 1.48, .conversions = 0.638,
+         .calls = 1530, .tensor_traffic = 0.364, .memory_traffic = 0.748, .weight_traffic = 0.143,
+         .weight_moves = 2.76},
+     .weight{.multiplies = 0.256, .loads = 0.476, .sums = 0.159, .copies = 1.15,
+         .transposes = 2.15, .elements = 1.95, .setups = 123, .short_loops = 2.96,
+         .copy_calls = 90.8, .table_entries = 0.694, .conversions = 0.659, .calls = 1280,
+         .tensor_traffic = 0.491, .memory_traffic = 1.15, .weight_traffic = 0.244,
+         .weight_moves = 1.51}},
+    {.engine = engine_kind::width_lanes,
+     .data{.multiplies = 0.475, .loads = 0.168, .sums = 0.174, .copies = 1.2, .transposes = 2.22,
+         .elements = 0.971, .setups = 177, .copy_calls = 196, .conversions = 0.683, .calls = 1210,
+         .tensor_traffic = 0.282, .memory_traffic = 2.51, .weight_traffic = 0.198,
+         .weight_moves = 1.3},
+     .weight{.multiplies = 0.708, .loads = 0.14, .sums = 0.171, .lane_sums = 2.08, .copies = 1.01,
+         .transposes = 2.93, .elements = 2.16, .setups = 60.1, .copy_calls = 194,
+         .conversions = 0.774, .calls = 1980, .tensor_traffic = 0.505, .memory_traffic = 2.68,
+         .weight_traffic = 0.175, .weight_moves = 1.13}},
+    {.engine = engine_kind::input_channel_lanes,
+     .data{.multiplies = 0.554, .loads = 0.0754, .lane_sums = 0.517, .copies = 1.48,
+         .transposes = 4.12, .elements = 1.33, .setups = 19, .short_loops = 34.7,
+         .copy_calls = 180, .table_entries = 0.511, .conversions = 0.675, .calls = 1080,
+         .tensor_traffic = 0.236, .memory_traffic = 1.1, .weight_traffic = 0.202,
+         .weight_moves = 2.51},
+     .weight{}},
+    {.engine = engine_kind::unfolded,
+     .data{.multiplies = 0.441, .loads = 0.255, .sums = 0.18, .lane_sums = 8.78, .copies = 1.85,
+         .transposes = 2.68, .elements = 1.79, .l2_misses = 0.0983, .first_touches = 1.26,
+         .setups = 346, .short_loops = 7.64, .copy_calls = 83.4, .conversions = 0.872,
+         .calls = 967, .tensor_traffic = 0.231, .memory_traffic = 2, .weight_traffic = 0.0736,
+         .weight_moves = 0.296},
+     .weight{.multiplies = 0.488, .loads = 0.212, .sums = 0.0649, .lane_sums = 5.38,
+         .copies = 0.732, .transposes = 2.59, .elements = 0.809, .l2_misses = 0.0835,
+         .setups = 387, .short_loops = 2.95, .copy_calls = 113, .conversions = 0.828,
+         .calls = 2740, .tensor_traffic = 0.211, .memory_traffic = 3.9, .weight_traffic = 0.147,
+         .weight_moves = 0.761}},
+    {.engine = engine_kind::winograd,
+     .data{.multiplies = 0.151, .loads = 0.698, .sums = 0.222, .copies = 4.08, .transposes = 5.28,
+         .elements = 2.22, .transforms = 1.29, .weight_transforms = 1.11, .checks = 10,
+         .l2_misses = 0.0351, .l3_misses = 0.187, .first_touches = 1.03, .setups = 382,
+         .sweeps = 5.91, .conversions = 0.538, .calls = 2810, .tensor_traffic = 2.94,
+         .memory_traffic = 1.28, .weight_traffic = 0.188, .weight_moves = 8.44},
+     .weight{.multiplies = 0.349, .loads = 0.376, .sums = 0.161, .copies = 2.31,
+         .transposes = 4.62, .elements = 2.41, .transforms = 2.1, .weight_transforms = 0.904,
+         .checks = 13.9, .l2_misses = 0.0454, .setups = 790, .sweeps = 11.1, .conversions = 0.39,
+         .calls = 1820, .tensor_traffic = 2.24, .memory_traffic = 1.83, .weight_traffic = 0.173,
+         .weight_moves = 1.14}},
+    {.engine = engine_kind::depthwise_channels,
+     .data{.multiplies = 0.608, .loads = 0.226, .sums = 0.211, .copies = 1.85, .transposes = 2.51,
+         .setups = 139, .sweeps = 8.07, .lines = 5.04, .conversions = 1.38, .calls = 1820,
+         .tensor_traffic = 0.241, .memory_traffic = 1.8, .weight_traffic = 0.177,
+         .weight_moves = 1.34},
+     .weight{.multiplies = 0.661, .loads = 0.223, .sums = 0.174, .copies = 1.12,
+         .transposes = 2.62, .setups = 136, .sweeps = 13.7, .lines = 3.65, .conversions = 0.629,
+         .calls = 1570, .tensor_traffic = 0.337, .memory_traffic = 0.683, .weight_moves = 1.58}},
+    {.engine = engine_kind::depthwise_width,
+     .data{.multiplies = 0.64, .loads = 0.207, .sums = 0.204, .copies = 0.897, .transposes = 3.33,
+         .elements = 1.65, .setups = 124, .sweeps = 25.5, .lines = 3.89, .conversions = 0.61,
+         .calls = 2120, .tensor_traffic = 0.324, .memory_traffic = 1.9, .weight_traffic = 0.182,
+         .weight_moves = 1.87},
+     .weight{.multiplies = 0.773, .loads = 0.241, .sums = 0.171, .lane_sums = 3.33, .copies = 1.04,
+         .transposes = 3.3, .setups = 115, .sweeps = 25.8, .lines = 1.4, .conversions = 0.543,
+         .calls = 1530, .tensor_traffic = 0.398, .memory_traffic = 2.56, .weight_moves = 1.52}},
+}};
+// clang-format on
 
 }  // namespace gradkern::detail
