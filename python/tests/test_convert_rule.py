@@ -214,6 +214,19 @@ def test_the_report_lists_each_kind_of_call_and_leaves_no_trace():
     assert gkt.report(torch.compile(model), x, twice=True)[0][1:] == report[0][1:]
 
 
+def test_the_report_restores_buffers_that_are_expanded_or_resized():
+    def change(layer, _):
+        layer.expanded[0].add_(1)
+        layer.resized.resize_(3).zero_()
+
+    layer = gkt.convert(nn.Conv1d(1, 1, 1))
+    layer.register_buffer("expanded", torch.arange(3.0).expand(2, 3))
+    layer.register_buffer("resized", torch.ones(1))
+    layer.register_forward_pre_hook(change)
+    gkt.report(layer, torch.ones(1, 1, 2))
+    assert (layer.expanded.tolist(), layer.resized.tolist()) == ([[0, 1, 2]] * 2, [1])
+
+
 @pytest.mark.parametrize(
     ("layer", "x", "reason"),
     [

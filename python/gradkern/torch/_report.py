@@ -36,7 +36,7 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
     """Runs `model(*args, **kwargs)` once, and lists who ran each layer, and why.
 
     The choice depends on the input, on autocast and on whether a gradient is needed, so call this
-    as the model is called. It leaves the buffers and the random generators as they were. A layer
+    as the model is called. It undoes writes to buffers and draws of random numbers. A layer
     has a row for each of its calls that differs from the earlier ones.
     """
     require_model("report", model)
@@ -89,4 +89,17 @@ def without_a_trace(model: nn.Module, inputs: list[Any]) -> Iterator[None]:
             yield
     finally:
         for buffer, before in buffers:
-            buffer.data.copy_(before)
+            restore(buffer, before)
+
+
+def restore(buffer: Tensor, before: Tensor) -> None:
+    """Through `data`, which leaves the version alone for a backward pass that is still to come."""
+    if buffer.shape != before.shape:  # a quantizer's observer resizes its own
+        buffer.data = before
+        return
+    target = buffer.data
+    if buffer.layout == torch.strided:
+        for axis, stride in enumerate(buffer.stride()):
+            if stride == 0 and buffer.shape[axis] > 1:  # `copy_` refuses an expanded axis
+                target, before = target.narrow(axis, 0, 1), before.narrow(axis, 0, 1)
+    target.copy_(before)
