@@ -214,6 +214,24 @@ def overwrites_a_result_that_tells_a_slope(self, x):
     return functional.leaky_relu(self.a(x)).add_(1).div_(2)
 
 
+def evaluates_a_norm_that_it_then_trains(self, x):
+    statistics = (self.norm.running_mean.clone(), self.norm.running_var.clone())
+    return self.norm(self.b(functional.batch_norm(self.a(x), *statistics, self.norm.weight)))
+
+
+def overwrites_statistics_after_their_use(self, x):
+    y = functional.batch_norm(self.a(x), self.norm.running_mean, self.norm.running_var.clone())
+    self.norm.running_var.data.mul_(2)
+    return y
+
+
+def tracks_statistics_in_a_slice(self, x):
+    statistics = (self.norm.running_mean[1:], self.norm.running_var[:3])
+    return functional.batch_norm(
+        functional.conv2d(x, self.a.weight[:3]), *statistics, training=True
+    )
+
+
 def uses_values_twice(self, x):
     y = self.a(x)
     z = self.norm(y)
@@ -286,7 +304,8 @@ def maps_over_the_batch(self, x):
         *(overwrites_a_result_that_tells_a_slope, uses_values_twice, leaves_out_a_gradient),
         *(shares_a_norm_with_pytorch, drops_a_norm_s_result, changes_a_shape_in_place),
         *(writes_to_out, gates_by_a_mean, checkpoints, maps_over_the_batch),
-        has_a_gradient_of_its_own,
+        *(has_a_gradient_of_its_own, evaluates_a_norm_that_it_then_trains),
+        *(overwrites_statistics_after_their_use, tracks_statistics_in_a_slice),
     ],
 )
 def test_it_agrees_with_pytorch_on_a_model_that(function, kernels, settings):
@@ -355,6 +374,22 @@ def test_it_works_across_graph_breaks(kernels, settings):
     peer = Net(forward, a=conv())
     check(peer, images(), compiled(peer, fullgraph=False))
     assert len(settings) == 2 and kernels.take().count("fused_conv") == 2
+
+
+def test_a_cache_that_the_graph_overwrites_is_not_read_by_our_backward_pass(kernels, settings):
+    def forward(self, x):
+        y = self.joined(torch.cat([self.cache, self.a(x)], 1))
+        self.cache.copy_(x.detach())
+        return self.a(y)
+
+    peer = Net(forward, a=conv(), joined=conv(8))
+    peer.register_buffer("cache", images().contiguous(memory_format=torch.channels_last))
+    ours = compiled(peer)
+    check(peer, images(), ours)
+    assert kernels.take().count("fused_conv") == 2
+    with torch.no_grad():
+        check(peer, images(), ours)
+    assert kernels.take().count("fused_conv") == 3
 
 
 def test_autocast_gives_pytorch_s_dtypes_and_accuracy(device, kernels, settings):

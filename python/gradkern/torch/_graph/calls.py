@@ -28,6 +28,7 @@ from gradkern.torch._graph.nodes import (
     outline,
 )
 from gradkern.torch._graph.operators import Convolution, Norm, Sets
+from gradkern.torch._graph.overwritten import readers_of_overwritten_inputs
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
 from gradkern.torch._resample import MODES
@@ -429,5 +430,7 @@ def understand(call: Call) -> bool:
 
 
 def lift_calls(graph: fx.Graph, algorithm: Algorithm, convolutions: set[fx.Node]) -> None:
-    lifting = Lifting(graph)
-    lifting.run(lambda node: understand(Call(lifting, node, algorithm, convolutions)))
+    lifting, left = Lifting(graph), readers_of_overwritten_inputs(graph)
+    lifting.run(
+        lambda node: node not in left and understand(Call(lifting, node, algorithm, convolutions))
+    )

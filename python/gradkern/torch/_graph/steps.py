@@ -19,12 +19,14 @@ from gradkern.torch._formula import widened
 from gradkern.torch._graph import operators
 from gradkern.torch._graph.operators import Convolution, Norm, channels_last
 from gradkern.torch._norm_ops import per_channel
+from gradkern.torch._operator import Function
 
 FORMATS = {(0, 2, 3, 1): torch.channels_last, (0, 2, 3, 4, 1): torch.channels_last_3d}
-RESAMPLINGS = {
-    each.__name__: each
-    for each in (_resample.interpolate, _resample.avg_pool, _resample.adaptive_avg_pool)
-} | {"max_pool": _pool.max_pool}
+RESAMPLINGS: dict[str, Function] = {
+    "interpolate": _resample.interpolate,
+    "avg_pool": _resample.avg_pool,
+    "max_pool": _pool.max_pool,
+}
 
 
 def copy(x: Tensor, dtype: torch.dtype, order: tuple[int, ...] | None = None) -> Tensor:
