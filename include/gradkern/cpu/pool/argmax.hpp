@@ -78,6 +78,7 @@ struct vector_argmax {
         filled[lane] = lane < count ? from[lane] : origin;
       from = filled;
     }
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): in f64 the two types are one
     constexpr std::size_t parts = sizeof(index_t) / sizeof(label_type);
     labels words[parts];
     GRADKERN_UNROLL (i, parts)
