@@ -13,6 +13,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "gradkern/core/aligned_buffer.hpp"
 #include "gradkern/core/callback.hpp"
 #include "gradkern/cpu/pool/argmax.hpp"
 #include "gradkern/cpu/pool/windows.hpp"
