@@ -14,7 +14,7 @@ MACRO = re.compile(r"^#define (\w+)\((.*?)\)((?:\\\n|[^\n])*)", re.M)
 TOKEN = re.compile(r"\w+|::|->|==|\S")
 CLOSER = {"(": ")", "[": "]", "{": "}", "<": ">"}
 TYPE_WORDS = {"class", "struct", "enum"}
-PARENTHESISED = {"alignas", "decltype", "explicit", "requires"}
+PARENTHESISED = {"__attribute__", "alignas", "decltype", "explicit", "requires"}
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,11 @@
 
 namespace gradkern {
 
+// Apple's runtime tells hidden types apart by address, so one library could not catch the hidden
+// exception of another.
+
 /// A call was refused before it wrote anything.
-class invalid_argument : public std::invalid_argument {
+class __attribute__((visibility("default"))) invalid_argument : public std::invalid_argument {
  public:
   using std::invalid_argument::invalid_argument;
 };

@@ -22,7 +22,7 @@ enum class spd_status : std::int32_t {
 };
 
 /// A matrix was bad and the call had no `status`. The rest of the batch has been computed.
-class numeric_error : public std::runtime_error {
+class __attribute__((visibility("default"))) numeric_error : public std::runtime_error {
  public:
   numeric_error(const std::string& what, index_t index, spd_status cause)
       : std::runtime_error(what), index_(index), cause_(cause) {}
