@@ -136,6 +136,10 @@ from gradkern._statistics import (
     karcher_mean_backward,
     log_euclidean_mean,
     log_euclidean_mean_backward,
+    shrink,
+    shrink_backward,
+    weighted_covariance,
+    weighted_covariance_backward,
 )
 
 __version__ = build_info().version
@@ -237,6 +241,8 @@ __all__ = [
     "resample_shape",
     "rms_norm",
     "rms_norm_backward",
+    "shrink",
+    "shrink_backward",
     "softmax",
     "softmax_backward",
     "spd_batch_norm",
@@ -259,6 +265,8 @@ __all__ = [
     "tangent_space_backward",
     "untangent_space",
     "untangent_space_backward",
+    "weighted_covariance",
+    "weighted_covariance_backward",
 ]
 
 if not TYPE_CHECKING:

@@ -17,6 +17,7 @@ class SpdStatus(enum.IntEnum):
     EMPTY_MEAN = 5
     NOT_CONVERGED = 6
     TIED_EIGENVALUES = 7
+    TOO_FEW_SAMPLES = 8
 
 
 class LinAlgError(np.linalg.LinAlgError):

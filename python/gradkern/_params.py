@@ -142,3 +142,8 @@ class CovarianceParams(StatusParams, total=False):
     target: ShrinkageTarget
     assume_centered: bool
     unbiased: bool
+
+
+class ShrinkParams(StatusParams, total=False):
+    target: ShrinkageTarget
+    symmetrize: bool

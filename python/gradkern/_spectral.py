@@ -154,16 +154,20 @@ def logeig_backward(
 
 
 def powm(
-    x: A | Spectrum[A], exponent: float, *, out: A | None = None, **params: Unpack[SpdParams]
+    x: A | Spectrum[A],
+    exponent: float | Array,
+    *,
+    out: A | None = None,
+    **params: Unpack[SpdParams],
 ) -> A:
-    """Positive definite x to the power `exponent`."""
+    """Positive definite x to the power `exponent`, which broadcasts with the leading axes."""
     return one("powm", out, **matrices(x), exponent=exponent, **params)
 
 
 def powm_backward(
     dy: A,
     x: A | Spectrum[A],
-    exponent: float,
+    exponent: float | Array,
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,

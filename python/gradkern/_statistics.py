@@ -4,7 +4,7 @@ import warnings
 from typing import Any, Literal, NamedTuple, Unpack, overload
 
 from gradkern._call import A, Array, Gradients, Outs, Wanted, one, run, several
-from gradkern._params import CovarianceParams, MeanParams, SpdParams
+from gradkern._params import CovarianceParams, MeanParams, ShrinkParams, SpdParams
 
 
 class MeanInfo(NamedTuple):
@@ -46,6 +46,75 @@ def covariance_backward(
 ) -> A:
     """Gradient of `covariance`. It includes how an estimated shrinkage depends on x."""
     return one("covariance_backward", out, dy=dy, x=x, **params)
+
+
+@overload
+def weighted_covariance(
+    x: A,
+    weights: Array,
+    *,
+    return_amounts: Literal[False] = False,
+    out: A | None = None,
+    **params: Unpack[CovarianceParams],
+) -> A: ...
+@overload
+def weighted_covariance(
+    x: A,
+    weights: Array,
+    *,
+    return_amounts: Literal[True],
+    out: Outs[A] = None,
+    **params: Unpack[CovarianceParams],
+) -> tuple[A, A]: ...
+def weighted_covariance(
+    x: A,
+    weights: Array,
+    *,
+    return_amounts: bool = False,
+    out: Any = None,
+    **params: Unpack[CovarianceParams],
+) -> Any:
+    """`covariance`, in which a sample counts as many times as its weight says. `weights` broadcasts
+    to [..., samples]. A weight of 0 masks its sample, which may hold anything."""
+    if return_amounts:
+        return several("weighted_covariance", 2, out, None, x=x, weights=weights, **params)
+    return one("weighted_covariance", out, x=x, weights=weights, **params)
+
+
+def weighted_covariance_backward(
+    dy: A,
+    x: Array,
+    weights: Array,
+    *,
+    wanted: Wanted = None,
+    out: Outs[A] = None,
+    **params: Unpack[CovarianceParams],
+) -> Gradients:
+    """Gradients of `weighted_covariance` for x and the weights. The second has a row for each
+    trial, even where they share their weights."""
+    return several(
+        "weighted_covariance_backward", 2, out, wanted, dy=dy, x=x, weights=weights, **params
+    )
+
+
+def shrink(
+    x: A, amount: float | Array, *, out: A | None = None, **params: Unpack[ShrinkParams]
+) -> A:
+    """Moves x [..., n, n] by `amount`, from 0 to 1, towards a `target` of `covariance`."""
+    return one("shrink", out, x=x, amount=amount, **params)
+
+
+def shrink_backward(
+    dy: A,
+    x: Array,
+    amount: float | Array,
+    *,
+    wanted: Wanted = None,
+    out: Outs[A] = None,
+    **params: Unpack[ShrinkParams],
+) -> Gradients:
+    """Gradients of `shrink` for x and the amount."""
+    return several("shrink_backward", 2, out, wanted, dy=dy, x=x, amount=amount, **params)
 
 
 @overload

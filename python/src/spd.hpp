@@ -24,6 +24,18 @@ inline shape leading(const shape& sizes, int count) {
   return batch;
 }
 
+/// An argument that is a number or an array.
+template <class T>
+scalar_input<T> read_scalar(call& c, arrays<T> typed, const char* name) {
+  if (c.given(name) == kind::array) return typed.input(name);
+  return c.number(name);
+}
+
+template <class T>
+shape sizes_of(const detail::spd::number_or_view<T>& given) {
+  return given.numbers ? given.numbers->sizes() : shape();
+}
+
 /// Adds the caller's keywords to `params`, and runs `body(on, params)` over `batch`.
 template <class Params = spd_params, class Body>
 void launch_spd(call& c, const shape& batch, const Body& body, Params params = {}) {

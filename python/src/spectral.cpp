@@ -62,8 +62,8 @@ void add_layer(operation_table& table, const std::string& name, Forward forward,
 void add_power(operation_table& table) {
   table["powm"] = for_spd_dtypes([](call& c, auto typed) {
     const auto x = read_matrices(c, typed);
-    const double exponent = c.number("exponent");
-    const auto y = typed.output(x.matrices.sizes());
+    const auto exponent = read_scalar(c, typed, "exponent");
+    const auto y = typed.output(powm_shape(x.matrices.sizes(), sizes_of(exponent)));
     launch_spd(c, leading(y.sizes(), 2), [&](const target& on, const spd_params& params) {
       powm(on, x, exponent, y, params);
     });
@@ -72,10 +72,11 @@ void add_power(operation_table& table) {
   table["powm_backward"] = for_spd_dtypes([](call& c, auto typed) {
     const auto dy = typed.input("dy");
     const auto x = read_matrices(c, typed);
-    const double exponent = c.number("exponent");
+    const auto exponent = read_scalar(c, typed, "exponent");
     const auto dx = typed.optional_output(x.matrices.sizes());
-    const auto dexponent = typed.optional_output(shape());
-    launch_spd(c, leading(x.matrices.sizes(), 2), [&](const target& on, const spd_params& params) {
+    const auto dexponent = typed.optional_output(sizes_of(exponent));
+    const shape batch = leading(powm_shape(x.matrices.sizes(), sizes_of(exponent)), 2);
+    launch_spd(c, batch, [&](const target& on, const spd_params& params) {
       powm_backward(on, dy, x, exponent, dx, dexponent, params);
     });
   });

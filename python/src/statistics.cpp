@@ -6,6 +6,11 @@
 namespace gradkern::python {
 namespace {
 
+shrinkage_target read_target(call& c) {
+  if (!c.has("target")) return shrinkage_target::identity;
+  return static_cast<shrinkage_target>(c.choice("target", {"identity", "diagonal"}));
+}
+
 covariance_params read_covariance_params(call& c) {
   covariance_params params;
   if (c.given("shrinkage") == kind::word) {
@@ -14,9 +19,7 @@ covariance_params read_covariance_params(call& c) {
   } else {
     read(c, "shrinkage", params.shrinkage);
   }
-  if (c.has("target")) {
-    params.target = static_cast<shrinkage_target>(c.choice("target", {"identity", "diagonal"}));
-  }
+  params.target = read_target(c);
   params.assume_centered = c.flag("assume_centered");
   params.unbiased = c.flag("unbiased");
   return params;
@@ -42,6 +45,63 @@ void add_covariance(operation_table& table) {
       covariance_backward(on, dy, x, dx, params);
     };
     launch_spd(c, leading(x.sizes(), 2), body, read_covariance_params(c));
+  });
+}
+
+void add_weighted_covariance(operation_table& table) {
+  table["weighted_covariance"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto x = typed.input("x");
+    const auto weights = typed.input("weights");
+    const shape batch = leading(x.sizes(), 2);
+    const auto y = typed.output(covariance_shape(x.sizes()));
+    const auto amounts = typed.optional_output(batch);
+    const auto body = [&](const target& on, const covariance_params& params) {
+      amounts ? weighted_covariance(on, x, weights, y, *amounts, params)
+              : weighted_covariance(on, x, weights, y, params);
+    };
+    launch_spd(c, batch, body, read_covariance_params(c));
+  });
+
+  table["weighted_covariance_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dy = typed.input("dy");
+    const auto x = typed.input("x");
+    const auto weights = typed.input("weights");
+    const shape batch = leading(covariance_shape(x.sizes()), 2);
+    const auto dx = typed.optional_output(x.sizes());
+    const auto dweights = typed.optional_output(detail::spd::joined(batch, {x.size(-1)}));
+    const auto body = [&](const target& on, const covariance_params& params) {
+      weighted_covariance_backward(on, dy, x, weights, dx, dweights, params);
+    };
+    launch_spd(c, batch, body, read_covariance_params(c));
+  });
+}
+
+shrink_params read_shrink_params(call& c) {
+  return {.target = read_target(c), .symmetrize = c.flag("symmetrize")};
+}
+
+void add_shrink(operation_table& table) {
+  table["shrink"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto x = typed.input("x");
+    const auto amount = read_scalar(c, typed, "amount");
+    const auto y = typed.output(shrink_shape(x.sizes(), sizes_of(amount)));
+    const auto body = [&](const target& on, const shrink_params& params) {
+      shrink(on, x, amount, y, params);
+    };
+    launch_spd(c, leading(y.sizes(), 2), body, read_shrink_params(c));
+  });
+
+  table["shrink_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    const auto dy = typed.input("dy");
+    const auto x = typed.input("x");
+    const auto amount = read_scalar(c, typed, "amount");
+    const shape batch = leading(shrink_shape(x.sizes(), sizes_of(amount)), 2);
+    const auto dx = typed.optional_output(x.sizes());
+    const auto damount = typed.optional_output(sizes_of(amount));
+    const auto body = [&](const target& on, const shrink_params& params) {
+      shrink_backward(on, dy, x, amount, dx, damount, params);
+    };
+    launch_spd(c, batch, body, read_shrink_params(c));
   });
 }
 
@@ -120,6 +180,8 @@ operation mean_backward(Backward backward) {
 
 void add_statistics(operation_table& table) {
   add_covariance(table);
+  add_weighted_covariance(table);
+  add_shrink(table);
   table["karcher_mean"] = for_spd_dtypes([](call& c, auto typed) { run_karcher_mean(c, typed); });
   table["log_euclidean_mean"] =
       for_spd_dtypes([](call& c, auto typed) { run_log_euclidean_mean(c, typed); });

@@ -110,10 +110,11 @@ def karcher_mean(x, weights=None):
     return mean
 
 
-def covariance(x, shrinkage=0.0, assume_centered=False, unbiased=False):
-    z = x if assume_centered else x - x.mean(-1, keepdim=True)
-    channels, samples = x.shape[-2:]
-    s = z @ z.mT / samples
+def covariance(x, shrinkage=0.0, assume_centered=False, unbiased=False, weights=None):
+    counts = torch.ones_like(x[..., :1, :]) if weights is None else weights.unsqueeze(-2)
+    channels, samples = x.shape[-2], counts.sum(-1, keepdim=True)
+    z = x if assume_centered else x - (counts * x).sum(-1, keepdim=True) / samples
+    s = (counts * z) @ z.mT / samples
 
     def total(matrix):
         return matrix.sum((-2, -1), keepdim=True)
@@ -121,7 +122,9 @@ def covariance(x, shrinkage=0.0, assume_centered=False, unbiased=False):
     identity = torch.eye(channels, device=x.device)
     target = total(s * identity) / channels * identity
     if shrinkage == "ledoit_wolf":
-        spread = total(z.square().sum(-2, keepdim=True).square()) / samples - total(s.square())
+        spread = total(counts * z.square().sum(-2, keepdim=True).square()) / samples - total(
+            s.square()
+        )
         shrinkage = (spread / (samples * total((s - target).square()))).clamp(0, 1)
     elif shrinkage == "oas":
         spread = total(s.square()) + total(target).square()
@@ -136,9 +139,17 @@ def covariance_to_diagonal(x, shrinkage, assume_centered=False, unbiased=False):
     return deviations * correlations * deviations.mT
 
 
+def shrink(x, amount):
+    identity = torch.eye(x.shape[-1], device=x.device)
+    target = (x * identity).sum((-2, -1), keepdim=True) / x.shape[-1] * identity
+    return sym(x) + amount[..., None, None] * (target - sym(x))
+
+
 # The kinds of each operation's inputs, and its formula.
 CASES = {
     "covariance": ("signals", covariance),
+    "weighted_covariance": ("trials counts", lambda x, weights: covariance(x, weights=weights)),
+    "shrink": ("symmetric fractions", shrink),
     "eigh": ("symmetric", eigh),
     "generalized_eigh": ("symmetric definite", generalized_eigh),
     "logm": ("definite", logm),
@@ -193,6 +204,9 @@ def random_inputs(name, seed, device, largest=9):
             "weights": lambda: normal(rng, *batch, count).abs() + 0.1,
             "symmetric": lambda: sym(normal(rng, *batch, n, n)) / 2,
             "signals": lambda: normal(rng, *batch, n, 3 * n),
+            "trials": lambda: normal(rng, *leading, n, 3 * n),
+            "counts": lambda: normal(rng, *leading, 3 * n).abs() + 0.1,
+            "fractions": lambda: normal(rng, *batch).sigmoid(),
             "frame": lambda: normal(rng, *batch, rows, n),
             "vector": lambda: normal(rng, *batch, n * (n + 1) // 2) / 2,
             "numbers": lambda: normal(rng, *batch),

@@ -86,6 +86,34 @@ def test_each_estimator_of_covariance(target, shrinkage, flags, device):
     )
 
 
+@pytest.mark.parametrize("shrinkage", [0.3, "ledoit_wolf", "oas"])
+def test_trials_may_share_the_weights_of_their_samples(shrinkage, device):
+    x = (torch.randn(3, 4, 30).double() * torch.arange(1, 5)[:, None]).to(device)
+    weights = torch.arange(30, device=device) % 3
+    layer = gkt.Covariance(shrinkage, unbiased=True)
+    close(layer(x, weights.double()), layer(x.repeat_interleave(weights, -1)))
+    same_with_autograd(
+        layer,
+        lambda x, weights: covariance(x, shrinkage, unbiased=True, weights=weights),
+        [x, weights.double()],
+    )
+    with pytest.raises(ValueError, match="weights"):
+        layer(x, -weights.double())
+    with pytest.raises(gradkern.LinAlgError, match="too few samples") as raised:
+        layer(x, weights.double() / 100)
+    assert raised.value.cause == gradkern.SpdStatus.TOO_FEW_SAMPLES
+
+
+@pytest.mark.parametrize("target", ["identity", "diagonal"])
+def test_shrink_has_the_targets_of_covariance(target, device):
+    x = torch.randn(3, 4, 2, dtype=torch.float64, device=device)
+    expected = gkt.covariance(x, shrinkage=0.3, target=target)
+    for library in (gradkern, gkt):
+        close(library.shrink(gkt.covariance(x), 0.3, target=target), expected)
+        with pytest.raises(ValueError, match="amount is 2"):
+            library.shrink(expected, 2)
+
+
 def test_covariance_tells_its_shrinkage():
     x = np.random.default_rng(0).standard_normal((2, 4, 30)) * np.arange(1, 5)[:, None]
     y, amounts = gradkern.covariance(x, shrinkage="oas", return_amounts=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import spd_cases
 import torch
-from support import close, definite
+from support import close, definite, same_in_both_passes, same_with_autograd
 from torch import nn
 
 
@@ -59,9 +59,79 @@ def test_batch_norm_centres_a_batch_and_tracks_its_mean(channels, device):
     close(loaded.running_mean, norm.running_mean, 0)
 
 
-def test_batch_norm_is_differentiated_through_the_mean():
-    x = definite(np.random.default_rng(0), 4, n=3).requires_grad_()
-    assert torch.autograd.gradcheck(gkt.SPDBatchNorm(3, affine=False, dtype=torch.float64), [x])
+@pytest.mark.parametrize("dispersion", [False, True])
+@pytest.mark.parametrize("affine", [False, True])
+def test_batch_norm_is_differentiated_through_its_statistics(affine, dispersion):
+    x = definite(np.random.default_rng(0), 4, 2, n=3).requires_grad_()
+    norm = gkt.SPDBatchNorm(3, affine=affine, channels=2, dispersion=dispersion).double()
+    # The bias starts as the identity, whose eigenvalues all tie.
+    assert torch.autograd.gradcheck(lambda x, *_: norm(x), [x, *norm.parameters()])
+
+
+@pytest.mark.parametrize("channels", [None, 2])
+def test_batch_norm_rescales_the_dispersion_in_any_units(channels, device):
+    rng = np.random.default_rng(0)
+    batch = [8] if channels is None else [8, channels]
+    first, second = (definite(rng, *batch, n=4, device=device) for _ in range(2))
+    units = first.new_tensor([1e-5, 1e-5, 1e-13, 1e-13])
+    norm = gkt.SPDBatchNorm(4, 0.25, channels=channels, dispersion=True).to(device, torch.float64)
+    with torch.no_grad():
+        norm.log_bias.normal_(std=0.3)
+        norm.log_scale.normal_(std=0.3)
+
+    def variance(x):
+        mean = spd_cases.karcher_mean(x.movedim(0, -3))
+        return spd_cases.squared_distance(mean, x).mean(0).view(-1)
+
+    y = norm(units * first * units[:, None])
+    close(spd_cases.karcher_mean(y.movedim(0, -3)), spd_cases.expm(norm.log_bias), 1e-6)
+    close(variance(y), (2 * norm.log_scale).exp(), 1e-4)
+    close(norm.eval()(units * first * units[:, None]), y)
+    norm.train()(second)
+    close(norm.running_variance, 0.75 * variance(first) + 0.25 * variance(second), 1e-6)
+
+
+def test_equal_matrices_have_no_dispersion_to_rescale():
+    x = definite(np.random.default_rng(0), n=3).repeat(4, 1, 1).requires_grad_()
+    y = gkt.SPDBatchNorm(3, dispersion=True, dtype=torch.float64)(x)
+    close(y, torch.eye(3).double().expand(4, 3, 3))
+    assert torch.autograd.grad(y, x, torch.randn_like(y))[0].isfinite().all()
+
+
+def test_a_few_steps_may_stand_for_the_mean(device):
+    x = definite(np.random.default_rng(0), 8, n=4, device=device).requires_grad_()
+    one, many, converged = (gkt.SPDBatchNorm(4, mean_steps=steps).to(x) for steps in (1, 30, None))
+    close(many(1e-12 * x), converged(x), 1e-7)
+    start = x.detach().mean(0)
+    mean = gkt.exp_map(start, gkt.log_map(start, x.detach()).mean(0))
+    same_with_autograd(one, lambda x: spd_cases.whitened(mean, x), [x])
+    close(one.running_mean, mean)
+
+
+def test_logeig_gives_the_tangent_vector_at_the_identity(device):
+    x = definite(np.random.default_rng(0), 3, 2, n=4, device=device)
+    identity = torch.eye(4).to(x)
+    same_with_autograd(gkt.LogEig(upper=True), lambda x: spd_cases.tangent_space(identity, x), [x])
+
+
+def test_trace_norm_takes_off_each_matrix_s_unit(device):
+    x = definite(np.random.default_rng(0), 3, n=4, device=device)
+    units = x.new_tensor([1e-26, 1e10, 0])[:, None, None]
+    y = gkt.TraceNorm(4)(units * x)
+    close(y[:2], torch.stack([4 * matrix / matrix.trace() for matrix in x[:2]]))
+    assert y[2].isnan().all()
+
+
+def test_the_options_compile_as_one_graph():
+    eager = nn.Sequential(
+        gkt.TraceNorm(),
+        gkt.SPDBatchNorm(3, None, dispersion=True, mean_steps=1),
+        gkt.LogEig(upper=True),
+    ).double()
+    twin = copy.deepcopy(eager)
+    compiled = torch.compile(twin, fullgraph=True, backend="aot_eager")
+    same_in_both_passes(compiled, eager, definite(np.random.default_rng(0), 4, n=3))
+    close(list(twin.buffers()), list(eager.buffers()))
 
 
 def test_batch_norm_floors_its_input_and_not_its_bias():
@@ -207,6 +277,25 @@ def test_a_state_dict_of_version_0_1_loads_whole():
     close(network.eval()(x), released, 1e-5)
 
 
+@pytest.mark.parametrize("affine", [False, True])
+def test_so_does_one_with_channels_into_layers_with_stateless_options(affine):
+    saved = {
+        "1.raw_weight": torch.randn(4, 2, 3),
+        **({"3.log_bias": torch.randn(4, 2, 2)} if affine else {}),
+        "3.running_mean": 2 * torch.eye(2).repeat(4, 1, 1),
+        "3.num_batches_tracked": torch.tensor(7),
+    }
+    network = nn.Sequential(
+        gkt.Covariance(),
+        gkt.BiMap(3, 2, channels=4),
+        gkt.TraceNorm(),
+        gkt.SPDBatchNorm(2, affine=affine, channels=4, mean_steps=1),
+        gkt.LogEig(upper=True),
+    )
+    network.load_state_dict(saved)
+    torch.testing.assert_close(dict(network.state_dict()), saved)
+
+
 def test_bimap_has_a_weight_for_each_channel():
     layer = gkt.BiMap(5, 3, channels=2, dtype=torch.float64)
     x = definite(np.random.default_rng(0), 4, 2, n=5)
@@ -224,6 +313,10 @@ def test_bad_arguments_are_refused():
         gkt.LogEig(0)(torch.eye(2))
     with pytest.raises(ValueError, match=r"BiMap: x is \[4, 3, 3\], but must be \[B, 4, 3, 3\]"):
         gkt.BiMap(3, 2, channels=4)(torch.ones(4, 3, 3))
+    with pytest.raises(ValueError, match="mean_steps is -1"):
+        gkt.SPDBatchNorm(3, mean_steps=-1)
+    with pytest.raises(ValueError, match="trace is 0"):
+        gkt.TraceNorm(0)
     with pytest.raises(ValueError, match="momentum is 2"):
         gkt.SPDBatchNorm(3, 2)
     with pytest.raises(ValueError, match="target is 'trace'"):

@@ -130,8 +130,9 @@ void run(const gpu& /*on*/, const internal::covariance_problem<T>& problem) {
   internal::covariance_problem<T> p = problem;
   spd_mirror copies(p.operation, p.batch, p.params.status);
   copies.add(p.x);
+  copies.add(p.weights);
   copies.add(p.dy);
-  for (gk::optional_view<T>* output : {&p.y, &p.amounts, &p.dx}) copies.add(*output);
+  for (gk::optional_view<T>* output : {&p.y, &p.amounts, &p.dx, &p.dweights}) copies.add(*output);
   copies.run([&] { internal::run(gk::cuda{}, p); });
 }
 

@@ -4,24 +4,10 @@
 #include <cmath>
 #include <deque>
 
-#include "gradkern/spd.hpp"
-
-#ifdef GRADKERN_TEST_CUDA
-#include "cuda/spd_mirror.hpp"
-#endif
+#include "spd/dispatch.hpp"
 
 namespace test::spd {
 namespace {
-
-template <class Call>
-auto dispatch(backend on, const Call& call) {
-  if (on.threads == 0) return call(gk::reference{});
-#ifdef GRADKERN_TEST_CUDA
-  return call(gpu{});
-#else
-  return call(gk::cpu{on.threads, on.workspace, on.executor != nullptr ? *on.executor : nullptr});
-#endif
-}
 
 template <class T>
 gk::spectral_input<T> spectral(const std::vector<gk::view<const T>>& in) {

@@ -72,7 +72,8 @@ using spectral_problems =
          formulas<eigh_formula, eigh_gradient, power_formula, power_gradient, reeig_formula,
                   function_formula<identity>, reeig_gradient, bimap_formula, bimap_gradient,
                   generalized_eigh_formula, generalized_eigh_gradient, stiefel_project_formula,
-                  stiefel_project_gradient, stiefel_retract_formula, stiefel_retract_gradient>>;
+                  stiefel_project_gradient, stiefel_retract_formula, stiefel_retract_gradient>,
+         formulas<eigenvalues_gradient, shrink_formula, shrink_gradient>>;
 
 template <class Metric, template <class> class... Formulas>
 using in_metric = formulas<Formulas<Metric>...>;

@@ -17,6 +17,7 @@ from gradkern.torch import _backend
 from gradkern.torch._activation import activate, elu, gelu, hardswish, leaky_relu, relu, relu6, silu
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._convert import convert, revert, unconverted
+from gradkern.torch._estimators import shrink, weighted_covariance
 from gradkern.torch._fused import fused_conv
 from gradkern.torch._layers import (
     Conv1d,
@@ -66,7 +67,7 @@ from gradkern.torch._spd import (
     tangent_space,
     untangent_space,
 )
-from gradkern.torch._spdnet import BiMap, Covariance, LogEig, ReEig, SPDBatchNorm
+from gradkern.torch._spdnet import BiMap, Covariance, LogEig, ReEig, SPDBatchNorm, TraceNorm
 
 _backend.register()
 
@@ -89,6 +90,7 @@ __all__ = [
     "SPDBatchNorm",
     "Softmax",
     "Softmax2d",
+    "TraceNorm",
     "activate",
     "adaptive_avg_pool",
     "avg_pool",
@@ -129,6 +131,7 @@ __all__ = [
     "report",
     "revert",
     "rms_norm",
+    "shrink",
     "silu",
     "softmax",
     "spd_batch_norm",
@@ -142,4 +145,5 @@ __all__ = [
     "tangent_space",
     "unconverted",
     "untangent_space",
+    "weighted_covariance",
 ]

@@ -1,5 +1,7 @@
-"""The layers of SPDNet (Huang and Van Gool, 2017), and its batch norm (Brooks et al., 2019)."""
+"""The layers of SPDNet (Huang and Van Gool, 2017), and its batch norm (Brooks et al., 2019), which
+may also rescale the dispersion (Kobler et al., 2022)."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -9,11 +11,14 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch import _spd
+from gradkern.torch._decomposed import Decomposed, Floors, karcher_flow, product
+from gradkern.torch._estimators import weighted_covariance
 from gradkern.torch._spd_computed import ReadOnly, lost_write
 
 
 class Covariance(nn.Module):
-    """Signals [..., channels, samples] to their covariances [..., channels, channels]."""
+    """Signals [..., channels, samples] to their covariances [..., channels, channels]. A call may
+    also give `weights` [..., samples], as `weighted_covariance` takes them."""
 
     def __init__(
         self,
@@ -29,9 +34,12 @@ class Covariance(nn.Module):
         self.assume_centered = assume_centered
         self.unbiased = unbiased
 
-    def forward(self, x: Tensor) -> Tensor:
-        return _spd.covariance(
-            x,
+    def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        estimate: Callable[..., Tensor] = (
+            _spd.covariance if weights is None else weighted_covariance
+        )
+        return estimate(
+            *([x] if weights is None else [x, weights]),
             shrinkage=self.shrinkage,
             target=self.target,
             assume_centered=self.assume_centered,
@@ -40,6 +48,25 @@ class Covariance(nn.Module):
 
     def extra_repr(self) -> str:
         return f"shrinkage={self.shrinkage!r}, target={self.target!r}"
+
+
+class TraceNorm(nn.Module):
+    """Scales each matrix [..., n, n] to that `trace`, which takes off the data's unit and each
+    trial's power. A trace of n gives a mean variance of 1."""
+
+    def __init__(self, trace: float = 1.0) -> None:
+        super().__init__()
+        if not 0 < trace < math.inf:
+            raise ValueError(f"TraceNorm: trace is {trace}, but must be finite and positive")
+        self.trace = trace
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() < 2 or x.shape[-1] != x.shape[-2]:
+            raise ValueError(f"TraceNorm: x is {list(x.shape)}, but must be [..., n, n]")
+        return x / (x.diagonal(dim1=-2, dim2=-1).sum(-1) / self.trace)[..., None, None]
+
+    def extra_repr(self) -> str:
+        return f"trace={self.trace}"
 
 
 class BiMap(nn.Module):
@@ -116,10 +143,32 @@ class ReEig(Floored):
 
 class LogEig(Floored):
     """The matrix logarithm, of eigenvalues that are first raised to at least `eps`. By default,
-    only a matrix that is not positive definite gets a floor, which is that of `ReEig`."""
+    only a matrix that is not positive definite gets a floor, which is that of `ReEig`.
+
+    With `upper`, the result is [..., n (n + 1) / 2]: the upper triangle by rows, times √2 off the
+    diagonal, so that it has the matrix's norm.
+    """
+
+    upper = False  # for a layer that version 0.1 pickled
+
+    def __init__(self, eps: float | None = None, *, upper: bool = False) -> None:
+        super().__init__(eps)
+        self.upper = upper
 
     def forward(self, x: Tensor) -> Tensor:
-        return _spd.logeig(x, self.eps)
+        y = _spd.logeig(x, self.eps)
+        return upper_triangle(y) if self.upper else y
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, upper={self.upper}"
+
+
+def upper_triangle(x: Tensor) -> Tensor:
+    n = x.shape[-1]
+    rows, columns = torch.triu_indices(n, n, device=x.device).unbind()
+    weights = x.new_full(rows.shape, math.sqrt(2)).masked_fill(rows == columns, 1)
+    places = columns.add(rows, alpha=n).expand(*x.shape[:-2], -1)
+    return x.flatten(-2).gather(-1, places) * weights
 
 
 class Averaging(_BatchNorm):
@@ -149,11 +198,26 @@ class SPDBatchNorm(nn.Module):
     data's units do not matter, and each later one moves it by `momentum` along the geodesic.
     A `momentum` of `None` weighs all batches alike. With `eps`, the eigenvalues of x are first
     raised to at least that, and in float32 also above its rounding.
+
+    With `dispersion`, the centred matrices are also raised to the power that brings their root mean
+    square distance from the mean to 1, or if `affine` to exp(`log_scale`). In evaluation
+    `running_variance` stands for the batch's mean square.
+
+    With `mean_steps`, the mean is not converged but takes that many gradient steps from the
+    arithmetic one, and is a constant in the backward pass. One step is usual, and much cheaper.
     """
 
     ADVICE = "SPDBatchNorm computes bias from log_bias, so write to that"
 
+    #: Added to the variance, which has no unit, so that a batch of equal matrices passes.
+    LEAST_VARIANCE = 1e-5
+
+    # For a layer that version 0.1 pickled.
+    dispersion = False
+    mean_steps: int | None = None
+
     running_mean: Tensor
+    running_variance: Tensor
     num_batches_tracked: Tensor
 
     def __init__(
@@ -164,14 +228,18 @@ class SPDBatchNorm(nn.Module):
         *,
         channels: int | None = None,
         eps: float | None = None,
+        dispersion: bool = False,
+        mean_steps: int | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if momentum is not None and not 0 <= momentum <= 1:
             raise ValueError(f"SPDBatchNorm: momentum is {momentum}, but must be from 0 to 1")
+        if mean_steps is not None and mean_steps < 0:
+            raise ValueError(f"SPDBatchNorm: mean_steps is {mean_steps}, but must be 0 or more")
         self.num_features, self.channels = num_features, channels
-        self.eps = eps
+        self.eps, self.dispersion, self.mean_steps = eps, dispersion, mean_steps
         self.averaging: Averaging = Averaging(momentum, self.reset_running_stats)
         matrices = torch.empty(
             *channel_axis(channels), num_features, num_features, device=device, dtype=dtype
@@ -179,6 +247,11 @@ class SPDBatchNorm(nn.Module):
         self.log_bias = nn.Parameter(torch.empty_like(matrices)) if affine else None
         self.register_buffer("running_mean", matrices)
         self.register_buffer("num_batches_tracked", matrices.new_empty((), dtype=torch.int64))
+        if dispersion:
+            # With no axis, a write to a float64 buffer is lost under `torch.compile`.
+            numbers = matrices.new_empty(channel_axis(channels) or 1)
+            self.log_scale = nn.Parameter(torch.empty_like(numbers)) if affine else None
+            self.register_buffer("running_variance", numbers)
         self.reset_parameters()
 
     @property
@@ -202,11 +275,15 @@ class SPDBatchNorm(nn.Module):
         self.reset_running_stats()
         if self.log_bias is not None:
             nn.init.zeros_(self.log_bias)
+        if self.dispersion and self.log_scale is not None:
+            nn.init.zeros_(self.log_scale)
 
     def reset_running_stats(self) -> None:
-        """The next batch of training then sets the running mean afresh."""
+        """The next batch of training then sets the running statistics afresh."""
         self.running_mean.copy_(self.identity())
         self.num_batches_tracked.zero_()
+        if self.dispersion:
+            self.running_variance.fill_(1)
 
     def identity(self) -> Tensor:
         like = self.running_mean
@@ -214,15 +291,13 @@ class SPDBatchNorm(nn.Module):
 
     @property
     def bias(self) -> Tensor:
-        return ReadOnly.of(self.definite_bias(), self.ADVICE)
+        bias = self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
+        return ReadOnly.of(bias, self.ADVICE)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "bias":
             raise lost_write(self.ADVICE)
         super().__setattr__(name, value)
-
-    def definite_bias(self) -> Tensor:
-        return self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
@@ -236,25 +311,55 @@ class SPDBatchNorm(nn.Module):
             )
         if self.eps is not None:
             x = above_rounding(_spd.reeig(x, self.eps))
-        if not training:
-            # Training may change the running mean before this call's backward.
-            return _spd.spd_batch_norm(x, self.running_mean.clone(), self.definite_bias())
-        # In float64, eps may lie so far under the data that rounding keeps the mean from settling.
-        limit = None if self.eps is None else 100
-        mean = _spd.karcher_mean(x.movedim(0, -3), max_iterations=limit)
-        y = _spd.spd_batch_norm(x, mean, self.definite_bias())
-        self.track(mean.detach())
+        # Training may change the running mean before this call's backward.
+        mean = self.mean_of(x) if training else self.running_mean.clone()
+        whitener = Decomposed(mean).power(-0.5)
+        root = None if self.log_bias is None else Decomposed(self.log_bias / 2).exp()
+        variance = None
+        if self.dispersion:
+            y, variance = self.rescaled(_spd.bimap(x, whitener), training)
+            y = y if root is None else _spd.bimap(y, root)
+        else:
+            y = _spd.bimap(x, whitener if root is None else product(root, whitener))
+        if training:
+            self.track(mean, variance)
         return y
 
-    def track(self, mean: Tensor) -> None:
-        count = self.num_batches_tracked
-        start = torch.where(count == 0, mean, self.running_mean)
+    def mean_of(self, x: Tensor) -> Tensor:
+        if self.mean_steps is not None:
+            return karcher_flow(x, self.mean_steps, Floors())
+        # In float64, eps may lie so far under the data that rounding keeps the mean from settling.
+        limit = None if self.eps is None else 100
+        return _spd.karcher_mean(x.movedim(0, -3), max_iterations=limit)
+
+    def rescaled(self, centred: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """The matrices at their new dispersion, and the variance that was taken off."""
+        x = Decomposed(centred)
+        variance = self.running_variance
+        if training:
+            variance = x.squared_distance_to_identity().mean(0).view_as(variance)
+        exponent = (variance + self.LEAST_VARIANCE).rsqrt()
+        if self.log_scale is not None:
+            exponent = exponent * self.log_scale.exp()
+        return x.power(exponent), variance
+
+    def track(self, mean: Tensor, variance: Tensor | None) -> None:
+        count, mean = self.num_batches_tracked, mean.detach()
+        is_first = count == 0
         step = 1 / (count + 1).to(mean.dtype) if self.momentum is None else self.momentum
-        self.running_mean.copy_(_spd.geodesic(start, mean, step))
+        self.running_mean.copy_(
+            _spd.geodesic(torch.where(is_first, mean, self.running_mean), mean, step)
+        )
+        if variance is not None:
+            variance = variance.detach()
+            self.running_variance.copy_(
+                torch.where(is_first, variance, self.running_variance).lerp(variance, step)
+            )
         count.add_(1)
 
     def extra_repr(self) -> str:
-        return f"{self.num_features}, eps={self.eps}, channels={self.channels}"
+        options = f"dispersion={self.dispersion}, mean_steps={self.mean_steps}"
+        return f"{self.num_features}, eps={self.eps}, channels={self.channels}, {options}"
 
 
 def above_rounding(x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 //
 //   for each block of samples:
 //     pack it as z, which is centred, scaled and widened to f64
+//     with weights, multiply each sample by the root of its count
 //     for each 3 x 3 tile of the lower triangle: sum z zᵀ over the block, in registers
 //     add each tile to the total by a compensated sum
 //
@@ -34,21 +35,25 @@ class simd_passes {
   simd_passes(arena& memory, index_t channels)
       : z_(memory.take<double>(channels, pitch)),
         energy_(memory.take<double>(block)),
+        counts_(memory.take<double>(block)),
+        count_slopes_(memory.take<double>(block)),
         compensation_{memory.take<double>(channels, channels), channels, channels} {}
 
   template <class T>
-  double find_mean(const matrix<const T>& x, const moments& m) const {
+  double find_mean(const trial_samples<T>& x, const moments& m) const {
     batch largest(0.0);
     set_all(m.mean, 0);
     for (index_t first = 0; first < x.cols; first += block) {
+      const bool weighted = read_counts(x, first);
       for (index_t c = 0; c < x.rows; ++c) {
         batch sum(0.0);
         batch channel_largest(0.0);
-        read(x, c, first, m.origin[c], 0, [&](index_t /*t*/, batch value) GRADKERN_INLINE {
-          sum += value;
+        read(x, c, first, m.origin[c], 0, [&](index_t t, batch value) GRADKERN_INLINE {
+          if (weighted) value = masked(t, value);
+          sum += weighted ? value * vector::load(counts_ + t) : value;
           channel_largest = xsimd::max(channel_largest, xsimd::abs(value));
         });
-        m.mean[c] += sum_lanes(sum) / static_cast<double>(x.cols);
+        m.mean[c] += sum_lanes(sum) / x.count.sum;
         largest = xsimd::max(largest, channel_largest);
       }
     }
@@ -56,16 +61,18 @@ class simd_passes {
   }
 
   template <class T>
-  void accumulate(const matrix<const T>& x, moments& m, orders wanted) const {
-    const auto samples = static_cast<double>(x.cols);
+  void accumulate(const trial_samples<T>& x, moments& m, orders wanted) const {
+    const double samples = x.count.sum;
     if (wanted.second) set_all(m.second, 0);
     for (const matrix<double>& sums : {m.third, m.channel_fourth, compensation_}) set_all(sums, 0);
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
+      const bool weighted = read_counts(x, first);
+      if (wanted.higher) add_higher_moments(m, count, samples, weighted);
+      if (wanted.second && weighted) multiply_by_roots(x.rows, count);
       for (index_t j = 0; wanted.second && j < x.rows; j += tile) {
         for (index_t i = j; i < x.rows; i += tile) add_products(m.second, i, j, count);
       }
-      if (wanted.higher) add_higher_moments(m, count, samples);
     }
     m.fourth = dot(m.weights, m.channel_fourth);
     if (!wanted.second) return;
@@ -73,19 +80,47 @@ class simd_passes {
   }
 
   template <class T>
-  void scatter(const matrix<const T>& x, const moments& m, const sample_jacobian& slopes,
-               const matrix<T>& dx) const {
+  void scatter(const trial_samples<T>& x, const moments& m, const sample_gradients<T>& g) const {
+    const bool has_dweights = g.dweights.data != nullptr;
     for (index_t first = 0; first < x.cols; first += block) {
       const index_t count = pack(x, m, first);
-      if (slopes.cubic != 0) find_energy(m.weights, count);
+      read_counts(x, first);
+      if (g.cubic != 0) find_energy(m.weights, count);
+      if (has_dweights) std::fill_n(count_slopes_, count, g.offset);
       for (index_t t = 0; t < count; t += tile * lanes) {
-        for (index_t c = 0; c < x.rows; c += tile) scatter_tile(m, slopes, dx, c, first, t);
+        for (index_t c = 0; c < x.rows; c += tile) scatter_tile(x, m, g, c, first, t);
+      }
+      for (index_t t = 0; has_dweights && t < std::min(block, x.cols - first); ++t) {
+        g.dweights(0, first + t) =
+            x.count.template weight_gradient<T>(count_slopes_[t], m.unit, counts_[t]);
       }
     }
   }
 
  private:
   double* row(index_t channel) const { return z_ + channel * pitch; }
+
+  /// Takes the counts of a block, padded with zeros, and returns whether the samples have any.
+  template <class T>
+  bool read_counts(const trial_samples<T>& x, index_t first) const {
+    if (!x.is_weighted()) return false;
+    for (index_t t = 0; t < block; ++t) counts_[t] = first + t < x.cols ? x.count_of(first + t) : 0;
+    return true;
+  }
+
+  /// `value`, or 0 on the lanes whose count is 0.
+  GRADKERN_INLINE batch masked(index_t t, batch value) const {
+    return xsimd::select(vector::load(counts_ + t) > 0.0, value, batch(0.0));
+  }
+
+  void multiply_by_roots(index_t channels, index_t count) const {
+    for (index_t t = 0; t < count; t += lanes) {
+      const batch root = xsimd::sqrt(vector::load(counts_ + t));
+      for (index_t c = 0; c < channels; ++c) {
+        vector::store(row(c) + t, masked(t, root * vector::load(row(c) + t)));
+      }
+    }
+  }
 
   /// Calls `use(t, x - origin - mean)` on each vector of one channel of a block. Lanes past the
   /// last sample are 0. Returns the number of samples, rounded up to whole vectors.
@@ -132,14 +167,18 @@ class simd_passes {
     }
   }
 
-  void add_higher_moments(const moments& m, index_t count, double samples) const {
+  void add_higher_moments(const moments& m, index_t count, double samples, bool weighted) const {
     find_energy(m.weights, count);
     for (index_t c = 0; c < m.weights.rows; ++c) {
       batch third(0.0);
       batch fourth(0.0);
       for (index_t t = 0; t < count; t += lanes) {
-        const batch z = vector::load(row(c) + t);
-        const batch term = z * vector::load(energy_ + t);
+        batch z = vector::load(row(c) + t);
+        batch term = z * vector::load(energy_ + t);
+        if (weighted) {
+          z = masked(t, z);
+          term = masked(t, term * vector::load(counts_ + t));
+        }
         third += term;
         fourth = xsimd::fma(term, z, fourth);
       }
@@ -176,15 +215,15 @@ class simd_passes {
   }
 
   template <class T>
-  void scatter_tile(const moments& m, const sample_jacobian& slopes, const matrix<T>& dx,
+  void scatter_tile(const trial_samples<T>& x, const moments& m, const sample_gradients<T>& g,
                     index_t top, index_t first, index_t t) const {
     batch sums[tile][tile];
     const double* weights[tile];
     unroll<tile>([&](auto i) GRADKERN_INLINE {
-      weights[i] = &slopes.linear(0, std::min<index_t>(top + i, dx.rows - 1));
+      weights[i] = &g.linear(0, std::min<index_t>(top + i, x.rows - 1));
       unroll<tile>([&](auto v) GRADKERN_INLINE { sums[i][v] = batch(0.0); });
     });
-    for (index_t k = 0; k < dx.rows; ++k) {
+    for (index_t k = 0; k < x.rows; ++k) {
       unroll<tile>([&](auto i) GRADKERN_INLINE {
         const batch weight(weights[i][k]);
         unroll<tile>([&](auto v) GRADKERN_INLINE {
@@ -195,13 +234,22 @@ class simd_passes {
     unroll<tile * tile>([&](auto cell) GRADKERN_INLINE {
       const index_t c = top + cell / tile;
       const index_t at = t + cell % tile * lanes;
-      if (c >= dx.rows || first + at >= dx.cols) return;
-      batch sum = sums[cell / tile][cell % tile];
-      if (slopes.cubic != 0) {
-        sum += slopes.cubic * m.weights[c] *
-               (vector::load(energy_ + at) * vector::load(row(c) + at) - m.third[c]);
+      if (c >= x.rows || first + at >= x.cols) return;
+      const batch linear = sums[cell / tile][cell % tile];
+      const auto slope = [&](double of_linear, double of_energy) GRADKERN_INLINE {
+        if (g.cubic == 0) return of_linear * linear;
+        const batch energy = of_energy * vector::load(energy_ + at);
+        return of_linear * linear +
+               g.cubic * m.weights[c] * (energy * vector::load(row(c) + at) - m.third[c]);
+      };
+      if (g.dweights.data != nullptr) {
+        const batch term = vector::load(row(c) + at) * slope(0.5, 0.25);
+        vector::store(count_slopes_ + at, vector::load(count_slopes_ + at) + term);
       }
-      write(dx, c, first + at, sum * m.unit);
+      if (g.dx.data == nullptr) return;
+      const batch once = slope(1, 1) * m.unit;
+      write(g.dx, c, first + at,
+            x.is_weighted() ? masked(at, once * vector::load(counts_ + at)) : once);
     });
   }
 
@@ -220,7 +268,10 @@ class simd_passes {
   }
 
   double* z_;
+  // For each sample of the block.
   double* energy_;
+  double* counts_;
+  double* count_slopes_;
   matrix<double> compensation_;
 };
 
@@ -229,13 +280,15 @@ void run(const cpu& on, const covariance_problem<T>& p) {
   using worker = covariance_worker<simd_passes<native_arch>>;
   constexpr index_t elements_per_worker = 4096;  // fewer do not repay waking one
   // An empty x puts no bound on its other axes, so they must cost neither time nor memory.
-  const index_t trials = p.x.empty() && !p.amounts && !p.params.status ? 0 : p.batch.count();
+  const index_t trials =
+      p.x.empty() && !p.amounts && !p.dweights && !p.params.status ? 0 : p.batch.count();
   const team threads(p.operation, on, std::min(trials, p.x.size() / elements_per_worker));
   scratch_layout layout;
   const auto failures = layout.reserve<failure>(threads.size());
   const auto own =
       layout.reserve<std::byte>(worker::bytes(trials > 0 ? p.channels : 0), threads.size());
   with_scratch(p.operation, on, layout, [&](const scratch& memory) {
+    if (trials > 0) check_weights(p);
     arena for_log(reinterpret_cast<std::byte*>(memory(failures)));
     const failure_log log(for_log, threads.size(), p.params.status);
     log.clear();

@@ -81,6 +81,14 @@ struct batch_problem {
     add_input({array::constant(operation, name, number)});
   }
 
+  /// The same, or numbers that broadcast with the batch.
+  template <class T>
+  void read_number(const char* name, const number_or_view<T>& given) {
+    if (!given.numbers) return read_number(name, given.number);
+    add_input({array(operation, name, *given.numbers, entry_kind::number), preparation::dense,
+               domain::finite});
+  }
+
   void add_input(const argument& input) {
     batch = broadcast(operation, batch, input.source);
     inputs[input_count++] = input;

@@ -24,6 +24,7 @@ template <template <class> class Function>
 struct function_gradient;
 struct eigh_formula;
 struct eigh_gradient;
+struct eigenvalues_gradient;
 struct generalized_eigh_formula;
 struct generalized_eigh_gradient;
 struct power_formula;
@@ -34,6 +35,8 @@ struct bimap_formula;
 struct bimap_gradient;
 struct batch_norm_formula;
 struct batch_norm_gradient;
+struct shrink_formula;
+struct shrink_gradient;
 struct stiefel_project_formula;
 struct stiefel_project_gradient;
 struct stiefel_retract_formula;

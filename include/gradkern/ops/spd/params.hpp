@@ -102,6 +102,12 @@ struct covariance_params {
   optional_view<spd_status> status{};
   shrinkage_target target = shrinkage_target::identity;
 };
+
+struct shrink_params {
+  shrinkage_target target = shrinkage_target::identity;
+  optional_view<spd_status> status{};
+  bool symmetrize = false;
+};
 // NOLINTEND(readability-redundant-member-init)
 
 namespace detail::spd {
@@ -135,7 +141,8 @@ template <class T>
 using spectral_input =
     std::type_identity_t<detail::spd::matrices_or_spectrum<std::remove_const_t<T>>>;
 
-/// The `t` of `geodesic`: one number, or a view that broadcasts with the leading axes.
+/// A parameter such as the `t` of `geodesic`: one number, or a view that broadcasts with the
+/// leading axes.
 template <class T>
 using scalar_input = std::type_identity_t<detail::spd::number_or_view<std::remove_const_t<T>>>;
 

@@ -9,5 +9,6 @@
 #include "gradkern/spd/formulas/eigh.hpp"
 #include "gradkern/spd/formulas/generalized.hpp"
 #include "gradkern/spd/formulas/layers.hpp"
+#include "gradkern/spd/formulas/shrink.hpp"
 #include "gradkern/spd/formulas/spectral.hpp"
 #include "gradkern/spd/formulas/stiefel.hpp"

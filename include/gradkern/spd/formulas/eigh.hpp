@@ -105,6 +105,14 @@ GRADKERN_HOST_DEVICE matrix_of<E> rotated_eigh_gradient(E& e, const matrix_of<E>
       });
 }
 
+/// spectrum, dvalues -> dx
+struct eigenvalues_gradient {
+  template <evaluator E>
+  GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
+    it.out[0] = compose(e, it.in[0].vectors, it.in[1].full, [](real_of<E> slope) { return slope; });
+  }
+};
+
 /// spectrum, dvalues, dvectors -> dx
 struct eigh_gradient {
   template <evaluator E>

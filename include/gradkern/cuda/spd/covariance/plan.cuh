@@ -21,6 +21,13 @@ struct channel_centre {
   double largest;  ///< of |x - origin|
 };
 
+/// What a trial's weights come to.
+struct weighing {
+  sample_count count;
+  index_t heaviest = 0;  ///< the first of the heaviest samples
+  bool valid = true;     ///< whether each weight is finite, and 0 or more
+};
+
 template <class T>
 struct covariance_plan {
   /// One trial's samples, from some sample on.
@@ -38,12 +45,35 @@ struct covariance_plan {
     double scale;
   };
 
+  /// Their counts.
+  struct counts_view {
+    __device__ double operator[](index_t t) const {
+      return weights != nullptr ? weights[t * stride] * scale : 1;
+    }
+    __device__ double masked(index_t t, double value) const { return (*this)[t] > 0 ? value : 0; }
+
+    const T* weights = nullptr;
+    index_t stride = 0;
+    double scale = 1;
+  };
+
   __device__ const T* first_of(index_t trial) const {
     return static_cast<const T*>(x.data) + x.offsets(trial);
+  }
+  __device__ const T* weights_of(index_t trial) const {
+    return static_cast<const T*>(weights.data) + weights.offsets(trial);
+  }
+  __device__ weighing weighing_of(index_t trial) const {
+    return weights.present ? weighings[trial] : weighing{{static_cast<double>(samples)}};
   }
   __device__ samples_view samples_of(index_t trial, index_t first) const {
     return {first_of(trial) + first * x.col_stride, x.row_stride, x.col_stride,
             channel_centres + trial * channels, scales[trial]};
+  }
+  __device__ counts_view counts_of(index_t trial, index_t first) const {
+    if (!weights.present) return {};
+    return {weights_of(trial) + first * weights.row_stride, weights.row_stride,
+            weighings[trial].count.scale};
   }
 
   /// The side of the matrix of moments.
@@ -60,12 +90,22 @@ struct covariance_plan {
     if (channel_fourths == nullptr) return {};
     return {channel_fourths + trial * channels, channels, 1};
   }
-  __device__ group_matrix slopes_of(index_t trial) const {
-    return {slopes + trial * channels * channels, channels, channels};
+  __device__ group_matrix linear_of(index_t trial) const {
+    return {linear + trial * channels * channels, channels, channels};
   }
 
   __device__ double weight(index_t trial, int channel) const {
     return variances != nullptr ? rule.weight(variances[trial * channels + channel]) : 1;
+  }
+
+  /// The term of `sample_slopes` with `cubic`, with a `factor` on the energy, if the rule uses
+  /// that.
+  __device__ double cubic_term(index_t trial, int channel, index_t t, double z,
+                               double factor) const {
+    // The third moment is what centring takes off.
+    const double third = centres ? moments_of(trial)(channel, channels).value : 0;
+    return slopes[trial].cubic * weight(trial, channel) *
+           (factor * energies[trial * samples + t] * z - third);
   }
 
   index_t trials;
@@ -73,20 +113,20 @@ struct covariance_plan {
   index_t samples;
   shrinkage_rule rule;
   bool centres;
-  double correction;  ///< for an unbiased estimate
-  batch_array x, y, amounts, dy, dx;
+  bool needs_moments;
+  batch_array x, weights, y, amounts, dy, dx, dweights;
   status_view status;
 
+  weighing* weighings = nullptr;
   channel_centre* channel_centres = nullptr;
-  double* scales = nullptr;  ///< 1 / unit, or NaN for a trial that is not finite
+  double* scales = nullptr;  ///< 1 / unit, or NaN for a bad trial
   double* energies = nullptr;
   // Of each channel, only where an energy's weights depend on its variance.
   real* variances = nullptr;
   real* channel_fourths = nullptr;
   chunked_sums moments{};
-  // A sample's gradient is unit * (slopes z + cubic * weight * (energy z - third moment)).
-  real* slopes = nullptr;
-  double* cubics = nullptr;
+  real* linear = nullptr;  ///< the G of `sample_slopes`
+  sample_slopes* slopes = nullptr;
 };
 
 template <class T>
@@ -100,15 +140,17 @@ covariance_plan<T> plan_for(const covariance_problem<T>& p) {
                           p.samples,
                           p.params,
                           !p.params.assume_centered,
-                          p.correction(),
+                          p.needs_moments(),
                           on_device(p.x, entry_kind::matrix),
+                          on_device(p.weights, entry_kind::vector),
                           on_device(p.y, entry_kind::matrix),
                           on_device(p.amounts, entry_kind::number),
                           on_device(p.dy, entry_kind::matrix),
                           on_device(p.dx, entry_kind::matrix),
+                          on_device(p.dweights, entry_kind::vector),
                           p.params.status};
   plan.moments = {plan.trials, 1, index_t{plan.side()} * plan.side()};
-  if (p.y || plan.rule.estimated) {
+  if (plan.needs_moments) {
     plan.moments.chunks =
         chunks_for(plan.trials, p.samples / sample_run, plan.lower_tiles() * warp_size);
   }

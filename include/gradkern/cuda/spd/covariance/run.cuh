@@ -2,13 +2,15 @@
 // tensor cores. A trial's samples are spread over warps, so that a few long trials fill the device
 // too.
 //
-//   centre_kernel        each channel's mean and range
-//   scale_kernel         each trial's unit, and its status
-//   mean_square_kernel   each channel's variance and fourth moment, where the energy weighs
-//   channels energy_kernel        each sample's energy, for Ledoit-Wolf's rule moments_kernel Σ z
-//   zᵀ, a warp for each tile and chunk of samples; add_chunks_kernel follows shrink_kernel the
-//   result, or in a backward call the Jacobian of the samples scatter_kernel       in a backward
-//   call, each sample's gradient
+//   weighing_kernel          each trial's total weight, if it has weights
+//   centre_kernel            each channel's mean and range
+//   scale_kernel             each trial's unit, and its status
+//   mean_square_kernel       each channel's variance and fourth moment, if the energy weighs them
+//   energy_kernel            each sample's energy, for Ledoit-Wolf's rule
+//   moments_kernel           Σ z zᵀ, a warp for each tile and chunk of samples; then add_chunks
+//   shrink_kernel            the result, or in a backward call the Jacobian of the samples
+//   scatter_kernel           in a backward call, each sample's gradient
+//   weight_gradient_kernel   and that of its weight
 //
 // Samples are z = (x - origin - mean) / unit, as in spd/covariance/moments.hpp. Ledoit-Wolf's rule
 // adds a sample's energy as one more channel, so that the same product gives its higher moments.
@@ -23,6 +25,7 @@ void run(const cuda& on, const covariance_problem<T>& p) {
   device::covariance_plan<T> plan = device::plan_for(p);
   const index_t trials = plan.trials;
   scratch_layout layout;
+  const auto weighings = layout.reserve<device::weighing>(p.weights ? trials : 0);
   const auto channel_centres = layout.reserve<device::channel_centre>(trials * p.channels);
   const auto scales = layout.reserve<double>(trials);
   const auto energies =
@@ -31,9 +34,10 @@ void run(const cuda& on, const covariance_problem<T>& p) {
   const auto variances = layout.reserve<device::real>(weighs ? trials * p.channels : 0);
   const auto fourths = layout.reserve<device::real>(weighs ? trials * p.channels : 0);
   const auto moments = layout.reserve<device::real>(plan.moments.elements());
-  const auto slopes = layout.reserve<device::real>(p.dx ? p.result_shape().count() : 0);
-  const auto cubics = layout.reserve<double>(p.dx ? trials : 0);
+  const auto linear = layout.reserve<device::real>(p.dy ? p.result_shape().count() : 0);
+  const auto slopes = layout.reserve<sample_slopes>(p.dy ? trials : 0);
   gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& queue) {
+    plan.weighings = queue(weighings);
     plan.channel_centres = queue(channel_centres);
     plan.scales = queue(scales);
     plan.energies = queue(energies);
@@ -41,7 +45,7 @@ void run(const cuda& on, const covariance_problem<T>& p) {
     plan.channel_fourths = weighs ? queue(fourths) : nullptr;
     plan.moments.data = queue(moments);
     plan.slopes = queue(slopes);
-    plan.cubics = queue(cubics);
+    plan.linear = queue(linear);
     const auto warps = [](index_t count) {
       return gpu::strided_launch(count * gpu::warp_size, 128);
     };
@@ -53,13 +57,17 @@ void run(const cuda& on, const covariance_problem<T>& p) {
       queue.launch(device::mean_square_kernel<T>, by_channel, plan, factors, means,
                    threads_per_channel);
     };
+    if (p.weights) {
+      queue.launch(device::weighing_kernel<T>, device::group_launch(trials, threads_per_channel),
+                   plan, threads_per_channel);
+    }
     queue.launch(device::centre_kernel<T>, by_channel, plan, threads_per_channel);
     queue.launch(device::scale_kernel<T>, gpu::strided_launch(trials), plan);
     if (weighs) mean_squares(nullptr, plan.variances);
     if (plan.rule.uses_energy())
       queue.launch(device::energy_kernel<T>, gpu::strided_launch(trials * p.samples), plan);
-    if (weighs && p.dx) mean_squares(plan.energies, plan.channel_fourths);
-    if (p.y || plan.rule.estimated) {
+    if (weighs && p.dy) mean_squares(plan.energies, plan.channel_fourths);
+    if (plan.needs_moments) {
       queue.launch(device::moments_kernel<T>,
                    warps(trials * plan.moments.chunks * plan.lower_tiles()), plan);
       device::add_chunks(queue, plan.moments);
@@ -71,6 +79,10 @@ void run(const cuda& on, const covariance_problem<T>& p) {
     if (p.dx)
       queue.launch(device::scatter_kernel<T>,
                    warps(trials * ceil_div(p.channels, side) * ceil_div(p.samples, side)), plan);
+    if (p.dweights) {
+      queue.launch(device::weight_gradient_kernel<T>, gpu::strided_launch(trials * p.samples),
+                   plan);
+    }
   });
 }
 

@@ -121,9 +121,10 @@ void eigh_backward(const On& on, optional_input<T> dvalues, optional_input<T> dv
   spd::batch_problem p("eigh_backward", spd::without_eps("eigh_backward", params));
   p.read(spectral_input<T>(spectrum<T>{values, vectors}), spd::domain::finite);
   p.read_gradient("dvalues", dvalues, {p.n}, spd::preparation::dense);
-  p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::preparation::dense);
+  if (dvectors) p.read_gradient("dvectors", dvectors, {p.n, p.n}, spd::preparation::dense);
   p.write_gradient<T>("dx", dx);
-  spd::submit<spd::eigh_gradient>(on, p, detail::in_place::allowed);
+  dvectors ? spd::submit<spd::eigh_gradient>(on, p, detail::in_place::allowed)
+           : spd::submit<spd::eigenvalues_gradient>(on, p, detail::in_place::allowed);
 }
 
 /// The matrix logarithm of positive definite x.
@@ -221,9 +222,18 @@ void logeig_backward(const On& on, input<T> dy, spectral_input<T> x, view<T> dx,
   detail::spd::submit_logeig_backward(on, dy, x, dx, params);
 }
 
+/// [..., n, n], for x [..., n, n] and an `exponent` [...], which is left out where it is a number.
+inline shape powm_shape(const shape& x, const shape& exponent = {}) {
+  namespace spd = detail::spd;
+  spd::batch_problem p("powm", {});
+  p.read("x", spd::shape_only(x), spd::preparation::spectrum, spd::domain::definite);
+  p.read_number<float>("exponent", spd::shape_only(exponent));
+  return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
+}
+
 /// x to the power `exponent`, for positive definite x.
 template <backend On, dtype T>
-void powm(const On& on, spectral_input<T> x, double exponent, view<T> y,
+void powm(const On& on, spectral_input<T> x, scalar_input<T> exponent, view<T> y,
           const spd_params& params = {}) {
   namespace spd = detail::spd;
   spd::batch_problem p("powm", params);
@@ -233,9 +243,9 @@ void powm(const On& on, spectral_input<T> x, double exponent, view<T> y,
   spd::submit<spd::power_formula>(on, p, detail::in_place::allowed);
 }
 
-/// Gradients of `powm`. `dexponent` has no axes: it is the sum over the batch.
+/// Gradients of `powm`. `dexponent` has the shape of `exponent`, and no axes if that is a number.
 template <backend On, detail::spd::readable T>
-void powm_backward(const On& on, view<T> dy, spectral_input<T> x, double exponent,
+void powm_backward(const On& on, view<T> dy, spectral_input<T> x, scalar_input<T> exponent,
                    optional_output<T> dx, optional_output<T> dexponent,
                    const spd_params& params = {}) {
   namespace spd = detail::spd;
