@@ -2,6 +2,7 @@
 matrices beside spd_learn and pyRiemann."""
 
 import argparse
+import functools
 import os
 import re
 import sys
@@ -26,6 +27,14 @@ SPD_JOBS: dict[str, Callable[[], Job]] = {
     "SPDNet, 256 of 24 to 20, 16": lambda: spd.spdnet(256, [24, 20, 16], 48),
     "SPDNet, the same of rank 11": lambda: spd.spdnet(256, [24, 20, 16], 12),
     "SPDNet, 30 of 93 to 70, 50, 30": lambda: spd.spdnet(30, [93, 70, 50, 30], 186),
+    **{
+        f"SPDNet, {norm} norm, {batch} of {n} to {m}, {ours}": functools.partial(
+            spd.normalised_spdnet, batch, n, m, dispersion=norm == "dispersion", ours=ours
+        )
+        for norm in ("mean", "dispersion")
+        for batch, n, m in ((32, 22, 16), (256, 22, 16), (64, 64, 32), (32, 128, 64))
+        for ours in ("converted", "one step", "converged")
+    },
     "EEG classifier": lambda: spd.eeg(EEG),
 }
 

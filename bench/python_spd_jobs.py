@@ -59,6 +59,39 @@ def spdnet(batch: int, sizes: list[int], samples: int, signals: bool = False) ->
     return checked("SPDNet", training_step(ours, x, labels), training_step(peer, x, labels), 1e-3)
 
 
+def normalised_spdnet(batch: int, n: int, m: int, *, dispersion: bool, ours: str) -> Job:
+    """BiMap from n to m, ReEig, batch norm, LogEig's upper triangle and a linear layer, in f64.
+
+    `ours` is spd_learn's model "converted", or our layers with spd_learn's "one step" towards the
+    mean, or with the "converged" mean and its gradient, which is more than spd_learn computes."""
+    from spd_learn import modules
+
+    # Trials differ in the power of their sources by a factor of about e, as in EEG.
+    sources = torch.randn(batch, n, 4 * n) * torch.randn(batch, n, 1).mul(0.5).exp()
+    x = gkt.covariance((torch.randn(n, n) @ sources).double())
+    labels = torch.arange(batch) % 4
+    norm = modules.SPDBatchNormMeanVar if dispersion else modules.SPDBatchNormMean
+    linear = nn.Linear(m * (m + 1) // 2, 4)
+    peer = nn.Sequential(
+        modules.BiMap(n, m), modules.ReEig(1e-4), norm(m), modules.LogEig(), linear
+    ).double()
+
+    def own(mean_steps: int | None) -> nn.Module:
+        bimap = gkt.BiMap(n, m).double()
+        bimap.raw_weight.data.copy_(peer[0].weight[0].mT)
+        batch_norm = gkt.SPDBatchNorm(m, dispersion=dispersion, mean_steps=mean_steps)
+        layers = (bimap, gkt.ReEig(1e-4), batch_norm, gkt.LogEig(upper=True), copy.deepcopy(linear))
+        return nn.Sequential(*layers).double()
+
+    model = (
+        gkt.convert(copy.deepcopy(peer))
+        if ours == "converted"
+        else own(1 if ours == "one step" else None)
+    )
+    steps = training_step(model, x, labels), training_step(peer, x, labels)
+    return checked("SPDNet", *steps, 0.1 if ours == "converged" else 1e-5)
+
+
 def eeg(folder: Path) -> Job:
     """Minimum distance to the mean, fitted on each subject's first recording and run on the second.
     The predictions must be equal."""

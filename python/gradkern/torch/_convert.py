@@ -12,7 +12,7 @@ from torch import nn
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from gradkern._params import Algorithm
-from gradkern.torch import _gpu
+from gradkern.torch import _gpu, _spd_learn
 from gradkern.torch._conv import check_algorithm
 from gradkern.torch._hook import PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
 from gradkern.torch._layers import Layer
@@ -124,13 +124,18 @@ def require_model(operation: str, model: nn.Module) -> None:
         raise TypeError(f"{operation}: model is a {type(model).__name__}, but must be an nn.Module")
 
 
+def is_convertible(module: nn.Module) -> bool:
+    return isinstance(module, KINDS) or _spd_learn.has_counterpart(module)
+
+
 def layers_of(operation: str, model: nn.Module) -> list[nn.Module]:
     require_model(operation, model)
-    return [module for module in model.modules() if isinstance(module, KINDS)]
+    return [module for module in model.modules() if is_convertible(module)]
 
 
 def convert(model: Model, *, algorithm: Algorithm = "automatic", always: bool = False) -> Model:
-    """Makes the convolution, norm, pooling, upsampling and softmax modules run on gradkern.
+    """Makes the convolution, norm, pooling, upsampling and softmax modules run on gradkern, and
+    those of spd_learn.
 
     It changes `model` in place and returns it. Types, parameters, hooks and the `state_dict` stay
     as they are. PyTorch keeps the calls that it runs faster, and `report` lists who runs each.
@@ -139,14 +144,15 @@ def convert(model: Model, *, algorithm: Algorithm = "automatic", always: bool = 
     """
     check_algorithm("convert", algorithm)
     for layer in layers_of("convert", model):
-        kind = next(base for base in type(layer).__mro__ if base in KINDS)
+        foreign = _spd_learn.kind_of(layer)
+        kind = foreign or next(base for base in type(layer).__mro__ if base in KINDS)
         is_asked_for = isinstance(layer, Layer) or (
             algorithm != "automatic" and kind in CONVOLUTIONS
         )
         vars(layer)[MARK] = Policy(algorithm, bool(always) or is_asked_for, kind)
         if not isinstance(layer, Layer):
             for name in hooked_methods(type(layer)):
-                hook(layer, name, run)
+                hook(layer, name, _spd_learn.run if foreign else run)
             follow_copies(layer)
     return model
 
@@ -170,7 +176,9 @@ def obstacle(module: nn.Module) -> str | None:
         return "it is TorchScript"
     if isinstance(module, RELATIVES):
         return f"gradkern has no {type(module).__name__}"
-    if not isinstance(module, KINDS):
+    if (kind := _spd_learn.kind_of(module)) and (reason := _spd_learn.obstacle(module, kind)):
+        return reason
+    if not is_convertible(module):
         return None
     if not isinstance(module, Layer):
         if not hasattr(module, MARK):

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gradkern.torch._convert import KINDS, obstacle, require_model
+from gradkern.torch._convert import is_convertible, obstacle, require_model
 from gradkern.torch._verdict import LOG, Verdict, theirs
 
 
@@ -40,7 +40,7 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
     has a row for each of its calls that differs from the earlier ones.
     """
     require_model("report", model)
-    layers = {name: x for name, x in model.named_modules() if isinstance(x, KINDS) or obstacle(x)}
+    layers = {name: x for name, x in model.named_modules() if is_convertible(x) or obstacle(x)}
     rows: dict[str, list[Row]] = {name: [] for name in layers}
     log: list[Verdict] = []
     starts: list[int] = []
@@ -58,7 +58,7 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
 
     with contextlib.ExitStack() as stack:
         for name, layer in layers.items():
-            if isinstance(layer, KINDS) or not hasattr(layer, "original_name"):  # TorchScript's
+            if is_convertible(layer) or not hasattr(layer, "original_name"):  # TorchScript's
                 stack.enter_context(
                     layer.register_forward_pre_hook(lambda *_: starts.append(len(log)))
                 )
@@ -82,6 +82,7 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
 def without_a_trace(model: nn.Module, inputs: list[Any]) -> Iterator[None]:
     """Runs a compiled model eagerly, and afterwards restores the buffers and the generators."""
     buffers = [(x, x.detach().clone()) for x in model.buffers() if not nn.parameter.is_lazy(x)]
+    names = [(x, dict(x.named_buffers(recurse=False))) for x in model.modules()]
     tensors = [x for x in (*inputs, *model.parameters()) if isinstance(x, Tensor)]
     cards = {x.device.index for x in tensors if x.is_cuda}
     try:
@@ -90,6 +91,10 @@ def without_a_trace(model: nn.Module, inputs: list[Any]) -> Iterator[None]:
     finally:
         for buffer, before in buffers:
             restore(buffer, before)
+        for module, own in names:  # a layer may replace a buffer, where PyTorch's write to theirs
+            for name, buffer in own.items():
+                if getattr(module, name, buffer) is not buffer:
+                    setattr(module, name, buffer)
 
 
 def restore(buffer: Tensor, before: Tensor) -> None:
