@@ -25,6 +25,9 @@ option(GRADKERN_PYTHON "Build the extensions of the Python package, as pip does"
 
 if(GRADKERN_PYTHON)
   set(GRADKERN_COMPILED ON)
+  if(APPLE)
+    set(GRADKERN_OPENMP OFF)  # PyTorch brings a libomp, and a second one aborts the process
+  endif()
 endif()
 foreach(option COMPILED BUILD_TESTS BUILD_EXAMPLES BUILD_BENCHMARKS)
   if(GRADKERN_${option} AND NOT GRADKERN_EIGEN)

@@ -1,10 +1,12 @@
 """The extension modules, through which Python reaches the compiled library."""
 
+import ctypes
 import functools
 import importlib
 import importlib.util
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 Shape = tuple[int, ...]
@@ -38,6 +40,8 @@ class Kernels(Protocol):
 class CpuKernels(Kernels, Protocol):
     """The CPU's extension, with what `src/cpu.cpp` adds."""
 
+    __file__: str | None
+
     def build_info(self) -> tuple[str, str, str, int]: ...
 
     def advise_huge_pages(self, start: int, size: int, /) -> None: ...
@@ -62,10 +66,21 @@ class BuildInfo(NamedTuple):
     cuda: bool  #: whether the GPU's kernels were built
 
 
+def load_kernels() -> None:
+    """Chooses the instruction set, and binds its kernels to the extension's own OpenMP runtime.
+
+    A wheel brings a copy of libgomp. Loaded after PyTorch, the kernels would take PyTorch's copy,
+    whose threads `release_threads` does not reach, and a forked child would hang.
+    """
+    version, isa, _, _ = cpu.build_info()
+    package = Path(cpu.__file__ or __file__).parent
+    ctypes.CDLL(str(package / f"gradkern-{version}" / f"{isa}.so"))
+
+
 cpu: CpuKernels = importlib.import_module("gradkern._cpu")
 try:
-    cpu.build_info()  # which chooses the instruction set
-except RuntimeError as error:
+    load_kernels()
+except (RuntimeError, OSError) as error:
     raise ImportError(str(error)) from None
 has_cuda = importlib.util.find_spec("gradkern._cuda") is not None
 os.register_at_fork(before=cpu.release_threads)

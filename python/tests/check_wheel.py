@@ -1,12 +1,14 @@
-"""Run by `./dev test wheel`, in an environment with only the wheel and what it requires."""
+"""Run by `./dev test wheel` and cibuildwheel, beside only the wheel and what it requires."""
 
 import importlib.metadata
 import os
 import platform
 import subprocess
 import sys
+import unittest
 
 import gradkern
+import numpy as np
 from levels import RUNNABLE, built_levels
 
 PROGRAM = """
@@ -21,6 +23,10 @@ assert installed - {"pip", "setuptools"} == {"gradkern", "numpy"}, installed
 info = gradkern.build_info()
 runnable = RUNNABLE[info.best_isa]
 assert info.isa == runnable[0], info
+
+# A module of kernels throws this, and the extension must know its type.
+with unittest.TestCase().assertRaises(gradkern.LinAlgError):
+    gradkern.logm(np.full((3, 3), np.nan))
 
 for level in RUNNABLE["avx512" if platform.machine() == "x86_64" else "neon"]:
     assert level in built_levels(), level

@@ -31,6 +31,14 @@ def test_it_has_the_library_s_version_and_its_types():
     assert (importlib.resources.files("gradkern") / "py.typed").is_file()
 
 
+def test_pytorch_finds_the_back_end_without_an_import():
+    program = """
+        import torch._dynamo
+        print(torch._dynamo.lookup_backend("gradkern").__module__)
+    """
+    assert output_of(program) == "gradkern.torch._backend"
+
+
 def test_a_level_that_cannot_run_stops_the_import():
     finished = run_python("import gradkern", GRADKERN_ISA="vax")
     assert "ImportError: GRADKERN_ISA is 'vax', but here it must be one of" in finished.stderr

@@ -39,9 +39,11 @@ def test_a_call_on_numpy_arrays_takes_threads():
     assert output_of(program, OMP_NUM_THREADS="3").split() == ["0", "1", "2"]
 
 
-def test_a_forked_child_can_use_threads_after_its_parent_did():
-    program = """
-        import os, signal, numpy as np, gradkern
+# A release wheel has one libgomp, and PyTorch has another.
+@pytest.mark.parametrize("imports", ["gradkern", "gradkern, torch", "torch, gradkern"])
+def test_a_forked_child_can_use_threads_after_its_parent_did(imports):
+    program = f"""
+        import os, signal, numpy as np, {imports}
         x = np.ones((2000, 2000))
         gradkern.softmax(x, threads=2)
         if os.fork() == 0:
