@@ -1,6 +1,7 @@
 """Draws the manual's charts from docs/timings, and prints the summaries that its pages quote.
 
-A CPU benchmark's `--csv` output can replace the file of its family and number of threads.
+A CPU benchmark's `--csv` output can replace the file of its family and number of threads, and that
+of `./dev bench python` can replace one of the networks' files.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 TIMINGS = Path(__file__).resolve().parents[1] / "docs/timings"
 MARKERS = "os^D"
@@ -81,6 +83,13 @@ OTHER_PANELS = [
     Panel("cuSOLVER", "cuda-spd"),
 ]
 
+NETWORK_FILES = {"CPU, f32": "python-networks", "GPU, bf16": "python-cuda"}
+#: Each of our contenders, with its peer, colour and legend.
+RIVALS = {
+    "converted": ("eager", "tab:blue", "convert, beside eager PyTorch"),
+    "backend": ("compiled", "tab:orange", 'backend="gradkern", beside torch.compile'),
+}
+
 
 def draw(panels: list[Panel], folder: Path) -> Figure:
     """One plot for each panel, side by side. A series keeps its marker in all of them."""
@@ -106,13 +115,76 @@ def plot(axes: Axes, table: list[Ratio], rows: list[str], series: list[str]) -> 
     for name, marker in zip(series, MARKERS[: len(series)], strict=True):
         own = [ratio for ratio in table if ratio.series == name]
         axes.plot([r.value for r in own], [rows.index(r.row) for r in own], marker, alpha=0.8)
+    mark_ratios(axes)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(alpha=0.3)
+
+
+def mark_ratios(axes: Axes) -> None:
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log")
     axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS], fontsize="small")
     axes.minorticks_off()
-    axes.set_yticks(range(len(rows)), rows)
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.grid(alpha=0.3)
+
+
+def read_networks(path: Path) -> dict[str, dict[str, float]]:
+    """For each row of the chart, the ratio of each of our contenders that has a peer there."""
+    with path.open(newline="", encoding="utf-8") as file:
+        # Each run appends its own head, and its times replace those of earlier runs.
+        times = {
+            (line["network"], line["contender"], line["layout"]): float(line["ms"])
+            for line in csv.DictReader(file)
+            if line["ms"] != "ms"
+        }
+    networks: dict[str, dict[str, float]] = {}
+    for (network, contender, _), ms in times.items():
+        best = networks.setdefault(network, {})
+        best[contender] = min(ms, best.get(contender, ms))
+
+    rows: dict[str, dict[str, float]] = {}
+    for network, best in networks.items():
+        for ours, (usual_peer, _, _) in RIVALS.items():
+            for row, peer in ((network, usual_peer), (f"{network},\nbeside OpenVINO", "openvino")):
+                if ours in best and peer in best:
+                    rows.setdefault(row, {})[ours] = best[peer] / best[ours]
+    return rows
+
+
+def draw_networks(folder: Path) -> Figure:
+    """A plot for each device, side by side, at the width of a README."""
+    tables = {title: read_networks(folder / f"{file}.csv") for title, file in NETWORK_FILES.items()}
+    height = max(map(len, tables.values()))
+    values = [1, *(x for table in tables.values() for row in table.values() for x in row.values())]
+
+    figure = Figure(figsize=(9.2, 1.3 + 0.38 * height), layout="constrained")
+    plots = figure.subplots(1, len(tables), squeeze=False)[0]
+    for axes, (title, table) in zip(plots, tables.items(), strict=True):
+        plot_bars(axes, table)
+        axes.set_title(title, fontsize="medium", fontweight="bold")
+        axes.set_xlim(min(values) / 1.1, max(values) * 1.5)
+        axes.set_ylim(height - 0.5, -0.5)
+    keys = [Patch(color=colour, label=label) for _, colour, label in RIVALS.values()]
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.supxlabel("The peer's time over ours: right of 1x, gradkern is faster", size="medium")
+    return figure
+
+
+def plot_bars(axes: Axes, table: dict[str, dict[str, float]]) -> None:
+    """Bars start at 1x, so a loss points left. Its figure is red, and never rounds up to 1."""
+    thickness = 0.4
+    for position, row in enumerate(table.values()):
+        for index, (ours, ratio) in enumerate(row.items()):
+            y = position + thickness * (index - (len(row) - 1) / 2)
+            axes.barh(y, ratio - 1, thickness, left=1, color=RIVALS[ours][1])
+            text, ink = (
+                (f"{ratio:.1f}", "black") if ratio >= 1 else (f"{min(ratio, 0.99):.2f}", "red")
+            )
+            axes.text(max(ratio, 1), y, f" {text}x", color=ink, size="small", va="center_baseline")
+    mark_ratios(axes)
+    axes.set_yticks(range(len(table)), [name.replace("_large_100", "") for name in table])
+    axes.tick_params(left=False)
+    axes.spines[["left", "top", "right"]].set_visible(False)
 
 
 def summary(panel: Panel, folder: Path) -> Iterator[str]:
@@ -138,8 +210,9 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=TIMINGS, help="of the CSV files")
     folder = parser.parse_args().folder
 
-    for name, panels in CHARTS.items():
-        draw(panels, folder).savefig(folder / f"{name}.png", dpi=90, metadata={"Software": None})
+    figures = {name: draw(panels, folder) for name, panels in CHARTS.items()}
+    for name, figure in (figures | {"networks": draw_networks(folder)}).items():
+        figure.savefig(folder / f"{name}.png", dpi=90, metadata={"Software": None})
     for panel in [*(panel for panels in CHARTS.values() for panel in panels), *OTHER_PANELS]:
         print(*summary(panel, folder), sep="\n", end="\n\n")
 
