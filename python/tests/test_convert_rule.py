@@ -214,6 +214,72 @@ def test_the_report_lists_each_kind_of_call_and_leaves_no_trace():
     assert gkt.report(torch.compile(model), x, twice=True)[0][1:] == report[0][1:]
 
 
+class Constrained(nn.Conv2d):
+    """As in EEGNet."""
+
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, p=2, dim=0, maxnorm=1)
+        return super().forward(x)
+
+
+class Padded(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(functional.pad(x, (0, 30, 0, 30)))
+
+
+class Cropped(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x[..., :3, :3])
+
+
+class WithNorm(nn.Conv2d):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.norm = nn.InstanceNorm2d(8)
+
+    def forward(self, x):
+        return self.norm(super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "expected"),
+    [
+        (Constrained, 32, ["gradkern"]),
+        (Constrained, 3, ["PyTorch"]),
+        (Padded, 3, ["gradkern"]),
+        (Cropped, 32, ["PyTorch"]),
+        (WithNorm, 96, ["gradkern", "gradkern"]),
+    ],
+)
+def test_a_subclass_has_one_row_which_tells_what_ran(kind, side, expected, kernels):
+    assert runners(gkt.convert(kind(8, 8, 3)), torch.randn(2, 8, side, side)) == expected
+    assert len(kernels.take()) == expected.count("gradkern")
+
+
+class Uncalled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.idle, self.direct, self.plain = (nn.Conv2d(8, 8, 3) for _ in range(3))
+        self.parametrized = nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 3))
+        self.frozen = nn.BatchNorm2d(8, affine=False)
+
+    def forward(self, x):
+        x = self.direct.forward(x.to(next(self.parameters())))
+        x = functional.conv2d(functional.conv2d(x, self.plain.weight), self.parametrized.weight)
+        return functional.batch_norm(x, self.frozen.running_mean, self.frozen.running_var)
+
+
+def test_the_report_tells_an_idle_layer_from_one_that_is_used_without_a_call(kernels):
+    model = gkt.convert(Uncalled())
+    idle, direct, *read = gkt.report(model, torch.randn(2, 8, 32, 32))
+    assert idle[2:] == (None, None, "it was not called")
+    assert direct[2:4] == ((2, 8, 32, 32), "gradkern")
+    assert [(row.runner, "functional" in row.reason) for row in read] == [("PyTorch", True)] * 3
+    assert kernels.take() == ["conv"]
+    assert all(isinstance(layer._parameters, dict) for layer in model.modules())
+    assert vars(model.direct)["_conv_forward"].body is _convert.run
+
+
 def test_the_report_restores_buffers_that_are_expanded_or_resized():
     def change(layer, _):
         layer.expanded[0].add_(1)

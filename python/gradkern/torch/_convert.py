@@ -106,9 +106,12 @@ def run(layer: nn.Module, method: Function, args: tuple[Any, ...], kwargs: dict[
         and not (always or is_dynamo_compiling())
         and (why := foregone(layer, FLOORS[kind], args[0]))
     ):
-        if (log := LOG.get()) is not None:
+        if (log := LOG.get()) is None:
+            return method(layer, *args, **kwargs)
+        count, result = len(log), method(layer, *args, **kwargs)
+        if len(log) == count:  # a hook or a mode further in has seen the real call, if any has
             log.append(why)
-        return method(layer, *args, **kwargs)
+        return result
     if (ours := KNOWN_METHODS.get(method)) is not None:
         return ours(layer, *args, **kwargs)
     if is_compiling():

@@ -1,5 +1,6 @@
 """Lists who runs each layer of a model, and why."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -8,8 +9,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gradkern.torch._convert import is_convertible, obstacle, require_model
+from gradkern.torch._convert import hooked_methods, is_convertible, obstacle, require_model
+from gradkern.torch._hook import hooks_of
+from gradkern.torch._operator import Function
 from gradkern.torch._verdict import LOG, Verdict, theirs
+
+NO_FUNCTION = theirs("it calls no function that gradkern has")
+FUNCTIONAL = "the model reads its weights without calling it, and functional calls stay PyTorch's"
 
 
 class Row(NamedTuple):
@@ -40,42 +46,97 @@ def report(model: nn.Module, /, *args: Any, **kwargs: Any) -> Report:
     has a row for each of its calls that differs from the earlier ones.
     """
     require_model("report", model)
-    layers = {name: x for name, x in model.named_modules() if is_convertible(x) or obstacle(x)}
-    rows: dict[str, list[Row]] = {name: [] for name in layers}
     log: list[Verdict] = []
-    starts: list[int] = []
-
-    def finish(name: str, layer: nn.Module, given: tuple[Any, ...], named: Any, _: Any) -> None:
-        start = starts.pop()
-        verdicts, log[start:] = log[start:], []
-        if reason := obstacle(layer):
-            verdicts = verdicts if any(v.is_ours for v in verdicts) else [theirs(reason)]
-        x = next((x for x in (*given, *named.values()) if isinstance(x, Tensor)), None)
-        shape = () if x is None or x.is_nested else tuple(x.shape)
-        for is_ours, reason in verdicts or [theirs("it calls no function that gradkern has")]:
-            runner: Any = "gradkern" if is_ours else "PyTorch"
-            rows[name].append(Row(name, type(layer).__name__, shape, runner, reason))
-
-    with contextlib.ExitStack() as stack:
-        for name, layer in layers.items():
-            if is_convertible(layer) or not hasattr(layer, "original_name"):  # TorchScript's
-                stack.enter_context(
-                    layer.register_forward_pre_hook(lambda *_: starts.append(len(log)))
-                )
-                after = functools.partial(finish, name)
-                stack.enter_context(layer.register_forward_hook(after, with_kwargs=True))
-        stack.enter_context(without_a_trace(model, [*args, *kwargs.values()]))
+    observers = [
+        Observer(name, layer, log)
+        for name, layer in model.named_modules()
+        if is_convertible(layer) or obstacle(layer)
+    ]
+    with without_a_trace(model, [*args, *kwargs.values()]), contextlib.ExitStack() as stack:
+        for observer in observers:
+            observer.attach(stack)
         stack.callback(LOG.reset, LOG.set(log))
         model(*args, **kwargs)
+    return Report(row for observer in observers for row in observer.rows())
 
-    for name, layer in layers.items():
-        if not rows[name]:
-            reason = obstacle(layer)
-            runner: Any = reason and "PyTorch"
-            rows[name] = [
-                Row(name, type(layer).__name__, None, runner, reason or "it was not called")
+
+class Observer:
+    """Gathers the rows of one layer."""
+
+    def __init__(self, name: str, layer: nn.Module, log: list[Verdict]) -> None:
+        self.name, self.layer, self.log = name, layer, log
+        self.calls: list[tuple[tuple[int, ...], Verdict]] = []
+        self.starts: list[int] = []  # the log's length when each unfinished call began
+        self.tables: list[WatchedTable] = []
+
+    def attach(self, stack: contextlib.ExitStack) -> None:
+        layer = self.layer
+        if not is_convertible(layer) and hasattr(layer, "original_name"):  # TorchScript's
+            return
+        stack.enter_context(layer.register_forward_pre_hook(self.start))
+        stack.enter_context(layer.register_forward_hook(self.finish, with_kwargs=True))
+        for hook in hooks_of(layer).values():
+            if hook.name in hooked_methods(type(layer)):
+                replace(stack, hook, "body", functools.partial(self.run, hook.body))
+        for part in layer.modules():  # a parametrization keeps the weight in a child
+            for name in ("_parameters", "_buffers"):
+                self.tables.append(WatchedTable(vars(part)[name]))
+                replace(stack, part, name, self.tables[-1])
+
+    def start(self, *_: Any) -> None:
+        self.starts.append(len(self.log))
+
+    def finish(self, layer: nn.Module, args: tuple[Any, ...], kwargs: Any, _: Any) -> None:
+        start = self.starts.pop()
+        verdicts, self.log[start:] = self.log[start:], []
+        if reason := obstacle(layer):
+            verdicts = verdicts if any(v.is_ours for v in verdicts) else [theirs(reason)]
+        x = next((x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)), None)
+        shape = () if x is None or x.is_nested else tuple(x.shape)
+        self.calls += [(shape, verdict) for verdict in verdicts or [NO_FUNCTION]]
+
+    def run(self, body: Function, layer: nn.Module, method: Any, args: Any, kwargs: Any) -> Any:
+        """Sees a direct call of `forward`, which PyTorch's hooks do not."""
+        if self.starts:
+            return body(layer, method, args, kwargs)
+        self.start()
+        result = body(layer, method, args, kwargs)
+        self.finish(layer, args, kwargs, result)
+        return result
+
+    def rows(self) -> list[Row]:
+        row = functools.partial(Row, self.name, type(self.layer).__name__)
+        if self.calls:
+            return [
+                row(shape, "gradkern" if is_ours else "PyTorch", reason)
+                for shape, (is_ours, reason) in dict.fromkeys(self.calls)
             ]
-    return Report(row for calls in rows.values() for row in dict.fromkeys(calls))
+        if reason := obstacle(self.layer):
+            return [row(None, "PyTorch", reason)]
+        if any(table.was_read for table in self.tables):
+            return [row(None, "PyTorch", FUNCTIONAL)]
+        return [row(None, None, "it was not called")]
+
+
+class WatchedTable(collections.UserDict[str, Any]):
+    """Stands for a module's table of tensors, and notes whether one is read by its name."""
+
+    def __init__(self, table: dict[str, Any]) -> None:
+        self.data, self.was_read = table, False
+
+    def __getitem__(self, name: str) -> Any:
+        self.was_read = True
+        return self.data[name]
+
+    def items(self) -> Any:
+        """`parameters()` walks over every layer, and so tells nothing about this one."""
+        return self.data.items()
+
+
+def replace(stack: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    """Until the stack closes."""
+    stack.callback(vars(owner).__setitem__, name, vars(owner)[name])
+    vars(owner)[name] = value
 
 
 @contextlib.contextmanager

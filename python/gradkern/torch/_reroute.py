@@ -65,8 +65,9 @@ class Rerouting(TorchFunctionMode):
         kwargs = kwargs or {}
         if function not in COUNTERPARTS or is_compiling():
             return function(*args, **kwargs)
-        if any(map(may_watch, _internals.function_modes())):
-            note(WATCHED)
+        if any(map(may_watch, modes := _internals.function_modes())):
+            if not any(isinstance(mode, Rerouting) for mode in modes):  # which has the last word
+                note(WATCHED)
             return function(*args, **kwargs)
         if any(kind is not Tensor for kind in types):
             # The subclass's turn. If it goes on to call the function, we are asked again.
