@@ -42,6 +42,16 @@ TEST_CASE("SPD calls run in a graph, with a workspace or without") {
   if (lends) CHECK_THROWS_AS(calls({.workspace = {memory.get(), 1}}), gk::invalid_argument);
 }
 
+TEST_CASE("the blocks of a large matrix meet in a graph too") {
+  constexpr index_t n = 105;
+  generator random(4);
+  const values given = random_matrices('p', {}, n, random);
+  const resident<double> x = on_device(given);
+  const resident<double> y({n, n});
+  run_as_graph({}, [&](const gk::cuda& on) { gk::logm(on, x, y); });
+  CHECK(relative_error(y.get(), result_of(reference, "logm", {given})) < 1e-12);
+}
+
 TEST_CASE("without a status, a bad matrix is NaN and nothing is thrown") {
   generator random(2);
   const values a = random_matrices('p', {3}, 5, random);

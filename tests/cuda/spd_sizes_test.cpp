@@ -9,20 +9,20 @@ namespace test::spd {
 
 constexpr backend device{1};
 
-TEST_CASE("matrices outgrow shared memory, and then their team") {
-  const index_t n = GENERATE(120, 171, 515);
+TEST_CASE("matrices outgrow one block, and then shared memory") {
+  const index_t n = GENERATE(104, 171);
   generator random(1);
-  const values x = random_matrices('p', {n < 200 ? 2 : 1}, n, random);
+  const values x = random_matrices('p', {2}, n, random);
   CHECK(relative_error(result_of(device, "logm", {x}), result_of(reference, "logm", {x})) < 1e-12);
 }
 
 TEST_CASE("a graded matrix keeps its small eigenvalues in a team of any size") {
-  const index_t n = GENERATE(2, 3, 4, 5, 12, 32, 41);
+  const index_t n = GENERATE(2, 3, 4, 5, 12, 32, 41, 105);
   generator random(2);
   const values units({n, n});
   for (index_t i = 0; i < n; ++i) units(i, i) = std::pow(1e-7, i % 3);
   const std::vector in{
-      result_of(reference, "bimap", {random_matrices('p', {3}, n, random), units})};
+      result_of(reference, "bimap", {random_matrices('p', {n < 100 ? 3 : 1}, n, random), units})};
   CHECK(relative_error(result_of(device, "logm", in), result_of(reference, "logm", in)) < 1e-12);
 }
 

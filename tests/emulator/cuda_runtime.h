@@ -21,7 +21,7 @@
 #define __noinline__
 #define __launch_bounds__(...)
 #define __grid_constant__
-#define __shared__ static  // blocks run one after another
+#define __shared__ static  // so it keeps no value of its own while its block spins
 #define __align__(bytes) alignas(bytes)
 
 // ---- In kernels
@@ -136,7 +136,7 @@ enum cudaMemcpyKind {
   cudaMemcpyDefault
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
-enum { cudaLaunchAttributeProgrammaticStreamSerialization };
+enum { cudaLaunchAttributeProgrammaticStreamSerialization, cudaLaunchAttributeCooperative };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum { cudaMemAllocationTypePinned, cudaMemLocationTypeDevice, cudaMemPoolAttrReleaseThreshold };
 enum cudaDeviceAttr {
@@ -165,7 +165,7 @@ struct cudaFuncAttributes {
 struct cudaLaunchAttribute {
   int id;
   struct {
-    int programmaticStreamSerializationAllowed;
+    int programmaticStreamSerializationAllowed, cooperative;
   } val;
 };
 struct cudaLaunchConfig_t {
@@ -273,7 +273,11 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   if (blockDim.x == 0 || blockDim.x > 1024 || config->dynamicSmemBytes > shared_limit) {
     return cudaErrorInvalidConfiguration;
   }
-  emulator::run_grid(config->dynamicSmemBytes, [&] { kernel(arguments...); });
+  const bool cooperative = config->numAttrs > 0 && config->attrs->val.cooperative != 0;
+  if (cooperative && static_cast<int>(gridDim.x) > emulator::chosen_card().multiprocessors) {
+    return cudaErrorInvalidConfiguration;
+  }
+  emulator::run_grid(config->dynamicSmemBytes, cooperative, [&] { kernel(arguments...); });
   return cudaSuccess;
 }
 // NOLINTEND

@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <iostream>
+#include <list>
 #include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <boost/context/fiber.hpp>
@@ -29,7 +31,7 @@ struct copy {
 
 struct thread_state {
   fiber self;
-  enum { ready, at_block, at_warp, watching, done } state = ready;
+  enum { ready, at_block, at_warp, watching, spinning, done } state = ready;
   const std::uint8_t* watched = nullptr;
   unsigned unchanged = 0;
   unsigned mask = 0;
@@ -40,7 +42,8 @@ struct thread_state {
   int groups = 0;
 };
 
-struct {
+struct block_state {
+  unsigned index = 0;
   std::vector<thread_state> threads;
   std::vector<std::array<offer, lanes>> meetings;  // kept under the first thread of each
   std::byte* shared = nullptr;
@@ -48,6 +51,13 @@ struct {
   std::deque<std::function<void()>> deferred;
   int votes = 0;
   int counted = 0;
+};
+
+/// The block that is running. One that has to wait for others is swapped out.
+block_state block;
+
+struct {
+  bool progress = false;  // whether a thread has done more than spin
 
   // The lanes of a warp take turns, and each hands over to the next without the scheduler's help.
   std::array<unsigned, lanes> turns{};
@@ -55,7 +65,7 @@ struct {
   unsigned turn_count = 0;
   fiber scheduler;
   fiber* left = nullptr;  // where to keep the fiber that has just handed over
-} block;
+} grid;
 
 thread_state& current() {
   return block.threads[threadIdx.x];
@@ -63,20 +73,21 @@ thread_state& current() {
 
 /// The fiber whose turn comes next. The one that calls this is to be kept in `own`.
 fiber successor(fiber& own) {
-  block.left = &own;
-  if (block.next_turn == block.turn_count) return std::move(block.scheduler);
-  threadIdx.x = block.turns[block.next_turn++];
+  grid.left = &own;
+  if (grid.next_turn == grid.turn_count) return std::move(grid.scheduler);
+  threadIdx.x = grid.turns[grid.next_turn++];
   return std::move(current().self);
 }
 
 void hand_over(fiber& own) {
   fiber previous = successor(own).resume();
-  *block.left = std::move(previous);
+  *grid.left = std::move(previous);
 }
 
 void pause(decltype(thread_state::state) state) {
   thread_state& thread = current();
   thread.state = state;
+  grid.progress = grid.progress || state != thread_state::spinning;
   hand_over(thread.self);
 }
 
@@ -111,13 +122,13 @@ bool release_lanes(unsigned first, unsigned count) {
 void run_warp(unsigned first, bool backwards) {
   const unsigned count = std::min(lanes, blockDim.x - first);
   do {
-    block.next_turn = block.turn_count = 0;
+    grid.next_turn = grid.turn_count = 0;
     for (unsigned i = 0; i < count; ++i) {
       const unsigned thread = first + (backwards ? count - 1 - i : i);
       if (block.threads[thread].state == thread_state::ready)
-        block.turns[block.turn_count++] = thread;
+        grid.turns[grid.turn_count++] = thread;
     }
-    if (block.turn_count > 0) hand_over(block.scheduler);
+    if (grid.turn_count > 0) hand_over(grid.scheduler);
   } while (release_lanes(first, count));
 }
 
@@ -140,12 +151,26 @@ bool wake_watchers() {
   }
 }
 
-void run_block(bool backwards) {
+/// Readies the threads that spin, and says whether there was one.
+bool wake_spinners() {
+  bool any = false;
+  for (thread_state& thread : block.threads) {
+    if (thread.state != thread_state::spinning) continue;
+    thread.state = thread_state::ready;
+    any = true;
+  }
+  return any;
+}
+
+/// Returns whether the block has ended. Otherwise it waits for another.
+bool run_block(bool backwards) {
   const unsigned warps = (blockDim.x + lanes - 1) / lanes;
+  blockIdx.x = block.index;
   for (bool alive = true; alive;) {
     for (unsigned i = 0; i < warps; ++i)
       run_warp(lanes * (backwards ? warps - 1 - i : i), backwards);
     if (wake_watchers()) continue;
+    if (wake_spinners()) return false;
     alive = false;
     for (thread_state& thread : block.threads) {
       if (thread.state == thread_state::at_warp) fail("a lane waits for one that never comes");
@@ -156,6 +181,41 @@ void run_block(bool backwards) {
     block.counted = std::exchange(block.votes, 0);
   }
   if (!block.deferred.empty()) fail("a copy outlives its block");
+  grid.progress = true;
+  return true;
+}
+
+void start_block(unsigned index, std::size_t shared_size, const std::function<void()>& thread) {
+  // With a round size, the tops of all stacks would compete for the same sets of the cache.
+  static boost::context::pooled_fixedsize_stack stacks((256 << 10) + 1280, 32, 512);
+  block.index = index;
+  if (block.shared == nullptr) cudaMalloc(&block.shared, shared_size);
+  std::memset(block.shared, 0xff, shared_size);
+  block.shared_size = shared_size;
+  block.threads.resize(blockDim.x);
+  block.meetings.resize(blockDim.x);
+  for (thread_state& state : block.threads) {
+    state.state = thread_state::ready;
+    state.copies.clear();
+    state.self = fiber(std::allocator_arg, stacks, [&](fiber&& previous) {
+      *grid.left = std::move(previous);
+      thread();
+      state.state = thread_state::done;
+      return successor(state.self);
+    });
+  }
+}
+
+/// Gives each waiting block a turn, in which it runs until it has to wait again.
+void resume_blocks(std::list<block_state>& waiting, bool backwards) {
+  grid.progress = false;
+  for (block_state& each : waiting) {
+    std::swap(block, each);
+    if (run_block(backwards)) cudaFree(std::exchange(block.shared, nullptr));
+    std::swap(block, each);
+  }
+  if (!grid.progress) fail("blocks wait for each other for ever");
+  std::erase_if(waiting, [](const block_state& each) { return each.shared == nullptr; });
 }
 
 }  // namespace
@@ -169,31 +229,18 @@ const card& chosen_card() {
   return chosen;
 }
 
-void run_grid(std::size_t shared_size, const std::function<void()>& thread) {
-  // With a round size, the tops of all stacks would compete for the same sets of the cache.
-  static boost::context::pooled_fixedsize_stack stacks((256 << 10) + 1280);
+void run_grid(std::size_t shared_size, bool cooperative, const std::function<void()>& thread) {
   static unsigned launches = 0;
   const bool backwards = ++launches % 2 == 0;
-  cudaMalloc(&block.shared, shared_size);
-  block.shared_size = shared_size;
-  block.threads.resize(blockDim.x);
-  block.meetings.resize(blockDim.x);
+  std::list<block_state> waiting;
   for (unsigned i = 0; i < gridDim.x; ++i) {
-    blockIdx.x = backwards ? gridDim.x - 1 - i : i;
-    std::memset(block.shared, 0xff, shared_size);
-    for (thread_state& state : block.threads) {
-      state.state = thread_state::ready;
-      state.copies.clear();
-      state.self = fiber(std::allocator_arg, stacks, [&](fiber&& previous) {
-        *block.left = std::move(previous);
-        thread();
-        state.state = thread_state::done;
-        return successor(state.self);
-      });
-    }
-    run_block(backwards == (i % 2 == 0));
+    start_block(backwards ? gridDim.x - 1 - i : i, shared_size, thread);
+    if (run_block(backwards == (i % 2 == 0))) continue;
+    if (!cooperative) fail("a block waits for one that may not have started");
+    std::swap(block, waiting.emplace_back());
   }
-  cudaFree(block.shared);
+  cudaFree(std::exchange(block.shared, nullptr));
+  for (unsigned turn = 0; !waiting.empty(); ++turn) resume_blocks(waiting, turn % 3 == 0);
 }
 
 int lane() {
@@ -224,6 +271,10 @@ void await_change(const std::uint8_t& watched, unsigned value) {
 
 void defer(std::function<void()> work) {
   block.deferred.push_back(std::move(work));
+}
+
+void spin() {
+  pause(thread_state::spinning);
 }
 
 int meet_block(bool vote) {

@@ -19,7 +19,8 @@ const card& chosen_card();
 
 /// Runs `thread` for every `blockIdx` and `threadIdx`. Each thread goes on until it has to wait,
 /// and the order changes from block to block, so that a missing barrier gives a wrong result.
-void run_grid(std::size_t shared_size, const std::function<void()>& thread);
+/// Blocks run one after another. In a `cooperative` grid, one that spins gives way to the next.
+void run_grid(std::size_t shared_size, bool cooperative, const std::function<void()>& thread);
 
 // The rest is for those threads to call.
 
@@ -36,6 +37,9 @@ std::byte* shared_bytes(unsigned address, std::size_t count);
 void await_change(const std::uint8_t& watched, unsigned value);
 /// Does `work` only when no thread can go on without it.
 void defer(std::function<void()> work);
+
+/// Lets the other blocks of a cooperative grid run.
+void spin();
 
 /// Waits for the block, and counts its votes.
 int meet_block(bool vote);

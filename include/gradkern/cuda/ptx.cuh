@@ -61,6 +61,37 @@ __device__ __forceinline__ void admit_next_kernel() {
 #endif
 }
 
+// Blocks that are resident at once can signal each other through global memory.
+
+/// An atomic addition, which returns the old value. A thread that sees it by `load_and_acquire`
+/// also sees what this block wrote before its last barrier.
+__device__ __forceinline__ unsigned add_and_release(unsigned* cell, unsigned more) {
+  unsigned before;
+  asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(cell), "r"(more)
+               : "memory");
+  return before;
+}
+__device__ __forceinline__ unsigned load_and_acquire(const unsigned* cell) {
+  unsigned value;
+  asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(cell) : "memory");
+  return value;
+}
+
+// An atomic store and load, which order no other access.
+__device__ __forceinline__ void store_relaxed(double* cell, double value) {
+  asm volatile("st.relaxed.gpu.f64 [%0], %1;" ::"l"(cell), "d"(value) : "memory");
+}
+__device__ __forceinline__ double load_relaxed(const double* cell) {
+  double value;
+  asm volatile("ld.relaxed.gpu.f64 %0, [%1];" : "=d"(value) : "l"(cell) : "memory");
+  return value;
+}
+
+/// The body of a loop that waits for another block. Only the emulator has something to do there.
+__device__ __forceinline__ void spin() {}
+
 /// Returns `cell + step`, in global memory, by an addition that the compiler cannot see through. It
 /// would turn a series of plain additions into a 64-bit product for each, at five instructions.
 template <class T>

@@ -24,6 +24,8 @@ struct launch_shape {
   /// Whether blocks may start before the kernel ahead has ended, which hides the launch's latency.
   /// They must then call `await_previous_kernel` (CUDA's programmatic dependent launch).
   bool starts_early = false;
+  /// Whether all blocks must be resident at once, so that they can wait for each other.
+  bool cooperative = false;
 
   launch_shape early() const { return {blocks, threads, shared_bytes, true}; }
 };
@@ -57,11 +59,16 @@ class queue : public scratch {
     config.blockDim = dim3(static_cast<unsigned>(shape.threads));
     config.dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes);
     config.stream = stream_;
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &early;
-    config.numAttrs = shape.starts_early && can_start_early(kernel) ? 1 : 0;
+    cudaLaunchAttribute manner{};
+    if (shape.cooperative) {
+      manner.id = cudaLaunchAttributeCooperative;
+      manner.val.cooperative = 1;
+    } else {
+      manner.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      manner.val.programmaticStreamSerializationAllowed = 1;
+    }
+    config.attrs = &manner;
+    config.numAttrs = shape.cooperative || (shape.starts_early && can_start_early(kernel)) ? 1 : 0;
     check("a launch", cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 

@@ -35,6 +35,20 @@ void await_copies() {
 inline void await_previous_kernel() {}
 inline void admit_next_kernel() {}
 
+inline unsigned add_and_release(unsigned* cell, unsigned more) {
+  return atomicAdd(cell, more);
+}
+inline unsigned load_and_acquire(const unsigned* cell) {
+  return *cell;
+}
+inline void store_relaxed(double* cell, double value) {
+  *cell = value;
+}
+inline double load_relaxed(const double* cell) {
+  return *cell;
+}
+using emulator::spin;
+
 template <class T>
 T* advanced(T* cell, std::int64_t step) {
   return cell + step;

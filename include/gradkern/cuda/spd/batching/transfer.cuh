@@ -28,9 +28,9 @@ GRADKERN_OUT_OF_LINE void store(const batch_array& to, index_t entry, const grou
   const index_t across = by_columns ? to.col_stride : to.row_stride;
   const index_t along = by_columns ? to.row_stride : to.col_stride;
   to.visit_entry(entry, [&]<class T>(T* first) {
-    thread_group().for_each(m.rows, [&](int i) {
+    thread_group().for_each_row(m.rows, m.cols, [&](int i, int begin, int end) {
       read_ahead(
-          0, m.cols, [&](int j) { return m(i, j); },
+          begin, end, [&](int j) { return m(i, j); },
           [&](int j, double value) { first[i * across + j * along] = static_cast<T>(value); });
     });
   });

@@ -2,16 +2,19 @@
 //
 //   scale the matrix by a power of two, to keep its squares in range
 //   a lone thread (n up to 3):  Jacobi, in registers
-//   a larger group:             Householder's reduction and QR sweeps, with a thread for each row,
-//                               and then Jacobi from the start if the matrix proves graded
+//   up to one block:            Householder's reduction and QR sweeps, with a thread for each row
+//   a large matrix:             the reduction across its blocks, and divide and conquer
 //   sort the values, each thread counting those that come before its own
+//   if the matrix proves graded, and is too large for a lone thread: Jacobi from the start
 //
-// The working matrix is the square of `solver_memory`, in shared memory as far as it fits.
+// The working matrices are the squares of `solver_memory`.
 #pragma once
 
 #include "gradkern/cuda/spd/linalg/cholesky.cuh"
 #include "gradkern/cuda/spd/linalg/householder.cuh"
 #include "gradkern/cuda/spd/linalg/jacobi.cuh"
+#include "gradkern/cuda/spd/linalg/large/divide_and_conquer.cuh"
+#include "gradkern/cuda/spd/linalg/large/reduction.cuh"
 #include "gradkern/cuda/spd/linalg/qr.cuh"
 #include "gradkern/cuda/spd/linalg/shared_arena.cuh"
 
@@ -77,31 +80,43 @@ GRADKERN_OUT_OF_LINE bool solve_small(const eigenproblem p) {
   return converged;
 }
 
-template <bool AllShared>
 GRADKERN_OUT_OF_LINE bool solve_by_qr(const eigenproblem p) {
   const auto as_pairs = [](real* numbers) {
     // Derive the pointer from the start of shared memory, so that the compiler knows its address
     // space, and emits shared loads in place of generic ones.
-    real* start = AllShared ? gpu::dynamic_shared<real>() : numbers;
+    real* start = gpu::dynamic_shared<real>();
     return reinterpret_cast<double_pair*>(start + static_cast<int>(numbers - start));
   };
   const double scale = p.scale();
   const int n = p.n;
   const solver_memory memory;
-  const int shared_rows = shared_arena::current().shared_rows;
-  const int global_rows = AllShared || n < shared_rows ? 0 : n - shared_rows;
-  const quad_rows square{as_pairs(memory.square), AllShared ? n : global_rows};
-  const quad_matrix<AllShared> z(
-      thread_group(), n, square,
-      AllShared ? square : quad_rows{gpu::dynamic_shared<double_pair>(), n - global_rows});
+  const quad_matrix z(thread_group().local, n, as_pairs(memory.square));
   const quad_vectors vectors(as_pairs(memory.vectors), z.width);
   z.load(p.x(), scale);
-  const householder<AllShared> reflectors(z, vectors);
+  const householder reflectors(z, vectors);
   reflectors.reduce();
   if (p.vectors().rows > 0) reflectors.form_q();
-  if (!qr_sweeps<AllShared>(z, vectors, p.vectors().rows > 0).run()) return false;
+  if (!qr_sweeps(z, vectors, p.vectors().rows > 0).run()) return false;
   const auto diagonal = [&](int k) { return vectors.tridiagonal[k].first; };
   sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(vectors.numbers));
+  return true;
+}
+
+/// X = Q T Qᵀ and T = Z Λ Zᵀ, so the vectors are Q Z.
+GRADKERN_OUT_OF_LINE bool solve_large(const eigenproblem p) {
+  const int n = p.n;
+  const double scale = p.scale();
+  const solver_memory memory;
+  const group_matrix reflectors = memory.large_square(0, n);
+  const group_matrix spare[]{memory.large_square(1, n), memory.large_square(2, n),
+                             memory.large_square(3, n)};
+  const tridiagonal t{memory.vectors, memory.vectors + n};
+  reduce_across_blocks(fill(reflectors, [&](int i, int j) { return p.x()(i, j) * scale; }), t,
+                       spare);
+  const group_matrix z = divide_and_conquer(t, spare, memory.vectors + 2 * n).run();
+  const auto diagonal = [&](int k) { return t.diagonal[k].value; };
+  sort_spectrum(p, diagonal, z, scale, reinterpret_cast<int*>(t.subdiagonal));
+  if (p.vectors().rows > 0) apply_reflectors(p.vectors(), reflectors, spare);
   return true;
 }
 
@@ -132,7 +147,7 @@ GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
   if (solved && alone) {
     solved = solve_small(p);
   } else if (solved) {
-    solved = solver_memory().is_shared() ? solve_by_qr<true>(p) : solve_by_qr<false>(p);
+    solved = shared_arena::current().is_large() ? solve_large(p) : solve_by_qr(p);
   }
   solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
   if (solved && !alone && is_graded<double>(p.values[0], p.values[n - 1]) &&

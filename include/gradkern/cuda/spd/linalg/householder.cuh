@@ -17,11 +17,9 @@ namespace gradkern::detail::spd::device {
 
 /// A = Q T Qᵀ, in the memory of A, whose largest element is about 1. Q is the product of reflectors
 /// I - τ v vᵀ. Each v is kept in the column that it cleared, under its τ.
-template <bool AllShared>
 class householder {
  public:
-  __device__ householder(const quad_matrix<AllShared>& a, const quad_vectors& memory)
-      : a_(a), m_(memory) {}
+  __device__ householder(const quad_matrix& a, const quad_vectors& memory) : a_(a), m_(memory) {}
 
   /// A reflector changes A by -v pᵀ - (p - τ (vᵀp) v) vᵀ, for p = τ A v. That change is pending
   /// until the next step passes over A.
@@ -126,7 +124,7 @@ class householder {
                                               double tau) const {
     const auto v_at = [&](int j) { return double_quad{{v[j >> 1], v[(j >> 1) + 1]}}; };
     double_pair sums{};
-    a_.walk(
+    quad_matrix::walk(
         first, a_.n, [&](int j) { return a_.quad_at(i, j); },
         [&](int j, double_quad row) {
           double_quad part = v_at(j);
@@ -157,7 +155,7 @@ class householder {
     a_.threads.sync();
   }
 
-  quad_matrix<AllShared> a_;
+  quad_matrix a_;
   quad_vectors m_;
 };
 

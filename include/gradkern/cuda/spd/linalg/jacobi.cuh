@@ -6,9 +6,9 @@
 // time:
 //
 //   until a sweep rotates nothing, for each round of the sweep:
-//     thread k: find the rotation of the round's pair k
-//     thread i: apply all of them to row i of the vectors, to row i of x, and to column i of x
-//     thread k: write the pair's 2 x 2 block, which is now diagonal
+//     thread k: find the rotation of the round's pair k, and make its own 2 x 2 block diagonal
+//     rotate each 2 x 2 block of x, where one pair's rows meet another's columns, from both sides
+//     rotate the pairs of columns of the vectors
 #pragma once
 
 #include "gradkern/cuda/spd/linalg/matrix.cuh"
@@ -82,20 +82,18 @@ struct small_jacobi {
 /// A sweep is a round-robin tournament. The pairs of a round share no row, and so rotate at once.
 class group_jacobi {
  public:
-  /// `memory` holds 4n numbers. `vectors` may have no rows.
+  /// `memory` holds n + 1 numbers. `vectors` may have no rows.
   __device__ group_jacobi(const group_matrix& x, const group_matrix& vectors, real* memory)
       : x_(x),
         vectors_(vectors),
         rounds_((x.rows - 1) | 1),
         pairs_(rounds_ / 2 + 1),
         sin_(memory),
-        half_tan_(sin_ + pairs_),
-        first_(half_tan_ + pairs_),
-        second_(first_ + pairs_) {}
+        half_tan_(sin_ + pairs_) {}
 
   /// Makes x diagonal, and returns whether it converged.
   __device__ __forceinline__ bool run() const {
-    fill(vectors_, [](int i, int j) { return i == j ? 1.0 : 0.0; });
+    set_identity(vectors_);
     for (int sweep = 0; sweep < max_jacobi_sweeps; ++sweep) {
       bool rotated = false;
       for (int round = 0; round < rounds_; ++round) rotated = run_round(round) || rotated;
@@ -116,44 +114,47 @@ class group_jacobi {
   }
 
   __device__ __forceinline__ bool run_round(int round) const {
-    bool rotated = false;
     group_.for_each(pairs_, [&](int k) {
       const auto [p, q] = pair_of(round, k);
-      sin_[k] = 0;
+      sin_[k] = half_tan_[k] = 0;
       if (q == x_.rows || !needs_rotation(x_(p, p), x_(q, q), x_(p, q))) return;
       const jacobi_rotation rotation(x_(p, p), x_(q, q), x_(p, q));
       sin_[k] = rotation.sin;
       half_tan_[k] = rotation.sin / (1 + rotation.cos);
-      first_[k] = x_(p, p) - rotation.moved;
-      second_[k] = x_(q, q) + rotation.moved;
-      rotated = true;
-    });
-    if (!group_.any(rotated)) return false;
-#pragma unroll 1
-    for (int side = 0; side < 3; ++side) {
-      rotate_columns(side == 0 ? vectors_ : side == 1 ? x_ : x_.transposed(), round);
-    }
-    group_.share(pairs_, [&](int k) {
-      if (sin_[k] == 0) return;
-      const auto [p, q] = pair_of(round, k);
-      x_(p, p) = first_[k];
-      x_(q, q) = second_[k];
+      x_(p, p) -= rotation.moved;
+      x_(q, q) += rotation.moved;
       x_(p, q) = x_(q, p) = 0;
+    });
+    bool rotates = false;
+    group_.local.share(pairs_, [&](int k) { rotates = rotates || sin_[k] != 0; });
+    if (!group_.local.any(rotates)) return false;
+    group_.share_rows(pairs_, pairs_, [&](int k, int begin, int end) {
+      for (int l = begin; l < end; ++l) rotate_block(round, k, l);
+    });
+    group_.share_rows(vectors_.rows, pairs_, [&](int i, int begin, int end) {
+      for (int k = begin; k < end; ++k) {
+        const auto [p, q] = pair_of(round, k);
+        if (sin_[k] != 0) rotate_pair(vectors_(i, p), vectors_(i, q), sin_[k], half_tan_[k]);
+      }
     });
     return true;
   }
 
-  /// Written as a correction, so that the many small rotations of late sweeps add no rounding.
-  __device__ __forceinline__ void rotate_columns(const group_matrix& m, int round) const {
-    group_.share(m.rows, [&](int i) {
-      for (int k = 0; k < pairs_; ++k) {
-        const double sin = sin_[k];
-        if (sin == 0) continue;
-        const auto [p, q] = pair_of(round, k);
-        rotate_pair(m(i, p), m(i, q), sin, half_tan_[k]);
-      }
-    });
-    group_.sync();
+  /// Rotates the columns of pair `l`, and then the rows of pair `k`, where they meet.
+  __device__ __forceinline__ void rotate_block(int round, int k, int l) const {
+    if (k == l || (sin_[k] == 0 && sin_[l] == 0)) return;
+    const pair rows = pair_of(round, k);
+    const pair cols = pair_of(round, l);
+    // A pair that sits out does not rotate, so its one row or column can stand in for both.
+    const int i[2]{rows.p, rows.q < x_.rows ? rows.q : rows.p};
+    const int j[2]{cols.p, cols.q < x_.rows ? cols.q : cols.p};
+    double block[2][2]{{x_(i[0], j[0]), x_(i[0], j[1])}, {x_(i[1], j[0]), x_(i[1], j[1])}};
+#pragma unroll
+    for (auto& row : block) rotate_pair(row[0], row[1], sin_[l], half_tan_[l]);
+#pragma unroll
+    for (int c = 0; c < 2; ++c) rotate_pair(block[0][c], block[1][c], sin_[k], half_tan_[k]);
+#pragma unroll
+    for (int c = 0; c < 4; ++c) x_(i[c / 2], j[c % 2]) = block[c / 2][c % 2];
   }
 
   thread_group group_;
@@ -163,8 +164,6 @@ class group_jacobi {
   int pairs_;
   real* sin_;
   real* half_tan_;
-  real* first_;
-  real* second_;
 };
 
 }  // namespace gradkern::detail::spd::device

@@ -31,12 +31,10 @@ __device__ __forceinline__ double normal_rsqrt(double x) {
 }
 
 /// T must be scaled so that its largest element is about 1.
-template <bool AllShared>
 class qr_sweeps {
  public:
   /// If `with_vectors`, the columns of `z` are rotated along with T.
-  __device__ qr_sweeps(const quad_matrix<AllShared>& z, const quad_vectors& memory,
-                       bool with_vectors)
+  __device__ qr_sweeps(const quad_matrix& z, const quad_vectors& memory, bool with_vectors)
       : z_(z),
         m_(memory),
         t_(memory.tridiagonal),
@@ -56,7 +54,7 @@ class qr_sweeps {
 
   /// Leaves the eigenvalues on the diagonal, and returns whether it converged.
   __device__ __forceinline__ bool run() const {
-    const thread_group& threads = z_.threads;
+    const block_group& threads = z_.threads;
     int last = z_.n - 1;
     // One loop, and not one for each eigenvalue, keeps the groups of a warp in step.
     for (int sweeps = 0; sweeps < max_sweeps * z_.n; ++sweeps) {
@@ -157,7 +155,7 @@ class qr_sweeps {
       return stretch{z_.quad_at(i, j), z_(i, j + 4 <= last ? j + 4 : j)};
     };
     double carried = z_(i, 0);
-    z_.walk(0, last + 1, read, [&](int j, stretch row) {
+    quad_matrix::walk(0, last + 1, read, [&](int j, stretch row) {
       const four_pairs rotations = four_pairs::at(rotations_, j);
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
@@ -170,7 +168,7 @@ class qr_sweeps {
     });
   }
 
-  quad_matrix<AllShared> z_;
+  quad_matrix z_;
   quad_vectors m_;
   double_pair* t_;
   double_pair* pivots_;     // P and N

@@ -35,66 +35,37 @@ GRADKERN_HOST_DEVICE inline int whole_quads(int count) {
   return (count + 3) & ~3;
 }
 
-/// Rows of a matrix, stored so that a pair of columns is one array with a `double_pair` for each
-/// row. Neighbouring threads then read neighbouring addresses.
-struct quad_rows {
-  /// It is odd, so that a walk along a row is free of bank conflicts too.
-  __device__ int pitch() const { return count | 1; }
-
-  double_pair* cells;
-  int count;
-};
-
-/// An n x n matrix. Its last rows, which the reduction works on longest, lie in shared memory, and
-/// the others in global memory. `AllShared` says that all lie in shared memory, and are so few that
-/// a thread has at most one.
-template <bool AllShared>
+/// An n x n matrix in shared memory, whose group has a thread for each row. A pair of columns is
+/// one array with a `double_pair` for each row, so neighbouring threads read neighbouring
+/// addresses.
 class quad_matrix {
  public:
-  __device__ quad_matrix(const thread_group& group, int side, quad_rows global, quad_rows shared)
-      : threads(group), n(side), width(whole_quads(side)), global_(global), shared_(shared) {}
+  __device__ quad_matrix(const block_group& group, int side, double_pair* cells)
+      : threads(group), n(side), width(whole_quads(side)), cells_(cells) {}
 
   __device__ double& operator()(int i, int j) const { return (*cell(i, j))[j & 1]; }
 
   /// Columns j to j + 3, for a j that is a multiple of 4.
   __device__ double_quad quad_at(int i, int j) const {
-    return {{cell(i, j)[0], cell(i, j)[pitch(i)]}};
+    return {{cell(i, j)[0], cell(i, j)[pitch()]}};
   }
   __device__ void set_quad(int i, int j, const double_quad& value) const {
     cell(i, j)[0] = value.halves[0];
-    cell(i, j)[pitch(i)] = value.halves[1];
+    cell(i, j)[pitch()] = value.halves[1];
   }
 
-  /// Calls `visit(i)` for i in [first, end). The same i always goes to the same thread.
+  /// Calls `visit(i)` on thread i, for i in [first, end).
   template <class Visit>
   __device__ __forceinline__ void share(int first, int end, const Visit& visit) const {
-    const auto from_first = [&](int i) {
-      if (i >= first) visit(i);
-    };
-    if constexpr (AllShared) {
-      if (threads.rank < end) from_first(threads.rank);
-    } else {
-      threads.share(end, from_first);
-    }
+    if (threads.rank < end && threads.rank >= first) visit(threads.rank);
   }
 
-  /// Calls `use(j, read(j))` for the quads that cover [first, end). Where rows may lie in global
-  /// memory, two reads are issued together to hide its latency.
+  /// Calls `use(j, read(j))` for the quads that cover [first, end).
   template <class Read, class Use>
-  __device__ __forceinline__ void walk(int first, int end, const Read& read, const Use& use) const {
-    constexpr int ahead = AllShared ? 1 : 2;
+  __device__ __forceinline__ static void walk(int first, int end, const Read& read,
+                                              const Use& use) {
 #pragma unroll 1
-    for (int j = first & ~3; j < end; j += 4 * ahead) {
-      decltype(read(j)) values[ahead];
-#pragma unroll
-      for (int k = 0; k < ahead; ++k) {
-        if (k == 0 || j + 4 * k < end) values[k] = read(j + 4 * k);
-      }
-#pragma unroll
-      for (int k = 0; k < ahead; ++k) {
-        if (k == 0 || j + 4 * k < end) use(j + 4 * k, values[k]);
-      }
-    }
+    for (int j = first & ~3; j < end; j += 4) use(j, read(j));
   }
 
   /// Calls `change(j, quad&)` on those quads of row `i`.
@@ -122,27 +93,20 @@ class quad_matrix {
     });
   }
 
-  thread_group threads;
+  block_group threads;
   int n;
   int width;
 
  private:
-  __device__ int global_rows() const {
-    return AllShared ? 0 : global_.count;
-  }
-  __device__ bool is_global(int i) const {
-    return !AllShared && i < global_.count;
-  }
-  __device__ int pitch(int i) const {
-    return is_global(i) ? global_.pitch() : shared_.pitch();
+  /// It is odd, so that a walk along a row is free of bank conflicts too.
+  __device__ int pitch() const {
+    return n | 1;
   }
   __device__ double_pair* cell(int i, int j) const {
-    return (is_global(i) ? global_.cells + i : shared_.cells + (i - global_rows())) +
-           (j >> 1) * pitch(i);
+    return cells_ + i + (j >> 1) * pitch();
   }
 
-  quad_rows global_;
-  quad_rows shared_;
+  double_pair* cells_;
 };
 
 /// The solver's vectors, for a matrix whose padded rows are `width` long. Householder's reduction

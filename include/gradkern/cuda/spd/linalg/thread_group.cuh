@@ -1,24 +1,25 @@
-// The threads that share one matrix: one thread, part of a warp, a warp or a block.
+// The threads that share one matrix: a `block_group`, or several whole blocks.
 //
 // The size of a group is a run-time value, so that each formula is compiled only once. All its
 // threads hold the same scalars, and so take the same branches.
+//
+// The blocks of one group wait for each other through global memory, so all of them must be
+// resident at once. A cooperative launch ensures that.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 
-#include "gradkern/cuda/reduce.cuh"
+#include "gradkern/cuda/ptx.cuh"
+#include "gradkern/cuda/spd/linalg/block_group.cuh"
 #include "gradkern/spd/linalg/matrix.hpp"
-
-/// Marks the steps that a formula takes many times. Calling them keeps its kernel small.
-#define GRADKERN_OUT_OF_LINE __attribute__((noinline)) __device__ inline
 
 namespace gradkern::detail::spd::device {
 
-using gpu::warp_size;
-
 /// A block of this size leaves each thread 128 registers.
 inline constexpr int max_group_size = 512;
+/// A larger group is a power of two of such blocks, up to this many.
+inline constexpr int max_group_blocks = 128;
 
 /// The size of a group with a thread for each of `count` things: a power of two up to a warp, or
 /// else whole warps.
@@ -33,32 +34,43 @@ inline gpu::launch_shape group_launch(index_t count, int group_size) {
   return {std::min(ceil_div(count, threads / group_size), index_t{1} << 20), threads};
 }
 
+/// Where the blocks of one group meet. It must start as zeros.
+struct meeting_place {
+  unsigned arrivals;
+  double offers[max_group_blocks];
+};
+
 /// The calling thread's group.
 class thread_group {
  public:
-  /// Cuts the block into groups. All its threads call this first.
-  __device__ static thread_group partition(int size) {
-    if (gpu::thread_index() == 0) size_in_block() = size;
+  /// Cuts the grid into groups. All its threads call this first. Groups of several blocks each need
+  /// one of `places`.
+  __device__ static thread_group partition(int size, meeting_place* places = nullptr) {
+    if (gpu::thread_index() == 0) layout() = {size, places};
     __syncthreads();
     return {};
   }
 
-  __device__ thread_group() : size(size_in_block()), rank(gpu::thread_index()) {
-    if (size > warp_size) return;
-    rank &= size - 1;
-    lanes_ = gpu::whole_warp >> (warp_size - size) << (gpu::thread_index() % warp_size - rank);
+  /// The warps are numbered across the blocks, so that even a short loop is spread over all.
+  __device__ thread_group()
+      : size(layout().size), local(spans_blocks() ? max_group_size : size), rank(local.rank) {
+    if (!spans_blocks()) return;
+    rank = (rank / warp_size * blocks() + block_rank()) * warp_size + rank % warp_size;
   }
 
-  __device__ int index_in_block() const {
-    return size > warp_size ? 0 : gpu::thread_index() >> (__ffs(size) - 1);
-  }
   // `for (index_t i = index(); i < total; i += count())` suits any `group_launch`.
-  __device__ index_t index() const { return blockIdx.x * per_block() + index_in_block(); }
-  __device__ index_t count() const { return gridDim.x * per_block(); }
+  __device__ index_t index() const {
+    return index_t{blockIdx.x >> block_bits()} * local.per_block() + local.index_in_block();
+  }
+  __device__ index_t count() const {
+    return index_t{gridDim.x >> block_bits()} * local.per_block();
+  }
+
+  __device__ int blocks() const { return spans_blocks() ? size / max_group_size : 1; }
+  __device__ int block_rank() const { return static_cast<int>(blockIdx.x) & (blocks() - 1); }
 
   __device__ void sync() const {
-    if (size > warp_size) return __syncthreads();
-    if (size > 1) __syncwarp(lanes_);
+    if (size > 1) barrier();
   }
 
   /// Deals out `visit(i)` to the threads, for each i under `total`, with no barrier.
@@ -76,48 +88,116 @@ class thread_group {
     sync();
   }
 
+  /// Deals out the rows of a matrix as `visit(i, first_column, end_column)`, with no barrier. A
+  /// large group cuts the rows into pieces, so that all its threads have work.
+  template <class Visit>
+  __device__ __forceinline__ void share_rows(int rows, int cols, const Visit& visit) const {
+    visit_rows(rows, piece_of(rows, cols), visit);
+  }
+
+  /// The same between two barriers.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_row(int rows, int cols, const Visit& visit) const {
+    visit_rows(rows, size > 1 ? piece_after_barrier(rows, cols) : row_piece{0, 1, 0, cols}, visit);
+    sync();
+  }
+
   // These reductions give each thread the same bits, but do not order memory as `sync` does.
-  // `reduce` is out of line so that no product can fuse with its first addition, which would round
-  // differently in each thread.
   __device__ double sum(double own) const {
-    return size > 1 ? reduce(*this, own, gpu::add{}, 0) : own;
+    return spans_blocks() ? reduce(own, gpu::add{}, 0) : local.sum(own);
   }
   __device__ double largest(double own) const {
-    return size > 1 ? reduce(*this, own, larger{}, -infinity) : own;
+    return spans_blocks() ? reduce(own, larger{}, -infinity) : local.largest(own);
   }
   __device__ bool any(bool own) const {
-    if (size > warp_size) return __syncthreads_or(own) != 0;
-    return size > 1 ? __any_sync(lanes_, own) != 0 : own;
+    return spans_blocks() ? largest(own ? 1 : 0) > 0 : local.any(own);
   }
 
   int size;
+  block_group local;  ///< those of its threads that are in this block
   int rank;
 
  private:
-  struct larger {
-    __device__ double operator()(double a, double b) const { return fmax(a, b); }
+  struct grid_layout {
+    int size;
+    meeting_place* places;
+  };
+  struct row_piece {
+    int row, step, begin, end;
   };
 
-  __device__ static int& size_in_block() {
-    __shared__ int size;
-    return size;
+  __device__ static grid_layout& layout() {
+    __shared__ grid_layout of_grid;
+    return of_grid;
   }
 
-  __device__ index_t per_block() const {
-    return size > warp_size ? 1 : gpu::block_size() >> (__ffs(size) - 1);
+  __device__ bool spans_blocks() const {
+    return size > max_group_size;
+  }
+  __device__ int block_bits() const {
+    return __ffs(blocks()) - 1;
+  }
+  __device__ meeting_place& place() const {
+    return layout().places[blockIdx.x >> block_bits()];
+  }
+
+  __device__ row_piece piece_of(int rows, int cols) const {
+    if (size < max_group_size || rows == 0 || rows >= size) return {rank, size, 0, cols};
+    return piece_of_row(rows, cols, size, rank);
+  }
+  static GRADKERN_OUT_OF_LINE row_piece piece_of_row(int rows, int cols, int size, int rank) {
+    const int pieces = size / rows;
+    const int length = (cols + pieces - 1) / pieces;
+    const int begin = rank / rows * length;
+    return {begin < cols ? rank % rows : rows, rows, begin,
+            begin + length < cols ? begin + length : cols};
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ static void visit_rows(int rows, row_piece own, const Visit& visit) {
+#pragma unroll 1
+    for (int i = own.row; i < rows; i += own.step) visit(i, own.begin, own.end);
+  }
+
+  // A formula has dozens of loops, so what begins and ends one is out of line.
+  static GRADKERN_OUT_OF_LINE void barrier() {
+    const thread_group group;
+    group.spans_blocks() ? meet() : group.local.sync();
+  }
+  static GRADKERN_OUT_OF_LINE row_piece piece_after_barrier(int rows, int cols) {
+    const thread_group group;
+    group.spans_blocks() ? meet() : group.local.sync();
+    return group.piece_of(rows, cols);
+  }
+
+  /// The barrier of several blocks. Their steps add up to the counter's top bit, so the last to
+  /// arrive flips that, and leaves the other bits ready for the next meeting.
+  static GRADKERN_OUT_OF_LINE void meet() {
+    constexpr unsigned top_bit = 1U << 31;
+    __syncthreads();
+    if (gpu::thread_index() == 0) {
+      const thread_group group;
+      unsigned* arrivals = &group.place().arrivals;
+      const auto others = static_cast<unsigned>(group.blocks() - 1);
+      const unsigned before =
+          gpu::add_and_release(arrivals, group.block_rank() == 0 ? top_bit - others : 1);
+      while (((gpu::load_and_acquire(arrivals) ^ before) & top_bit) == 0) gpu::spin();
+    }
+    __syncthreads();
   }
 
   template <class Combine>
-  static GRADKERN_OUT_OF_LINE double reduce(thread_group group, double value, Combine combine,
-                                            double identity) {
-    if (group.size > warp_size) return gpu::block_reduce(value, combine, identity);
-    for (int distance = group.size / 2; distance > 0; distance /= 2) {
-      value = combine(value, __shfl_xor_sync(group.lanes_, value, distance));
-    }
-    return value;
+  static GRADKERN_OUT_OF_LINE double reduce(double own, Combine combine, double identity) {
+    const thread_group group;
+    const block_group& block = group.local;
+    double* offers = group.place().offers;
+    const double of_block = block_group::reduce(block, own, combine, identity);
+    meet();  // the last call's readers are done
+    if (block.rank == 0) offers[group.block_rank()] = of_block;
+    meet();
+    const double offer = block.rank < group.blocks() ? offers[block.rank] : identity;
+    return block_group::reduce(block, offer, combine, identity);
   }
-
-  unsigned lanes_ = gpu::whole_warp;
 };
 
 /// Calls `write(i, read(i))` for each i in [begin, end). The compiler must assume that a write
