@@ -138,6 +138,8 @@ from gradkern._statistics import (
     log_euclidean_mean_backward,
     shrink,
     shrink_backward,
+    spd_mean,
+    spd_mean_backward,
     weighted_covariance,
     weighted_covariance_backward,
 )
@@ -249,6 +251,8 @@ __all__ = [
     "spd_batch_norm_backward",
     "spd_distance",
     "spd_distance_backward",
+    "spd_mean",
+    "spd_mean_backward",
     "spd_pairwise_distance",
     "spd_pairwise_distance_backward",
     "spd_pairwise_squared_distance",

@@ -2,12 +2,29 @@
 
 Matrices are [..., n, n], and without `symmetrize` only their lower triangle is read. Leading axes
 broadcast. A backward returns one gradient for each input, with `None` where `wanted` is false.
+The formulas are those of the default `metric`, "riemann".
 """
 
-from typing import Unpack
+from typing import Any, Unpack
+
+import numpy as np
 
 from gradkern._call import A, Array, Gradients, Outs, Params, Wanted, one, several
-from gradkern._params import SpdParams, SymmetricParams
+from gradkern._params import DistanceParams, MetricParams, SpdParams, SymmetricParams
+
+
+def distance(operation: str, out: A | None, /, **arguments: Any) -> A:
+    """As in NumPy's own reductions, a single distance is a scalar."""
+    d: Any = one(operation, out, **arguments)
+    result: A = d[()] if out is None and isinstance(d, np.ndarray) and d.ndim == 0 else d
+    return result
+
+
+def distance_backward(
+    operation: str, out: Outs[A], wanted: Wanted, /, dy: Any, **arguments: Any
+) -> Gradients:
+    dy = np.asarray(dy) if isinstance(dy, np.generic) else dy
+    return several(operation, 2, out, wanted, dy=dy, **arguments)
 
 
 def bimap(x: A, w: Array, *, out: A | None = None, **params: Unpack[SymmetricParams]) -> A:
@@ -51,7 +68,7 @@ def spd_batch_norm_backward(
     )
 
 
-def log_map(base: A, x: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
+def log_map(base: A, x: Array, *, out: A | None = None, **params: Unpack[MetricParams]) -> A:
     """P^½ logm(P^-½ x P^-½) P^½: the tangent vector at the base P that leads to x."""
     return one("log_map", out, base=base, x=x, **params)
 
@@ -63,13 +80,13 @@ def log_map_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[MetricParams],
 ) -> Gradients:
     """Gradients of `log_map` for base and x."""
     return several("log_map_backward", 2, out, wanted, dy=dy, base=base, x=x, **params)
 
 
-def exp_map(base: A, v: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
+def exp_map(base: A, v: Array, *, out: A | None = None, **params: Unpack[MetricParams]) -> A:
     """P^½ expm(P^-½ v P^-½) P^½: the point that v leads to from the base P."""
     return one("exp_map", out, base=base, v=v, **params)
 
@@ -81,7 +98,7 @@ def exp_map_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[MetricParams],
 ) -> Gradients:
     """Gradients of `exp_map` for base and v."""
     return several("exp_map_backward", 2, out, wanted, dy=dy, base=base, v=v, **params)
@@ -111,7 +128,7 @@ def parallel_transport_backward(
 
 
 def geodesic(
-    start: A, end: Array, t: float | Array, *, out: A | None = None, **params: Unpack[SpdParams]
+    start: A, end: Array, t: float | Array, *, out: A | None = None, **params: Unpack[MetricParams]
 ) -> A:
     """The point at t on the shortest path, which runs from `start` at 0 to `end` at 1."""
     return one("geodesic", out, start=start, end=end, t=t, **params)
@@ -125,13 +142,13 @@ def geodesic_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[MetricParams],
 ) -> Gradients:
     """Gradients of `geodesic` for start, end and t."""
     return several("geodesic_backward", 3, out, wanted, dy=dy, start=start, end=end, t=t, **params)
 
 
-def tangent_space(base: A, x: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
+def tangent_space(base: A, x: Array, *, out: A | None = None, **params: Unpack[MetricParams]) -> A:
     """The upper triangle of logm(P^-½ x P^-½) at the base P, as pyRiemann's vector."""
     return one("tangent_space", out, base=base, x=x, **params)
 
@@ -143,13 +160,15 @@ def tangent_space_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[MetricParams],
 ) -> Gradients:
     """Gradients of `tangent_space` for base and x."""
     return several("tangent_space_backward", 2, out, wanted, dy=dy, base=base, x=x, **params)
 
 
-def untangent_space(base: A, v: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
+def untangent_space(
+    base: A, v: Array, *, out: A | None = None, **params: Unpack[MetricParams]
+) -> A:
     """The inverse of `tangent_space`."""
     return one("untangent_space", out, base=base, v=v, **params)
 
@@ -161,15 +180,15 @@ def untangent_space_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[MetricParams],
 ) -> Gradients:
     """Gradients of `untangent_space` for base and v."""
     return several("untangent_space_backward", 2, out, wanted, dy=dy, base=base, v=v, **params)
 
 
-def spd_distance(a: A, b: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
-    """The affine-invariant distance ‖logm(a^-½ b a^-½)‖. It has the leading axes only."""
-    return one("spd_distance", out, a=a, b=b, **params)
+def spd_distance(a: A, b: Array, *, out: A | None = None, **params: Unpack[DistanceParams]) -> A:
+    """The distance in `metric`, by default ‖logm(a^-½ b a^-½)‖. It has the leading axes only."""
+    return distance("spd_distance", out, a=a, b=b, **params)
 
 
 def spd_distance_backward(
@@ -179,15 +198,17 @@ def spd_distance_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[DistanceParams],
 ) -> Gradients:
     """Gradients of `spd_distance` for a and b."""
-    return several("spd_distance_backward", 2, out, wanted, dy=dy, a=a, b=b, **params)
+    return distance_backward("spd_distance_backward", out, wanted, dy=dy, a=a, b=b, **params)
 
 
-def spd_squared_distance(a: A, b: Array, *, out: A | None = None, **params: Unpack[SpdParams]) -> A:
+def spd_squared_distance(
+    a: A, b: Array, *, out: A | None = None, **params: Unpack[DistanceParams]
+) -> A:
     """The square of `spd_distance`, which is smooth where a and b meet."""
-    return one("spd_squared_distance", out, a=a, b=b, **params)
+    return distance("spd_squared_distance", out, a=a, b=b, **params)
 
 
 def spd_squared_distance_backward(
@@ -197,17 +218,20 @@ def spd_squared_distance_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[DistanceParams],
 ) -> Gradients:
     """Gradients of `spd_squared_distance` for a and b."""
-    return several("spd_squared_distance_backward", 2, out, wanted, dy=dy, a=a, b=b, **params)
+    return distance_backward(
+        "spd_squared_distance_backward", out, wanted, dy=dy, a=a, b=b, **params
+    )
 
 
 def spd_pairwise_distance(
-    a: A, b: Array, *, out: A | None = None, **params: Unpack[SpdParams]
+    a: A, b: Array | None = None, *, out: A | None = None, **params: Unpack[DistanceParams]
 ) -> A:
-    """The distances [..., A, B] from each of a [..., A, n, n] to each of b [..., B, n, n]."""
-    return one("spd_pairwise_distance", out, a=a, b=b, **params)
+    """The distances [..., A, B] from each of a [..., A, n, n] to each of b [..., B, n, n].
+    Without b they are those within a, exactly symmetric and at half the cost."""
+    return one("spd_pairwise_distance", out, a=a, b=a if b is None else b, **params)
 
 
 def spd_pairwise_distance_backward(
@@ -217,17 +241,17 @@ def spd_pairwise_distance_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[DistanceParams],
 ) -> Gradients:
     """Gradients of `spd_pairwise_distance` for a and b."""
     return several("spd_pairwise_distance_backward", 2, out, wanted, dy=dy, a=a, b=b, **params)
 
 
 def spd_pairwise_squared_distance(
-    a: A, b: Array, *, out: A | None = None, **params: Unpack[SpdParams]
+    a: A, b: Array | None = None, *, out: A | None = None, **params: Unpack[DistanceParams]
 ) -> A:
     """The square of `spd_pairwise_distance`."""
-    return one("spd_pairwise_squared_distance", out, a=a, b=b, **params)
+    return one("spd_pairwise_squared_distance", out, a=a, b=a if b is None else b, **params)
 
 
 def spd_pairwise_squared_distance_backward(
@@ -237,7 +261,7 @@ def spd_pairwise_squared_distance_backward(
     *,
     wanted: Wanted = None,
     out: Outs[A] = None,
-    **params: Unpack[SpdParams],
+    **params: Unpack[DistanceParams],
 ) -> Gradients:
     """Gradients of `spd_pairwise_squared_distance` for a and b."""
     return several(
@@ -249,7 +273,7 @@ def log_euclidean_distance(
     a: A, b: Array, *, out: A | None = None, **params: Unpack[SpdParams]
 ) -> A:
     """‖logm(a) - logm(b)‖. It has the leading axes only."""
-    return one("log_euclidean_distance", out, a=a, b=b, **params)
+    return distance("log_euclidean_distance", out, a=a, b=b, **params)
 
 
 def log_euclidean_distance_backward(
@@ -262,7 +286,9 @@ def log_euclidean_distance_backward(
     **params: Unpack[SpdParams],
 ) -> Gradients:
     """Gradients of `log_euclidean_distance` for a and b."""
-    return several("log_euclidean_distance_backward", 2, out, wanted, dy=dy, a=a, b=b, **params)
+    return distance_backward(
+        "log_euclidean_distance_backward", out, wanted, dy=dy, a=a, b=b, **params
+    )
 
 
 def stiefel_project(w: A, g: Array, *, out: A | None = None, **params: Unpack[Params]) -> A:

@@ -133,6 +133,22 @@ class MeanParams(SpdParams, total=False):
     initial: Array | None
 
 
+Metric = Literal["riemann", "logeuclid", "logchol", "wasserstein", "euclid"]
+DistanceMetric = Metric | Literal["logdet"]
+
+
+class MetricParams(SpdParams, total=False):
+    metric: Metric
+
+
+class DistanceParams(SpdParams, total=False):
+    metric: DistanceMetric
+
+
+class MetricMeanParams(MeanParams, total=False):
+    metric: Metric
+
+
 Shrinkage = float | Literal["ledoit_wolf", "oas"]
 ShrinkageTarget = Literal["identity", "diagonal"]
 

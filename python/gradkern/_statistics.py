@@ -4,11 +4,18 @@ import warnings
 from typing import Any, Literal, NamedTuple, Unpack, overload
 
 from gradkern._call import A, Array, Gradients, Outs, Wanted, one, run, several
-from gradkern._params import CovarianceParams, MeanParams, ShrinkParams, SpdParams
+from gradkern._params import (
+    CovarianceParams,
+    MeanParams,
+    MetricMeanParams,
+    MetricParams,
+    ShrinkParams,
+    SpdParams,
+)
 
 
 class MeanInfo(NamedTuple):
-    """How far the worst of a call's Karcher means converged."""
+    """How far the worst of a call's means converged."""
 
     iterations: int
     residual: float
@@ -46,6 +53,57 @@ def covariance_backward(
 ) -> A:
     """Gradient of `covariance`. It includes how an estimated shrinkage depends on x."""
     return one("covariance_backward", out, dy=dy, x=x, **params)
+
+
+def iterated_mean(operation: str, out: Any, return_info: bool, /, **arguments: Any) -> Any:
+    (mean,), reply = run(operation, (out,), (True,), arguments)
+    info = MeanInfo(*reply)
+    if return_info:
+        return mean, info
+    if not info.converged and arguments.get("max_iterations") is not None:
+        warnings.warn(
+            f"{operation} stopped at a residual of {info.residual:.1e} "
+            f"after {info.iterations} iterations",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return mean
+
+
+@overload
+def spd_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: Literal[False] = False,
+    out: A | None = None,
+    **params: Unpack[MetricMeanParams],
+) -> A: ...
+@overload
+def spd_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: Literal[True],
+    out: A | None = None,
+    **params: Unpack[MetricMeanParams],
+) -> tuple[A, MeanInfo]: ...
+def spd_mean(
+    x: A,
+    weights: Array | None = None,
+    *,
+    return_info: bool = False,
+    out: A | None = None,
+    **params: Unpack[MetricMeanParams],
+) -> Any:
+    """The mean in `metric` over B of x [..., B, n, n], with `weights` [..., B].
+
+    A weight of 0 masks its matrix. "riemann" and "wasserstein" iterate from `initial` to a
+    residual of `tolerance` (1e-8). A mean that needs over 100 iterations is bad. With
+    `max_iterations`, it is the last iterate and gives a `RuntimeWarning`, unless `return_info`
+    asks for a `MeanInfo`.
+    """
+    return iterated_mean("spd_mean", out, return_info, x=x, weights=weights, **params)
 
 
 @overload
@@ -143,24 +201,8 @@ def karcher_mean(
     out: A | None = None,
     **params: Unpack[MeanParams],
 ) -> Any:
-    """The Riemannian mean over B of x [..., B, n, n], with `weights` [..., B].
-
-    A weight of 0 masks its matrix. It starts at `initial`, and stops at a residual of `tolerance`
-    (1e-8). A mean that needs over 100 iterations is bad. With `max_iterations`, it is the last
-    iterate and gives a `RuntimeWarning`, unless `return_info` asks for a `MeanInfo`.
-    """
-    (mean,), reply = run("karcher_mean", (out,), (True,), {"x": x, "weights": weights, **params})
-    info = MeanInfo(*reply)
-    if return_info:
-        return mean, info
-    if not info.converged and params.get("max_iterations") is not None:
-        warnings.warn(
-            f"karcher_mean stopped at a residual of {info.residual:.1e} "
-            f"after {info.iterations} iterations",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return mean
+    """`spd_mean` in the affine-invariant metric."""
+    return iterated_mean("karcher_mean", out, return_info, x=x, weights=weights, **params)
 
 
 def log_euclidean_mean(
@@ -174,6 +216,22 @@ def mean_backward(operation: str, out: Outs[A], wanted: Wanted, /, **arguments: 
     if arguments["weights"] is None and (wanted is None or len(wanted) == 2):
         wanted = (wanted is None or wanted[0], False)
     return several(operation, 2, out, wanted, **arguments)
+
+
+def spd_mean_backward(
+    dmean: A,
+    x: Array,
+    mean: Array,
+    weights: Array | None = None,
+    *,
+    wanted: Wanted = None,
+    out: Outs[A] = None,
+    **params: Unpack[MetricParams],
+) -> Gradients:
+    """Gradients of `spd_mean` for x and the weights, given the `mean` that it returned."""
+    return mean_backward(
+        "spd_mean_backward", out, wanted, dmean=dmean, x=x, mean=mean, weights=weights, **params
+    )
 
 
 def karcher_mean_backward(

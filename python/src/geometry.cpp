@@ -21,13 +21,17 @@ result_form<ShapeOf> form(ShapeOf shape_of, int entry_rank) {
 }
 
 /// Which of `spd_params` a family takes. One that tests no value never waits for a GPU.
-enum class takes { all, symmetrize, none };
+enum class takes { all, no_metric, symmetrize, none };
 
 template <takes Rule, class Function, class... Views>
 void launch_on(call& c, const shape& batch, const Function& function, const Views&... views) {
-  if constexpr (Rule == takes::all) {
-    launch_spd(c, batch,
-               [&](const target& on, const spd_params& params) { function(on, views..., params); });
+  if constexpr (Rule == takes::all || Rule == takes::no_metric) {
+    spd_params chosen;
+    if (Rule == takes::all) chosen.metric = read_metric(c);
+    launch_spd(
+        c, batch,
+        [&](const target& on, const spd_params& params) { function(on, views..., params); },
+        chosen);
   } else if constexpr (Rule == takes::symmetrize) {
     spd_params params;
     params.symmetrize = c.flag("symmetrize");
@@ -119,19 +123,19 @@ void add_geometry(operation_table& table) {
   const auto pairs = form(GRADKERN_LIFT(spd_pairwise_distance_shape), 0);
   const auto frame = form(GRADKERN_LIFT(stiefel_shape), 2);
   GRADKERN_ADD_FAMILY(bimap, symmetrize, mapped, "x", "w");
-  GRADKERN_ADD_FAMILY(spd_batch_norm, all, matrix, "x", "mean", "bias");
+  GRADKERN_ADD_FAMILY(spd_batch_norm, no_metric, matrix, "x", "mean", "bias");
   GRADKERN_ADD_FAMILY(log_map, all, matrix, "base", "x");
   GRADKERN_ADD_FAMILY(exp_map, all, matrix, "base", "v");
-  GRADKERN_ADD_FAMILY(parallel_transport, all, matrix, "start", "end", "v");
+  GRADKERN_ADD_FAMILY(parallel_transport, no_metric, matrix, "start", "end", "v");
   GRADKERN_ADD_FAMILY(tangent_space, all, vector, "base", "x");
   GRADKERN_ADD_FAMILY(untangent_space, all, unpacked, "base", "v");
   GRADKERN_ADD_FAMILY(spd_distance, all, distance, "a", "b");
   GRADKERN_ADD_FAMILY(spd_squared_distance, all, distance, "a", "b");
-  GRADKERN_ADD_FAMILY(log_euclidean_distance, all, distance, "a", "b");
+  GRADKERN_ADD_FAMILY(log_euclidean_distance, no_metric, distance, "a", "b");
   GRADKERN_ADD_FAMILY(spd_pairwise_distance, all, pairs, "a", "b");
   GRADKERN_ADD_FAMILY(spd_pairwise_squared_distance, all, pairs, "a", "b");
   GRADKERN_ADD_FAMILY(stiefel_project, none, frame, "w", "g");
-  GRADKERN_ADD_FAMILY(stiefel_retract, all, frame, "w", "v");
+  GRADKERN_ADD_FAMILY(stiefel_retract, no_metric, frame, "w", "v");
   add_geodesic(table);
 }
 

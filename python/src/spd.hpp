@@ -36,6 +36,12 @@ shape sizes_of(const detail::spd::number_or_view<T>& given) {
   return given.numbers ? given.numbers->sizes() : shape();
 }
 
+inline spd_metric read_metric(call& c) {
+  if (!c.has("metric")) return spd_metric::riemann;
+  return static_cast<spd_metric>(
+      c.choice("metric", {"riemann", "logeuclid", "logchol", "wasserstein", "euclid", "logdet"}));
+}
+
 /// Adds the caller's keywords to `params`, and runs `body(on, params)` over `batch`.
 template <class Params = spd_params, class Body>
 void launch_spd(call& c, const shape& batch, const Body& body, Params params = {}) {

@@ -129,17 +129,18 @@ struct samples {
   shape batch;
 };
 
-template <class T>
-void run_karcher_mean(call& c, arrays<T> typed) {
+template <class T, class Mean>
+void run_iterated_mean(call& c, arrays<T> typed, const Mean& function, spd_metric metric) {
   const samples<T> given(typed);
   mean_params limits;
+  limits.metric = metric;
   if (c.has("max_iterations")) limits.max_iterations = c.integer("max_iterations");
   read(c, "tolerance", limits.tolerance);
   if (c.has("initial")) limits.initial = typed.input("initial");
   const view<T> mean = typed.output(given.mean_sizes);
   mean_result convergence;
   const auto body = [&](const target& on, const mean_params& params) {
-    convergence = given.average(GRADKERN_LIFT(karcher_mean), on, mean, params);
+    convergence = given.average(function, on, mean, params);
   };
   launch_spd(c, given.batch, body, limits);
   c.reply(convergence);
@@ -155,20 +156,24 @@ void run_log_euclidean_mean(call& c, arrays<T> typed) {
 }
 
 template <class T, class Backward>
-void run_mean_backward(call& c, arrays<T> typed, const Backward& backward) {
+void run_mean_backward(call& c, arrays<T> typed, const Backward& backward,
+                       spd_metric metric = spd_metric::riemann) {
   const view<const T> dmean = typed.input("dmean");
   const samples<T> given(typed);
   const view<const T> mean = typed.input("mean");
   const optional_view<T> dx = typed.optional_output(given.x.sizes());
   optional_view<T> dweights;
   if (given.weights) dweights = typed.optional_output(given.weights->sizes());
-  launch_spd(c, given.batch, [&](const target& on, const spd_params& params) {
-    if (given.weights) {
-      backward(on, dmean, given.x, *given.weights, mean, dx, dweights, params);
-    } else {
-      backward(on, dmean, given.x, mean, dx.value(), params);
-    }
-  });
+  launch_spd(
+      c, given.batch,
+      [&](const target& on, const spd_params& params) {
+        if (given.weights) {
+          backward(on, dmean, given.x, *given.weights, mean, dx, dweights, params);
+        } else {
+          backward(on, dmean, given.x, mean, dx.value(), params);
+        }
+      },
+      spd_params{.metric = metric});
 }
 
 template <class Backward>
@@ -182,7 +187,15 @@ void add_statistics(operation_table& table) {
   add_covariance(table);
   add_weighted_covariance(table);
   add_shrink(table);
-  table["karcher_mean"] = for_spd_dtypes([](call& c, auto typed) { run_karcher_mean(c, typed); });
+  table["karcher_mean"] = for_spd_dtypes([](call& c, auto typed) {
+    run_iterated_mean(c, typed, GRADKERN_LIFT(karcher_mean), spd_metric::riemann);
+  });
+  table["spd_mean"] = for_spd_dtypes([](call& c, auto typed) {
+    run_iterated_mean(c, typed, GRADKERN_LIFT(spd_mean), read_metric(c));
+  });
+  table["spd_mean_backward"] = for_spd_dtypes([](call& c, auto typed) {
+    run_mean_backward(c, typed, GRADKERN_LIFT(spd_mean_backward), read_metric(c));
+  });
   table["log_euclidean_mean"] =
       for_spd_dtypes([](call& c, auto typed) { run_log_euclidean_mean(c, typed); });
   table["karcher_mean_backward"] = mean_backward(GRADKERN_LIFT(karcher_mean_backward));

@@ -178,6 +178,7 @@ CASES = {
         "definite definite",
         lambda a, b: torch.linalg.matrix_norm(logm(a) - logm(b)),
     ),
+    "spd_mean": ("samples weights", karcher_mean),
     "karcher_mean": ("samples weights", karcher_mean),
     "log_euclidean_mean": (
         "samples weights",

@@ -10,7 +10,7 @@ from spd_cases import CASES, covariance, covariance_to_diagonal, random_inputs
 from support import close, definite, plain, same_with_autograd, with_gradients
 
 TOLERANCE = 1e-6  # a Karcher mean stops at 1e-8, and eigenvectors magnify rounding
-MEANS = ["karcher_mean", "log_euclidean_mean"]
+MEANS = ["spd_mean", "karcher_mean", "log_euclidean_mean"]
 
 
 def test_the_cases_cover_every_operation():

@@ -160,6 +160,8 @@ void weighted_mean(backend on, mean_kind which, f64::input x, f64::input weights
   dispatch(on, [&](const auto& where) {
     if (which == mean_kind::karcher) {
       gk::karcher_mean(where, x, weights, mean, params);
+    } else if (which == mean_kind::in_metric) {
+      gk::spd_mean(where, x, weights, mean, params);
     } else {
       gk::log_euclidean_mean(where, x, weights, mean, {params.eps, params.status});
     }
@@ -171,6 +173,8 @@ void weighted_mean_backward(backend on, mean_kind which, f64::input dmean, const
   dispatch(on, [&](const auto& where) {
     if (which == mean_kind::karcher) {
       gk::karcher_mean_backward(where, dmean, in[0], in[1], in[2], out[0], out[1], params);
+    } else if (which == mean_kind::in_metric) {
+      gk::spd_mean_backward(where, dmean, in[0], in[1], in[2], out[0], out[1], params);
     } else {
       gk::log_euclidean_mean_backward(where, dmean, in[0], in[1], in[2], out[0], out[1], params);
     }

@@ -91,7 +91,8 @@ extern template struct calls<float>;
 extern template struct calls<double>;
 using f64 = calls<double>;
 
-enum class mean_kind { karcher, log_euclidean };
+/// `in_metric` is `spd_mean`.
+enum class mean_kind { karcher, log_euclidean, in_metric };
 void weighted_mean(backend on, mean_kind which, f64::input x, f64::input weights,
                    gk::view<double> mean, const gk::mean_params& params = {});
 /// From x, the weights and the mean, to the gradients of the first two.

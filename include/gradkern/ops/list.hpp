@@ -75,17 +75,11 @@ using spectral_problems =
                   stiefel_project_gradient, stiefel_retract_formula, stiefel_retract_gradient>,
          formulas<eigenvalues_gradient, shrink_formula, shrink_gradient>>;
 
-template <class Metric, template <class> class... Formulas>
-using in_metric = formulas<Formulas<Metric>...>;
-
 using geometry_problems =
-    list<in_metric<affine_invariant, distance_formula, distance_gradient, squared_distance_formula,
-                   squared_distance_gradient, log_map_formula, log_map_gradient, exp_map_formula,
-                   exp_map_gradient, geodesic_formula, geodesic_gradient, transport_formula,
-                   transport_gradient, tangent_formula, tangent_gradient, untangent_formula,
-                   untangent_gradient>,
-         in_metric<log_euclidean, distance_formula, distance_gradient>,
-         formulas<batch_norm_formula, batch_norm_gradient>>;
+    formulas<distance_formula, pairwise_formula, distance_gradient, log_map_formula,
+             log_map_gradient, exp_map_formula, exp_map_gradient, geodesic_formula,
+             geodesic_gradient, transport_formula, transport_gradient, batch_norm_formula,
+             batch_norm_gradient>;
 
 using statistics_problems = list<mean_problem, mean_gradient_problem, covariance_problem<float>,
                                  covariance_problem<double>>;

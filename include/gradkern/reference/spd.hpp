@@ -67,6 +67,17 @@ struct reference_host {
   static void with_memory(index_t bytes, const Body& body) {
     body(allocate_aligned<std::byte>(static_cast<std::size_t>(bytes)).get());
   }
+
+  static void add_squared_differences(const panel_tile& tile) {
+    for (index_t i = 0; i < panel_width; ++i) {
+      for (index_t j = 0; j < 2 * panel_width; ++j) {
+        for (index_t k = 0; k < tile.depth * panel_width; k += panel_width) {
+          const double gap = tile.rows[k + i] - tile.cols[j / panel_width][k + j % panel_width];
+          tile.sums[i * tile.pitch + j] += tile.weight * gap * gap;
+        }
+      }
+    }
+  }
 };
 
 template <class Formula>

@@ -1,4 +1,7 @@
-"""Operations on SPD matrices. A matrix x [..., n, n] stands for (x + xᵀ) / 2."""
+"""Operations on SPD matrices. A matrix x [..., n, n] stands for (x + xᵀ) / 2.
+
+The formulas are those of the default `metric`, "riemann".
+"""
 
 from typing import Any
 
@@ -6,7 +9,7 @@ import torch
 from torch import Tensor
 
 import gradkern.torch._spd_ops  # noqa: F401
-from gradkern._params import Shrinkage, ShrinkageTarget
+from gradkern._params import DistanceMetric, Metric, Shrinkage, ShrinkageTarget
 from gradkern.torch._registry import cast, is_autocast, ops, require_tensors
 
 
@@ -64,11 +67,32 @@ def powm(x: Tensor, exponent: float | Tensor, *, eps: float | None = None) -> Te
     return apply(ops.powm, [x, exponent], eps)
 
 
-def geodesic(start: Tensor, end: Tensor, t: float | Tensor, *, eps: float | None = None) -> Tensor:
+def geodesic(
+    start: Tensor,
+    end: Tensor,
+    t: float | Tensor,
+    *,
+    metric: Metric = "riemann",
+    eps: float | None = None,
+) -> Tensor:
     """The point at t on the shortest path, which runs from `start` at 0 to `end` at 1."""
     if not isinstance(t, Tensor):
         t = start.new_full((), t, dtype=torch.promote_types(start.dtype, torch.float32))
-    return apply(ops.geodesic, [start, end, t], eps)
+    return apply(ops.geodesic, [start, end, t], eps, metric)
+
+
+def spd_mean(
+    x: Tensor,
+    weights: Tensor | None = None,
+    *,
+    metric: Metric = "riemann",
+    max_iterations: int | None = None,
+    tolerance: float = 1e-8,
+    eps: float | None = None,
+) -> Tensor:
+    """The mean in `metric` over B of x [..., B, n, n], of which a weight of 0 masks one. It
+    raises if 100 iterations do not reach `tolerance`. With `max_iterations`, it only warns."""
+    return apply(ops.spd_mean, [x, weights], max_iterations, tolerance, eps, metric)
 
 
 def karcher_mean(
@@ -79,8 +103,7 @@ def karcher_mean(
     tolerance: float = 1e-8,
     eps: float | None = None,
 ) -> Tensor:
-    """The Riemannian mean over B of x [..., B, n, n], of which a weight of 0 masks one. It raises
-    if 100 iterations do not reach `tolerance`. With `max_iterations`, it only warns."""
+    """`spd_mean` in the affine-invariant metric."""
     return apply(ops.karcher_mean, [x, weights], max_iterations, tolerance, eps)
 
 
@@ -121,14 +144,18 @@ def spd_batch_norm(x: Tensor, mean: Tensor, bias: Tensor, *, eps: float | None =
     return apply(ops.spd_batch_norm, [x, mean, bias], eps)
 
 
-def log_map(base: Tensor, x: Tensor, *, eps: float | None = None) -> Tensor:
+def log_map(
+    base: Tensor, x: Tensor, *, metric: Metric = "riemann", eps: float | None = None
+) -> Tensor:
     """P^½ logm(P^-½ x P^-½) P^½: the tangent vector at the base P that leads to x."""
-    return apply(ops.log_map, [base, x], eps)
+    return apply(ops.log_map, [base, x], eps, metric)
 
 
-def exp_map(base: Tensor, v: Tensor, *, eps: float | None = None) -> Tensor:
+def exp_map(
+    base: Tensor, v: Tensor, *, metric: Metric = "riemann", eps: float | None = None
+) -> Tensor:
     """P^½ expm(P^-½ v P^-½) P^½: the point that v leads to from the base P."""
-    return apply(ops.exp_map, [base, v], eps)
+    return apply(ops.exp_map, [base, v], eps, metric)
 
 
 def parallel_transport(
@@ -138,34 +165,55 @@ def parallel_transport(
     return apply(ops.parallel_transport, [start, end, v], eps)
 
 
-def tangent_space(base: Tensor, x: Tensor, *, eps: float | None = None) -> Tensor:
+def tangent_space(
+    base: Tensor, x: Tensor, *, metric: Metric = "riemann", eps: float | None = None
+) -> Tensor:
     """The upper triangle of logm(P^-½ x P^-½) at the base P, as pyRiemann's vector."""
-    return apply(ops.tangent_space, [base, x], eps)
+    return apply(ops.tangent_space, [base, x], eps, metric)
 
 
-def untangent_space(base: Tensor, v: Tensor, *, eps: float | None = None) -> Tensor:
+def untangent_space(
+    base: Tensor, v: Tensor, *, metric: Metric = "riemann", eps: float | None = None
+) -> Tensor:
     """The inverse of `tangent_space`."""
-    return apply(ops.untangent_space, [base, v], eps)
+    return apply(ops.untangent_space, [base, v], eps, metric)
 
 
-def spd_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
-    """The affine-invariant distance ‖logm(a^-½ b a^-½)‖. It has the leading axes only."""
-    return apply(ops.spd_distance, [a, b], eps)
+def spd_distance(
+    a: Tensor, b: Tensor, *, metric: DistanceMetric = "riemann", eps: float | None = None
+) -> Tensor:
+    """The distance in `metric`, by default ‖logm(a^-½ b a^-½)‖. It has the leading axes only."""
+    return apply(ops.spd_distance, [a, b], eps, metric)
 
 
-def spd_squared_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+def spd_squared_distance(
+    a: Tensor, b: Tensor, *, metric: DistanceMetric = "riemann", eps: float | None = None
+) -> Tensor:
     """The square of `spd_distance`, which is smooth where a and b meet."""
-    return apply(ops.spd_squared_distance, [a, b], eps)
+    return apply(ops.spd_squared_distance, [a, b], eps, metric)
 
 
-def spd_pairwise_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
-    """The distances [..., A, B] from each of a [..., A, n, n] to each of b [..., B, n, n]."""
-    return apply(ops.spd_pairwise_distance, [a, b], eps)
+def spd_pairwise_distance(
+    a: Tensor,
+    b: Tensor | None = None,
+    *,
+    metric: DistanceMetric = "riemann",
+    eps: float | None = None,
+) -> Tensor:
+    """The distances [..., A, B] from each of a [..., A, n, n] to each of b [..., B, n, n].
+    Without b they are those within a, exactly symmetric."""
+    return apply(ops.spd_pairwise_distance, [a, a if b is None else b], eps, metric)
 
 
-def spd_pairwise_squared_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:
+def spd_pairwise_squared_distance(
+    a: Tensor,
+    b: Tensor | None = None,
+    *,
+    metric: DistanceMetric = "riemann",
+    eps: float | None = None,
+) -> Tensor:
     """The square of `spd_pairwise_distance`."""
-    return apply(ops.spd_pairwise_squared_distance, [a, b], eps)
+    return apply(ops.spd_pairwise_squared_distance, [a, a if b is None else b], eps, metric)
 
 
 def log_euclidean_distance(a: Tensor, b: Tensor, *, eps: float | None = None) -> Tensor:

@@ -166,11 +166,13 @@ def with_shrinkage(function: Function) -> Function:
     )
 
 
-def karcher_backward(
-    *tensors: Any, max_iterations: int | None, tolerance: float, **rest: Any
-) -> Any:
-    return gradkern.karcher_mean_backward(*tensors, **rest)
+def without_limits(backward: Function) -> Function:
+    """A mean's backward does not iterate."""
+    return lambda *tensors, max_iterations, tolerance, **rest: backward(*tensors, **rest)
 
+
+IN_METRIC = ("float? eps", "str metric")
+LIMITS = ("int? max_iterations", "float tolerance")
 
 OPERATIONS = [
     Operation(
@@ -207,24 +209,41 @@ OPERATIONS = [
     ),
     Operation("bimap", "x w", lambda x, w: [*batch(x, w), w[-2], w[-2]], params=()),
     Operation("spd_batch_norm", "x mean bias", matrix),
-    Operation("log_map", "base x", matrix),
-    Operation("exp_map", "base v", matrix),
+    Operation("log_map", "base x", matrix, params=IN_METRIC),
+    Operation("exp_map", "base v", matrix, params=IN_METRIC),
     Operation("parallel_transport", "start end v", matrix),
-    Operation("geodesic", "start end t", lambda a, b, t: matrix(a, b, [*t, 1, 1])),
-    Operation("tangent_space", "base x", lambda a, x: [*batch(a, x), x[-1] * (x[-1] + 1) // 2]),
-    Operation("untangent_space", "base vector", lambda base, v: matrix(base, [*v, 1])),
-    Operation("spd_distance", "a b", batch),
-    Operation("spd_squared_distance", "a b", batch),
-    Operation("spd_pairwise_distance", "a b", pairs),
-    Operation("spd_pairwise_squared_distance", "a b", pairs),
+    Operation(
+        "geodesic", "start end t", lambda a, b, t: matrix(a, b, [*t, 1, 1]), params=IN_METRIC
+    ),
+    Operation(
+        "tangent_space",
+        "base x",
+        lambda a, x: [*batch(a, x), x[-1] * (x[-1] + 1) // 2],
+        params=IN_METRIC,
+    ),
+    Operation(
+        "untangent_space", "base vector", lambda base, v: matrix(base, [*v, 1]), params=IN_METRIC
+    ),
+    Operation("spd_distance", "a b", batch, params=IN_METRIC),
+    Operation("spd_squared_distance", "a b", batch, params=IN_METRIC),
+    Operation("spd_pairwise_distance", "a b", pairs, params=IN_METRIC),
+    Operation("spd_pairwise_squared_distance", "a b", pairs, params=IN_METRIC),
     Operation("log_euclidean_distance", "a b", batch),
     Operation(
         "karcher_mean",
         "x weights",
         mean,
-        params=("int? max_iterations", "float tolerance", "float? eps"),
+        params=(*LIMITS, "float? eps"),
         saved="x y weights",
-        backward=karcher_backward,
+        backward=without_limits(gradkern.karcher_mean_backward),
+    ),
+    Operation(
+        "spd_mean",
+        "x weights",
+        mean,
+        params=(*LIMITS, *IN_METRIC),
+        saved="x y weights",
+        backward=without_limits(gradkern.spd_mean_backward),
     ),
     Operation("log_euclidean_mean", "x weights", mean, saved="x y weights"),
     Operation("stiefel_project", "w g", matrix, params=(), symmetric=False),

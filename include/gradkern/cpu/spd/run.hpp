@@ -12,6 +12,7 @@
 #include "gradkern/cpu/spd/lane_eigensolver.hpp"
 #include "gradkern/cpu/spd/lane_product.hpp"
 #include "gradkern/cpu/spd/lane_transpose.hpp"
+#include "gradkern/cpu/spd/panel_distances.hpp"
 #include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
 #include "gradkern/spd/batching/batch.hpp"
@@ -77,6 +78,8 @@ class cpu_host {
     const auto all = layout.reserve<std::byte>(bytes);
     with_scratch(operation_, on_, layout, [&](const scratch& memory) { body(memory(all)); });
   }
+
+  static void add_squared_differences(const panel_tile& tile) { add_panel_distances<Arch>(tile); }
 
  private:
   const char* operation_;

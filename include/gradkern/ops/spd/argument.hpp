@@ -16,15 +16,18 @@ inline constexpr std::size_t max_outputs = 3;
 
 /// What a formula wants of an argument. Those from `spectrum` on need a decomposition.
 enum class preparation {
-  dense,         ///< every element, as given
-  gradient,      ///< (A + Aᵀ) / 2
-  symmetric,     ///< the lower triangle, mirrored
-  base,          ///< the matrix, a factor and its inverse
-  spectrum,      ///< its values and vectors
-  floor_test,    ///< the same, but its diagonal and I stand in if no value is under the floor
-  root,          ///< X^½
-  inverse_root,  ///< X^-½
-  logarithm,     ///< logm(X)
+  dense,          ///< every element, as given
+  gradient,       ///< (A + Aᵀ) / 2
+  symmetric,      ///< the lower triangle, mirrored
+  base,           ///< the matrix, a factor and its inverse
+  pivots,         ///< the matrix, and the diagonal of its Cholesky factor
+  log_cholesky,   ///< that factor, with the logarithms of its diagonal
+  spectrum,       ///< its values and vectors
+  floor_test,     ///< the same, but its diagonal and I stand in if no value is under the floor
+  spectral_base,  ///< a base whose factor is U Λ^½
+  root,           ///< X^½
+  inverse_root,   ///< X^-½
+  logarithm,      ///< logm(X)
 };
 
 /// What an argument must be, or else its entry is bad. Under a floor, finite is enough.
@@ -75,9 +78,12 @@ struct basic_argument {
   GRADKERN_HOST_DEVICE bool is_spectral() const {
     return wanted == preparation::spectrum || wanted == preparation::floor_test;
   }
+  GRADKERN_HOST_DEVICE bool is_base() const {
+    return wanted == preparation::base || wanted == preparation::spectral_base;
+  }
   /// The size of its `prepared` form, in columns of `source.rows` numbers.
   GRADKERN_HOST_DEVICE index_t columns() const {
-    return source.cols * (wanted == preparation::base ? 3 : 1) +
+    return source.cols * (is_base() ? 3 : 1) + (wanted == preparation::pivots ? 1 : 0) +
            (decomposed() ? source.cols + level_columns : 0);
   }
 };

@@ -10,6 +10,7 @@
 
 #include "gradkern/ops/spd/argument.hpp"
 #include "gradkern/ops/spd/checks.hpp"
+#include "gradkern/ops/spd/metrics.hpp"
 #include "gradkern/ops/spd/params.hpp"
 
 namespace gradkern::detail::spd {
@@ -73,6 +74,15 @@ struct batch_problem {
                 domain allowed = domain::definite) {
     read(name, given, wanted, allowed);
     last_input().floor = params.eps;
+  }
+
+  /// Takes the caller's metric, and adds the two matrices of a distance, a log map or a geodesic.
+  template <class T>
+  void read_pair(const metric_traits& traits, const char* base_name, const view<T>& base,
+                 const char* point_name, const view<T>& point) {
+    options.metric = params.metric;
+    read_spd(base_name, base, traits.base, traits.allowed);
+    read_spd(point_name, point, traits.point, traits.allowed);
   }
 
   /// Adds one number for the whole batch. It must outlive the problem.
@@ -149,6 +159,9 @@ struct batch_problem {
   /// Whether the second input is a weight, which masks its entry at 0. Such an entry never fails:
   /// its first output is 0, and so are the others where they cannot be computed.
   bool weighted = false;
+  metric_options options;
+  /// Whether the batch [..., A, A] pairs one set of matrices with itself.
+  bool one_set = false;
 
  private:
   template <class T>
@@ -188,6 +201,7 @@ struct formula_problem {
 /// Makes the last checks, and runs `Formula` over the batch. `Formula` need only be declared.
 template <class Formula, backend On>
 void submit(const On& on, const batch_problem& p, in_place rule = in_place::refused) {
+  if (p.options.metric != p.params.metric) expect_no_metric(p.operation, p.params.metric);
   if (p.params.status) expect_shape(p.operation, "status", p.params.status->sizes(), p.batch);
   const auto& [a, b, c, d] = p.inputs;
   const auto& [x, y, z] = p.outputs;

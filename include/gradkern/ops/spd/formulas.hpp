@@ -42,38 +42,17 @@ struct stiefel_project_gradient;
 struct stiefel_retract_formula;
 struct stiefel_retract_gradient;
 
-// In spd/metrics/formulas.hpp.
-template <class Metric>
+// In spd/metrics/.
 struct distance_formula;
-template <class Metric>
+struct pairwise_formula;
 struct distance_gradient;
-template <class Metric>
-struct squared_distance_formula;
-template <class Metric>
-struct squared_distance_gradient;
-template <class Metric>
 struct log_map_formula;
-template <class Metric>
 struct log_map_gradient;
-template <class Metric>
 struct exp_map_formula;
-template <class Metric>
 struct exp_map_gradient;
-template <class Metric>
 struct geodesic_formula;
-template <class Metric>
 struct geodesic_gradient;
-template <class Metric>
 struct transport_formula;
-template <class Metric>
 struct transport_gradient;
-template <class Metric>
-struct tangent_formula;
-template <class Metric>
-struct tangent_gradient;
-template <class Metric>
-struct untangent_formula;
-template <class Metric>
-struct untangent_gradient;
 
 }  // namespace gradkern::detail::spd

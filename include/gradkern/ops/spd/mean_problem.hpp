@@ -1,36 +1,32 @@
 // Checks and describes a call of a mean, or of its gradient.
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "gradkern/ops/spd/batch_problem.hpp"
-#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern::detail::spd {
 
-/// A public call's name, and the `metric_traits` of its metric as values.
+/// A public call's name, and its metric unless the caller chooses that.
 struct mean_call {
   const char* operation;
-  mean_kind kind;
-  preparation of_mean;
-  preparation of_samples;
+  std::optional<spd_metric> fixed_metric;
 };
 
-template <class Metric>
-constexpr mean_call mean_in(const char* operation) {
-  using traits = metric_traits<Metric>;
-  return {operation, traits::mean, traits::base, traits::point};
-}
-
-inline constexpr mean_call karcher_call = mean_in<affine_invariant>("karcher_mean");
-inline constexpr mean_call karcher_backward_call =
-    mean_in<affine_invariant>("karcher_mean_backward");
-inline constexpr mean_call log_euclidean_call = mean_in<log_euclidean>("log_euclidean_mean");
-inline constexpr mean_call log_euclidean_backward_call =
-    mean_in<log_euclidean>("log_euclidean_mean_backward");
+inline constexpr mean_call any_mean_call{"spd_mean", {}};
+inline constexpr mean_call any_mean_backward_call{"spd_mean_backward", {}};
+inline constexpr mean_call karcher_call{"karcher_mean", spd_metric::riemann};
+inline constexpr mean_call karcher_backward_call{"karcher_mean_backward", spd_metric::riemann};
+inline constexpr mean_call log_euclidean_call{"log_euclidean_mean", spd_metric::logeuclid};
+inline constexpr mean_call log_euclidean_backward_call{"log_euclidean_mean_backward",
+                                                       spd_metric::logeuclid};
 
 inline mean_params as_mean_params(const spd_params& params) {
-  return {.eps = params.eps, .status = params.status, .symmetrize = params.symmetrize};
+  return {.eps = params.eps,
+          .status = params.status,
+          .symmetrize = params.symmetrize,
+          .metric = params.metric};
 }
 
 /// A batch of means, each of `count` matrices.
@@ -41,10 +37,12 @@ struct mean_problem : mean_call {
   mean_problem(const mean_call& call, const view<const T>& given_x,
                const optional_view<const T>& given_weights, const mean_params& given)
       : mean_call(call),
+        metric(fixed_metric.value_or(given.metric)),
+        traits(manifold_traits_of(operation, metric)),
         params(given),
-        x{square_matrices(operation, "x", given_x), preparation::symmetric, domain::definite,
-          given.eps, given.symmetrize},
-        initial{{}, preparation::base, domain::definite, given.eps, given.symmetrize},
+        x{square_matrices(operation, "x", given_x), traits.point, traits.allowed, given.eps,
+          given.symmetrize},
+        initial{{}, traits.base, traits.allowed, given.eps, given.symmetrize},
         n(x.source.rows),
         samples(x.source.batch) {
     if (samples.rank() == 0 || samples[-1] == 0) {
@@ -73,6 +71,8 @@ struct mean_problem : mean_call {
     return weights.present ? weights : array::constant(operation, "weights", one);
   }
 
+  spd_metric metric;
+  metric_traits traits;
   mean_params params;
   argument x;
   argument initial;
@@ -102,6 +102,7 @@ struct mean_problem : mean_call {
   }
 
   void check_params() const {
+    if (fixed_metric) expect_no_metric(operation, params.metric);
     check_eps(operation, params.eps);
     if (params.max_iterations < 0) {
       refuse(operation, "max_iterations is ", params.max_iterations.count,
@@ -130,10 +131,11 @@ struct mean_gradient_problem : mean_problem {
     dmean.source = array(operation, "dmean", given_dmean, entry_kind::matrix);
     initial.source = array(operation, "mean", given_mean, entry_kind::matrix);
 
-    terms.read_spd("x", given_x, of_samples);
+    terms.options.metric = metric;
+    terms.read_spd("x", given_x, traits.point, traits.allowed);
     terms.add_input({weights_or_one()});
     terms.weighted = weights.present;
-    terms.read_spd("mean", with_unit_axis(given_mean, -3), of_mean);
+    terms.read_spd("mean", with_unit_axis(given_mean, -3), traits.base, traits.allowed);
   }
 
   /// A copy of the problem that keeps the adjoints in `memory`, which only a back end can provide.

@@ -22,6 +22,16 @@ struct spectrum {
 template <class T, class U>
 spectrum(view<T>, view<U>) -> spectrum<std::remove_const_t<T>>;
 
+/// The geometry of a distance, geodesic, map, tangent vector or mean, by pyRiemann's names.
+enum class spd_metric {
+  riemann,      ///< affine-invariant
+  logeuclid,    ///< log-Euclidean
+  logchol,      ///< log-Cholesky
+  wasserstein,  ///< Bures-Wasserstein
+  euclid,       ///< Euclidean, which takes any symmetric matrices
+  logdet,       ///< the log-det distance, for distances only
+};
+
 // NOLINTBEGIN(readability-redundant-member-init)
 
 struct spd_params {
@@ -32,6 +42,8 @@ struct spd_params {
   optional_view<spd_status> status{};
   /// Reads each symmetric input as (x + xᵀ) / 2, and not from its lower triangle.
   bool symmetrize = false;
+  /// A call that offers no choice of metric refuses any other.
+  spd_metric metric = spd_metric::riemann;
 };
 
 namespace detail::spd {
@@ -59,12 +71,14 @@ struct mean_params {
   /// A view [..., n, n] to start from, in place of the library's own estimate.
   std::variant<std::monostate, view<const float>, view<const double>> initial{};
   bool symmetrize = false;
+  /// For `spd_mean`. Only `riemann` and `wasserstein` iterate.
+  spd_metric metric = spd_metric::riemann;
 };
 
 /// The worst of the means of one call.
 struct mean_result {
   int iterations = 0;
-  /// The Frobenius norm of the weighted mean of the whitened logarithms. NaN if a matrix was bad.
+  /// The Frobenius norm of the weighted mean of the whitened log maps. NaN if a matrix was bad.
   double residual = 0;
   bool converged = true;
 };

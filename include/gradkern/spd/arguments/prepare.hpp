@@ -7,8 +7,27 @@
 #include "gradkern/spd/arguments/factor.hpp"
 #include "gradkern/spd/arguments/load.hpp"
 #include "gradkern/spd/arguments/matrix_function.hpp"
+#include "gradkern/spd/metrics/log_cholesky.hpp"
 
 namespace gradkern::detail::spd {
+
+/// The last step of the preparations that take Cholesky's factor, from the checked `x.full`.
+template <evaluator E>
+GRADKERN_HOST_DEVICE void finish_cholesky(E& e, preparation wanted, const prepared<real_of<E>>& x) {
+  const bool in_place = wanted == preparation::log_cholesky;
+  if (!in_place && wanted != preparation::pivots) return;
+  const auto l = in_place ? x.full : assign(e.temporary(x.full.rows, x.full.rows), x.full);
+  cholesky(l);
+  const auto pivots = diagonal_of(e, l);
+  e.require(is_finite(pivots), spd_status::decomposition_failed);
+  for_each_column(l, [&](index_t j) {
+    if (in_place) {
+      l(j, j) = log(pivots[j]);
+    } else {
+      x.pivots[j] = pivots[j];
+    }
+  });
+}
 
 /// Reads and checks the matrices of `arg` at `position`, one for each lane, and fills in `x`.
 template <evaluator E, class Array>
@@ -25,7 +44,7 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
       doubtful = any(!(2 * static_cast<double>(x.full.rows) * threshold * condition < real(1.0)));
     }
     if (doubtful) require_definite(e, x.full, threshold);
-    return;
+    return finish_cholesky(e, arg.wanted, x);
   }
   load_spectrum(e, arg, position, x);
   if (arg.wanted == preparation::root) {
@@ -36,8 +55,8 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
     assign(x.full, matrix_function(e, logarithm<real>{}, x));
   } else if (!arg.is_spectral()) {
     raise_to_floor(e, x);
-    if (arg.wanted == preparation::base)
-      factor_from_spectrum(x, x.values, x.vectors, real(0.0) < real(1.0));
+    if (arg.is_base()) factor_from_spectrum(x, x.values, x.vectors, real(0.0) < real(1.0));
+    finish_cholesky(e, arg.wanted, x);
   }
 }
 
@@ -45,9 +64,11 @@ GRADKERN_HOST_DEVICE void prepare(E& e, const basic_argument<Array>& arg,
 /// wants only the spectrum has done this itself.
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE matrix_of<E> pull_back(E& e, const basic_argument<Array>& arg,
-                                            const prepared<real_of<E>>& x,
-                                            const matrix_of<E>& gradient) {
+                                            const prepared<real_of<E>>& x, matrix_of<E> gradient) {
   using real = real_of<E>;
+  if (arg.wanted == preparation::log_cholesky) {
+    gradient = cholesky_chart<E>(e, x).inverse_gradient(gradient);
+  }
   if (!arg.decomposed() || arg.is_spectral()) return gradient;
   if (arg.wanted == preparation::root) {
     return matrix_function_gradient(e, square_root<real>{}, x, gradient);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gradkern/ops/spd/argument.hpp"
+#include "gradkern/ops/spd/metrics.hpp"
 #include "gradkern/spd/linalg/evaluator.hpp"
 
 namespace gradkern::detail::spd {
@@ -20,10 +21,11 @@ struct prepared {
       memory += part.size();
       return part;
     };
-    if (arg.wanted == preparation::base) {
+    if (arg.is_base()) {
       factor = next(full.rows);
       whitener = next(full.rows);
     }
+    if (arg.wanted == preparation::pivots) pivots = next(1);
     if (!arg.decomposed()) return;
     vectors = next(full.rows);
     values = next(1);
@@ -39,6 +41,7 @@ struct prepared {
   matrix<Real> full;      ///< both triangles of X, or of the function of X that was wanted
   matrix<Real> factor;    ///< of a base: some R with X = R Rᵀ
   matrix<Real> whitener;  ///< W = R^-ᵀ, so that Wᵀ X W = I
+  matrix<Real> pivots;
   matrix<Real> vectors;
   matrix<Real> values;
   matrix<Real> raw_values;    ///< before the floor
@@ -58,6 +61,7 @@ struct item {
   matrix<Real> out[max_outputs]{};
   bool wanted[max_outputs]{};
   double epsilon = 0;  ///< of the dtype
+  metric_options options{};
 };
 
 template <class Evaluator>

@@ -18,11 +18,13 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 
 #include "gradkern/ops/spd/batch_problem.hpp"
 #include "gradkern/spd/arguments/prepare.hpp"
 #include "gradkern/spd/batching/failure.hpp"
+#include "gradkern/spd/batching/pairwise.hpp"
 #include "gradkern/spd/batching/workers.hpp"
 
 namespace gradkern::detail::spd {
@@ -65,7 +67,7 @@ class batch_job {
     if (items_ == 0) return zero_gradients();
     log_.clear();
     for (std::size_t k = 0; k < p_.input_count; ++k) prepare_shared(k);
-    item<real> blank{.epsilon = p_.inputs[0].source.epsilon()};
+    item<real> blank{.epsilon = p_.inputs[0].source.epsilon(), .options = p_.options};
     for (std::size_t k = 0; k < p_.output_count; ++k)
       blank.wanted[k] = p_.outputs[k].target.present;
     for (index_t first = 0; first < items_; first += wave_) {
@@ -230,8 +232,12 @@ class batch_job {
 
 template <class Formula, class Host>
 void run_batch(const Host& host, const batch_problem& problem) {
-  const auto formula = &Formula::template apply<typename Host::evaluator>;
-  launch<batch_job<Host>>(host, problem, formula);
+  if constexpr (std::same_as<Formula, pairwise_formula>) {
+    launch<pairwise_job<Host>>(host, problem);
+  } else {
+    const auto formula = &Formula::template apply<typename Host::evaluator>;
+    launch<batch_job<Host>>(host, problem, formula);
+  }
 }
 
 }  // namespace gradkern::detail::spd

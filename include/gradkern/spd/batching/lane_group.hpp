@@ -39,12 +39,21 @@ struct lane_group {
 template <class Evaluator>
 using lane_group_of = lane_group<real_of<Evaluator>>;
 
-/// Copies matrix `positions[lane]` of a list to each lane.
+/// Copies the start of matrix `positions[lane]` of a list to each lane of a contiguous `to`.
 template <class Real>
 matrix<Real> gather(const matrix<Real>& to, const matrix_list<double>& from,
                     const per_lane<Real, index_t>& positions) {
   if (std::count(positions.begin(), positions.end(), positions[0]) == std::ssize(positions)) {
     return broadcast_to(to, from[positions[0]]);
+  }
+  [[maybe_unused]] per_lane<Real, const double*> entries;
+  if constexpr (requires { load_row_major(to, entries); }) {
+    if (to.size() >= lane_group<Real>::lanes) {
+      for (std::size_t lane = 0; lane < entries.size(); ++lane)
+        entries[lane] = from[positions[lane]].data;
+      load_row_major(matrix<Real>{to.data, 1, to.size()}, entries);
+      return to;
+    }
   }
   for (std::size_t lane = 0; lane < positions.size(); ++lane)
     assign(matrix_on(to, lane), from[positions[lane]]);

@@ -7,6 +7,7 @@
 //   worker_count()
 //   for_each(tasks, body)      calls body(task, worker), on any threads
 //   with_memory(bytes, body)   calls body(std::byte*), unless only the size is asked for
+//   add_squared_differences    the kernel of a `panel_tile`
 #pragma once
 
 #include <algorithm>

@@ -28,6 +28,12 @@ GRADKERN_HOST_DEVICE matrix<Real> symmetrize(const matrix<Real>& a) {
   return fill_symmetric(a, [&](index_t i, index_t j) { return 0.5 * a(i, j) + 0.5 * a(j, i); });
 }
 
+/// A + Aᵀ, in place.
+template <class Real>
+GRADKERN_HOST_DEVICE matrix<Real> twice_symmetric(const matrix<Real>& a) {
+  return fill_symmetric(a, [&](index_t i, index_t j) { return a(i, j) + a(j, i); });
+}
+
 /// A - B
 template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> difference(E& e, const matrix_of<E>& a, const matrix_of<E>& b) {

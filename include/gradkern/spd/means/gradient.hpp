@@ -17,7 +17,7 @@ class mean_gradient_job {
       : p_(problem.with_adjoints(
             memory.take<double>(problem.batch.count(), problem.n * problem.n))),
         solvers_(host, memory, p_),
-        terms_(host, memory, p_.terms, formula_for(p_.kind)),
+        terms_(host, memory, p_.terms, &mean_gradient::apply<E>),
         log_(memory, 1, p_.params.status) {}
 
   /// The second step meets the same bad matrices as the first, and reports them.
@@ -28,11 +28,6 @@ class mean_gradient_job {
   }
 
  private:
-  static auto formula_for(mean_kind kind) {
-    return with_metric(
-        kind, []<class Metric>(Metric) { return &Metric::mean_gradient::template apply<E>; });
-  }
-
   /// The second step cannot report a mean whose weights are all 0, since it masks all its samples.
   void report_empty_means() const {
     log_.clear();

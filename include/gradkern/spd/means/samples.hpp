@@ -31,8 +31,8 @@ struct mean_memory {
       : groups(ceil_div(p.count, lane_group<Real>::lanes)),
         chunk(ceil_div(groups, max_chunks)),
         chunks(ceil_div(groups, chunk)),
-        kept(
-            memory.matrices<Real>(capped_product(kept_matrices(p.kind) * means, groups), p.n, p.n)),
+        kept(memory.matrices<Real>(capped_product(kept_matrices(p.metric) * means, groups), p.n,
+                                   p.n)),
         partial_sums(memory.matrices<double>(means * chunks, p.n, p.n)),
         weights(memory.matrices<Real>(means, groups, 1)),
         outcomes(memory.take<failure>(means, p.count)) {}
@@ -83,8 +83,7 @@ class sample_set {
       for (index_t g = chunk.begin; g < chunk.end; ++g) {
         if (!any(has_weight(g))) continue;
         const temporaries scope(e);
-        const auto read_as = [&](preparation wanted) { return read(e, wanted, g); };
-        const auto term = term_of(e, terms, (*this)[g], common, read_as);
+        const auto term = term_of(e, terms, (*this)[g], common, [&] { return read(e, terms, g); });
         for_each_lane_in<real>(!has_weight(g),
                                [&](std::size_t lane) { set_all(matrix_on(term, lane), 0); });
         add_scaled(lanes, weights_[g], term);
@@ -130,9 +129,9 @@ class sample_set {
   }
 
   /// Reads and checks group `g` of the caller's matrices.
-  matrix<real> read(evaluator_type& e, preparation wanted, index_t g) const {
+  matrix<real> read(evaluator_type& e, term_kind terms, index_t g) const {
     argument arg = p_.x;
-    arg.wanted = wanted;
+    if (terms == term_kind::logarithms) arg.wanted = preparation::logarithm;
     const prepared<real> x(arg, e.temporary(p_.n, arg.columns()).data);
     prepare(e, arg, lane_group<real>(g, p_.count).positions([&](index_t i) { return position(i); }),
             x);
@@ -140,7 +139,7 @@ class sample_set {
   }
 
   newton_sample<real> operator[](index_t g) const {
-    if (p_.kind != mean_kind::karcher) return {};
+    if (is_flat(p_.metric)) return {};
     const index_t at = 3 * (slot_ * memory_.groups + g);
     return {memory_.kept[at], memory_.kept[at + 1], memory_.kept[at + 2]};
   }

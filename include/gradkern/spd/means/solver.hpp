@@ -1,4 +1,4 @@
-// Finds one mean, or the adjoint from which its gradient follows. The log-Euclidean mean takes one
+// Finds one mean, or the adjoint from which its gradient follows. In a flat metric that takes one
 // sum over the samples. The Karcher mean takes a Riemannian Newton method with truncated conjugate
 // gradients (see Absil, Mahony and Sepulchre, "Optimization Algorithms on Matrix Manifolds").
 //
@@ -15,6 +15,12 @@
 //   while ‖T‖ > tolerance:
 //     solve H[V] = T by up to five steps of conjugate gradients
 //     take the step V if that lowers ‖T‖, and otherwise the gradient step 2 T / (1 + L)
+//
+// The Wasserstein mean takes the same loop from the arithmetic mean, with R = U Λ^½. There
+// T = Σ wᵢ (Rᵀ Xᵢ R)^½ - Λ, and Kᵢ(a, b) = σa σb / (σa + σb) over the eigenvalues σ of each root.
+// The K of Λ itself preconditions it: T / K is the whitened mean of the log maps, whose norm is the
+// residual. The gradient step along it always converges (Álvarez-Esteban et al., "A fixed-point
+// approach to barycenters in Wasserstein space", 2016), and Newton's takes over near the mean.
 //
 // The gradient comes from keeping T = 0 as the samples move, and not from unrolling that loop. So
 // it is as accurate as the mean has converged. It solves H[V] = Rᵀ dM R once, to rounding, and its
@@ -47,16 +53,17 @@ class mean_solver {
   /// Where the back end puts the sum that is wanted.
   GRADKERN_HOST_DEVICE matrix<real> sum() const { return square(0); }
 
-  /// The matrix that the wanted terms depend on: a whitener, a direction, or nothing.
+  /// The matrix that the wanted terms depend on: a whitener, a factor, a direction, or nothing.
   GRADKERN_HOST_DEVICE matrix<real> given() const {
     if (s_.wanted == term_kind::tangent) return candidate().whitener;
+    if (s_.wanted == term_kind::roots) return candidate().factor;
     return s_.wanted == term_kind::hessian ? direction() : matrix<real>{};
   }
 
   GRADKERN_HOST_DEVICE void begin() {
     if (!s_.healthy) return;
-    if (task_.kind == mean_kind::karcher) return request(term_kind::keep);
-    is_adjoint() ? log_euclidean_adjoint() : request(term_kind::logarithms);
+    if (!is_flat(task_.metric)) return request(term_kind::keep);
+    is_adjoint() ? flat_adjoint() : request(term_kind::coordinates);
   }
 
   /// `healthy` says that no term failed. After a sum of tangents, `max_curvature` is L.
@@ -65,15 +72,16 @@ class mean_solver {
     const term_kind done = s_.wanted;
     s_.wanted = term_kind::none;
     s_.healthy = healthy;
-    if (done == term_kind::tangent) return judge_candidate(max_curvature);
+    if (done == term_kind::tangent || done == term_kind::roots)
+      return judge_candidate(max_curvature);
     if (done == term_kind::hessian) return conjugate_gradient_step();
     if (!healthy) return;
     if (done == term_kind::keep) return start();
+    if (done == term_kind::coordinates) return flat_mean();
     if (done == term_kind::inverses && !halfway_to_harmonic())
       return request(term_kind::logarithms);
     if (done == term_kind::logarithms) exponential_of({}, sum());
-    if (task_.kind == mean_kind::karcher) return evaluate_candidate();
-    check_iterate(nullptr);
+    evaluate_candidate();
   }
 
   /// The mean, or its adjoint. It is NaN if anything has failed.
@@ -81,12 +89,18 @@ class mean_solver {
     const matrix<real> z = sum();
     if (!s_.healthy) return set_all(z, not_a_number);
     if (is_adjoint()) return fill(z, [&](index_t i, index_t j) { return weights.divide(z(i, j)); });
-    return task_.kind == mean_kind::karcher ? current().full : candidate().full;
+    return is_flat(task_.metric) ? z : current().full;
   }
 
  private:
   GRADKERN_HOST_DEVICE bool is_adjoint() const { return task_.dmean.source.present; }
   GRADKERN_HOST_DEVICE void request(term_kind terms) { s_.wanted = terms; }
+  GRADKERN_HOST_DEVICE bool is_wasserstein() const {
+    return task_.metric == spd_metric::wasserstein;
+  }
+  GRADKERN_HOST_DEVICE void request_tangent() {
+    request(is_wasserstein() ? term_kind::roots : term_kind::tangent);
+  }
 
   // The memory holds five n x n matrices, and then the two iterates.
   GRADKERN_HOST_DEVICE matrix<real> square(index_t k) const {
@@ -124,10 +138,10 @@ class mean_solver {
   GRADKERN_HOST_DEVICE void start() {
     if (!task_.initial.source.present) {
       assign(candidate().full, sum());
-      return request(term_kind::inverses);
+      return is_wasserstein() ? evaluate_candidate() : request(term_kind::inverses);
     }
     prepare(e_, task_.initial, positions_of<E>{start_}, candidate());
-    if (check_iterate("initial")) request(term_kind::tangent);
+    if (check_iterate("initial")) request_tangent();
   }
 
   /// Moves the candidate from the arithmetic mean halfway to the harmonic one, whose inverse is in
@@ -147,41 +161,81 @@ class mean_solver {
 
   /// Asks for T at the candidate, which also leaves the Hessian there in the samples.
   GRADKERN_HOST_DEVICE void evaluate_candidate() {
-    factorise(e_, candidate(), spd_status::decomposition_failed);
-    if (check_iterate(nullptr)) request(term_kind::tangent);
+    const prepared<real> m = candidate();
+    if (is_wasserstein()) {
+      e_.decompose(m.full, m.values, m.vectors);
+      require_positive(e_, m.values);
+      factor_from_spectrum(m, m.values, m.vectors, true);
+    } else {
+      factorise(e_, m, spd_status::decomposition_failed);
+    }
+    if (check_iterate(nullptr)) request_tangent();
+  }
+
+  /// V / K, for the K that the Hessian would have if every sample were the iterate `m`.
+  GRADKERN_HOST_DEVICE matrix<real> preconditioned(const prepared<real>& m, const matrix<real>& v) {
+    if (!is_wasserstein()) return v;
+    return fill_symmetric(e_.temporary(v.rows, v.rows), [&](index_t i, index_t j) {
+      return v(i, j) / bures_wasserstein::curvature(m.values[i], m.values[j]);
+    });
+  }
+
+  /// Leaves the candidate's T in `sum()`, and returns its residual.
+  GRADKERN_HOST_DEVICE double measure_candidate() {
+    const temporaries scope(e_);
+    const prepared<real> m = candidate();
+    const matrix<real> t = sum();
+    if (is_wasserstein()) for_each_column(t, [&](index_t j) { t(j, j) -= m.values[j]; });
+    const matrix<real> whitened = preconditioned(m, t);
+    return sqrt(dot(whitened, whitened));
+  }
+
+  /// The root of the iterate's least eigenvalue, where the norm of conjugate gradients has that
+  /// unit. A tolerance times this holds even the faintest direction to it.
+  GRADKERN_HOST_DEVICE double faintest_unit() const {
+    return is_wasserstein() ? sqrt(smallest(current().values)) : 1.0;
   }
 
   /// Accepts the candidate, whose T is in `sum()`, and begins the next step. But if it came from a
   /// Newton step that did not lower the residual, a gradient step replaces it.
   GRADKERN_HOST_DEVICE void judge_candidate(double max_curvature) {
-    const double residual = sqrt(dot(sum(), sum()));
+    const double residual = measure_candidate();
     if (s_.trial == step::newton && !(s_.healthy && residual < s_.residual)) {
       return take_step(step::gradient);
     }
     if (!s_.healthy) return;
     s_.current = 1 - s_.current;
     s_.residual = residual;
-    s_.max_curvature = max_curvature;
-    if (is_adjoint()) return solve_hessian(adjoint_rhs(), 1e-14, 500);
+    s_.max_curvature = is_wasserstein() ? 1 : max_curvature;
+    if (is_adjoint()) return solve_adjoint();
     if (!(residual > task_.tolerance)) return;
     if (s_.iterations >= task_.max_iterations.count) {
       if (task_.max_iterations.is_default) s_.fail(spd_status::not_converged);
       return;
     }
     ++s_.iterations;
+    assign(tangent(), sum());
+    if (is_wasserstein() && residual > 1) return take_step(step::gradient);
     // Even an exact Newton step leaves a residual of the order of this one's square, so there is
     // no use in solving for it much more accurately than that.
     const double cg_tolerance = max(task_.tolerance / 4, 1e-3 * residual * min(residual, 1.0));
-    solve_hessian(assign(tangent(), sum()), cg_tolerance, 5);
+    solve_hessian(tangent(), cg_tolerance * faintest_unit(), 5);
   }
 
   /// Makes the next candidate. A Newton step that cannot be factored falls back to a gradient step.
   GRADKERN_HOST_DEVICE void take_step(step first_choice) {
     for (s_.trial = first_choice;; s_.trial = step::gradient) {
       const bool is_gradient_step = s_.trial == step::gradient;
-      if (is_gradient_step)
-        add_scaled(set_all(solution(), 0), real(2 / (1 + s_.max_curvature)), tangent());
-      exponential_of(current().factor, solution());
+      const temporaries scope(e_);
+      if (is_gradient_step) {
+        add_scaled(set_all(solution(), 0), real(2 / (1 + s_.max_curvature)),
+                   preconditioned(current(), tangent()));
+      }
+      if (is_wasserstein()) {
+        assign(candidate().full, bures_wasserstein::moved(e_, current(), solution()));
+      } else {
+        exponential_of(current().factor, solution());
+      }
       evaluate_candidate();
       if (s_.healthy || is_gradient_step) return;
     }
@@ -190,8 +244,8 @@ class mean_solver {
   GRADKERN_HOST_DEVICE void solve_hessian(const matrix<real>& rhs, double cg_tolerance,
                                           int max_steps) {
     set_all(solution(), 0);
-    assign(direction(), assign(cg_error(), rhs));
-    s_.cg_error_squared = dot(rhs, rhs);
+    assign(direction(), preconditioned(current(), assign(cg_error(), rhs)));
+    s_.cg_error_squared = dot(rhs, direction());
     s_.cg_tolerance = cg_tolerance;
     s_.cg_steps_left = max_steps;
     continue_solving();
@@ -205,9 +259,10 @@ class mean_solver {
     const double alpha = before / dot(along, sum());
     add_scaled(solution(), real(alpha), along);
     add_scaled(error, real(-alpha), sum());
-    s_.cg_error_squared = dot(error, error);
+    const matrix<real> descent = preconditioned(current(), error);
+    s_.cg_error_squared = dot(error, descent);
     const double beta = s_.cg_error_squared / before;
-    fill(along, [&](index_t i, index_t j) { return error(i, j) + beta * along(i, j); });
+    fill(along, [&](index_t i, index_t j) { return descent(i, j) + beta * along(i, j); });
     continue_solving();
   }
 
@@ -226,20 +281,30 @@ class mean_solver {
     return dmean.full;
   }
 
-  /// Rᵀ dM R, scaled so that its square stays in range.
-  GRADKERN_HOST_DEVICE matrix<real> adjoint_rhs() {
+  /// The right-hand side Rᵀ dM R is scaled so that its square stays in range.
+  GRADKERN_HOST_DEVICE void solve_adjoint() {
     const matrix<real> rhs = congruence(e_, current().factor.transposed(), read_dmean());
-    const double unit = s_.unit = max(largest_magnitude(rhs), f64_min);
-    return fill(rhs, [&](index_t i, index_t j) { return rhs(i, j) / unit; });
+    const double loudest = is_wasserstein() ? sqrt(largest_magnitude(current().values)) : 1.0;
+    const double unit = s_.unit = max(largest_magnitude(rhs) / faintest_unit(), f64_min);
+    fill(rhs, [&](index_t i, index_t j) { return rhs(i, j) / unit; });
+    const double norm = sqrt(dot(rhs, preconditioned(current(), rhs)));
+    solve_hessian(rhs, 1e-14 * norm * (faintest_unit() / loudest), 500);
+  }
+
+  /// Turns the sum of the samples' coordinates into their mean.
+  GRADKERN_HOST_DEVICE void flat_mean() {
+    assign(sum(),
+           with_flat_metric(task_.metric, [&](auto metric) { return metric.mean(e_, sum()); }));
+    check_iterate(nullptr);
   }
 
   /// Leaves the adjoint in `sum()`. It needs no sum over the samples.
-  GRADKERN_HOST_DEVICE void log_euclidean_adjoint() {
-    basic_argument<Array> arg = task_.initial;
-    arg.wanted = preparation::spectrum;
-    const prepared<real> m(arg, iterate(0).full.data);
-    prepare(e_, arg, positions_of<E>{start_}, m);
-    assign(sum(), log_euclidean::mean_adjoint(e_, m, read_dmean()));
+  GRADKERN_HOST_DEVICE void flat_adjoint() {
+    const prepared<real> m = current();
+    prepare(e_, task_.initial, positions_of<E>{start_}, m);
+    const matrix<real> dmean = read_dmean();
+    assign(sum(), with_flat_metric(task_.metric,
+                                   [&](auto metric) { return metric.mean_adjoint(e_, m, dmean); }));
     check_iterate("mean");
   }
 

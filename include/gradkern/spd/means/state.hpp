@@ -14,7 +14,7 @@ namespace gradkern::detail::spd {
 /// answer is the adjoint Z from which each sample's gradient follows alone.
 template <class Array>
 struct mean_task {
-  mean_kind kind;
+  spd_metric metric;
   basic_argument<Array> initial;
   basic_argument<Array> dmean;
   double tolerance;
@@ -27,7 +27,7 @@ struct mean_task {
 };
 
 inline mean_task<array> task_of(const mean_problem& p) {
-  return {p.kind, p.initial, p.dmean, p.params.tolerance, p.params.max_iterations};
+  return {p.metric, p.initial, p.dmean, p.params.tolerance, p.params.max_iterations};
 }
 
 GRADKERN_HOST_DEVICE inline mean_result worse_of(const mean_result& a, const mean_result& b) {
@@ -63,8 +63,8 @@ struct mean_state {
   // Conjugate gradients on H[V] = rhs, which stop once the error, rhs - H[V], is within tolerance.
   int cg_steps_left = 0;
   double cg_tolerance = 0;
-  double cg_error_squared = 0;
-  double unit = 1;  ///< what the right-hand side was divided by
+  double cg_error_squared = 0;  ///< in the preconditioner's norm
+  double unit = 1;              ///< what the right-hand side was divided by
 };
 
 }  // namespace gradkern::detail::spd

@@ -1,82 +1,132 @@
-// The log-Euclidean metric, in which d(A, B) = ‖logm A - logm B‖ (Arsigny, Fillard, Pennec and
+// The log-Euclidean metric, which is flat in the coordinates logm X (Arsigny, Fillard, Pennec and
 // Ayache, "Geometric means in a novel vector space structure on symmetric positive-definite
 // matrices", 2007).
 //
-// Its inputs are prepared as their logarithms, so what is left to do here is Euclidean, and
-// `pull_back` carries each gradient through logm. Its mean is expm(Σ wᵢ logm Xᵢ).
+// In the eigenbasis, the derivative of expm weighs each element by a divided difference of exp, and
+// its second derivative by second divided differences. So both hold at ties.
 #pragma once
 
-#include "gradkern/ops/spd/metrics.hpp"
-#include "gradkern/spd/arguments/prepared.hpp"
-#include "gradkern/spd/linalg/algebra.hpp"
-#include "gradkern/spd/linalg/functions.hpp"
+#include "gradkern/spd/linalg/eigensystem.hpp"
+#include "gradkern/spd/metrics/flat.hpp"
 
 namespace gradkern::detail::spd {
 
-struct log_euclidean {
-  template <evaluator E>
-  GRADKERN_HOST_DEVICE static real_of<E> squared_distance(E& e, const prepared<real_of<E>>& a,
-                                                          const prepared<real_of<E>>& b) {
-    const auto gap = difference(e, a.full, b.full);
-    return dot(gap, gap);
+template <class E>
+class logarithm_chart {
+  using real = real_of<E>;
+  using square = matrix<real>;
+
+ public:
+  GRADKERN_HOST_DEVICE logarithm_chart(E& e, const square& c)
+      : e_(e), vectors_(e.temporary(c.rows, c.rows)), logs_(e.temporary(c.rows, 1)) {
+    e.decompose(c, logs_, vectors_);
+  }
+  GRADKERN_HOST_DEVICE logarithm_chart(E& e, const prepared<real>& x)
+      : e_(e), vectors_(x.vectors), logs_(each(e, x.values, [](real l) { return log(l); })) {}
+
+  GRADKERN_HOST_DEVICE square point() const {
+    return compose(e_, vectors_, logs_, [](real l) { return exp(l); });
   }
 
-  template <evaluator E, class Scale>
-  GRADKERN_HOST_DEVICE static void half_square_gradient(E& e, item_of<E>& it,
-                                                        const Scale& scale_at) {
-    const auto gap = difference(e, it.in[0].full, it.in[1].full);
-    const real_of<E> scale = scale_at(sqrt(dot(gap, gap)));
-    if (it.wanted[0]) it.out[0] = scaled(e, scale, gap);
-    if (it.wanted[1]) it.out[1] = scaled(e, -scale, gap);
+  GRADKERN_HOST_DEVICE square derivative(const square& h) const { return weighted(h, false); }
+  GRADKERN_HOST_DEVICE square inverse_derivative(const square& v) const {
+    return weighted(v, true);
+  }
+  GRADKERN_HOST_DEVICE square gradient(const square& g) const { return derivative(g); }
+  GRADKERN_HOST_DEVICE square inverse_gradient(const square& g) const {
+    return inverse_derivative(g);
   }
 
-  /// How far rounding moves logm A: the dtype's in each eigenvalue, and f64's in each logarithm and
-  /// in the decomposition.
-  template <class Real>
-  GRADKERN_HOST_DEVICE static Real rounding_level(const prepared<Real>& a, double epsilon) {
+  GRADKERN_HOST_DEVICE square second_gradient(const square& h, const square& g) const {
+    const index_t n = logs_.rows;
+    const auto sums = e_.temporary(n, n);
+    {
+      const temporaries scope(e_);
+      const auto u = rotated(h);
+      const auto v = rotated(g);
+      const auto slopes =
+          fill_symmetric(e_.temporary(n, n), [&](index_t i, index_t j) { return slope(i, j); });
+      fill_symmetric(sums, [&](index_t i, index_t j) {
+        real sum(0.0);
+        for (index_t k = 0; k < n; ++k) {
+          const index_t middle = k < j ? j : (k > i ? i : k);
+          sum += second_difference(slopes, k < j ? k : j, middle, k > i ? k : i) *
+                 (u(k, i) * v(k, j) + v(k, i) * u(k, j));
+        }
+        return sum;
+      });
+    }
+    return congruence(e_, vectors_, sums);
+  }
+
+  /// The dtype's rounding in each eigenvalue, and f64's in each logarithm and in the decomposition.
+  GRADKERN_HOST_DEVICE static real rounding_level(const prepared<real>& a, double epsilon) {
     const auto n = static_cast<double>(a.full.rows);
     return n * epsilon + 4 * f64_epsilon * (n * (1.0 + sqrt(dot(a.full, a.full))) + condition(a));
   }
 
-  /// The gradient of Σ wᵢ logm Xᵢ, from that of the mean M and the spectrum of M. The derivative of
-  /// exp at logm M is the inverse of that of log at M.
-  template <evaluator E>
-  GRADKERN_HOST_DEVICE static matrix_of<E> mean_adjoint(E& e, const prepared<real_of<E>>& m,
-                                                        const matrix_of<E>& dmean) {
-    const auto rotated = congruence(e, m.vectors.transposed(), dmean);
-    return weighted_congruence(e, m.vectors, rotated, [&](index_t i, index_t j) {
-      return 1 / slope_between(logarithm<real_of<E>>{}, m.values[i], m.values[j]);
+ private:
+  GRADKERN_HOST_DEVICE square rotated(const square& s) const {
+    return congruence(e_, vectors_.transposed(), s);
+  }
+
+  /// For i ≥ j.
+  GRADKERN_HOST_DEVICE real slope(index_t i, index_t j) const {
+    return exponential<real>{}.divided_difference(logs_[i], logs_[j]);
+  }
+
+  GRADKERN_HOST_DEVICE square weighted(const square& s, bool inverse) const {
+    return weighted_congruence(e_, vectors_, rotated(s), [&](index_t i, index_t j) -> real {
+      const real weight = slope(i, j);
+      if (inverse) return 1.0 / weight;
+      return weight;
     });
   }
 
-  /// log x, weight, log mean, z -> the gradients of the first two
-  struct mean_gradient {
-    template <evaluator E>
-    GRADKERN_HOST_DEVICE static void apply(E& e, item_of<E>& it) {
-      const auto& z = it.in[3].full;
-      it.out[1] = scalar(e, dot(z, difference(e, it.in[0].full, it.in[2].full)));
-      it.out[0] = scaled(e, it.in[1].full[0], z);
+  /// The second divided difference of exp at three eigenvalues, in ascending order. Where they are
+  /// close, the quotient cancels, and Taylor's series about the middle one does not.
+  GRADKERN_HOST_DEVICE real second_difference(const square& slopes, index_t low, index_t middle,
+                                              index_t high) const {
+    const real x = logs_[low] - logs_[middle];
+    const real y = logs_[high] - logs_[middle];
+    const real quotient = (slopes(high, middle) - slopes(middle, low)) / (y - x);
+    const auto close = y - x < real(1e-2);
+    if (!any(close)) return quotient;
+    real series(0.5);
+    real power(1.0);     // xᵏ
+    real products(1.0);  // the sum of xᵃ yᵇ over a + b = k
+    double coefficient = 0.5;
+    for (int k = 1; k <= 5; ++k) {
+      power = power * x;
+      products = products * y + power;
+      coefficient /= k + 2;
+      series += coefficient * products;
     }
-  };
+    return select(close, slopes(middle, middle) * series, quotient);
+  }
 
- private:
   /// The sum of the eigenvalues' relative errors, in units of ε. QR's error in each is relative to
   /// λmax. Jacobi's, which a graded matrix gets, come to trace(A⁻¹ diag(A)).
-  template <class Real>
-  GRADKERN_HOST_DEVICE static Real condition(const prepared<Real>& a) {
-    const Real largest = largest_magnitude(a.values);
+  GRADKERN_HOST_DEVICE static real condition(const prepared<real>& a) {
+    const real largest = largest_magnitude(a.values);
     const auto graded = smallest(a.values) < graded_ratio * largest;
     return sum_over(a.values, [&](index_t i, index_t) {
-      Real element(0.0);
-      Real of_inverse(0.0);
+      real element(0.0);
+      real of_inverse(0.0);
       for (index_t k = 0; k < a.values.rows; ++k) {
-        const Real share = a.vectors(i, k) * a.vectors(i, k);
+        const real share = a.vectors(i, k) * a.vectors(i, k);
         element += share * a.values[k];
         of_inverse += share / a.values[k];
       }
       return select(graded, element, largest) * of_inverse;
     });
   }
+
+  E& e_;
+  square vectors_;
+  square logs_;
 };
+
+using log_euclidean = flat_metric<logarithm_chart>;
 
 }  // namespace gradkern::detail::spd

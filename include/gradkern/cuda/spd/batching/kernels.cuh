@@ -38,6 +38,16 @@ struct batch_plan {
   std::size_t input_count = 0;
   status_view status;
   bool weighted = false;
+  metric_options options;
+  /// A, where the batch [..., A, A] has one symmetric output, of which only one half is computed.
+  index_t mirrored_side = 0;
+
+  /// The entry across the diagonal.
+  __device__ index_t twin_of(index_t entry) const {
+    if (mirrored_side == 0) return entry;
+    const index_t row = entry / mirrored_side;
+    return entry + (entry - row * mirrored_side - row % mirrored_side) * (mirrored_side - 1);
+  }
 };
 
 __device__ __forceinline__ prepared<real> fetch(group_evaluator& e, const batch_input& input,
@@ -62,8 +72,10 @@ __global__ void __launch_bounds__(max_group_size, 1)
   const thread_group group = memory.enter();
   group_evaluator e;
   for (index_t entry = wave.begin + group.index(); entry < wave.end; entry += group.count()) {
+    const index_t twin = plan.twin_of(entry);
+    if (twin > entry) continue;
     const temporaries scope(e);
-    item<real> it{.epsilon = plan.inputs[0].arg.source.epsilon()};
+    item<real> it{.epsilon = plan.inputs[0].arg.source.epsilon(), .options = plan.options};
 #pragma unroll
     for (std::size_t k = 0; k < max_inputs; ++k) {
       if (k < plan.input_count) it.in[k] = fetch(e, plan.inputs[k], entry);
@@ -73,6 +85,7 @@ __global__ void __launch_bounds__(max_group_size, 1)
     Formula::apply(e, it);
     const spd_status cause = e.take_cause();
     if (group.rank == 0) plan.status.note(entry, masked ? spd_status::ok : cause);
+    if (group.rank == 0 && twin != entry) plan.status.note(twin, cause);
 #pragma unroll
     for (std::size_t k = 0; k < max_outputs; ++k) {
       if (!it.wanted[k]) continue;
@@ -86,6 +99,7 @@ __global__ void __launch_bounds__(max_group_size, 1)
         store_gradient(e, plan.inputs[k].arg, it.in[k].full.data, value, output.target, entry);
       } else {
         store(output.target, entry, value);
+        if (twin != entry) store(output.target, twin, value);
       }
     }
   }

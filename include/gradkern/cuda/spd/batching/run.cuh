@@ -9,11 +9,13 @@
 //
 // An input is *shared* if it has fewer matrices than the batch, so that its gradient is a sum. A
 // wave bounds the memory that the terms of such a sum take. A call that broadcasts nothing is one
-// launch.
+// launch. Distances within one set prepare it once, and compute the lower half.
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <type_traits>
 
 #include "gradkern/cuda/spd/batching/broadcast_sums.cuh"
 #include "gradkern/cuda/spd/batching/kernels.cuh"
@@ -36,7 +38,7 @@ class batch_launcher {
       const argument& input = p.inputs[k];
       shared_input& shared = shared_[k];
       const index_t count = input.source.batch.count();
-      if (count == items_) continue;
+      if (count == items_ || (k == 1 && is_mirrored(p))) continue;
       if (input.wanted != preparation::dense && items_ > 0) {
         shared.count = count;
         shared.records = layout.reserve<real>(capped_product(count, record_size(input)));
@@ -96,12 +98,17 @@ class batch_launcher {
     slot<real> terms;
   };
 
+  static bool is_mirrored(const batch_problem& p) {
+    return std::same_as<Formula, distance_formula> && p.one_set && p.batch[-1] > 1;
+  }
+
   static index_t record_size(const argument& input) { return input.source.rows * input.columns(); }
 
   static group_launcher groups_for(scratch_layout& layout, const batch_problem& p) {
     group_needs needs;
     // The most that any formula of so many inputs holds at once, its gradients' way back included.
     needs.temporaries = p.input_count == 1 ? 2 : 5 * static_cast<int>(p.input_count);
+    if (p.options.metric != spd_metric::riemann) needs.temporaries += 4;
     index_t count = p.batch.count();
     for (std::size_t k = 0; k < p.input_count; ++k) {
       needs.records += record_size(p.inputs[k]);
@@ -122,13 +129,16 @@ class batch_launcher {
   }
 
   batch_plan plan_for(const gpu::queue& queue, const batch_problem& p) const {
-    batch_plan plan{{}, {}, p.input_count, p.params.status, p.weighted};
+    batch_plan plan{{}, {}, p.input_count, p.params.status, p.weighted, p.options};
     for (std::size_t k = 0; k < p.input_count; ++k) {
       const argument& input = p.inputs[k];
       plan.inputs[k].arg = broadcast_to(p.batch, input);
-      if (shared_[k].count == 0) continue;
-      plan.inputs[k].records = {queue(shared_[k].records), queue(shared_[k].status),
-                                record_size(input)};
+      // A distance reads of its second matrix only what every record of it begins with.
+      const std::size_t owner = is_mirrored(p) ? 0 : k;
+      const shared_input& shared = shared_[owner];
+      if (shared.count == 0) continue;
+      plan.inputs[k].records = {queue(shared.records), queue(shared.status),
+                                record_size(p.inputs[owner])};
       plan.inputs[k].positions = entry_offsets::positions(p.batch, input.source.batch);
     }
     for (std::size_t k = 0; k < p.output_count; ++k) {
@@ -137,6 +147,7 @@ class batch_launcher {
                          output.gradient_of.has_value(),
                          shared_[k].sums.count > 0 ? queue(shared_[k].terms) : nullptr};
     }
+    if (is_mirrored(p)) plan.mirrored_side = p.batch[-1];
     return plan;
   }
 
@@ -154,7 +165,9 @@ template <class Formula>
 void run(const cuda& on, const formula_problem<Formula>& problem) {
   const batch_problem& p = problem.batch;
   scratch_layout layout;
-  const device::batch_launcher<Formula> launcher(layout, p);
+  using kernel_formula =
+      std::conditional_t<std::same_as<Formula, pairwise_formula>, distance_formula, Formula>;
+  const device::batch_launcher<kernel_formula> launcher(layout, p);
   gpu::enqueue(p.operation, on, layout, [&](const gpu::queue& queue) { launcher.run(queue, p); });
 }
 

@@ -56,8 +56,8 @@ __global__ void __launch_bounds__(max_group_size, 1)
         continue;
       }
       const temporaries scope(e);
-      const auto read = [&](preparation wanted) {
-        const batch_argument& arg = wanted == preparation::logarithm ? p.logarithm : p.x;
+      const auto read = [&] {
+        const batch_argument& arg = terms == term_kind::logarithms ? p.logarithm : p.x;
         const prepared<real> x(arg, e.temporary(p.n(), arg.columns()).data);
         prepare(e, arg, i, x);
         return x.full;

@@ -24,7 +24,7 @@ struct mean_plan {
   }
 
   __device__ newton_sample<real> kept_sample(index_t i) const {
-    if (task.kind != mean_kind::karcher) return {};
+    if (is_flat(task.metric)) return {};
     const int size = n() * n();
     real* first = kept + 3 * i * size;
     return {{first, n(), n()}, {first + size, n(), n()}, {first + size + size, n(), n()}};

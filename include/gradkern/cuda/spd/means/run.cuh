@@ -10,8 +10,8 @@
 //     progress_kernel        every few rounds: tell the host whether all have finished
 //   blame_kernel             give a mean's own failure to each of its samples
 //
-// A mean that has finished sits the later rounds out. The log-Euclidean mean takes one round, so
-// only the Karcher mean waits for the stream.
+// A mean that has finished sits the later rounds out. A flat metric takes one round, so only
+// the Karcher and Wasserstein means wait for the stream.
 #pragma once
 
 #include <concepts>
@@ -30,16 +30,16 @@ class mean_launcher {
         sums_{means_, chunks_for(means_, p.count, group_size_for_rows(p.n)),
               p.n * p.n + Plan::numbers},
         groups_(p.operation, layout, means_ * sums_.chunks,
-                group_needs{p.n, p.n, p.n * (2 * p.n + level_columns), 6}),
+                group_needs{p.n, p.n, p.n * (2 * p.n + level_columns), 7}),
         partial_sums_(layout.reserve<real>(sums_.elements())),
         records_(layout.reserve<mean_record>(means_)),
         solvers_(layout.reserve<real>(capped_product(means_, p.n * task_of(p).columns()))),
         kept_(layout.reserve<real>(
-            capped_product(p.samples.count(), kept_matrices(p.kind) * p.n * p.n))),
+            capped_product(p.samples.count(), kept_matrices(p.metric) * p.n * p.n))),
         progress_(layout.reserve<mean_progress>(1)) {}
 
-  /// Enqueues the rounds. For Karcher means it waits for the stream between them, and returns the
-  /// worst result.
+  /// Enqueues the rounds. For means that iterate, it waits for the stream between them, and returns
+  /// the worst result.
   mean_result solve(const gpu::queue& queue, const mean_problem& p) const {
     const Plan plan = plan_for(queue, p);
     const auto run_round = [&] {
@@ -51,7 +51,7 @@ class mean_launcher {
     queue.launch(weigh_kernel<Plan>, group_launch(means_, threads_per_mean), plan,
                  threads_per_mean);
     groups_.launch(queue, solver_kernel<Plan>, means_, plan, true);
-    if (p.kind == mean_kind::log_euclidean) {
+    if (is_flat(p.metric)) {
       if (!p.dmean.source.present) run_round();
       return {};
     }
@@ -76,7 +76,7 @@ class mean_launcher {
   static constexpr int rounds_between_tests = 4;  // a test costs as much as a few idle rounds
 
   Plan plan_for(const gpu::queue& queue, const mean_problem& p) const {
-    Plan plan{{p.kind, broadcast_to(p.batch, p.initial), broadcast_to(p.batch, p.dmean),
+    Plan plan{{p.metric, broadcast_to(p.batch, p.initial), broadcast_to(p.batch, p.dmean),
                p.params.tolerance, p.params.max_iterations},
               broadcast_to(p.samples, p.x),
               broadcast_to(p.samples, p.x),
@@ -137,9 +137,7 @@ mean_result run(const cuda& on, const Problem& p) {
 
 template <std::same_as<mean_gradient_problem> Problem>
 void run(const cuda& on, const Problem& p) {
-  with_metric(p.kind, [&]<class Metric>(Metric) {
-    device::run_mean_gradient<typename Metric::mean_gradient>(on, p);
-  });
+  device::run_mean_gradient<mean_gradient>(on, p);
 }
 
 }  // namespace gradkern::detail::spd

@@ -8,22 +8,33 @@
 
 #include "gradkern/ops/spd/batch_problem.hpp"
 #include "gradkern/ops/spd/formulas.hpp"
-#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern {
 namespace detail::spd {
 
-template <class Metric, class T>
+template <class T>
 batch_problem distance_problem(const char* operation, const view<T>& a, const view<T>& b,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("a", a, metric_traits<Metric>::base);
-  p.read_spd("b", b, metric_traits<Metric>::point);
+  p.read_pair(traits_of(operation, params.metric), "a", a, "b", b);
+  return p;
+}
+
+template <class T>
+batch_problem log_euclidean_problem(const char* operation, const view<T>& a, const view<T>& b,
+                                    spd_params params) {
+  expect_no_metric(operation, params.metric);
+  params.metric = spd_metric::logeuclid;
+  return distance_problem(operation, a, b, params);
+}
+
+inline batch_problem squared(batch_problem p) {
+  p.options.squared = true;
   return p;
 }
 
 /// Pairs are a broadcast of a [..., A, 1, n, n] with b [..., 1, B, n, n].
-template <class Metric, class T>
+template <class T>
 batch_problem pairwise_problem(const char* operation, const view<T>& a, const view<T>& b,
                                const spd_params& params) {
   const auto expect_list = [&](const char* name, const shape& sizes) {
@@ -41,7 +52,10 @@ batch_problem pairwise_problem(const char* operation, const view<T>& a, const vi
     refuse(operation, "b is ", b.sizes(),
            ", but its axes before the last three must broadcast with those of a ", a.sizes());
   }
-  return distance_problem<Metric>(operation, with_unit_axis(a, -3), with_unit_axis(b, -4), params);
+  batch_problem p =
+      distance_problem(operation, with_unit_axis(a, -3), with_unit_axis(b, -4), params);
+  p.one_set = a.data() == b.data() && a.sizes() == b.sizes() && a.strides() == b.strides();
+  return p;
 }
 
 template <class Formula, backend On, class T>
@@ -50,29 +64,27 @@ void submit_distance(const On& on, batch_problem p, const view<T>& d) {
   submit<Formula>(on, p);
 }
 
-template <class Formula, backend On, class T>
+template <backend On, class T>
 void submit_distance_gradient(const On& on, batch_problem p, const view<T>& dy,
                               const optional_output<T>& da, const optional_output<T>& db) {
   p.read_gradient<T>("dy", dy, {}, preparation::dense);
   p.write_gradient("da", da);
   p.write_gradient("db", db);
-  submit<Formula>(on, p);
+  submit<distance_gradient>(on, p);
 }
 
-template <template <class> class Formula, class Metric, backend On, class T>
-void submit_pairwise_gradient(const On& on, const char* operation, const view<T>& dy, input<T> a,
-                              input<T> b, optional_output<T> da, optional_output<T> db,
-                              const spd_params& params) {
-  const batch_problem p = pairwise_problem<Metric>(operation, a, b, params);
+template <backend On, class T>
+void submit_pairwise_gradient(const On& on, const batch_problem& p, const view<T>& dy, input<T> a,
+                              input<T> b, optional_output<T> da, optional_output<T> db) {
   if (da) {
-    expect_shape(operation, "da", da->sizes(), a.sizes());
+    expect_shape(p.operation, "da", da->sizes(), a.sizes());
     da = with_unit_axis(*da, -3);
   }
   if (db) {
-    expect_shape(operation, "db", db->sizes(), b.sizes());
+    expect_shape(p.operation, "db", db->sizes(), b.sizes());
     db = with_unit_axis(*db, -4);
   }
-  submit_distance_gradient<Formula<Metric>>(on, p, dy, da, db);
+  submit_distance_gradient(on, p, dy, da, db);
 }
 
 }  // namespace detail::spd
@@ -80,25 +92,23 @@ void submit_pairwise_gradient(const On& on, const char* operation, const view<T>
 /// The shape of the result of `spd_distance`, `spd_squared_distance` or `log_euclidean_distance`.
 inline shape spd_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::distance_problem<spd::affine_invariant>("spd_distance", spd::shape_only(a),
-                                                      spd::shape_only(b), {})
-      .batch;
+  return spd::distance_problem("spd_distance", spd::shape_only(a), spd::shape_only(b), {}).batch;
 }
 
 /// The shape of the result of `spd_pairwise_distance` or `spd_pairwise_squared_distance`.
 inline shape spd_pairwise_distance_shape(const shape& a, const shape& b) {
   namespace spd = detail::spd;
-  return spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_distance", spd::shape_only(a),
-                                                      spd::shape_only(b), {})
+  return spd::pairwise_problem("spd_pairwise_distance", spd::shape_only(a), spd::shape_only(b), {})
       .batch;
 }
 
-/// d = ‖logm(a^-½ b a^-½)‖, in the Frobenius norm. d has the leading axes only.
+/// The distance in `params.metric`, by default ‖logm(a^-½ b a^-½)‖ in the Frobenius norm. d has the
+/// leading axes only.
 template <backend On, dtype T>
 void spd_distance(const On& on, input<T> a, input<T> b, view<T> d, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::distance_formula<spd::affine_invariant>>(
-      on, spd::distance_problem<spd::affine_invariant>("spd_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula>(
+      on, spd::distance_problem("spd_distance", a, b, params), d);
 }
 
 /// Gradients of `spd_distance`. They are 0 where the distance is at rounding level.
@@ -106,9 +116,8 @@ template <backend On, detail::spd::readable T>
 void spd_distance_backward(const On& on, view<T> dy, input<T> a, input<T> b, optional_output<T> da,
                            optional_output<T> db, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::distance_gradient<spd::affine_invariant>>(
-      on, spd::distance_problem<spd::affine_invariant>("spd_distance_backward", a, b, params), dy,
-      da, db);
+  spd::submit_distance_gradient(on, spd::distance_problem("spd_distance_backward", a, b, params),
+                                dy, da, db);
 }
 
 /// The square of `spd_distance`, which is smooth where a and b meet.
@@ -116,8 +125,8 @@ template <backend On, dtype T>
 void spd_squared_distance(const On& on, input<T> a, input<T> b, view<T> d,
                           const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::squared_distance_formula<spd::affine_invariant>>(
-      on, spd::distance_problem<spd::affine_invariant>("spd_squared_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula>(
+      on, spd::squared(spd::distance_problem("spd_squared_distance", a, b, params)), d);
 }
 
 /// Gradients of `spd_squared_distance`.
@@ -126,20 +135,19 @@ void spd_squared_distance_backward(const On& on, view<T> dy, input<T> a, input<T
                                    optional_output<T> da, optional_output<T> db,
                                    const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::squared_distance_gradient<spd::affine_invariant>>(
-      on,
-      spd::distance_problem<spd::affine_invariant>("spd_squared_distance_backward", a, b, params),
-      dy, da, db);
+  spd::submit_distance_gradient(
+      on, spd::squared(spd::distance_problem("spd_squared_distance_backward", a, b, params)), dy,
+      da, db);
 }
 
 /// d [..., A, B] holds the `spd_distance` from each matrix of a [..., A, n, n] to each matrix of b
-/// [..., B, n, n].
+/// [..., B, n, n]. If a and b are the same view, one half is computed and mirrored.
 template <backend On, dtype T>
 void spd_pairwise_distance(const On& on, input<T> a, input<T> b, view<T> d,
                            const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::distance_formula<spd::affine_invariant>>(
-      on, spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_distance", a, b, params), d);
+  spd::submit_distance<spd::pairwise_formula>(
+      on, spd::pairwise_problem("spd_pairwise_distance", a, b, params), d);
 }
 
 /// Gradients of `spd_pairwise_distance`.
@@ -148,8 +156,8 @@ void spd_pairwise_distance_backward(const On& on, view<T> dy, input<T> a, input<
                                     optional_output<T> da, optional_output<T> db,
                                     const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_pairwise_gradient<spd::distance_gradient, spd::affine_invariant>(
-      on, "spd_pairwise_distance_backward", dy, a, b, da, db, params);
+  spd::submit_pairwise_gradient(
+      on, spd::pairwise_problem("spd_pairwise_distance_backward", a, b, params), dy, a, b, da, db);
 }
 
 /// The square of `spd_pairwise_distance`.
@@ -157,10 +165,8 @@ template <backend On, dtype T>
 void spd_pairwise_squared_distance(const On& on, input<T> a, input<T> b, view<T> d,
                                    const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::squared_distance_formula<spd::affine_invariant>>(
-      on,
-      spd::pairwise_problem<spd::affine_invariant>("spd_pairwise_squared_distance", a, b, params),
-      d);
+  spd::submit_distance<spd::pairwise_formula>(
+      on, spd::squared(spd::pairwise_problem("spd_pairwise_squared_distance", a, b, params)), d);
 }
 
 /// Gradients of `spd_pairwise_squared_distance`.
@@ -169,8 +175,10 @@ void spd_pairwise_squared_distance_backward(const On& on, view<T> dy, input<T> a
                                             optional_output<T> da, optional_output<T> db,
                                             const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_pairwise_gradient<spd::squared_distance_gradient, spd::affine_invariant>(
-      on, "spd_pairwise_squared_distance_backward", dy, a, b, da, db, params);
+  spd::submit_pairwise_gradient(
+      on,
+      spd::squared(spd::pairwise_problem("spd_pairwise_squared_distance_backward", a, b, params)),
+      dy, a, b, da, db);
 }
 
 /// d = ‖logm(a) - logm(b)‖, in the Frobenius norm. d has the leading axes only.
@@ -178,8 +186,8 @@ template <backend On, dtype T>
 void log_euclidean_distance(const On& on, input<T> a, input<T> b, view<T> d,
                             const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance<spd::distance_formula<spd::log_euclidean>>(
-      on, spd::distance_problem<spd::log_euclidean>("log_euclidean_distance", a, b, params), d);
+  spd::submit_distance<spd::distance_formula>(
+      on, spd::log_euclidean_problem("log_euclidean_distance", a, b, params), d);
 }
 
 /// Gradients of `log_euclidean_distance`. They are 0 where the distance is at rounding level.
@@ -188,10 +196,8 @@ void log_euclidean_distance_backward(const On& on, view<T> dy, input<T> a, input
                                      optional_output<T> da, optional_output<T> db,
                                      const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::submit_distance_gradient<spd::distance_gradient<spd::log_euclidean>>(
-      on,
-      spd::distance_problem<spd::log_euclidean>("log_euclidean_distance_backward", a, b, params),
-      dy, da, db);
+  spd::submit_distance_gradient(
+      on, spd::log_euclidean_problem("log_euclidean_distance_backward", a, b, params), dy, da, db);
 }
 
 }  // namespace gradkern

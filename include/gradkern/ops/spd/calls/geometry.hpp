@@ -1,4 +1,5 @@
-// The maps, geodesics and parallel transport of the affine-invariant metric, with their gradients.
+// Maps and geodesics in any metric, and affine-invariant parallel transport, with their gradients.
+// The formulas below are those of the default metric.
 //
 // Matrices are [..., n, n], and only their lower triangle is read. Leading axes broadcast, and the
 // gradient of a broadcast input is summed. `{}` skips a gradient.
@@ -8,49 +9,48 @@
 
 #include "gradkern/ops/spd/batch_problem.hpp"
 #include "gradkern/ops/spd/formulas.hpp"
-#include "gradkern/ops/spd/metrics.hpp"
 
 namespace gradkern {
 namespace detail::spd {
 
 // Each of these reads the inputs that a call and its backward have in common.
 
-template <class Metric, class T>
+template <class T>
 batch_problem log_map_problem(const char* operation, const view<T>& base, const view<T>& x,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, metric_traits<Metric>::base);
-  p.read_spd("x", x, metric_traits<Metric>::point);
+  p.read_pair(manifold_traits_of(operation, params.metric), "base", base, "x", x);
   return p;
 }
 
-template <class Metric, class T>
+template <class T>
 batch_problem exp_map_problem(const char* operation, const view<T>& base, const view<T>& v,
                               const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("base", base, metric_traits<Metric>::base);
+  const metric_traits traits = manifold_traits_of(operation, params.metric);
+  p.options.metric = params.metric;
+  p.read_spd("base", base, traits.base, traits.allowed);
   p.read("v", v, preparation::symmetric, domain::finite);
   return p;
 }
 
-template <class Metric, class T>
+template <class T>
 batch_problem transport_problem(const char* operation, const view<T>& from, const view<T>& to,
                                 const view<T>& v, const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("from", from, metric_traits<Metric>::base);
-  p.read_spd("to", to, metric_traits<Metric>::point);
+  p.read_spd("from", from, preparation::base);
+  p.read_spd("to", to, preparation::symmetric);
   p.read("v", v, preparation::symmetric, domain::finite);
   return p;
 }
 
 /// `t` must outlive the problem.
-template <class Metric, class T>
+template <class T>
 batch_problem geodesic_problem(const char* operation, const view<const T>& from,
                                const view<const T>& to, const number_or_view<T>& t,
                                const spd_params& params) {
   batch_problem p(operation, params);
-  p.read_spd("from", from, metric_traits<Metric>::base);
-  p.read_spd("to", to, metric_traits<Metric>::point);
+  p.read_pair(manifold_traits_of(operation, params.metric), "from", from, "to", to);
   if (t.numbers) {
     p.add_input({array(operation, "t", *t.numbers, entry_kind::number), preparation::dense,
                  domain::finite});
@@ -82,8 +82,8 @@ inline shape spd_broadcast_shape(std::initializer_list<shape> inputs) {
 /// `t` has no axes where it is one number.
 inline shape geodesic_shape(const shape& from, const shape& to, const shape& t = {}) {
   namespace spd = detail::spd;
-  const auto p = spd::geodesic_problem<spd::affine_invariant, float>(
-      "geodesic", spd::shape_only(from), spd::shape_only(to), spd::shape_only(t), {});
+  const auto p = spd::geodesic_problem<float>("geodesic", spd::shape_only(from),
+                                              spd::shape_only(to), spd::shape_only(t), {});
   return spd::shape_of_result(p.operation, p.batch, {p.n, p.n});
 }
 
@@ -91,9 +91,9 @@ inline shape geodesic_shape(const shape& from, const shape& to, const shape& t =
 template <backend On, dtype T>
 void log_map(const On& on, input<T> base, input<T> x, view<T> v, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::log_map_problem<spd::affine_invariant>("log_map", base, x, params);
+  spd::batch_problem p = spd::log_map_problem("log_map", base, x, params);
   p.write("v", v, {p.n, p.n});
-  spd::submit<spd::log_map_formula<spd::affine_invariant>>(on, p);
+  spd::submit<spd::log_map_formula>(on, p);
 }
 
 /// Gradients of `log_map`.
@@ -101,21 +101,20 @@ template <backend On, detail::spd::readable T>
 void log_map_backward(const On& on, view<T> dy, input<T> base, input<T> x, optional_output<T> dbase,
                       optional_output<T> dx, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p =
-      spd::log_map_problem<spd::affine_invariant>("log_map_backward", base, x, params);
+  spd::batch_problem p = spd::log_map_problem("log_map_backward", base, x, params);
   p.read_gradient(dy);
   p.write_gradient("dbase", dbase);
   p.write_gradient("dx", dx);
-  spd::submit<spd::log_map_gradient<spd::affine_invariant>>(on, p);
+  spd::submit<spd::log_map_gradient>(on, p);
 }
 
 /// x = P^½ expm(P^-½ v P^-½) P^½: the point that the tangent vector v leads to from the base P.
 template <backend On, dtype T>
 void exp_map(const On& on, input<T> base, input<T> v, view<T> x, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::exp_map_problem<spd::affine_invariant>("exp_map", base, v, params);
+  spd::batch_problem p = spd::exp_map_problem("exp_map", base, v, params);
   p.write("x", x, {p.n, p.n});
-  spd::submit<spd::exp_map_formula<spd::affine_invariant>>(on, p);
+  spd::submit<spd::exp_map_formula>(on, p);
 }
 
 /// Gradients of `exp_map`.
@@ -123,12 +122,11 @@ template <backend On, detail::spd::readable T>
 void exp_map_backward(const On& on, view<T> dy, input<T> base, input<T> v, optional_output<T> dbase,
                       optional_output<T> dv, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p =
-      spd::exp_map_problem<spd::affine_invariant>("exp_map_backward", base, v, params);
+  spd::batch_problem p = spd::exp_map_problem("exp_map_backward", base, v, params);
   p.read_gradient(dy);
   p.write_gradient("dbase", dbase);
   p.write_gradient("dv", dv);
-  spd::submit<spd::exp_map_gradient<spd::affine_invariant>>(on, p);
+  spd::submit<spd::exp_map_gradient>(on, p);
 }
 
 /// y = P^½ (P^-½ Q P^-½)ᵗ P^½: the point at `t` on the shortest path, which is at P = `from` for
@@ -137,10 +135,9 @@ template <backend On, dtype T>
 void geodesic(const On& on, input<T> from, input<T> to, scalar_input<T> t, view<T> y,
               const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p =
-      spd::geodesic_problem<spd::affine_invariant>("geodesic", from, to, t, params);
+  spd::batch_problem p = spd::geodesic_problem("geodesic", from, to, t, params);
   p.write("y", y, {p.n, p.n});
-  spd::submit<spd::geodesic_formula<spd::affine_invariant>>(on, p);
+  spd::submit<spd::geodesic_formula>(on, p);
 }
 
 /// Gradients of `geodesic`. `dt` has the shape of `t`, and no axes if that is a number.
@@ -149,13 +146,12 @@ void geodesic_backward(const On& on, view<T> dy, input<T> from, input<T> to, sca
                        optional_output<T> dfrom, optional_output<T> dto, optional_output<T> dt,
                        const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p =
-      spd::geodesic_problem<spd::affine_invariant>("geodesic_backward", from, to, t, params);
+  spd::batch_problem p = spd::geodesic_problem("geodesic_backward", from, to, t, params);
   p.read_gradient(dy);
   p.write_gradient("dfrom", dfrom);
   p.write_gradient("dto", dto);
   p.write_gradient("dt", dt);
-  spd::submit<spd::geodesic_gradient<spd::affine_invariant>>(on, p);
+  spd::submit<spd::geodesic_gradient>(on, p);
 }
 
 /// out = E v Eᵀ, with E = (to from⁻¹)^½: the tangent vector v, carried along the geodesic.
@@ -163,10 +159,9 @@ template <backend On, dtype T>
 void parallel_transport(const On& on, input<T> from, input<T> to, input<T> v, view<T> out,
                         const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p =
-      spd::transport_problem<spd::affine_invariant>("parallel_transport", from, to, v, params);
+  spd::batch_problem p = spd::transport_problem("parallel_transport", from, to, v, params);
   p.write("out", out, {p.n, p.n});
-  spd::submit<spd::transport_formula<spd::affine_invariant>>(on, p);
+  spd::submit<spd::transport_formula>(on, p);
 }
 
 /// Gradients of `parallel_transport`.
@@ -175,13 +170,12 @@ void parallel_transport_backward(const On& on, view<T> dy, input<T> from, input<
                                  optional_output<T> dfrom, optional_output<T> dto,
                                  optional_output<T> dv, const spd_params& params = {}) {
   namespace spd = detail::spd;
-  spd::batch_problem p = spd::transport_problem<spd::affine_invariant>(
-      "parallel_transport_backward", from, to, v, params);
+  spd::batch_problem p = spd::transport_problem("parallel_transport_backward", from, to, v, params);
   p.read_gradient(dy);
   p.write_gradient("dfrom", dfrom);
   p.write_gradient("dto", dto);
   p.write_gradient("dv", dv);
-  spd::submit<spd::transport_gradient<spd::affine_invariant>>(on, p);
+  spd::submit<spd::transport_gradient>(on, p);
 }
 
 }  // namespace gradkern
