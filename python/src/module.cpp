@@ -55,10 +55,21 @@ nb::capsule bind(const char* name, std::vector<std::string> arguments) {
           [](void* bound) noexcept { delete static_cast<bound_operation*>(bound); }};
 }
 
+/// Raises `error` as an instance of `type`, a subclass of `gradkern.LinAlgError`.
+[[noreturn]] void raise_as(nb::handle type, const numeric_error& error) {
+  const nb::object raised = type(error.what(), error.index(), static_cast<int>(error.cause()));
+  PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  throw nb::python_error();
+}
+
 nb::list run_bound(const nb::capsule& capsule, const nb::tuple& outs, const nb::tuple& arguments) {
   auto& bound = *static_cast<bound_operation*>(capsule.data());
   tensor_call c(bound, outs, arguments);
-  perform(*bound.body, c);
+  try {
+    perform(*bound.body, c);
+  } catch (const numeric_error& error) {
+    raise_as(nb::module_::import_("gradkern._libraries.torch").attr("TorchLinAlgError"), error);
+  }
   return c.results();
 }
 
@@ -67,10 +78,7 @@ nb::object run(const char* name, nb::dict arguments, nb::handle provide, nb::han
   try {
     perform(entry_of(name).second, c);
   } catch (const numeric_error& error) {
-    const nb::object raised =
-        library.attr("error")(error.what(), error.index(), static_cast<int>(error.cause()));
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
-    throw nb::python_error();
+    raise_as(library.attr("error"), error);
   }
   return c.answer();
 }

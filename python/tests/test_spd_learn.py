@@ -99,7 +99,7 @@ def same_step(ours, peer, inputs, tolerance):
 
 
 def runners(model, *inputs):
-    return {row.runner for row in gkt.report(model, *inputs)}
+    return {row.runner for row in gkt.report(model, *inputs)} - {None}
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])

@@ -1,94 +1,97 @@
-"""Functions of a matrix that share one decomposition, with each other and with their gradients."""
+"""The matrix functions of batch norm. Each shares its decomposition with its gradient."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-import gradkern
-from gradkern import Spectrum
 from gradkern.torch import _spd
-from gradkern.torch._registry import ops
+from gradkern.torch._kernel import Kernel
+from gradkern.torch._registry import define, ops
 from gradkern.torch._spd_ops import Operation
 
-# In these operators the whole gradient goes to x, which no kernel reads, and none to its spectrum.
+ONE, BOTH = (True,), (True, True)
+EIGH = Kernel("eigh", "x symmetrize")
+BIMAP = Kernel("bimap", "x w symmetrize")
+LOGM = Kernel("logm", "x eps")
+# These take a spectrum for x.
+EXPM = Kernel("expm", "values vectors")
+EXPM_BACKWARD = Kernel("expm_backward", "dy values vectors")
+POWM = Kernel("powm", "values vectors exponent eps")
+POWM_BACKWARD = Kernel("powm_backward", "dy values vectors exponent eps")
 
 
-def power(_: Tensor, values: Tensor, vectors: Tensor, exponent: Tensor, **keywords: Any) -> Tensor:
-    return gradkern.powm(Spectrum(values, vectors), exponent, **keywords)
+def power(x: Tensor, exponent: float, eps: float | None = None) -> Tensor:
+    """`powm`, which keeps the spectrum for its backward."""
+    return _spd.apply(ops.kept_powm, [x], exponent, eps)[0]
 
 
-def power_backward(
-    dy: Tensor,
-    _: Tensor,
-    values: Tensor,
-    vectors: Tensor,
-    exponent: Tensor,
-    *,
-    wanted: list[bool],
-    **keywords: Any,
-) -> tuple[Any, ...]:
-    dx, dexponent = gradkern.powm_backward(
-        dy, Spectrum(values, vectors), exponent, wanted=(wanted[0], wanted[3]), **keywords
+def power_forward(x: Tensor, exponent: float, eps: float | None, symmetrize: bool) -> list[Tensor]:
+    spectrum = EIGH(BOTH, x, symmetrize)
+    return [*POWM(ONE, *spectrum, exponent, eps), *spectrum]
+
+
+def power_backward(dy: Tensor, *others: Any, exponent: float, eps: float | None, **_: Any) -> Any:
+    return POWM_BACKWARD((True, False), dy, *others[-2:], exponent, eps)[0]
+
+
+def exponential(x: Tensor, scale: float = 1.0) -> tuple[Tensor, Tensor]:
+    """expm(scale x), which keeps the spectrum for its backward, and the eigenvalues of scale x."""
+    y, values, _ = _spd.apply(ops.kept_expm, [x], scale)
+    return y, values.detach()
+
+
+def exponential_forward(x: Tensor, scale: float, symmetrize: bool) -> list[Tensor]:
+    values, vectors = EIGH(BOTH, x, symmetrize)
+    return [*EXPM(ONE, values.mul_(scale), vectors), values, vectors]
+
+
+def exponential_backward(dy: Tensor, *others: Any, scale: float, **_: Any) -> Any:
+    return EXPM_BACKWARD(ONE, dy, *others[-2:])[0].mul_(scale)
+
+
+def kept(name: str, params: tuple[str, ...], forward: Any, backward: Any) -> Operation:
+    """As with `floored`, only the first result has a gradient."""
+    return Operation(
+        name,
+        "x",
+        lambda x: [x, x[:-1], x],
+        "y values vectors",
+        params,
+        "values vectors",
+        forward,
+        backward,
     )
-    return dx, None, None, dexponent
-
-
-def exponential(_: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-    return gradkern.expm(Spectrum(values, vectors))
-
-
-def exponential_backward(
-    dy: Tensor, _: Tensor, values: Tensor, vectors: Tensor, **__: Any
-) -> tuple[Any, ...]:
-    return gradkern.expm_backward(dy, Spectrum(values, vectors)), None, None
-
-
-Operation(
-    "decomposed_powm",
-    "x values vectors exponent",
-    lambda x, *_: x,
-    forward=power,
-    backward=power_backward,
-    symmetric=False,
-).register()
-Operation(
-    "decomposed_expm",
-    "x values vectors",
-    lambda x, *_: x,
-    params=(),
-    forward=exponential,
-    backward=exponential_backward,
-    symmetric=False,
-).register()
-
-
-def number_like(x: Tensor, number: float) -> Tensor:
-    return x.new_full((), number, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
 class Decomposed:
-    """Symmetric matrices [..., n, n], and their spectra. `values` has a gradient."""
+    """Symmetric matrices [..., n, n], whose spectra serve both a power and the exponent for it.
+    `values` has a gradient."""
 
     def __init__(self, x: Tensor) -> None:
         self.values, vectors = _spd.eigh(x)
         self.x, self.vectors = x, vectors.detach()
 
-    def power(self, exponent: float | Tensor, eps: float | None = None) -> Tensor:
+    def power(self, exponent: Tensor, eps: float | None = None) -> Tensor:
         """`exponent` broadcasts to the leading axes, and `eps` floors the eigenvalues."""
-        if not isinstance(exponent, Tensor):
-            exponent = number_like(self.x, exponent)
-        return _spd.apply(ops.decomposed_powm, [*self.operands(), exponent], eps)
-
-    def exp(self) -> Tensor:
-        return _spd.apply(ops.decomposed_expm, self.operands())
+        operands = [self.x, self.values.detach(), self.vectors, exponent]
+        return _spd.apply(ops.decomposed_powm, operands, eps)
 
     def squared_distance_to_identity(self, eps: float | None = None) -> Tensor:
         values = self.values if eps is None else self.values.clamp(min=eps)
         return values.log().square().sum(-1)
 
-    def operands(self) -> list[Tensor]:
-        return [self.x, self.values.detach(), self.vectors]
+
+def decomposed_forward(_: Tensor, *operands: Tensor, eps: float | None) -> Any:
+    return POWM(ONE, *operands, eps)[0]
+
+
+def decomposed_backward(
+    dy: Tensor, _: Tensor, *operands: Tensor, wanted: list[bool], eps: float | None
+) -> tuple[Any, ...]:
+    """The whole gradient goes to x, which no kernel reads, and none to its spectrum."""
+    dx, dexponent = POWM_BACKWARD((wanted[0], wanted[3]), dy, *operands, eps)
+    return dx, None, None, dexponent
 
 
 class Floors(NamedTuple):
@@ -103,16 +106,41 @@ class Floors(NamedTuple):
 def karcher_flow(x: Tensor, steps: int, floors: Floors) -> Tensor:
     """Where that many whole steps down the gradient take the arithmetic mean of x [B, ..., n, n],
     towards its Karcher mean. The result is a constant to autograd."""
-    x = x.detach()
+    return _spd.apply(
+        ops.karcher_flow, [x.detach()], steps, floors.root, floors.inverse_root, floors.log
+    )
+
+
+def flow(
+    x: Tensor, steps: int, root: float | None, inverse_root: float | None, log: float | None
+) -> Tensor:
     mean = x.mean(0)
     for _ in range(steps):
-        start = Decomposed(mean)
-        whitened = _spd.bimap(x, start.power(-0.5, floors.inverse_root))
-        step = _spd.logm(whitened, eps=floors.log).mean(0)
-        mean = _spd.bimap(_spd.expm(step), start.power(0.5, floors.root))
-    return mean
+        start = EIGH(BOTH, mean, True)
+        (whitened,) = BIMAP(ONE, x, *POWM(ONE, *start, -0.5, inverse_root), True)
+        step = LOGM(ONE, whitened, log)[0].mean(0)
+        (moved,) = EXPM(ONE, *EIGH(BOTH, step, False))
+        (mean,) = BIMAP(ONE, moved, *POWM(ONE, *start, 0.5, root), False)
+    return mean.contiguous()
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """In float64, which neither autocast nor TF32 lowers."""
-    return (a.double() @ b.double()).to(a.dtype)
+    return a @ b if a.dtype == b.dtype == torch.float64 else (a.double() @ b.double()).to(a.dtype)
+
+
+kept("kept_powm", ("float exponent", "float? eps"), power_forward, power_backward).register()
+kept("kept_expm", ("float scale",), exponential_forward, exponential_backward).register()
+Operation(
+    "decomposed_powm",
+    "x values vectors exponent",
+    lambda x, *_: x,
+    forward=decomposed_forward,
+    backward=decomposed_backward,
+    symmetric=False,
+).register()
+define(
+    "karcher_flow(Tensor x, int steps, float? root, float? inverse_root, float? log) -> Tensor",
+    flow,
+    lambda x, *_: x.new_empty(x.shape[1:]),
+)

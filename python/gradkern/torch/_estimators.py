@@ -1,10 +1,10 @@
 """What rank-deficient data needs: sample weights, shrinkage, and the subspace that a set shares."""
 
+import torch
 from torch import Tensor
 
 import gradkern
 from gradkern._params import Shrinkage, ShrinkageTarget
-from gradkern.torch._decomposed import number_like
 from gradkern.torch._registry import ops, require_tensors
 from gradkern.torch._spd import apply
 from gradkern.torch._spd_ops import Operation, matrix, with_shrinkage
@@ -56,5 +56,5 @@ def shrink(x: Tensor, amount: float | Tensor, *, target: ShrinkageTarget = "iden
     if not isinstance(amount, Tensor):
         if not 0 <= amount <= 1:
             raise ValueError(f"shrink: amount is {amount}, but must be from 0 to 1")
-        amount = number_like(x, amount)
+        amount = x.new_full((), amount, dtype=torch.promote_types(x.dtype, torch.float32))
     return apply(ops.shrink, [x, amount], target)

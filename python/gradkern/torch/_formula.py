@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradkern.torch._operator import Function
-from gradkern.torch._registry import differentiate_either, forbid_second_derivative
+from gradkern.torch._operator import Function, recording
+from gradkern.torch._registry import differentiate_either, forbid_second_derivative, needs_aten
 
 
 def differentiate_with_formula(
@@ -39,6 +39,11 @@ def for_each_input(ctx: Any, leading: Sequence[Tensor | None]) -> tuple[Any, ...
     needs = ctx.needs_input_grad
     wanted = [gradient if need else None for gradient, need in zip(leading, needs, strict=False)]
     return *wanted, *[None] * (len(needs) - len(wanted))
+
+
+def is_plain_backward(dy: Tensor) -> bool:
+    """Whether a backward pass builds no graph, and has no mode, transform or batch of gradients."""
+    return not (torch.is_grad_enabled() or needs_aten()) and recording((dy,)) is not None
 
 
 def gradients_by_formula(formula: Function, ctx: Any, dy: Tensor) -> list[Tensor | None]:

@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.parametrize import is_parametrized
 
 import gradkern
 from gradkern.torch import _spd
-from gradkern.torch._decomposed import Decomposed, Floors, karcher_flow, product
-from gradkern.torch._formula import gradients_by_formula
-from gradkern.torch._operator import as_function, recording
-from gradkern.torch._registry import needs_aten, ops
+from gradkern.torch._cayley import cayley, is_cayley
+from gradkern.torch._decomposed import Decomposed, Floors, exponential, karcher_flow, power, product
+from gradkern.torch._formula import gradients_by_formula, is_plain_backward
+from gradkern.torch._kernel import Kernel
+from gradkern.torch._operator import as_function
+from gradkern.torch._registry import ops
 from gradkern.torch._spd_ops import floored
 from gradkern.torch._spdnet import upper_triangle
 
@@ -27,6 +30,8 @@ from gradkern.torch._spdnet import upper_triangle
 for name in ("reeig", "logeig"):
     dataclasses.replace(floored(name), name=f"lower_{name}", symmetric=False).register()
 
+BIMAP = Kernel("bimap", "x w")
+BIMAP_BACKWARD = Kernel("bimap_backward", "dy x w")
 ASYMMETRIC = "its input is not a batch of symmetric matrices"
 
 
@@ -53,21 +58,18 @@ def seems_symmetric(x: Tensor) -> bool:
     return bool((first - first.mT).norm() <= 1e3 * torch.finfo(x.dtype).eps * first.norm())
 
 
-def is_plain_backward(dy: Tensor) -> bool:
-    return not (torch.is_grad_enabled() or needs_aten()) and recording((dy,)) is not None
-
-
 def congruence_forward(ctx: Any, x: Tensor, a: Tensor) -> Tensor:
     ctx.save_for_backward(x, a)
     ctx.params = None
-    return gradkern.bimap(x, a)
+    y: Tensor = BIMAP((True,), x, a)[0]
+    return y
 
 
 def congruence_backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
     """spd_learn's is two products, so its dx is symmetric only where dy is."""
     wanted = ctx.needs_input_grad
     if is_plain_backward(dy) and (not wanted[0] or torch.equal(dy, dy.mT)):
-        return gradkern.bimap_backward(dy, *ctx.saved_tensors, wanted=wanted)
+        return tuple(BIMAP_BACKWARD(wanted, dy, *ctx.saved_tensors))
     return tuple(gradients_by_formula(lambda _, x, a: a @ x @ a.mT, ctx, dy))
 
 
@@ -112,8 +114,12 @@ def logarithm(x: Tensor) -> Tensor:
     return result
 
 
-def exponential(x: Tensor) -> Tensor:
-    return Decomposed(x).exp()
+def parametrization_of(layer: Any, name: str) -> tuple[Any, Tensor] | None:
+    """The one module that computes that attribute, and its parameter, if there is such a one."""
+    if not is_parametrized(layer, name):
+        return None
+    steps = layer.parametrizations[name]
+    return (steps[0], steps.original) if len(steps) == 1 and hasattr(steps, "original") else None
 
 
 def cov_layer(layer: Any, x: Tensor) -> Tensor | str:
@@ -132,7 +138,9 @@ def bimap(layer: Any, x: Tensor) -> Tensor | str:
         return ASYMMETRIC
     if layer.increase_dim is not None:
         x = layer.increase_dim(x)
-    return congruence(x, layer.weight.mT)
+    step = parametrization_of(layer, "weight")
+    weight = cayley(step[1], step[0].base) if step and is_cayley(*step) else layer.weight
+    return congruence(x, weight.mT)
 
 
 def reeig(layer: Any, x: Tensor) -> Tensor:
@@ -157,15 +165,15 @@ def expeig(layer: Any, x: Tensor) -> Tensor | str:
         if (n := math.isqrt(x.shape[-1])) ** 2 != x.shape[-1]:
             return "its input is no flattened square"
         x = x.unflatten(-1, (n, n))
-    return exponential(x).to(device=layer.device) if seems_symmetric(x) else ASYMMETRIC
+    return exponential(x)[0].to(device=layer.device) if seems_symmetric(x) else ASYMMETRIC
 
 
 def definite_parameter(_: Any, x: Tensor) -> Tensor:
-    return exponential(x)
+    return exponential(x)[0]
 
 
 def residual(layer: Any, x: Tensor, y: Tensor) -> Tensor:
-    return exponential(logarithm(x) + logarithm(y)).to(device=layer.device, dtype=layer.dtype)
+    return exponential(logarithm(x) + logarithm(y))[0].to(device=layer.device, dtype=layer.dtype)
 
 
 def batch_mean(layer: Any, x: Tensor, floors: Floors) -> Tensor:
@@ -176,12 +184,15 @@ def moved_mean(layer: Any, mean: Tensor) -> Tensor:
     return _spd.geodesic(layer.running_mean.detach(), mean, layer.momentum)
 
 
-def inverse_root(x: Tensor, floors: Floors) -> Tensor:
-    return Decomposed(x).power(-0.5, floors.inverse_root)
-
-
-def root(x: Tensor, floors: Floors) -> Tensor:
-    return Decomposed(x).power(0.5, floors.root)
+def root_of_bias(layer: Any, floor: float | None) -> Tensor | None:
+    """The root of an exponential takes one decomposition, unless it reaches the floor."""
+    definite = sys.modules["spd_learn.modules"].SymmetricPositiveDefinite
+    step = parametrization_of(layer, "bias")
+    if step and type(step[0]) is definite and step[0].mapping == "exp":
+        root, log_roots = exponential(step[1], 0.5)
+        if floor is None or 2 * float(log_roots.min()) > math.log(floor):
+            return root
+    return None if (bias := layer.bias) is None else power(bias, 0.5, floor)
 
 
 def mean_norm(layer: Any, x: Tensor) -> Tensor | str:
@@ -189,9 +200,9 @@ def mean_norm(layer: Any, x: Tensor) -> Tensor | str:
         return ASYMMETRIC
     floors = floors_of(x)
     mean = batch_mean(layer, x, floors) if layer.training else layer.running_mean
-    carry = inverse_root(mean, floors)
-    if (bias := layer.bias) is not None:
-        carry = product(root(bias, floors), carry)
+    carry = power(mean, -0.5, floors.inverse_root)
+    if (root := root_of_bias(layer, floors.root)) is not None:
+        carry = product(root, carry)
     y = congruence(x, carry)
     if layer.training:
         layer.running_mean = moved_mean(layer, mean)
@@ -213,15 +224,15 @@ def mean_and_variance_norm(layer: Any, x: Tensor) -> Tensor | str:
         return ASYMMETRIC
     floors = floors_of(x)
     mean = batch_mean(layer, x, floors) if layer.training else layer.running_mean
-    centred = Decomposed(congruence(x, inverse_root(mean, floors)))
+    centred = Decomposed(congruence(x, power(mean, -0.5, floors.inverse_root)))
     variance = layer.running_var
     if layer.training:
         variance = centred.squared_distance_to_identity(floors.log).mean(0)[None, ..., None]
-    weight, bias = layer.weight, layer.bias
+    weight = layer.weight
     exponent = (1.0 if weight is None else weight) * (variance + layer.eps).rsqrt()
     y = floored_power(centred, exponent.squeeze(-1), floors.power)
-    if bias is not None:
-        y = congruence(y, root(bias, floors))
+    if (root := root_of_bias(layer, floors.root)) is not None:
+        y = congruence(y, root)
     if layer.training:
         layer.running_mean = moved_mean(layer, mean)
         layer.running_var = moved(layer, layer.running_var, variance.detach())
@@ -259,7 +270,7 @@ def log_euclidean_norm(layer: Any, x: Tensor) -> Tensor:
         return squares.mean()
 
     factor, variance = lie_scale(layer, x, measure)
-    y = exponential((centred if factor is None else factor * centred) + logarithm(layer.bias))
+    y = exponential((centred if factor is None else factor * centred) + logarithm(layer.bias))[0]
     if layer.training:
         layer.running_mean = moved(layer, layer.running_mean, mean)
         layer.running_var = moved(layer, layer.running_var, variance)
@@ -270,14 +281,14 @@ def affine_invariant_norm(layer: Any, x: Tensor) -> Tensor:
     floors = floors_of(x)
 
     def deformed(matrices: Tensor, exponent: float) -> Tensor:
-        return matrices if exponent == 1 else Decomposed(matrices).power(exponent, floors.power)
+        return matrices if exponent == 1 else power(matrices, exponent, floors.power)
 
     x, bias = deformed(x, layer.theta), deformed(layer.bias, layer.theta)
     mean = batch_mean(layer, x, floors) if layer.training else layer.running_mean
     if layer.congruence == "cholesky":
         whitener, colouring = torch.linalg.cholesky(mean).inverse(), torch.linalg.cholesky(bias)
     else:
-        whitener, colouring = inverse_root(mean, floors), root(bias, floors)
+        whitener, colouring = power(mean, -0.5, floors.inverse_root), power(bias, 0.5, floors.root)
     centred = Decomposed(congruence(x, whitener))
 
     def measure() -> Tensor:

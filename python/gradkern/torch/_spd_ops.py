@@ -1,6 +1,7 @@
 """The table of SPD operations, and the one way in which they are all registered."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 import gradkern
-from gradkern._call import one, several
+from gradkern.torch._kernel import Kernel
 from gradkern.torch._operator import Function
 from gradkern.torch._registry import define, differentiate, forbid_second_derivative, ops
 
@@ -131,25 +132,31 @@ def mean(x: Sizes, weights: Sizes | None) -> list[int]:
     return [*torch.broadcast_shapes(x[:-3], () if weights is None else weights[:-1]), *x[-2:]]
 
 
+def direct(operation: str, tensors: str, results: int = 1) -> Function:
+    """Stands for `gradkern.<operation>` on those tensors, and spares the layers of a small network
+    the time that it takes to export them."""
+    kernel = functools.cache(lambda *keywords: Kernel(operation, " ".join([tensors, *keywords])))
+
+    def call(*given: Any, wanted: Sequence[bool] = (True,) * results, **keywords: Any) -> Any:
+        found = kernel(*keywords)(tuple(wanted), *given, *keywords.values())
+        return found if results > 1 else found[0]
+
+    return call
+
+
 def floored(name: str) -> Operation:
     """SPDNet's hot layers also return a spectrum, so that the backward need not find one. No caller
     sees it. Marked as non-differentiable, it would make a second derivative zero in silence."""
 
-    def forward(x: Tensor, **keywords: Any) -> tuple[Tensor, ...]:
-        return several(name, 3, None, None, x=x, **keywords)
-
-    def backward(dy: Tensor, *others: Any, **keywords: Any) -> Any:
-        *_, levels, vectors = others
-        return one(f"{name}_backward", None, dy=dy, levels=levels, vectors=vectors, **keywords)
-
+    backward = direct(f"{name}_backward", "dy levels vectors")
     return Operation(
         name,
         "x",
         lambda x: [x, [*x[:-1], 3], x],
         results="y levels vectors",
         saved="levels vectors",
-        forward=forward,
-        backward=backward,
+        forward=direct(name, "x", 3),
+        backward=lambda dy, _, __, *spectrum, **keywords: backward(dy, *spectrum, **keywords),
         keeps_spectrum=True,
     )
 
@@ -207,7 +214,14 @@ OPERATIONS = [
         forward=lambda x, exponent, **keywords: gradkern.powm(x, exponent.item(), **keywords),
         backward=power_backward,
     ),
-    Operation("bimap", "x w", lambda x, w: [*batch(x, w), w[-2], w[-2]], params=()),
+    Operation(
+        "bimap",
+        "x w",
+        lambda x, w: [*batch(x, w), w[-2], w[-2]],
+        params=(),
+        forward=direct("bimap", "x w"),
+        backward=direct("bimap_backward", "dy x w", 2),
+    ),
     Operation("spd_batch_norm", "x mean bias", matrix),
     Operation("log_map", "base x", matrix, params=IN_METRIC),
     Operation("exp_map", "base v", matrix, params=IN_METRIC),
@@ -247,7 +261,15 @@ OPERATIONS = [
     ),
     Operation("log_euclidean_mean", "x weights", mean, saved="x y weights"),
     Operation("stiefel_project", "w g", matrix, params=(), symmetric=False),
-    Operation("stiefel_retract", "w step", matrix, params=(), symmetric=False),
+    Operation(
+        "stiefel_retract",
+        "w step",
+        matrix,
+        params=(),
+        symmetric=False,
+        forward=direct("stiefel_retract", "w v"),
+        backward=direct("stiefel_retract_backward", "dy w v", 2),
+    ),
 ]
 
 for operation in OPERATIONS:

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch import _spd
-from gradkern.torch._decomposed import Decomposed, Floors, karcher_flow, product
+from gradkern.torch._decomposed import Decomposed, Floors, exponential, karcher_flow, power, product
 from gradkern.torch._estimators import weighted_covariance
 from gradkern.torch._spd_computed import ReadOnly, lost_write
 
@@ -313,8 +313,8 @@ class SPDBatchNorm(nn.Module):
             x = above_rounding(_spd.reeig(x, self.eps))
         # Training may change the running mean before this call's backward.
         mean = self.mean_of(x) if training else self.running_mean.clone()
-        whitener = Decomposed(mean).power(-0.5)
-        root = None if self.log_bias is None else Decomposed(self.log_bias / 2).exp()
+        whitener = power(mean, -0.5)
+        root = None if self.log_bias is None else exponential(self.log_bias, 0.5)[0]
         variance = None
         if self.dispersion:
             y, variance = self.rescaled(_spd.bimap(x, whitener), training)
