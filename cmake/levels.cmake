@@ -1,5 +1,16 @@
 # Settles GRADKERN_LEVELS. Sets `gradkern_levels` to the instruction sets that the compiled library
 # holds, best first, and `gradkern_flags_LEVEL` to the flags of each.
+#
+# To add an instruction set:
+# 1. Name it in cpu/isa.hpp, by the compiler's macros. In build_info.hpp, add that name at the end
+#    of `isa` and of its `to_string`, and detect it in `best_isa`. Give it its flags below.
+# 2. Give it a table in cpu/tuning/, with its registers, tiles and caches, and select that table in
+#    `tuning_for`, in cpu/arch.hpp.
+# 3. Run the tests. Everything in cpu/intrinsics.hpp has a portable form.
+# 4. Add fast paths to that file where the portable ones are slow: partial loads and stores, and
+#    16-bit conversions.
+# 5. Check in the assembly of cpu/ukernels/gemm.hpp that a tile does not spill, and run the tuner
+#    and the benchmarks.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(gradkern_known_levels avx512 avx2 sse)
   set(gradkern_flags_sse -march=x86-64)

@@ -1,3 +1,18 @@
+# Each folder that mirrors the library is a Catch2 program. Files with `_cpu` in their name are for
+# the CPU alone, and a family's others also make its GPU program.
+#
+#   [threads]  calls from or on many threads
+#   [heap]     failed allocations; like guarded scratch, they need glibc and no sanitizer
+#   [heavy]    left out under qemu, where they take minutes
+#   [card]     left out on the GPU's emulator, likewise
+#   [long]     great sizes on the CPU, which do not run by default
+#   [huge]     great sizes on a GPU that has the memory, but not under compute-sanitizer
+#
+# In support/, `placed` makes a guarded tensor in any layout, and `check_refused` checks that a
+# refusal names its cause and writes nothing. survival.hpp tests failed allocations and threads, and
+# scale.hpp great sizes. A seeded coin picks a tensor's guarded end. GRADKERN_TEST_EDGE=start or end
+# fixes it, so that a fault seen in a whole run repeats in one test.
+
 gradkern_require(Catch2)
 gradkern_require(nlohmann_json)
 find_package(Threads REQUIRED)

@@ -1,4 +1,13 @@
 # Enforces which headers may include and name what. Run as: cmake -D ROOT=include/gradkern -P ...
+#
+# The rules' reasons:
+# - core and ops include no kernel or library, so a new back end can reuse every check without
+#   taking on xsimd or Eigen.
+# - The back ends never include each other, so the CPU cannot fall back on the loops that it is
+#   tested against.
+# - One file names OpenMP, so an executor replaces it in one place.
+# - One file has intrinsics, so each kernel is written once, on xsimd.
+# - Only the PTX headers have PTX, so the emulator need replace no others.
 cmake_minimum_required(VERSION 3.21)
 
 get_filename_component(ROOT ${ROOT} ABSOLUTE)

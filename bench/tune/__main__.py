@@ -2,6 +2,7 @@
 
 Timings are kept in timings/ISA/MACHINE.csv by layer and proposal. Their work is counted again for
 each fit, so they outlast a change to an estimate, but not one to a kernel: see --forget.
+After changing an estimate, run with --seconds 0.
 """
 
 import argparse

@@ -1,3 +1,10 @@
+// level      layers
+// encoder    3x3x3 1 to 16, 3x3x3 16 to 16 (the skip)
+// half size  max pool 2 in ceil mode, 3x3x3 16 to 32, depthwise 3x3x3, 3x3x3 32 to 32
+// decoder    transposed 2x2x2 of stride 2, 32 to 16, cropped and added to the skip; 3x3x3 16 to 16
+// head       1x1x1 16 to 2, log-softmax
+//
+// Each 3x3x3 convolution has padding 1, and a fused bias and ReLU. Weights start as PyTorch's do.
 #include "unet/network.hpp"
 
 namespace unet {

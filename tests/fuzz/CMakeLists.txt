@@ -1,4 +1,6 @@
 # libFuzzer programs for the shape checks of each family, for views, and for the .npy reader.
+# To see the arguments of an input that failed, run its fuzzer on it with GRADKERN_FUZZ_TRACE=1.
+# Then keep it as an ordinary test, in a limits_*test.cpp.
 option(GRADKERN_FUZZ "Build the libFuzzer programs, which need clang" OFF)
 if(NOT GRADKERN_FUZZ)
   return()
