@@ -20,10 +20,11 @@ struct conv_choice {
 };
 
 /// Small groups would leave the tensor cores nearly empty, so they go to the depthwise engine. They
-/// never take TF32, not even where `run_chosen` has to fall back on the tensor cores.
+/// never take TF32, not even where they have to fall back on the tensor cores.
 template <template <class> class Problem, class T>
 conv_choice choose(const cuda& on, const Problem<T>& p) {
-  if (depthwise::admits(p)) return {conv_engine::depthwise, false};
+  if (depthwise::has_small_groups(p))
+    return {depthwise::admits(p) ? conv_engine::depthwise : conv_engine::mma, false};
   const bool tf32 = on.tf32 && std::is_same_v<T, float>;
   const bool on_wgmma = (tf32 || sizeof(T) == 2) && wgmma::admits(p);
   return {on_wgmma ? conv_engine::wgmma : conv_engine::mma, tf32};

@@ -11,6 +11,8 @@
 namespace gradkern::detail::gpu {
 
 inline constexpr int share_threads = 256;
+/// A thread adds so many shares in their own type, and those runs in f64.
+inline constexpr int share_run = 64;
 
 /// How the threads that hold parts of one sum combine them.
 enum class combine_order { pairwise, sequential };
@@ -75,11 +77,17 @@ __global__ void __launch_bounds__(share_threads, 4)
   if constexpr (requires { sink.first_sum(number); }) first = sink.first_sum(number);
   await_previous_kernel();
   const index_t shares = first < table.size ? table.shares : 0;
-  packet<typename Sink::sum, Sink::lanes> totals{};
+  double wide[Sink::lanes]{};
+  for (index_t share = thread_index() / width; share < shares;) {
+    const index_t end = min(share + index_t{share_run} * sink.ways, shares);
+    packet<typename Sink::sum, Sink::lanes> run{};
 #pragma unroll 8
-  for (index_t share = thread_index() / width; share < shares; share += sink.ways) {
-    totals += load_packet<Sink::lanes>(table.sums + share * table.size + first);
+    for (; share < end; share += sink.ways)
+      run += load_packet<Sink::lanes>(table.sums + share * table.size + first);
+    for (int i = 0; i < Sink::lanes; ++i) wide[i] += run[i];
   }
+  packet<typename Sink::sum, Sink::lanes> totals;
+  for (int i = 0; i < Sink::lanes; ++i) totals[i] = static_cast<typename Sink::sum>(wide[i]);
   if (sink.ways > 1) totals = combine_threads<Sink::order>(totals, width);
   sink.write(totals, first, thread_index() < width && first < table.size);
 }

@@ -10,6 +10,11 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
+/// The most additions that a term goes through in one thread, each of which may lose half a last
+/// bit of the sum. The bound for any f32 input allows 1677, and joining the threads takes the rest.
+template <class T>
+inline constexpr int max_chain_terms = sizeof(T) == 4 ? 1400 : 4096;
+
 /// A tap, and the source that it meets.
 struct tap_source {
   int tap, source;

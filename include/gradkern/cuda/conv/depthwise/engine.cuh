@@ -52,6 +52,8 @@
 // family takes.
 #pragma once
 
+#include <numeric>
+
 #include "gradkern/cuda/conv/depthwise/arrange.cuh"
 #include "gradkern/cuda/conv/depthwise/banded/choose.cuh"
 #include "gradkern/cuda/conv/depthwise/sliding_data.cuh"
@@ -69,14 +71,31 @@ inline bool has_small_groups(index_t groups, index_t source_channels, index_t ta
          weights <= 128;
 }
 
-// These look at the channels alone, so their answer holds for any strides that a plan later meets.
 template <class T>
-bool admits(const conv_data_problem<T>& p) {
+bool has_small_groups(const conv_data_problem<T>& p) {
   return has_small_groups(p.groups, p.source_channels(), p.target_channels());
 }
 template <class T>
-bool admits(const conv_weight_problem<T>& p) {
+bool has_small_groups(const conv_weight_problem<T>& p) {
   return has_small_groups(p.groups, p.x_channels(), p.y_channels());
+}
+
+/// Whether the engine is accurate enough for a problem with small groups. A thread adds all terms
+/// of a target in one chain, and going backward a target meets only the taps of its phase. The
+/// answer holds for any strides that a plan later meets.
+template <class T>
+bool admits(const conv_data_problem<T>& p) {
+  index_t terms = p.source_channels();
+  for (const window_axis& axis : p.win.axes) {
+    const index_t period = axis.stride / std::gcd(axis.stride, axis.dilation);
+    terms = capped_product(terms, ceil_div(axis.kernel, p.way == direction::forward ? 1 : period));
+  }
+  return terms <= max_chain_terms<T>;
+}
+/// A weight gradient cuts its chains by itself.
+template <class T>
+bool admits(const conv_weight_problem<T>& /*p*/) {
+  return true;
 }
 
 /// Calls `attempt(window)` for each `register_window` that could serve, until one returns true.

@@ -18,8 +18,7 @@ struct segment {
   int first_row;
 };
 
-/// The most terms that a thread adds in one chain. More would lose accuracy.
-inline constexpr int max_chain_terms = 4096;
+inline constexpr int max_segment_rows = 512;
 
 /// The rows in a segment. Each segment loads its weights and its carried rows anew, so the columns
 /// are cut only as far as it takes to give the device's `resident` threads work. Strided layers are
@@ -32,7 +31,7 @@ int segment_length(int rows, index_t columns, index_t resident) {
   const index_t wanted =
       waves > 1 ? (waves * resident + columns / 2) / columns : resident / columns;
   const auto cuts = static_cast<int>(std::clamp<index_t>(wanted, 1, ceil_div_int(rows, shortest)));
-  const int length = std::min(ceil_div_int(rows, cuts), max_chain_terms / 8);
+  const int length = std::min(ceil_div_int(rows, cuts), max_segment_rows);
   return ceil_div_int(length + Window::carried, Window::rows_completed) * Window::rows_completed -
          Window::carried;
 }

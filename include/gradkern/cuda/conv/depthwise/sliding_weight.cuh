@@ -106,7 +106,7 @@ bool try_sliding_weight(const cuda& on, const conv_weight_problem<T>& problem,
   // channels-first tensor, so only there are two waves of blocks worth it.
   const int blocks = grid.resident_blocks * (pass.target.channels_last ? 1 : 2);
   const int rounds = std::min(ceil_div_int(all_rounds, std::max(blocks / as_int(grid.slabs), 1)),
-                              max_chain_terms / grid.length);
+                              max_chain_terms<T> / grid.length);
   const int shares = ceil_div_int(all_rounds, rounds);
   const int used = ceil_div_int(grid.threads, warp_size) * warp_size;
   const launch_shape shape{grid.slabs.value() * shares, used,

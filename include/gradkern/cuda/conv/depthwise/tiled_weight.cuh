@@ -10,6 +10,9 @@
 
 namespace gradkern::detail::gpu::depthwise {
 
+/// The most columns that a thread sums before it adds them to its totals.
+inline constexpr int chain_columns = 8;
+
 /// Some neighbouring taps of one set, whose sums a thread keeps.
 struct tap_run {
   int set, first;
@@ -44,6 +47,7 @@ struct tiled_weight_job : weight_columns<T> {
   column_order weight_order;
   divisor run_count, reducer_size, parts, group_tiles, tile_a, tile_b;
   int reducers, block_reducers;
+  int chains;  // of a thread, in one tile
 };
 
 /// The weights that a reducer sums, counted from the first group of its tile.
@@ -79,20 +83,21 @@ __device__ __forceinline__ void add_strip(A (&sums)[Members][Taps], const A* sou
   }
 }
 
-/// Sums a thread's columns of the staged tile, and adds that to its `totals`. Two levels of sums
-/// keep the rounding error small.
+/// Sums `chain_columns` of a thread's columns of the staged tile, from column `first` on, and adds
+/// that to its `totals`.
 template <class Strip, int Taps, class T, class A>
-__device__ __forceinline__ void add_tile(A* totals, const tiled_weight_job<T>& job,
-                                         const tile_order::corner& corner, const A* sources,
-                                         const A* targets, const column_index& weight_column,
-                                         int rank) {
+__device__ __forceinline__ void add_columns(A* totals, const tiled_weight_job<T>& job,
+                                            const tile_order::corner& corner, const A* sources,
+                                            const A* targets, const column_index& weight_column,
+                                            int first) {
   const column_index& extent = job.tiles.shape().columns;
   const int rows = min(job.tiles.shape().rows,
                        steps_below(job.target.rows - corner.target_row, job.rows.target_period));
-  const int columns = min(extent.n, job.target.sizes.n - corner.target.n) * extent.a * extent.b;
+  const int end = min(min(extent.n, job.target.sizes.n - corner.target.n) * extent.a * extent.b,
+                      first + chain_columns * as_int(job.reducer_size));
   const int member_pitch = job.staged_targets.pitch.member;
   A sums[Strip::members][Taps] = {};
-  for (int i = rank; i < columns; i += as_int(job.reducer_size)) {
+  for (int i = first; i < end; i += as_int(job.reducer_size)) {
     int n = i;
     const int b = job.tile_b.peel(n);
     const int a = job.tile_a.peel(n);
@@ -149,10 +154,12 @@ __global__ void __launch_bounds__(Strip::threads, sizeof(T) > 4 ? 2 : 4)
     stage_columns<16>(targets, job.staged_targets, job.target_order, job.target, corner.target,
                       {corner.target_row, job.rows.target_period});
     __syncthreads();
-    if (reducer < reducers) {
+#pragma unroll 1
+    for (int chain = 0; reducer < reducers && chain < job.chains; ++chain) {
+      const int first = rank + chain * chain_columns * as_int(job.reducer_size);
       with_taps<max_run_taps>(job.runs.length, [&](auto count) {
-        add_tile<Strip, decltype(count)::value>(totals + thread_index(), job, corner, own_sources,
-                                                own_targets, own.column, rank);
+        add_columns<Strip, decltype(count)::value>(totals + thread_index(), job, corner,
+                                                   own_sources, own_targets, own.column, first);
       });
     }
     __syncthreads();
@@ -204,6 +211,8 @@ bool try_tiled_weight(const cuda& on, const conv_weight_problem<T>& problem,
   weights.group = t->columns.group;
   const int reducers = static_cast<int>(weights.count()) * runs.count;
   const int block_reducers = even_piece(reducers, threads);
+  const int chains = ceil_div_int(t->columns.n * t->columns.a * t->columns.b,
+                                  threads / block_reducers * chain_columns);
   const shared_columns<A> sources = source_columns<A>(pass, *t);
   const tiled_weight_job<T> job{pass,
                                 {pass, *t},
@@ -220,12 +229,15 @@ bool try_tiled_weight(const cuda& on, const conv_weight_problem<T>& problem,
                                 t->columns.a,
                                 t->columns.b,
                                 reducers,
-                                block_reducers};
+                                block_reducers,
+                                chains};
   if (job.tiles.count() > max_blocks / 2) return false;
   const index_t share_blocks = job.parts.value() * job.group_tiles.value();
   const int tiles = static_cast<int>(job.tiles.count());
   const auto wanted = ceil_div(blocks_per_multiprocessor * device.multiprocessors, share_blocks);
-  const int shares = ceil_div_int(tiles, ceil_div_int(tiles, static_cast<int>(wanted)));
+  const int most_tiles = (max_chain_terms<T> - chain_columns * limits.rows) / chains;  // of a block
+  const int shares =
+      ceil_div_int(tiles, std::min(ceil_div_int(tiles, static_cast<int>(wanted)), most_tiles));
   sum_in_shares(
       on, problem, pass.weights, shares, [&](const queue& q, const gradient_sink<T>& sink) {
         q.launch(tiled_weight<T, Strip>, {share_blocks * shares, threads, bytes(*t)}, job, sink);

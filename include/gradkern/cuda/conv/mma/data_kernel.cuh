@@ -129,11 +129,10 @@ class data_warp {
       const int odd = i / (2 * Rows) % 2;
       const int half = i % (2 * Rows);
       auto& cell = own[(column * fragment_columns + odd) * pitch + half * fragment_rows / 2];
-      const auto value = sums_.at(half / 2, column, half % 2, odd);
-      cell = first ? value : cell + value;
+      const auto value = sums_.flush(first ? 0 : cell, half / 2, column, half % 2, odd);
+      cell = value;
       probes[i % 4] += value;
     }
-    sums_ = {};
     return isfinite(probes[0] + probes[1] + probes[2] + probes[3]);
   }
 

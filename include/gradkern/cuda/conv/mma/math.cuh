@@ -153,7 +153,7 @@ class warp_sums {
   }
 
   /// Moves the split arithmetic's running sums into its totals. Call it at least every
-  /// `max_split_stage_steps` steps, and before `at`.
+  /// `max_split_stage_steps` steps, and before `flush`.
   __device__ __forceinline__ void add_to_totals() {
     if constexpr (is_split) {
 #pragma unroll
@@ -165,10 +165,15 @@ class warp_sums {
     }
   }
 
-  /// The sum at row `g + 8 * lower` and column `2t + odd` of a product.
-  __device__ __forceinline__ sum at(int row, int column, int lower, int odd) const {
+  /// Ends the chain at row `g + 8 * lower` and column `2t + odd` of a product, and returns its sum
+  /// plus that of the `earlier` chains. At full precision the next chain starts from what this
+  /// addition rounded away (Kahan's summation), so the error does not grow with their number.
+  __device__ __forceinline__ sum flush(sum earlier, int row, int column, int lower, int odd) {
     const int i = 2 * lower + odd;
-    return is_split ? total_[(row * Columns + column) * 4 + i] : running_[row][column][i];
+    sum& own = is_split ? total_[(row * Columns + column) * 4 + i] : running_[row][column][i];
+    const sum both = earlier + own;
+    own = is_split || sizeof(sum) == 8 ? own - (both - earlier) : 0;
+    return both;
   }
 
  private:

@@ -93,13 +93,12 @@ class weight_warp {
           const int column = 2 * j + slot % 2;
           auto* const cell = corner + (j * fragment_rows + slot) * y_pitch;
           auto pair = first ? packet<typename sums::sum, 2>{} : load_packet<2>(cell);
-          pair[0] += sums_.at(i, column, 0, slot / 2);
-          pair[1] += sums_.at(i, column, 1, slot / 2);
+          pair[0] = sums_.flush(pair[0], i, column, 0, slot / 2);
+          pair[1] = sums_.flush(pair[1], i, column, 1, slot / 2);
           store_packet(cell, pair);
         }
       }
     }
-    sums_ = {};
   }
 
  private:
