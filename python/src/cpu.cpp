@@ -73,6 +73,10 @@ void launch_checked(call& c, const shape& /*batch*/, optional_view<spd_status>& 
   launch(c, body);
 }
 
+bool is_current(int /*device*/) {
+  return true;
+}
+
 void* allocate(std::size_t bytes, int /*device*/) {
   return operator new(bytes, cache_line);
 }

@@ -112,6 +112,12 @@ void launch_checked(call& c, const shape& batch, optional_view<spd_status>& stat
   enqueue(c, body, false, [&] { throw_first_failure(c.operation(), own, stream_of(where)); });
 }
 
+bool is_current(int device) {
+  int current = 0;
+  check("cudaGetDevice", cudaGetDevice(&current));
+  return current == device;
+}
+
 void* allocate(std::size_t bytes, int device) {
   const device_scope scope("cudaMalloc", device);
   void* memory = nullptr;

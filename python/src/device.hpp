@@ -31,6 +31,9 @@ void launch(call& c, kernel body, bool tf32 = false);
 /// matrix throws `numeric_error`.
 void launch_checked(call& c, const shape& batch, optional_view<spd_status>& status, kernel body);
 
+/// Whether this thread's new memory goes to `device`.
+bool is_current(int device);
+
 /// Memory for the results of a library that cannot be asked for any.
 void* allocate(std::size_t bytes, int device);
 void deallocate(void* memory) noexcept;

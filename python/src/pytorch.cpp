@@ -39,6 +39,17 @@ struct attachment {
 
 const attachment* attached = nullptr;
 
+/// The private function by which Inductor's code allocates on the current device, past the
+/// dispatcher, or `None`.
+nb::handle find_quick_empty() {
+  nb::object found = nb::module_::import_("torch");
+  for (const char* name :
+       {"_C", "_dynamo", "guards", on_gpu ? "_empty_strided_cuda" : "_empty_strided_cpu"}) {
+    found = nb::getattr(found, name, nb::none());
+  }
+  return found.release();
+}
+
 nb::object checked_result(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
@@ -168,6 +179,11 @@ nb::object empty(nb::handle like, const shape& sizes, const shape& strides, elem
   const nb::tuple stride_tuple = tuple_of(strides);
   const std::array arguments{like.ptr(), size_tuple.ptr(), stride_tuple.ptr(),
                              attached->dtypes.at(static_cast<std::size_t>(type)).ptr()};
+  static const nb::handle quick = find_quick_empty();
+  const auto [device_type, device] = describe(like).device;
+  if (!quick.is_none() && like.type().is(attached->tensor) && device_type == own_device_type &&
+      is_current(device))
+    return checked_result(PyObject_Vectorcall(quick.ptr(), arguments.data() + 1, 3, nullptr));
   return checked_result(PyObject_VectorcallMethod(attached->new_empty_strided.ptr(),
                                                   arguments.data(), arguments.size() - 1,
                                                   attached->dtype_keyword.ptr()));

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
+#include <map>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "gradkern/core/scratch.hpp"
 #include "gradkern/cuda/device.cuh"
@@ -53,7 +55,11 @@ class queue : public scratch {
     constexpr index_t shared_without_asking = 24 << 10;  // 48 KiB, less room for static arrays
     if (shape.blocks == 0) return;
     if (shape.blocks > max_blocks) check("a launch", cudaErrorInvalidConfiguration);
-    if (shape.shared_bytes > shared_without_asking) allow_all_shared(kernel);
+    kernel_state& state = state_of(reinterpret_cast<const void*>(kernel));
+    if (shape.shared_bytes > shared_without_asking && !state.has_all_shared) {
+      allow_all_shared(kernel);
+      state.has_all_shared = true;
+    }
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
     config.blockDim = dim3(static_cast<unsigned>(shape.threads));
@@ -68,27 +74,34 @@ class queue : public scratch {
       manner.val.programmaticStreamSerializationAllowed = 1;
     }
     config.attrs = &manner;
-    config.numAttrs = shape.cooperative || (shape.starts_early && can_start_early(kernel)) ? 1 : 0;
+    config.numAttrs = shape.cooperative || (shape.starts_early && state.can_start_early) ? 1 : 0;
     check("a launch", cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
  private:
-  template <class Kernel>
-  cudaFuncAttributes attributes_of(Kernel* kernel) const {
+  struct kernel_state {
+    bool can_start_early = false;
+    bool has_all_shared = false;
+  };
+
+  /// Asking the driver takes about as long as a launch, so each host thread asks only once.
+  [[gnu::noinline]] kernel_state& state_of(const void* kernel) const {
+    thread_local std::map<std::pair<const void*, int>, kernel_state> known;
+    int device = 0;
+    check("cudaGetDevice", cudaGetDevice(&device));
+    if (const auto found = known.find({kernel, device}); found != known.end()) return found->second;
+    kernel_state state;
+#if CUDART_VERSION >= 12030  // from which on graphs can capture an early start
+    // Code for an older card does not wait, even on a newer one.
+    state.can_start_early = attributes_of(kernel).ptxVersion >= 90;
+#endif
+    return known[{kernel, device}] = state;
+  }
+
+  cudaFuncAttributes attributes_of(const void* kernel) const {
     cudaFuncAttributes known{};
     check("cudaFuncGetAttributes", cudaFuncGetAttributes(&known, kernel));
     return known;
-  }
-
-  /// Code for an older card does not wait, even on a newer one. Graphs can capture an early start
-  /// from CUDA 12.3 on.
-  template <class Kernel>
-  bool can_start_early([[maybe_unused]] Kernel* kernel) const {
-#if CUDART_VERSION >= 12030
-    return attributes_of(kernel).ptxVersion >= 90;
-#else
-    return false;
-#endif
   }
 
   /// Raises the kernel's limit on dynamic shared memory to all that the device has. The limit
@@ -96,11 +109,10 @@ class queue : public scratch {
   /// thread's launch.
   template <class Kernel>
   void allow_all_shared(Kernel* kernel) const {
-    const cudaFuncAttributes known = attributes_of(kernel);
-    const int most = device().block_shared_bytes - static_cast<int>(known.sharedSizeBytes);
-    if (known.maxDynamicSharedSizeBytes == most) return;
+    const auto fixed = attributes_of(reinterpret_cast<const void*>(kernel)).sharedSizeBytes;
     check("cudaFuncSetAttribute",
-          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               device().block_shared_bytes - static_cast<int>(fixed)));
   }
 
   const char* operation_;
