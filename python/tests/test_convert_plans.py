@@ -122,6 +122,17 @@ def test_whatever_watches_a_later_call_gets_pytorch_s(name, kernels):
     assert not kernels
 
 
+def test_one_plan_serves_the_changing_momentum_of_a_cumulative_average(device):
+    peer = nn.BatchNorm2d(4, momentum=None).to(device, torch.float64)
+    ours = converted(peer)
+    for step in range(4):
+        x = torch.randn(SHAPE, device=device, dtype=torch.float64)
+        peer(x)
+        assert is_planned(ours(x)) == (step > 0)
+    close(list(ours.buffers()), list(peer.buffers()))
+    assert len(ROUTES) == 1
+
+
 def test_a_tensor_that_stands_for_a_number_is_read_on_each_call():
     peer, x = nn.BatchNorm2d(4).double(), torch.randn(SHAPE, dtype=torch.float64)
     ours = converted(peer)

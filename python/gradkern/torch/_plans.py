@@ -103,30 +103,29 @@ def conv_backward(ctx: Any, dy: Tensor) -> Any:
 class NormPlan(Plan):
     """For a norm that measures its own moments. `params` are its operator's."""
 
-    def __init__(
-        self, name: str, tensors: Sequence[Any], groups: int, eps: float, momentum: float | None
-    ) -> None:
+    def __init__(self, name: str, tensors: Sequence[Any], groups: int, eps: float) -> None:
         x = tensors[0]
         is_cast = name == "group_norm" and x.is_cuda and is_autocast(x)
         super().__init__(tensors, torch.float32 if is_cast else None)
         self.norm, self.operator = NORMS[name], getattr(ops, name)
-        self.params, self.momentum = (groups, eps, "identity", ()), momentum
-        self.strides = x.stride()
+        self.params, self.strides = (groups, eps, "identity", ()), x.stride()
 
-    def run(self, x: Any, weight: Any, bias: Any, mean: Any = None, variance: Any = None) -> Any:
+    def run(self, x: Any, weight: Any, bias: Any, running: Any = (None, None, None)) -> Any:
+        """`running` has the mean and the variance to update, and the momentum."""
         x, weight, bias = self.cast(x, weight, bias)
         if self.records:  # with the inputs of the operator, where they need a gradient
-            return recorded_norm(x, weight, bias, None, None, None, (self, mean, variance))
-        return self.forward(x, weight, bias, mean, variance)[0]
+            return recorded_norm(x, weight, bias, None, None, None, (self, running))
+        return self.forward(x, weight, bias, running)[0]
 
-    def forward(self, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any) -> list[Any]:
+    def forward(self, x: Tensor, weight: Any, bias: Any, running: Any) -> list[Any]:
+        mean, variance, momentum = running
         terms = (weight, bias, None, mean, variance)
-        return self.norm.run_forward((True, True), x, *terms, *self.params, True, self.momentum)
+        return self.norm.run_forward((True, True), x, *terms, *self.params, True, momentum)
 
 
 def norm_forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
-    ctx.plan, mean, variance = rest[-1]
-    y, moments = ctx.plan.forward(x, weight, bias, mean, variance)
+    ctx.plan, running = rest[-1]
+    y, moments = ctx.plan.forward(x, weight, bias, running)
     ctx.save_for_backward(x, weight, bias, None, None, None, moments)
     return y
 
@@ -179,11 +178,22 @@ def batch_norm(
 ) -> Function | None:
     if not has_usual_strides(input):
         return None
-    kept = None if running_mean is None else momentum
-    run = NormPlan("batch_norm", (input, weight, bias), 1, eps, kept).run
-    return lambda input, running_mean, running_var, weight=None, bias=None, *_, **__: run(
-        input, weight, bias, running_mean, running_var
-    )
+    run = NormPlan("batch_norm", (input, weight, bias), 1, eps).run
+
+    def planned(
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> Any:
+        kept = None if running_mean is None else momentum
+        return run(input, weight, bias, (running_mean, running_var, kept))
+
+    return planned
 
 
 def instance_norm(
@@ -199,7 +209,7 @@ def instance_norm(
 ) -> Function | None:
     if running_mean is not None or not has_usual_strides(input):
         return None
-    run = NormPlan("instance_norm", (input, weight, bias), 1, eps, None).run
+    run = NormPlan("instance_norm", (input, weight, bias), 1, eps).run
     return lambda input, running_mean=None, running_var=None, weight=None, bias=None, *_, **__: run(
         input, weight, bias
     )
@@ -215,8 +225,18 @@ def group_norm(
 ) -> Function | None:
     if not has_usual_strides(input):
         return None
-    run = NormPlan("group_norm", (input, weight, bias), num_groups, eps, None).run
+    run = NormPlan("group_norm", (input, weight, bias), num_groups, eps).run
     return lambda input, num_groups, weight=None, bias=None, *_, **__: run(input, weight, bias)
+
+
+def deciding_arguments(function: Function, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Those of a call that its route and its plan depend on. A batch norm that keeps a cumulative
+    average has a new momentum on every step, so all valid ones count as one."""
+    if function is functional.batch_norm and len(args) > 6:
+        momentum = args[6]
+        if type(momentum) is float and 0 <= momentum <= 1:
+            return *args[:6], 0.0, *args[7:]
+    return args
 
 
 def own_planners() -> dict[Function, Callable[..., Function | None]]:

@@ -18,7 +18,7 @@ from gradkern.torch import _gpu, _internals, _rule
 from gradkern.torch._counterparts import COUNTERPARTS
 from gradkern.torch._kernel import signature
 from gradkern.torch._operator import Function
-from gradkern.torch._plans import PLANNERS
+from gradkern.torch._plans import PLANNERS, deciding_arguments
 from gradkern.torch._registry import MOST_AXES
 from gradkern.torch._verdict import LOG, Policy, Verdict, ours, theirs
 
@@ -127,7 +127,7 @@ def recall(
     function: Function, policy: Policy, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Route:
     """Decides once for each kind of call."""
-    call = signature(args, kwargs)
+    call = signature(deciding_arguments(function, args), kwargs)
     if call is None:
         return Route(decide(function, policy, args, kwargs), is_planned=True)
     on_cpu = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
