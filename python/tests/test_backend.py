@@ -25,17 +25,27 @@ def any_size(monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(_conv_rule, "judge", lambda *_: Verdict(True, ""))
     monkeypatch.setattr(rules, "is_large", lambda _: True)
-    monkeypatch.setattr(rules, "batches_casts", lambda _: True)
+    monkeypatch.setattr(rules, "batches", lambda _: True)
     monkeypatch.setattr(rules, "LEAST_CHANNELS_OF_A_PART", 1)
+
+
+class Settings(list):
+    """Those that each graph had. `graph` is the last one."""
+
+    def batches(self, name):
+        """How many tensors each call of this function works on."""
+        calls = [node for node in self.graph.nodes if getattr(node.target, "__name__", "") == name]
+        return [len(node.args[0]) for node in calls]
 
 
 @pytest.fixture
 def settings(monkeypatch):
-    """Traces as Inductor does, but compiles nothing. It lists the settings that each graph had."""
-    given = []
+    """Traces as Inductor does, but compiles nothing."""
+    given = Settings()
 
     def trace(module, inputs, options):
         given.append(options)
+        given.graph = module.graph
         return aot_eager(module, inputs)
 
     monkeypatch.setattr(torch._inductor, "compile", trace)
@@ -416,17 +426,48 @@ def test_weights_are_cast_together_only_if_nothing_changes_them(device, settings
             self.unused(x)
             y = self.frozen(self.a(x))
             self.changed.weight.data.neg_()
-            y = self.changed(y)
+            y = self.linear(self.changed(y))
             with torch.no_grad():
                 z = self.b(x)
             return self.b(y) + z
 
     layers = {name: conv() for name in ("a", "b", "unused", "frozen", "changed")}
-    peer = Net(forward, **layers).to(device).float()
+    peer = Net(forward, **layers, linear=nn.Linear(6, 6)).to(device).float()
     peer.frozen.requires_grad_(False)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        check(peer, images(device=device).float(), tolerance=0.05)
-    assert "gradkern::graph_cast" in {event.name for event in profile.events()}
+    check(peer, images(device=device).float(), tolerance=0.05)
+    assert settings.batches("cast_all") == [9, 2, 2]  # all but changed.weight, and b in each mode
+
+
+def test_norms_are_updated_together_only_if_nothing_else_reads_their_buffers(device, settings):
+    def forward(self, x):
+        for norm in (*self.norms, self.norms[3]):
+            x = norm(self.a(x)[..., 1:] if norm is self.norms[0] else self.a(x))
+        return x, self.norms[2].running_mean + self.norms[2].num_batches_tracked
+
+    norms = nn.ModuleList(nn.BatchNorm2d(4, momentum=0.3 if i == 4 else 0.1) for i in range(7))
+    peer = Net(forward, a=conv(), norms=norms).to(device)
+    ours = compiled(peer)
+    for _ in range(2):
+        check(peer, images(device=device), ours)
+    assert settings.batches("graph_track.default") == [6]  # two for each of norms 1, 5 and 6
+    assert settings.batches("graph_count.default") == [5]
+
+
+@pytest.mark.gpu
+def test_a_graph_with_a_second_stream_is_left_to_inductor(kernels):
+    side = torch.cuda.Stream()
+
+    def forward(self, x):
+        main, y = torch.cuda.current_stream(), self.a(x)
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            z = self.b(y)
+        main.wait_stream(side)
+        return (y + z).relu()
+
+    with torch.no_grad():  # PyTorch 2.11 cannot compile this graph's backward pass
+        check(Net(forward, a=conv(), b=conv()).cuda(), images(device="cuda"))
+    assert not kernels
 
 
 def test_a_converted_model_is_fused_and_keeps_its_algorithm(kernels, settings):
@@ -446,10 +487,13 @@ def test_modes_and_options_reach_inductor_but_for_the_algorithm(kernels, setting
         compiled(peer, options={"algorithm": "fast"})(images())
 
 
-def test_it_works_in_the_pieces_that_data_parallel_cuts(tmp_path, monkeypatch, kernels, settings):
+def test_it_works_in_the_pieces_that_data_parallel_cuts(
+    device, tmp_path, monkeypatch, kernels, settings
+):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     layers = [conv(4, 128), nn.ReLU(True), conv(128, 128), nn.BatchNorm2d(128), nn.ReLU(True)]
-    peer, x = Net(lambda n, x: n.all(x), all=nn.Sequential(*layers, conv(128, 128))), images()
+    peer = Net(lambda n, x: n.all(x), all=nn.Sequential(*layers, conv(128, 128))).to(device)
+    x = images(device=device)
     distributed.init_process_group("gloo", (tmp_path / "meeting").as_uri(), rank=0, world_size=1)
     try:
         ours = nn.parallel.DistributedDataParallel(copy.deepcopy(peer), bucket_cap_mb=1)

@@ -24,11 +24,13 @@ from gradkern.torch._graph.hazards import has_hazard
 from gradkern.torch._graph.moments import fuse_moments
 from gradkern.torch._graph.padding import merge_paddings
 from gradkern.torch._graph.prologues import fuse_prologues
+from gradkern.torch._graph.updates import batch_updates
 
 PASSES = (
     merge_paddings,
     fold_batch_norms,
     batch_casts,
+    batch_updates,
     split_concatenations,
     fuse_epilogues,
     fuse_prologues,
@@ -52,9 +54,7 @@ def rewrite(module: fx.GraphModule, algorithm: Algorithm) -> None:
     for node in graph.nodes:
         if getattr(node.target, "__name__", None) == "tag_activation_checkpoint":
             rewrite(module.get_submodule(node.args[0].target), algorithm)
-    if (convolutions := choose_convolutions(graph)) is None:
-        return
-    lift_calls(graph, algorithm, convolutions)
+    lift_calls(graph, algorithm, choose_convolutions(graph))
     for each in PASSES:
         each(graph)
     graph.lint()

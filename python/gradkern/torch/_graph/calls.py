@@ -429,7 +429,11 @@ def understand(call: Call) -> bool:
     return understood
 
 
-def lift_calls(graph: fx.Graph, algorithm: Algorithm, convolutions: set[fx.Node]) -> None:
+def lift_calls(graph: fx.Graph, algorithm: Algorithm, convolutions: set[fx.Node] | None) -> None:
+    """Without `convolutions` it replaces no call, and only marks those that may change a mode."""
+    if convolutions is None:
+        Lifting(graph).run(lambda _: False)
+        return
     lifting, left = Lifting(graph), readers_of_overwritten_inputs(graph)
     lifting.run(
         lambda node: node not in left and understand(Call(lifting, node, algorithm, convolutions))

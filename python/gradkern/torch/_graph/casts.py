@@ -1,27 +1,49 @@
-"""Under autocast on a GPU, casts the weights of all our convolutions in one call, and likewise
-their gradients. A kernel for each would cost the host more than the layers' own calls do."""
+"""Under autocast on a GPU, casts the layers' weights in one call, and likewise their gradients. A
+kernel for each would cost the host more than the layers' own calls do."""
 
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 from torch import fx
+from torch.nn import functional
 
 from gradkern.torch._graph import rules, steps
+from gradkern.torch._graph.choice import PLAIN, TRANSPOSED
 from gradkern.torch._graph.lifting import may_change_mode
-from gradkern.torch._graph.nodes import example, is_plain_tensor, outline, replace
+from gradkern.torch._graph.nodes import (
+    add_step,
+    example,
+    is_plain_tensor,
+    nodes_of,
+    outline,
+    replace,
+    unshared_inputs,
+)
+from gradkern.torch._layout import has_channels_inside
+
+#: The layers that PyTorch may run. Their weight and bias come after their input.
+LAYERS = (functional.linear, *PLAIN, *TRANSPOSED)
 
 
-def unchanging_inputs(graph: fx.Graph) -> set[fx.Node]:
-    """Those that only steps read, and that share their memory with no other."""
-    inputs = [node for node in graph.find_nodes(op="placeholder") if is_plain_tensor(node)]
-    owners = Counter(example(node).untyped_storage() for node in inputs)
-    return {
-        node
-        for node in inputs
-        if owners[example(node).untyped_storage()] == 1
-        and all(user.target is steps.copy for user in node.users)
-    }
+def terms_of(layer: fx.Node) -> tuple[Any, ...]:
+    if layer.target is steps.convolve:
+        return layer.kwargs["w"], layer.kwargs["bias"]
+    return layer.args[1:3] if layer.target in LAYERS else ()
+
+
+def copy_terms(layer: fx.Node, inputs: set[fx.Node]) -> None:
+    """Has one of PyTorch's layers read its weights through copies, as ours do. Only in training,
+    which keeps the casts in any case, and not where Inductor's cast would also transpose."""
+    if not (is_plain_tensor(layer) and example(layer).requires_grad):
+        return
+    for x in filter(inputs.__contains__, terms_of(layer)):
+        term, is_ready = outline(x), example(x).dim() < 3 or has_channels_inside(example(x))
+        is_cast = term.dtype != outline(layer).dtype and len(x.users) == 1
+        if is_cast and is_ready and rules.batches(term) and rules.is_launch_bound(term):
+            with layer.graph.inserting_before(layer):
+                copy = add_step(layer.graph, steps.copy, term, x=x, dtype=term.dtype)
+            layer.replace_input_with(x, copy)
 
 
 def cast_together(graph: fx.Graph, copies: list[fx.Node], dtype: Any) -> None:
@@ -34,16 +56,18 @@ def cast_together(graph: fx.Graph, copies: list[fx.Node], dtype: Any) -> None:
 
 
 def batch_casts(graph: fx.Graph) -> None:
-    inputs, modes = unchanging_inputs(graph), 0
+    inputs, modes = unshared_inputs(graph), 0
+    for layer in nodes_of(graph, *LAYERS):
+        copy_terms(layer, inputs)
+    unchanging = {x for x in inputs if all(user.target is steps.copy for user in x.users)}
     batches: dict[tuple[Any, ...], list[fx.Node]] = defaultdict(list)
     for node in graph.nodes:
         modes += may_change_mode(node)
-        if node.target is not steps.copy or node.kwargs["x"] not in inputs or len(node.users) != 1:
-            continue
-        (conv,), term = node.users, outline(node)
-        is_term = conv.target is steps.convolve and node in (conv.kwargs["w"], conv.kwargs["bias"])
-        if is_term and term.dtype != outline(conv).dtype and rules.batches_casts(term):
-            batches[modes, term.device, term.dtype, outline(conv).dtype].append(node)
+        if node.target is steps.copy and node.kwargs["x"] in unchanging and len(node.users) == 1:
+            (layer,), term = node.users, outline(node)
+            is_cast = node in terms_of(layer) and term.dtype != outline(layer).dtype
+            if is_cast and rules.batches(term):
+                batches[modes, term.device, term.dtype, outline(layer).dtype].append(node)
     for (*_, dtype), copies in batches.items():
         if len(copies) > 1:
             cast_together(graph, copies, dtype)

@@ -83,7 +83,7 @@ def ties(layer: Candidate) -> bool:
 
 
 def choose_convolutions(graph: fx.Graph) -> set[fx.Node] | None:
-    """`None` if the whole graph is better left alone."""
+    """`None` if all layers are better left to Inductor."""
     nodes = [node for node in graph.nodes if node.target in (*PLAIN, *TRANSPOSED)]
     layers = {node: layer for node in nodes if (layer := candidate(node))}
     wins = sum(layer.is_won for layer in layers.values())

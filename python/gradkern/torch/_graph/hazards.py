@@ -1,4 +1,4 @@
-"""Finds the graphs that must stay as they are, since a copy of a tensor would not do there."""
+"""Finds the graphs that must stay as they are, since a copy or a moved step would not do there."""
 
 import torch
 from torch import fx
@@ -18,9 +18,17 @@ def changes_shape_in_place(name: str) -> bool:
     return any(torch.Tag.inplace_view in each for each in tags)
 
 
+def names_a_stream(node: fx.Node) -> bool:
+    """The passes move steps, and would leave them on the wrong stream or past their event."""
+    is_annotated = node.meta.get("custom", {}).get("stream") is not None
+    return is_annotated or str(node.target).startswith("streams.")
+
+
 def is_hazard(node: fx.Node) -> bool:
     if node.op not in ("call_function", "call_method"):
         return False
+    if names_a_stream(node):
+        return True
     name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
     module = getattr(node.target, "__module__", None) or ""
     if name in AUTOGRAD_CALLS or "dual" in name.split("_"):

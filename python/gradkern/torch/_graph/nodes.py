@@ -1,6 +1,7 @@
 """What the passes know of a node's tensor, and how they edit a graph."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -66,6 +67,13 @@ def add_step(graph: fx.Graph, step: Function, result: Outline, **arguments: Any)
 
 def nodes_of(graph: fx.Graph, *steps: Function) -> list[fx.Node]:
     return [node for node in graph.nodes if node.target in steps]
+
+
+def unshared_inputs(graph: fx.Graph) -> set[fx.Node]:
+    """Those that share their memory with no other."""
+    inputs = [node for node in graph.find_nodes(op="placeholder") if is_plain_tensor(node)]
+    owners = Counter(example(node).untyped_storage() for node in inputs)
+    return {node for node in inputs if owners[example(node).untyped_storage()] == 1}
 
 
 def feeds_only(node: fx.Node, user: fx.Node) -> bool:

@@ -1,6 +1,6 @@
 """The operators that a compiled graph calls. Their results are channels-last.
 
-The dispatcher converts every argument twice, so all that is constant travels in one string. Their
+All that is constant travels in one string, which is cheap to pass and to look up. Their
 gradients are autograd functions, which tracing dissolves: a registered gradient would cost every
 call a second trip through Python.
 """
@@ -16,6 +16,7 @@ from torch import Tensor
 from gradkern._params import Algorithm
 from gradkern.torch import _conv
 from gradkern.torch._fused import result_tells_slope
+from gradkern.torch._internals import is_watched
 from gradkern.torch._kernel import Kernel
 from gradkern.torch._layout import empty_in, has_channels_inside
 from gradkern.torch._operator import Function
@@ -60,12 +61,27 @@ def decoded(kind: Any, text: str) -> Any:
     return kind(*json.loads(text))
 
 
+def bypass_dispatcher(operator: Any, kernel: Function) -> None:
+    """The dispatcher converts every argument twice, which a compiled graph's plain tensors do not
+    need. A release that no longer calls `_op` just keeps the slower way."""
+    dispatched: Any = getattr(operator, "_op", None)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if keywords or type(arguments[0]) is not Tensor or is_watched():
+            return dispatched(*arguments, **keywords)
+        return kernel(*arguments)
+
+    operator._op = call
+
+
 def define(schema: str, kernel: Function, fake: Function) -> Any:
     name = LIBRARY.define(schema, tags=[torch.Tag.needs_exact_strides])
+    operator = getattr(torch.ops.gradkern, name).default
+    bypass_dispatcher(operator, kernel)
     for device in ("CPU", "CUDA"):
         LIBRARY.impl(name, kernel, device)
     torch.library.register_fake(f"gradkern::{name}", fake, lib=LIBRARY)
-    return getattr(torch.ops.gradkern, name).default
+    return operator
 
 
 def present(results: Sequence[Tensor | None]) -> list[Tensor]:
@@ -248,6 +264,28 @@ class Normalize(torch.autograd.Function):
         if residual and not ctx.has_slope:
             dresidual = dy
         return None, dx, None, dscale, dshift, dresidual
+
+
+def track_kernel(
+    running: Sequence[Tensor], moments: Sequence[Tensor], cells: Sequence[int], momentum: float
+) -> None:
+    """`running` has the means of some batch norms, and then their variances."""
+    joined = torch.cat([*moments], 1)[0].T.to(running[0].dtype).flatten()
+    found = joined.split([each.numel() for each in running])
+    torch._foreach_mul_(found[len(cells) :], [each / (each - 1) for each in cells])
+    torch._foreach_lerp_([*running], found, momentum)
+
+
+def count_kernel(counters: Sequence[Tensor]) -> None:
+    torch._foreach_add_([*counters], 1)
+
+
+track = define(
+    "graph_track(Tensor(a!)[] running, Tensor[] moments, int[] cells, float momentum) -> ()",
+    track_kernel,
+    lambda *_: None,
+)
+count = define("graph_count(Tensor(a!)[] counters) -> ()", count_kernel, lambda _: None)
 
 
 def cast_fake(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:

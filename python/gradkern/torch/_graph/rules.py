@@ -39,9 +39,14 @@ def fuses_bare_activation(x: Outline) -> bool:
     return bool(x.device.type == "cpu")
 
 
-def batches_casts(w: Outline) -> bool:
-    """On the CPU, Inductor's kernels cost next to nothing to start."""
-    return bool(w.device.type == "cuda")
+def batches(x: Outline) -> bool:
+    """Whether small kernels are worth merging. On the CPU they cost next to nothing to start."""
+    return bool(x.device.type == "cuda")
+
+
+def is_launch_bound(x: Outline) -> bool:
+    """Whether a GPU's pass over it takes less time than its launch."""
+    return x.elements < LEAST["cuda"]
 
 
 def splits(parts: Sequence[Outline], w: Outline, y: Outline) -> bool:
