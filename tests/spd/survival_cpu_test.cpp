@@ -43,9 +43,9 @@ void check_each_call(trial_check check) {
   generator random(1);
   std::vector<operation> all = operations;
   all.insert(all.end(), tools.begin(), tools.end());
-  // Three matrices go one at a time through Eigen, and more go on the lanes.
+  // The few go one at a time, and the many on the lanes.
   for (const index_t count : {3, 19}) {
-    constexpr index_t n = 9;
+    const index_t n = count == 3 ? 15 : 9;
     for (const operation& op : all) {
       CAPTURE(count, op.name);
       // A shared input's gradient is summed across threads.

@@ -29,8 +29,8 @@ struct reference_kernels {
   using real = Real;
   using dense = Eigen::Matrix<Real, Eigen::Dynamic, Eigen::Dynamic>;
 
-  static index_t memory_size(index_t /*n*/) { return 0; }
-  explicit reference_kernels(Real* /*memory*/) {}
+  static index_t memory_size(index_t /*n*/, const team* /*helpers*/) { return 0; }
+  reference_kernels(Real* /*memory*/, index_t /*n*/, const team* /*helpers*/) {}
 
   static void multiply(const matrix<Real>& c, const matrix<Real>& a, const matrix<Real>& b,
                        triangle /*part*/) {
@@ -39,6 +39,17 @@ struct reference_kernels {
       for (index_t k = 0; k < a.cols; ++k) sum += a(i, k) * b(k, j);
       return sum;
     });
+  }
+
+  static bool cholesky(const matrix<Real>& x) { return spd::cholesky(x); }
+  static void invert_transposed(const matrix<Real>& w, const matrix<Real>& l) {
+    spd::invert_transposed(w, l);
+  }
+
+  /// Leaves every graded matrix to Jacobi.
+  static bool graded_eigh(const matrix<Real>& /*x*/, const matrix<Real>& /*values*/,
+                          const matrix<Real>& /*vectors*/) {
+    return false;
   }
 
   static bool eigh(const matrix<Real>& x, bool /*finite*/, const matrix<Real>& values,
@@ -57,6 +68,7 @@ struct reference_host {
   using single_evaluator = evaluator;
 
   static int worker_count() { return 1; }
+  static const team* helpers() { return nullptr; }
 
   template <class Body>
   static void for_each(index_t tasks, const Body& body) {

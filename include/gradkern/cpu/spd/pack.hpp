@@ -1,6 +1,7 @@
 // One f64 number from each of eight matrices, with the arithmetic that formulas use.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 #include "gradkern/cpu/simd.hpp"
@@ -12,7 +13,8 @@ namespace gradkern::detail::spd {
 template <class Arch>
 struct alignas(64) pack {
   using batch = xsimd::batch<double, Arch>;
-  static constexpr int parts = 8 / batch::size;
+  static constexpr index_t width = batch::size;
+  static constexpr int parts = 8 / width;
 
   struct mask {
     xsimd::batch_bool<double, Arch> part[parts];
@@ -49,6 +51,28 @@ struct alignas(64) pack {
   GRADKERN_INLINE explicit pack(Parts... all) : part{all...} {}
   GRADKERN_INLINE pack(double value) {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i] = batch(value); });
+  }
+
+  /// Eight consecutive numbers. If `count` is less, the lanes past it repeat the last.
+  GRADKERN_INLINE static pack load(const double* from, index_t count) {
+    double padded[8];
+    if (count < 8) {
+      for (index_t lane = 0; lane < 8; ++lane) padded[lane] = from[std::min(lane, count - 1)];
+      from = padded;
+    }
+    return each([&](int i) GRADKERN_INLINE { return batch::load_unaligned(from + i * width); });
+  }
+
+  /// Stores at most `count` lanes.
+  GRADKERN_INLINE void store(double* to, index_t count) const {
+    GRADKERN_UNROLL (i, parts) {
+      const index_t left = count - i * width;
+      if (left >= width) {
+        part[i].store_unaligned(to + i * width);
+      } else if (left > 0) {
+        store_first(to + i * width, part[i], left);
+      }
+    }
   }
 
   /// Clamps the argument of exp to a range beyond which the result does not change. xsimd converts

@@ -8,12 +8,9 @@
 #include <cstddef>
 
 #include "gradkern/cpu/scratch.hpp"
-#include "gradkern/cpu/spd/eigensolver.hpp"
-#include "gradkern/cpu/spd/lane_eigensolver.hpp"
-#include "gradkern/cpu/spd/lane_product.hpp"
-#include "gradkern/cpu/spd/lane_transpose.hpp"
+#include "gradkern/cpu/spd/dense/elementwise.hpp"
+#include "gradkern/cpu/spd/lanes/kernels.hpp"
 #include "gradkern/cpu/spd/panel_distances.hpp"
-#include "gradkern/cpu/spd/product.hpp"
 #include "gradkern/cpu/threads.hpp"
 #include "gradkern/spd/batching/batch.hpp"
 #include "gradkern/spd/formulas/all.hpp"
@@ -23,49 +20,32 @@
 
 namespace gradkern::detail::spd {
 
-template <class Real, class Product, class Solver>
-class cpu_kernels {
- public:
-  using real = Real;
-
-  static index_t memory_size(index_t n) {
-    return std::max(Solver::memory_size(n), Product::memory_size(n));
-  }
-  explicit cpu_kernels(real* memory) : memory_(memory) {}
-
-  void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
-                triangle part) const {
-    Product::multiply(c, a, b, part, memory_);
-  }
-
-  mask_of<real> eigh(const matrix<real>& x, const mask_of<real>& finite, const matrix<real>& values,
-                     const matrix<real>& vectors, bool with_vectors) const {
-    return Solver::solve(x, finite, values, vectors, with_vectors, memory_);
-  }
-
- private:
-  real* memory_;
-};
-
-template <class Arch>
-using single_kernels =
-    cpu_kernels<double, small_product<Arch>, eigensolver<typename simd<double, Arch>::scalar>>;
-template <class Arch>
-using lane_kernels = cpu_kernels<pack<Arch>, lane_product<Arch>, lane_eigensolver<Arch>>;
+/// How many threads one matrix of n x n keeps busy.
+inline index_t threads_for_one(index_t n) {
+  return std::max<index_t>(n / 64, 1);
+}
 
 /// The `Host` of spd/batching/workers.hpp, on a team of threads.
 template <class Arch, template <class> class Kernels>
 class cpu_host {
  public:
   using evaluator = host_evaluator<Kernels<Arch>>;
-  using single_evaluator = host_evaluator<single_kernels<Arch>>;
+  using single_evaluator = host_evaluator<dense_kernels<Arch>>;
 
   cpu_host(const char* operation, const cpu& on, index_t count, index_t n)
       : operation_(operation),
         on_(on),
-        team_(operation, on, useful_workers(count, n, lane_group_of<evaluator>::lanes)) {}
+        team_(operation, on, std::max(useful_workers(count, n, lanes), threads_for_one(n))),
+        workers_(static_cast<int>(
+            std::clamp<index_t>(useful_workers(count, n, lanes), 1, team_.size()))) {
+    // Few matrices may be done sooner one by one, each on all threads, which are then half idle.
+    const index_t rounds = ceil_div(count, workers_);
+    const index_t threads = std::min<index_t>(team_.size(), threads_for_one(n));
+    if (lanes == 1 && 2 * count < rounds * (threads + 1)) workers_ = 1;
+  }
 
-  int worker_count() const { return team_.size(); }
+  int worker_count() const { return workers_; }
+  const team* helpers() const { return &team_; }
 
   template <class Body>
   void for_each(index_t tasks, const Body& body) const {
@@ -82,16 +62,18 @@ class cpu_host {
   static void add_squared_differences(const panel_tile& tile) { add_panel_distances<Arch>(tile); }
 
  private:
+  static constexpr index_t lanes = lane_group_of<evaluator>::lanes;
+
   const char* operation_;
   const cpu& on_;
   team team_;
+  int workers_;
 };
 
-/// A group costs the same however many of its lanes are used, and pays off from about four
-/// matrices. It needs eight times the cache of one matrix, so large ones must fill it, and the
-/// largest go alone.
+/// A group costs the same however many of its lanes are used, so larger matrices must fill more of
+/// it. Beyond n = 44 it has outgrown the caches, and one matrix fills the lanes well enough.
 inline bool suits_lanes(index_t count, index_t n) {
-  return count >= (n <= 128 ? 4 : 8) && n <= 256;
+  return n <= 44 && count > n / 5;
 }
 
 /// Calls `use(host)` for `total` matrices of n x n, of which `count` at a time can share lanes.
@@ -99,7 +81,7 @@ template <class Arch, class Use>
 auto with_host(const char* operation, const cpu& on, index_t total, index_t count, index_t n,
                const Use& use) {
   if (suits_lanes(count, n)) return use(cpu_host<Arch, lane_kernels>(operation, on, total, n));
-  return use(cpu_host<Arch, single_kernels>(operation, on, total, n));
+  return use(cpu_host<Arch, dense_kernels>(operation, on, total, n));
 }
 
 template <class Formula>

@@ -57,10 +57,9 @@ struct array {
                     : std::numeric_limits<double>::epsilon();
   }
 
-  /// Whether each entry is contiguous, row after row, and has at least `least` elements.
-  bool is_row_major(index_t least) const {
-    return rows * cols >= least && (cols == 1 || col_stride == 1) &&
-           (rows == 1 || row_stride == cols);
+  /// Whether each entry is contiguous, row after row.
+  bool is_row_major() const {
+    return (cols == 1 || col_stride == 1) && (rows == 1 || row_stride == cols);
   }
 
   /// Which of its own entries this array gives to entry `item` of the broadcast batch `all`.

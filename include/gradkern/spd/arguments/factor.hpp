@@ -29,8 +29,8 @@ template <evaluator E>
 GRADKERN_HOST_DEVICE real_of<E> factorise(E& e, const prepared<real_of<E>>& x,
                                           spd_status if_singular) {
   using real = real_of<E>;
-  cholesky(assign(x.factor, x.full));
-  invert_transposed(x.whitener, x.factor);
+  cholesky(e, assign(x.factor, x.full));
+  invert_transposed(e, x.whitener, x.factor);
   const real condition = trace(x.full) * dot(x.whitener, x.whitener);
   const auto ill = !(condition < real(1e8));
   if (!any(ill)) return condition;

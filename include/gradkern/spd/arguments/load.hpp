@@ -9,13 +9,20 @@
 
 namespace gradkern::detail::spd {
 
+/// The back end's `load`. An evaluator that has a faster one brings it through ADL.
+template <evaluator E, class Array>
+GRADKERN_HOST_DEVICE void load(E& /*e*/, const matrix_of<E>& to, const Array& from,
+                               const positions_of<E>& position, triangle part) {
+  load(to, from, position, part);
+}
+
 template <evaluator E, class Array>
 GRADKERN_HOST_DEVICE void load_matrix(E& e, const basic_argument<Array>& arg,
                                       const positions_of<E>& position, const matrix_of<E>& to) {
   const bool averaged = arg.symmetrized || arg.wanted == preparation::gradient;
   const bool whole = averaged || arg.wanted == preparation::dense;
   if (arg.source.present) {
-    load(to, arg.source, position, whole ? triangle::both : triangle::lower);
+    load(e, to, arg.source, position, whole ? triangle::both : triangle::lower);
   } else {
     set_all(to, 0);
   }
@@ -119,8 +126,8 @@ GRADKERN_HOST_DEVICE void load_spectrum(E& e, const basic_argument<Array>& arg,
                                         const prepared<real_of<E>>& x) {
   if (arg.given_values.present) {
     const bool kept = arg.given_values.cols == level_columns;
-    load(kept ? x.levels() : x.raw_values, arg.given_values, position, triangle::both);
-    load(x.vectors, arg.source, position, triangle::both);
+    load(e, kept ? x.levels() : x.raw_values, arg.given_values, position, triangle::both);
+    load(e, x.vectors, arg.source, position, triangle::both);
     require_finite(e, x.raw_values);
     require_finite(e, x.vectors);
     if (kept) return;

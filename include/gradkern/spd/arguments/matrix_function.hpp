@@ -18,7 +18,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> matrix_function(E& e, const Function& f,
   return compose(e, x.vectors, x.values, [&](real_of<E> value) { return f.value(value); });
 }
 
-/// Returns a function of (i, j) that gives the divided difference of `f` at those two `values`.
+/// Returns a function of i >= j that gives the divided difference of `f` at those two `values`.
 template <evaluator E, class Function>
 GRADKERN_HOST_DEVICE auto slopes_of(E& e, const Function& f, const matrix_of<E>& values) {
   if constexpr (requires(real_of<E> x) { f.divided_difference(x, x, x); }) {

@@ -17,7 +17,7 @@ GRADKERN_HOST_DEVICE void finish_cholesky(E& e, preparation wanted, const prepar
   const bool in_place = wanted == preparation::log_cholesky;
   if (!in_place && wanted != preparation::pivots) return;
   const auto l = in_place ? x.full : assign(e.temporary(x.full.rows, x.full.rows), x.full);
-  cholesky(l);
+  cholesky(e, l);
   const auto pivots = diagonal_of(e, l);
   e.require(is_finite(pivots), spd_status::decomposition_failed);
   for_each_column(l, [&](index_t j) {

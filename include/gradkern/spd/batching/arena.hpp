@@ -36,4 +36,12 @@ class arena {
   index_t bytes_ = 0;
 };
 
+/// The bytes that a `T` takes from the arena that it is built on.
+template <class T, class... Arguments>
+index_t bytes_for(Arguments&&... arguments) {
+  arena measure;
+  [[maybe_unused]] const T dry(measure, arguments...);
+  return measure.bytes();
+}
+
 }  // namespace gradkern::detail::spd

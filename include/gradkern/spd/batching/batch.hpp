@@ -178,7 +178,7 @@ class batch_job {
         if (k == 0 || all[lane]) set_all(matrix_on(value, lane), 0);
       });
       is_summed(k) ? scatter(sums_[k].terms, wave_begin, g, value)
-                   : store(p_.outputs[k].target, g, value);
+                   : store(e, p_.outputs[k].target, g, value);
     }
     for_each_lane_in<real>(masked, [&](std::size_t lane) { all[lane] = {}; });
     for (std::size_t lane = 0; lane < g.size(); ++lane) log_.note(worker, all[lane].at(g[lane]));

@@ -32,26 +32,35 @@ void visit_entry(const array& a, index_t position, const Visit& visit) {
   visit(entry_at<double>(a, position));
 }
 
-/// Calls `visit(i, j, offset)` for the elements of `part` of an entry of `a`, row by row.
-template <class Visit>
-void for_each_offset(const array& a, triangle part, const Visit& visit) {
-  const auto [rows, cols, row_stride, col_stride] =
-      std::array{a.rows, a.cols, a.row_stride, a.col_stride};
-  for (index_t i = 0; i < rows; ++i) {
-    const index_t end = part == triangle::lower ? i + 1 : cols;
-    for (index_t j = 0; j < end; ++j) visit(i, j, i * row_stride + j * col_stride);
+/// Calls `visit(element, offset)` for the elements of `part` of `m`, and their offsets in an entry
+/// of `a`, row by row.
+template <class Real, class Visit>
+void for_each_offset(const matrix<Real> m, const array& a, triangle part, const Visit& visit) {
+  const index_t row_stride = a.row_stride;
+  const index_t col_stride = a.col_stride;
+  for (index_t i = 0; i < m.rows; ++i) {
+    const index_t end = part == triangle::lower ? i + 1 : m.cols;
+    for (index_t j = 0; j < end; ++j) visit(m(i, j), i * row_stride + j * col_stride);
   }
+}
+
+/// The first element of entry `positions[lane]`, for each lane.
+template <class T, std::size_t... Lane>
+std::array<T*, sizeof...(Lane)> entries_at(const array& a,
+                                           const std::array<index_t, sizeof...(Lane)>& positions) {
+  if (a.batch.rank() != 1) return {entry_at<T>(a, positions[Lane]).data...};
+  return {static_cast<T*>(a.data()) + positions[Lane] * a.whole.memory.strides[0]...};
 }
 
 template <class Real, class T, std::size_t... Lane>
 void load_lanes(matrix<Real> to, const array& from, const per_lane<Real, index_t>& positions,
                 triangle part, std::index_sequence<Lane...> /*lanes*/) {
-  const per_lane<Real, const T*> entries{entry_at<T>(from, positions[Lane]).data...};
+  const auto entries = entries_at<const T, Lane...>(from, positions);
   if constexpr (requires { load_row_major(to, entries); }) {
-    if (from.is_row_major(Real::batch::size)) return load_row_major(to, entries);
+    if (from.is_row_major()) return load_row_major(to, entries);
   }
-  for_each_offset(from, part, [&](index_t i, index_t j, index_t offset) {
-    ((lane_of(to(i, j), Lane) = entries[Lane][offset]), ...);
+  for_each_offset(to, from, part, [&](Real& element, index_t offset) {
+    ((lane_of(element, Lane) = entries[Lane][offset]), ...);
   });
 }
 
@@ -72,12 +81,12 @@ template <class Real, class T, std::size_t... Lane>
 void store_lanes(const array& to, const lane_group<Real>& g, matrix<Real> from,
                  std::index_sequence<Lane...> /*lanes*/) {
   // A lane that is left over holds the same matrix as the last, and writes it again.
-  const per_lane<Real, T*> entries{entry_at<T>(to, g[Lane]).data...};
+  const auto entries = entries_at<T, Lane...>(to, g.positions());
   if constexpr (requires { store_row_major(entries, from); }) {
-    if (to.is_row_major(Real::batch::size)) return store_row_major(entries, from);
+    if (to.is_row_major()) return store_row_major(entries, from);
   }
-  for_each_offset(to, triangle::both, [&](index_t i, index_t j, index_t offset) {
-    ((entries[Lane][offset] = static_cast<T>(lane_of(from(i, j), Lane))), ...);
+  for_each_offset(from, to, triangle::both, [&](const Real& element, index_t offset) {
+    ((entries[Lane][offset] = static_cast<T>(lane_of(element, Lane))), ...);
   });
 }
 
@@ -87,6 +96,12 @@ void store(const array& to, const lane_group<Real>& g, const matrix<Real>& from)
   constexpr std::make_index_sequence<lanes_of<Real>> lanes;
   to.is_f32() ? store_lanes<Real, float>(to, g, from, lanes)
               : store_lanes<Real, double>(to, g, from, lanes);
+}
+
+/// The same. An evaluator that has a faster one brings it through ADL.
+template <evaluator E>
+void store(E& /*e*/, const array& to, const lane_group_of<E>& g, const matrix_of<E>& from) {
+  store(to, g, from);
 }
 
 }  // namespace gradkern::detail::spd

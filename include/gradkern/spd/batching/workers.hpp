@@ -5,6 +5,7 @@
 //   evaluator                  the type to compute a batch with
 //   single_evaluator           one with a single lane
 //   worker_count()
+//   helpers()                  the threads that a lone worker may share its matrix with, or null
 //   for_each(tasks, body)      calls body(task, worker), on any threads
 //   with_memory(bytes, body)   calls body(std::byte*), unless only the size is asked for
 //   add_squared_differences    the kernel of a `panel_tile`
@@ -15,6 +16,7 @@
 
 #include "gradkern/spd/batching/arena.hpp"
 #include "gradkern/spd/batching/lane_group.hpp"
+#include "gradkern/spd/linalg/host_evaluator.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -30,11 +32,12 @@ class workers {
   workers(const Host& host, arena& memory, index_t n, int count)
       : host_(host),
         n_(n),
-        pitch_(E::memory_size(n)),
+        helpers_(count == 1 ? host.helpers() : nullptr),
+        pitch_(E::memory_size(n, helpers_)),
         memory_(memory.take<real_of<E>>(count, pitch_)) {}
 
   /// An evaluator on this worker's memory, with no temporaries yet.
-  E evaluator_of(int worker) const { return {memory_ + worker * pitch_, n_}; }
+  E evaluator_of(int worker) const { return {memory_ + worker * pitch_, n_, helpers_}; }
 
   /// Calls `body(evaluator, i, worker)` for each i in `range`, each with an empty evaluator. A
   /// worker has its own copy of `body`.
@@ -66,6 +69,7 @@ class workers {
  private:
   const Host& host_;
   index_t n_;
+  const team* helpers_;
   index_t pitch_;
   real_of<E>* memory_;
 };

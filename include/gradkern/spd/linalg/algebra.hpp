@@ -25,7 +25,7 @@ GRADKERN_HOST_DEVICE matrix_of<E> diagonal_of(E& e, const matrix_of<E>& a) {
 /// (A + Aᵀ) / 2, in place.
 template <class Real>
 GRADKERN_HOST_DEVICE matrix<Real> symmetrize(const matrix<Real>& a) {
-  return fill_symmetric(a, [&](index_t i, index_t j) { return 0.5 * a(i, j) + 0.5 * a(j, i); });
+  return fill_symmetric(a, [a](index_t i, index_t j) { return 0.5 * a(i, j) + 0.5 * a(j, i); });
 }
 
 /// A + Aᵀ, in place.

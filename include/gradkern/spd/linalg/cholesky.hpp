@@ -2,7 +2,7 @@
 // by back substitution.
 #pragma once
 
-#include "gradkern/spd/linalg/matrix.hpp"
+#include "gradkern/spd/linalg/evaluator.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -41,6 +41,19 @@ void invert_transposed(const matrix<Real>& w, const matrix<Real>& l) {
       column[i] = sum * w(i, i);
     }
   }
+}
+
+// The same within a formula. An evaluator that has faster ones brings them through ADL.
+
+template <evaluator E>
+GRADKERN_HOST_DEVICE auto cholesky(E& /*e*/, const matrix_of<E>& x) {
+  return cholesky(x);
+}
+
+template <evaluator E>
+GRADKERN_HOST_DEVICE void invert_transposed(E& /*e*/, const matrix_of<E>& w,
+                                            const matrix_of<E>& l) {
+  invert_transposed(w, l);
 }
 
 }  // namespace gradkern::detail::spd

@@ -8,8 +8,8 @@
 //   sort the diagonal
 //
 // This is cyclic Jacobi with the relative test of Demmel and Veselić, "Jacobi's method is more
-// accurate than QR" (1992). It is scalar code on one matrix, and runs only where QR has fallen
-// short.
+// accurate than QR" (1992). It is slow scalar code. It serves the reference, and the CPU where a
+// singular matrix has the rounding of f32, and so no Cholesky factor.
 #pragma once
 
 #include <cmath>

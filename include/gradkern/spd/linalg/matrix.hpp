@@ -7,6 +7,9 @@
 // loops through ADL. So a formula must write elements only through the loops of this file.
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "gradkern/spd/linalg/numbers.hpp"
 
 namespace gradkern::detail::spd {
@@ -64,21 +67,37 @@ matrix<Real> fill(const matrix<Real> m, const Element& element) {
   return m;
 }
 
+/// The elements that share a cache line.
+template <class Real>
+inline constexpr index_t line_elements = 64 / sizeof(Real);
+
+/// Calls `visit(i, j)` for each i >= j, in strips of columns whose mirror images are cache lines.
+template <class Real, class Visit>
+void for_each_in_lower(const matrix<Real>& m, const Visit& visit) {
+  constexpr index_t strip = line_elements<Real>;
+  const index_t n = m.rows;
+  for (index_t first = 0; first < n; first += strip) {
+    index_t i = first;
+    for (; i + 1 < first + strip && i < n; ++i) {
+      for (index_t j = first; j <= i; ++j) visit(i, j);
+    }
+    for (; i < n; ++i) {
+      for (index_t k = 0; k < strip; ++k) visit(i, first + k);
+    }
+  }
+}
+
 /// Sets the lower triangle to `element(i, j)`, and mirrors it.
 template <class Real, class Element>
 matrix<Real> fill_symmetric(const matrix<Real> m, const Element& element) {
-  for (index_t j = 0; j < m.cols; ++j) {
-    for (index_t i = j; i < m.rows; ++i) m(j, i) = m(i, j) = element(i, j);
-  }
+  for_each_in_lower(m, [m, &element](index_t i, index_t j) { m(j, i) = m(i, j) = element(i, j); });
   return m;
 }
 
 /// Copies the lower triangle to the upper one.
 template <class Real>
 matrix<Real> mirror(const matrix<Real> m) {
-  for (index_t j = 0; j < m.cols; ++j) {
-    for (index_t i = j + 1; i < m.rows; ++i) m(j, i) = m(i, j);
-  }
+  for_each_in_lower(m, [m](index_t i, index_t j) { m(j, i) = m(i, j); });
   return m;
 }
 
@@ -102,26 +121,49 @@ Real sum_over(const matrix<Real>& m, const Term& term) {
   return sum;
 }
 
-// The next two walk through memory in order, so both of their matrices must have the same layout.
+// The next few walk through memory in order, so their matrices must be dense, and in one layout.
+
+template <class Real, class Term, class Combine, index_t... Chain>
+Real reduce_in_chains(index_t count, const Term& term, const Combine& combine,
+                      std::integer_sequence<index_t, Chain...> /*chains*/) {
+  constexpr index_t chains = sizeof...(Chain);
+  Real results[chains];
+  ((results[Chain] = Real(0.0)), ...);
+  index_t i = 0;
+  for (; i + chains <= count; i += chains)
+    ((results[Chain] = combine(results[Chain], term(i + Chain))), ...);
+  Real total(0.0);
+  for (; i < count; ++i) total = combine(total, term(i));
+  ((total = combine(total, results[Chain])), ...);
+  return total;
+}
+
+/// Combines 0 and `term(i)` for each i under `count`. It keeps several running results, which hide
+/// each other's latency, and which the compiler can put on one vector.
+template <class Real, class Term, class Combine>
+Real reduce_terms(index_t count, const Term& term, const Combine& combine) {
+  constexpr index_t chains = line_elements<Real> == 1 ? 2 : 8;
+  return reduce_in_chains<Real>(count, term, combine,
+                                std::make_integer_sequence<index_t, chains>{});
+}
 
 /// sum += factor * term
 template <class Real>
-void add_scaled(const matrix<Real>& sum, Real factor, const matrix<Real>& term) {
+void add_scaled(const matrix<Real> sum, Real factor, const matrix<Real> term) {
   for (index_t i = 0; i < sum.size(); ++i) sum[i] += factor * term[i];
 }
 
 template <class Real>
 Real dot(const matrix<Real>& a, const matrix<Real>& b) {
-  Real sum(0.0);
-  for (index_t i = 0; i < a.size(); ++i) sum += a[i] * b[i];
-  return sum;
+  return reduce_terms<Real>(
+      a.size(), [&](index_t i) { return a[i] * b[i]; }, std::plus<>{});
 }
 
 template <class Real>
 Real largest_magnitude(const matrix<Real>& m) {
-  Real largest(0.0);
-  for (index_t i = 0; i < m.size(); ++i) largest = max(largest, abs(m[i]));
-  return largest;
+  return reduce_terms<Real>(
+      m.size(), [&](index_t i) { return abs(m[i]); },
+      [](const Real& a, const Real& b) { return max(a, b); });
 }
 
 template <class Real>
@@ -132,18 +174,17 @@ Real smallest(const matrix<Real>& m) {
 }
 
 template <class Real>
+auto is_finite(const matrix<Real>& m) {
+  // Zero times infinity or NaN is NaN.
+  return reduce_terms<Real>(
+             m.size(), [&](index_t i) { return 0.0 * m[i]; }, std::plus<>{}) == Real(0.0);
+}
+
+template <class Real>
 GRADKERN_HOST_DEVICE Real trace(const matrix<Real>& m) {
   Real sum(0.0);
   for (index_t i = 0; i < m.rows; ++i) sum += m(i, i);
   return sum;
-}
-
-template <class Real>
-auto is_finite(const matrix<Real>& m) {
-  const Real most(f64_max);
-  auto finite = Real(0.0) < most;
-  for (index_t i = 0; i < m.size(); ++i) finite = finite && abs(m[i]) <= most;
-  return finite;
 }
 
 /// Matrices of one shape, one after another in memory.

@@ -45,15 +45,9 @@ GRADKERN_HOST_DEVICE inline double resolution(index_t n, double epsilon) {
   return max(epsilon, 4 * static_cast<double>(n) * f64_epsilon);
 }
 
-/// The QR algorithm's error in each eigenvalue is ε λmax. So where λmin / λmax is under this ratio,
-/// it keeps fewer than 8 digits of λmin.
+/// An ordinary eigensolver errs in each eigenvalue by ε λmax. So under this part of λmax, it keeps
+/// fewer than 8 digits.
 inline constexpr double graded_ratio = 1e-8;
-
-/// Whether a spectrum with these ends is one that QR leaves unresolved, and Jacobi should redo.
-template <class Real>
-GRADKERN_HOST_DEVICE auto is_graded(const Real& least, const Real& largest) {
-  return abs(least) < graded_ratio * largest;
-}
 
 /// Householder's reduction leaves a column alone if the squares that it would clear sum to less.
 /// With the largest element near 1, that is far under rounding and far above underflow.

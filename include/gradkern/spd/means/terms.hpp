@@ -33,8 +33,8 @@ template <evaluator E>
 GRADKERN_HOST_DEVICE matrix_of<E> inverse_term(E& e, const newton_sample<real_of<E>>& s) {
   const auto factor = assign(e.temporary(s.x.rows, s.x.rows), s.x);
   const auto whitener = e.temporary(s.x.rows, s.x.rows);
-  cholesky(factor);
-  invert_transposed(whitener, factor);
+  cholesky(e, factor);
+  invert_transposed(e, whitener, factor);
   return multiply_symmetric(e, factor, whitener, whitener.transposed());
 }
 

@@ -85,7 +85,7 @@ class cholesky_chart {
 
   GRADKERN_HOST_DEVICE square whitener() const {
     const auto w = fresh();
-    invert_transposed(w, l_);
+    invert_transposed(e_, w, l_);
     return w;
   }
 

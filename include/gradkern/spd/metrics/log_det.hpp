@@ -18,7 +18,7 @@ struct log_det {
     const auto& a = it.in[0];
     const auto& b = it.in[1];
     const auto middle = combination(e, 0.5, a.full, 0.5, b.full);
-    cholesky(middle);
+    cholesky(e, middle);
     const real square = sum_over(a.pivots, [&](index_t i, index_t) {
       return log(middle(i, i) / a.pivots[i] * (middle(i, i) / b.pivots[i]));
     });

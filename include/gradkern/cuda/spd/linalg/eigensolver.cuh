@@ -17,6 +17,7 @@
 #include "gradkern/cuda/spd/linalg/large/reduction.cuh"
 #include "gradkern/cuda/spd/linalg/qr.cuh"
 #include "gradkern/cuda/spd/linalg/shared_arena.cuh"
+#include "gradkern/spd/linalg/graded.hpp"
 
 namespace gradkern::detail::spd::device {
 
@@ -150,9 +151,10 @@ GRADKERN_OUT_OF_LINE bool solve(const eigenproblem p) {
     solved = shared_arena::current().is_large() ? solve_large(p) : solve_by_qr(p);
   }
   solved = solved && abs(p.values[0]) <= f64_max && abs(p.values[n - 1]) <= f64_max;
-  if (solved && !alone && is_graded<double>(p.values[0], p.values[n - 1]) &&
-      has_shifted_cholesky(p.x(), resolution(n, 0))) {
-    solved = solve_graded(p);
+  if (solved && !alone) {
+    const grading<bool> graded = grading_of<double>(p.x(), p.values[0], p.values[n - 1]);
+    if (graded.certain || (graded.if_definite && has_shifted_cholesky(p.x(), resolution(n, 0))))
+      solved = solve_graded(p);
   }
   if (solved) return true;
   set_all({p.values, n, 1}, not_a_number);

@@ -1,11 +1,10 @@
-// The spectra of eight symmetric matrices, one on each lane, by the symmetric QR algorithm (Golub
-// and Van Loan, "Matrix Computations", chapter 8).
+// Diagonalises eight symmetric tridiagonal matrices, one on each lane, by the symmetric QR
+// algorithm (Golub and Van Loan, "Matrix Computations", chapter 8).
 //
-//   scale each matrix by a power of two, and reduce it to a tridiagonal T = Zᵀ A Z
 //   for last = n - 1 down to 2:
 //     while T(last, last - 1) is not negligible on some lane:
 //       sweep over rows 0 to last with Wilkinson's shift, and rotate the columns of Z alike
-//   diagonalise the 2 x 2 block that is left, and sort each lane's eigenvalues
+//   diagonalise the 2 x 2 block that is left
 //
 // All lanes run the same instructions. One that has converged takes identity rotations, so no
 // result depends on the other lanes. A sweep carries its pivot and its rotation in registers, and T
@@ -13,79 +12,51 @@
 // are queued, and then applied to three rows at a time while those are in L1.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <limits>
 
-#include "gradkern/cpu/spd/lane_householder.hpp"
-#include "gradkern/spd/linalg/lanes.hpp"
+#include "gradkern/cpu/spd/pack.hpp"
+#include "gradkern/spd/linalg/matrix.hpp"
 
 namespace gradkern::detail::spd {
 
+/// About the norm of a tridiagonal matrix.
+template <class Real>
+Real tridiagonal_norm(const Real* diagonal, const Real* subdiagonal, index_t n) {
+  Real norm = abs(diagonal[n - 1]);
+  for (index_t k = 0; k + 1 < n; ++k) norm = max(norm, abs(diagonal[k]) + abs(subdiagonal[k]));
+  return norm;
+}
+
 template <class Arch>
-class lane_eigensolver {
+class lane_qr {
   using real = pack<Arch>;
   using mask = typename real::mask;
 
  public:
-  static index_t memory_size(index_t n) { return (n + 1) * n + 4 * n + 2 * queued_sweeps * n; }
-
-  /// Returns the lanes that converged. Those outside `finite` are solved as zeros.
-  static mask solve(const matrix<real>& x, const mask& finite, const matrix<real>& values,
-                    const matrix<real>& vectors, bool with_vectors, real* memory) {
-    lane_eigensolver solver(x.rows, with_vectors, memory);
-    const real scale = solver.reduce(x, finite, vectors);
-    const mask converged = solver.iterate();
-    solver.sort(scale, values, vectors);
-    return converged;
+  static constexpr index_t memory_size(index_t n) {
+    return (n + 1) * n + 2 * n + (n > max_n_for_eager_rotation ? 2 * queued_sweeps * n : 0);
   }
 
- private:
-  /// The sweeps whose rotations are applied together, in one pass over Z.
-  static constexpr index_t queued_sweeps = 8;
-  /// Up to this size Z stays in cache, so it is rotated at once. That work fills the time in which
-  /// a sweep waits for its square roots and divisions.
-  static constexpr index_t max_n_for_eager_rotation = 32;
-  static constexpr int max_sweeps = 40;  // for one eigenvalue
-
-  lane_eigensolver(index_t n, bool with_vectors, real* memory)
+  lane_qr(index_t n, bool with_vectors, real* memory)
       : n_(n),
         with_vectors_(with_vectors),
         d_(memory),
         e_(d_ + n),
-        spare_(e_ + n),
-        z_{spare_ + 2 * n, n, n, n | 1, 1},
+        z_{e_ + n, n, n, n | 1, 1},
         rotations_(z_.data + (n + 1) * n),
         next_(rotations_) {}
 
-  /// Makes x tridiagonal, and returns the power of two that it was divided by.
-  real reduce(const matrix<real>& x, const mask& finite, const matrix<real>& work) {
-    real largest = std::numeric_limits<double>::min();
-    for (index_t j = 0; j < n_; ++j) {
-      for (index_t i = j; i < n_; ++i) largest = max(largest, abs(x(i, j)));
-    }
-    const real scale = binade(largest);
-    const real inverse = 1.0 / scale;
-    for (index_t j = 0; j < n_; ++j) {
-      for (index_t i = std::max<index_t>(j - 1, 0); i < n_; ++i)
-        work(i, j) = select(finite, x(i, j) * inverse, 0.0);
-    }
-    const lane_householder<real> reflectors(work, spare_);
-    reflectors.reduce(d_, e_);
-    // Deflate against the norm of T, and not against an element's neighbours. No shift can separate
-    // two eigenvalues that tie to rounding, so a stricter test might never be met.
-    real norm = abs(d_[n_ - 1]);
-    for (index_t k = 0; k + 1 < n_; ++k) norm = max(norm, abs(d_[k]) + abs(e_[k]));
-    negligible_ = 2 * f64_epsilon * norm;
-    if (with_vectors_) {
-      reflectors.form_q();
-      assign(z_, work);
-    }
-    return scale;
-  }
+  /// T's diagonal, which becomes the eigenvalues in no order, and its subdiagonal.
+  real* diagonal() const { return d_; }
+  real* subdiagonal() const { return e_; }
+  /// Z, which is multiplied by T's eigenvectors.
+  const matrix<real>& vectors() const { return z_; }
 
-  /// Returns the lanes that converged.
-  mask iterate() {
+  /// Returns the lanes that converged. `norm` is about 1, and at least that of T. An element is
+  /// negligible beside that, and not beside its neighbours: no shift can separate two eigenvalues
+  /// that tie to rounding, so a stricter test might never be met.
+  mask iterate(const real& norm) {
+    negligible_ = 2 * f64_epsilon * norm;
     const bool eager = with_vectors_ && max_n_for_eager_rotation >= n_;
     real left_over = 0.0;
     for (index_t last = n_ - 1; last > 1; --last) {
@@ -101,6 +72,14 @@ class lane_eigensolver {
     if (n_ > 1) finish_first_pair();
     return left_over <= negligible_;
   }
+
+ private:
+  /// The sweeps whose rotations are applied together, in one pass over Z.
+  static constexpr index_t queued_sweeps = 8;
+  /// Up to this size Z stays in cache, so it is rotated at once. That work fills the time in which
+  /// a sweep waits for its square roots and divisions.
+  static constexpr index_t max_n_for_eager_rotation = 32;
+  static constexpr int max_sweeps = 40;  // for one eigenvalue
 
   /// One Jacobi rotation diagonalises the 2 x 2 block that is left.
   void finish_first_pair() {
@@ -150,7 +129,7 @@ class lane_eigensolver {
       sin = select(rotates, subdiagonal * inverse, 0.0);
       d[k] = fma(sin, fma(cos, above, sin * next), kept) + shift;
       pivot = fnma(sin, above, cos * next);
-      if constexpr (!Eager) {
+      if (!Eager && with_vectors_) {
         *rotation++ = cos;
         *rotation++ = sin;
       }
@@ -207,36 +186,11 @@ class lane_eigensolver {
     carried = fnma(sin, carried, cos * next);
   }
 
-  /// Sorts without branches: each eigenvalue's place is the number of those that come before it.
-  void sort(const real& scale, const matrix<real>& values, const matrix<real>& vectors) const {
-    constexpr std::size_t lanes = lanes_of<real>;
-    for (index_t j = 0; j < n_; ++j) {
-      real before = 0.0;
-      for (index_t i = 0; i < j; ++i) before += select(d_[i] <= d_[j], 1.0, 0.0);
-      for (index_t i = j + 1; i < n_; ++i) before += select(d_[i] < d_[j], 1.0, 0.0);
-      const real value = fma(d_[j], scale, 0.0);  // adding 0 turns -0 into 0
-      std::array<double*, lanes> columns{};
-      unroll<lanes>([&](auto lane) GRADKERN_INLINE {
-        const auto place = static_cast<index_t>(lane_of(before, lane));
-        lane_of(values[place], lane) = lane_of(value, lane);
-        columns[lane] = &lane_of(vectors(0, place), lane);
-      });
-      const real* from = &z_(0, j);
-      for (index_t i = 0, n = n_, pitch = z_.row_stride; with_vectors_ && i < n;
-           ++i, from += pitch) {
-        unroll<lanes>([&](auto lane) GRADKERN_INLINE {
-          columns[lane][i * index_t{lanes}] = lane_of(*from, lane);
-        });
-      }
-    }
-  }
-
   real negligible_ = 0.0;
   index_t n_;
   bool with_vectors_;
-  real* d_;  // T's diagonal
-  real* e_;  // T's subdiagonal
-  real* spare_;
+  real* d_;         // T's diagonal
+  real* e_;         // T's subdiagonal
   matrix<real> z_;  // the eigenvectors so far, row by row
   real* rotations_;
   real* next_;

@@ -29,6 +29,9 @@ class lane_product {
   static void multiply(const matrix<real>& c, const matrix<real>& a, const matrix<real>& b,
                        triangle part, real* memory) {
     const index_t depth = a.cols;
+    if (depth == 2) return multiply_shallow<2>(c, a, b, part);
+    if (depth == 3) return multiply_shallow<3>(c, a, b, part);
+    if (depth == 4) return multiply_shallow<4>(c, a, b, part);
     if (depth < 24) return multiply_block(c, a, b, {0, c.cols}, part, nullptr);
     constexpr index_t l2_capacity = arch_traits<Arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
     const index_t width = even_piece(c.cols, l2_capacity / depth, tile_cols);
@@ -42,6 +45,21 @@ class lane_product {
   }
 
  private:
+  /// A tile would take longer to set up than these few terms take to add.
+  template <int Depth>
+  static void multiply_shallow(const matrix<real> c, const matrix<real> a, const matrix<real> b,
+                               triangle part) {
+    for (index_t j = 0; j < c.cols; ++j) {
+      real column[Depth];
+      GRADKERN_UNROLL (k, Depth) column[k] = b(k, j);
+      for (index_t i = part == triangle::lower ? j : 0; i < c.rows; ++i) {
+        real sum = 0.0;
+        GRADKERN_UNROLL (k, Depth) sum = fma(a(i, k), column[k], sum);
+        c(i, j) = sum;
+      }
+    }
+  }
+
   /// `block` is the columns `cols` of B. Given a `panel`, a strip whose rows are not contiguous is
   /// copied there, since its strides could map it to too few sets of the cache.
   static void multiply_block(const matrix<real>& c, const matrix<real>& a,
