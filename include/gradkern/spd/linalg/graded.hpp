@@ -13,6 +13,19 @@ struct grading {
   Mask if_definite;  ///< it is graded if it has a Cholesky factor
 };
 
+/// The least positive element of the diagonal over the largest.
+template <class Real, class Matrix>
+GRADKERN_HOST_DEVICE Real diagonal_ratio(const Matrix& x) {
+  Real loudest(0.0);
+  Real faintest(infinity);
+  for (index_t i = 0; i < x.rows; ++i) {
+    const Real variance = x(i, i);
+    loudest = max(loudest, variance);
+    faintest = select(variance > Real(0.0), min(faintest, variance), faintest);
+  }
+  return faintest / loudest;
+}
+
 /// Judges `x` by the `least` and `top` eigenvalues that an ordinary solver found.
 template <class Real, class Matrix>
 GRADKERN_HOST_DEVICE auto grading_of(const Matrix& x, const Real& least, const Real& top) {
@@ -24,15 +37,8 @@ GRADKERN_HOST_DEVICE auto grading_of(const Matrix& x, const Real& least, const R
 
   // A singular matrix is always unresolved, and gains only where its rows differ in scale. If its
   // own rounding is coarser than the solver's, they must differ by more.
-  Real loudest(0.0);
-  Real faintest(infinity);
-  for (index_t i = 0; i < x.rows; ++i) {
-    const Real variance = x(i, i);
-    loudest = max(loudest, variance);
-    faintest = select(variance > Real(0.0), min(faintest, variance), faintest);
-  }
   const Real ratio = select(least > -resolution(x.rows, 0) * top, Real(1e-4), Real(graded_ratio));
-  const auto mixed_units = faintest < ratio * loudest;
+  const auto mixed_units = diagonal_ratio<Real>(x) < ratio;
   return verdict{unresolved && mixed_units, unresolved && !mixed_units};
 }
 

@@ -106,6 +106,13 @@ class host_evaluator {
     const index_t n = x.rows;
     if (n == 0) return;
     mask solved = is_finite(x);
+    if constexpr (lanes_of<real> == 1) {
+      // Where the diagonal alone shows it to be graded, a lone matrix skips the first solver.
+      if (solved && diagonal_ratio<real>(x) < graded_ratio &&
+          kernels_.graded_eigh(x, values, vectors)) {
+        return;
+      }
+    }
     if (any(solved)) {
       const mask converged = kernels_.eigh(x, solved, values, vectors, with_vectors);
       solved = solved && converged && is_finite(values);
