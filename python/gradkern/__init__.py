@@ -276,6 +276,6 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> ModuleType:
-        if name == "torch":
-            return importlib.import_module("gradkern.torch")
+        if name in ("pyriemann", "torch"):
+            return importlib.import_module(f"gradkern.{name}")
         raise AttributeError(f"module 'gradkern' has no attribute {name!r}")
