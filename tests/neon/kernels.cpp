@@ -6,7 +6,7 @@ namespace gradkern::detail {
 
 template class gemm<float, native_arch>;
 template void dot_products<native_arch>(gemm_job<float>, std::span<const gemm_row>, index_t,
-                                        index_t);
+                                        index_t, const rows_ahead<float>&);
 
 template class slide<native_arch, slide_data_operands<float>>;
 template class slide<native_arch, slide_gradient_operands<float>>;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <span>
 
 #include "gradkern/cpu/ukernels/gemm.hpp"
@@ -30,10 +31,23 @@ GRADKERN_INLINE inline void store_lane_sums(const Batch (&values)[Count],
   }
 }
 
+/// Rows of A that a later product will read. Each column of tiles fetches one as it goes, a vector
+/// at each step. The `prefetcher`'s bursts would stall a tile that is so short.
+template <class S>
+struct rows_ahead {
+  const S* first = nullptr;
+  index_t step = 0;
+  index_t count = 0;
+};
+
+/// A narrower tile has no load or register to spare for that.
+inline constexpr int fetching_columns = 4;
+
 /// Adds the products of `count` rows to C, `Rows` at a time. A last tile that has too few rows
 /// computes its last row again, and drops the repeats.
 template <class S, class Arch, int Rows, int Columns>
-void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count, index_t c_step) {
+void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count, index_t c_step,
+               const S* ahead) {
   using io = simd<S, Arch>;
   using batch = typename io::batch;
   const index_t whole = job.length / io::lanes * io::lanes;
@@ -69,8 +83,11 @@ void dot_tiles(const gemm_job<S>& job, const gemm_row* rows, index_t count, inde
       const S* b = job.b + run.b;
       index_t at = run.a;
       for (const index_t end = at + whole; at < end;
-           at = in_register(at + io::lanes), b += io::lanes)
+           at = in_register(at + io::lanes), b += io::lanes) {
+        if constexpr (Columns >= fetching_columns)
+          prefetch(reinterpret_cast<std::uintptr_t>(ahead + at));
         step(at, b);
+      }
       if (tail > 0) step(at, b, tail);
     }
     S totals[round_up(index_t{Rows} * Columns, io::lanes)];
@@ -94,8 +111,9 @@ constexpr index_t dot_tile_width(index_t columns) {
 ///                              a[row.a + run.a + i] * b[run.b + j * b_step + i]
 template <class Arch, class S>
 void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t columns,
-                  index_t c_step = 1) {
+                  index_t c_step = 1, const rows_ahead<S>& ahead = {}) {
   using traits = arch_traits<Arch>;
+  if (rows.empty()) return;
   const index_t width = dot_tile_width<Arch>(columns);
   const std::span<const gemm_run> runs = job.runs;
   const index_t run_terms = job.length / simd<S, Arch>::lanes + 1;  // of one lane, at most
@@ -105,12 +123,14 @@ void dot_products(gemm_job<S> job, std::span<const gemm_row> rows, index_t colum
       job.b += width * job.b_step;
       job.c += width * c_step;
     }
+    const S* fetched =
+        j / width < ahead.count ? ahead.first + j / width * ahead.step : job.a + rows[0].a;
     for (std::size_t first = 0; first < runs.size(); first += max_runs) {
       job.runs = runs.subspan(first, std::min(max_runs, runs.size() - first));
       unroll<traits::max_tile_vectors>([&](auto i) {
         if (i + 1 == std::min(width, columns - j)) {
           dot_tiles<S, Arch, traits::dot_rows(i + 1), i + 1>(job, rows.data(), std::ssize(rows),
-                                                             c_step);
+                                                             c_step, fetched);
         }
       });
     }

@@ -87,24 +87,30 @@ class matrix_product {
     }
   }
 
-  /// Whether `multiply_by_dots` computes the transpose of C, which leaves its tiles fuller.
+  /// Whether `multiply_by_dots` computes the transpose of C, which leaves its tiles much fuller.
   static constexpr bool dots_transpose(index_t rows, index_t columns) {
-    return dot_tile_cells(columns, rows) < dot_tile_cells(rows, columns);
+    return 17 * dot_tile_cells(columns, rows) < 16 * dot_tile_cells(rows, columns);
   }
 
   /// C += A B, where the rows of A and the columns of B are contiguous.
   [[gnu::noinline]] static void multiply_by_dots(const matrix<const S>& a, const matrix<const S>& b,
                                                  const matrix<S>& c) {
     const bool swaps = dots_transpose(c.rows, c.columns);
+    // Long rows of A are read once, a tile of them at a time, while the next are being fetched.
+    const bool streams =
+        !swaps && a.columns >= 8 * lanes && dot_tile_width<Arch>(c.columns) >= fetching_columns;
     const matrix<const S> left = swaps ? b.transposed() : a;
     const matrix<const S> right = swaps ? a.transposed() : b;
     const matrix<S> sums = c.transposed(swaps);
     const index_t height = traits::dot_rows(static_cast<int>(dot_tile_width<Arch>(sums.columns)));
-    const index_t band = max_band / height * height;
+    const index_t band = streams ? height : max_band / height * height;
     std::array<gemm_row, max_band> table;
     for (index_t m = 0; m < std::min(band, sums.rows); ++m)
       table[static_cast<std::size_t>(m)] = {m * left.row_step, m * sums.row_step};
     for (index_t m = 0; m < sums.rows; m += band) {
+      const index_t next = std::min(m + band, sums.rows - 1);
+      const rows_ahead<S> ahead{left.data + next * left.row_step, left.row_step,
+                                streams ? std::min(band, sums.rows - next) : 0};
       dot_products<Arch>(gemm_job<S>{.a = left.data + m * left.row_step,
                                      .b = right.data,
                                      .c = sums.data + m * sums.row_step,
@@ -113,7 +119,7 @@ class matrix_product {
                                      .a_step = 1,
                                      .b_step = right.column_step},
                          {table.data(), static_cast<std::size_t>(std::min(band, sums.rows - m))},
-                         sums.columns, sums.column_step);
+                         sums.columns, sums.column_step, ahead);
     }
   }
 
