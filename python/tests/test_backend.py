@@ -539,3 +539,17 @@ def test_cuda_graphs_replay_it_with_new_inputs_and_weights(kernels):
         for model in (ours, peer):
             model.conv1.weight.data += 0.1
     assert not kernels  # since a replay runs no Python
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.usefixtures("settings")
+def test_a_linear_layer_runs_as_a_pointwise_one(dynamic, monkeypatch, kernels):
+    def forward(self, x):
+        wide = self.widen(self.conv(x).permute(0, 2, 3, 1)).relu_()
+        return self.narrow(wide).permute(0, 3, 1, 2) + x, self.across(x)
+
+    monkeypatch.setattr(rules, "takes_linear", lambda *_: True)
+    layers = {"widen": nn.Linear(4, 9), "narrow": nn.Linear(9, 4, False), "across": nn.Linear(6, 1)}
+    peer = Net(forward, conv=conv(), **layers)
+    check(peer, images(), compiled(peer, dynamic=dynamic))
+    assert kernels.take().count("fused_conv") == 4

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gradkern._extensions import build_info
 from gradkern._params import PerAxis
 from gradkern.torch import _gpu
 from gradkern.torch._layout import is_channels_last, layout, per_axis
@@ -40,8 +41,12 @@ def native_products(flags: set[str]) -> dict[torch.dtype, str]:
     return {dtype: name for dtype, flag, name in known if flag in flags}
 
 
-NATIVE_PRODUCTS = native_products(
-    processor_flags() if torch.backends.mkldnn.is_available() else set()
+FLAGS = processor_flags()
+NATIVE_PRODUCTS = native_products(FLAGS if torch.backends.mkldnn.is_available() else set())
+#: Whether PyTorch multiplies matrices on vectors half as wide as ours. MKL does so on AMD's
+#: processors, which alone have SSE4a.
+HAS_NARROW_BLAS = (
+    "sse4a" in FLAGS and torch.backends.mkl.is_available() and build_info().isa == "avx512"
 )
 
 

@@ -116,6 +116,19 @@ def converted_transpose(call: Call, x: Any, w: Any, bias: Any, extra: Any, *geom
     return converted_conv(call, x, w, bias, *geometry, extra=extra)
 
 
+def linear(call: Call, input: Any, weight: Any, bias: Any = None) -> bool:
+    lifting, w, y = call.lifting, outline(weight), outline(call.node)
+    if not (len(w.shape) == 2 and is_static(weight) and rules.takes_linear(w, y)):
+        return False
+    if bias is not None and outline(bias).shape != w.shape[:1]:
+        return False
+    tensors = {"x": lifting.term(input), "w": lifting.term(weight), "bias": lifting.term(bias)}
+    layer = Convolution([1], [0], [0], [1], 1, "direct")
+    lifting.define(call.node, steps.linear, {**tensors, "layer": layer}, y.dtype)
+    lifting.exposed(call.node)  # since its channels are not those of an image
+    return True
+
+
 def norm(
     call: Call, x: Any, terms: Sequence[Any], sets: Sets, eps: Any, running: Sequence[Any] = ()
 ) -> bool:
@@ -386,6 +399,7 @@ def known_calls() -> dict[Any, Function]:
     norms = (batch_norm, instance_norm, group_norm)
     for each in (*norms, relu, relu6, hardtanh, leaky_relu, elu, gelu, interpolate, pad, dropout):
         known[getattr(functional, each.__name__)] = each
+    known[functional.linear] = linear
     for kind in ("silu", "hardswish"):
         known[getattr(functional, kind)] = partial(named_activation, kind)
     for axes in (1, 2, 3):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gradkern.torch import _gpu
+from gradkern.torch import _conv_rule, _gpu
 from gradkern.torch._graph.nodes import Outline
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -22,6 +22,14 @@ def can_run(x: Outline) -> bool:
 
 def is_large(x: Outline) -> bool:
     return x.elements >= LEAST[x.device.type]
+
+
+def takes_linear(w: Outline, y: Outline) -> bool:
+    """With few rows or columns, it is bound by memory on either side."""
+    if not (_conv_rule.HAS_NARROW_BLAS and y.device.type == "cpu" and y.dtype == torch.float32):
+        return False
+    rows = y.elements // y.shape[-1]
+    return rows >= 32 and min(w.shape) >= 64 and rows * w.elements >= 1 << 24
 
 
 def takes_norm(x: Outline, follows_our_convolution: bool) -> bool:

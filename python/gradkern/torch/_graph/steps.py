@@ -88,6 +88,12 @@ def convolve(
     return results[0] if layer.moments_for is None else results
 
 
+def linear(x: Tensor, w: Tensor, bias: Tensor | None, layer: Convolution) -> Any:
+    """As a pointwise layer along one axis, which has all the rows of x."""
+    y = convolve(x.reshape(1, -1, w.shape[1]).mT, w.unsqueeze(2), bias, layer, x.dtype)
+    return y.mT.reshape(*x.shape[:-1], w.shape[0])
+
+
 def measure(x: Tensor, layer: Norm) -> Any:
     return operators.measure(channels_last(x.detach()), json.dumps(layer))
 
