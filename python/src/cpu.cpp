@@ -14,6 +14,7 @@
 #include "device.hpp"
 #include "gradkern/build_info.hpp"
 #include "gradkern/cpu/scratch.hpp"
+#include "result_pool.hpp"
 
 namespace gradkern::python {
 namespace {
@@ -99,6 +100,7 @@ void add_own_functions(nanobind::module_& module) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds the address as a number
     advise_new(reinterpret_cast<void*>(start), bytes);
   });
+  module.def("release_results", result_pool::release);
   // A forked child would wait for ever on the threads of its parent's pool.
   module.def("release_threads", [] {
 #ifdef _OPENMP

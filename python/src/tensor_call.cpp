@@ -4,6 +4,7 @@
 
 #include "dlpack.hpp"
 #include "pytorch.hpp"
+#include "result_pool.hpp"
 
 namespace gradkern::python {
 
@@ -39,9 +40,11 @@ std::optional<array> tensor_call::result(const shape& sizes, element type, layou
     out = pytorch::empty(arguments_[0], sizes, detail::dense_strides(sizes, order), type);
   }
   results_.append(out);
+  const std::size_t bytes = static_cast<std::size_t>(sizes.count()) * info_of(type).bytes();
+  const bool is_recycled =
+      !on_gpu && bytes >= result_pool::least_bytes && result_pool::recycle(out, bytes);
   const array written = output(out, sizes, type);
-
-  advise_new(written.data, static_cast<std::size_t>(sizes.count()) * info_of(type).bytes());
+  if (!is_recycled) advise_new(written.data, bytes);
   return written;
 }
 

@@ -19,6 +19,7 @@ from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._convert import convert, revert, unconverted
 from gradkern.torch._estimators import shrink, weighted_covariance
 from gradkern.torch._fused import fused_conv
+from gradkern.torch._kernel import empty_cache
 from gradkern.torch._layers import (
     Conv1d,
     Conv2d,
@@ -103,6 +104,7 @@ __all__ = [
     "covariance",
     "eigh",
     "elu",
+    "empty_cache",
     "exp_map",
     "expm",
     "fused_conv",

@@ -30,6 +30,11 @@ signature: Callable[[tuple[Any, ...], dict[str, Any]], bytes | None] = (
 )
 
 
+def empty_cache() -> int:
+    """Frees the memory that is kept for large results on the CPU, and returns its bytes."""
+    return _extensions.cpu.release_results()
+
+
 class Kernel:
     """An operation of the extensions. `names` gives the order of its arguments, of which the first
     is the tensor that sets the dtype and the device."""
