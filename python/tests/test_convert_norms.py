@@ -160,7 +160,7 @@ KERNELS = [
 
 def test_it_is_converted_pickled_and_reverted(kernels):
     peer, x = network(), images()
-    assert len(gkt.unconverted(peer)) == len(KERNELS)
+    assert len(gkt.unconverted(peer)) == len(peer)
     ours = pickle.loads(pickle.dumps(converted(peer)))
     same_in_both_passes(ours, peer, x)
     assert kernels.take()[: len(KERNELS)] == KERNELS

@@ -53,7 +53,7 @@ def test_batch_norm_is_folded_into_a_layer_that_stays_converted(kernels):
     folded = fuse(converted(peer))
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
     close(folded(x), peer(x))
-    assert kernels.take() == ["conv", "max_pool", "softmax"]
+    assert kernels.take() == ["conv", "activate", "max_pool", "softmax"]
 
 
 class WithoutLeaves(fx.Tracer):

@@ -21,6 +21,7 @@ from gradkern.torch._operator import Function
 from gradkern.torch._reroute import DTYPES, Rerouting
 from gradkern.torch._resample import MODES
 from gradkern.torch._rule import (
+    ACTIVATIONS,
     BATCH_NORMS,
     CONVOLUTIONS,
     INSTANCE_NORMS,
@@ -37,7 +38,7 @@ OURS = {getattr(nn, layer.__name__): layer for layer in Layer.__subclasses__()}
 #: Under `torch.compile` these stay PyTorch's, since it fuses them with their neighbours.
 MEMORY_BOUND = (
     *(*BATCH_NORMS, *INSTANCE_NORMS, *kinds("AvgPool", "AdaptiveAvgPool")),
-    *(nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.Upsample),
+    *(nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.Upsample, *ACTIVATIONS),
 )
 KINDS = (*OURS, *MEMORY_BOUND)
 FLOORS = {kind: floor_of(kind) for kind in KINDS}
@@ -137,8 +138,8 @@ def layers_of(operation: str, model: nn.Module) -> list[nn.Module]:
 
 
 def convert(model: Model, *, algorithm: Algorithm = "automatic", always: bool = False) -> Model:
-    """Makes the convolution, norm, pooling, upsampling and softmax modules run on gradkern, and
-    those of spd_learn.
+    """Makes the convolution, norm, activation, pooling, upsampling and softmax modules run on
+    gradkern, and those of spd_learn.
 
     It changes `model` in place and returns it. Types, parameters, hooks and the `state_dict` stay
     as they are. PyTorch keeps the calls that it runs faster, and `report` lists who runs each.

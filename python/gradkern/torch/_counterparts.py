@@ -14,7 +14,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradkern._params import Algorithm, PerAxis
-from gradkern.torch import _internals, _norm_counterparts, _resample_counterparts
+from gradkern.torch import (
+    _activation_counterparts,
+    _internals,
+    _norm_counterparts,
+    _resample_counterparts,
+)
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._layout import per_axis
 from gradkern.torch._operator import Function
@@ -114,6 +119,8 @@ def own_functions() -> dict[Function, Function]:
     by_name = {"softmax": normalization(softmax), "log_softmax": normalization(log_softmax)}
     for name in ("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm"):
         by_name[name] = getattr(_norm_counterparts, name)
+    for name in ("relu", "leaky_relu", "silu", "gelu"):
+        by_name[name] = getattr(_activation_counterparts, name)
     by_name["interpolate"] = _resample_counterparts.interpolate
     for axes in (1, 2, 3):
         by_name[f"conv{axes}d"] = convolution(conv, axes)

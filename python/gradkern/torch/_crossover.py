@@ -1,4 +1,4 @@
-"""From which size our norms, poolings, upsampling and softmax repay the cost of their call.
+"""From which size our norms, activations, poolings, upsampling and softmax repay their call.
 
 These layers do little for each element, so the rule for each is a least number of elements. They
 were measured on one and two threads of a Zen 5, and on an H200, where a training step must save
@@ -36,8 +36,10 @@ ROW_NORM = Least(16, 24)
 POOLING = Least(14, 24)
 UPSAMPLING = Least(14, 23)
 SOFTMAX = Least(16, 24)
+ACTIVATION = 21  # on the CPU, for we take none on a GPU
 
 EVALUATING = theirs("in evaluation it is one pass, which PyTorch makes at the speed of memory")
+ACTIVATION_ON_GPU = theirs("on a GPU, PyTorch's activations run at the speed of memory")
 CLOSE_RACE = theirs("for this shape and dtype, gradkern's kernel saves too little")
 
 
@@ -120,6 +122,11 @@ def layer_norm(input: Tensor, normalized_shape: PerAxis, *_: Any, **__: Any) -> 
 def rms_norm(input: Tensor, normalized_shape: PerAxis, *_: Any, **__: Any) -> Verdict:
     """On the CPU, PyTorch has no kernel for its gradient, but only a formula."""
     return row_norm(input, normalized_shape, 0 if is_training(input) else 4)
+
+
+def activation(input: Tensor, *_: Any, **__: Any) -> Verdict:
+    """PyTorch's kernel is as fast, but writes a large result to fresh pages."""
+    return ACTIVATION_ON_GPU if input.is_cuda else from_size(input.numel(), ACTIVATION)
 
 
 def softmax(input: Tensor, dim: int | None = None, *_: Any, **__: Any) -> Verdict:

@@ -90,6 +90,8 @@ has_saved_tensor_hooks = (
     if private("_C._autograd._top_saved_tensors_default_hooks") is None
     else read_saved_tensor_hooks
 )
+#: Whether a tensor may be a view of another.
+is_view: Callable[[Tensor], bool] = private("Tensor._is_view") or (lambda _: True)
 #: Whether two tensors are views of one storage.
 is_alias_of: Callable[[Tensor, Tensor], bool] = private("_C._is_alias_of") or share_storage
 #: A profiler's event with a name and arguments. The public kind cannot take arguments.

@@ -4,6 +4,7 @@ The rule reads sizes, strides, dtypes, whether a gradient is needed, and the kin
 card. It times nothing, so it gives the same verdict on every run. It takes fake tensors too.
 """
 
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ def kinds(*names: str) -> tuple[type, ...]:
 BATCH_NORMS = kinds("BatchNorm", "LazyBatchNorm")
 INSTANCE_NORMS = kinds("InstanceNorm", "LazyInstanceNorm")
 CONVOLUTIONS = kinds("Conv", "ConvTranspose")
+ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.SiLU, nn.GELU)
 #: The smallest input that we take of these layers, unless its layout decides. For others, `TINY`.
 LEAST: dict[tuple[type, ...], Least] = {
     BATCH_NORMS: _crossover.BATCH_NORM,
@@ -42,6 +44,7 @@ LAYOUT_MATTERS = (
 def own_rules() -> dict[Function, Function]:
     names = ("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "interpolate")
     by_name = {name: getattr(_crossover, name) for name in names}
+    by_name |= dict.fromkeys(("relu", "leaky_relu", "silu", "gelu"), _crossover.activation)
     by_name["softmax"] = by_name["log_softmax"] = _crossover.softmax
     for axes in (1, 2, 3):
         by_name[f"conv{axes}d"] = _conv_rule.conv
@@ -74,6 +77,9 @@ class Floor(NamedTuple):
 def floor_of(kind: type) -> Floor:
     least = next((least for family, least in LEAST.items() if kind in family), TINY)
     sizes = [(1 << power, too_small(power)) for power in least]
+    if kind in ACTIVATIONS:
+        power = _crossover.ACTIVATION
+        sizes = [(1 << power, too_small(power)), (sys.maxsize, _crossover.ACTIVATION_ON_GPU)]
     return Floor(sizes, kind in LAYOUT_MATTERS, kind in BATCH_NORMS, kind in CONVOLUTIONS)
 
 
