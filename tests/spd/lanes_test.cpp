@@ -65,8 +65,9 @@ TEST_CASE("eigh is accurate on every kind of matrix, side by side") {
   const index_t n = GENERATE(1, 2, 3, 4, 7, 16, 22, 33, 93);
   generator random(1);
   std::vector<values> matrices;
-  matrices.reserve(2 * kinds);
-  for (index_t i = 0; i < 2 * kinds; ++i) matrices.push_back(matrix_of(kind(i % kinds), n, random));
+  const index_t count = (n < 8 ? 8 : 2) * kinds;
+  matrices.reserve(static_cast<std::size_t>(count));
+  for (index_t i = 0; i < count; ++i) matrices.push_back(matrix_of(kind(i % kinds), n, random));
   const values x = stacked(matrices);
   const values l = filled({x.size(0), n}, nan);
   const values u = filled(x.sizes(), nan);
@@ -113,11 +114,25 @@ TEST_CASE("a matrix's result and gradient do not depend on its neighbours") {
   }
 }
 
+TEST_CASE("a long batch of tiny matrices matches the reference") {
+  const index_t n = GENERATE(1, 3, 5);
+  generator random(4);
+  for (const operation& op : operations) {
+    CAPTURE(op.name, n);
+    const std::size_t shared = op.inputs.size() > 1 ? 0 : 1;
+    const std::vector<values> in = random_inputs(op, {71}, n, random, shared);
+    const values dy = random_normal(result_shape(op.name, in), random);
+    CHECK(relative_error(result_of({2}, op.name, in), result_of(reference, op.name, in)) < 1e-11);
+    CHECK(relative_error(gradients_of({2}, op.name, dy, in)[0],
+                         gradients_of(reference, op.name, dy, in)[0]) < 1e-11);
+  }
+}
+
 TEST_CASE("lanes match the reference where products go in blocks") {
   generator random(3);
-  for (const index_t n : {25, 75}) {
-    const std::vector in{random_matrices('p', {}, n, random), random_matrices('p', {5}, n, random)};
-    const values dy = random_normal({5, n, n}, random);
+  for (const index_t n : {25, 43}) {
+    const std::vector in{random_matrices('p', {}, n, random), random_matrices('p', {9}, n, random)};
+    const values dy = random_normal({9, n, n}, random);
     CHECK(relative_error(gradients_of({2}, "log_map", dy, in)[1],
                          gradients_of({0}, "log_map", dy, in)[1]) < 1e-11);
   }

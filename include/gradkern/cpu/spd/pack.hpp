@@ -1,4 +1,4 @@
-// One f64 number from each of eight matrices, with the arithmetic that formulas use.
+// One f64 number from each of several matrices, with the arithmetic that formulas use.
 #pragma once
 
 #include <algorithm>
@@ -8,13 +8,14 @@
 
 namespace gradkern::detail::spd {
 
-/// A cache line of lanes, on every architecture. Where that is several vectors, each hides the
-/// latency of the others' divisions and square roots.
-template <class Arch>
+/// A cache line of lanes by default, on every architecture. Where that is several vectors, each
+/// hides the latency of the others' divisions and square roots.
+template <class Arch, int Lanes = 8>
 struct alignas(64) pack {
+  using arch = Arch;
   using batch = xsimd::batch<double, Arch>;
   static constexpr index_t width = batch::size;
-  static constexpr int parts = 8 / width;
+  static constexpr int parts = Lanes / width;
 
   struct mask {
     xsimd::batch_bool<double, Arch> part[parts];
@@ -53,11 +54,11 @@ struct alignas(64) pack {
     unroll<parts>([&](int i) GRADKERN_INLINE { part[i] = batch(value); });
   }
 
-  /// Eight consecutive numbers. If `count` is less, the lanes past it repeat the last.
+  /// Consecutive numbers. If `count` is less, the lanes past it repeat the last.
   GRADKERN_INLINE static pack load(const double* from, index_t count) {
-    double padded[8];
-    if (count < 8) {
-      for (index_t lane = 0; lane < 8; ++lane) padded[lane] = from[std::min(lane, count - 1)];
+    double padded[Lanes];
+    if (count < Lanes) {
+      for (index_t lane = 0; lane < Lanes; ++lane) padded[lane] = from[std::min(lane, count - 1)];
       from = padded;
     }
     return each([&](int i) GRADKERN_INLINE { return batch::load_unaligned(from + i * width); });

@@ -26,10 +26,10 @@ inline index_t threads_for_one(index_t n) {
 }
 
 /// The `Host` of spd/batching/workers.hpp, on a team of threads.
-template <class Arch, template <class> class Kernels>
+template <class Arch, class Kernels>
 class cpu_host {
  public:
-  using evaluator = host_evaluator<Kernels<Arch>>;
+  using evaluator = host_evaluator<Kernels>;
   using single_evaluator = host_evaluator<dense_kernels<Arch>>;
 
   cpu_host(const char* operation, const cpu& on, index_t count, index_t n)
@@ -80,16 +80,24 @@ inline bool suits_lanes(index_t count, index_t n) {
 template <class Arch, class Use>
 auto with_host(const char* operation, const cpu& on, index_t total, index_t count, index_t n,
                const Use& use) {
-  if (suits_lanes(count, n)) return use(cpu_host<Arch, lane_kernels>(operation, on, total, n));
-  return use(cpu_host<Arch, dense_kernels>(operation, on, total, n));
+  if (suits_lanes(count, n))
+    return use(cpu_host<Arch, lane_kernels<pack<Arch>>>(operation, on, total, n));
+  return use(cpu_host<Arch, dense_kernels<Arch>>(operation, on, total, n));
 }
 
 template <class Formula>
 void run(const cpu& on, const formula_problem<Formula>& problem) {
   const batch_problem& p = problem.batch;
   const index_t count = p.batch.count();
-  with_host<native_arch>(p.operation, on, count, count, longest_side(p),
-                         [&](const auto& host) { run_batch<Formula>(host, p); });
+  const index_t n = longest_side(p);
+  const auto use = [&](const auto& host) { run_batch<Formula>(host, p); };
+  // A pack of one vector leaves tiny matrices waiting on each division and root. Two hide that.
+  // The panels of pairwise distances take at most eight lanes.
+  if constexpr (pack<native_arch>::parts == 1 && !std::same_as<Formula, pairwise_formula>) {
+    using wide_host = cpu_host<native_arch, lane_kernels<pack<native_arch, 16>>>;
+    if (n <= 14 && count >= 64) return use(wide_host(p.operation, on, count, n));
+  }
+  with_host<native_arch>(p.operation, on, count, count, n, use);
 }
 
 // A template, so that only a program that takes a mean compiles one.

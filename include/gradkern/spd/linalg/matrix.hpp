@@ -69,7 +69,7 @@ matrix<Real> fill(const matrix<Real> m, const Element& element) {
 
 /// The elements that share a cache line.
 template <class Real>
-inline constexpr index_t line_elements = 64 / sizeof(Real);
+inline constexpr index_t line_elements = ceil_div(64, sizeof(Real));
 
 /// Calls `visit(i, j)` for each i >= j, in strips of columns whose mirror images are cache lines.
 template <class Real, class Visit>

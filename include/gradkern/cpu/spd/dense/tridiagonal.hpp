@@ -120,8 +120,8 @@ class tridiagonal_eigensolver {
   /// the lanes past the end of T.
   bool solve_leaves(index_t first, double norm) const {
     using real = pack<Arch>;
-    real memory[lane_qr<Arch>::memory_size(leaf_rows)];
-    lane_qr<Arch> qr(leaf_rows, true, memory);
+    real memory[lane_qr<real>::memory_size(leaf_rows)];
+    lane_qr<real> qr(leaf_rows, true, memory);
     const auto for_each_row = [&](const auto& visit) {
       for (index_t row = first; row < std::min(first + leaves * leaf_rows, n_); ++row)
         visit(row, row % leaf_rows, static_cast<std::size_t>((row - first) / leaf_rows));

@@ -1,4 +1,4 @@
-// The spectra of eight symmetric matrices, one on each lane.
+// The spectra of several symmetric matrices, one on each lane.
 //
 //   scale each matrix by a power of two, and reduce it to a tridiagonal T = Zᵀ A Z
 //   diagonalise T by the QR algorithm, and rotate the columns of Z alike
@@ -14,19 +14,19 @@
 
 namespace gradkern::detail::spd {
 
-template <class Arch>
+template <class Pack>
 class lane_eigensolver {
-  using real = pack<Arch>;
+  using real = Pack;
   using mask = typename real::mask;
 
  public:
-  static index_t memory_size(index_t n) { return 2 * n + lane_qr<Arch>::memory_size(n); }
+  static index_t memory_size(index_t n) { return 2 * n + lane_qr<Pack>::memory_size(n); }
 
   /// Returns the lanes that converged. Those outside `finite` are solved as zeros.
   static mask solve(const matrix<real>& x, const mask& finite, const matrix<real>& values,
                     const matrix<real>& vectors, bool with_vectors, real* memory) {
     const index_t n = x.rows;
-    lane_qr<Arch> qr(n, with_vectors, memory + 2 * n);
+    lane_qr<Pack> qr(n, with_vectors, memory + 2 * n);
     const real scale = copy_scaled(vectors, x, finite);
     const lane_householder<real> reflectors(vectors, memory);
     reflectors.reduce(qr.diagonal(), qr.subdiagonal());
@@ -56,7 +56,7 @@ class lane_eigensolver {
   }
 
   /// Sorts without branches: each eigenvalue's place is the number of those that come before it.
-  static void sort(const lane_qr<Arch>& qr, const real& scale, const matrix<real> values,
+  static void sort(const lane_qr<Pack>& qr, const real& scale, const matrix<real> values,
                    const matrix<real> vectors, bool with_vectors) {
     constexpr std::size_t lanes = lanes_of<real>;
     const real* d = qr.diagonal();

@@ -1,5 +1,5 @@
-// Householder's reduction of eight symmetric matrices to tridiagonal form, one on each lane. It is
-// the unblocked algorithm, as in LAPACK's dsytd2.
+// Householder's reduction of several symmetric matrices to tridiagonal form, one on each lane. It
+// is the unblocked algorithm, as in LAPACK's dsytd2.
 //
 //   for each column k:
 //     find the reflector I - τ v vᵀ that clears the column under its subdiagonal

@@ -1,4 +1,4 @@
-// The products of eight pairs of matrices, one pair on each lane.
+// The products of several pairs of matrices, one pair on each lane.
 //
 //   for each block of B's columns, which stays in L2:
 //     for each strip of A's rows, which stays in L1:
@@ -14,13 +14,14 @@
 
 namespace gradkern::detail::spd {
 
-template <class Arch>
+template <class Pack>
 class lane_product {
-  using real = pack<Arch>;
+  using real = Pack;
   using batch = typename real::batch;
   // The sums take three quarters of the registers.
   static constexpr int tile_rows = real::parts == 1 ? 6 : 3;
-  static constexpr int tile_cols = arch_traits<Arch>::registers * 3 / 4 / tile_rows / real::parts;
+  static constexpr int tile_cols =
+      arch_traits<typename real::arch>::registers * 3 / 4 / tile_rows / real::parts;
 
  public:
   static index_t memory_size(index_t n) { return (tile_rows + n) * n; }
@@ -33,7 +34,8 @@ class lane_product {
     if (depth == 3) return multiply_shallow<3>(c, a, b, part);
     if (depth == 4) return multiply_shallow<4>(c, a, b, part);
     if (depth < 24) return multiply_block(c, a, b, {0, c.cols}, part, nullptr);
-    constexpr index_t l2_capacity = arch_traits<Arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
+    constexpr index_t l2_capacity =
+        arch_traits<typename real::arch>::l2_bytes * 5 / 8 / index_t{sizeof(real)};
     const index_t width = even_piece(c.cols, l2_capacity / depth, tile_cols);
     for (index_t first = 0; first < c.cols; first += width) {
       const interval cols = intersect({first, first + width}, {0, c.cols});

@@ -1,4 +1,4 @@
-// Diagonalises eight symmetric tridiagonal matrices, one on each lane, by the symmetric QR
+// Diagonalises several symmetric tridiagonal matrices, one on each lane, by the symmetric QR
 // algorithm (Golub and Van Loan, "Matrix Computations", chapter 8).
 //
 //   for last = n - 1 down to 2:
@@ -27,9 +27,9 @@ Real tridiagonal_norm(const Real* diagonal, const Real* subdiagonal, index_t n) 
   return norm;
 }
 
-template <class Arch>
+template <class Pack>
 class lane_qr {
-  using real = pack<Arch>;
+  using real = Pack;
   using mask = typename real::mask;
 
  public:
