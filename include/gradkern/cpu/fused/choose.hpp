@@ -21,22 +21,23 @@ engine_choice engine_for(const fused_data_problem<T>& p) {
   return choose<accumulator_t<T>, Arch>(pass_outline::of(p.conv), p.conv.algorithm);
 }
 
-/// Whether the tasks of a layer with `groups` find long runs of whole vectors in `v`.
+/// Whether tasks find long runs of whole vectors in `v`, whose channels fall into so many `parts`
+/// that no task spans.
 template <class Arch, class T>
-bool has_long_runs(const volume<T>& v, index_t groups) {
+bool has_long_runs(const volume<T>& v, index_t parts) {
   constexpr index_t lanes = simd<accumulator_t<T>, Arch>::lanes;
-  const index_t per_task = groups == v.sizes[1] ? groups : v.sizes[1] / groups;
+  const index_t per_task = v.sizes[1] / parts;
   return v.positions() >= 256 && (v.strides[1] == 1 ? 2 * per_task >= lanes : v.strides[4] == 1);
 }
 
 /// Whether to apply a prologue to x, which is packed again for every few hundred `outputs`.
 template <class Arch, class T>
-bool suits_prologue(const volume<const T>& x, index_t groups, index_t outputs, const window& win,
+bool suits_prologue(const volume<const T>& x, index_t parts, index_t outputs, const window& win,
                     const activation& function) {
   using enum activation_kind;
   const bool is_cheap =
       function.kind == identity || function.kind == clamp || function.kind == leaky_relu;
-  return has_long_runs<Arch>(x, groups) && x.sizes[1] > 4 && outputs <= 256 &&
+  return has_long_runs<Arch>(x, parts) && x.sizes[1] > 4 && outputs <= 256 &&
          (is_cheap || win.taps() == 1);
 }
 
@@ -45,14 +46,16 @@ step_set steps_to_take(const fused_data_problem<T>& p) {
   const conv_data_problem<T>& conv = p.conv;
   const bool depthwise = is_depthwise(pass_outline::of(conv));
   const bool channels_last = conv.target.strides[1] == 1;
-  const bool revisits = has_long_runs<Arch>(conv.target, conv.groups);
+  // Only the depthwise engines put several groups in one task.
+  const index_t parts = depthwise ? 1 : conv.groups;
+  const bool revisits = has_long_runs<Arch>(conv.target, parts);
   const bool is_large = conv.target.size() > arch_traits<Arch>::l3_bytes / index_t{sizeof(T)};
   const bool reads_beside = revisits && is_large && channels_last && !depthwise;
   // A 16-bit epilogue is taken whatever it costs, since it saves a rounding.
   constexpr bool rounds = !std::is_same_v<T, accumulator_t<T>>;
   step_set steps =
       p.steps &
-      step_set{.prologue = suits_prologue<Arch>(conv.source, conv.groups, conv.target_channels(),
+      step_set{.prologue = suits_prologue<Arch>(conv.source, parts, conv.target_channels(),
                                                 conv.win, p.prologue.activation),
                .epilogue = rounds || (p.epilogue.has_residual ? reads_beside : revisits),
                .moments = revisits,
