@@ -67,9 +67,14 @@ class bias_sum final : public weight_pass<accumulator_t<T>> {
         {loops[3].count, loops[2].count, loops[1].count}, [&](index_t i, index_t j, index_t k) {
           const T* row = first + i * loops[3].from + j * loops[2].from + k * loops[1].from;
           batch sum(S{});
+          // Whole vectors have loops of their own, since masked loads stream from memory far
+          // slower.
           if (along_row) {
-            for (index_t x = 0; x < count; x += lanes)
-              sum += io::load(row + x, std::min(lanes, count - x));
+            index_t x = 0;
+            for (; x + lanes <= count; x += lanes) sum += io::load(row + x);
+            if (x < count) sum += io::load(row + x, count - x);
+          } else if (channels == lanes) {
+            for (index_t x = 0; x < count; ++x) sum += io::load(row + x * loops[0].from);
           } else {
             for (index_t x = 0; x < count; ++x) sum += io::load(row + x * loops[0].from, channels);
           }
