@@ -19,7 +19,10 @@ PREPARATIONS: dict[str, Callable[[nn.Module], Any]] = {
 }
 CONTENDERS = (*PREPARATIONS, "openvino")
 #: Ours, and its peer.
-RIVALS = (("converted", "eager"), ("backend", "compiled"), ("backend", "openvino"))
+RIVALS = (
+    ("converted", "eager"),
+    *(("backend", peer) for peer in ("eager", "compiled", "openvino")),
+)
 #: Of the relative L2 error of the output, and of all the gradients together. Rounding moves a few
 #: cells across a ReLU's kink, and each changes the gradients of every layer before it.
 TOLERANCES = {"output": 1e-3, "gradients": 3e-2}
