@@ -11,6 +11,7 @@ from gradkern._params import (
     MetricParams,
     ShrinkParams,
     SpdParams,
+    SymmetricParams,
 )
 
 
@@ -173,6 +174,23 @@ def shrink_backward(
 ) -> Gradients:
     """Gradients of `shrink` for x and the amount."""
     return several("shrink_backward", 2, out, wanted, dy=dy, x=x, amount=amount, **params)
+
+
+def shared_subspace(
+    x: A,
+    weights: Array | None = None,
+    *,
+    tolerance: float | None = None,
+    **params: Unpack[SymmetricParams],
+) -> A:
+    """The w [rank, n] with which `bimap` projects the set x [B, n, n] onto the subspace that it
+    spans, in any units of its channels. A weight of 0 masks its matrix. A direction counts if its
+    eigenvalue in the set's correlations is over `tolerance` times the largest."""
+    basis, rank = several(
+        "shared_subspace", 2, None, None, x=x, weights=weights, tolerance=tolerance, **params
+    )
+    rows: A = basis[: int(rank)]
+    return rows
 
 
 @overload

@@ -181,12 +181,31 @@ operation mean_backward(Backward backward) {
   return for_spd_dtypes([=](call& c, auto typed) { run_mean_backward(c, typed, backward); });
 }
 
+template <class T>
+void run_shared_subspace(call& c, arrays<T> typed) {
+  const samples<T> given(typed);
+  subspace_params chosen{.symmetrize = c.flag("symmetrize")};
+  read(c, "tolerance", chosen.tolerance);
+  if (given.batch.rank() > 1) {
+    detail::refuse(c.operation(), "it takes one set, so x must be [B, n, n] and weights [B]");
+  }
+  const view<T> basis = typed.output(given.mean_sizes);
+  const view<T> rank = typed.output(shape());
+  const auto body = [&](const target& on, const subspace_params& params) {
+    given.weights ? shared_subspace(on, given.x, *given.weights, basis, rank, params)
+                  : shared_subspace(on, given.x, basis, rank, params);
+  };
+  launch_spd(c, given.batch, body, chosen);
+}
+
 }  // namespace
 
 void add_statistics(operation_table& table) {
   add_covariance(table);
   add_weighted_covariance(table);
   add_shrink(table);
+  table["shared_subspace"] =
+      for_spd_dtypes([](call& c, auto typed) { run_shared_subspace(c, typed); });
   table["karcher_mean"] = for_spd_dtypes([](call& c, auto typed) {
     run_iterated_mean(c, typed, GRADKERN_LIFT(karcher_mean), spd_metric::riemann);
   });

@@ -114,6 +114,22 @@ def test_shrink_has_the_targets_of_covariance(target, device):
             library.shrink(expected, 2)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_an_average_reference_in_mixed_units_loses_one_direction(dtype, device):
+    eeg, meg = 1e-5 * torch.randn(2, 20, 6, 50, device=device)
+    signals = torch.cat([eeg - eeg.mean(1, keepdim=True), 1e-8 * meg], 1)  # rounded to float32
+    x = gkt.covariance(signals.to(dtype)).requires_grad_()
+    basis = gkt.shared_subspace(x)
+    assert basis.shape == (11, 12)
+    close(gradkern.shared_subspace(plain(x), plain(x.new_ones(20))), basis)
+    projected, without_one = gkt.bimap(x, basis), x[:, 1:, 1:]
+    distances = gkt.spd_distance(projected[0], projected)
+    close(distances, gkt.spd_distance(without_one[0], without_one), 1e-5)
+    assert torch.autograd.grad(distances.sum(), x)[0].isfinite().all()
+    with pytest.raises(ValueError, match="one set"):
+        gkt.shared_subspace(x[None])
+
+
 def test_covariance_tells_its_shrinkage():
     x = np.random.default_rng(0).standard_normal((2, 4, 30)) * np.arange(1, 5)[:, None]
     y, amounts = gradkern.covariance(x, shrinkage="oas", return_amounts=True)

@@ -1,4 +1,5 @@
-// What rank-deficient data needs: covariance with sample weights, and shrinking a given matrix.
+// What rank-deficient data needs: sample weights, shrinking a given matrix, and the shared
+// subspace.
 #include <cmath>
 
 #include "spd/dispatch.hpp"
@@ -62,6 +63,15 @@ values shrunk(backend where, const values& x, gk::scalar_input<double> amount,
   values y = filled(x.sizes(), nan);
   dispatch(where, [&](const auto& on) { gk::shrink(on, x, amount, y, params); });
   return y;
+}
+
+/// Covariances of 4 sources, on 7 channels of which the last is flat.
+values on_sensors(const values& sources, const std::vector<double>& units, generator random) {
+  const values mixing = random_normal({7, 4}, random);
+  for (index_t i = 0; i < mixing.size(); ++i) {
+    mixing.flat(i) *= i / 4 == 6 ? 0 : units[static_cast<std::size_t>(i / 4) % units.size()];
+  }
+  return result_of(reference, "bimap", {sources, mixing});
 }
 
 }  // namespace
@@ -242,6 +252,56 @@ TEST_CASE("the gradients of shrink match finite differences") {
   x(4, 1, 0) = nan;
   CHECK_THROWS_WITH(shrunk(on, x, 0.5, params), Catch::Contains("index [4] holds a NaN"));
   CHECK_THROWS_WITH(shrunk(on, x, 1.5, params), Catch::Contains("amount is 1.5, but must be"));
+}
+
+TEMPLATE_TEST_CASE("a set projects onto its subspace alike in any units", "", float, double) {
+  using T = TestType;
+  const backend where{GENERATE(0, 2)};
+  const double tolerance = sizeof(T) == 4 ? 1e-4 : 1e-11;
+  generator random(9);
+  const values sources = random_matrices('p', {9}, 4, random);
+  const auto projected = [&](const std::vector<double>& units) {
+    const placed<T> x(on_sensors(sources, units, random), arrangement::scattered);
+    const placed<T> basis(filled({7, 7}, nan), arrangement::scattered);
+    const gk::tensor<T> rank({});
+    const gk::tensor<T> y({9, 4, 4});
+    dispatch(where, [&](const auto& on) {
+      gk::shared_subspace(on, x, basis, rank);
+      gk::bimap(on, x, basis.slice(0, 0, 4), y);
+    });
+    CHECK(rank() == 4);
+    const values rest = values_of(basis.slice(0, 4, 7));
+    CHECK(dot(rest, rest) == 0);
+    return values_of(y);
+  };
+  const values y = projected({1});
+  CHECK(relative_error(projected({1e-5, 1e-13, 1e-11}), y) < tolerance);
+  CHECK(relative_error(result_of(where, "spd_pairwise_distance", {y, y}),
+                       result_of(where, "spd_pairwise_distance", {sources, sources})) < tolerance);
+}
+
+TEST_CASE("a bad matrix spoils only its own set's subspace, unless it is masked") {
+  const backend where{GENERATE(0, 2)};
+  const index_t sets = GENERATE(2, 9);
+  generator random(10);
+  const values x = on_sensors(random_matrices('p', {sets, 3}, 4, random), {1}, random);
+  const values basis = filled({sets, 7, 7}, 7);
+  const values rank = filled({sets}, 7);
+  const values weights = filled({3}, 1);
+  const auto call = [&](const values& ranks, const gk::subspace_params& params = {}) {
+    dispatch(where,
+             [&](const auto& on) { gk::shared_subspace(on, x, weights, basis, ranks, params); });
+  };
+  check_refused(basis, [&] { call(values({sets + 1})); }, {"rank is"});
+  check_refused(basis, [&] { call(rank, {1.0}); }, {"tolerance is 1"});
+  x(0, 2, 3, 1) = nan;
+  CHECK_THROWS_WITH(call(rank), Catch::Contains("index [0, 2] holds a NaN"));
+  CHECK((std::isnan(rank(0)) && all_nan(basis.slice(0, 0, 1)) && rank(1) == 4));
+  weights(2) = 0;
+  call(rank);
+  CHECK(rank(0) == 4);
+  call(rank, {0.999});
+  CHECK(rank(0) == 1);
 }
 
 TEST_CASE("each matrix may have an exponent of its own") {

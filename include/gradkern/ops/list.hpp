@@ -73,7 +73,7 @@ using spectral_problems =
                   function_formula<identity>, reeig_gradient, bimap_formula, bimap_gradient,
                   generalized_eigh_formula, generalized_eigh_gradient, stiefel_project_formula,
                   stiefel_project_gradient, stiefel_retract_formula, stiefel_retract_gradient>,
-         formulas<eigenvalues_gradient, shrink_formula, shrink_gradient>>;
+         formulas<eigenvalues_gradient, shrink_formula, shrink_gradient, subspace_formula>>;
 
 using geometry_problems =
     formulas<distance_formula, pairwise_formula, distance_gradient, log_map_formula,

@@ -17,7 +17,7 @@ from gradkern.torch import _backend
 from gradkern.torch._activation import activate, elu, gelu, hardswish, leaky_relu, relu, relu6, silu
 from gradkern.torch._conv import conv, conv_transpose
 from gradkern.torch._convert import convert, revert, unconverted
-from gradkern.torch._estimators import shrink, weighted_covariance
+from gradkern.torch._estimators import shared_subspace, shrink, weighted_covariance
 from gradkern.torch._fused import fused_conv
 from gradkern.torch._kernel import empty_cache
 from gradkern.torch._layers import (
@@ -134,6 +134,7 @@ __all__ = [
     "report",
     "revert",
     "rms_norm",
+    "shared_subspace",
     "shrink",
     "silu",
     "softmax",

@@ -58,3 +58,13 @@ def shrink(x: Tensor, amount: float | Tensor, *, target: ShrinkageTarget = "iden
             raise ValueError(f"shrink: amount is {amount}, but must be from 0 to 1")
         amount = x.new_full((), amount, dtype=torch.promote_types(x.dtype, torch.float32))
     return apply(ops.shrink, [x, amount], target)
+
+
+def shared_subspace(
+    x: Tensor, weights: Tensor | None = None, *, tolerance: float | None = None
+) -> Tensor:
+    """The w [rank, n] with which `bimap` projects the set x [B, n, n] onto the subspace that it
+    spans. It is a constant to autograd: find it once, on the training set."""
+    require_tensors(x, weights)
+    with torch.no_grad():
+        return gradkern.shared_subspace(x, weights, tolerance=tolerance, symmetrize=True)

@@ -9,4 +9,5 @@
 #include "gradkern/ops/spd/calls/mean.hpp"
 #include "gradkern/ops/spd/calls/spectral.hpp"
 #include "gradkern/ops/spd/calls/stiefel.hpp"
+#include "gradkern/ops/spd/calls/subspace.hpp"
 #include "gradkern/ops/spd/calls/tangent.hpp"

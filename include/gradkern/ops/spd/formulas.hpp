@@ -37,6 +37,7 @@ struct batch_norm_formula;
 struct batch_norm_gradient;
 struct shrink_formula;
 struct shrink_gradient;
+struct subspace_formula;
 struct stiefel_project_formula;
 struct stiefel_project_gradient;
 struct stiefel_retract_formula;

@@ -117,6 +117,14 @@ struct covariance_params {
   shrinkage_target target = shrinkage_target::identity;
 };
 
+struct subspace_params {
+  /// The share of the largest eigenvalue, of the set's correlations, that a direction must exceed.
+  std::optional<double> tolerance{};
+  /// One entry per matrix of the set: [..., B].
+  optional_view<spd_status> status{};
+  bool symmetrize = false;
+};
+
 struct shrink_params {
   shrinkage_target target = shrinkage_target::identity;
   optional_view<spd_status> status{};

@@ -12,3 +12,4 @@
 #include "gradkern/spd/formulas/shrink.hpp"
 #include "gradkern/spd/formulas/spectral.hpp"
 #include "gradkern/spd/formulas/stiefel.hpp"
+#include "gradkern/spd/formulas/subspace.hpp"
