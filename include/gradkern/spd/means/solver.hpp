@@ -23,7 +23,7 @@
 // approach to barycenters in Wasserstein space", 2016), and Newton's takes over near the mean.
 //
 // The gradient comes from keeping T = 0 as the samples move, and not from unrolling that loop. So
-// it is as accurate as the mean has converged. It solves H[V] = Rᵀ dM R once, to rounding, and its
+// it is as accurate as the mean has converged. It solves H[V] = Rᵀ dM R once, that closely, and its
 // adjoint is Z = R V Rᵀ / Σ w. The metric's `mean_gradient` takes each sample's gradient from Z.
 //
 // The solver never meets the samples. It stops whenever it wants a sum over them, and its back end
@@ -288,7 +288,9 @@ class mean_solver {
     const double unit = s_.unit = max(largest_magnitude(rhs) / faintest_unit(), f64_min);
     fill(rhs, [&](index_t i, index_t j) { return rhs(i, j) / unit; });
     const double norm = sqrt(dot(rhs, preconditioned(current(), rhs)));
-    solve_hessian(rhs, 1e-14 * norm * (faintest_unit() / loudest), 500);
+    // The gradient is only as accurate as the mean, so more steps than this would add nothing.
+    const double accuracy = min(max(s_.residual / 4, 1e-14), 1e-9);
+    solve_hessian(rhs, accuracy * norm * (faintest_unit() / loudest), 500);
   }
 
   /// Turns the sum of the samples' coordinates into their mean.
