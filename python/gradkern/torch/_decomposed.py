@@ -12,6 +12,7 @@ from gradkern.torch._spd_ops import Operation
 
 ONE, BOTH = (True,), (True, True)
 EIGH = Kernel("eigh", "x symmetrize")
+EIGH_BACKWARD = Kernel("eigh_backward", "dvalues values vectors")
 BIMAP = Kernel("bimap", "x w symmetrize")
 LOGM = Kernel("logm", "x eps")
 # These take a spectrum for x.
@@ -50,36 +51,32 @@ def exponential_backward(dy: Tensor, *others: Any, scale: float, **_: Any) -> An
     return EXPM_BACKWARD(ONE, dy, *others[-2:])[0].mul_(scale)
 
 
-def kept(name: str, params: tuple[str, ...], forward: Any, backward: Any) -> Operation:
-    """As with `floored`, only the first result has a gradient."""
-    return Operation(
-        name,
-        "x",
-        lambda x: [x, x[:-1], x],
-        "y values vectors",
-        params,
-        "values vectors",
-        forward,
-        backward,
-    )
+class Centred:
+    """Matrices [B, ..., n, n] around the identity. Their spectra serve both their `variance`, the
+    mean over B of the squared distances from it, and the power that rescales that."""
 
-
-class Decomposed:
-    """Symmetric matrices [..., n, n], whose spectra serve both a power and the exponent for it.
-    `values` has a gradient."""
-
-    def __init__(self, x: Tensor) -> None:
-        self.values, vectors = _spd.eigh(x)
-        self.x, self.vectors = x, vectors.detach()
+    def __init__(self, x: Tensor, eps: float | None = None) -> None:
+        """`eps` floors the eigenvalues for the variance."""
+        self.variance, values, vectors = _spd.apply(ops.kept_variance, [x], eps)
+        self.x, self.values, self.vectors = x, values.detach(), vectors.detach()
 
     def power(self, exponent: Tensor, eps: float | None = None) -> Tensor:
         """`exponent` broadcasts to the leading axes, and `eps` floors the eigenvalues."""
-        operands = [self.x, self.values.detach(), self.vectors, exponent]
-        return _spd.apply(ops.decomposed_powm, operands, eps)
+        return _spd.apply(ops.decomposed_powm, [self.x, self.values, self.vectors, exponent], eps)
 
-    def squared_distance_to_identity(self, eps: float | None = None) -> Tensor:
-        values = self.values if eps is None else self.values.clamp(min=eps)
-        return values.log().square().sum(-1)
+
+def variance_forward(x: Tensor, eps: float | None, symmetrize: bool) -> list[Tensor]:
+    values, vectors = EIGH(BOTH, x, symmetrize)
+    logs = (values if eps is None else values.clamp(min=eps)).log()
+    return [logs.square_().sum((0, -1)).div_(len(x)), values, vectors]
+
+
+def variance_backward(dy: Tensor, *others: Any, eps: float | None, **_: Any) -> Any:
+    values, vectors = others[-2:]
+    slopes = values.log().div_(values).mul_(dy.unsqueeze(-1) * (2 / len(values)))
+    if eps is not None:
+        slopes.masked_fill_(values < eps, 0)
+    return EIGH_BACKWARD(ONE, slopes, values, vectors)[0]
 
 
 def decomposed_forward(_: Tensor, *operands: Tensor, eps: float | None) -> Any:
@@ -129,6 +126,25 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b if a.dtype == b.dtype == torch.float64 else (a.double() @ b.double()).to(a.dtype)
 
 
+def kept(
+    name: str, params: tuple[str, ...], forward: Any, backward: Any, shape: Any = list
+) -> Operation:
+    """An operator that also returns the spectrum of x. Only its first result has a gradient."""
+    return Operation(
+        name,
+        "x",
+        lambda x: [shape(x), x[:-1], x],
+        "y values vectors",
+        params,
+        "values vectors",
+        forward,
+        backward,
+    )
+
+
+kept(
+    "kept_variance", ("float? eps",), variance_forward, variance_backward, lambda x: x[1:-2]
+).register()
 kept("kept_powm", ("float exponent", "float? eps"), power_forward, power_backward).register()
 kept("kept_expm", ("float scale",), exponential_forward, exponential_backward).register()
 Operation(

@@ -18,7 +18,7 @@ from torch.nn.utils.parametrize import is_parametrized
 import gradkern
 from gradkern.torch import _spd
 from gradkern.torch._cayley import cayley, is_cayley
-from gradkern.torch._decomposed import Decomposed, Floors, exponential, karcher_flow, power, product
+from gradkern.torch._decomposed import Centred, Floors, exponential, karcher_flow, power, product
 from gradkern.torch._formula import gradients_by_formula, is_plain_backward
 from gradkern.torch._kernel import Kernel
 from gradkern.torch._operator import as_function
@@ -32,6 +32,7 @@ for name in ("reeig", "logeig"):
 
 BIMAP = Kernel("bimap", "x w")
 BIMAP_BACKWARD = Kernel("bimap_backward", "dy x w")
+GEODESIC = Kernel("geodesic", "start end t")
 ASYMMETRIC = "its input is not a batch of symmetric matrices"
 
 
@@ -181,7 +182,8 @@ def batch_mean(layer: Any, x: Tensor, floors: Floors) -> Tensor:
 
 
 def moved_mean(layer: Any, mean: Tensor) -> Tensor:
-    return _spd.geodesic(layer.running_mean.detach(), mean, layer.momentum)
+    running: Tensor = GEODESIC((True,), layer.running_mean, mean, layer.momentum)[0]
+    return running
 
 
 def root_of_bias(layer: Any, floor: float | None) -> Tensor | None:
@@ -209,12 +211,12 @@ def mean_norm(layer: Any, x: Tensor) -> Tensor | str:
     return y
 
 
-def floored_power(x: Decomposed, exponent: Tensor, floor: float | None) -> Tensor:
+def floored_power(x: Centred, exponent: Tensor, floor: float | None) -> Tensor:
     """In spd_learn, the eigenvalues at the floor add nothing to the exponent's gradient."""
     y = x.power(exponent, floor)
-    if floor is None or not exponent.requires_grad or not (under := x.values < floor).any():
+    if floor is None or not exponent.requires_grad or float(x.values.min()) >= floor:
         return y
-    projector = product(x.vectors * under.unsqueeze(-2), x.vectors.mT)
+    projector = product(x.vectors * (x.values < floor).unsqueeze(-2), x.vectors.mT)
     level = floor ** exponent[..., None, None]
     return y + (level.detach() - level) * projector
 
@@ -224,10 +226,8 @@ def mean_and_variance_norm(layer: Any, x: Tensor) -> Tensor | str:
         return ASYMMETRIC
     floors = floors_of(x)
     mean = batch_mean(layer, x, floors) if layer.training else layer.running_mean
-    centred = Decomposed(congruence(x, power(mean, -0.5, floors.inverse_root)))
-    variance = layer.running_var
-    if layer.training:
-        variance = centred.squared_distance_to_identity(floors.log).mean(0)[None, ..., None]
+    centred = Centred(congruence(x, power(mean, -0.5, floors.inverse_root)), floors.log)
+    variance = centred.variance.view(1, *x.shape[1:-2], 1) if layer.training else layer.running_var
     weight = layer.weight
     exponent = (1.0 if weight is None else weight) * (variance + layer.eps).rsqrt()
     y = floored_power(centred, exponent.squeeze(-1), floors.power)
@@ -289,13 +289,13 @@ def affine_invariant_norm(layer: Any, x: Tensor) -> Tensor:
         whitener, colouring = torch.linalg.cholesky(mean).inverse(), torch.linalg.cholesky(bias)
     else:
         whitener, colouring = power(mean, -0.5, floors.inverse_root), power(bias, 0.5, floors.root)
-    centred = Decomposed(congruence(x, whitener))
+    centred = Centred(congruence(x, whitener), floors.log)
 
     def measure() -> Tensor:
-        squares: Tensor = layer.alpha * centred.squared_distance_to_identity(floors.log)
+        variance: Tensor = layer.alpha * centred.variance.mean()
         if layer.beta != 0:
-            squares = squares + layer.beta * centred.values.log().sum(-1) ** 2
-        return squares.mean() / float(layer.theta) ** 2
+            variance = variance + layer.beta * centred.values.log().sum(-1).square().mean()
+        return variance / float(layer.theta) ** 2
 
     factor, variance = lie_scale(layer, x, measure)
     y = centred.x if factor is None else centred.power(factor, floors.log)

@@ -227,7 +227,11 @@ OPERATIONS = [
     Operation("exp_map", "base v", matrix, params=IN_METRIC),
     Operation("parallel_transport", "start end v", matrix),
     Operation(
-        "geodesic", "start end t", lambda a, b, t: matrix(a, b, [*t, 1, 1]), params=IN_METRIC
+        "geodesic",
+        "start end t",
+        lambda a, b, t: matrix(a, b, [*t, 1, 1]),
+        params=IN_METRIC,
+        forward=direct("geodesic", "start end t"),
     ),
     Operation(
         "tangent_space",

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch import _spd
-from gradkern.torch._decomposed import Decomposed, Floors, exponential, karcher_flow, power, product
+from gradkern.torch._decomposed import Centred, Floors, exponential, karcher_flow, power, product
 from gradkern.torch._estimators import weighted_covariance
 from gradkern.torch._spd_computed import ReadOnly, lost_write
 
@@ -334,10 +334,8 @@ class SPDBatchNorm(nn.Module):
 
     def rescaled(self, centred: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         """The matrices at their new dispersion, and the variance that was taken off."""
-        x = Decomposed(centred)
-        variance = self.running_variance
-        if training:
-            variance = x.squared_distance_to_identity().mean(0).view_as(variance)
+        x = Centred(centred)
+        variance = x.variance.view_as(self.running_variance) if training else self.running_variance
         exponent = (variance + self.LEAST_VARIANCE).rsqrt()
         if self.log_scale is not None:
             exponent = exponent * self.log_scale.exp()
