@@ -104,7 +104,9 @@ class simd_passes {
   template <class T>
   bool read_counts(const trial_samples<T>& x, index_t first) const {
     if (!x.is_weighted()) return false;
-    for (index_t t = 0; t < block; ++t) counts_[t] = first + t < x.cols ? x.count_of(first + t) : 0;
+    const index_t count = std::min(block, x.cols - first);
+    for (index_t t = 0; t < count; ++t) counts_[t] = x.count_of(first + t);
+    std::fill(counts_ + count, counts_ + round_up(count, tile * lanes), 0.0);
     return true;
   }
 
@@ -236,21 +238,32 @@ class simd_passes {
       const index_t at = t + cell % tile * lanes;
       if (c >= x.rows || first + at >= x.cols) return;
       const batch linear = sums[cell / tile][cell % tile];
-      const auto slope = [&](double of_linear, double of_energy) GRADKERN_INLINE {
-        if (g.cubic == 0) return of_linear * linear;
-        const batch energy = of_energy * vector::load(energy_ + at);
-        return of_linear * linear +
-               g.cubic * m.weights[c] * (energy * vector::load(row(c) + at) - m.third[c]);
-      };
-      if (g.dweights.data != nullptr) {
-        const batch term = vector::load(row(c) + at) * slope(0.5, 0.25);
-        vector::store(count_slopes_ + at, vector::load(count_slopes_ + at) + term);
-      }
-      if (g.dx.data == nullptr) return;
-      const batch once = slope(1, 1) * m.unit;
-      write(g.dx, c, first + at,
-            x.is_weighted() ? masked(at, once * vector::load(counts_ + at)) : once);
+      if (x.is_weighted()) return scatter_weighted(m, g, c, first, at, linear);
+      write(g.dx, c, first + at, with_cubic_term(m, g.cubic, c, at, linear, 1) * m.unit);
     });
+  }
+
+  /// `linear` plus the cubic term of `sample_slopes`, with a `factor` on the energy.
+  GRADKERN_INLINE batch with_cubic_term(const moments& m, double cubic, index_t channel, index_t t,
+                                        batch linear, double factor) const {
+    if (cubic == 0) return linear;
+    const batch energy = factor * vector::load(energy_ + t);
+    return linear + cubic * m.weights[channel] *
+                        (energy * vector::load(row(channel) + t) - m.third[channel]);
+  }
+
+  template <class T>
+  [[gnu::noinline]] void scatter_weighted(const moments& m, const sample_gradients<T>& g,
+                                          index_t channel, index_t first, index_t t,
+                                          batch linear) const {
+    if (g.dweights.data != nullptr) {
+      const batch slope = with_cubic_term(m, g.cubic, channel, t, 0.5 * linear, 0.25);
+      vector::store(count_slopes_ + t, xsimd::fma(vector::load(row(channel) + t), slope,
+                                                  vector::load(count_slopes_ + t)));
+    }
+    if (g.dx.data == nullptr) return;
+    const batch once = with_cubic_term(m, g.cubic, channel, t, linear, 1) * m.unit;
+    write(g.dx, channel, first + t, masked(t, once * vector::load(counts_ + t)));
   }
 
   template <class T>
