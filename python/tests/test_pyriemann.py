@@ -131,6 +131,13 @@ def test_each_function_runs_on_our_kernels_and_agrees(name, unit, kernels):
     assert kernels
 
 
+def test_larger_matrices_agree():
+    samples = np.random.default_rng(1).standard_normal((5, 40, 90))
+    for name, call in CALLS.items():
+        print(name)
+        assert_agrees(call, samples @ samples.swapaxes(1, 2) / 90, tolerance=3e-8)
+
+
 def spoiled(value):
     x = MATRICES[:6].copy()
     x[0, 1, 3] = value

@@ -23,7 +23,8 @@ TOLERANCE, ITERATIONS = 1e-8, 50
 TIGHTEST, LOOSEST = 1e-12, 1e-7
 #: Newton's method needs three to six, unless rounding keeps it from the tolerance.
 NEWTON_STEPS = 15
-#: Up to this many rows, any call is faster on gradkern.
+#: Beyond this many rows, LAPACK's Cholesky factors cost less than our tests of the matrices, and
+#: the maps gain no more from a route of their own than from those of `logm` and its kin.
 SMALL = 32
 
 COVARIANCES: dict[str, dict[str, Any]] = {
@@ -34,26 +35,17 @@ COVARIANCES: dict[str, dict[str, Any]] = {
 }
 
 
-def is_faster(n: int, count: int, metric: str = "riemann") -> bool:
-    """Whether we beat LAPACK on `count` matrices. Large ones must fill the SIMD lanes, and the
-    metrics with the least work for each gain no more than `logm` already gives them."""
-    if n <= SMALL or metric in ("logchol", "logeuclid"):
-        return n <= SMALL
-    return n <= 256 and count >= (4 if n <= 96 else 8)
+def gains(metric: str, x: Floats) -> bool:
+    return metric != "logchol" or x.shape[-1] <= SMALL
 
 
-def gains(x: Floats, metric: str = "riemann") -> bool:
-    n = x.shape[-1]
-    return is_faster(n, x.size // n**2, metric)
-
-
-def apply(kernel: Callable[..., Any], C: Any, *args: float) -> Floats | None:
+def apply(kernel: Callable[..., Any], C: Any, *args: float) -> Floats:
     """Both sides read the lower triangle, but pyRiemann tests both, and warns of an overflow."""
     x = floats(C)
-    return finite(compute(kernel, work_of(x), finite(x), *args)) if gains(x) else None
+    return finite(compute(kernel, work_of(x), finite(x), *args))
 
 
-def matrix_function(kernel: Callable[..., Any], _: Detour, /, C: Any) -> Floats | None:
+def matrix_function(kernel: Callable[..., Any], _: Detour, /, C: Any) -> Floats:
     return apply(kernel, C)
 
 
@@ -61,16 +53,16 @@ def powm(_: Detour, /, C: Any, alpha: Any) -> Floats | None:
     return apply(gradkern.powm, C, float(alpha)) if isinstance(alpha, int | float) else None
 
 
-def sqrtm(_: Detour, /, C: Any) -> Floats | None:
+def sqrtm(_: Detour, /, C: Any) -> Floats:
     return apply(gradkern.powm, C, 0.5)  # which, unlike our `sqrtm`, refuses a singular matrix
 
 
 def distances(metric: str, a: Floats, b: Floats, squared: Any) -> Any:
-    more = a if a.size >= b.size else b
-    if not gains(more, metric):
+    if not gains(metric, a):
         return None
     kernel = gradkern.spd_squared_distance if squared else gradkern.spd_distance
-    return compute(kernel, work_of(more), symmetric(b), symmetric(a), metric=metric)[()]
+    work = max(work_of(a), work_of(b))
+    return compute(kernel, work, symmetric(b), symmetric(a), metric=metric)[()]
 
 
 def metric_distance(metric: str, detour: Detour, /, A: Any, B: Any, squared: Any = False) -> Any:
@@ -100,12 +92,9 @@ def distance(
 def pairwise_distance(
     detour: Detour, /, X: Any, Y: Any = None, metric: Any = "riemann", squared: Any = False
 ) -> Any:
-    if not (name := routed_metric(detour, metric)):
+    if not (name := routed_metric(detour, metric)) or not gains(name, x := floats(X, 3)):
         return None
-    x = floats(X, 3)
     others = len(x) // 2 if Y is None else len(floats(Y, 3))
-    if not is_faster(x.shape[-1], len(x) * others, name):
-        return None
     sets = [symmetric(x)] if Y is None else [symmetric(x), symmetric(floats(Y))]
     kernel = gradkern.spd_pairwise_squared_distance if squared else gradkern.spd_pairwise_distance
     return compute(kernel, others * work_of(x), *sets, metric=name)
@@ -128,7 +117,7 @@ def mean(metric: str, detour: Detour, x: Floats, weights: Any, **params: Any) ->
 
 def mean_logchol(detour: Detour, /, X: Any, sample_weight: Any = None) -> Floats | None:
     x = floats(X, 3)
-    return mean("logchol", detour, x, sample_weight) if gains(x, "logchol") else None
+    return mean("logchol", detour, x, sample_weight) if gains("logchol", x) else None
 
 
 def iterated_mean(
@@ -158,7 +147,7 @@ def iterated_mean(
 
 def geodesic(metric: str, _: Detour, /, A: Any, B: Any, alpha: Any = 0.5) -> Floats | None:
     a, b = floats(A), floats(B)
-    if a.shape != b.shape or not isinstance(alpha, int | float) or not gains(a, metric):
+    if a.shape != b.shape or not isinstance(alpha, int | float) or not gains(metric, a):
         return None
     ends = symmetric(a), symmetric(b)
     return finite(compute(gradkern.geodesic, work_of(a), *ends, float(alpha), metric=metric))
@@ -181,9 +170,9 @@ def exp_map(metric: str, _: Detour, /, X: Any, Cref: Any) -> Floats | None:
 
 
 def tangent_space(_: Detour, /, X: Any, Cref: Any, *, metric: Any = "riemann") -> Floats | None:
-    if metric != "riemann" or not gains(x := floats(X)):
+    if metric != "riemann":
         return None
-    base = symmetric(floats(Cref, 2))
+    x, base = floats(X), symmetric(floats(Cref, 2))
     return finite(compute(gradkern.tangent_space, work_of(x), base, symmetric(x)))
 
 
@@ -191,12 +180,8 @@ def untangent_space(_: Detour, /, T: Any, Cref: Any, *, metric: Any = "riemann")
     if metric != "riemann":
         return None
     vectors, base = floats(T, 1, 2, 3), floats(Cref, 2)
-    count = vectors.size // vectors.shape[-1]
-    if not is_faster(len(base), count):
-        return None
-    return finite(
-        compute(gradkern.untangent_space, count * work_of(base), symmetric(base), vectors)
-    )
+    work = 2 * vectors.size * len(base)
+    return finite(compute(gradkern.untangent_space, work, symmetric(base), vectors))
 
 
 def covariance_params(x: Floats, estimator: Any, options: dict[str, Any]) -> dict[str, Any] | None:
