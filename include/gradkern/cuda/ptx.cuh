@@ -81,24 +81,35 @@ __device__ __forceinline__ unsigned load_and_acquire(const unsigned* cell) {
 
 // An atomic store and load, which order no other access.
 __device__ __forceinline__ void store_relaxed(double* cell, double value) {
-  asm volatile("st.relaxed.gpu.f64 [%0], %1;" ::"l"(cell), "d"(value) : "memory");
+  asm volatile("st.relaxed.gpu.global.f64 [%0], %1;" ::"l"(__cvta_generic_to_global(cell)),
+               "d"(value)
+               : "memory");
 }
 __device__ __forceinline__ double load_relaxed(const double* cell) {
   double value;
-  asm volatile("ld.relaxed.gpu.f64 %0, [%1];" : "=d"(value) : "l"(cell) : "memory");
+  asm volatile("ld.relaxed.gpu.global.f64 %0, [%1];"
+               : "=d"(value)
+               : "l"(__cvta_generic_to_global(cell))
+               : "memory");
   return value;
 }
 
 /// The body of a loop that waits for another block. Only the emulator has something to do there.
 __device__ __forceinline__ void spin() {}
 
+/// Returns a pointer into global memory, and lets the compiler know that it is one.
+template <class T>
+__device__ __forceinline__ T* in_global(T* cell) {
+  __builtin_assume(__isGlobal(cell));
+  return cell;
+}
+
 /// Returns `cell + step`, in global memory, by an addition that the compiler cannot see through. It
 /// would turn a series of plain additions into a 64-bit product for each, at five instructions.
 template <class T>
 __device__ __forceinline__ T* advanced(T* cell, std::int64_t step) {
   asm("add.s64 %0, %0, %1;" : "+l"(cell) : "l"(step * static_cast<std::int64_t>(sizeof(T))));
-  __builtin_assume(__isGlobal(cell));
-  return cell;
+  return in_global(cell);
 }
 
 /// 1 / √x to about 20 bits, for a normal x.

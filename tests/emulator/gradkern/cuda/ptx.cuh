@@ -50,6 +50,11 @@ inline double load_relaxed(const double* cell) {
 using emulator::spin;
 
 template <class T>
+T* in_global(T* cell) {
+  return cell;
+}
+
+template <class T>
 T* advanced(T* cell, std::int64_t step) {
   return cell + step;
 }

@@ -162,7 +162,7 @@ class group_launcher {
   shared_arena arena_{};
   index_t per_block_ = 1;
   index_t max_blocks_ = 0;
-  index_t large_rows_ = 0;  // or 0 for small matrices
+  int large_rows_ = 0;  // or 0 for small matrices
   slot<real> scratch_;
   slot<meeting_place> meeting_places_;
 };

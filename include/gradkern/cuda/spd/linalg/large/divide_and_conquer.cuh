@@ -44,12 +44,12 @@ class divide_and_conquer {
   static constexpr int numbers_per_row = (sizeof(entry) + sizeof(pole)) / sizeof(real) + 1;
 
   __device__ divide_and_conquer(const tridiagonal& t, const spare_squares& spare, real* memory)
-      : t_(t),
+      : t_{gpu::in_global(t.diagonal), gpu::in_global(t.subdiagonal)},
         q_(spare[0]),
         next_q_(spare[1]),
         s_(spare[2]),
         n_(q_.rows),
-        entries_(reinterpret_cast<entry*>(memory)),
+        entries_(reinterpret_cast<entry*>(gpu::in_global(memory))),
         poles_(reinterpret_cast<pole*>(entries_ + n_)),
         pole_counts_(reinterpret_cast<int*>(poles_ + n_)) {}
 
