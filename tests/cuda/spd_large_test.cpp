@@ -64,14 +64,15 @@ void check_eigh(const values& x, double unit) {
 }
 
 void check_operation(const operation& op, const gk::shape& batch, index_t n,
-                     std::optional<std::size_t> shared = {}) {
+                     std::optional<std::size_t> shared = {}, const gk::spd_params& params = {}) {
   INFO(op.name);
   generator random(4);
   const auto in = random_inputs(op, batch, n, random, shared);
-  CHECK(relative_error(result_of(on_gpu, op.name, in), result_of(reference, op.name, in)) < 1e-11);
+  CHECK(relative_error(result_of(on_gpu, op.name, in, params),
+                       result_of(reference, op.name, in, params)) < 1e-11);
   const values dy = random_normal(result_shape(op.name, in), random);
-  const auto got = gradients_of(on_gpu, op.name, dy, in);
-  const auto expected = gradients_of(reference, op.name, dy, in);
+  const auto got = gradients_of(on_gpu, op.name, dy, in, params);
+  const auto expected = gradients_of(reference, op.name, dy, in, params);
   for (std::size_t k = 0; k < in.size(); ++k) CHECK(relative_error(got[k], expected[k]) < 1e-10);
 }
 
@@ -121,14 +122,27 @@ TEST_CASE("every call and its gradient takes large matrices", "[card]") {
   for (const operation& op : tools) check_operation(op, {3}, 131);
 }
 
-TEST_CASE("large matrices have a Karcher mean", "[card]") {
+TEST_CASE("every metric takes large matrices", "[card]") {
+  using enum gk::spd_metric;
+  const auto metric = GENERATE(riemann, logeuclid, logchol, wasserstein, euclid, logdet);
+  check_operation({"spd_distance", "pp"}, {2}, 131, 1, {.metric = metric});
+  if (metric == logdet) return;
+  for (const operation& op : std::vector<operation>{{"log_map", "pp"},
+                                                    {"exp_map", "ps"},
+                                                    {"geodesic", "ppt"},
+                                                    {"tangent_space", "pp"},
+                                                    {"untangent_space", "pv"}}) {
+    check_operation(op, {}, 131, {}, {.metric = metric});
+  }
+
   generator random(6);
-  const values x = random_matrices('p', {2, 5}, 131, random);
-  const values got = filled({2, 131, 131}, nan);
-  const values expected(got.sizes());
-  CHECK(f64::mean(on_gpu, {x}, got).converged);
-  f64::mean(reference, {x}, expected);
-  CHECK(relative_error(got, expected) < 1e-8);
+  const values x = random_matrices('p', {2, 3}, 131, random);
+  const auto mean_on = [&](backend on) {
+    values mean = filled({2, 131, 131}, nan);
+    weighted_mean(on, mean_kind::in_metric, x, filled({2, 3}, 1), mean, {.metric = metric});
+    return mean;
+  };
+  CHECK(relative_error(mean_on(on_gpu), mean_on(reference)) < 1e-8);
 }
 
 }  // namespace test::spd

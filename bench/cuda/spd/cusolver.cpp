@@ -1,4 +1,4 @@
-// cuSOLVER's two batched solvers for symmetric eigenproblems, with their default settings.
+// cuSOLVER's solvers for symmetric eigenproblems, with their default settings.
 #include <cusolverDn.h>
 
 #include "cuda/spd/job.hpp"
@@ -55,13 +55,25 @@ task xsyev(int batch, int n, double* a, double* values, int* info) {
   };
 }
 
+task syevd(int batch, int n, double* a, double* values, int* info) {
+  int count = 0;
+  solved(cusolverDnDsyevd_bufferSize(cusolver(), with_vectors, lower, n, a, n, values, &count));
+  return [=, work = allocate(static_cast<std::size_t>(count) * sizeof(double))] {
+    for (index_t m = 0; m < batch; ++m) {
+      solved(cusolverDnDsyevd(cusolver(), with_vectors, lower, n, a + m * n * n, n, values + m * n,
+                              static_cast<double*>(work.get()), count, info + m));
+    }
+  };
+}
+
 }  // namespace
 
 task cusolver_eigh(solver which, const array& x, const array& values, const array& vectors) {
   const auto info = allocate(static_cast<std::size_t>(x.sizes[0]) * sizeof(int));
-  const task solve = (which == solver::syevj ? syevj : xsyev)(
-      static_cast<int>(x.sizes[0]), static_cast<int>(x.sizes[1]), vectors.as<double>().data(),
-      values.as<double>().data(), static_cast<int*>(info.get()));
+  const auto make = which == solver::syevj ? syevj : which == solver::xsyev ? xsyev : syevd;
+  const task solve =
+      make(static_cast<int>(x.sizes[0]), static_cast<int>(x.sizes[1]), vectors.as<double>().data(),
+           values.as<double>().data(), static_cast<int*>(info.get()));
   return [x, values, vectors, info, solve] {
     ok(cudaMemcpyAsync(vectors.data(), x.data(), x.bytes(), cudaMemcpyDeviceToDevice, stream()));
     solve();

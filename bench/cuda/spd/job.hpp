@@ -17,10 +17,10 @@ struct spd_job {
 
 void enter_ours(const spd_job& job, const check& error, std::vector<contender>& contenders);
 
-enum class solver { syevj, xsyev };
+enum class solver { syevj, xsyev, syevd };
 
-/// cuSOLVER's `syevjBatched` or `XsyevBatched`, which leave eigenvectors in the rows of `vectors`.
-/// They work in place, so the task first copies x there.
+/// cuSOLVER's `syevjBatched`, `XsyevBatched`, or `syevd` on each matrix in turn. They leave
+/// eigenvectors in the rows of `vectors`. They work in place, so the task first copies x there.
 task cusolver_eigh(solver which, const array& x, const array& values, const array& vectors);
 
 enum class weight { none, value, log, inverse_root };

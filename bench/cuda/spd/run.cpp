@@ -7,8 +7,14 @@
 namespace bench::gpu {
 namespace {
 
-const std::pair<solver, std::string> solvers[]{{solver::syevj, "syevjBatched"},
-                                               {solver::xsyev, "XsyevBatched"}};
+const std::pair<solver, std::string> solvers[]{
+    {solver::syevj, "syevjBatched"}, {solver::xsyev, "XsyevBatched"}, {solver::syevd, "syevd"}};
+
+/// Leaves out the solvers that would take seconds, and lose.
+bool competes(solver which, const gk::shape& sizes) {
+  if (which == solver::syevj) return sizes[1] <= 512;
+  return which == solver::xsyev || sizes[0] <= 16;
+}
 
 gk::view<double> transposed(const gk::view<double>& a) {
   return {a.data(), a.sizes(), {a.stride(0), a.stride(2), a.stride(1)}};
@@ -51,6 +57,7 @@ double mean_residual(const spd_job& job) {
 void enter_solvers(const spd_job& job, const std::string& name, suite& all, contest& held) {
   const check error = decomposes(job, transposed(job.matrices.as<double>()));
   for (const auto& [which, method] : solvers) {
+    if (!competes(which, job.x.sizes)) continue;
     try {
       const task run = cusolver_eigh(which, job.x, job.values, job.matrices);
       const double found = error(run);
@@ -96,10 +103,14 @@ contest stage(const row& r, spd_pass which, suite& all) {
 void run_spd(suite& all) {
   constexpr std::array passes{std::pair{spd_pass::eigh, "eigh"}, std::pair{spd_pass::logm, "logm"},
                               std::pair{spd_pass::karcher_mean, "karcher_mean"}};
-  const std::map<index_t, double> wanted_by_size{{3, 20}, {8, 4}, {22, 2}, {64, 1}, {93, 1}};
+  const std::map<index_t, double> wanted_by_size{{3, 20}, {8, 4},  {22, 2},
+                                                 {64, 1}, {93, 1}, {512, 0.5}};
   std::vector<target> targets;
-  for (const row& r : all.rows("spd")) {
+  std::vector<row> rows = all.rows("spd");
+  for (const row& large : all.further_rows("gpu_spd_large")) rows.push_back(large);
+  for (const row& r : rows) {
     for (const auto& named : passes) {
+      if (named.first == spd_pass::karcher_mean && r.number("batch") == 1) continue;
       all.hold(r, named.second, "", [&] { return stage(r, named.first, all); });
     }
     const auto wanted = wanted_by_size.find(r.number("n"));

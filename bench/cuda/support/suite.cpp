@@ -82,6 +82,12 @@ void judge(contest held, int rounds, result& into) {
   into.floor_ms = held.in_f32 ? std::max(copy_ms, 1e3 * held.operations / fma_peak()) : NAN;
 }
 
+std::string path_of_rows(const std::string& name) {
+  const char* moved = std::getenv("GRADKERN_SOURCE_DIR");
+  const std::string root = moved != nullptr ? moved : GRADKERN_SOURCE_DIR;
+  return root + "/bench/rows/" + name + ".csv";
+}
+
 }  // namespace
 
 std::vector<column> against_copy(std::vector<column> columns) {
@@ -102,11 +108,13 @@ double ms_of_method(const result& r, const std::string& method) {
 }
 
 std::vector<row> suite::rows(const std::string& family, const std::string& batch) const {
-  const char* moved = std::getenv("GRADKERN_SOURCE_DIR");
-  const std::string root = moved != nullptr ? moved : GRADKERN_SOURCE_DIR;
-  auto all = read_rows(given.rows.empty() ? root + "/bench/rows/" + family + ".csv" : given.rows);
+  auto all = read_rows(given.rows.empty() ? path_of_rows(family) : given.rows);
   for (row& r : all) r.cells[batch] = std::to_string(given.batch_factor * r.number(batch));
   return all;
+}
+
+std::vector<row> suite::further_rows(const std::string& name) const {
+  return given.rows.empty() ? read_rows(path_of_rows(name)) : std::vector<row>{};
 }
 
 bool suite::selects(const row& r, const std::string& pass) const {

@@ -59,6 +59,8 @@ class suite {
 
   /// The family's rows, with their `batch` column multiplied.
   std::vector<row> rows(const std::string& family, const std::string& batch = "batch") const;
+  /// Those of another file, each with its own batch. There are none if the options name a file.
+  std::vector<row> further_rows(const std::string& name) const;
 
   bool selects(const row& r, const std::string& pass) const;
 
