@@ -138,6 +138,16 @@ def test_a_default_floor_follows_the_dtype_and_a_logarithm_s_warns():
         ours[1](x)
 
 
+def test_the_gradient_is_exact_under_spd_learn_s_threshold_for_a_tie():
+    x = torch.diag(torch.tensor([1.0, 1.2], dtype=torch.float64)).requires_grad_()
+    ours, peer = pair(modules.LogEig(upper=False, flatten=False))
+    exact, found, theirs = (
+        torch.autograd.grad(layer(1e-13 * x)[0, 1], x)[0] for layer in (gkt.logm, ours, peer)
+    )
+    close(found, exact)
+    assert (theirs - exact).norm() > 1e-3
+
+
 MODELS = {
     "SPDNet": (lambda: spd_learn.SPDNet(n_chans=6, subspacedim=4, n_outputs=2), (8, 6, 40)),
     "TSMNet": (lambda: spd_learn.TSMNet(6, 2, 5, 6, 4, n_outputs=2), (8, 6, 40)),

@@ -111,6 +111,8 @@ def test_a_few_steps_may_stand_for_the_mean(device):
 def test_logeig_gives_the_tangent_vector_at_the_identity(device):
     x = definite(np.random.default_rng(0), 3, 2, n=4, device=device)
     identity = torch.eye(4).to(x)
+    with torch.inference_mode():
+        assert gkt.LogEig(upper=True)(x).shape == (3, 2, 10)
     same_with_autograd(gkt.LogEig(upper=True), lambda x: spd_cases.tangent_space(identity, x), [x])
 
 

@@ -123,7 +123,9 @@ def flow(
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """In float64, which neither autocast nor TF32 lowers."""
-    return a @ b if a.dtype == b.dtype == torch.float64 else (a.double() @ b.double()).to(a.dtype)
+    if a.dtype != torch.float64 or b.dtype != torch.float64:
+        return product(a.double(), b.double()).to(a.dtype)
+    return a.bmm(b) if a.dim() == 3 and a.shape == b.shape else a @ b  # which records four steps
 
 
 def kept(

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.parametrize import is_parametrized
 
 import gradkern
 from gradkern.torch import _spd
@@ -105,7 +104,7 @@ def logarithm(x: Tensor) -> Tensor:
     y, levels, _ = ops.lower_logeig(x, floor)
     if (
         settings().numerical_config.warn_on_clamp
-        and (least := levels.detach()[..., 1].min()) < floor
+        and (least := float(levels.detach().select(-1, 1).min())) < floor
     ):
         warnings.warn(
             f"An eigenvalue of {least:.2e} is under spd_learn's floor for a logarithm, {floor:.2e}",
@@ -117,10 +116,12 @@ def logarithm(x: Tensor) -> Tensor:
 
 def parametrization_of(layer: Any, name: str) -> tuple[Any, Tensor] | None:
     """The one module that computes that attribute, and its parameter, if there is such a one."""
-    if not is_parametrized(layer, name):
+    try:
+        steps = layer.parametrizations[name]
+        (step,) = steps
+        return step, steps.original
+    except (AttributeError, KeyError, ValueError):
         return None
-    steps = layer.parametrizations[name]
-    return (steps[0], steps.original) if len(steps) == 1 and hasattr(steps, "original") else None
 
 
 def cov_layer(layer: Any, x: Tensor) -> Tensor | str:

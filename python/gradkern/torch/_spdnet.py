@@ -1,6 +1,7 @@
 """The layers of SPDNet (Huang and Van Gool, 2017), and its batch norm (Brooks et al., 2019), which
 may also rescale the dispersion (Kobler et al., 2022)."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -13,6 +14,7 @@ from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch import _spd
 from gradkern.torch._decomposed import Centred, Floors, exponential, karcher_flow, power, product
 from gradkern.torch._estimators import weighted_covariance
+from gradkern.torch._operator import recording
 from gradkern.torch._spd_computed import ReadOnly, lost_write
 
 
@@ -164,11 +166,21 @@ class LogEig(Floored):
 
 
 def upper_triangle(x: Tensor) -> Tensor:
-    n = x.shape[-1]
-    rows, columns = torch.triu_indices(n, n, device=x.device).unbind()
-    weights = x.new_full(rows.shape, math.sqrt(2)).masked_fill(rows == columns, 1)
-    places = columns.add(rows, alpha=n).expand(*x.shape[:-2], -1)
-    return x.flatten(-2).gather(-1, places) * weights
+    # A tracer's tensors must not outlive it, nor those of a CUDA graph its capture.
+    is_plain = x.is_cpu and recording((x,)) is not None
+    places, weights = (known_triangle if is_plain else triangle)(x.shape[-1], x.dtype, x.device)
+    return x.flatten(-2).gather(-1, places.expand(*x.shape[:-2], -1)) * weights
+
+
+def triangle(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where each element of the upper triangle lies in a flattened matrix, and its weight."""
+    rows, columns = torch.triu_indices(n, n, device=device).unbind()
+    weights = torch.full(rows.shape, math.sqrt(2), dtype=dtype, device=device)
+    return columns.add(rows, alpha=n), weights.masked_fill(rows == columns, 1)
+
+
+#: Its tensors may be saved for a backward pass, whichever mode asked for them first.
+known_triangle = functools.lru_cache(32)(torch.inference_mode(False)(triangle))
 
 
 class Averaging(_BatchNorm):
