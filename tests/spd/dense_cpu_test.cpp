@@ -4,6 +4,10 @@
 #include <functional>
 #include <map>
 
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
+
 #include "spd/operations.hpp"
 #include "support/catch.hpp"
 
@@ -119,5 +123,42 @@ TEST_CASE("a mean of large matrices has the same bits on any threads") {
   f64::mean({5}, {x}, many);
   CHECK(same_bits(one, many));
 }
+
+TEST_CASE("a bad matrix is reported where the threads outnumber the workers") {
+  const values a = filled({4, 1, 512, 512}, 0);
+  const values b = filled(a.sizes(), 0);
+  b(3, 0, 0, 0) = nan;
+  const values y = filled({4, 1, 1}, 7);
+  CHECK_THROWS_AS(
+      f64::forward({8}, "spd_pairwise_distance", {a, b}, {y}, {.metric = gk::spd_metric::euclid}),
+      gk::numeric_error);
+}
+
+TEST_CASE("a graded matrix whose largest eigenvalue overflows is a bad matrix") {
+  const index_t n = GENERATE(6, 20, 50);
+  const values x = symmetric(n, [](index_t i, index_t j) {
+    if (i < 2) return 1e308;
+    return i == j ? 1.0 : 0.0;
+  });
+  // Zeros would hide an index that was never written.
+  std::vector<std::byte> memory(1 << 21, std::byte{0x7f});
+  const values l = filled({n}, 7);
+  CHECK_THROWS_AS(f64::forward({1, memory}, "eigh", {x}, {l, values({n, n})}), gk::numeric_error);
+  CHECK(all_nan(l));
+}
+
+#ifdef __SSE2__
+TEST_CASE("eigh takes the largest numbers where subnormal ones are flushed to zero") {
+  const index_t count = GENERATE(1, 8);
+  const values x =
+      tiled(symmetric(6, [](index_t i, index_t j) { return i == j ? 1e308 : 0; }), count);
+  const values l = filled({count, 6}, nan);
+  const unsigned mode = _mm_getcsr();
+  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
+  CHECK_NOTHROW(f64::forward({1}, "eigh", {x}, {l, values(x.sizes())}));
+  _mm_setcsr(mode);
+  CHECK(same_bits(l, filled(l.sizes(), 1e308)));
+}
+#endif
 
 }  // namespace test::spd

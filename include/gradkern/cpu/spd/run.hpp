@@ -1,6 +1,6 @@
 // Runs the SPD formulas and means on the CPU's threads. It lends the runners of spd/batching/ and
-// spd/means/ one of two sets of kernels: eight matrices at a time on the lanes of a `pack`, or one
-// at a time where they are few or large.
+// spd/means/ one of two sets of kernels: several matrices at a time on the lanes of a `pack`, or
+// one at a time where they are few or large.
 #pragma once
 
 #include <algorithm>
@@ -38,7 +38,8 @@ class cpu_host {
         team_(operation, on, std::max(useful_workers(count, n, lanes), threads_for_one(n))),
         workers_(static_cast<int>(
             std::clamp<index_t>(useful_workers(count, n, lanes), 1, team_.size()))) {
-    // Few matrices may be done sooner one by one, each on all threads, which are then half idle.
+    // A few matrices may be done sooner one by one, each shared by all the threads. That gives a
+    // speed-up of about (threads + 1) / 2.
     const index_t rounds = ceil_div(count, workers_);
     const index_t threads = std::min<index_t>(team_.size(), threads_for_one(n));
     if (lanes == 1 && 2 * count < rounds * (threads + 1)) workers_ = 1;
@@ -47,9 +48,10 @@ class cpu_host {
   int worker_count() const { return workers_; }
   const team* helpers() const { return &team_; }
 
+  /// Only the workers have memory, and the team may have more threads than that.
   template <class Body>
   void for_each(index_t tasks, const Body& body) const {
-    team_.for_each(tasks, body);
+    team(operation_, on_, workers_).for_each(tasks, body);
   }
 
   template <class Body>

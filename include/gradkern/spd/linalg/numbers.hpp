@@ -49,6 +49,10 @@ GRADKERN_HOST_DEVICE inline double resolution(index_t n, double epsilon) {
 /// fewer than 8 digits.
 inline constexpr double graded_ratio = 1e-8;
 
+/// A solver divides its matrix by a power of two. The inverse of a larger one than this would be
+/// subnormal, and so 0 where the caller flushes those to zero.
+inline constexpr double max_scale = 1 / f64_min;
+
 /// Householder's reduction leaves a column alone if the squares that it would clear sum to less.
 /// With the largest element near 1, that is far under rounding and far above underflow.
 inline constexpr double negligible_squares = 1e-200;

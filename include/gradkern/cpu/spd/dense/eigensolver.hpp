@@ -5,6 +5,7 @@
 //   the vectors are Q Z, sorted
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 
@@ -29,8 +30,8 @@ class dense_eigensolver {
   bool solve(const dense_threads& threads, const matrix<double>& x, const matrix<double>& values,
              const matrix<double>& vectors, bool with_vectors) {
     const index_t n = x.rows;
-    const double scale =
-        std::ldexp(1.0, std::ilogb(max(loops::largest(x.data, x.size()), f64_min)));
+    const double largest = std::clamp(loops::largest(x.data, x.size()), f64_min, max_scale);
+    const double scale = std::ldexp(1.0, std::ilogb(largest));
     reduction_.reduce(threads, {x.data, n, n}, 1 / scale, tridiagonal_.diagonal(),
                       tridiagonal_.subdiagonal());
     if (!tridiagonal_.solve(threads, with_vectors, vectors.data)) return false;

@@ -153,14 +153,16 @@ class graded_eigensolver {
     }
   }
 
-  /// Rotates the columns into ascending norms, and returns how many are still unresolved, or -1.
+  /// Rotates the columns into ascending norms, and returns how many are still unresolved. It
+  /// returns -1 if their norms overflow, or the solver fails.
   index_t resolve(const dense_threads& threads, const matrix<double>& g) const {
     const matrix<double> gram{first_, g.cols, g.cols};
     const matrix<double> rotation{second_, g.cols, g.cols};
     product::multiply(threads, gram, g.transposed(), g, triangle::lower);
+    if (!is_finite(mirror(gram))) return -1;  // the solver could not sort NaN
     arena memory(solver_memory_);
     dense_eigensolver<Arch> solver(memory, g.cols);
-    if (!solver.solve(threads, mirror(gram), {lambda_, g.cols, 1}, rotation, true)) return -1;
+    if (!solver.solve(threads, gram, {lambda_, g.cols, 1}, rotation, true)) return -1;
     const matrix<double> rotated{first_, n_, g.cols};
     product::multiply(threads, rotated, g, rotation);
     loops::copy(g.data, rotated.data, g.size());

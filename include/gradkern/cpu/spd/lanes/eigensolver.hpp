@@ -46,7 +46,7 @@ class lane_eigensolver {
     for (index_t j = 0; j < x.cols; ++j) {
       for (index_t i = j; i < x.rows; ++i) largest = max(largest, abs(x(i, j)));
     }
-    const real scale = binade(largest);
+    const real scale = binade(min(largest, max_scale));
     const real inverse = 1.0 / scale;
     for (index_t j = 0; j < x.cols; ++j) {
       for (index_t i = std::max<index_t>(j - 1, 0); i < x.rows; ++i)

@@ -4,7 +4,7 @@
 //     for each strip of A's rows, which stays in L1:
 //       for each tile of C along that strip: sum over k, with the tile in registers
 //
-// An element is a whole cache line, so no operand needs a broadcast or a shuffle.
+// An element is one or two whole cache lines, so no operand needs a broadcast or a shuffle.
 #pragma once
 
 #include <algorithm>

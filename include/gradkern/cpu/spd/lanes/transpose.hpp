@@ -32,7 +32,7 @@ GRADKERN_INLINE inline void for_each_run_of(const matrix<Real> m, const Visit& v
   if (first < size) visit(first, size - first, next);
 }
 
-/// Eight matrices at once are too many short streams for the hardware prefetcher. So this
+/// A group's matrices are too many short streams for the hardware prefetcher. So this
 /// prefetches the next group, on the guess that the batch is dense.
 template <int Lines>
 GRADKERN_INLINE inline void fetch_next_group(const double* last_entry, index_t size,
