@@ -35,11 +35,14 @@ GRADKERN_HOST_DEVICE auto grading_of(const Matrix& x, const Real& least, const R
   using verdict = grading<decltype(least < top)>;
   if (!any(unresolved)) return verdict{unresolved, unresolved};
 
-  // A singular matrix is always unresolved, and gains only where its rows differ in scale. If its
-  // own rounding is coarser than the solver's, they must differ by more.
-  const Real ratio = select(least > -resolution(x.rows, 0) * top, Real(1e-4), Real(graded_ratio));
-  const auto mixed_units = diagonal_ratio<Real>(x) < ratio;
-  return verdict{unresolved && mixed_units, unresolved && !mixed_units};
+  // The most that a second pass can gain is the spread of the diagonal. A singular matrix is always
+  // unresolved, so it must gain four digits, or eight if its own rounding is coarser than the
+  // solver's. Any other must gain two, unless the sign of its least eigenvalue is in doubt.
+  const Real ratio = diagonal_ratio<Real>(x);
+  const Real rounding = resolution(x.rows, 0) * top;
+  const auto mixed_units = ratio < select(least > -rounding, Real(1e-4), Real(graded_ratio));
+  const auto worth_it = ratio < Real(1e-2) || least < rounding;
+  return verdict{unresolved && mixed_units, unresolved && !mixed_units && worth_it};
 }
 
 }  // namespace gradkern::detail::spd
