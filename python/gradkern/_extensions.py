@@ -50,6 +50,8 @@ class CpuKernels(Kernels, Protocol):
 
     def release_threads(self) -> None: ...
 
+    def give_up_threads(self) -> None: ...
+
 
 class CudaKernels(Kernels, Protocol):
     """The GPU's extension, with what `src/cuda.cpp` adds."""
@@ -79,13 +81,26 @@ def load_kernels() -> None:
     ctypes.CDLL(str(package / f"gradkern-{version}" / f"{isa}.so"))
 
 
+def check_threads_after_fork() -> None:
+    """LLVM's and Intel's OpenMP restart in a forked child only through their own fork handler.
+
+    Importing scikit-learn turns that off, and the child would wait for its parent's threads.
+    """
+    handler = os.environ.get("KMP_INIT_AT_FORK", "").lower()
+    # That runtime may be the extension's own, or stand in for it among the global symbols.
+    if handler.startswith(("f", "0", "n", "of")) and any(
+        hasattr(ctypes.CDLL(scope), "kmp_get_blocktime") for scope in (None, cpu.__file__)
+    ):
+        cpu.give_up_threads()
+
+
 cpu: CpuKernels = importlib.import_module("gradkern._cpu")
 try:
     load_kernels()
 except (RuntimeError, OSError) as error:
     raise ImportError(str(error)) from None
 has_cuda = importlib.util.find_spec("gradkern._cuda") is not None
-os.register_at_fork(before=cpu.release_threads)
+os.register_at_fork(before=cpu.release_threads, after_in_child=check_threads_after_fork)
 
 
 @functools.cache

@@ -1,4 +1,5 @@
 // Runs kernels on OpenMP's threads, or on those of the caller's library.
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <new>
@@ -56,12 +57,16 @@ void* kept_scratch(std::size_t bytes) {
   return memory.get();
 }
 
+/// Set in a forked child whose OpenMP runtime cannot start threads again.
+bool threads_lost = false;
+
 }  // namespace
 
 void launch(call& c, kernel body, bool /*tf32*/) {
   const placement where = c.place();
   cpu on{.threads = c.has("threads") ? c.integer("threads") : 0};
   if (on.threads == 0) on.threads = where.threads;
+  if (threads_lost) on.threads = std::min(on.threads == 0 ? 1 : on.threads, 1);
   if (where.pool != 0) on.executor = executor_on(where.pool);
   const auto lend = [](std::size_t bytes) { return kept_scratch(bytes); };
   const detail::scratch_source source(lend);
@@ -107,6 +112,7 @@ void add_own_functions(nanobind::module_& module) {
     omp_pause_resource_all(omp_pause_soft);
 #endif
   });
+  module.def("give_up_threads", [] { threads_lost = true; });
 }
 
 }  // namespace gradkern::python

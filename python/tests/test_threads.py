@@ -41,7 +41,8 @@ def test_a_call_on_numpy_arrays_takes_threads():
 
 # A release wheel has one libgomp, and PyTorch has another.
 @pytest.mark.parametrize("imports", ["gradkern", "gradkern, torch", "torch, gradkern"])
-def test_a_forked_child_can_use_threads_after_its_parent_did(imports):
+@pytest.mark.parametrize("fork_handler", ["TRUE", "FALSE"])  # scikit-learn turns off LLVM's
+def test_a_forked_child_can_use_threads_after_its_parent_did(imports, fork_handler):
     program = f"""
         import os, signal, numpy as np, {imports}
         x = np.ones((2000, 2000))
@@ -52,4 +53,4 @@ def test_a_forked_child_can_use_threads_after_its_parent_did(imports):
             os._exit(0)
         os.wait()
     """
-    assert float(output_of(program)) == 1 / 2000
+    assert float(output_of(program, KMP_INIT_AT_FORK=fork_handler)) == 1 / 2000

@@ -1,6 +1,5 @@
 """What the routes accept, and how they call a kernel. Whatever is not theirs raises an error."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +14,6 @@ ASYMMETRY = 1e-10
 #: calls BLAS runs, and each pool's idle threads then spin on the cores that the other needs, which
 #: holds up a threaded call for milliseconds. Ending our threads after each call costs still more.
 THREADED_WORK = 10**8
-#: A fork of this process takes no threads. Importing scikit-learn turns off the fork handler of
-#: LLVM's OpenMP, which would then wait for its parent's threads for ever.
-PROCESS = os.getpid()
 
 
 def floats(x: Any, *ranks: int) -> Floats:
@@ -52,7 +48,7 @@ def symmetric(matrices: Floats) -> Floats:
 
 
 def compute(kernel: Callable[..., Any], work: int, /, *args: Any, **params: Any) -> Any:
-    is_threaded = work >= THREADED_WORK and os.getpid() == PROCESS
+    is_threaded = work >= THREADED_WORK
     return kernel(*args, threads=0 if is_threaded else 1, **params)
 
 
