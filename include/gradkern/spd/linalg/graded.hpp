@@ -19,7 +19,7 @@ GRADKERN_HOST_DEVICE Real diagonal_ratio(const Matrix& x) {
   Real loudest(0.0);
   Real faintest(infinity);
   for (index_t i = 0; i < x.rows; ++i) {
-    const Real variance = x(i, i);
+    const Real& variance = x(i, i);
     loudest = max(loudest, variance);
     faintest = select(variance > Real(0.0), min(faintest, variance), faintest);
   }

@@ -2,6 +2,7 @@
 // many matrices as a vector has lanes, and transposes that square in registers.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -79,7 +80,7 @@ void store_row_major(const per_lane<pack<Arch, Lanes>, double*>& entries,
     typename vector::batch squares[parts][width];
     const pack<Arch, Lanes>* element = nullptr;
     GRADKERN_UNROLL (k, width) {
-      if (k == 0 || k < count) element = next();
+      if (k < std::max<index_t>(count, 1)) element = next();
       GRADKERN_UNROLL (part, parts) squares[part][k].data = element->part[part].data;
     }
     GRADKERN_UNROLL (part, parts) transpose(squares[part]);
