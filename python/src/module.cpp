@@ -122,6 +122,7 @@ GRADKERN_MODULE(GRADKERN_PYTHON_MODULE, module) {
   namespace pytorch = gradkern::python::pytorch;
   module.def("attach", pytorch::attach);
   module.def("needs_gradient", pytorch::needs_gradient);
+  module.def("is_under", pytorch::is_under, arg("object").none(), arg("floors"));
   module.def("signature", pytorch::signature);
   module.def("is_called_by", gradkern::python::is_called_by);
   module.def("bind", gradkern::python::bind);

@@ -214,6 +214,20 @@ nb::object needs_gradient(const nb::tuple& arguments) {
   return nb::bool_(needed);
 }
 
+bool is_under(nb::handle object, const nb::tuple& floors) {
+  if (!object.type().is(attached->tensor)) return false;
+  dltensor given;
+  if (attached->table->describe(object.ptr(), &given) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  std::uint64_t elements = 1;
+  for (const std::int64_t size : per_axis_of(given, given.shape))
+    elements *= static_cast<std::uint64_t>(size);
+  const bool is_cuda = given.device.device_type == nb::device::cuda::value;
+  return elements < nb::cast<std::uint64_t>(floors[is_cuda ? 1 : 0]);
+}
+
 nb::object signature(const nb::tuple& arguments, const nb::dict& keywords) {
   signature_writer writer;
   if (!writer.add(arguments)) return nb::none();

@@ -24,6 +24,10 @@ placement place(int device);
 /// *plain*: a dense tensor on the CPU or a GPU, whose memory holds its values.
 nb::object needs_gradient(const nb::tuple& arguments);
 
+/// Whether `object` is a tensor of no subclass, with fewer elements than its device's floor.
+/// `floors` has the CPU's, and then a GPU's.
+bool is_under(nb::handle object, const nb::tuple& floors);
+
 /// Bytes that are equal for two calls only if their arguments differ at most in the elements and
 /// addresses of plain tensors. `None` if an argument is not one of those with axes, a number, a
 /// string, or a list or tuple of such.

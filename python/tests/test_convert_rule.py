@@ -57,6 +57,14 @@ def test_always_an_algorithm_and_our_own_classes_overrule_the_rule():
     assert runners(gkt.convert(model), x) == ["PyTorch", "PyTorch", "gradkern"]
 
 
+def test_converting_again_and_copying_keep_the_rule_in_step(kernels):
+    layer, x = gkt.convert(nn.Conv1d(2, 2, 1)), torch.randn(1, 2, 4)
+    twin = gkt.convert(copy.copy(layer), always=True)
+    for model, expected in ((layer, []), (twin, ["conv"]), (gkt.convert(copy.copy(twin)), [])):
+        model(x)
+        assert kernels.take() == expected
+
+
 def test_a_gradient_changes_the_choice_from_call_to_call():
     layer, x = gkt.convert(nn.AdaptiveAvgPool2d(1)), torch.randn(4, 64, 32, 32)
     assert runners(layer, x) == ["PyTorch"]

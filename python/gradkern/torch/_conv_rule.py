@@ -4,6 +4,7 @@ On the CPU that turns on the cost of the call and on the dtype. On a GPU our ker
 0.15 ms of a training step, as measured on an H200, since the host takes longer to enqueue them.
 """
 
+import bisect
 import contextlib
 import functools
 import math
@@ -164,6 +165,19 @@ def foregone(layer: nn.Module, x: Tensor) -> Verdict | None:
         return kept_at_best(x.numel(), x.is_cuda, is_channels_last(x), layer.transposed, *sizes)
     except (RuntimeError, TypeError, ValueError, ZeroDivisionError):  # a call that will be refused
         return None
+
+
+def least_input(layer: nn.Module, is_cuda: bool) -> int:
+    """The fewest elements on which we might take a layer. 0 for a lazy or a faulty one."""
+    sizes = (layer.groups, layer.in_channels, layer.out_channels, layer.kernel_size, layer.stride)
+
+    def may_take(read: int) -> bool:
+        return kept_at_best(read, is_cuda, False, layer.transposed, *sizes) is None
+
+    try:
+        return bisect.bisect(range(1 << 40), False, key=may_take)
+    except (TypeError, ValueError, ZeroDivisionError):
+        return 0
 
 
 @functools.lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from gradkern._params import Algorithm
 from gradkern.torch import _gpu, _spd_learn
 from gradkern.torch._conv import check_algorithm
-from gradkern.torch._hook import PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
+from gradkern.torch._hook import IDLE_UNDER, PYTORCH_LAYERS, follow_copies, hook, hooks_of, unhook
 from gradkern.torch._layers import Layer
 from gradkern.torch._methods import MARK, rerouted
 from gradkern.torch._operator import Function
@@ -27,6 +27,7 @@ from gradkern.torch._rule import (
     INSTANCE_NORMS,
     floor_of,
     foregone,
+    kept_under,
     kinds,
 )
 from gradkern.torch._verdict import LOG, Policy
@@ -153,7 +154,9 @@ def convert(model: Model, *, algorithm: Algorithm = "automatic", always: bool = 
         is_asked_for = isinstance(layer, Layer) or (
             algorithm != "automatic" and kind in CONVOLUTIONS
         )
-        vars(layer)[MARK] = Policy(algorithm, bool(always) or is_asked_for, kind)
+        policy = vars(layer)[MARK] = Policy(algorithm, bool(always) or is_asked_for, kind)
+        is_ruled = kind in FLOORS and not policy.always
+        vars(layer)[IDLE_UNDER] = kept_under(layer, FLOORS[kind]) if is_ruled else None
         if not isinstance(layer, Layer):
             for name in hooked_methods(type(layer)):
                 hook(layer, name, _spd_learn.run if foreign else run)
@@ -165,6 +168,7 @@ def revert(model: Model) -> Model:
     """Undoes `convert`, in place, and returns `model`."""
     for layer in layers_of("revert", model):
         vars(layer).pop(MARK, None)
+        vars(layer).pop(IDLE_UNDER, None)
         unhook(layer)
     return model
 

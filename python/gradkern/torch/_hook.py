@@ -17,9 +17,14 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from gradkern._extensions import cpu
+from gradkern.torch._kernel import is_under
 from gradkern.torch._operator import Function
+from gradkern.torch._verdict import LOG
 
 PYTORCH_LAYERS = str(Path(inspect.getfile(nn.Module)).parent)
+#: The attribute with the sizes of input, on the CPU and a GPU, under which a layer's hooks would
+#: only call its method. They then do so at once, since a network may have hundreds of such layers.
+IDLE_UNDER = "_gradkern_idle_under"
 
 
 class Hook:
@@ -40,7 +45,12 @@ class Hook:
         module = self.module()
         if module is None:  # as in `owner`, whose call would be felt in a tiny layer
             module = self.stand_in
-        if not (is_dynamo_compiling() or cpu.is_called_by(module)):
+        is_compiling = is_dynamo_compiling()
+        if not is_compiling and cpu.is_called_by(module):
+            floors = module.__dict__.get(IDLE_UNDER)
+            if floors and args and is_under(args[0], floors) and LOG.get() is None:
+                return getattr(type(module), self.name)(module, *args, **kwargs)
+        elif not is_compiling:
             # A clone that was made by copying `__dict__`, as meta-learning libraries do, has told
             # us nothing. Only PyTorch's frame knows which module is being called.
             caller = sys._getframe(1)

@@ -21,9 +21,12 @@ def unknown(*_: object) -> None:
     return None
 
 
-# `src/pytorch.hpp` describes these two.
+# `src/pytorch.hpp` describes these three.
 needs_gradient: Callable[[tuple[Any, ...]], bool | None] = (
     _extensions.cpu.needs_gradient if IS_ATTACHED else unknown
+)
+is_under: Callable[[Any, tuple[int, ...]], bool | None] = (
+    _extensions.cpu.is_under if IS_ATTACHED else unknown
 )
 signature: Callable[[tuple[Any, ...], dict[str, Any]], bytes | None] = (
     _extensions.cpu.signature if IS_ATTACHED else unknown

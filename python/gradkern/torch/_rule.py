@@ -83,6 +83,18 @@ def floor_of(kind: type) -> Floor:
     return Floor(sizes, kind in LAYOUT_MATTERS, kind in BATCH_NORMS, kind in CONVOLUTIONS)
 
 
+def kept_under(layer: nn.Module, floor: Floor) -> tuple[int, ...] | None:
+    """For the CPU and then a GPU, the elements under which `foregone` always has a verdict."""
+    if floor.layout_matters:
+        return None
+    least = [size for size, _ in floor.sizes]
+    if floor.is_convolution:
+        return tuple(
+            max(size, _conv_rule.least_input(layer, i == 1)) for i, size in enumerate(least)
+        )
+    return tuple(least)
+
+
 def foregone(layer: nn.Module, floor: Floor, x: Any) -> Verdict | None:
     """Why PyTorch keeps a layer's call, if that is plain before the layer runs. Asking this costs
     a fraction of the way to `judge`, which would agree."""
