@@ -105,6 +105,8 @@ def fake(shape, is_last, device="cuda"):
         ((2, 64, 24, 24, 24), (64, 1, 5, 5, 5), 64, LAST, True, True, True),
         ((64, 96, 28, 28), (96, 1, 3, 3), 96, FIRST, False, True, True),
         ((64, 96, 28, 28), (96, 1, 3, 3), 96, LAST, False, False, False),
+        ((8, 64, 8192), (64, 1, 256), 64, FIRST, False, True, True),
+        ((8, 64, 8192), (64, 1, 512), 64, FIRST, False, False, False),
         ((64, 1, 22, 1000), (8, 1, 1, 64), 1, FIRST, False, False, False),
         ((64, 3, 224, 224), (768, 3, 16, 16), 1, LAST, True, False, False),
         ((64, 3, 224, 224), (64, 3, 7, 7), 1, LAST, False, True, True),

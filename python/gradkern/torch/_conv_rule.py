@@ -104,7 +104,15 @@ def on_cpu(layer: Layer) -> Verdict:
     return from_products(layer, 18, "dense layers")
 
 
+#: Along one axis. The halo of a longer kernel leaves our tiles too few columns.
+LONGEST_GROUPED_KERNEL = 256
+
+
 def grouped_on_gpu(layer: Layer) -> Verdict:
+    if max(layer.kernel) > LONGEST_GROUPED_KERNEL:
+        return theirs(
+            f"PyTorch is as fast on groups with over {LONGEST_GROUPED_KERNEL} taps in a row"
+        )
     if len(layer.kernel) == 3 and max(layer.inputs, layer.outputs) <= 4:
         return from_products(layer, 24, "small groups in 3-D")
     if layer.inputs > 1:

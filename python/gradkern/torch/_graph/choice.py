@@ -75,7 +75,7 @@ def ties(layer: Candidate) -> bool:
     if x.device.type == "cpu" or y.dtype == torch.float64 or not _gpu.is_hopper(x.device.index):
         return False
     if layer.groups > 1:
-        return layer.groups == x.shape[1]
+        return layer.groups == x.shape[1] and max(w.shape[2:]) <= _conv_rule.LONGEST_GROUPED_KERNEL
     if max(w.shape[2:]) > LONGEST_KERNEL_OF_A_TIE or x.elements < LEAST_ELEMENTS_OF_A_TIE:
         return False
     products = (x if layer.is_transposed else y).elements * math.prod(w.shape[1:])
