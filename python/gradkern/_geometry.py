@@ -16,7 +16,8 @@ from gradkern._params import DistanceParams, MetricParams, SpdParams, SymmetricP
 def distance(operation: str, out: A | None, /, **arguments: Any) -> A:
     """As in NumPy's own reductions, a single distance is a scalar."""
     d: Any = one(operation, out, **arguments)
-    result: A = d[()] if out is None and isinstance(d, np.ndarray) and d.ndim == 0 else d
+    is_scalar = out is None and isinstance(d, np.ndarray) and d.ndim == 0
+    result: A = d[()] if is_scalar else d
     return result
 
 

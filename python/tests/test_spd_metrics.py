@@ -132,6 +132,16 @@ def test_distances_within_one_set_are_mirrored(metric, device):
     )
 
 
+@pytest.mark.parametrize(("count", "n"), [(0, 3), (1, 3), (3, 0), (9, 1), (9, 50)])
+@pytest.mark.parametrize("metric", ["riemann", *METRICS])
+def test_sets_of_any_size_in_float32(metric, count, n, device):
+    z = torch.randn(count, n, 3 * n, device=device)
+    x = z @ z.mT
+    expected = gkt.spd_distance(x.double()[:, None], x.double(), metric=metric)
+    d = gkt.spd_pairwise_distance(x, metric=metric)
+    torch.testing.assert_close(d, expected.float())
+
+
 def test_a_single_distance_is_a_scalar():
     a, b = np.eye(4), np.e * np.eye(4)
     d = gradkern.spd_distance(a, b)

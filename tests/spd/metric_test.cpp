@@ -32,7 +32,8 @@ std::vector<operation> calls_in(spd_metric metric) {
 }
 
 values mean_in(backend on, const values& x, const values& weights, const gk::mean_params& params) {
-  values mean = filled(gk::karcher_mean_shape(x.sizes()), nan);
+  const index_t n = x.size(-1);
+  values mean = filled(x.rank() == 4 ? gk::shape{x.size(0), n, n} : gk::shape{n, n}, nan);
   weighted_mean(on, mean_kind::in_metric, x, weights, mean, params);
   return mean;
 }
@@ -256,16 +257,54 @@ TEST_CASE("each metric keeps the digits of faint channels") {
   const spd_metric metric = metric_with_maps(GENERATE(range(0, 5)));
   CAPTURE(on.threads, metric);
   generator random(8);
-  const double faint = 1e-8;
+  const double faint = GENERATE(1e-8, 1e-20);
   const values plain = random_matrices('p', {5}, 4, random);
   const values x = with_faint_channels(plain, faint);
   const gk::spd_params params{.metric = metric};
   const values mean = mean_in(on, x, filled({5}, 1), {.metric = metric});
   const values back =
       result_of(on, "exp_map", {mean, result_of(on, "log_map", {mean, x}, params)}, params);
-  CHECK(relative_error(with_faint_channels(back, 1 / faint), plain) < 1e-6);
+  CHECK(relative_error(with_faint_channels(back, 1 / faint), plain) < 1e-11);
   const values end = result_of(on, "geodesic", {mean, x, filled({}, 1)}, params);
-  CHECK(relative_error(with_faint_channels(end, 1 / faint), plain) < 1e-6);
+  CHECK(relative_error(with_faint_channels(end, 1 / faint), plain) < 1e-11);
+}
+
+// A floor and faint channels make each formula hold the most matrices at once.
+TEST_CASE("each metric matches the reference on larger matrices") {
+  const spd_metric metric = GENERATE(from_range(every_metric));
+  const index_t n = 29;
+  const gk::spd_params params{.eps = 0.3e-10, .metric = metric};
+  generator random(10);
+  const auto draw = [&](char kind) {
+    const values x = random_matrices(kind, {2}, n, random);
+    if (kind == 'p' || kind == 's') return with_faint_channels(x, 1e-5);
+    return scaled(x, kind == 'v' ? 1e-10 : 1);
+  };
+  for (const operation& op : calls_in(metric)) {
+    CAPTURE(metric, op.name);
+    std::vector<values> in;
+    for (const char kind : op.inputs) in.push_back(draw(kind));
+    const values y = result_of(reference, op.name, in, params);
+    CHECK(relative_error(result_of({2}, op.name, in, params), y) < 1e-9);
+    const values dy = random_normal(y.sizes(), random);
+    CHECK(relative_error(gradients_of({2}, op.name, dy, in, params)[0],
+                         gradients_of(reference, op.name, dy, in, params)[0]) < 1e-8);
+  }
+  if (metric == spd_metric::logdet) return;
+  CAPTURE(metric);
+  const values x = draw('p');
+  const values weights = uneven_weights(2);
+  const values mean = mean_in({2}, x, weights, {.eps = params.eps, .metric = metric});
+  CHECK(relative_error(
+            mean, mean_in(reference, x, weights, {.eps = params.eps, .metric = metric})) < 1e-7);
+  const auto gradient = [&](backend on) {
+    values dx = filled(x.sizes(), nan);
+    const values dweights({2});
+    weighted_mean_backward(on, mean_kind::in_metric, mean, {x, weights, mean}, {dx, dweights},
+                           params);
+    return dx;
+  };
+  CHECK(relative_error(gradient({2}), gradient(reference)) < 1e-7);
 }
 
 TEST_CASE("a Wasserstein mean that does not converge says so") {

@@ -20,6 +20,7 @@ class logarithm_chart {
   GRADKERN_HOST_DEVICE logarithm_chart(E& e, const square& c)
       : e_(e), vectors_(e.temporary(c.rows, c.rows)), logs_(e.temporary(c.rows, 1)) {
     e.decompose(c, logs_, vectors_);
+    if (c.rows > 1) resolve_graded(c);
   }
   GRADKERN_HOST_DEVICE logarithm_chart(E& e, const prepared<real>& x)
       : e_(e), vectors_(x.vectors), logs_(each(e, x.values, [](real l) { return log(l); })) {}
@@ -66,6 +67,39 @@ class logarithm_chart {
   }
 
  private:
+  /// For channels in mixed units, expm(C) needs the tiny components of the eigenvectors, which the
+  /// decomposition of C loses. Products keep them. So this finds expm(C) by Taylor's series and
+  /// squaring, and takes the spectrum from that matrix, which is graded.
+  GRADKERN_HOST_DEVICE void resolve_graded(const square& c) const {
+    constexpr int squarings = 11;
+    constexpr double shrink = 1.0 / (1 << squarings);
+    const index_t n = c.rows;
+    const real top = logs_[n - 1];
+    const real spread = top - logs_[0];
+    auto graded = exp(-spread) < real(graded_ratio) && shrink * spread < real(0.25);
+    if (!any(graded)) return;
+    const temporaries scope(e_);
+    const auto unit = [](index_t i, index_t j) { return real(i == j ? 1.0 : 0.0); };
+    const auto step = fill(e_.temporary(n, n), [&](index_t i, index_t j) {
+      return shrink * (c(i, j) - top * unit(i, j));
+    });
+    const auto x = fill(e_.temporary(n, n), unit);
+    const auto spare = e_.temporary(n, n);
+    for (int k = 12; k > 0; --k) {
+      multiply_symmetric(e_, spare, step, x);
+      fill(x, [&](index_t i, index_t j) { return unit(i, j) + (1.0 / k) * spare(i, j); });
+    }
+    for (int k = 0; k < squarings; ++k) assign(x, multiply_symmetric(e_, spare, x, x));
+    // A matrix that is ill conditioned in any units gains nothing.
+    graded = graded && e_.has_shifted_cholesky(x, 10 * graded_ratio);
+    fill(x, [&](index_t i, index_t j) { return select(graded, x(i, j), unit(i, j)); });
+    const auto values = e_.temporary(n, 1);
+    e_.decompose(x, values, spare);
+    fill_vector(logs_, [&](index_t i) { return select(graded, top + log(values[i]), logs_[i]); });
+    fill(vectors_,
+         [&](index_t i, index_t j) { return select(graded, spare(i, j), vectors_(i, j)); });
+  }
+
   GRADKERN_HOST_DEVICE square rotated(const square& s) const {
     return congruence(e_, vectors_.transposed(), s);
   }
