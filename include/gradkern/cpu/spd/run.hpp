@@ -74,15 +74,23 @@ class cpu_host {
 
 /// A group costs the same however many of its lanes are used, so larger matrices must fill more of
 /// it. Beyond n = 44 it has outgrown the caches, and one matrix fills the lanes well enough.
-inline bool suits_lanes(index_t count, index_t n) {
-  return n <= 44 && count > n / 5;
+/// Without eigenvectors, a group holds less, and stays ahead up to twice that size.
+inline bool suits_lanes(index_t count, index_t n, bool with_vectors) {
+  return n <= (with_vectors ? 44 : 88) && count > n / 5;
+}
+
+/// Whether most entries of a batch take eigenvectors. Only distances are known not to.
+template <class Formula>
+bool takes_vectors(const batch_problem& p) {
+  if (!std::derived_from<Formula, distance_formula> || p.inputs[1].decomposed()) return true;
+  return p.inputs[0].decomposed() && !std::same_as<Formula, pairwise_formula>;
 }
 
 /// Calls `use(host)` for `total` matrices of n x n, of which `count` at a time can share lanes.
 template <class Arch, class Use>
 auto with_host(const char* operation, const cpu& on, index_t total, index_t count, index_t n,
-               const Use& use) {
-  if (suits_lanes(count, n))
+               const Use& use, bool with_vectors = true) {
+  if (suits_lanes(count, n, with_vectors))
     return use(cpu_host<Arch, lane_kernels<pack<Arch>>>(operation, on, total, n));
   return use(cpu_host<Arch, dense_kernels<Arch>>(operation, on, total, n));
 }
@@ -99,7 +107,7 @@ void run(const cpu& on, const formula_problem<Formula>& problem) {
     using wide_host = cpu_host<native_arch, lane_kernels<pack<native_arch, 16>>>;
     if (n <= 14 && count >= 64) return use(wide_host(p.operation, on, count, n));
   }
-  with_host<native_arch>(p.operation, on, count, count, n, use);
+  with_host<native_arch>(p.operation, on, count, count, n, use, takes_vectors<Formula>(p));
 }
 
 // A template, so that only a program that takes a mean compiles one.

@@ -28,7 +28,7 @@ namespace gradkern::detail::spd {
 
 /// Cell number `k` of those under the diagonal of a square, counted row by row.
 inline std::pair<index_t, index_t> cell_under_diagonal(index_t k) {
-  auto row = static_cast<index_t>(0.5 + std::sqrt(0.25 + 2 * static_cast<double>(k)));
+  auto row = static_cast<index_t>(std::sqrt(8 * static_cast<double>(k) + 1) + 1) / 2;
   if (triangle_size(row - 1) > k) --row;
   return {row, k - triangle_size(row - 1)};
 }
@@ -159,11 +159,21 @@ class pairwise_job {
     static_assert(panel_width % lanes_of<real> == 0);
     double* next = panels[first / panel_width].data + first % panel_width;
     const auto append = [&](const real& element) {
-      std::memcpy(std::exchange(next, next + panel_width), &element, sizeof(real));
+      std::memcpy(std::exchange(next, next + panel_width),
+                  reinterpret_cast<const double*>(&element), sizeof(real));
     };
     for (index_t j = 0; j < x.cols; ++j) append(x(j, j));
     for (index_t j = 0; j < x.cols; ++j) {
       for (index_t i = j + 1; i < x.rows; ++i) append(x(i, j));
+    }
+  }
+
+  /// A distance writes to no input, so a single lane reads its record where it lies.
+  real* records_at(E& e, std::size_t k, index_t columns, const positions_of<E>& positions) const {
+    if constexpr (lanes_of<real> == 1) {
+      return sets_[k].records[positions[0]].data;
+    } else {
+      return gather(e.temporary(p_.n, columns), sets_[k].records, positions).data;
     }
   }
 
@@ -190,8 +200,7 @@ class pairwise_job {
         positions_of<E> positions = cell[k];
         for (std::size_t lane = 0; lane < own.size(); ++lane) positions[lane] += own[lane].first[k];
         const argument& input = k == 0 ? p_.inputs[0] : second;
-        const matrix<real> record = e.temporary(p_.n, input.columns());
-        it.in[k] = {input, gather(record, sets_[k].records, positions).data};
+        it.in[k] = {input, records_at(e, k, input.columns(), positions)};
       }
       distance_formula::apply(e, it);
       const auto causes = e.take_status();
@@ -222,7 +231,7 @@ class pairwise_job {
       };
       const interval a = matrices(own.first[0], rows_, row);
       const interval b = matrices(own.first[1], cols_, col);
-      if (a.size() > 0 && b.size() > 0) run_block(worker, own, a, b);
+      if (!a.empty() && !b.empty()) run_block(worker, own, a, b);
     });
   }
 

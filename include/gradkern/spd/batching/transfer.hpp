@@ -72,9 +72,11 @@ void load(const matrix<Real>& to, const array& from, const per_lane<Real, index_
           triangle part) {
   if (to.size() == 0) return;
   constexpr std::make_index_sequence<lanes_of<Real>> lanes;
-  from.is_f32() ? load_lanes<Real, float>(to, from, positions, part, lanes)
-                : load_lanes<Real, double>(to, from, positions, part, lanes);
-  if (part == triangle::lower) mirror(to);
+  // A symmetric matrix is its own transpose, into which the caller's rows go contiguously.
+  const matrix<Real> rows = part == triangle::lower ? to.transposed() : to;
+  from.is_f32() ? load_lanes<Real, float>(rows, from, positions, part, lanes)
+                : load_lanes<Real, double>(rows, from, positions, part, lanes);
+  if (part == triangle::lower) mirror(rows);
 }
 
 template <class Real, class T, std::size_t... Lane>

@@ -13,12 +13,21 @@ auto cholesky(const matrix<Real>& x) {
   auto positive = Real(0.0) < Real(1.0);
   for (index_t j = 0; j < n; ++j) {
     Real* column = &x(0, j);
-    for (index_t k = 0; k < j; ++k) {
+    index_t k = 0;
+    for (; k + 4 <= j; k += 4) {  // four columns for each store
+      const Real* done[]{&x(0, k), &x(0, k + 1), &x(0, k + 2), &x(0, k + 3)};
+      const Real factor[]{done[0][j], done[1][j], done[2][j], done[3][j]};
+      for (index_t i = j; i < n; ++i) {
+        column[i] = column[i] - factor[0] * done[0][i] - factor[1] * done[1][i] -
+                    factor[2] * done[2][i] - factor[3] * done[3][i];
+      }
+    }
+    for (; k < j; ++k) {
       const Real* done = &x(0, k);
       const Real factor = done[j];
       for (index_t i = j; i < n; ++i) column[i] -= factor * done[i];
-      column[k] = Real(0.0);
     }
+    for (index_t i = 0; i < j; ++i) column[i] = Real(0.0);
     positive = positive && column[j] > Real(0.0);
     const Real inverse = 1.0 / sqrt(column[j]);
     for (index_t i = j; i < n; ++i) column[i] *= inverse;

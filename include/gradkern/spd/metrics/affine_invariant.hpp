@@ -32,10 +32,8 @@ GRADKERN_HOST_DEVICE matrix_of<E> whitened_logs(E& e, const matrix_of<E>& whiten
   // For B near A, whiten B - A. That keeps the digits of a small distance, and makes the distance
   // of equal matrices exactly 0. Elsewhere whiten B itself, which the difference could swamp.
   const auto s = congruence(e, whitener.transposed(), b);
-  const auto far = sum_over(s, [&](index_t i, index_t j) -> real {
-                     const real excess = s(i, j) - (i == j ? 1.0 : 0.0);
-                     return excess * excess;
-                   }) > real(0.25);
+  const auto far =
+      dot(s, s) - 2.0 * trace(s) + static_cast<double>(a.rows) > real(0.25);  // ‖S - I‖²
   if (any(!far)) {
     const temporaries scope(e);
     const auto near = congruence(e, whitener.transposed(), difference(e, b, a));
