@@ -29,10 +29,9 @@ class pool {
   bool recycle(nb::handle tensor, std::size_t bytes) {
     if (use_count_.is_none() || bytes > most_bytes) return false;
     const nb::object storage = tensor.attr("untyped_storage")();
-    const auto found = std::ranges::find_if(newest_first_, [&](const entry& each) {
-      return each.bytes == bytes && is_idle(each) && is_as_made(each);
-    });
-    const bool is_found = found != newest_first_.end();
+    const auto found = std::ranges::find_if(
+        newest_first_, [&](const entry& each) { return each.bytes == bytes && is_idle(each); });
+    const bool is_found = found != newest_first_.end() && is_as_made(*found);
     if (is_found) {
       storage.attr(swap_memory)(found->storage);
       newest_first_.erase(found);
@@ -63,7 +62,9 @@ class pool {
   }
 
   /// Where shapes change, old sizes never return. So the pool keeps at most twice its peak use.
+  /// A changed storage goes first: it cannot serve, and may hold more memory, or an open file.
   void trim() {
+    newest_first_.remove_if([](const entry& each) { return !is_as_made(each); });
     std::size_t all = 0;
     std::size_t used = 0;
     for (const entry& each : newest_first_) {

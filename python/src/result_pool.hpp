@@ -17,7 +17,7 @@ namespace gradkern::python::result_pool {
 /// The C library seldom gives back a smaller block.
 inline constexpr std::size_t least_bytes = std::size_t{1} << 20;
 
-/// Takes a new dense tensor of so many `bytes`, and tells whether it now has used memory.
+/// Takes a new dense tensor of so many `bytes`. Returns true if it gave it an idle one's memory.
 bool recycle(nanobind::handle tensor, std::size_t bytes);
 
 /// Lets go of every storage, and tells how many bytes the idle ones held.

@@ -49,10 +49,13 @@ def test_so_does_its_storage_alone():
     assert torch.empty(0).set_(storage).eq(5).sum() == MIB // 4
 
 
-@pytest.mark.parametrize(
+each_change = pytest.mark.parametrize(
     "change",
     [torch.Tensor.numpy, torch.Tensor.share_memory_, lambda y: y.untyped_storage().resize_(0)],
 )
+
+
+@each_change
 def test_a_result_is_an_ordinary_tensor_whatever_became_of_the_last(change):
     change(result(2))
     for _ in range(2):
@@ -60,6 +63,15 @@ def test_a_result_is_an_ordinary_tensor_whatever_became_of_the_last(change):
         count = y.numel()
         assert (y.untyped_storage().nbytes(), y.is_shared()) == (2 * MIB, False)
         assert y.resize_(2 * count)[:count].eq(3).all()
+
+
+@each_change
+def test_a_result_that_cannot_serve_again_is_not_kept(change):
+    result(8)  # which makes room for all that follow
+    for _ in range(6):
+        change(result(1))
+    result(1)
+    assert gkt.empty_cache() == (8 + 1) * MIB
 
 
 def test_changing_sizes_keep_at_most_twice_the_peak():
