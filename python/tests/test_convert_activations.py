@@ -1,5 +1,6 @@
 """Converted activations."""
 
+import itertools
 import math
 
 import gradkern.torch as gkt
@@ -31,6 +32,14 @@ def test_it_gives_the_same_in_the_same_layout(layer, device, kernels):
     assert found[0].stride() == expected[0].stride()
     forward = [] if getattr(layer, "inplace", False) else ["activate"]
     assert kernels.take() == [*forward, "activate_backward"]
+
+
+@each_layer
+def test_an_axis_of_size_one_gets_pytorch_s_stride(layer):
+    for shape in [(2, 1, 4, 5), (1, 3, 4, 5), (2, 3, 1, 1), (1, 3, 1, 4, 5)]:
+        for order in itertools.permutations(range(len(shape))):
+            x = torch.empty_permuted(shape, order).normal_()
+            assert converted(layer)(x).stride() == layer(x).stride()
 
 
 @pytest.mark.parametrize("layer", [*LAYERS[:2], *LAYERS[-2:]], ids=repr)

@@ -18,6 +18,7 @@ from gradkern.torch._registry import SAVED, must_save_as_pytorch
 from gradkern.torch._verdict import is_training
 
 IN_PLACE = "it overwrites its input"
+STRAY_STRIDE = "PyTorch would give an axis of size 1 another stride"
 
 
 class Rectifier(torch.autograd.Function):
@@ -46,14 +47,26 @@ class Rectifier(torch.autograd.Function):
         return _activation.backward_kernel(dy, y, None, *function), None, None
 
 
+def obstacle(x: Tensor) -> str | None:
+    """Our result has the strides of x, where PyTorch's has the usual ones of its format. The next
+    convolution chooses its layout by them."""
+    if must_save_as_pytorch():
+        return SAVED
+    for order in (torch.contiguous_format, torch.channels_last):
+        if 1 in x.shape and x.is_contiguous(memory_format=order):
+            usual = torch.empty(x.shape, device="meta", memory_format=order)
+            return None if x.stride() == usual.stride() else STRAY_STRIDE
+    return None
+
+
 def may_overwrite(x: Tensor) -> bool:
     """Only the gradient gains, and autograd has rules of its own for leaves and views."""
     return is_training(x) and not x.is_leaf and not is_view(x)
 
 
 def relu(_: Algorithm, input: Tensor, inplace: bool = False) -> Any:
-    if must_save_as_pytorch():
-        return SAVED
+    if reason := obstacle(input):
+        return reason
     if inplace and not may_overwrite(input):
         return IN_PLACE
     return Rectifier.apply(input, 0, inplace) if is_training(input) else _activation.relu(input)
@@ -62,8 +75,8 @@ def relu(_: Algorithm, input: Tensor, inplace: bool = False) -> Any:
 def leaky_relu(
     _: Algorithm, input: Tensor, negative_slope: float = 0.01, inplace: bool = False
 ) -> Any:
-    if must_save_as_pytorch():
-        return SAVED
+    if reason := obstacle(input):
+        return reason
     if not inplace:
         return _activation.leaky_relu(input, negative_slope)
     if negative_slope > 0 and may_overwrite(input):
@@ -72,10 +85,10 @@ def leaky_relu(
 
 
 def silu(_: Algorithm, input: Tensor, inplace: bool = False) -> Tensor | str:
-    if must_save_as_pytorch():
-        return SAVED
+    if reason := obstacle(input):
+        return reason
     return IN_PLACE if inplace else _activation.silu(input)
 
 
 def gelu(_: Algorithm, input: Tensor, approximate: Any = "none") -> Tensor | str:
-    return SAVED if must_save_as_pytorch() else _activation.gelu(input, approximate)
+    return obstacle(input) or _activation.gelu(input, approximate)
