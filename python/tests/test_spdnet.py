@@ -147,6 +147,15 @@ def test_batch_norm_floors_its_input_and_not_its_bias():
     )
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("options", [{}, {"dispersion": True}, {"mean_steps": 1}])
+def test_batch_norm_raises_on_a_nan(options, training, device):
+    x = definite(np.random.default_rng(0), 4, n=3, device=device)
+    x[2, 1, 1] = torch.nan
+    with pytest.raises(torch.linalg.LinAlgError, match="NaN"):
+        gkt.SPDBatchNorm(3, **options).to(x).train(training)(x)
+
+
 def test_a_pass_in_evaluation_keeps_its_mean_through_later_training():
     x = definite(np.random.default_rng(0), 4, n=3).requires_grad_()
     norm = gkt.SPDBatchNorm(3, dtype=torch.float64)

@@ -303,13 +303,15 @@ class SPDBatchNorm(nn.Module):
 
     @property
     def bias(self) -> Tensor:
-        bias = self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
-        return ReadOnly.of(bias, self.ADVICE)
+        return ReadOnly.of(self.definite_bias(), self.ADVICE)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "bias":
             raise lost_write(self.ADVICE)
         super().__setattr__(name, value)
+
+    def definite_bias(self) -> Tensor:
+        return self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
@@ -325,6 +327,9 @@ class SPDBatchNorm(nn.Module):
             x = above_rounding(_spd.reeig(x, self.eps))
         # Training may change the running mean before this call's backward.
         mean = self.mean_of(x) if training else self.running_mean.clone()
+        if not training and not self.dispersion:
+            # No statistic is taken of x, and `bimap` would pass a NaN in it where this raises.
+            return _spd.spd_batch_norm(x, mean, self.definite_bias())
         whitener = power(mean, -0.5)
         root = None if self.log_bias is None else exponential(self.log_bias, 0.5)[0]
         variance = None
