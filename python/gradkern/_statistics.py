@@ -1,5 +1,6 @@
 """Covariances of signals, and means of SPD matrices."""
 
+import math
 import warnings
 from typing import Any, Literal, NamedTuple, Unpack, overload
 
@@ -189,7 +190,8 @@ def shared_subspace(
     basis, rank = several(
         "shared_subspace", 2, None, None, x=x, weights=weights, tolerance=tolerance, **params
     )
-    rows: A = basis[: int(rank)]
+    # With a `status`, a bad matrix raises nothing, and leaves NaN in the rank and the whole basis.
+    rows: A = basis if math.isnan(rank) else basis[: int(rank)]
     return rows
 
 

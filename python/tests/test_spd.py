@@ -130,6 +130,13 @@ def test_an_average_reference_in_mixed_units_loses_one_direction(dtype, device):
         gkt.shared_subspace(x[None])
 
 
+def test_a_bad_matrix_under_a_status_gives_a_subspace_of_nan():
+    x, status = np.stack([np.eye(3), np.full((3, 3), np.nan)]), np.zeros(2, np.int32)
+    basis = gradkern.shared_subspace(x, status=status)
+    np.testing.assert_array_equal(basis, np.full((3, 3), np.nan))
+    assert status.nonzero()[0].tolist() == [1]
+
+
 def test_covariance_tells_its_shrinkage():
     x = np.random.default_rng(0).standard_normal((2, 4, 30)) * np.arange(1, 5)[:, None]
     y, amounts = gradkern.covariance(x, shrinkage="oas", return_amounts=True)
