@@ -7,19 +7,13 @@ import gradkern
 from gradkern._params import Shrinkage, ShrinkageTarget
 from gradkern.torch._registry import ops, require_tensors
 from gradkern.torch._spd import apply
-from gradkern.torch._spd_ops import Operation, matrix, with_shrinkage
+from gradkern.torch._spd_ops import ESTIMATE, Operation, matrix, with_shrinkage
 
 Operation(
     "weighted_covariance",
     "signals weights",
     lambda x, _: [*x[:-1], x[-2]],
-    params=(
-        "float amount",
-        "str? estimator",
-        "str target",
-        "bool assume_centered",
-        "bool unbiased",
-    ),
+    params=ESTIMATE,
     forward=with_shrinkage(gradkern.weighted_covariance),
     backward=with_shrinkage(gradkern.weighted_covariance_backward),
     symmetric=False,

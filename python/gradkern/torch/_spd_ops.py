@@ -178,6 +178,7 @@ def without_limits(backward: Function) -> Function:
     return lambda *tensors, max_iterations, tolerance, **rest: backward(*tensors, **rest)
 
 
+ESTIMATE = ("float amount", "str? estimator", "str target", "bool assume_centered", "bool unbiased")
 IN_METRIC = ("float? eps", "str metric")
 LIMITS = ("int? max_iterations", "float tolerance")
 
@@ -186,13 +187,7 @@ OPERATIONS = [
         "covariance",
         "signals",
         lambda x: [*x[:-1], x[-2]],
-        params=(
-            "float amount",
-            "str? estimator",
-            "str target",
-            "bool assume_centered",
-            "bool unbiased",
-        ),
+        params=ESTIMATE,
         forward=with_shrinkage(gradkern.covariance),
         backward=with_shrinkage(gradkern.covariance_backward),
         symmetric=False,
