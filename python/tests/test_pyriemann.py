@@ -11,6 +11,7 @@ import threading
 import warnings
 from pathlib import Path
 
+import gradkern
 import numpy as np
 import pytest
 from gradkern.pyriemann import TESTED_VERSIONS, _arrays, _patch, _routes, patch, unpatch
@@ -270,6 +271,15 @@ def test_fgda_s_discriminant_is_scikit_learn_s(labels, is_ours, attribute, monke
     monkeypatch.setattr("scipy.linalg.lstsq", lambda *args: solves.append(1) or lstsq(*args))
     assert_agrees(fit)
     assert len(solves) == (1 if is_ours else 2)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "wasserstein"])
+def test_fgda_keeps_one_direction_fewer_than_classes(metric):
+    for seed in range(15):
+        x = gradkern.covariance(np.random.default_rng(seed).standard_normal((60, 8, 50)))
+        with patch():
+            projector = FGDA(metric).fit(x, np.arange(60) % 4)._W
+        assert projector.trace() == pytest.approx(3)
 
 
 def test_other_discriminants_keep_their_bits():

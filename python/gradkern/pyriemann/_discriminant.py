@@ -26,9 +26,9 @@ LEAST_VARIATION = 1e-8
 
 def is_called_by_fgda() -> bool:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != "pyriemann.tangentspace":
+    while frame and frame.f_code.co_name != "_fit_lda":
         frame = frame.f_back
-    return frame is not None
+    return frame is not None and frame.f_globals.get("__name__") == "pyriemann.tangentspace"
 
 
 def ledoit_wolf_amount(z: Floats) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 import gradkern
 from gradkern.pyriemann._arrays import Floats, compute, finite, floats, symmetric, work_of
 from gradkern.pyriemann._detour import Detour, Route, detour_of
-from gradkern.pyriemann._discriminant import solve_lstsq
+from gradkern.pyriemann._discriminant import is_called_by_fgda, solve_lstsq
 
 #: The defaults of pyRiemann's iterated means.
 TOLERANCE, ITERATIONS = 1e-8, 50
@@ -100,7 +100,9 @@ def pairwise_distance(
     return compute(kernel, others * work_of(x), *sets, metric=name)
 
 
-def mean(metric: str, detour: Detour, x: Floats, weights: Any, **params: Any) -> Floats | None:
+def mean(
+    metric: str, detour: Detour, x: Floats, weights: Any, most_residual: float = 0, **params: Any
+) -> Floats | None:
     if weights is not None:
         # Before 0.12 this normalises the caller's array, which later steps of a pipeline then see.
         weights = floats(detour.module["check_weights"](weights, len(x)), 1)
@@ -110,7 +112,7 @@ def mean(metric: str, detour: Detour, x: Floats, weights: Any, **params: Any) ->
     result, info = compute(
         gradkern.spd_mean, work, symmetric(x), weights, metric=metric, return_info=True, **params
     )
-    if not info.converged:
+    if not (info.converged or info.residual <= most_residual):
         raise ValueError("not converged")
     return finite(result)
 
@@ -140,9 +142,11 @@ def iterated_mean(
     if not TIGHTEST <= tolerance <= LOOSEST or operator.index(maxiter) < ITERATIONS:
         return None  # the result is then one of pyRiemann's own iterates
     initial = None if init is None else symmetric(floats(init, 2))
-    return mean(
-        metric, detour, x, sample_weight, initial=initial, tolerance=tolerance, max_iterations=steps
-    )
+    # FGDA's discriminants are dependent but for this mean's residual. Its pseudo-inverse keeps a
+    # residual near the tolerance as one more direction, and pyRiemann's mean ends a step past that.
+    aim = max(tolerance / 100, TIGHTEST) if is_called_by_fgda() else tolerance
+    params = {"initial": initial, "tolerance": aim, "max_iterations": steps}
+    return mean(metric, detour, x, sample_weight, most_residual=tolerance, **params)
 
 
 def geodesic(metric: str, _: Detour, /, A: Any, B: Any, alpha: Any = 0.5) -> Floats | None:
