@@ -172,6 +172,22 @@ TEST_CASE("at a fixed shrinkage, neither the weights' unit nor the data's matter
   }
 }
 
+TEST_CASE("normalised weights do not pass for one sample") {
+  generator random(9);
+  const values x = random_normal({1, 3, 10}, random);
+  const values dy = random_normal({1, 3, 3}, random);
+  const values weights = filled({1, 10}, 0.1 + 1e-12);
+  const gk::tensor<gk::spd_status> status({1});
+  const auto status_for = [&](gk::covariance_params params) {
+    params.status = status;
+    const weighted_passes passes(backend{}, dy, x, weights, params);
+    return status(0);
+  };
+  CHECK(status_for({.shrinkage = 0.1}) == gk::spd_status::ok);
+  CHECK(status_for({.shrinkage = gk::oas}) == gk::spd_status::too_few_samples);
+  CHECK(status_for({.unbiased = true}) == gk::spd_status::too_few_samples);
+}
+
 TEST_CASE("a trial with too little weight spoils only its own covariance") {
   const backend on{GENERATE(0, 2)};
   const bool unbiased = GENERATE(false, true);

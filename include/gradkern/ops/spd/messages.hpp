@@ -49,8 +49,9 @@ inline const char* cause_and_remedy(spd_status cause,
              "determined. For a function of the matrix, call logm, expm, sqrtm, invsqrtm, powm, "
              "reeig or logeig, whose gradients are right at ties";
     case spd_status::too_few_samples:
-      return " has too few samples: its weights sum to 0, or for an unbiased estimate to 1 or "
-             "less. A weight says how many times its sample counts";
+      return " has too few samples: its weights sum to 0, or for an unbiased estimate or an "
+             "estimated shrinkage to 1.5 or less. A weight says how many times its sample counts, "
+             "so multiply normalised weights w by 1 / sum(w * w)";
     default:
       return " could not be decomposed within the range and precision of f64. Pass a larger eps, or"
              " apply shrinkage";

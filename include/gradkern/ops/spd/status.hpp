@@ -19,7 +19,7 @@ enum class spd_status : std::int32_t {
   empty_mean = 5,       ///< the weights of its mean are all 0
   not_converged = 6,    ///< its mean did not converge within the default number of iterations
   tied_eigenvalues = 7,  ///< the gradient through their eigenvectors is not determined
-  too_few_samples = 8,   ///< its samples' weights sum to 0, or to 1 or less with `unbiased`
+  too_few_samples = 8,   ///< its samples' weights sum to too little
 };
 
 /// A matrix was bad and the call had no `status`. The rest of the batch has been computed.

@@ -11,7 +11,9 @@ struct sample_count {
   /// The sum of the weights themselves, which may be infinite.
   GRADKERN_HOST_DEVICE double total() const { return sum / scale; }
 
-  GRADKERN_HOST_DEVICE bool suffices(bool unbiased) const { return total() > (unbiased ? 1 : 0); }
+  /// Whether weights with this total serve. Where the total `matters`, those that were normalised
+  /// to 1 would count as one sample, and silently give a meaningless result.
+  GRADKERN_HOST_DEVICE bool suffices(bool matters) const { return total() > (matters ? 1.5 : 0); }
 
   /// The gradient of a weight, from the `slope` along its count in units of `unit`². A masked
   /// sample may hold anything, and gets 0 where that leaves it no gradient.

@@ -18,6 +18,9 @@ struct shrinkage_rule {
         to_diagonal(given.target == shrinkage_target::diagonal),
         unbiased(given.unbiased) {}
 
+  /// Whether the result depends on the number of samples, and not only on their moments.
+  GRADKERN_HOST_DEVICE bool counts_samples() const { return estimated || unbiased; }
+
   /// Whether it needs moments of the samples' energy, Σ weight z² over the channels.
   GRADKERN_HOST_DEVICE bool uses_energy() const { return estimated && !is_oas; }
 

@@ -67,7 +67,8 @@ class covariance_worker {
   failure run(const covariance_problem<T>& p, index_t trial) {
     trial_samples<T> x{trial_of(p.x, trial), row_of(p.weights, trial, p.batch), {}};
     const index_t heaviest = count_samples(x);
-    if (!x.count.suffices(p.params.unbiased)) return spoil(p, trial, spd_status::too_few_samples);
+    if (x.is_weighted() && !x.count.suffices(shrinkage_rule(p.params).counts_samples()))
+      return spoil(p, trial, spd_status::too_few_samples);
     if (!centre(x, heaviest, p.params.assume_centered))
       return spoil(p, trial, spd_status::non_finite);
     if (p.needs_moments()) {

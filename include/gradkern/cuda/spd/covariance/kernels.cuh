@@ -68,7 +68,8 @@ __global__ void scale_kernel(const __grid_constant__ covariance_plan<T> p) {
       largest = max(largest, p.channel_centres[trial * p.channels + c].largest);
     const weighing weighed = p.weighing_of(trial);
     spd_status status = largest <= f64_max ? spd_status::ok : spd_status::non_finite;
-    if (!weighed.count.suffices(p.rule.unbiased)) status = spd_status::too_few_samples;
+    if (p.weights.present && !weighed.count.suffices(p.rule.counts_samples()))
+      status = spd_status::too_few_samples;
     if (!weighed.valid) status = spd_status::invalid_weights;
     p.scales[trial] = status == spd_status::ok ? scale_for(largest) : not_a_number;
     p.status.note(trial, status);
