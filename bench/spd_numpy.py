@@ -1,15 +1,13 @@
 """Times `eigh` and `logm` of single and large matrices beside NumPy's LAPACK, from Python."""
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gradkern
 import numpy as np
 from numpy.typing import NDArray
-from python_rows import append_to_csv, print_heads, print_line
+from python_rows import Step, append_to_csv, print_heads, print_line
 from python_timing import medians
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -33,12 +31,12 @@ def covariances(batch: int, n: int) -> Matrices:
     return samples @ samples.mT
 
 
-def numpy_logm(x: Matrices) -> Any:
+def numpy_logm(x: Matrices) -> Matrices:
     values, vectors = np.linalg.eigh(x)
-    return vectors * np.log(values)[..., None, :] @ vectors.mT
+    return np.asarray(vectors * np.log(values)[..., None, :] @ vectors.mT)
 
 
-def time_row(name: str, ours: Callable[[], Any], peer: Callable[[], Any], options: Any) -> None:
+def time_row(name: str, ours: Step, peer: Step, options: argparse.Namespace) -> None:
     times = medians({"ours": ours, "peer": peer}, "cpu", "calls", options.rounds, SAMPLE_SECONDS)
     cells = [*name.split(), str(options.threads), *(f"{1e3 * t:.4g}" for t in times.values())]
     cells.append(f"{times['peer'] / times['ours']:.2f}")

@@ -2,10 +2,7 @@
 pyRiemann's, row by row and in turns."""
 
 import argparse
-import csv
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,53 +16,19 @@ from numpy.typing import NDArray
 from pyriemann.geometry.base import invsqrtm, logm
 from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import mean_riemann
+from python_rows import append_to_csv, print_heads, print_line, read_rows
 from threadpoolctl import threadpool_limits
 
-BENCH = Path(__file__).resolve().parent
 TOLERANCE = 1e-8
 METRICS: list[DistanceMetric] = [*get_args(Metric), "logdet"]
 #: The number of matrices in a set, and their size.
 SETS = [(300, 8), (300, 22), (200, 32), (200, 64), (64, 128), (24, 306)]
 
 
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
 def random_matrices(batch: int, n: int) -> NDArray[np.float64]:
     """Distributed as those of the C++ benchmark."""
     samples = np.random.default_rng(1).standard_normal((batch, n, 2 * n + 4))
     return samples @ samples.transpose(0, 2, 1)
-
-
-def pyriemann_ms(x: NDArray[np.float64]) -> float:
-    start = time.perf_counter()
-    mean = mean_riemann(x, tol=TOLERANCE, maxiter=100)
-    elapsed = time.perf_counter() - start
-    whitener = invsqrtm(mean)
-    residual = np.linalg.norm(logm(whitener @ x @ whitener).mean(axis=0))
-    if not residual <= TOLERANCE:
-        raise SystemExit(f"pyRiemann stopped at a residual of {residual:.1e}")
-    return 1000 * elapsed
-
-
-def our_ms(options: argparse.Namespace, row: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder) / "row.csv"
-        command = [options.program, "--rows", options.rows, "--csv", table, "--rounds", "1"]
-        command += ["--threads", str(options.threads), "--filter", f"^{row}/karcher_mean/"]
-        subprocess.run(command, check=True, capture_output=True)
-        return float(read_rows(table)[0]["ours"])
-
-
-def compare_means(options: argparse.Namespace) -> None:
-    print("| row | ours | pyRiemann | ratio |\n| --- | --- | --- | --- |")
-    for row in read_rows(options.rows):
-        x = random_matrices(int(row["batch"]), int(row["n"]))
-        rounds = [(our_ms(options, row["name"]), pyriemann_ms(x)) for _ in range(options.rounds)]
-        ours, peer = (statistics.median(side) for side in zip(*rounds, strict=True))
-        print(f"| {row['name']} | {ours:.1f} | {peer:.0f} | {peer / ours:.2f} |", flush=True)
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -77,6 +40,37 @@ def seconds(call: Callable[[], object]) -> float:
     return elapsed / count
 
 
+def in_turns(ours: Callable[[], object], peer: Callable[[], object], rounds: int) -> list[float]:
+    """The median seconds of each side."""
+    samples = [(seconds(ours), seconds(peer)) for _ in range(rounds)]
+    return [statistics.median(side) for side in zip(*samples, strict=True)]
+
+
+def check_mean(x: NDArray[np.float64], mean: NDArray[np.float64]) -> None:
+    whitener = invsqrtm(mean)
+    residual = np.linalg.norm(logm(whitener @ x @ whitener).mean(axis=0))
+    if not residual <= 1.001 * TOLERANCE:
+        raise SystemExit(f"a mean stopped at a residual of {residual:.1e}")
+
+
+def compare_means(options: argparse.Namespace) -> None:
+    heads = ["row", "pass", "threads", "ours", "pyRiemann", "ratio"]
+    print_heads(heads)
+    if options.csv and not options.csv.exists():
+        append_to_csv(options.csv, [heads])
+    for row in read_rows("spd") + read_rows("spd_large"):
+        x = random_matrices(int(row["batch"]), int(row["n"]))
+        ours = partial(gradkern.karcher_mean, x, tolerance=TOLERANCE, threads=options.threads)
+        peer = partial(mean_riemann, x, tol=TOLERANCE, maxiter=100)
+        check_mean(x, ours())
+        check_mean(x, peer())
+        our_time, peer_time = in_turns(ours, peer, options.rounds)
+        cells = [row["name"], "karcher_mean", str(options.threads)]
+        cells += [f"{1e3 * our_time:.1f}", f"{1e3 * peer_time:.0f}", f"{peer_time / our_time:.2f}"]
+        print_line(cells)
+        append_to_csv(options.csv, [cells])
+
+
 def pairwise_ratio(
     x: NDArray[np.float64], metric: DistanceMetric, options: argparse.Namespace
 ) -> float:
@@ -84,9 +78,8 @@ def pairwise_ratio(
     peer = partial(pairwise_distance, metric=metric)
     few = x[:12]
     np.testing.assert_allclose(ours(few), peer(few), rtol=1e-7, atol=1e-9)
-    rounds = [(seconds(partial(ours, x)), seconds(partial(peer, x))) for _ in range(options.rounds)]
-    our_time, peer_time = (statistics.median(side) for side in zip(*rounds, strict=True))
-    return float(peer_time / our_time)
+    our_time, peer_time = in_turns(partial(ours, x), partial(peer, x), options.rounds)
+    return peer_time / our_time
 
 
 def compare_pairwise(options: argparse.Namespace) -> None:
@@ -103,15 +96,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--rows", type=Path, default=BENCH / "rows/spd.csv")
-    parser.add_argument(
-        "--program", type=Path, default=BENCH.parent / "build/bench/bench/bench_spd"
-    )
+    parser.add_argument("--csv", type=Path, help="append the means' rows to this file")
     parser.add_argument("--only", choices=["mean", "pairwise"])
     parser.add_argument("--metrics", nargs="+", choices=METRICS, default=METRICS)
     options = parser.parse_args()
-    if options.only != "pairwise" and not options.program.exists():
-        parser.error(f"{options.program} does not exist: ./dev bench spd builds it")
     with threadpool_limits(options.threads):
         if options.only != "pairwise":
             compare_means(options)

@@ -22,7 +22,8 @@ inline const char* remedy_for_singular(channel_scales scales) {
   }
   if (scales == channel_scales::alike) {
     return " is not positive definite. If it is rank-deficient, apply shrinkage, or pass eps, in "
-           "the matrices' own units, to floor its eigenvalues";
+           "the matrices' own units, to floor its eigenvalues. If every matrix lacks the same "
+           "directions, project them out with shared_subspace";
   }
   return " is not positive definite. If it is rank-deficient, apply shrinkage, or pass eps, in "
          "the matrices' own units, to floor its eigenvalues. For channels in mixed units, only "
