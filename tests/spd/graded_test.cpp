@@ -71,7 +71,8 @@ TEST_CASE("sqrtm keeps the faint sensors of a singular matrix in f32") {
   const gk::tensor<float> root({1, 12, 12});
   // Lowering one variance leaves an eigenvalue under zero, as rounding may.
   x(0, 0) *= 1 - 3e-7;
-  std::transform(x.begin(), x.end(), rounded.begin(), [](double v) { return float(v); });
+  std::transform(x.begin(), x.end(), rounded.begin(),
+                 [](double v) { return static_cast<float>(v); });
   calls<float>::forward({}, "sqrtm", {rounded}, {root});
   CHECK(square_error<float>(x, root) < 1e-5);
 }

@@ -200,8 +200,9 @@ TEST_CASE("in each metric, one bad matrix spoils only its own distances and its 
   for (index_t k = 0; k < 100; ++k) {
     CHECK(status.flat(k) == (std::isnan(expected.flat(k)) ? cause : gk::spd_status::ok));
   }
-  CHECK_THROWS_WITH(f64::forward(on, "spd_pairwise_distance", {a, a}, {d}, {.metric = metric}),
-                    Catch::Contains("at index [0, 6]"));
+  CHECK(fails_with("at index [0, 6]", [&] {
+    f64::forward(on, "spd_pairwise_distance", {a, a}, {d}, {.metric = metric});
+  }));
   if (metric == spd_metric::logdet) return;
 
   const values halves = values_of(gk::view(a.data(), {2, 5, 3, 3}));
@@ -333,10 +334,11 @@ TEST_CASE("a metric that a call does not offer is refused") {
   refused("logm", {x}, spd_metric::euclid, "takes none");
   refused("parallel_transport", {x, x, x}, spd_metric::logchol, "takes none");
   refused("log_euclidean_distance", {x, x}, spd_metric::logchol, "takes none");
-  CHECK_THROWS_WITH(mean_in(on, x, filled({2}, 1), {.metric = spd_metric::logdet}),
-                    Catch::Contains("only distances"));
-  CHECK_THROWS_WITH(f64::mean(on, {x}, values({3, 3}), {.metric = spd_metric::euclid}),
-                    Catch::Contains("karcher_mean: metric is set"));
+  CHECK(fails_with("only distances",
+                   [&] { mean_in(on, x, filled({2}, 1), {.metric = spd_metric::logdet}); }));
+  CHECK(fails_with("karcher_mean: metric is set", [&] {
+    f64::mean(on, {x}, values({3, 3}), {.metric = spd_metric::euclid});
+  }));
 }
 
 }  // namespace test::spd

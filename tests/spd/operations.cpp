@@ -259,6 +259,15 @@ values with_spectrum(const std::vector<double>& eigenvalues, generator& random) 
   return result_of({0}, "bimap", {x, rotation});
 }
 
+bool fails_with(const std::string& phrase, const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const std::exception& error) {
+    return std::string(error.what()).find(phrase) != std::string::npos;
+  }
+  return false;
+}
+
 values scaled(values x, double factor) {
   for (double& value : x) value *= factor;
   return x;

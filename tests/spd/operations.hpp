@@ -115,6 +115,9 @@ std::vector<values> random_inputs(const operation& op, const gk::shape& batch, i
 /// Q diag(eigenvalues) Qᵀ, for a random rotation Q.
 values with_spectrum(const std::vector<double>& eigenvalues, generator& random);
 
+/// Whether `call` throws an error whose message has `phrase`.
+bool fails_with(const std::string& phrase, const std::function<void()>& call);
+
 values scaled(values x, double factor);
 /// `count` copies of `x` along a new first axis.
 values tiled(const values& x, index_t count);

@@ -197,8 +197,8 @@ TEST_CASE("a trial with too little weight spoils only its own covariance") {
   const values weights = filled({3, 8}, 1);
   const weighted_passes sound(on, dy, x, weights, {.unbiased = unbiased});
   for (index_t t = 0; t < 8; ++t) weights(1, t) = unbiased && t < 2 ? 0.5 : 0;
-  CHECK_THROWS_WITH(weighted_passes(on, dy, x, weights, {.unbiased = unbiased}),
-                    Catch::Contains("x at index [1] has too few samples"));
+  CHECK(fails_with("x at index [1] has too few samples",
+                   [&] { return weighted_passes(on, dy, x, weights, {.unbiased = unbiased}); }));
   const gk::tensor<gk::spd_status> status({3});
   const weighted_passes found(on, dy, x, weights, {.unbiased = unbiased, .status = status});
   CHECK(status(1) == gk::spd_status::too_few_samples);
@@ -266,8 +266,8 @@ TEST_CASE("the gradients of shrink match finite differences") {
               [&](const values& changed) { return dot(dy, shrunk(on, x, changed, params)); });
 
   x(4, 1, 0) = nan;
-  CHECK_THROWS_WITH(shrunk(on, x, 0.5, params), Catch::Contains("index [4] holds a NaN"));
-  CHECK_THROWS_WITH(shrunk(on, x, 1.5, params), Catch::Contains("amount is 1.5, but must be"));
+  CHECK(fails_with("index [4] holds a NaN", [&] { shrunk(on, x, 0.5, params); }));
+  CHECK(fails_with("amount is 1.5, but must be", [&] { shrunk(on, x, 1.5, params); }));
 }
 
 TEMPLATE_TEST_CASE("a set projects onto its subspace alike in any units", "", float, double) {
@@ -311,7 +311,7 @@ TEST_CASE("a bad matrix spoils only its own set's subspace, unless it is masked"
   check_refused(basis, [&] { call(values({sets + 1})); }, {"rank is"});
   check_refused(basis, [&] { call(rank, {1.0}); }, {"tolerance is 1"});
   x(0, 2, 3, 1) = nan;
-  CHECK_THROWS_WITH(call(rank), Catch::Contains("index [0, 2] holds a NaN"));
+  CHECK(fails_with("index [0, 2] holds a NaN", [&] { call(rank); }));
   CHECK((std::isnan(rank(0)) && all_nan(basis.slice(0, 0, 1)) && rank(1) == 4));
   weights(2) = 0;
   call(rank);

@@ -4,10 +4,10 @@
 // Both steps depend on that matrix alone, so a broadcast input takes them once for the whole batch.
 #pragma once
 
+#include "gradkern/spd/arguments/cholesky_chart.hpp"
 #include "gradkern/spd/arguments/factor.hpp"
 #include "gradkern/spd/arguments/load.hpp"
 #include "gradkern/spd/arguments/matrix_function.hpp"
-#include "gradkern/spd/metrics/log_cholesky.hpp"
 
 namespace gradkern::detail::spd {
 
