@@ -17,7 +17,7 @@
 #include "gradkern/spd/formulas/pencil.hpp"
 #include "gradkern/spd/formulas/spectral.hpp"
 #include "gradkern/spd/linalg/eigensystem.hpp"
-#include "gradkern/spd/means/newton_sample.hpp"
+#include "gradkern/spd/metrics/newton_sample.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -15,8 +15,8 @@
 #pragma once
 
 #include "gradkern/spd/formulas/pencil.hpp"
-#include "gradkern/spd/means/newton_sample.hpp"
 #include "gradkern/spd/metrics/flat.hpp"
+#include "gradkern/spd/metrics/newton_sample.hpp"
 
 namespace gradkern::detail::spd {
 

@@ -1,4 +1,4 @@
-// What Newton's method for a mean keeps of a sample. solver.hpp derives the Hessian.
+// What Newton's method for a mean keeps of a sample. means/solver.hpp derives the Hessian.
 #pragma once
 
 #include "gradkern/spd/linalg/algebra.hpp"
