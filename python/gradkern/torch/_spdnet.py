@@ -303,15 +303,13 @@ class SPDBatchNorm(nn.Module):
 
     @property
     def bias(self) -> Tensor:
-        return ReadOnly.of(self.definite_bias(), self.ADVICE)
+        bias = self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
+        return ReadOnly.of(bias, self.ADVICE)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "bias":
             raise lost_write(self.ADVICE)
         super().__setattr__(name, value)
-
-    def definite_bias(self) -> Tensor:
-        return self.identity() if self.log_bias is None else _spd.expm(self.log_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != self.running_mean.shape:
@@ -327,20 +325,30 @@ class SPDBatchNorm(nn.Module):
             x = above_rounding(_spd.reeig(x, self.eps))
         # Training may change the running mean before this call's backward.
         mean = self.mean_of(x) if training else self.running_mean.clone()
-        if not training and not self.dispersion:
-            # No statistic is taken of x, and `bimap` would pass a NaN in it where this raises.
-            return _spd.spd_batch_norm(x, mean, self.definite_bias())
-        whitener = power(mean, -0.5)
-        root = None if self.log_bias is None else exponential(self.log_bias, 0.5)[0]
         variance = None
         if self.dispersion:
-            y, variance = self.rescaled(_spd.bimap(x, whitener), training)
-            y = y if root is None else _spd.bimap(y, root)
+            y, variance = self.rescaled(self.transported(x, mean, None, training), training)
+            if self.log_bias is not None:
+                y = _spd.bimap(y, exponential(self.log_bias, 0.5)[0])
         else:
-            y = _spd.bimap(x, whitener if root is None else product(root, whitener))
+            y = self.transported(x, mean, self.log_bias, training)
         if training:
             self.track(mean, variance)
         return y
+
+    def transported(
+        self, x: Tensor, mean: Tensor, log_bias: Tensor | None, training: bool
+    ) -> Tensor:
+        """x, carried from `mean` to expm(`log_bias`), or to the identity."""
+        # `bimap` is cheaper. But a whitener in float32 would lose an ill-conditioned batch's
+        # digits, and in evaluation no mean has tested x for NaN.
+        if x.dtype != torch.float64 or not training:
+            bias = self.identity() if log_bias is None else _spd.expm(log_bias)
+            return _spd.spd_batch_norm(x, mean, bias)
+        whitener = power(mean, -0.5)
+        if log_bias is not None:
+            whitener = product(exponential(log_bias, 0.5)[0], whitener)
+        return _spd.bimap(x, whitener)
 
     def mean_of(self, x: Tensor) -> Tensor:
         if self.mean_steps is not None:
