@@ -4,10 +4,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 
 #include "gradkern/cpu/scratch.hpp"
+#include "gradkern/cpu/spd/crowding.hpp"
 #include "gradkern/cpu/spd/dense/elementwise.hpp"
 #include "gradkern/cpu/spd/lanes/kernels.hpp"
 #include "gradkern/cpu/spd/panel_distances.hpp"
@@ -35,6 +37,7 @@ class cpu_host {
   cpu_host(const char* operation, const cpu& on, index_t count, index_t n)
       : operation_(operation),
         on_(on),
+        work_(10 * static_cast<double>(count) * std::pow(static_cast<double>(n), 3)),
         team_(operation, on, std::max(useful_workers(count, n, lanes), threads_for_one(n))),
         workers_(static_cast<int>(
             std::clamp<index_t>(useful_workers(count, n, lanes), 1, team_.size()))) {
@@ -51,7 +54,8 @@ class cpu_host {
   /// Only the workers have memory, and the team may have more threads than that.
   template <class Body>
   void for_each(index_t tasks, const Body& body) const {
-    team(operation_, on_, workers_).for_each(tasks, body);
+    const bool alone = !on_.executor && crowding::favours_one_thread(work_);
+    crowding::watch(team(operation_, on_, alone ? 1 : workers_), tasks, body);
   }
 
   template <class Body>
@@ -68,6 +72,7 @@ class cpu_host {
 
   const char* operation_;
   const cpu& on_;
+  double work_;  // about the multiply-adds of decomposing every matrix
   team team_;
   int workers_;
 };

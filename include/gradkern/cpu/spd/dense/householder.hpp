@@ -134,9 +134,11 @@ class dense_householder {
       const auto cols = static_cast<index_t>(left * static_cast<double>(trailing.size()));
       return side_ - cols / lanes * lanes;
     };
-    threads.for_each(parts, [&](index_t part, const dense_threads& /*own*/) {
-      pass<Update>(trailing.begin, {cut(part), cut(part + 1)}, &sums_(0, part));
-    });
+    const bool shared = threads.forks_for(trailing.size() * trailing.size());
+    (shared ? threads : dense_threads(threads.panels()))
+        .for_each(parts, [&](index_t part, const dense_threads& /*own*/) {
+          pass<Update>(trailing.begin, {cut(part), cut(part + 1)}, &sums_(0, part));
+        });
     double minus_one = -1;
     loops::eliminate(&sums_(trailing.begin, 0), block(sums_, trailing, {1, parts}),
                      {&minus_one, 1, parts - 1, 0, 0});

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "gradkern/core/callback.hpp"
-#include "gradkern/cpu/threads.hpp"
+#include "gradkern/cpu/spd/crowding.hpp"
 
 namespace gradkern::detail::spd {
 
@@ -19,10 +19,16 @@ class dense_threads {
 
   double* panels() const { return panels_; }
 
+  /// Whether it may pay to share this many multiply-adds.
+  bool forks_for(index_t work) const {
+    return team_ != nullptr && team_->size() > 1 &&
+           !crowding::favours_one_thread(static_cast<double>(work));
+  }
+
   /// Into how many tasks, at most `most`, it pays to cut this many multiply-adds.
   index_t tasks_for(index_t work, index_t most) const {
     constexpr index_t least_work = 200'000;  // a few times the cost of waking a thread
-    if (team_ == nullptr) return 1;
+    if (work < 2 * least_work || !forks_for(work)) return 1;
     return std::clamp<index_t>(std::min(work / least_work, most), 1, team_->size());
   }
 
@@ -32,7 +38,7 @@ class dense_threads {
       for (index_t task = 0; task < tasks; ++task) body(task, *this);
       return;
     }
-    team_->for_each(tasks, [&](index_t task, int thread) {
+    crowding::watch(*team_, tasks, [&](index_t task, int thread) {
       body(task, dense_threads(panels_ + thread * pitch_));
     });
   }
