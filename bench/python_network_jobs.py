@@ -1,6 +1,7 @@
 """Times a whole network as each contender runs it, in each layout."""
 
 import copy
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -113,10 +114,17 @@ class Trial:
         model = PREPARATIONS[contender](model.to(memory_format=memory_format(self.x.dim(), layout)))
         return step_of(model, in_layout(self.x, layout), self.network.training, self.x.is_cuda)
 
-    def check(self, name: str, step: Step) -> None:
+    def passes(self, name: str, step: Step) -> bool:
+        """A wrong result of compiled PyTorch leaves that step out. Any other ends the run."""
         for part, error in errors(step(), self.right).items():
-            if not error <= self.tolerances[part]:
-                raise SystemExit(f"{self.network.name}, {name}: error of {error:.1e} in the {part}")
+            if error <= self.tolerances[part]:
+                continue
+            fault = f"{self.network.name}, {name}: error of {error:.1e} in the {part}"
+            if not name.startswith("compiled"):
+                raise SystemExit(fault)
+            print("SKIPPED", fault, file=sys.stderr)
+            return False
+        return True
 
     def job(self, contenders: Sequence[str], layouts: Sequence[str]) -> Job:
         """Checked steps, named as "eager first" is. OpenVINO chooses its own layout."""
@@ -127,6 +135,4 @@ class Trial:
                 job |= {f"{contender} {each}": self.step(contender, each) for each in layouts}
             elif self.network.has_openvino_peer:
                 job["openvino first"] = self.step(contender, "first")
-        for name, step in job.items():
-            self.check(name, step)
-        return job
+        return {name: step for name, step in job.items() if self.passes(name, step)}

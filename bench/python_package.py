@@ -65,7 +65,7 @@ def time_network(network: Network, options: argparse.Namespace) -> None:
             peak = f"{peaks[name] / 2**30:.2f}" if peaks else ""
             lines.append([network.name, *name.split(), f"{1e3 * times[name]:.2f}", peak])
     for ours, peer in rivals(options):
-        cells.append(f"{best[peer] / best[ours]:.2f}" if peer in best else "")
+        cells.append(f"{best[peer] / best[ours]:.2f}" if {ours, peer} <= best.keys() else "")
     print_line(cells)
     append_to_csv(options.csv, lines)
 
