@@ -1,11 +1,13 @@
-"""What the benchmarks on PyTorch's tensors share: rows, layouts, and the check of a result."""
+"""What the benchmarks in Python share: rows, layouts, and the check of a result."""
 
 import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Row = dict[str, str]
@@ -25,6 +27,12 @@ def read_rows(family: str) -> list[Row]:
 
 def sizes(text: str) -> list[int]:
     return [int(size) for size in text.split("x")]
+
+
+def random_covariances(batch: int, n: int) -> NDArray[np.float64]:
+    """Distributed as the matrices of the C++ benchmark."""
+    samples = np.random.default_rng(1).standard_normal((batch, n, 2 * n + 4))
+    return samples @ samples.transpose(0, 2, 1)
 
 
 def memory_format(axes: int, layout: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import gradkern
 import numpy as np
 from numpy.typing import NDArray
-from python_rows import Step, append_to_csv, print_heads, print_line
+from python_rows import Step, append_to_csv, print_heads, print_line, random_covariances
 from python_timing import medians
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -24,11 +24,6 @@ SIZES = [
 ]
 #: The amplitudes of a MEG system's 366 sensors: EEG in V, gradiometers in T/m, magnetometers in T.
 MIXED_UNITS = np.repeat([1e-5, 5e-12, 2e-13], [60, 204, 102])
-
-
-def covariances(batch: int, n: int) -> Matrices:
-    samples = np.random.default_rng(1).standard_normal((batch, n, 2 * n + 4))
-    return samples @ samples.mT
 
 
 def numpy_logm(x: Matrices) -> Matrices:
@@ -60,14 +55,14 @@ def main() -> None:
     eigh = partial(gradkern.eigh, threads=options.threads)
     logm = partial(gradkern.logm, threads=options.threads)
     for batch, n in SIZES:
-        x = covariances(batch, n)
+        x = random_covariances(batch, n)
         np.testing.assert_allclose(eigh(x)[0], np.linalg.eigvalsh(x), rtol=1e-11)
         np.testing.assert_allclose(logm(x), numpy_logm(x), atol=1e-11)
         time_row(f"{batch}x{n} eigh", partial(eigh, x), partial(np.linalg.eigh, x), options)
         time_row(f"{batch}x{n} logm", partial(logm, x), partial(numpy_logm, x), options)
 
     # LAPACK loses the faint sensors of this one, so only a determinant can check ours.
-    plain = covariances(1, MIXED_UNITS.size)
+    plain = random_covariances(1, MIXED_UNITS.size)
     x = plain * np.outer(MIXED_UNITS, MIXED_UNITS)
     log_det = np.linalg.slogdet(plain).logabsdet + 2 * np.log(MIXED_UNITS).sum()
     np.testing.assert_allclose(np.log(eigh(x)[0]).sum(), log_det, rtol=1e-12)

@@ -16,19 +16,13 @@ from numpy.typing import NDArray
 from pyriemann.geometry.base import invsqrtm, logm
 from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import mean_riemann
-from python_rows import append_to_csv, print_heads, print_line, read_rows
+from python_rows import append_to_csv, print_heads, print_line, random_covariances, read_rows
 from threadpoolctl import threadpool_limits
 
 TOLERANCE = 1e-8
 METRICS: list[DistanceMetric] = [*get_args(Metric), "logdet"]
 #: The number of matrices in a set, and their size.
 SETS = [(300, 8), (300, 22), (200, 32), (200, 64), (64, 128), (24, 306)]
-
-
-def random_matrices(batch: int, n: int) -> NDArray[np.float64]:
-    """Distributed as those of the C++ benchmark."""
-    samples = np.random.default_rng(1).standard_normal((batch, n, 2 * n + 4))
-    return samples @ samples.transpose(0, 2, 1)
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -59,7 +53,7 @@ def compare_means(options: argparse.Namespace) -> None:
     if options.csv and not options.csv.exists():
         append_to_csv(options.csv, [heads])
     for row in read_rows("spd") + read_rows("spd_large"):
-        x = random_matrices(int(row["batch"]), int(row["n"]))
+        x = random_covariances(int(row["batch"]), int(row["n"]))
         ours = partial(gradkern.karcher_mean, x, tolerance=TOLERANCE, threads=options.threads)
         peer = partial(mean_riemann, x, tol=TOLERANCE, maxiter=100)
         check_mean(x, ours())
@@ -84,12 +78,11 @@ def pairwise_ratio(
 
 def compare_pairwise(options: argparse.Namespace) -> None:
     """pyRiemann's time over ours, for the distances within one set."""
-    print("| metric |", *(f"{count} of n = {n} |" for count, n in SETS))
-    print("| --- " * (len(SETS) + 1) + "|")
-    sets = [random_matrices(count, n) for count, n in SETS]
+    print_heads(["metric", *(f"{count} of n = {n}" for count, n in SETS)])
+    sets = [random_covariances(count, n) for count, n in SETS]
     for metric in options.metrics:
         ratios = [pairwise_ratio(x, metric, options) for x in sets]
-        print(f"| `{metric}` |", *(f"{ratio:.1f} |" for ratio in ratios), flush=True)
+        print_line([f"`{metric}`", *(f"{ratio:.1f}" for ratio in ratios)])
 
 
 def main() -> None:
